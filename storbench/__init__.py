@@ -1,0 +1,1 @@
+"""Storage performance as a test."""
