@@ -1,0 +1,63 @@
+"""What the beds ask of the machine: programs, root, folders and child processes."""
+
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+VENV_BIN = Path(sys.executable).parent
+
+
+class Unavailable(Exception):
+    """This machine or user can't have the bed. A test that meets this skips, or fails in CI."""
+
+
+def find_program(name):
+    search = f"{VENV_BIN}:{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"
+    path = shutil.which(name, path=search)
+    if path is None:
+        raise Unavailable(f"{name} is not installed: run scripts/setup (--full for the slow tests)")
+    return path
+
+
+def need_root(purpose):
+    if os.geteuid() != 0:
+        raise Unavailable(f"{purpose} needs root")
+
+
+def unique_name():
+    return f"storbench-{os.getpid()}-{secrets.token_hex(4)}"
+
+
+def run(program, *args, **options):
+    """Run a program to its end and return its output; a failure carries its message."""
+    command = [find_program(program), *map(str, args)]
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    if done.returncode != 0:
+        raise RuntimeError(f"{' '.join(command)}: {done.stderr.strip()}")
+    return done.stdout.strip()
+
+
+def wait_until(condition, what, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {seconds} s for {what}")
+        time.sleep(0.01)
+
+
+@contextmanager
+def disk_folder():
+    """A fresh folder on the checkout's disk, since /tmp is often in memory."""
+    parent = ROOT / "build" / "scratch"
+    parent.mkdir(parents=True, exist_ok=True)
+    if run("stat", "--file-system", "--format=%T", parent) in ("tmpfs", "ramfs"):
+        raise Unavailable(f"{parent} is in memory: put the checkout on a disk")
+    with tempfile.TemporaryDirectory(dir=parent) as folder:
+        yield Path(folder)

@@ -1,0 +1,153 @@
+"""Options and fixtures that all tests share; docs/development.md describes them."""
+
+import os
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from beds import ROOT, Unavailable, disk_folder, find_program
+from beds.host import VENV_BIN, unique_name
+
+FULL_TIMEOUT_SECONDS = 1200
+USER_ENV = dict(os.environ)
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    max_examples=100,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the slow tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    slow = [item for item in items if item.get_closest_marker("full")]
+    for item in slow:
+        item.add_marker(pytest.mark.timeout(FULL_TIMEOUT_SECONDS))  # a test's own mark wins
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup():
+    """A bed or peer that can't be had skips the test, except in CI."""
+    try:
+        return (yield)
+    except Unavailable as reason:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(reason))
+
+
+pytest_runtest_call = pytest_runtest_setup
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated_session(tmp_path_factory):
+    """Keep the user's AWS, mc and proxy settings from every test and wider-scoped fixture."""
+    home = tmp_path_factory.mktemp("settings")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("AWS_", "MC_", "MINIO_")) or name.lower().endswith("_proxy"):
+                patch.delenv(name)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_CONFIG_FILE", os.devnull)
+        patch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
+        patch.setenv("BOTO_CONFIG", os.devnull)
+        patch.setenv("MC_CONFIG_DIR", str(home / "mc"))
+        patch.setenv("XDG_STATE_HOME", str(home / "state"))
+        patch.setenv("PATH", str(VENV_BIN), prepend=os.pathsep)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _own_state(monkeypatch, _isolated_session):
+    monkeypatch.setenv("XDG_STATE_HOME", f"{os.environ['XDG_STATE_HOME']}/{unique_name()}")
+
+
+@pytest.fixture(scope="session")
+def user_env():
+    """The environment before isolation, for a test whose pip needs the user's proxy."""
+    return dict(USER_ENV)
+
+
+@pytest.fixture
+def disk_dir():
+    """A fresh folder on a real disk."""
+    with disk_folder() as folder:
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of outside test data beside the checkout, or beside a worktree's main one."""
+    git = ["git", "rev-parse", "--path-format=absolute", "--git-common-dir"]
+    common = subprocess.run(git, cwd=ROOT, capture_output=True, text=True).stdout.strip()
+    for checkout in (ROOT, Path(common).parent if common else ROOT):
+        if (checkout.parent / "shared").is_dir():
+            return checkout.parent / "shared"
+    pytest.skip("there is no ../shared folder")
+
+
+@pytest.fixture(scope="session")
+def peer():
+    """peer("fio") is the path of that program."""
+    return find_program
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """cli("block", path, ...) runs the real command. `env` adds to the environment."""
+
+    def run(*args, env=None, **options):
+        options = {"capture_output": True, "text": True, "timeout": 120, **options}
+        command = [VENV_BIN / "storbench", *map(str, args)]
+        return subprocess.run(command, env={**os.environ, **(env or {})}, **options)
+
+    return run
+
+
+def serve_minio(**options):
+    from storbench.minio import MinioServer
+
+    find_program("minio")
+    with disk_folder() as folder, MinioServer(parent=folder, **options) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def minio():
+    yield from serve_minio()
+
+
+@pytest.fixture(scope="session")
+def minio_tls():
+    yield from serve_minio(tls=True)
+
+
+@pytest.fixture
+def bucket(minio, monkeypatch):
+    """The name of a fresh bucket in `minio`, with the environment pointing at that server."""
+    for variable, value in minio.env.items():
+        monkeypatch.setenv(variable, value)
+    name = unique_name()
+    client = minio.client()
+    client.create_bucket(Bucket=name)
+    yield name
+    client.meta.events.register("before-sign.s3.DeleteBucket", delete_contents_too)
+    with suppress(client.exceptions.NoSuchBucket):  # the test removed it
+        client.delete_bucket(Bucket=name)
+
+
+def delete_contents_too(request, **_):
+    request.headers["x-minio-force-delete"] = "true"
