@@ -24,8 +24,8 @@ REGION = "us-east-1"
 START_SECONDS = 60
 START_ATTEMPTS = 3  # another process may take the port between our choosing and MinIO's binding
 
-# Runs MinIO until standard input closes, as it does however the parent ends, then removes the
-# folder. PR_SET_PDEATHSIG would follow the starting thread instead, and leave the data behind.
+# Runs MinIO until standard input gives a line or closes, as it does however the parent ends, then
+# removes the folder. PR_SET_PDEATHSIG would follow the starting thread, and leave the data behind.
 _SUPERVISOR = """
 folder=$1; shift
 exec 3<&0
@@ -88,8 +88,11 @@ class MinioServer:
         """The environment variables that point storbench, boto3 or the AWS CLI at this server."""
         return {
             "AWS_ENDPOINT_URL": self.endpoint_url,
+            "AWS_ENDPOINT_URL_S3": self.endpoint_url,  # the user's own would win otherwise
+            "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": "false",
             "AWS_ACCESS_KEY_ID": self.access_key,
             "AWS_SECRET_ACCESS_KEY": self.secret_key,
+            "AWS_SESSION_TOKEN": "",
             "AWS_DEFAULT_REGION": self.region,
             "AWS_REGION": self.region,
             "AWS_EC2_METADATA_DISABLED": "true",
@@ -140,7 +143,8 @@ class MinioServer:
             stderr=log,
             start_new_session=True,  # Ctrl-C must leave it up while a run removes its objects
         )
-        cleanup.enter_context(supervisor)  # leaving closes its input and waits for it
+        # A line, since closing its input does nothing while a forked child holds a copy.
+        cleanup.callback(supervisor.communicate, b"\n")
         if self._make_bucket(supervisor):
             return None
         log.seek(0)

@@ -2,14 +2,24 @@
 
 import os
 import subprocess
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from beds import ROOT, Unavailable, disk_folder, find_program
+from beds import (
+    ROOT,
+    Unavailable,
+    disk_folder,
+    find_program,
+    io_cap,
+    loop_device,
+    nbd_file,
+    nginx_bucket,
+)
 from beds.host import VENV_BIN, unique_name
+from storbench.minio import MinioServer
 
 FULL_TIMEOUT_SECONDS = 1200
 USER_ENV = dict(os.environ)
@@ -118,8 +128,6 @@ def cli():
 
 
 def serve_minio(**options):
-    from storbench.minio import MinioServer
-
     find_program("minio")
     with disk_folder() as folder, MinioServer(parent=folder, **options) as server:
         yield server
@@ -151,3 +159,39 @@ def bucket(minio, monkeypatch):
 
 def delete_contents_too(request, **_):
     request.headers["x-minio-force-delete"] = "true"
+
+
+@pytest.fixture
+def bed():
+    """bed(loop_device(partitions=2)) enters any bed until the test ends."""
+    with ExitStack() as stack:
+        yield stack.enter_context
+
+
+@pytest.fixture
+def loop(bed):
+    """A 64 MiB loop device of random bytes."""
+    return bed(loop_device())
+
+
+@pytest.fixture
+def cap(bed, loop):
+    """A cgroup on `loop`, with no limit until cap.set(read_iops=...)."""
+    return bed(io_cap(loop))
+
+
+@pytest.fixture
+def nbd(bed):
+    """A 16 MiB file that can be made to fail or hang."""
+    return bed(nbd_file())
+
+
+@pytest.fixture
+def nginx(bed, tmp_path, monkeypatch):
+    """A read-only bucket of one 4 KiB object, `small`, with the environment pointing at it."""
+    (tmp_path / "objects").mkdir()
+    (tmp_path / "objects" / "small").write_bytes(os.urandom(4096))
+    server = bed(nginx_bucket(tmp_path / "objects"))
+    for variable, value in server.env.items():
+        monkeypatch.setenv(variable, value)
+    return server

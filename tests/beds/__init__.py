@@ -3,6 +3,21 @@
 Each is a context manager that removes all it made, and raises Unavailable where it can't be had.
 """
 
-from beds.host import ROOT, Unavailable, disk_folder, find_program
+from beds.cap import io_cap
+from beds.host import ROOT, MiB, Unavailable, disk_folder, find_program
+from beds.loop import loop_device, loop_over
+from beds.nbd import nbd_file
+from beds.nginx import nginx_bucket
 
-__all__ = ["ROOT", "Unavailable", "disk_folder", "find_program"]
+__all__ = [
+    "ROOT",
+    "MiB",
+    "Unavailable",
+    "disk_folder",
+    "find_program",
+    "io_cap",
+    "loop_device",
+    "loop_over",
+    "nbd_file",
+    "nginx_bucket",
+]

@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,9 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+
+MiB = 1 << 20
 ROOT = Path(__file__).resolve().parents[2]
 VENV_BIN = Path(sys.executable).parent
 
@@ -61,3 +65,38 @@ def disk_folder():
         raise Unavailable(f"{parent} is in memory: put the checkout on a disk")
     with tempfile.TemporaryDirectory(dir=parent) as folder:
         yield Path(folder)
+
+
+@contextmanager
+def daemon(program, *args, ready):
+    """Keep a server running, from when `ready()` holds until the block ends or we are killed."""
+    command = [find_program("setpriv"), "--pdeathsig", "TERM", find_program(program), *args]
+    with tempfile.TemporaryFile("w+") as log:
+        server = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+        )
+        try:
+            wait_until(lambda: server.poll() is not None or ready(), f"{program} to start")
+            if server.returncode is not None:
+                log.seek(0)
+                raise RuntimeError(f"{program} did not start: {log.read().strip()}")
+            yield server
+        finally:
+            stop_group(server)
+
+
+def stop_group(leader):
+    leader.terminate()
+    try:
+        leader.wait(10)
+    except subprocess.TimeoutExpired:
+        os.killpg(leader.pid, signal.SIGKILL)
+        leader.wait()
+
+
+def write_random(file, size):
+    """Real data, since storbench rightly distrusts a device that reads as zeros."""
+    generator = np.random.SFC64()
+    for offset in range(0, size, MiB):
+        file.write(generator.random_raw(MiB // 8).tobytes()[: size - offset])
+    file.flush()

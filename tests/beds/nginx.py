@@ -1,0 +1,93 @@
+"""nginx posing as a read-only bucket: fast enough to show what a client costs, as MinIO is not."""
+
+import os
+import tempfile
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from beds.host import daemon
+from storbench.minio import free_port
+
+BUCKET = "static"
+CONFIG = """
+daemon off;
+{user}
+pid nginx.pid;
+worker_processes {workers};
+worker_rlimit_nofile 4096;
+events {{ worker_connections 4096; }}
+http {{
+    access_log off;
+    sendfile on;
+    tcp_nopush on;
+    keepalive_requests 1000000000;
+    open_file_cache max=1024;
+    default_type application/octet-stream;
+    client_body_temp_path temp; proxy_temp_path temp; fastcgi_temp_path temp;
+    scgi_temp_path temp; uwsgi_temp_path temp;
+    server {{
+        listen 127.0.0.1:{port} backlog=4096;
+        root .;
+        location = /{bucket} {{ try_files /listing.xml =404; }}
+        location = /{bucket}/ {{ try_files /listing.xml =404; }}
+        location /{bucket}/ {{ }}
+        location / {{ return 404; }}
+    }}
+}}
+"""
+
+
+@dataclass(frozen=True)
+class StaticBucket:
+    """Answers GET, ranged GET and HEAD, whatever the signature. A listing ignores its prefix."""
+
+    endpoint_url: str
+    folder: Path
+    bucket = BUCKET
+    url = f"s3://{BUCKET}"
+
+    @property
+    def env(self):
+        return {
+            "AWS_ENDPOINT_URL": self.endpoint_url,
+            "AWS_ACCESS_KEY_ID": "anyone",
+            "AWS_SECRET_ACCESS_KEY": "unchecked",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+
+
+@contextmanager
+def nginx_bucket(folder, *, workers=1):
+    """Serve the files that `folder` holds now as the objects of a StaticBucket."""
+    folder = Path(folder).resolve()
+    port = free_port()
+    user = "user root;" if os.geteuid() == 0 else ""  # `nobody` can't read a private folder
+    with tempfile.TemporaryDirectory(prefix="storbench-nginx-") as name:
+        prefix = Path(name)
+        (prefix / BUCKET).symlink_to(folder)
+        (prefix / "listing.xml").write_text(listing(folder))
+        config = prefix / "nginx.conf"
+        config.write_text(CONFIG.format(user=user, workers=workers, port=port, bucket=BUCKET))
+        listening = (prefix / "nginx.pid").exists
+        with daemon(
+            "nginx", "-p", prefix, "-c", config, "-g", "error_log stderr;", ready=listening
+        ):
+            yield StaticBucket(f"http://127.0.0.1:{port}", folder)
+
+
+def listing(folder):
+    keys = sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+    return (
+        f"<ListBucketResult><Name>{BUCKET}</Name><KeyCount>{len(keys)}</KeyCount>"
+        "<EncodingType>url</EncodingType><IsTruncated>false</IsTruncated>"
+        f"{''.join(entry(key, (folder / key).stat()) for key in keys)}</ListBucketResult>"
+    )
+
+
+def entry(key, stat):
+    etag = f'"{int(stat.st_mtime):x}-{stat.st_size:x}"'  # as nginx makes it
+    fields = f"<Key>{quote(key)}</Key><Size>{stat.st_size}</Size><ETag>{etag}</ETag>"
+    return f"<Contents>{fields}</Contents>"
