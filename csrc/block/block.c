@@ -1,0 +1,234 @@
+/* Sets up a block job and its workers, and tears them down. */
+#include "block/block.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "block/loop.h"
+
+#define PAGE ((size_t)4096)
+#define HUGE_PAGE ((size_t)2 << 20)
+#define FIELD(member) SB_FIELD(struct sb_block_job, member)
+
+static const struct sb_field fields[] = {
+	FIELD(queue), FIELD(depth), FIELD(batch), FIELD(descriptors), FIELD(names), FIELD(regions),
+	FIELD(op_limits), FIELD(read_sizes), FIELD(write_sizes), FIELD(smallest), FIELD(largest),
+	FIELD(read_share), FIELD(random_reads), FIELD(random_writes), FIELD(align), FIELD(stride),
+	FIELD(repeats), FIELD(split_cursors), FIELD(zipf), FIELD(sync_every), FIELD(sync_data_only),
+	FIELD(sync_at_end), FIELD(pattern), FIELD(zeros_per_sector), FIELD(verify_key), {0},
+};
+
+static const struct sb_queue_ops *find_queue(const char *name)
+{
+	static const struct sb_queue_ops *const queues[] = {&sb_uring_queue, &sb_aio_queue,
+							    &sb_sync_queue, &sb_null_queue, NULL};
+	const struct sb_queue_ops *const *ops = queues;
+
+	while (*ops && strcmp((*ops)->name, name) != 0)
+		ops++;
+	return *ops;
+}
+
+static int open_queue(const struct sb_queue_ops *ops, const struct sb_queue_config *config,
+		      void **queue)
+{
+	int error;
+
+	*queue = calloc(1, ops->size(config->depth));
+	error = *queue ? ops->open(*queue, config) : -ENOMEM;
+	if (error) {
+		free(*queue);
+		*queue = NULL;
+	}
+	return error;
+}
+
+static void close_queue(const struct sb_queue_ops *ops, void *queue)
+{
+	if (queue && ops->close)
+		ops->close(queue);
+	free(queue);
+}
+
+int sb_block_probe(const char *name)
+{
+	const struct sb_queue_ops *ops = find_queue(name);
+	struct sb_queue_config config = {.depth = 1};
+	void *queue;
+	int error;
+
+	if (!ops)
+		return -ENOENT;
+	error = open_queue(ops, &config, &queue);
+	close_queue(ops, queue);
+	return error;
+}
+
+static const char *remedy_for(int error)
+{
+	switch (error) {
+	case EAGAIN:
+		return "there are too few aio slots: lower queue_depth or raise fs.aio-max-nr";
+	case ENOMEM:
+		return "lower queue_depth or threads, or raise the locked memory of `ulimit -l`";
+	case EMFILE:
+		return "use fewer threads or files, or raise `ulimit -n`";
+	default:
+		return "try another engine";
+	}
+}
+
+static int open_job(struct sb_run *run)
+{
+	struct sb_block_job *job = run->job;
+	const int *descriptors = job->descriptors.data;
+	size_t count = job->descriptors.size / sizeof(*descriptors);
+	size_t cursors_size = (count + 1) * sizeof(*job->cursors);
+
+	job->ops = find_queue(job->queue.data);
+	job->files = calloc(count + 1, sizeof(*job->files));
+	job->cursors = aligned_alloc(_Alignof(struct sb_shared_cursor), cursors_size);
+	if (!job->ops || !job->files || !job->cursors) {
+		sb_run_fail(run, "can't set up the %s engine", (const char *)job->queue.data);
+		return -1;
+	}
+	memset(job->cursors, 0, cursors_size);
+	for (; job->file_count < count; job->file_count++) {
+		int file = fcntl(descriptors[job->file_count], F_DUPFD_CLOEXEC, 0);
+
+		if (file < 0) {
+			sb_run_fail(run, "can't open the targets: %s; %s", strerror(errno),
+				    remedy_for(EMFILE));
+			return -1;
+		}
+		job->files[job->file_count] = file;
+	}
+	return 0;
+}
+
+static void close_job(struct sb_run *run)
+{
+	struct sb_block_job *job = run->job;
+
+	for (unsigned i = 0; i < job->file_count; i++)
+		close(job->files[i]);
+	free(job->files);
+	free(job->cursors);
+}
+
+static size_t round_up(size_t size, size_t unit)
+{
+	return (size + unit - 1) / unit * unit;
+}
+
+/* Touched now, so that no page fault is timed. Huge pages keep a large I/O in one segment. */
+static void *map_buffers(size_t size)
+{
+	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (memory == MAP_FAILED)
+		return NULL;
+	if (size >= HUGE_PAGE)
+		madvise(memory, size, MADV_HUGEPAGE);
+	/* A fork elsewhere in the process would turn pages under direct I/O into copies. */
+	madvise(memory, size, MADV_DONTFORK);
+	return memset(memory, 0, size);
+}
+
+static void deal_buffers(struct sb_block_loop *loop, char *memory, size_t buffer_size)
+{
+	const struct sb_block_job *job = loop->job;
+	const struct sb_bytes *pattern = &job->pattern;
+
+	for (; loop->idle_count < job->depth; memory += buffer_size) {
+		struct sb_io *io = &loop->ios[loop->idle_count];
+
+		io->buffer = io->own_buffer = memory;
+		loop->idle[loop->idle_count++] = io;
+	}
+	loop->spare = memory;
+	for (size_t at = 0; pattern->size && at < job->largest; at += pattern->size)
+		memcpy(memory + at, pattern->data, sb_min(pattern->size, job->largest - at));
+}
+
+static int set_up(struct sb_block_loop *loop, struct sb_queue_config *config)
+{
+	const struct sb_block_job *job = loop->job;
+	size_t buffer_size = round_up(job->largest, PAGE);
+	bool needs_spare = job->pattern.size || job->verify_key;
+	int error;
+
+	config->memory_size = (job->depth + needs_spare) * buffer_size;
+	config->memory = map_buffers(config->memory_size);
+	loop->ios = calloc(job->depth, sizeof(*loop->ios));
+	loop->idle = calloc(job->depth, sizeof(struct sb_io *));
+	loop->syncs = calloc(job->depth, sizeof(struct sb_io *));
+	if (!config->memory || !loop->ios || !loop->idle || !loop->syncs)
+		return -ENOMEM;
+	deal_buffers(loop, config->memory, buffer_size);
+	error = sb_offsets_init(&loop->offsets, job, loop->worker->index,
+				loop->worker->run->plan.seed, loop->ios);
+	if (!error)
+		error = sb_payload_init(&loop->payload);
+	return error ? error : open_queue(job->ops, config, &loop->queue);
+}
+
+static void tear_down(struct sb_block_loop *loop, const struct sb_queue_config *config)
+{
+	close_queue(loop->job->ops, loop->queue);
+	sb_offsets_free(&loop->offsets);
+	if (config->memory)
+		munmap(config->memory, config->memory_size);
+	free(loop->ios);
+	free(loop->idle);
+	free(loop->syncs);
+}
+
+/* Tells Python, as thread, file and count, how many blocks each region has had written. */
+static void report_written(const struct sb_block_loop *loop)
+{
+	for (unsigned i = 0; i < loop->offsets.region_count; i++) {
+		const struct sb_region_plan *plan = &loop->offsets.regions[i].plan;
+		uint64_t row[] = {plan->thread, plan->file, plan->written};
+
+		sb_run_emit(loop->worker->run, row, sizeof(row));
+	}
+}
+
+static void work(struct sb_worker *worker)
+{
+	const struct sb_block_job *job = worker->run->job;
+	struct sb_block_loop loop = {.worker = worker, .job = job};
+	struct sb_queue_config config = {
+		.depth = job->depth,
+		.files = job->files,
+		.file_count = job->file_count,
+		.sync_data_only = job->sync_data_only,
+	};
+	int error = set_up(&loop, &config);
+
+	if (error) {
+		sb_run_fail(worker->run, "can't set up %s at queue depth %u: %s; %s",
+			    job->ops->name, config.depth, strerror(-error), remedy_for(-error));
+	} else if (sb_worker_start(worker)) {
+		sb_block_loop_run(&loop);
+		sb_worker_finish(worker);
+		sb_run_count(worker->run, "submit_ns", loop.time_in_submit);
+		if (job->verify_key)
+			report_written(&loop);
+	}
+	tear_down(&loop, &config);
+}
+
+const struct sb_engine sb_block_engine = {
+	.name = "block",
+	.fields = fields,
+	.job_size = sizeof(struct sb_block_job),
+	.open = open_job,
+	.work = work,
+	.close = close_job,
+};

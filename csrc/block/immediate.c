@@ -1,0 +1,87 @@
+/* The queues whose I/O is complete when submit returns: plain system calls, and nothing at all. */
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "block/queue.h"
+
+struct immediate {
+	struct sb_queue_config config;
+	unsigned count;
+	struct sb_io *done[];
+};
+
+static size_t immediate_size(unsigned depth)
+{
+	return sizeof(struct immediate) + depth * sizeof(struct sb_io *);
+}
+
+static int immediate_open(void *queue, const struct sb_queue_config *config)
+{
+	((struct immediate *)queue)->config = *config;
+	return 0;
+}
+
+static int immediate_reap(void *state, struct sb_io **done, uint64_t timeout)
+{
+	struct immediate *queue = state;
+	unsigned count = queue->count;
+
+	(void)timeout;
+	memcpy(done, queue->done, count * sizeof(struct sb_io *));
+	queue->count = 0;
+	return (int)count;
+}
+
+static ssize_t perform(const struct sb_queue_config *config, const struct sb_io *io)
+{
+	int file = config->files[io->file];
+
+	if (io->op == SB_READ)
+		return pread(file, io->buffer, io->size, (off_t)io->offset);
+	if (io->op == SB_WRITE)
+		return pwrite(file, io->buffer, io->size, (off_t)io->offset);
+	return config->sync_data_only ? fdatasync(file) : fsync(file);
+}
+
+static int sync_submit(void *state, struct sb_io **ios, unsigned count)
+{
+	struct immediate *queue = state;
+
+	for (unsigned i = 0; i < count; i++) {
+		ssize_t result = perform(&queue->config, ios[i]);
+
+		ios[i]->result = result < 0 ? -errno : (int32_t)result;
+		queue->done[queue->count++] = ios[i];
+	}
+	return 0;
+}
+
+static int null_submit(void *state, struct sb_io **ios, unsigned count)
+{
+	struct immediate *queue = state;
+	struct sb_io **done = queue->done + queue->count;
+
+	for (unsigned i = 0; i < count; i++) {
+		ios[i]->result = (int32_t)ios[i]->size;
+		done[i] = ios[i];
+	}
+	queue->count += count;
+	return 0;
+}
+
+const struct sb_queue_ops sb_sync_queue = {
+	.name = "sync",
+	.size = immediate_size,
+	.open = immediate_open,
+	.submit = sync_submit,
+	.reap = immediate_reap,
+};
+
+const struct sb_queue_ops sb_null_queue = {
+	.name = "null",
+	.size = immediate_size,
+	.open = immediate_open,
+	.submit = null_submit,
+	.reap = immediate_reap,
+};

@@ -1,0 +1,65 @@
+/* A block job as Python lays it out (storbench/block/plan.py), and what its workers share. */
+#ifndef SB_BLOCK_JOB_H
+#define SB_BLOCK_JOB_H
+
+#include <stdatomic.h>
+
+#include "block/queue.h"
+#include "core/plan.h"
+
+#define SB_UNLIMITED UINT64_MAX
+#define SB_OWN_CURSOR UINT64_MAX
+
+/* An operation's series is its enum sb_op; service times follow, for reads and writes. */
+#define SB_SERVICE_SERIES 3
+
+/* The stretch of one file that one thread works in. A thread visits its regions in turn. */
+struct sb_region_plan {
+	uint64_t thread, file;
+	uint64_t start, length;
+	uint64_t first_byte; /* where its sequential cursor starts, from `start` */
+	uint64_t cursor; /* which shared cursor it follows instead, or SB_OWN_CURSOR */
+	uint64_t order; /* seeds the random order of its blocks */
+	uint64_t first_turn, turn_step; /* its places in that order, which threads may share */
+	uint64_t byte_limit;
+	uint64_t written; /* blocks that already hold verifiable data */
+};
+
+/* One of the sizes of an operation; `below` is the running total of their probabilities. */
+struct sb_size_share {
+	uint64_t size, below;
+};
+
+struct sb_shared_cursor {
+	_Alignas(128) _Atomic uint64_t position;
+};
+
+/* Probabilities are fractions of SB_CERTAIN. */
+struct sb_block_job {
+	struct sb_bytes queue; /* its name */
+	uint64_t depth;
+	uint64_t batch; /* the most to submit in one call */
+	struct sb_bytes descriptors; /* int each */
+	struct sb_bytes names; /* the files', for messages: each ends with a NUL */
+	struct sb_bytes regions; /* struct sb_region_plan each, sorted by thread */
+	struct sb_bytes op_limits; /* uint64_t for each thread */
+	struct sb_bytes read_sizes, write_sizes; /* struct sb_size_share each, smallest first */
+	uint64_t smallest, largest; /* of the sizes in use */
+	uint64_t read_share, random_reads, random_writes; /* probabilities */
+	uint64_t align; /* of random offsets */
+	uint64_t stride; /* between sequential offsets; 0 for the size of the operation */
+	uint64_t repeats; /* may a random offset come up twice in a pass? */
+	uint64_t split_cursors; /* do reads and writes each have their own? */
+	double zipf;
+	uint64_t sync_every, sync_data_only, sync_at_end;
+	struct sb_bytes pattern; /* what to write over and over; empty for fresh data */
+	uint64_t zeros_per_sector;
+	uint64_t verify_key; /* 0 for no verification */
+
+	const struct sb_queue_ops *ops;
+	int *files; /* the run's own duplicates of the descriptors */
+	unsigned file_count;
+	struct sb_shared_cursor *cursors;
+};
+
+#endif

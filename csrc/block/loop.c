@@ -1,0 +1,288 @@
+#include "block/loop.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "block/stamp.h"
+#include "block/verify.h"
+
+static const char *const op_names[] = {"read", "write", "sync"};
+
+static const char *file_name(const struct sb_block_job *job, unsigned file)
+{
+	const char *name = job->names.data;
+
+	while (file--)
+		name += strlen(name) + 1;
+	return name;
+}
+
+static void count_error(struct sb_block_loop *loop, const struct sb_io *io, const char *kind,
+			const char *detail)
+{
+	const char *name = file_name(loop->job, io->file);
+
+	if (io->op == SB_SYNC)
+		sb_worker_error(loop->worker, io->op, kind, "%s on a sync of %s: %s", kind, name,
+				detail);
+	else
+		sb_worker_error(loop->worker, io->op, kind,
+				"%s on a %s of %u bytes at offset %" PRIu64 " of %s: %s", kind,
+				op_names[io->op], io->size, io->offset, name, detail);
+}
+
+static const char *errno_name(int error)
+{
+	static const char *const names[] = {
+		[EIO] = "EIO",	     [ENOSPC] = "ENOSPC",	[EDQUOT] = "EDQUOT",
+		[EINVAL] = "EINVAL", [EROFS] = "EROFS",		[EFBIG] = "EFBIG",
+		[EAGAIN] = "EAGAIN", [ENODEV] = "ENODEV",	[ETIMEDOUT] = "ETIMEDOUT",
+		[ESTALE] = "ESTALE", [ENOTCONN] = "ENOTCONN",
+	};
+
+	return (size_t)error < sizeof(names) / sizeof(*names) && names[error] ? names[error] :
+										strerror(error);
+}
+
+static __attribute__((cold)) void fail(struct sb_block_loop *loop, const struct sb_io *io)
+{
+	struct sb_run *run = loop->worker->run;
+	const char *name = file_name(loop->job, io->file);
+	char detail[80];
+
+	if (io->result == -ENOSPC || io->result == -EDQUOT)
+		sb_run_fail(run, "no space is left for %s; free some, or use a smaller size", name);
+	if (io->result >= 0) {
+		snprintf(detail, sizeof(detail), "only %d bytes moved; did it shrink or fill up?",
+			 io->result);
+		count_error(loop, io, io->op == SB_READ ? "short read" : "short write", detail);
+	} else {
+		count_error(loop, io, errno_name(-io->result), strerror(-io->result));
+	}
+	if (loop->job->verify_key && io->op == SB_WRITE)
+		sb_run_fail(run, "a write to %s failed, so what it holds can't be verified", name);
+}
+
+static bool passes_verification(struct sb_block_loop *loop, const struct sb_io *io)
+{
+	char detail[128];
+	const char *kind =
+		sb_verify_check(loop->job->verify_key, io, loop->spare, detail, sizeof(detail));
+
+	if (kind)
+		count_error(loop, io, kind, detail);
+	return !kind;
+}
+
+static void fill(struct sb_block_loop *loop, struct sb_io *io)
+{
+	const struct sb_block_job *job = loop->job;
+	size_t zeros = job->zeros_per_sector;
+
+	io->buffer = io->op == SB_WRITE && job->pattern.size ? loop->spare : io->own_buffer;
+	if (io->op != SB_WRITE || job->pattern.size)
+		return;
+	if (job->verify_key) {
+		sb_verify_fill(job->verify_key, io);
+		return;
+	}
+	sb_payload_fill(&loop->payload, io->buffer, io->size);
+	for (size_t end = SB_SECTOR; zeros && end <= io->size; end += SB_SECTOR)
+		memset((char *)io->buffer + end - zeros, 0, zeros);
+	sb_stamp(io->buffer, io->size, io->offset);
+}
+
+/* `now` is from before the call, and so is every I/O's latency. Returns a later time. */
+static inline uint64_t submit(struct sb_block_loop *loop, struct sb_io **ios, unsigned count,
+			      uint64_t now)
+{
+	uint64_t after;
+	int error;
+
+	for (unsigned i = 0; i < count; i++)
+		ios[i]->submitted = now;
+	sb_worker_waits(loop->worker, now);
+	error = loop->job->ops->submit(loop->queue, ios, count);
+	if (error) {
+		sb_run_fail(loop->worker->run, "%s can't submit: %s; try another engine",
+			    loop->job->ops->name, strerror(-error));
+		return now;
+	}
+	loop->in_flight += count;
+	if (loop->job->depth == 1)
+		return now;
+	after = sb_now();
+	if (loop->worker->recorder.phase == SB_MEASURED)
+		loop->time_in_submit += after - now;
+	return after;
+}
+
+/* Places the I/Os that are due, one at a time, since each uses up a turn of the schedule. */
+static unsigned place_paced(struct sb_block_loop *loop, struct sb_io **ios, unsigned most,
+			    uint64_t now)
+{
+	struct sb_pacer *pacer = &loop->worker->pacer;
+	unsigned count = 0;
+
+	while (count < most && pacer->due <= now && sb_offsets_next(&loop->offsets, ios + count, 1)) {
+		ios[count++]->due = pacer->due;
+		sb_pacer_take(pacer, now);
+	}
+	return count;
+}
+
+/* Submits one batch from the top of the idle stack; false if there was nothing to submit. */
+static inline bool issue_batch(struct sb_block_loop *loop, uint64_t *now)
+{
+	unsigned most = sb_min(loop->idle_count, loop->job->batch), count;
+	struct sb_io **ios = loop->idle + loop->idle_count - most;
+
+	if (!most || !sb_worker_may_issue(loop->worker, *now))
+		return false;
+	count = sb_pacer_is_on(&loop->worker->pacer) ? place_paced(loop, ios, most, *now) :
+						       sb_offsets_next(&loop->offsets, ios, most);
+	if (!count)
+		return false;
+	if (loop->job->read_share < SB_CERTAIN) {
+		for (unsigned i = 0; i < count; i++)
+			fill(loop, ios[i]);
+		/* Making data is our cost, not the storage's. */
+		*now = sb_now();
+	}
+	*now = submit(loop, ios, count, *now);
+	if (count < most)
+		memmove(ios, ios + count, (most - count) * sizeof(struct sb_io *));
+	loop->idle_count -= count;
+	return true;
+}
+
+/* A sync takes the place of the write that made it due, so it covers that write. */
+static bool becomes_sync(struct sb_block_loop *loop, struct sb_io *io)
+{
+	if (io->op != SB_WRITE || ++loop->writes_since_sync < loop->job->sync_every)
+		return false;
+	loop->writes_since_sync = 0;
+	io->op = SB_SYNC;
+	io->size = 0;
+	loop->syncs[loop->sync_count++] = io;
+	return true;
+}
+
+static void complete(struct sb_block_loop *loop, struct sb_io *io, uint64_t now)
+{
+	struct sb_worker *worker = loop->worker;
+	const struct sb_block_job *job = loop->job;
+	bool open_loop = worker->pacer.open_loop && io->op != SB_SYNC;
+
+	io->in_flight = false;
+	if (io->result != (int32_t)io->size) {
+		fail(loop, io);
+	} else if (!job->verify_key || io->op != SB_READ || passes_verification(loop, io)) {
+		sb_worker_record(worker, io->op, now - (open_loop ? io->due : io->submitted),
+				 io->size);
+		if (open_loop)
+			sb_worker_record(worker, SB_SERVICE_SERIES + io->op, now - io->submitted,
+					 io->size);
+		if (job->sync_every && becomes_sync(loop, io))
+			return;
+	}
+	loop->idle[loop->idle_count++] = io;
+}
+
+/* With no schedule, verification or syncs, an I/O that succeeded only needs to be counted. */
+static inline void complete_plain(struct sb_block_loop *loop, struct sb_io **done, int count,
+				  uint64_t now)
+{
+	struct sb_tally *series = loop->worker->recorder.series;
+
+	for (int i = 0; i < count; i++) {
+		const struct sb_io *io = done[i];
+
+		if (__builtin_expect(io->result == (int32_t)io->size, 1))
+			sb_tally_add(&series[io->op], now - io->submitted, io->size);
+		else
+			fail(loop, io);
+	}
+	loop->idle_count += count;
+}
+
+/* Waits for completions, but not past the next I/O that could be issued. */
+static inline uint64_t patience(const struct sb_block_loop *loop, uint64_t now)
+{
+	const struct sb_pacer *pacer = &loop->worker->pacer;
+
+	if (pacer->due > now && loop->idle_count && sb_offsets_remain(&loop->offsets))
+		return pacer->due - now;
+	return SB_NEVER;
+}
+
+static inline uint64_t reap(struct sb_block_loop *loop, uint64_t now)
+{
+	const struct sb_block_job *job = loop->job;
+	struct sb_io **done = loop->idle + loop->idle_count;
+	int count = job->ops->reap(loop->queue, done, patience(loop, now));
+
+	now = sb_now();
+	if (count < 0) {
+		sb_run_fail(loop->worker->run, "%s can't reap: %s; try another engine",
+			    job->ops->name, strerror(-count));
+		loop->in_flight = 0;
+		return now;
+	}
+	loop->in_flight -= count;
+	if (count)
+		sb_worker_waits(loop->worker, now);
+	if (now >= loop->worker->recorder.closes || job->verify_key || job->sync_every ||
+	    loop->worker->pacer.open_loop) {
+		sb_worker_tick(loop->worker, now);
+		for (int i = 0; i < count; i++)
+			complete(loop, done[i], now);
+		/* All this may have taken long enough to show in the next I/O's latency. */
+		return sb_now();
+	}
+	complete_plain(loop, done, count, now);
+	return count > 1 ? sb_now() : now;
+}
+
+static void sync_at_end(struct sb_block_loop *loop)
+{
+	/* Flushing a large cache may rightly take longer than any timeout. */
+	sb_worker_waits(loop->worker, 0);
+	for (unsigned i = 0; i < loop->offsets.region_count; i++) {
+		struct sb_io io = {.op = SB_SYNC, .file = loop->offsets.regions[i].plan.file};
+		uint64_t began = sb_now(), now;
+
+		io.result = fsync(loop->job->files[io.file]) ? -errno : 0;
+		now = sb_now();
+		sb_worker_tick(loop->worker, now);
+		if (io.result)
+			fail(loop, &io);
+		else
+			sb_worker_record(loop->worker, SB_SYNC, now - began, 0);
+	}
+}
+
+void sb_block_loop_run(struct sb_block_loop *loop)
+{
+	struct sb_worker *worker = loop->worker;
+	uint64_t now = sb_now();
+
+	for (;;) {
+		if (loop->sync_count && !sb_run_is_hurried(worker->run))
+			now = submit(loop, loop->syncs, loop->sync_count, now);
+		loop->sync_count = 0;
+		while (issue_batch(loop, &now))
+			;
+		if (loop->in_flight)
+			now = reap(loop, now);
+		else if (sb_offsets_remain(&loop->offsets) && sb_worker_may_issue(worker, now))
+			now = sb_worker_sleep(worker, worker->pacer.due);
+		else
+			break;
+	}
+	if (loop->job->sync_at_end && !sb_run_is_hurried(worker->run))
+		sync_at_end(loop);
+}

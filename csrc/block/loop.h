@@ -1,0 +1,25 @@
+/* The worker loop that all queues share. It takes no lock and allocates nothing. */
+#ifndef SB_BLOCK_LOOP_H
+#define SB_BLOCK_LOOP_H
+
+#include "block/offsets.h"
+#include "core/payload.h"
+#include "core/worker.h"
+
+struct sb_block_loop {
+	struct sb_worker *worker;
+	const struct sb_block_job *job;
+	void *queue;
+	struct sb_offsets offsets;
+	struct sb_payload payload;
+	struct sb_io *ios;
+	struct sb_io **idle, **syncs; /* stacks of job->depth: free I/Os; syncs to submit */
+	unsigned idle_count, sync_count, in_flight;
+	void *spare; /* one more buffer: the constant pattern, or scratch for verifying */
+	uint64_t writes_since_sync;
+	uint64_t time_in_submit; /* while measuring, at a depth above one */
+};
+
+void sb_block_loop_run(struct sb_block_loop *loop);
+
+#endif

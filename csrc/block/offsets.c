@@ -1,0 +1,263 @@
+#include "block/offsets.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "core/clock.h"
+
+#define NOTHING_POSTPONED (-1)
+
+static void init_region(struct sb_region *region, const struct sb_region_plan *plan,
+			const struct sb_block_job *job)
+{
+	uint64_t places = (plan->length - job->smallest) / job->align + 1;
+
+	region->plan = *plan;
+	region->turn = plan->first_turn;
+	region->positions[SB_READ] = region->positions[SB_WRITE] = plan->first_byte;
+	region->bytes_left = plan->byte_limit;
+	sb_shuffle_init(&region->shuffle, places, plan->order);
+	if (job->zipf > 0)
+		sb_zipf_init(&region->zipf, places, job->zipf);
+}
+
+static bool is_spent(const struct sb_block_job *job, const struct sb_region *region)
+{
+	return region->bytes_left < job->smallest;
+}
+
+int sb_offsets_init(struct sb_offsets *offsets, const struct sb_block_job *job, unsigned thread,
+		    uint64_t seed, const struct sb_io *ios)
+{
+	const struct sb_region_plan *plan = job->regions.data;
+	const struct sb_region_plan *end = plan + job->regions.size / sizeof(*plan);
+	unsigned count = 0;
+
+	while (plan < end && plan->thread != thread)
+		plan++;
+	while (plan + count < end && plan[count].thread == thread)
+		count++;
+	*offsets = (struct sb_offsets){
+		.job = job,
+		.random = sb_random_stream(seed, thread),
+		.regions = calloc(count + 1, sizeof(struct sb_region)),
+		.region_count = count,
+		.ops_left = ((const uint64_t *)job->op_limits.data)[thread],
+		.simple = count == 1 && job->smallest == job->largest && !job->repeats &&
+			  job->random_reads == SB_CERTAIN && job->random_writes == SB_CERTAIN &&
+			  job->zipf == 0 && !job->verify_key,
+		.ios = ios,
+		.postponed = NOTHING_POSTPONED,
+	};
+	if (!offsets->regions)
+		return -ENOMEM;
+	for (unsigned i = 0; i < count; i++) {
+		init_region(&offsets->regions[i], &plan[i], job);
+		offsets->unspent += !is_spent(job, &offsets->regions[i]);
+	}
+	return 0;
+}
+
+void sb_offsets_free(struct sb_offsets *offsets)
+{
+	free(offsets->regions);
+}
+
+static enum sb_op draw_op(struct sb_random *random, uint64_t read_share)
+{
+	return sb_random_chance(random, read_share) ? SB_READ : SB_WRITE;
+}
+
+/* Near a limit, a size that no longer fits gives way to the largest that does. */
+static uint64_t draw_size(struct sb_offsets *offsets, enum sb_op op, uint64_t most)
+{
+	const struct sb_block_job *job = offsets->job;
+	const struct sb_size_share *first = (op == SB_READ ? job->read_sizes : job->write_sizes).data;
+	const struct sb_size_share *share = first;
+
+	if (share->below < SB_CERTAIN) {
+		uint64_t draw = sb_random_below(&offsets->random, SB_CERTAIN);
+
+		while (draw >= share->below)
+			share++;
+	}
+	while (share > first && share->size > most)
+		share--;
+	return share->size <= most ? share->size : job->smallest;
+}
+
+static uint64_t turn_after(const struct sb_region *region, uint64_t turn)
+{
+	turn += region->plan.turn_step;
+	return turn < region->shuffle.count ? turn : region->plan.first_turn;
+}
+
+static uint64_t random_position(struct sb_offsets *offsets, struct sb_region *region, uint64_t size)
+{
+	const struct sb_block_job *job = offsets->job;
+	uint64_t place, last = region->plan.length - size;
+
+	if (job->zipf > 0) {
+		/* Shuffled, so that the popular blocks are not neighbours. */
+		place = sb_shuffle_at(&region->shuffle,
+				      sb_zipf_next(&region->zipf, &offsets->random));
+	} else if (job->repeats) {
+		place = sb_random_below(&offsets->random, region->shuffle.count);
+	} else {
+		place = sb_shuffle_at(&region->shuffle, region->turn);
+		region->turn = turn_after(region, region->turn);
+	}
+	return place * job->align <= last ? place * job->align : last - last % job->align;
+}
+
+static uint64_t wrapped(const struct sb_region *region, uint64_t position, uint64_t size)
+{
+	return position + size <= region->plan.length ? position : 0;
+}
+
+static uint64_t claim_shared(const struct sb_block_job *job, const struct sb_region *region,
+			     uint64_t size, uint64_t step)
+{
+	_Atomic uint64_t *cursor = &job->cursors[region->plan.cursor].position;
+	uint64_t seen = atomic_load_explicit(cursor, memory_order_relaxed), position;
+
+	do
+		position = wrapped(region, seen, size);
+	while (!atomic_compare_exchange_weak_explicit(cursor, &seen, position + step,
+						      memory_order_relaxed, memory_order_relaxed));
+	return position;
+}
+
+static uint64_t next_position(struct sb_offsets *offsets, struct sb_region *region, enum sb_op op,
+			      uint64_t size)
+{
+	const struct sb_block_job *job = offsets->job;
+	uint64_t *cursor = &region->positions[job->split_cursors ? op : 0];
+	uint64_t position, step = job->stride ? job->stride : size;
+
+	if (sb_random_chance(&offsets->random, op == SB_READ ? job->random_reads : job->random_writes))
+		position = random_position(offsets, region, size);
+	else if (region->plan.cursor != SB_OWN_CURSOR)
+		position = claim_shared(job, region, size, step);
+	else
+		position = wrapped(region, *cursor, size);
+	*cursor = position + step;
+	return position;
+}
+
+static void place(struct sb_offsets *offsets, struct sb_region *region, struct sb_io *io)
+{
+	io->op = draw_op(&offsets->random, offsets->job->read_share);
+	io->size = draw_size(offsets, io->op, sb_min(region->bytes_left, region->plan.length));
+	io->offset = region->plan.start + next_position(offsets, region, io->op, io->size);
+}
+
+static bool collides(const struct sb_offsets *offsets, const struct sb_io *io)
+{
+	for (const struct sb_io *other = offsets->ios; other < offsets->ios + offsets->job->depth;
+	     other++)
+		if (other->in_flight && other->offset == io->offset && other->file == io->file &&
+		    (other->op == SB_WRITE || io->op == SB_WRITE))
+			return true;
+	return false;
+}
+
+/*
+ * A verifying thread writes its blocks in one fixed order, again and again. So the count of its
+ * writes alone says which blocks hold data, and how often each was written.
+ */
+static bool place_verified(struct sb_offsets *offsets, struct sb_region *region, struct sb_io *io)
+{
+	const struct sb_block_job *job = offsets->job;
+	uint64_t blocks = region->shuffle.count, written = region->plan.written, turn;
+	bool shuffled = job->random_writes, mixed = job->read_share < SB_CERTAIN;
+
+	if (offsets->postponed != NOTHING_POSTPONED)
+		io->op = offsets->postponed;
+	else
+		io->op = written ? draw_op(&offsets->random, job->read_share) : SB_WRITE;
+	if (io->op == SB_WRITE || !written)
+		turn = written % blocks;
+	else if (mixed && shuffled)
+		turn = sb_random_below(&offsets->random, sb_min(written, blocks));
+	else
+		turn = region->reads % sb_min(written, blocks);
+	io->generation = written / blocks + (io->op == SB_WRITE || turn < written % blocks);
+	io->size = job->smallest;
+	io->offset = region->plan.start +
+		     (shuffled ? sb_shuffle_at(&region->shuffle, turn) : turn) * io->size;
+	offsets->postponed = mixed && collides(offsets, io) ? io->op : NOTHING_POSTPONED;
+	if (offsets->postponed != NOTHING_POSTPONED)
+		return false;
+	io->in_flight = true;
+	region->plan.written += io->op == SB_WRITE;
+	region->reads += io->op == SB_READ;
+	return true;
+}
+
+static void spend(struct sb_offsets *offsets, struct sb_region *region, uint64_t ops,
+		  uint64_t bytes)
+{
+	if (offsets->ops_left != SB_UNLIMITED)
+		offsets->ops_left -= ops;
+	if (region->bytes_left != SB_UNLIMITED) {
+		region->bytes_left -= bytes;
+		offsets->unspent -= is_spent(offsets->job, region);
+	}
+}
+
+static void move_to_next_region(struct sb_offsets *offsets)
+{
+	if (++offsets->current == offsets->region_count)
+		offsets->current = 0;
+}
+
+static bool next_general(struct sb_offsets *offsets, struct sb_io *io)
+{
+	struct sb_region *region;
+
+	while (is_spent(offsets->job, region = &offsets->regions[offsets->current]))
+		move_to_next_region(offsets);
+	io->file = region->plan.file;
+	if (!offsets->job->verify_key)
+		place(offsets, region, io);
+	else if (!place_verified(offsets, region, io))
+		return false;
+	spend(offsets, region, 1, io->size);
+	move_to_next_region(offsets);
+	return true;
+}
+
+/* The commonest job, with the choices that it doesn't need taken out of the loop. */
+static unsigned next_simple(struct sb_offsets *offsets, struct sb_io **ios, unsigned count)
+{
+	struct sb_region *region = offsets->regions;
+	const struct sb_shuffle shuffle = region->shuffle;
+	uint64_t size = offsets->job->smallest, align = offsets->job->align;
+	uint64_t read_share = offsets->job->read_share, turn = region->turn;
+
+	count = sb_min(count, offsets->ops_left);
+	if (count * size > region->bytes_left)
+		count = region->bytes_left / size;
+	for (unsigned i = 0; i < count; i++) {
+		ios[i]->offset = region->plan.start + sb_shuffle_at(&shuffle, turn) * align;
+		ios[i]->size = size;
+		ios[i]->file = region->plan.file;
+		ios[i]->op = draw_op(&offsets->random, read_share);
+		turn = turn_after(region, turn);
+	}
+	region->turn = turn;
+	spend(offsets, region, count, count * size);
+	return count;
+}
+
+unsigned sb_offsets_next(struct sb_offsets *offsets, struct sb_io **ios, unsigned count)
+{
+	unsigned placed = 0;
+
+	if (offsets->simple && sb_offsets_remain(offsets))
+		return next_simple(offsets, ios, count);
+	while (placed < count && sb_offsets_remain(offsets) && next_general(offsets, ios[placed]))
+		placed++;
+	return placed;
+}

@@ -1,0 +1,46 @@
+/* What one thread does next: which operation, how large, in which file and where. */
+#ifndef SB_OFFSETS_H
+#define SB_OFFSETS_H
+
+#include "block/job.h"
+#include "block/shuffle.h"
+#include "block/zipf.h"
+
+struct sb_region {
+	struct sb_region_plan plan;
+	struct sb_shuffle shuffle; /* of the aligned places where the smallest size fits */
+	struct sb_zipf zipf;
+	uint64_t turn, positions[2];
+	uint64_t bytes_left;
+	uint64_t reads; /* when verifying */
+};
+
+struct sb_offsets {
+	const struct sb_block_job *job;
+	struct sb_random random;
+	struct sb_region *regions;
+	unsigned region_count, unspent, current;
+	uint64_t ops_left;
+	bool simple; /* one region, one size, and each block once in random order */
+	/* When verifying: every I/O of the thread, and an operation that had to wait for one. */
+	const struct sb_io *ios;
+	int postponed;
+};
+
+/* Returns 0 or -ENOMEM. `ios` are the thread's job->depth I/Os. */
+int sb_offsets_init(struct sb_offsets *offsets, const struct sb_block_job *job, unsigned thread,
+		    uint64_t seed, const struct sb_io *ios);
+void sb_offsets_free(struct sb_offsets *offsets);
+
+/*
+ * Sets op, file, offset, size and generation of up to `count` I/Os and returns how many. Fewer
+ * means that the work has run out, or that the next must wait for a block that is in flight.
+ */
+unsigned sb_offsets_next(struct sb_offsets *offsets, struct sb_io **ios, unsigned count);
+
+static inline bool sb_offsets_remain(const struct sb_offsets *offsets)
+{
+	return offsets->ops_left && offsets->unspent;
+}
+
+#endif

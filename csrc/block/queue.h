@@ -1,0 +1,50 @@
+/* The seam between the worker loop and the kernel: submit a batch, reap what has completed. */
+#ifndef SB_QUEUE_H
+#define SB_QUEUE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum sb_op { SB_READ, SB_WRITE, SB_SYNC };
+
+struct sb_io {
+	void *buffer;
+	uint64_t offset;
+	uint32_t size;
+	int32_t result; /* set by the queue: bytes moved, or a negative errno */
+	uint32_t file; /* index into the queue's files */
+	uint8_t op;
+
+	/* The worker's own. */
+	bool in_flight; /* kept only when verifying */
+	uint64_t submitted, due;
+	uint64_t generation;
+	void *own_buffer;
+};
+
+struct sb_queue_config {
+	unsigned depth;
+	const int *files;
+	unsigned file_count;
+	bool sync_data_only;
+	void *memory; /* every I/O's buffer lies within it */
+	size_t memory_size;
+};
+
+/* Failures are negative errno values. A queue never holds more than its depth. */
+struct sb_queue_ops {
+	const char *name;
+	size_t (*size)(unsigned depth); /* of its state, which the caller provides, zeroed */
+	int (*open)(void *queue, const struct sb_queue_config *config);
+	/* Takes all `count`. One that the kernel turns down completes with its error. */
+	int (*submit)(void *queue, struct sb_io **ios, unsigned count);
+	/* Returns how many it put in `done`, after waiting up to `timeout` ns for the first. */
+	int (*reap)(void *queue, struct sb_io **done, uint64_t timeout);
+	/* Optional. Called only after a successful open(). */
+	void (*close)(void *queue);
+};
+
+extern const struct sb_queue_ops sb_uring_queue, sb_aio_queue, sb_sync_queue, sb_null_queue;
+
+#endif

@@ -1,0 +1,21 @@
+/*
+ * Blocks that say which run wrote them, where, and for the how-manyth time. Every other byte
+ * follows from that header, so a block can be checked whole with no record of its contents.
+ * Results keep only the key and counts, so this layout is part of the result format.
+ */
+#ifndef SB_VERIFY_H
+#define SB_VERIFY_H
+
+#include "block/queue.h"
+
+/* Fills the buffer of `io`, whose size is at least a sector, for its place and generation. */
+void sb_verify_fill(uint64_t key, const struct sb_io *io);
+
+/*
+ * NULL if the buffer holds what it should. Otherwise "corrupt", "misplaced" or "stale", with the
+ * particulars in `detail`. `scratch` is as large as the buffer.
+ */
+const char *sb_verify_check(uint64_t key, const struct sb_io *io, void *scratch, char *detail,
+			    size_t detail_size);
+
+#endif

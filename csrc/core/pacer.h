@@ -1,0 +1,30 @@
+/*
+ * When a worker's next operation is due. In an open loop the schedule never slips, so a stall
+ * shows in the latency of every operation that fell due during it. Under a ceiling, time that
+ * was lost is forgotten, so no burst follows a stall.
+ */
+#ifndef SB_PACER_H
+#define SB_PACER_H
+
+#include "core/plan.h"
+#include "core/random.h"
+
+struct sb_pacer {
+	uint64_t due; /* always 0 without a rate */
+	double gap, fraction; /* nanoseconds; the part of one that `due` can't hold */
+	bool open_loop, poisson;
+	struct sb_random random;
+};
+
+void sb_pacer_init(struct sb_pacer *pacer, const struct sb_plan *plan, unsigned thread,
+		   uint64_t start);
+
+/* Uses up the turn at `pacer->due`, which has come. Only for a pacer that is on. */
+void sb_pacer_take(struct sb_pacer *pacer, uint64_t now);
+
+static inline bool sb_pacer_is_on(const struct sb_pacer *pacer)
+{
+	return pacer->due != 0;
+}
+
+#endif

@@ -1,0 +1,57 @@
+/*
+ * What Python asks of a run. A plan arrives as a dict, and tables of fields say where each entry
+ * goes. Python has checked the values; every field must be present.
+ */
+#ifndef SB_PLAN_H
+#define SB_PLAN_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* A copy that the run owns, aligned for any array and followed by a NUL, so also a C string. */
+struct sb_bytes {
+	void *data;
+	size_t size;
+};
+
+enum sb_field_type { SB_FIELD_INTEGER, SB_FIELD_REAL, SB_FIELD_BYTES };
+
+/* A table ends with a field that has no name. */
+struct sb_field {
+	const char *name;
+	size_t offset;
+	enum sb_field_type type;
+};
+
+/* clang-format off */
+#define SB_FIELD(plan, member) {				\
+	#member, offsetof(plan, member),			\
+	_Generic(((plan *)0)->member,				\
+		 uint64_t: SB_FIELD_INTEGER,			\
+		 double: SB_FIELD_REAL,				\
+		 struct sb_bytes: SB_FIELD_BYTES) }
+/* clang-format on */
+
+/* The part that all engines share. Times are nanoseconds. */
+struct sb_plan {
+	uint64_t threads;
+	uint64_t series; /* how many the engine records */
+	uint64_t op_series; /* the first so many are operations; the rest are other timings */
+	uint64_t warmup, cooldown;
+	uint64_t duration; /* SB_NEVER: until the work runs out, or a stop */
+	uint64_t timeout; /* how long a worker may wait on storage before the run is given up */
+	uint64_t expected_ops; /* of a run bound by an amount, for the error budget; else 0 */
+	uint64_t seed;
+	uint64_t open_loop; /* is `rate` a schedule to keep, and not a ceiling? */
+	uint64_t poisson;
+	double rate; /* operations a second over all threads; 0 for no limit */
+	double max_error_rate;
+	struct sb_bytes cpus; /* uint64_t each; threads are pinned to them in turn */
+};
+
+extern const struct sb_field sb_plan_fields[];
+
+/* Wipes and frees the bytes of `plan`, which may hold credentials. */
+void sb_plan_free(void *plan, const struct sb_field *fields);
+
+#endif

@@ -1,0 +1,75 @@
+#include "core/recorder.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void empty_tally(struct sb_tally *tally)
+{
+	if (sb_tally_has_samples(tally)) {
+		unsigned first = sb_bucket(tally->min), last = sb_bucket(tally->max);
+
+		memset(&tally->counts[first], 0, (last - first + 1) * sizeof(tally->counts[0]));
+	}
+	tally->bytes = tally->errors = tally->sum = tally->max = 0;
+	tally->min = UINT64_MAX;
+}
+
+int sb_recorder_init(struct sb_recorder *recorder, unsigned series)
+{
+	/* One large zeroed block, of which only the pages for latencies that occur are touched. */
+	struct sb_tally *tallies = calloc((size_t)SB_SLICES * series, sizeof(*tallies));
+
+	if (!tallies)
+		return -ENOMEM;
+	for (unsigned i = 0; i < SB_SLICES * series; i++)
+		tallies[i].min = UINT64_MAX;
+	for (unsigned i = 0; i < SB_SLICES; i++)
+		recorder->slices[i].series = tallies + (size_t)i * series;
+	recorder->series = tallies;
+	return 0;
+}
+
+void sb_recorder_free(struct sb_recorder *recorder)
+{
+	free(recorder->slices[0].series);
+}
+
+void sb_recorder_close(struct sb_recorder *recorder)
+{
+	atomic_fetch_add_explicit(&recorder->opened, 1, memory_order_release);
+}
+
+void sb_recorder_open(struct sb_recorder *recorder, enum sb_phase phase, uint64_t tick,
+		      uint64_t closes)
+{
+	unsigned next = atomic_load_explicit(&recorder->opened, memory_order_relaxed);
+	struct sb_slice *slice = &recorder->slices[next % SB_SLICES];
+
+	/* The ring is full only if the conductor got no CPU for several ticks. */
+	while (next - atomic_load_explicit(&recorder->drained, memory_order_acquire) >= SB_SLICES)
+		sb_sleep(SB_MILLISECOND);
+	slice->phase = phase;
+	slice->tick = tick;
+	recorder->series = slice->series;
+	recorder->phase = phase;
+	recorder->closes = closes;
+}
+
+struct sb_slice *sb_recorder_peek(struct sb_recorder *recorder)
+{
+	unsigned oldest = atomic_load_explicit(&recorder->drained, memory_order_relaxed);
+
+	if (oldest == atomic_load_explicit(&recorder->opened, memory_order_acquire))
+		return NULL;
+	return &recorder->slices[oldest % SB_SLICES];
+}
+
+void sb_recorder_release(struct sb_recorder *recorder, unsigned series)
+{
+	struct sb_slice *slice = sb_recorder_peek(recorder);
+
+	for (unsigned i = 0; i < series; i++)
+		empty_tally(&slice->series[i]);
+	atomic_fetch_add_explicit(&recorder->drained, 1, memory_order_release);
+}

@@ -1,0 +1,68 @@
+/*
+ * A worker's counters. The worker fills one slice for each tick of the clock and hands it to the
+ * conductor through a small ring, so that recording takes no lock and allocates nothing.
+ */
+#ifndef SB_RECORDER_H
+#define SB_RECORDER_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "core/histogram.h"
+
+/* An eighth of a second, so that intervals land on whole seconds as they double. */
+#define SB_TICK (125 * SB_MILLISECOND)
+#define SB_SLICES 4
+
+enum sb_phase { SB_WARMUP, SB_MEASURED, SB_COOLDOWN, SB_PHASES };
+
+/* One series (such as reads) over one tick. `min > max` while it holds no sample. */
+struct sb_tally {
+	uint64_t bytes, errors, sum, min, max;
+	uint64_t counts[SB_BUCKETS];
+};
+
+struct sb_slice {
+	enum sb_phase phase;
+	uint64_t tick; /* counted from the start of the phase */
+	struct sb_tally *series;
+};
+
+struct sb_recorder {
+	struct sb_tally *series; /* the open slice's */
+	uint64_t closes; /* when the open slice's tick is over */
+	enum sb_phase phase;
+	atomic_uint opened, drained;
+	struct sb_slice slices[SB_SLICES];
+};
+
+/* Returns 0 or -ENOMEM; either way the recorder is later given to sb_recorder_free(). */
+int sb_recorder_init(struct sb_recorder *recorder, unsigned series);
+void sb_recorder_free(struct sb_recorder *recorder);
+
+/* The worker's side: hand over the open slice; open the next. */
+void sb_recorder_close(struct sb_recorder *recorder);
+void sb_recorder_open(struct sb_recorder *recorder, enum sb_phase phase, uint64_t tick,
+		      uint64_t closes);
+
+/* The conductor's side: the oldest closed slice or NULL; give it back, emptied. */
+struct sb_slice *sb_recorder_peek(struct sb_recorder *recorder);
+void sb_recorder_release(struct sb_recorder *recorder, unsigned series);
+
+static inline bool sb_tally_has_samples(const struct sb_tally *tally)
+{
+	return tally->min <= tally->max;
+}
+
+static inline void sb_tally_add(struct sb_tally *tally, uint64_t ns, uint64_t bytes)
+{
+	tally->counts[sb_bucket(ns)]++;
+	tally->bytes += bytes;
+	tally->sum += ns;
+	if (__builtin_expect(ns < tally->min, 0))
+		tally->min = ns;
+	if (__builtin_expect(ns > tally->max, 0))
+		tally->max = ns;
+}
+
+#endif

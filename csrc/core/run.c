@@ -1,0 +1,271 @@
+#include "core/run.h"
+
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/conductor.h"
+#include "core/worker.h"
+
+#define STACK_SIZE ((size_t)1 << 20)
+
+struct sb_run *sb_run_create(const struct sb_engine *engine)
+{
+	struct sb_run *run = calloc(1, sizeof(*run));
+	pthread_condattr_t monotonic;
+
+	if (!run || !(run->job = calloc(1, engine->job_size))) {
+		free(run);
+		return NULL;
+	}
+	run->engine = engine;
+	run->references = 1;
+	run->stopped = SB_NEVER;
+	pthread_mutex_init(&run->lock, NULL);
+	pthread_cond_init(&run->start_line, NULL);
+	pthread_condattr_init(&monotonic);
+	pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+	pthread_cond_init(&run->changed, &monotonic);
+	pthread_condattr_destroy(&monotonic);
+	return run;
+}
+
+void sb_run_drop(struct sb_run *run)
+{
+	bool last;
+
+	pthread_mutex_lock(&run->lock);
+	last = --run->references == 0;
+	pthread_mutex_unlock(&run->lock);
+	if (!last)
+		return;
+	for (unsigned i = 0; run->workers && i < run->plan.threads; i++)
+		sb_recorder_free(&run->workers[i].recorder);
+	for (int phase = 0; phase < SB_PHASES; phase++)
+		sb_timeline_free(&run->timelines[phase]);
+	for (unsigned i = 0; i < run->errors.used; i++)
+		free(run->errors.items[i].example);
+	sb_plan_free(run->job, run->engine->fields);
+	sb_plan_free(&run->plan, sb_plan_fields);
+	pthread_cond_destroy(&run->changed);
+	pthread_cond_destroy(&run->start_line);
+	pthread_mutex_destroy(&run->lock);
+	free(run->outbox.data);
+	free(run->workers);
+	free(run->job);
+	free(run);
+}
+
+static bool allocate_counters(struct sb_run *run)
+{
+	size_t size = run->plan.threads * sizeof(*run->workers);
+
+	run->workers = aligned_alloc(_Alignof(struct sb_worker), size);
+	if (!run->workers)
+		return false;
+	memset(run->workers, 0, size);
+	for (unsigned i = 0; i < run->plan.threads; i++) {
+		run->workers[i].run = run;
+		run->workers[i].index = i;
+		if (sb_recorder_init(&run->workers[i].recorder, run->plan.series))
+			return false;
+	}
+	for (int phase = 0; phase < SB_PHASES; phase++)
+		if (sb_timeline_init(&run->timelines[phase], run->plan.series))
+			return false;
+	return true;
+}
+
+/* Signals belong to the caller's threads; a fault must still be able to report itself. */
+static int start_thread(pthread_t *thread, void *(*body)(void *), void *argument)
+{
+	sigset_t blocked, before;
+	pthread_attr_t attributes;
+	int error;
+
+	sigfillset(&blocked);
+	sigdelset(&blocked, SIGSEGV);
+	sigdelset(&blocked, SIGBUS);
+	pthread_attr_init(&attributes);
+	pthread_attr_setstacksize(&attributes, STACK_SIZE);
+	pthread_sigmask(SIG_SETMASK, &blocked, &before);
+	error = pthread_create(thread, &attributes, body, argument);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	pthread_attr_destroy(&attributes);
+	return error;
+}
+
+/* Returns whether the conductor started, and so will close the engine and finish the run. */
+static bool start_threads(struct sb_run *run)
+{
+	pthread_t conductor;
+	bool conducted;
+	int error;
+
+	/* Held throughout, so that no thread looks at `spawned` before it is final. */
+	pthread_mutex_lock(&run->lock);
+	error = start_thread(&conductor, sb_conductor_main, run);
+	conducted = !error;
+	if (conducted) {
+		run->references++;
+		pthread_detach(conductor);
+	}
+	while (!error && run->spawned < run->plan.threads) {
+		struct sb_worker *worker = &run->workers[run->spawned];
+
+		error = start_thread(&worker->thread, sb_worker_main, worker);
+		run->spawned += !error;
+	}
+	if (error)
+		snprintf(run->failure, sizeof(run->failure),
+			 "can't start thread %u: %s; use fewer threads or raise `ulimit -u`",
+			 run->spawned + 1, strerror(error));
+	pthread_mutex_unlock(&run->lock);
+	if (error)
+		sb_run_stop(run, true);
+	return conducted;
+}
+
+void sb_run_spawn(struct sb_run *run)
+{
+	if (!allocate_counters(run))
+		sb_run_fail(run, "out of memory for the counters; use fewer threads");
+	else if (run->engine->open(run) == 0 && start_threads(run))
+		return;
+	else
+		run->engine->close(run);
+	run->finished = true;
+}
+
+void sb_run_wait_change(struct sb_run *run, uint64_t until)
+{
+	struct timespec time = sb_timespec(until);
+
+	pthread_cond_timedwait(&run->changed, &run->lock, &time);
+}
+
+static bool is_finished(const struct sb_run *run)
+{
+	return run->finished;
+}
+
+static bool is_ready(const struct sb_run *run)
+{
+	return run->finished || run->waiting == run->plan.threads;
+}
+
+static bool wait_for(struct sb_run *run, bool (*condition)(const struct sb_run *), uint64_t timeout)
+{
+	uint64_t until = sb_now() + timeout;
+	bool met;
+
+	pthread_mutex_lock(&run->lock);
+	while (!(met = condition(run)) && sb_now() < until)
+		sb_run_wait_change(run, until);
+	pthread_mutex_unlock(&run->lock);
+	return met;
+}
+
+bool sb_run_wait_ready(struct sb_run *run, uint64_t timeout)
+{
+	return wait_for(run, is_ready, timeout);
+}
+
+bool sb_run_wait_finished(struct sb_run *run, uint64_t timeout)
+{
+	return wait_for(run, is_finished, timeout);
+}
+
+void sb_run_release(struct sb_run *run, uint64_t start)
+{
+	const struct sb_plan *plan = &run->plan;
+	uint64_t measured = start + plan->warmup;
+	uint64_t end = plan->duration == SB_NEVER ? SB_NEVER : measured + plan->duration;
+	bool cools = plan->cooldown && end != SB_NEVER;
+
+	pthread_mutex_lock(&run->lock);
+	if (!run->released && run->stopped == SB_NEVER) {
+		run->begins[SB_WARMUP] = start;
+		run->begins[SB_MEASURED] = measured;
+		/* Without a cool-down, operations in flight at the end are waited for and count. */
+		run->begins[SB_COOLDOWN] = cools ? end : SB_NEVER;
+		run->begins[SB_PHASES] = SB_NEVER;
+		run->deadline = cools ? end + plan->cooldown : end;
+		run->released = true;
+		pthread_cond_broadcast(&run->start_line);
+	}
+	pthread_mutex_unlock(&run->lock);
+}
+
+enum sb_phase sb_run_reported_phase(const struct sb_run *run)
+{
+	bool warmed = sb_min(run->stopped, run->ended) >= run->begins[SB_MEASURED];
+
+	return warmed || !run->plan.warmup ? SB_MEASURED : SB_WARMUP;
+}
+
+void sb_run_stop(struct sb_run *run, bool hurry)
+{
+	uint64_t now = sb_now();
+
+	pthread_mutex_lock(&run->lock);
+	run->stopped = sb_min(run->stopped, now);
+	run->deadline = 0;
+	if (hurry && !run->hurried)
+		run->hurried = now;
+	pthread_cond_broadcast(&run->start_line);
+	pthread_mutex_unlock(&run->lock);
+}
+
+void sb_run_fail(struct sb_run *run, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	pthread_mutex_lock(&run->lock);
+	if (!run->failure[0] && !run->finished)
+		vsnprintf(run->failure, sizeof(run->failure), format, arguments);
+	pthread_mutex_unlock(&run->lock);
+	va_end(arguments);
+	sb_run_stop(run, true);
+}
+
+struct sb_count *sb_counts_find(struct sb_counts *counts, const char *name)
+{
+	struct sb_count *count;
+
+	for (count = counts->items; count < counts->items + counts->used; count++)
+		if (strncmp(count->name, name, sizeof(count->name) - 1) == 0)
+			return count;
+	/* A server can invent error codes without end; the last place takes the overflow. */
+	if (counts->used == SB_MAX_NAMES)
+		return count - 1;
+	counts->used++;
+	snprintf(count->name, sizeof(count->name), "%s",
+		 counts->used == SB_MAX_NAMES ? "other" : name);
+	return count;
+}
+
+void sb_run_count(struct sb_run *run, const char *name, uint64_t amount)
+{
+	pthread_mutex_lock(&run->lock);
+	sb_counts_find(&run->events, name)->by_phase[SB_MEASURED] += amount;
+	pthread_mutex_unlock(&run->lock);
+}
+
+void sb_run_emit(struct sb_run *run, const void *data, size_t size)
+{
+	char *grown;
+
+	pthread_mutex_lock(&run->lock);
+	grown = realloc(run->outbox.data, run->outbox.size + size + 1);
+	if (grown) {
+		memcpy(grown + run->outbox.size, data, size);
+		run->outbox = (struct sb_bytes){grown, run->outbox.size + size};
+	}
+	pthread_mutex_unlock(&run->lock);
+	if (!grown)
+		sb_run_fail(run, "out of memory");
+}

@@ -1,0 +1,116 @@
+/*
+ * A run: worker threads that an engine drives, and a conductor thread that gathers their counts
+ * and ends the run when it must. Nothing here knows Python.
+ *
+ * A worker stuck in the kernel can't be ended. The conductor then gives the run up, so that the
+ * caller gets what was counted, and stays behind to free it. An engine must therefore own all
+ * that its workers touch: a descriptor from Python, above all, is duplicated.
+ */
+#ifndef SB_RUN_H
+#define SB_RUN_H
+
+#include <pthread.h>
+
+#include "core/plan.h"
+#include "core/timeline.h"
+
+#define SB_MESSAGE_SIZE 1536
+#define SB_MAX_NAMES 64
+
+struct sb_run;
+struct sb_worker;
+
+struct sb_engine {
+	const char *name;
+	const struct sb_field *fields; /* where the plan's entries go in the job */
+	size_t job_size; /* of run->job: the engine's plan, then what its workers share */
+	/* Before any thread starts. Returns 0, or nonzero after sb_run_fail(). */
+	int (*open)(struct sb_run *run);
+	/* A worker's life: set up, sb_worker_start(), the loop, sb_worker_finish(), tear down. */
+	void (*work)(struct sb_worker *worker);
+	/* Optional: a message from Python while the workers run, such as new credentials. */
+	void (*receive)(struct sb_run *run, const void *message, size_t size);
+	/* After the last worker, and also when open() failed. */
+	void (*close)(struct sb_run *run);
+};
+
+/* Something counted by name: a kind of error, or an event such as a resend. */
+struct sb_count {
+	char name[64];
+	uint64_t by_phase[SB_PHASES];
+	char *example;
+};
+
+struct sb_counts {
+	unsigned used;
+	struct sb_count items[SB_MAX_NAMES];
+};
+
+struct sb_totals {
+	uint64_t ops, bytes, errors;
+};
+
+struct sb_run {
+	const struct sb_engine *engine;
+	struct sb_plan plan;
+	void *job;
+	struct sb_worker *workers;
+
+	/* Fixed before the workers leave the start line. A phase that never comes is SB_NEVER. */
+	uint64_t begins[SB_PHASES + 1];
+	_Atomic uint64_t deadline; /* nothing is issued from then on; a stop makes it 0 */
+	_Atomic uint64_t hurried; /* when operations in flight ceased to be wanted, or 0 */
+
+	/* The rest is under the lock. */
+	pthread_mutex_t lock;
+	pthread_cond_t changed, start_line;
+	unsigned references, spawned, waiting, exited;
+	bool released, finished, abandoned;
+	uint64_t stopped, ended; /* when a stop was asked for, or SB_NEVER; when work ceased */
+	uint64_t conductor_cpu;
+	char failure[SB_MESSAGE_SIZE];
+	struct sb_counts errors, events;
+	struct sb_totals totals[SB_PHASES]; /* over the series that are operations */
+	struct sb_timeline timelines[SB_PHASES];
+	struct sb_bytes outbox;
+};
+
+/*
+ * For the caller, in this order: create, fill `plan` and `job`, spawn, wait until ready, release,
+ * wait until finished, read under the lock, drop. A failure at any step is left in `failure`, and
+ * the run then finishes by itself. The waits say whether it happened within `timeout`.
+ */
+struct sb_run *sb_run_create(const struct sb_engine *engine);
+void sb_run_spawn(struct sb_run *run);
+bool sb_run_wait_ready(struct sb_run *run, uint64_t timeout);
+void sb_run_release(struct sb_run *run, uint64_t start);
+bool sb_run_wait_finished(struct sb_run *run, uint64_t timeout);
+void sb_run_drop(struct sb_run *run);
+
+/* The phase to report: the measured one, or the warm-up of a run that never got past it. */
+enum sb_phase sb_run_reported_phase(const struct sb_run *run);
+
+/* The rest may be called from any thread, without the lock. */
+
+/* Issue nothing more. In a hurry, operations in flight are not waited for either. */
+void sb_run_stop(struct sb_run *run, bool hurry);
+
+/* Ends the run in a hurry. The first failure is kept: one line with the cause and a remedy. */
+void sb_run_fail(struct sb_run *run, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* Adds to a named counter of the result. Takes the lock: for rare events and final sums. */
+void sb_run_count(struct sb_run *run, const char *name, uint64_t amount);
+
+/* Appends to the bytes that Python collects. Takes the lock. */
+void sb_run_emit(struct sb_run *run, const void *data, size_t size);
+
+static inline bool sb_run_is_hurried(const struct sb_run *run)
+{
+	return atomic_load_explicit(&run->hurried, memory_order_relaxed) != 0;
+}
+
+/* For the core's own use. The caller holds the lock. */
+struct sb_count *sb_counts_find(struct sb_counts *counts, const char *name);
+void sb_run_wait_change(struct sb_run *run, uint64_t until);
+
+#endif

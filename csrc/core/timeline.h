@@ -1,0 +1,44 @@
+/*
+ * All workers' slices, added up by interval. When a run outgrows the intervals, neighbours merge
+ * and the width doubles, so memory is bounded however long it lasts.
+ */
+#ifndef SB_TIMELINE_H
+#define SB_TIMELINE_H
+
+#include "core/recorder.h"
+
+#define SB_INTERVALS 256
+
+/* One series over one interval; `counts` covers only the buckets from `min` to `max`. */
+struct sb_cell {
+	uint64_t ops, bytes, errors, sum, min, max;
+	uint64_t *counts;
+};
+
+struct sb_timeline {
+	unsigned series;
+	unsigned shift; /* an interval is 2^shift ticks */
+	struct sb_cell *cells; /* [SB_INTERVALS][series] */
+};
+
+/* Both return 0 or -ENOMEM. */
+int sb_timeline_init(struct sb_timeline *timeline, unsigned series);
+int sb_timeline_add(struct sb_timeline *timeline, uint64_t tick, unsigned series,
+		    const struct sb_cell *cell);
+void sb_timeline_free(struct sb_timeline *timeline);
+
+/* A view of a tally, which keeps its counts. */
+struct sb_cell sb_cell_of(struct sb_tally *tally);
+
+static inline unsigned sb_cell_buckets(const struct sb_cell *cell)
+{
+	return cell->ops ? sb_bucket(cell->max) - sb_bucket(cell->min) + 1 : 0;
+}
+
+static inline struct sb_cell *sb_timeline_cell(const struct sb_timeline *timeline,
+					       uint64_t interval, unsigned series)
+{
+	return &timeline->cells[interval * timeline->series + series];
+}
+
+#endif

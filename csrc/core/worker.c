@@ -1,0 +1,175 @@
+#include "core/worker.h"
+
+#include <sched.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+/* The longest that a sleeping worker takes to notice a stop. */
+#define NAP (50 * SB_MILLISECOND)
+#define RUSAGE_BLOCK 512
+
+static uint64_t timeval_ns(struct timeval time)
+{
+	return (uint64_t)time.tv_sec * SB_SECOND + (uint64_t)time.tv_usec * 1000;
+}
+
+static struct sb_usage usage_at(uint64_t now)
+{
+	struct timespec settle;
+	struct rusage usage;
+
+	/* Reading this clock makes the kernel account for the time since its last tick. */
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &settle);
+	getrusage(RUSAGE_THREAD, &usage);
+	return (struct sb_usage){
+		.time = now,
+		.user = timeval_ns(usage.ru_utime),
+		.system = timeval_ns(usage.ru_stime),
+		.switches = usage.ru_nvcsw,
+		.preemptions = usage.ru_nivcsw,
+		.device_read = (uint64_t)usage.ru_inblock * RUSAGE_BLOCK,
+		.device_written = (uint64_t)usage.ru_oublock * RUSAGE_BLOCK,
+	};
+}
+
+/* Notes the usage as the start of every phase after the worker's own, up to `phase`. */
+static void note_usage(struct sb_worker *worker, unsigned phase, uint64_t now)
+{
+	struct sb_usage usage = usage_at(now);
+
+	for (unsigned next = worker->recorder.phase + 1; next <= phase; next++)
+		worker->usage[next] = usage;
+}
+
+static void open_slice(struct sb_worker *worker, uint64_t now)
+{
+	const uint64_t *begins = worker->run->begins;
+	enum sb_phase phase = worker->recorder.phase;
+	uint64_t tick;
+
+	while (now >= begins[phase + 1])
+		phase++;
+	if (phase != worker->recorder.phase)
+		note_usage(worker, phase, now);
+	tick = sb_since(begins[phase], now) / SB_TICK;
+	sb_recorder_open(&worker->recorder, phase, tick,
+			 sb_min(begins[phase] + (tick + 1) * SB_TICK, begins[phase + 1]));
+}
+
+void sb_worker_turn_slice(struct sb_worker *worker, uint64_t now)
+{
+	sb_recorder_close(&worker->recorder);
+	open_slice(worker, now);
+}
+
+static uint64_t nap(const struct sb_worker *worker, uint64_t now, uint64_t time)
+{
+	uint64_t deadline = atomic_load_explicit(&worker->run->deadline, memory_order_relaxed);
+
+	sb_sleep(sb_min(sb_since(now, sb_min(time, deadline)), NAP));
+	return sb_now();
+}
+
+uint64_t sb_worker_sleep(struct sb_worker *worker, uint64_t time)
+{
+	uint64_t now = sb_now();
+
+	sb_worker_waits(worker, 0);
+	while (now < time && sb_worker_may_issue(worker, now)) {
+		now = nap(worker, now, time);
+		sb_worker_tick(worker, now);
+	}
+	return now;
+}
+
+bool sb_worker_start(struct sb_worker *worker)
+{
+	struct sb_run *run = worker->run;
+	uint64_t now;
+	bool released;
+
+	pthread_mutex_lock(&run->lock);
+	if (++run->waiting == run->plan.threads)
+		pthread_cond_broadcast(&run->changed);
+	while (!run->released && run->stopped == SB_NEVER)
+		pthread_cond_wait(&run->start_line, &run->lock);
+	released = run->released;
+	pthread_mutex_unlock(&run->lock);
+	if (!released)
+		return false;
+	for (now = sb_now(); now < run->begins[SB_WARMUP];
+	     now = nap(worker, now, run->begins[SB_WARMUP]))
+		if (!sb_worker_may_issue(worker, now))
+			return false;
+	worker->usage[SB_WARMUP] = usage_at(now);
+	sb_pacer_init(&worker->pacer, &run->plan, worker->index, run->begins[SB_WARMUP]);
+	open_slice(worker, now);
+	return true;
+}
+
+void sb_worker_finish(struct sb_worker *worker)
+{
+	sb_worker_waits(worker, 0);
+	note_usage(worker, SB_PHASES, sb_now());
+	sb_recorder_close(&worker->recorder);
+	worker->finished = true;
+}
+
+void sb_worker_error(struct sb_worker *worker, unsigned series, const char *kind,
+		     const char *format, ...)
+{
+	struct sb_run *run = worker->run;
+	char example[SB_MESSAGE_SIZE];
+	struct sb_count *count;
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(example, sizeof(example), format, arguments);
+	va_end(arguments);
+	worker->recorder.series[series].errors++;
+	pthread_mutex_lock(&run->lock);
+	count = sb_counts_find(&run->errors, kind);
+	count->by_phase[worker->recorder.phase]++;
+	if (!count->example)
+		count->example = strdup(example);
+	pthread_mutex_unlock(&run->lock);
+	if (run->plan.max_error_rate == 0)
+		sb_run_fail(run, "%s", example);
+}
+
+static int pin(const struct sb_worker *worker)
+{
+	const struct sb_bytes *list = &worker->run->plan.cpus;
+	const uint64_t *cpus = list->data;
+	cpu_set_t set;
+
+	if (!list->size)
+		return 0;
+	CPU_ZERO(&set);
+	CPU_SET(cpus[worker->index % (list->size / sizeof(*cpus))], &set);
+	return pthread_setaffinity_np(pthread_self(), sizeof(set), &set);
+}
+
+void *sb_worker_main(void *argument)
+{
+	struct sb_worker *worker = argument;
+	struct sb_run *run = worker->run;
+	int error = pin(worker);
+
+	prctl(PR_SET_NAME, "storbench");
+	/* The default slack of 50 us would be added to every paced operation's latency. */
+	prctl(PR_SET_TIMERSLACK, 1);
+	if (error)
+		sb_run_fail(run, "can't pin thread %u: %s; check cpus", worker->index,
+			    strerror(error));
+	else
+		run->engine->work(worker);
+	pthread_mutex_lock(&run->lock);
+	if (++run->exited == run->spawned)
+		pthread_cond_broadcast(&run->changed);
+	pthread_mutex_unlock(&run->lock);
+	return NULL;
+}

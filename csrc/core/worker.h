@@ -1,0 +1,76 @@
+/* What an engine's thread sees of the core: the start line, the deadline and its counters. */
+#ifndef SB_WORKER_H
+#define SB_WORKER_H
+
+#include "core/pacer.h"
+#include "core/run.h"
+
+/* A thread's cost so far. Times are nanoseconds. */
+struct sb_usage {
+	uint64_t time, user, system, switches, preemptions;
+	uint64_t device_read, device_written; /* bytes that the kernel passed to block devices */
+};
+
+struct sb_worker {
+	/* Aligned so that two workers never share a cache line, or a prefetched pair of them. */
+	_Alignas(128) struct sb_recorder recorder;
+	struct sb_pacer pacer;
+	struct sb_run *run;
+	unsigned index;
+	pthread_t thread;
+	_Atomic uint64_t waiting_since;
+
+	struct sb_usage usage[SB_PHASES + 1]; /* as each phase began, and at the end */
+	atomic_bool finished; /* `usage` is complete */
+	struct sb_totals totals[SB_PHASES]; /* the conductor's, under the run's lock */
+};
+
+void *sb_worker_main(void *worker);
+
+/*
+ * Says that the worker is set up, and returns at the common start with its pacer running.
+ * False means that the run ended first: tear down and return.
+ */
+bool sb_worker_start(struct sb_worker *worker);
+
+/* Stops the worker's clock. Call it before tearing down, which should not count. */
+void sb_worker_finish(struct sb_worker *worker);
+
+/* Sleeps until `time`, the deadline or a stop, and returns the time then. */
+uint64_t sb_worker_sleep(struct sb_worker *worker, uint64_t time);
+
+/*
+ * Counts a failed operation of `series` under `kind`, such as "EIO" or "503 SlowDown". The rest
+ * describes this one; the first of each kind is kept. Ends the run if it may have no errors.
+ */
+void sb_worker_error(struct sb_worker *worker, unsigned series, const char *kind,
+		     const char *format, ...) __attribute__((format(printf, 4, 5)));
+
+void sb_worker_turn_slice(struct sb_worker *worker, uint64_t now);
+
+/* Tells the recorder the time. Call it before recording what completed at `now`. */
+static inline void sb_worker_tick(struct sb_worker *worker, uint64_t now)
+{
+	if (__builtin_expect(now >= worker->recorder.closes, 0))
+		sb_worker_turn_slice(worker, now);
+}
+
+/* Counts one whole, successful operation, or one sample of another timing. */
+static inline void sb_worker_record(struct sb_worker *worker, unsigned series, uint64_t ns,
+				    uint64_t bytes)
+{
+	sb_tally_add(&worker->recorder.series[series], ns, bytes);
+}
+
+static inline bool sb_worker_may_issue(const struct sb_worker *worker, uint64_t now)
+{
+	return now < atomic_load_explicit(&worker->run->deadline, memory_order_relaxed);
+}
+
+/* For calls with no timeout of their own: since when the worker has waited, or 0 if it doesn't. */
+static inline void sb_worker_waits(struct sb_worker *worker, uint64_t since)
+{
+	atomic_store_explicit(&worker->waiting_since, since, memory_order_relaxed);
+}
+
+#endif

@@ -1,0 +1,395 @@
+/* The only file that knows Python: a plan goes in, and snapshots of counters come out. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "block/block.h"
+#include "block/stamp.h"
+#include "core/worker.h"
+
+static const struct sb_engine *const engines[] = {&sb_block_engine, NULL};
+
+struct run_object {
+	PyObject base;
+	struct sb_run *run;
+};
+
+static struct sb_run *run_of(PyObject *self)
+{
+	return ((struct run_object *)self)->run;
+}
+
+static int copy_bytes(PyObject *value, struct sb_bytes *bytes)
+{
+	Py_buffer view;
+
+	if (PyObject_GetBuffer(value, &view, PyBUF_SIMPLE) < 0)
+		return -1;
+	bytes->data = calloc(1, view.len + 1);
+	if (bytes->data)
+		memcpy(bytes->data, view.buf, bytes->size = view.len);
+	else
+		PyErr_NoMemory();
+	PyBuffer_Release(&view);
+	return bytes->data ? 0 : -1;
+}
+
+static int read_fields(PyObject *plan, const struct sb_field *fields, void *destination)
+{
+	for (const struct sb_field *field = fields; field->name; field++) {
+		PyObject *value = PyMapping_GetItemString(plan, field->name);
+		void *place = (char *)destination + field->offset;
+
+		if (!value)
+			return -1;
+		if (field->type == SB_FIELD_INTEGER)
+			*(uint64_t *)place = PyLong_AsUnsignedLongLong(value);
+		else if (field->type == SB_FIELD_REAL)
+			*(double *)place = PyFloat_AsDouble(value);
+		else
+			copy_bytes(value, place);
+		Py_DECREF(value);
+		if (PyErr_Occurred())
+			return -1;
+	}
+	return 0;
+}
+
+static struct sb_run *create_run(const char *name, PyObject *plan)
+{
+	const struct sb_engine *const *engine = engines;
+	struct sb_run *run;
+
+	while (*engine && strcmp((*engine)->name, name) != 0)
+		engine++;
+	if (!*engine)
+		return (void *)PyErr_Format(PyExc_ValueError, "no engine is called %s", name);
+	run = sb_run_create(*engine);
+	if (!run)
+		return (void *)PyErr_NoMemory();
+	if (read_fields(plan, sb_plan_fields, &run->plan) < 0 ||
+	    read_fields(plan, (*engine)->fields, run->job) < 0) {
+		sb_run_drop(run);
+		return NULL;
+	}
+	return run;
+}
+
+static PyObject *run_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
+{
+	PyObject *plan, *self;
+	struct sb_run *run;
+	const char *name;
+
+	if (!PyArg_ParseTuple(args, "sO", &name, &plan) || !(run = create_run(name, plan)))
+		return NULL;
+	self = PyType_GenericAlloc(type, 0);
+	if (!self) {
+		sb_run_drop(run);
+		return NULL;
+	}
+	((struct run_object *)self)->run = run;
+	/* With the GIL held, so that an engine's one-time set-up can't race with another's. */
+	sb_run_spawn(run);
+	return self;
+}
+
+static void run_dealloc(PyObject *self)
+{
+	PyTypeObject *type = Py_TYPE(self);
+
+	sb_run_stop(run_of(self), true);
+	sb_run_drop(run_of(self));
+	PyObject_Free(self);
+	Py_DECREF(type);
+}
+
+static PyObject *wait_without_gil(PyObject *self, PyObject *seconds,
+				  bool (*wait)(struct sb_run *, uint64_t))
+{
+	double timeout = PyFloat_AsDouble(seconds);
+	PyThreadState *state;
+	bool happened;
+
+	if (PyErr_Occurred())
+		return NULL;
+	state = PyEval_SaveThread();
+	happened = wait(run_of(self), timeout > 0 ? (uint64_t)(timeout * SB_SECOND) : 0);
+	PyEval_RestoreThread(state);
+	return PyBool_FromLong(happened);
+}
+
+static PyObject *run_ready(PyObject *self, PyObject *seconds)
+{
+	return wait_without_gil(self, seconds, sb_run_wait_ready);
+}
+
+static PyObject *run_wait(PyObject *self, PyObject *seconds)
+{
+	return wait_without_gil(self, seconds, sb_run_wait_finished);
+}
+
+static PyObject *run_release(PyObject *self, PyObject *args)
+{
+	unsigned long long start;
+
+	if (!PyArg_ParseTuple(args, "K", &start))
+		return NULL;
+	sb_run_release(run_of(self), start);
+	Py_RETURN_NONE;
+}
+
+static PyObject *run_stop(PyObject *self, PyObject *args)
+{
+	int hurry;
+
+	if (!PyArg_ParseTuple(args, "p", &hurry))
+		return NULL;
+	sb_run_stop(run_of(self), hurry);
+	Py_RETURN_NONE;
+}
+
+/* Runs `read` under the run's lock, with no collection that could free a Run meanwhile. */
+static PyObject *read_locked(PyObject *self, PyObject *(*read)(struct sb_run *))
+{
+	struct sb_run *run = run_of(self);
+	int collecting = PyGC_Disable();
+	PyObject *value;
+
+	pthread_mutex_lock(&run->lock);
+	value = read(run);
+	pthread_mutex_unlock(&run->lock);
+	if (collecting)
+		PyGC_Enable();
+	return value;
+}
+
+static PyObject *run_send(PyObject *self, PyObject *args)
+{
+	struct sb_run *run = run_of(self);
+	const char *message;
+	Py_ssize_t size;
+
+	if (!PyArg_ParseTuple(args, "y#", &message, &size))
+		return NULL;
+	if (run->engine->receive)
+		run->engine->receive(run, message, size);
+	Py_RETURN_NONE;
+}
+
+static PyObject *take_outbox(struct sb_run *run)
+{
+	PyObject *bytes = PyBytes_FromStringAndSize(run->outbox.data, (Py_ssize_t)run->outbox.size);
+
+	if (bytes)
+		run->outbox.size = 0;
+	return bytes;
+}
+
+static PyObject *run_collect(PyObject *self, PyObject *Py_UNUSED(none))
+{
+	return read_locked(self, take_outbox);
+}
+
+/* Messages may quote a server or a file name, so they cross as bytes. */
+static PyObject *read_progress(struct sb_run *run)
+{
+	struct sb_totals sum = {0};
+
+	for (int phase = 0; phase < SB_PHASES; phase++) {
+		sum.ops += run->totals[phase].ops;
+		sum.bytes += run->totals[phase].bytes;
+		sum.errors += run->totals[phase].errors;
+	}
+	return Py_BuildValue("KKKy", sum.ops, sum.bytes, sum.errors, run->failure);
+}
+
+static PyObject *run_progress(PyObject *self, PyObject *Py_UNUSED(none))
+{
+	return read_locked(self, read_progress);
+}
+
+/* Takes over `item`; on failure releases the list too and returns NULL. */
+static PyObject *append(PyObject *list, PyObject *item)
+{
+	if (!item || PyList_Append(list, item) < 0)
+		Py_CLEAR(list);
+	Py_XDECREF(item);
+	return list;
+}
+
+static PyObject *list_counts(const struct sb_counts *counts, enum sb_phase phase)
+{
+	PyObject *list = PyList_New(0);
+
+	for (unsigned i = 0; list && i < counts->used; i++) {
+		const struct sb_count *count = &counts->items[i];
+
+		list = append(list, Py_BuildValue("yKy", count->name, count->by_phase[phase],
+						  count->example ? count->example : ""));
+	}
+	return list;
+}
+
+static PyObject *list_cells(const struct sb_timeline *timeline)
+{
+	PyObject *list = PyList_New(0);
+
+	for (unsigned i = 0; list && timeline->cells && i < SB_INTERVALS * timeline->series; i++) {
+		const struct sb_cell *cell = &timeline->cells[i];
+		Py_ssize_t size = (Py_ssize_t)(sb_cell_buckets(cell) * sizeof(*cell->counts));
+
+		if (cell->ops || cell->errors)
+			list = append(list,
+				      Py_BuildValue("II(KKKKKK)Iy#", i % timeline->series,
+						    i / timeline->series, cell->ops, cell->bytes,
+						    cell->errors, cell->sum, cell->min, cell->max,
+						    sb_bucket(cell->min),
+						    cell->ops ? (char *)cell->counts : "", size));
+	}
+	return list;
+}
+
+static PyObject *describe_worker(const struct sb_worker *worker, enum sb_phase phase)
+{
+	const struct sb_usage *from = &worker->usage[phase], *to = from + 1;
+	const struct sb_usage *first = &worker->usage[0], *last = &worker->usage[SB_PHASES];
+
+	return Py_BuildValue("(KKKK)(KKKKKK)", to->time - from->time, to->user - from->user,
+			     to->system - from->system,
+			     worker->pacer.open_loop ? sb_since(worker->pacer.due, last->time) : 0,
+			     worker->totals[phase].ops, worker->totals[phase].bytes,
+			     to->switches - from->switches, to->preemptions - from->preemptions,
+			     last->device_read - first->device_read,
+			     last->device_written - first->device_written);
+}
+
+static PyObject *list_workers(const struct sb_run *run, enum sb_phase phase)
+{
+	PyObject *list = PyList_New(0);
+
+	for (unsigned i = 0; list && i < run->spawned; i++)
+		if (run->workers[i].finished)
+			list = append(list, describe_worker(&run->workers[i], phase));
+	return list;
+}
+
+/* Operations and bytes of each series over all phases: what the storage itself saw. */
+static PyObject *list_issued(const struct sb_run *run)
+{
+	PyObject *list = PyList_New(0);
+
+	for (unsigned series = 0; list && series < run->plan.series; series++) {
+		struct sb_totals sum = {0};
+
+		for (int phase = 0; phase < SB_PHASES && run->timelines[phase].cells; phase++) {
+			for (unsigned i = 0; i < SB_INTERVALS; i++) {
+				struct sb_cell *cell =
+					sb_timeline_cell(&run->timelines[phase], i, series);
+
+				sum.ops += cell->ops;
+				sum.bytes += cell->bytes;
+			}
+		}
+		list = append(list, Py_BuildValue("KK", sum.ops, sum.bytes));
+	}
+	return list;
+}
+
+static PyObject *read_snapshot(struct sb_run *run)
+{
+	enum sb_phase phase = sb_run_reported_phase(run);
+	uint64_t begin = run->begins[phase], end = sb_min(run->ended, run->begins[phase + 1]);
+
+	return Py_BuildValue("{sK sK sK sK sN sN sN sN sN sN sN}", "began", begin, "elapsed",
+			     sb_since(begin, end), "interval", SB_TICK << run->timelines[phase].shift,
+			     "conductor_cpu", run->conductor_cpu, "warmed",
+			     PyBool_FromLong(phase == SB_MEASURED), "abandoned",
+			     PyBool_FromLong(run->abandoned), "cells",
+			     list_cells(&run->timelines[phase]), "errors",
+			     list_counts(&run->errors, phase), "events",
+			     list_counts(&run->events, SB_MEASURED), "workers",
+			     list_workers(run, phase), "issued", list_issued(run));
+}
+
+static PyObject *run_snapshot(PyObject *self, PyObject *Py_UNUSED(none))
+{
+	return read_locked(self, read_snapshot);
+}
+
+static PyObject *probe_queue(PyObject *Py_UNUSED(module), PyObject *args)
+{
+	const char *name;
+
+	if (!PyArg_ParseTuple(args, "s", &name))
+		return NULL;
+	return PyLong_FromLong(-sb_block_probe(name));
+}
+
+static PyObject *count_stamps(PyObject *Py_UNUSED(module), PyObject *args)
+{
+	unsigned long long offset;
+	struct sb_sectors sectors;
+	const char *data;
+	Py_ssize_t size;
+
+	if (!PyArg_ParseTuple(args, "y#K", &data, &size, &offset))
+		return NULL;
+	sectors = sb_stamp_count(data, size, offset);
+	return Py_BuildValue("KKK", sectors.stamped, sectors.zero, sectors.other);
+}
+
+/* storbench/_engine.pyi says what these do. */
+static PyMethodDef run_methods[] = {
+	{"ready", run_ready, METH_O, NULL},
+	{"release", run_release, METH_VARARGS, NULL},
+	{"wait", run_wait, METH_O, NULL},
+	{"stop", run_stop, METH_VARARGS, NULL},
+	{"send", run_send, METH_VARARGS, NULL},
+	{"collect", run_collect, METH_NOARGS, NULL},
+	{"progress", run_progress, METH_NOARGS, NULL},
+	{"snapshot", run_snapshot, METH_NOARGS, NULL},
+	{0},
+};
+
+static PyMethodDef module_methods[] = {
+	{"probe_queue", probe_queue, METH_VARARGS, NULL},
+	{"count_stamps", count_stamps, METH_VARARGS, NULL},
+	{0},
+};
+
+static int module_exec(PyObject *module)
+{
+	PyType_Slot slots[] = {
+		{Py_tp_new, run_new},
+		{Py_tp_dealloc, run_dealloc},
+		{Py_tp_methods, run_methods},
+		{0},
+	};
+	PyType_Spec spec = {
+		.name = "storbench._engine.Run",
+		.basicsize = sizeof(struct run_object),
+		.flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE,
+		.slots = slots,
+	};
+	PyObject *type = PyType_FromModuleAndSpec(module, &spec, NULL);
+	int status = PyModule_AddObjectRef(module, "Run", type);
+
+	Py_XDECREF(type);
+	return status;
+}
+
+static PyModuleDef_Slot module_slots[] = {{Py_mod_exec, module_exec}, {0}};
+
+static PyModuleDef module_definition = {
+	.m_base = PyModuleDef_HEAD_INIT,
+	.m_name = "storbench._engine",
+	.m_methods = module_methods,
+	.m_slots = module_slots,
+};
+
+PyMODINIT_FUNC PyInit__engine(void)
+{
+	return PyModuleDef_Init(&module_definition);
+}
