@@ -8,7 +8,7 @@
 #include "block/stamp.h"
 #include "core/worker.h"
 
-static const struct sb_engine *const engines[] = {&sb_block_engine, NULL};
+static const struct sb_engine *const engines[] = { &sb_block_engine, NULL };
 
 struct run_object {
 	PyObject base;
@@ -195,7 +195,7 @@ static PyObject *run_collect(PyObject *self, PyObject *Py_UNUSED(none))
 /* Messages may quote a server or a file name, so they cross as bytes. */
 static PyObject *read_progress(struct sb_run *run)
 {
-	struct sb_totals sum = {0};
+	struct sb_totals sum = { 0 };
 
 	for (int phase = 0; phase < SB_PHASES; phase++) {
 		sum.ops += run->totals[phase].ops;
@@ -281,7 +281,7 @@ static PyObject *list_issued(const struct sb_run *run)
 	PyObject *list = PyList_New(0);
 
 	for (unsigned series = 0; list && series < run->plan.series; series++) {
-		struct sb_totals sum = {0};
+		struct sb_totals sum = { 0 };
 
 		for (int phase = 0; phase < SB_PHASES && run->timelines[phase].cells; phase++) {
 			for (unsigned i = 0; i < SB_INTERVALS; i++) {
@@ -302,15 +302,14 @@ static PyObject *read_snapshot(struct sb_run *run)
 	enum sb_phase phase = sb_run_reported_phase(run);
 	uint64_t begin = run->begins[phase], end = sb_min(run->ended, run->begins[phase + 1]);
 
-	return Py_BuildValue("{sK sK sK sK sN sN sN sN sN sN sN}", "began", begin, "elapsed",
-			     sb_since(begin, end), "interval", SB_TICK << run->timelines[phase].shift,
-			     "conductor_cpu", run->conductor_cpu, "warmed",
-			     PyBool_FromLong(phase == SB_MEASURED), "abandoned",
-			     PyBool_FromLong(run->abandoned), "cells",
-			     list_cells(&run->timelines[phase]), "errors",
-			     list_counts(&run->errors, phase), "events",
-			     list_counts(&run->events, SB_MEASURED), "workers",
-			     list_workers(run, phase), "issued", list_issued(run));
+	return Py_BuildValue(
+		"{sK sK sK sK sN sN sN sN sN sN sN}", "began", begin, "elapsed",
+		sb_since(begin, end), "interval", SB_TICK << run->timelines[phase].shift,
+		"conductor_cpu", run->conductor_cpu, "warmed",
+		PyBool_FromLong(phase == SB_MEASURED), "abandoned", PyBool_FromLong(run->abandoned),
+		"cells", list_cells(&run->timelines[phase]), "errors",
+		list_counts(&run->errors, phase), "events", list_counts(&run->events, SB_MEASURED),
+		"workers", list_workers(run, phase), "issued", list_issued(run));
 }
 
 static PyObject *run_snapshot(PyObject *self, PyObject *Py_UNUSED(none))
@@ -342,30 +341,30 @@ static PyObject *count_stamps(PyObject *Py_UNUSED(module), PyObject *args)
 
 /* storbench/_engine.pyi says what these do. */
 static PyMethodDef run_methods[] = {
-	{"ready", run_ready, METH_O, NULL},
-	{"release", run_release, METH_VARARGS, NULL},
-	{"wait", run_wait, METH_O, NULL},
-	{"stop", run_stop, METH_VARARGS, NULL},
-	{"send", run_send, METH_VARARGS, NULL},
-	{"collect", run_collect, METH_NOARGS, NULL},
-	{"progress", run_progress, METH_NOARGS, NULL},
-	{"snapshot", run_snapshot, METH_NOARGS, NULL},
-	{0},
+	{ "ready", run_ready, METH_O, NULL },
+	{ "release", run_release, METH_VARARGS, NULL },
+	{ "wait", run_wait, METH_O, NULL },
+	{ "stop", run_stop, METH_VARARGS, NULL },
+	{ "send", run_send, METH_VARARGS, NULL },
+	{ "collect", run_collect, METH_NOARGS, NULL },
+	{ "progress", run_progress, METH_NOARGS, NULL },
+	{ "snapshot", run_snapshot, METH_NOARGS, NULL },
+	{ 0 },
 };
 
 static PyMethodDef module_methods[] = {
-	{"probe_queue", probe_queue, METH_VARARGS, NULL},
-	{"count_stamps", count_stamps, METH_VARARGS, NULL},
-	{0},
+	{ "probe_queue", probe_queue, METH_VARARGS, NULL },
+	{ "count_stamps", count_stamps, METH_VARARGS, NULL },
+	{ 0 },
 };
 
 static int module_exec(PyObject *module)
 {
 	PyType_Slot slots[] = {
-		{Py_tp_new, run_new},
-		{Py_tp_dealloc, run_dealloc},
-		{Py_tp_methods, run_methods},
-		{0},
+		{ Py_tp_new, run_new },
+		{ Py_tp_dealloc, run_dealloc },
+		{ Py_tp_methods, run_methods },
+		{ 0 },
 	};
 	PyType_Spec spec = {
 		.name = "storbench._engine.Run",
@@ -380,7 +379,7 @@ static int module_exec(PyObject *module)
 	return status;
 }
 
-static PyModuleDef_Slot module_slots[] = {{Py_mod_exec, module_exec}, {0}};
+static PyModuleDef_Slot module_slots[] = { { Py_mod_exec, module_exec }, { 0 } };
 
 static PyModuleDef module_definition = {
 	.m_base = PyModuleDef_HEAD_INIT,

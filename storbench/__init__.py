@@ -1,1 +1,53 @@
-"""Storage performance as a test."""
+"""Storage performance as a test.
+
+Names load on first use: pytest imports this package in every run of an environment that has it.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from storbench.background import Running as Running
+    from storbench.background import start as start
+    from storbench.block.verify import verify as verify
+    from storbench.block.workload import Block as Block
+    from storbench.errors import Interrupted as Interrupted
+    from storbench.errors import Refused as Refused
+    from storbench.errors import RunFailed as RunFailed
+    from storbench.plan import Plan as Plan
+    from storbench.results.file import load as load
+    from storbench.results.findings import Finding as Finding
+    from storbench.results.result import Result as Result
+    from storbench.runner import prepare as prepare
+    from storbench.runner import run as run
+    from storbench.workload import Workload as Workload
+
+__version__ = "0.1.0.dev0"
+
+_HOMES = {
+    "Block": "block.workload",
+    "Finding": "results.findings",
+    "Interrupted": "errors",
+    "Plan": "plan",
+    "Refused": "errors",
+    "Result": "results.result",
+    "RunFailed": "errors",
+    "Running": "background",
+    "Workload": "workload",
+    "load": "results.file",
+    "prepare": "runner",
+    "run": "runner",
+    "start": "background",
+    "verify": "block.verify",
+}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'storbench' has no attribute {name!r}")
+        return getattr(import_module(f"storbench.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -15,17 +15,25 @@
 #define FIELD(member) SB_FIELD(struct sb_block_job, member)
 
 static const struct sb_field fields[] = {
-	FIELD(queue), FIELD(depth), FIELD(batch), FIELD(descriptors), FIELD(names), FIELD(regions),
-	FIELD(op_limits), FIELD(read_sizes), FIELD(write_sizes), FIELD(smallest), FIELD(largest),
-	FIELD(read_share), FIELD(random_reads), FIELD(random_writes), FIELD(align), FIELD(stride),
-	FIELD(repeats), FIELD(split_cursors), FIELD(zipf), FIELD(sync_every), FIELD(sync_data_only),
-	FIELD(sync_at_end), FIELD(pattern), FIELD(zeros_per_sector), FIELD(verify_key), {0},
+	FIELD(queue),	       FIELD(depth),
+	FIELD(batch),	       FIELD(descriptors),
+	FIELD(names),	       FIELD(regions),
+	FIELD(op_limits),      FIELD(read_sizes),
+	FIELD(write_sizes),    FIELD(smallest),
+	FIELD(largest),	       FIELD(read_share),
+	FIELD(random_reads),   FIELD(random_writes),
+	FIELD(align),	       FIELD(stride),
+	FIELD(repeats),	       FIELD(split_cursors),
+	FIELD(zipf),	       FIELD(sync_every),
+	FIELD(sync_data_only), FIELD(sync_at_end),
+	FIELD(pattern),	       FIELD(zeros_per_sector),
+	FIELD(verify_key),     { 0 },
 };
 
 static const struct sb_queue_ops *find_queue(const char *name)
 {
-	static const struct sb_queue_ops *const queues[] = {&sb_uring_queue, &sb_aio_queue,
-							    &sb_sync_queue, &sb_null_queue, NULL};
+	static const struct sb_queue_ops *const queues[] = { &sb_uring_queue, &sb_aio_queue,
+							     &sb_sync_queue, &sb_null_queue, NULL };
 	const struct sb_queue_ops *const *ops = queues;
 
 	while (*ops && strcmp((*ops)->name, name) != 0)
@@ -57,7 +65,7 @@ static void close_queue(const struct sb_queue_ops *ops, void *queue)
 int sb_block_probe(const char *name)
 {
 	const struct sb_queue_ops *ops = find_queue(name);
-	struct sb_queue_config config = {.depth = 1};
+	struct sb_queue_config config = { .depth = 1 };
 	void *queue;
 	int error;
 
@@ -193,7 +201,7 @@ static void report_written(const struct sb_block_loop *loop)
 {
 	for (unsigned i = 0; i < loop->offsets.region_count; i++) {
 		const struct sb_region_plan *plan = &loop->offsets.regions[i].plan;
-		uint64_t row[] = {plan->thread, plan->file, plan->written};
+		uint64_t row[] = { plan->thread, plan->file, plan->written };
 
 		sb_run_emit(loop->worker->run, row, sizeof(row));
 	}
@@ -202,7 +210,7 @@ static void report_written(const struct sb_block_loop *loop)
 static void work(struct sb_worker *worker)
 {
 	const struct sb_block_job *job = worker->run->job;
-	struct sb_block_loop loop = {.worker = worker, .job = job};
+	struct sb_block_loop loop = { .worker = worker, .job = job };
 	struct sb_queue_config config = {
 		.depth = job->depth,
 		.files = job->files,

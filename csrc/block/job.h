@@ -18,8 +18,8 @@ struct sb_region_plan {
 	uint64_t thread, file;
 	uint64_t start, length;
 	uint64_t first_byte; /* where its sequential cursor starts, from `start` */
-	uint64_t cursor; /* which shared cursor it follows instead, or SB_OWN_CURSOR */
-	uint64_t order; /* seeds the random order of its blocks */
+	uint64_t cursor;     /* which shared cursor it follows instead, or SB_OWN_CURSOR */
+	uint64_t order;	     /* seeds the random order of its blocks */
 	uint64_t first_turn, turn_step; /* its places in that order, which threads may share */
 	uint64_t byte_limit;
 	uint64_t written; /* blocks that already hold verifiable data */
@@ -38,17 +38,17 @@ struct sb_shared_cursor {
 struct sb_block_job {
 	struct sb_bytes queue; /* its name */
 	uint64_t depth;
-	uint64_t batch; /* the most to submit in one call */
+	uint64_t batch;		     /* the most to submit in one call */
 	struct sb_bytes descriptors; /* int each */
-	struct sb_bytes names; /* the files', for messages: each ends with a NUL */
-	struct sb_bytes regions; /* struct sb_region_plan each, sorted by thread */
-	struct sb_bytes op_limits; /* uint64_t for each thread */
+	struct sb_bytes names;	     /* the files', for messages: each ends with a NUL */
+	struct sb_bytes regions;     /* struct sb_region_plan each, sorted by thread */
+	struct sb_bytes op_limits;   /* uint64_t for each thread */
 	struct sb_bytes read_sizes, write_sizes; /* struct sb_size_share each, smallest first */
-	uint64_t smallest, largest; /* of the sizes in use */
+	uint64_t smallest, largest;		 /* of the sizes in use */
 	uint64_t read_share, random_reads, random_writes; /* probabilities */
-	uint64_t align; /* of random offsets */
-	uint64_t stride; /* between sequential offsets; 0 for the size of the operation */
-	uint64_t repeats; /* may a random offset come up twice in a pass? */
+	uint64_t align;					  /* of random offsets */
+	uint64_t stride;	/* between sequential offsets; 0 for the size of the operation */
+	uint64_t repeats;	/* may a random offset come up twice in a pass? */
 	uint64_t split_cursors; /* do reads and writes each have their own? */
 	double zipf;
 	uint64_t sync_every, sync_data_only, sync_at_end;

@@ -9,7 +9,7 @@
 #include "block/stamp.h"
 #include "block/verify.h"
 
-static const char *const op_names[] = {"read", "write", "sync"};
+static const char *const op_names[] = { "read", "write", "sync" };
 
 static const char *file_name(const struct sb_block_job *job, unsigned file)
 {
@@ -37,14 +37,14 @@ static void count_error(struct sb_block_loop *loop, const struct sb_io *io, cons
 static const char *errno_name(int error)
 {
 	static const char *const names[] = {
-		[EIO] = "EIO",	     [ENOSPC] = "ENOSPC",	[EDQUOT] = "EDQUOT",
-		[EINVAL] = "EINVAL", [EROFS] = "EROFS",		[EFBIG] = "EFBIG",
-		[EAGAIN] = "EAGAIN", [ENODEV] = "ENODEV",	[ETIMEDOUT] = "ETIMEDOUT",
+		[EIO] = "EIO",	     [ENOSPC] = "ENOSPC",     [EDQUOT] = "EDQUOT",
+		[EINVAL] = "EINVAL", [EROFS] = "EROFS",	      [EFBIG] = "EFBIG",
+		[EAGAIN] = "EAGAIN", [ENODEV] = "ENODEV",     [ETIMEDOUT] = "ETIMEDOUT",
 		[ESTALE] = "ESTALE", [ENOTCONN] = "ENOTCONN",
 	};
 
-	return (size_t)error < sizeof(names) / sizeof(*names) && names[error] ? names[error] :
-										strerror(error);
+	return (size_t)error < sizeof(names) / sizeof(*names) && names[error] ? names[error]
+									      : strerror(error);
 }
 
 static __attribute__((cold)) void fail(struct sb_block_loop *loop, const struct sb_io *io)
@@ -127,7 +127,8 @@ static unsigned place_paced(struct sb_block_loop *loop, struct sb_io **ios, unsi
 	struct sb_pacer *pacer = &loop->worker->pacer;
 	unsigned count = 0;
 
-	while (count < most && pacer->due <= now && sb_offsets_next(&loop->offsets, ios + count, 1)) {
+	while (count < most && pacer->due <= now &&
+	       sb_offsets_next(&loop->offsets, ios + count, 1)) {
 		ios[count++]->due = pacer->due;
 		sb_pacer_take(pacer, now);
 	}
@@ -142,8 +143,8 @@ static inline bool issue_batch(struct sb_block_loop *loop, uint64_t *now)
 
 	if (!most || !sb_worker_may_issue(loop->worker, *now))
 		return false;
-	count = sb_pacer_is_on(&loop->worker->pacer) ? place_paced(loop, ios, most, *now) :
-						       sb_offsets_next(&loop->offsets, ios, most);
+	count = sb_pacer_is_on(&loop->worker->pacer) ? place_paced(loop, ios, most, *now)
+						     : sb_offsets_next(&loop->offsets, ios, most);
 	if (!count)
 		return false;
 	if (loop->job->read_share < SB_CERTAIN) {
@@ -252,7 +253,7 @@ static void sync_at_end(struct sb_block_loop *loop)
 	/* Flushing a large cache may rightly take longer than any timeout. */
 	sb_worker_waits(loop->worker, 0);
 	for (unsigned i = 0; i < loop->offsets.region_count; i++) {
-		struct sb_io io = {.op = SB_SYNC, .file = loop->offsets.regions[i].plan.file};
+		struct sb_io io = { .op = SB_SYNC, .file = loop->offsets.regions[i].plan.file };
 		uint64_t began = sb_now(), now;
 
 		io.result = fsync(loop->job->files[io.file]) ? -errno : 0;

@@ -72,7 +72,8 @@ static enum sb_op draw_op(struct sb_random *random, uint64_t read_share)
 static uint64_t draw_size(struct sb_offsets *offsets, enum sb_op op, uint64_t most)
 {
 	const struct sb_block_job *job = offsets->job;
-	const struct sb_size_share *first = (op == SB_READ ? job->read_sizes : job->write_sizes).data;
+	const struct sb_size_share *first =
+		(op == SB_READ ? job->read_sizes : job->write_sizes).data;
 	const struct sb_size_share *share = first;
 
 	if (share->below < SB_CERTAIN) {
@@ -135,7 +136,8 @@ static uint64_t next_position(struct sb_offsets *offsets, struct sb_region *regi
 	uint64_t *cursor = &region->positions[job->split_cursors ? op : 0];
 	uint64_t position, step = job->stride ? job->stride : size;
 
-	if (sb_random_chance(&offsets->random, op == SB_READ ? job->random_reads : job->random_writes))
+	if (sb_random_chance(&offsets->random,
+			     op == SB_READ ? job->random_reads : job->random_writes))
 		position = random_position(offsets, region, size);
 	else if (region->plan.cursor != SB_OWN_CURSOR)
 		position = claim_shared(job, region, size, step);

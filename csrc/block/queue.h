@@ -6,14 +6,18 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum sb_op { SB_READ, SB_WRITE, SB_SYNC };
+enum sb_op {
+	SB_READ,
+	SB_WRITE,
+	SB_SYNC
+};
 
 struct sb_io {
 	void *buffer;
 	uint64_t offset;
 	uint32_t size;
 	int32_t result; /* set by the queue: bytes moved, or a negative errno */
-	uint32_t file; /* index into the queue's files */
+	uint32_t file;	/* index into the queue's files */
 	uint8_t op;
 
 	/* The worker's own. */

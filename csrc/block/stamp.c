@@ -33,7 +33,7 @@ static bool is_zero(const char *data, size_t size)
 
 struct sb_sectors sb_stamp_count(const void *data, size_t size, uint64_t offset)
 {
-	struct sb_sectors sectors = {0};
+	struct sb_sectors sectors = { 0 };
 
 	for (size_t at = 0; at < size; at += SB_SECTOR) {
 		const char *sector = (const char *)data + at;

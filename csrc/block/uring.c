@@ -45,7 +45,7 @@ static int create_ring(struct io_uring *ring, unsigned depth)
 
 static int uring_open(void *state, const struct sb_queue_config *config)
 {
-	struct iovec memory = {config->memory, config->memory_size};
+	struct iovec memory = { config->memory, config->memory_size };
 	struct uring *queue = state;
 	int error = create_ring(&queue->ring, config->depth);
 
@@ -67,8 +67,8 @@ static int uring_open(void *state, const struct sb_queue_config *config)
 static void describe(const struct uring *queue, struct io_uring_sqe *entry, struct sb_io *io)
 {
 	static const int opcodes[2][2] = {
-		{[SB_READ] = IORING_OP_READ, [SB_WRITE] = IORING_OP_WRITE},
-		{[SB_READ] = IORING_OP_READ_FIXED, [SB_WRITE] = IORING_OP_WRITE_FIXED},
+		{ [SB_READ] = IORING_OP_READ, [SB_WRITE] = IORING_OP_WRITE },
+		{ [SB_READ] = IORING_OP_READ_FIXED, [SB_WRITE] = IORING_OP_WRITE_FIXED },
 	};
 	int file = queue->fixed_files ? (int)io->file : queue->config.files[io->file];
 
@@ -101,18 +101,19 @@ static int uring_submit(void *state, struct sb_io **ios, unsigned count)
 
 static int uring_reap(void *state, struct sb_io **done, uint64_t timeout)
 {
-	struct __kernel_timespec time = {(int64_t)(timeout / SB_SECOND),
-					 (long long)(timeout % SB_SECOND)};
+	struct __kernel_timespec time = { (int64_t)(timeout / SB_SECOND),
+					  (long long)(timeout % SB_SECOND) };
 	struct io_uring *ring = &((struct uring *)state)->ring;
 	struct io_uring_cqe *entry;
 	unsigned head, seen = 0;
 	int count = 0;
-	int error = timeout == SB_NEVER ? io_uring_wait_cqe(ring, &entry) :
-					  io_uring_wait_cqe_timeout(ring, &entry, &time);
+	int error = timeout == SB_NEVER ? io_uring_wait_cqe(ring, &entry)
+					: io_uring_wait_cqe_timeout(ring, &entry, &time);
 
 	if (error && error != -ETIME && error != -EINTR && error != -EAGAIN)
 		return error;
-	io_uring_for_each_cqe(ring, head, entry) {
+	io_uring_for_each_cqe(ring, head, entry)
+	{
 		seen++;
 		/* Before Linux 5.11, liburing times a wait with an entry of its own. */
 		if (entry->user_data == LIBURING_UDATA_TIMEOUT)

@@ -27,13 +27,13 @@ static uint64_t hash_of(struct identity id)
 
 static struct identity mask(struct identity id, uint64_t hash)
 {
-	return (struct identity){id.key ^ sb_mix(hash + 1), id.file ^ sb_mix(hash + 2),
-				 id.offset ^ sb_mix(hash + 3), id.generation ^ sb_mix(hash + 4)};
+	return (struct identity){ id.key ^ sb_mix(hash + 1), id.file ^ sb_mix(hash + 2),
+				  id.offset ^ sb_mix(hash + 3), id.generation ^ sb_mix(hash + 4) };
 }
 
 static void generate(struct identity id, char *buffer, size_t size)
 {
-	struct header header = {.hash = hash_of(id)};
+	struct header header = { .hash = hash_of(id) };
 	struct sb_payload payload;
 
 	header.masked = mask(id, header.hash);
@@ -45,7 +45,7 @@ static void generate(struct identity id, char *buffer, size_t size)
 
 static struct identity identity_of(uint64_t key, const struct sb_io *io)
 {
-	return (struct identity){key, io->file, io->offset, io->generation};
+	return (struct identity){ key, io->file, io->offset, io->generation };
 }
 
 void sb_verify_fill(uint64_t key, const struct sb_io *io)
@@ -75,8 +75,8 @@ static const char *explain(struct identity wanted, const char *data, size_t size
 			 found.generation, wanted.generation);
 		return "stale";
 	}
-	if (has_header ? found.key != wanted.key :
-			 wrong < HEADER_AT && !sb_stamp_count(data, size, wanted.offset).other) {
+	if (has_header ? found.key != wanted.key
+		       : wrong < HEADER_AT && !sb_stamp_count(data, size, wanted.offset).other) {
 		snprintf(detail, detail_size, "it holds nothing that this run wrote");
 		return "stale";
 	}

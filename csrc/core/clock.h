@@ -19,8 +19,8 @@ static inline uint64_t sb_now(void)
 
 static inline struct timespec sb_timespec(uint64_t ns)
 {
-	return (struct timespec){.tv_sec = (time_t)(ns / SB_SECOND),
-				 .tv_nsec = (long)(ns % SB_SECOND)};
+	return (struct timespec){ .tv_sec = (time_t)(ns / SB_SECOND),
+				  .tv_nsec = (long)(ns % SB_SECOND) };
 }
 
 static inline void sb_sleep(uint64_t ns)

@@ -24,7 +24,7 @@ static double next_gap(struct sb_pacer *pacer)
 void sb_pacer_init(struct sb_pacer *pacer, const struct sb_plan *plan, unsigned thread,
 		   uint64_t start)
 {
-	*pacer = (struct sb_pacer){0};
+	*pacer = (struct sb_pacer){ 0 };
 	if (plan->rate <= 0)
 		return;
 	pacer->due = start;

@@ -10,7 +10,7 @@
 #include "core/random.h"
 
 struct sb_pacer {
-	uint64_t due; /* always 0 without a rate */
+	uint64_t due;	      /* always 0 without a rate */
 	double gap, fraction; /* nanoseconds; the part of one that `due` can't hold */
 	bool open_loop, poisson;
 	struct sb_random random;

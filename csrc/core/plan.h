@@ -14,7 +14,11 @@ struct sb_bytes {
 	size_t size;
 };
 
-enum sb_field_type { SB_FIELD_INTEGER, SB_FIELD_REAL, SB_FIELD_BYTES };
+enum sb_field_type {
+	SB_FIELD_INTEGER,
+	SB_FIELD_REAL,
+	SB_FIELD_BYTES
+};
 
 /* A table ends with a field that has no name. */
 struct sb_field {
@@ -35,11 +39,11 @@ struct sb_field {
 /* The part that all engines share. Times are nanoseconds. */
 struct sb_plan {
 	uint64_t threads;
-	uint64_t series; /* how many the engine records */
+	uint64_t series;    /* how many the engine records */
 	uint64_t op_series; /* the first so many are operations; the rest are other timings */
 	uint64_t warmup, cooldown;
 	uint64_t duration; /* SB_NEVER: until the work runs out, or a stop */
-	uint64_t timeout; /* how long a worker may wait on storage before the run is given up */
+	uint64_t timeout;  /* how long a worker may wait on storage before the run is given up */
 	uint64_t expected_ops; /* of a run bound by an amount, for the error budget; else 0 */
 	uint64_t seed;
 	uint64_t open_loop; /* is `rate` a schedule to keep, and not a ceiling? */

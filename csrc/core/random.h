@@ -20,7 +20,7 @@ static inline uint64_t sb_mix(uint64_t x)
 /* One of the independent streams of a seed, such as a thread's. */
 static inline struct sb_random sb_random_stream(uint64_t seed, uint64_t stream)
 {
-	return (struct sb_random){sb_mix(sb_mix(seed) + stream + 1)};
+	return (struct sb_random){ sb_mix(sb_mix(seed) + stream + 1) };
 }
 
 static inline uint64_t sb_random_next(struct sb_random *random)

@@ -14,7 +14,12 @@
 #define SB_TICK (125 * SB_MILLISECOND)
 #define SB_SLICES 4
 
-enum sb_phase { SB_WARMUP, SB_MEASURED, SB_COOLDOWN, SB_PHASES };
+enum sb_phase {
+	SB_WARMUP,
+	SB_MEASURED,
+	SB_COOLDOWN,
+	SB_PHASES
+};
 
 /* One series (such as reads) over one tick. `min > max` while it holds no sample. */
 struct sb_tally {
@@ -30,7 +35,7 @@ struct sb_slice {
 
 struct sb_recorder {
 	struct sb_tally *series; /* the open slice's */
-	uint64_t closes; /* when the open slice's tick is over */
+	uint64_t closes;	 /* when the open slice's tick is over */
 	enum sb_phase phase;
 	atomic_uint opened, drained;
 	struct sb_slice slices[SB_SLICES];

@@ -263,7 +263,7 @@ void sb_run_emit(struct sb_run *run, const void *data, size_t size)
 	grown = realloc(run->outbox.data, run->outbox.size + size + 1);
 	if (grown) {
 		memcpy(grown + run->outbox.size, data, size);
-		run->outbox = (struct sb_bytes){grown, run->outbox.size + size};
+		run->outbox = (struct sb_bytes){ grown, run->outbox.size + size };
 	}
 	pthread_mutex_unlock(&run->lock);
 	if (!grown)

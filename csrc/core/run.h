@@ -59,7 +59,7 @@ struct sb_run {
 	/* Fixed before the workers leave the start line. A phase that never comes is SB_NEVER. */
 	uint64_t begins[SB_PHASES + 1];
 	_Atomic uint64_t deadline; /* nothing is issued from then on; a stop makes it 0 */
-	_Atomic uint64_t hurried; /* when operations in flight ceased to be wanted, or 0 */
+	_Atomic uint64_t hurried;  /* when operations in flight ceased to be wanted, or 0 */
 
 	/* The rest is under the lock. */
 	pthread_mutex_t lock;

@@ -22,7 +22,7 @@ void sb_timeline_free(struct sb_timeline *timeline)
 
 struct sb_cell sb_cell_of(struct sb_tally *tally)
 {
-	struct sb_cell cell = {.errors = tally->errors};
+	struct sb_cell cell = { .errors = tally->errors };
 
 	if (!sb_tally_has_samples(tally))
 		return cell;
@@ -86,7 +86,7 @@ static int double_width(struct sb_timeline *timeline)
 			if (add_cell(sb_timeline_cell(timeline, interval / 2, series), from))
 				error = -ENOMEM;
 			free(from->counts);
-			*from = (struct sb_cell){0};
+			*from = (struct sb_cell){ 0 };
 		}
 	}
 	timeline->shift++;

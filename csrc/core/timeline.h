@@ -17,7 +17,7 @@ struct sb_cell {
 
 struct sb_timeline {
 	unsigned series;
-	unsigned shift; /* an interval is 2^shift ticks */
+	unsigned shift;	       /* an interval is 2^shift ticks */
 	struct sb_cell *cells; /* [SB_INTERVALS][series] */
 };
 

@@ -21,8 +21,8 @@ struct sb_worker {
 	_Atomic uint64_t waiting_since;
 
 	struct sb_usage usage[SB_PHASES + 1]; /* as each phase began, and at the end */
-	atomic_bool finished; /* `usage` is complete */
-	struct sb_totals totals[SB_PHASES]; /* the conductor's, under the run's lock */
+	atomic_bool finished;		      /* `usage` is complete */
+	struct sb_totals totals[SB_PHASES];   /* the conductor's, under the run's lock */
 };
 
 void *sb_worker_main(void *worker);

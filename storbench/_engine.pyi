@@ -1,0 +1,49 @@
+from collections.abc import Mapping
+from typing import TypedDict, final, type_check_only
+
+@type_check_only
+class Snapshot(TypedDict):
+    """A finished run's counters. Times are nanoseconds of the monotonic clock."""
+
+    began: int
+    elapsed: int
+    interval: int
+    conductor_cpu: int
+    warmed: bool
+    abandoned: bool
+    # series, interval, (ops, bytes, errors, sum, min, max), first bucket, uint64 counts
+    cells: list[tuple[int, int, tuple[int, ...], int, bytes]]
+    # name, count, example
+    errors: list[tuple[bytes, int, bytes]]
+    events: list[tuple[bytes, int, bytes]]
+    # the times, then the counts, of results.result.ThreadUsage
+    workers: list[tuple[tuple[int, int, int, int], tuple[int, int, int, int, int, int]]]
+    # ops and bytes of each series, with warm-up and cool-down
+    issued: list[tuple[int, int]]
+
+@final
+class Run:
+    """Starts an engine's threads, which set up and then wait at the start line."""
+
+    def __new__(cls, engine: str, plan: Mapping[str, object], /) -> Run: ...
+    def ready(self, timeout: float, /) -> bool:
+        """Wait, without the GIL, until all threads are at the start line or the run is over."""
+    def release(self, start_ns: int, /) -> None:
+        """Let the threads go at that time of the monotonic clock."""
+    def wait(self, timeout: float, /) -> bool:
+        """Wait, without the GIL, until the run is over."""
+    def stop(self, hurry: bool, /) -> None:
+        """Issue nothing more; in a hurry, don't wait long for what is in flight."""
+    def send(self, message: bytes, /) -> None:
+        """Give the engine a message."""
+    def collect(self) -> bytes:
+        """Take what the engine has emitted since the last call."""
+    def progress(self) -> tuple[int, int, int, bytes]:
+        """Operations, bytes and errors so far, and the failure if there was one."""
+    def snapshot(self) -> Snapshot: ...
+
+def probe_queue(name: str, /) -> int:
+    """0 if the kernel allows this block queue, else an errno."""
+
+def count_stamps(data: bytes, offset: int, /) -> tuple[int, int, int]:
+    """How many sectors of data read from `offset` are stamped, zero, and neither."""

@@ -1,0 +1,97 @@
+"""A load that runs while the caller does something else."""
+
+import atexit
+import threading
+from concurrent.futures import Future
+from typing import Self
+
+from storbench.job import SLICE, Control, Scope
+from storbench.plan import Work, as_plan
+from storbench.results.result import Result
+from storbench.runner import execute
+from storbench.views.progress import Progress, progress_for
+
+
+class _Announcing(Control):
+    def __init__(self) -> None:
+        super().__init__()
+        self.started = threading.Event()
+
+    def on_started(self) -> None:
+        self.started.set()
+
+
+class Running:
+    """What `start` returns. As a context manager, it stops the load on leaving."""
+
+    def __init__(self, work: Work, progress: Progress) -> None:
+        self._endless = not all(
+            workload.duration or workload.has_amount for workload in as_plan(work).jobs.values()
+        )
+        self._control = _Announcing()
+        self._outcome: Future[Result] = Future()
+        self._over = threading.Event()
+        self._seen = False
+        scope = Scope(progress, self._control, until_stopped=True)
+        # A daemon would otherwise be cut off at exit, before it has cleaned up.
+        atexit.register(self._interrupt)
+        threading.Thread(target=self._run, args=(work, scope), daemon=True).start()
+        self._wait_for(self._control.started)
+        if self.done and self._outcome.exception():
+            self.result()
+
+    def _run(self, work: Work, scope: Scope) -> None:
+        try:
+            self._outcome.set_result(execute(work, scope))
+        except BaseException as error:
+            self._outcome.set_exception(error)
+        atexit.unregister(self._interrupt)
+        self._over.set()
+        self._control.started.set()
+
+    def _interrupt(self) -> None:
+        self._control.interrupt.set()
+        self._over.wait()
+
+    def _wait_for(self, event: threading.Event) -> None:
+        try:
+            while not event.wait(SLICE):
+                pass
+        except KeyboardInterrupt:
+            self._interrupt()
+            self._outcome.result()
+            raise
+
+    @property
+    def done(self) -> bool:
+        return self._over.is_set()
+
+    def stop(self) -> Result:
+        """End the load, wait for what is in flight, and give the result."""
+        self._control.stop.set()
+        return self.result()
+
+    def result(self) -> Result:
+        """Wait for the run to end; one with no end of its own is stopped. Raises as `run` does."""
+        if self._endless:
+            self._control.stop.set()
+        self._wait_for(self._over)
+        self._seen = True
+        return self._outcome.result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            self._interrupt()
+        self._control.stop.set()
+        self._wait_for(self._over)
+        # A load that died must not go unnoticed, nor hide the caller's own error.
+        if error is None and not self._seen:
+            self.result()
+
+
+def start(work: Work, *, progress: Progress | bool | None = False) -> Running:
+    """Prepare, and return once the load is on. With no duration or amount it runs until stopped."""
+    return Running(work, progress_for(progress))

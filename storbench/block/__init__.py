@@ -1,0 +1,1 @@
+"""Files and block devices: the workload, its safety, its preparation and its findings."""

@@ -1,0 +1,115 @@
+"""One run of a block workload: its open files, and what is added to its result."""
+
+import os
+from array import array
+from dataclasses import replace
+
+from storbench.block import device
+from storbench.block.admission import admit, with_engine
+from storbench.block.load import expected_bytes, start_load
+from storbench.block.ownership import writing
+from storbench.block.regions import default_cursor, plan_regions
+from storbench.block.target import Target, find_targets, open_target
+from storbench.block.verify import Written, read_back, write_first
+from storbench.block.workload import Block
+from storbench.errors import Refused
+from storbench.job import Job, Scope
+from storbench.native import NativeLoad
+from storbench.results.findings import Finding, finding
+from storbench.results.result import Result
+from storbench.units import format_size
+
+_WRITE_THROUGH = {None: 0, "sync": os.O_SYNC, "dsync": os.O_DSYNC}
+
+
+class BlockJob(Job):
+    workload: Block
+    load: NativeLoad
+
+    def __init__(self, declared: Block, scope: Scope) -> None:
+        self.scope = scope
+        self.targets = find_targets(declared)
+        self.workload = _resolved(declared, self.targets, scope.until_stopped)
+        self.findings: list[Finding] = []
+        self.files = [(target.path, self._open(target)) for target in self.targets]
+        self.regions = plan_regions(self.workload, self.targets)
+        self.verify_key = int.from_bytes(os.urandom(6)) | 1 if declared.verify else 0
+        if declared.verify and declared.read_share == 1:
+            self.regions = write_first(
+                self.workload, self.files, self.regions, self.verify_key, scope
+            )
+        self.expected_bytes = expected_bytes(self.regions)
+        self.expected_ops = declared.ops
+        load = start_load(self.workload, self.files, self.regions, self.verify_key)
+        super().__init__(self.workload, load)
+
+    def _open(self, target: Target) -> int:
+        workload = self.workload
+        if target.kind == "null":
+            return self._hold(open_target(os.devnull, os.O_RDWR))
+        flags = os.O_RDWR if workload.changes_data else os.O_RDONLY
+        flags |= _WRITE_THROUGH[workload.write_through] | (os.O_DIRECT if workload.direct else 0)
+        file = self._hold(open_target(target.path, flags))
+        # Judged again, and after opening: the file may have changed since it was prepared.
+        needs = admit(workload, target)
+        if not os.path.samestat(os.fstat(file), os.stat(target.path)):
+            raise Refused(f"{target.path} was replaced while it was being opened; run again")
+        if workload.changes_data and needs.ours:
+            self.scope.enter_context(writing(file))
+        if workload.changes_data and target.kind == "device":
+            self._claim(target.path, os.fstat(file).st_rdev)
+        if unwritten := needs.unwritten or (workload.read_share and sum(map(len, needs.gaps))):
+            message = (
+                f"{format_size(unwritten)} of {target.path} is holes or unwritten extents, which "
+                "read as zeros without reaching the device. Use a file that is written in full."
+            )
+            self.findings.append(finding("unwritten", message))
+        self._advise(file, target)
+        return file
+
+    def _hold(self, file: int) -> int:
+        self.scope.callback(os.close, file)
+        return file
+
+    def _claim(self, path: str, number: int) -> None:
+        if ("device", number) not in self.scope.shared:
+            self.scope.shared["device", number] = self._hold(device.claim(path))
+
+    def _advise(self, file: int, target: Target) -> None:
+        if self.workload.drop_cache:
+            os.posix_fadvise(file, target.start, target.end - target.start, os.POSIX_FADV_DONTNEED)
+        # Read-ahead would turn a buffered random read into larger ones.
+        advice = os.POSIX_FADV_RANDOM if self.workload.is_random else os.POSIX_FADV_SEQUENTIAL
+        os.posix_fadvise(file, 0, 0, advice)
+
+    def finish(self, result: Result) -> Result:
+        if self.workload.engine == "null":
+            message = "The null engine does no I/O: these figures are storbench's own speed."
+            self.findings.append(finding("null-engine", message))
+        result = result.with_findings(self.findings)
+        if not self.verify_key or result.details["abandoned"] or "write" in self._failed(result):
+            return result
+        rows = array("Q", self.load.run.collect())
+        counts = {(rows[i], rows[i + 1]): rows[i + 2] for i in range(0, len(rows), 3)}
+        written = Written(
+            self.verify_key,
+            [os.path.abspath(path) for path, _ in self.files],
+            [r._replace(written=counts.get((r.thread, r.file), r.written)) for r in self.regions],
+        )
+        result = replace(result, details={**result.details, "written": written.to_json()})
+        if result.status != "complete" or self.workload.read_share == 1:
+            return result
+        return read_back(result, self.workload, written, self.scope)
+
+    @staticmethod
+    def _failed(result: Result) -> list[str]:
+        return [name for name, figures in result.by_op.items() if figures.errors]
+
+
+def _resolved(declared: Block, targets: list[Target], until_stopped: bool) -> Block:
+    lengths = {target.length for target in targets}
+    return with_engine(declared.with_timing(until_stopped)).replace(
+        size=lengths.pop() if len(lengths) == 1 else None,
+        read_percent=declared.read_share * 100 if declared.pattern.endswith("rw") else None,
+        cursor=declared.cursor or (None if declared.verify else default_cursor(declared)),
+    )

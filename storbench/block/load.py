@@ -1,0 +1,91 @@
+"""A resolved block workload as the C engine takes it: struct sb_block_job in csrc/block/job.h."""
+
+import os
+from array import array
+from collections.abc import Sequence
+from itertools import accumulate, chain
+
+from storbench.block.regions import UNLIMITED, Region, share_of
+from storbench.block.workload import NAMED_DATA, SECTOR, Block, Sizes, shares
+from storbench.native import CERTAIN, NativeLoad
+
+SERIES = ("read", "write", "sync", "read.service", "write.service")
+MAX_BATCH = 32
+
+
+def start_load(
+    workload: Block,
+    files: Sequence[tuple[str, int]],
+    regions: Sequence[Region],
+    verify_key: int = 0,
+) -> NativeLoad:
+    """`files` are names and descriptors, which the engine duplicates."""
+    threads, sizes = workload.threads, workload.sizes
+    random_reads, random_writes = _random_shares(workload)
+    limits = (
+        share_of(workload.ops, t, threads) if workload.ops else UNLIMITED for t in range(threads)
+    )
+    data = workload.data
+    fields = {
+        "queue": workload.engine.encode(),
+        "depth": workload.queue_depth,
+        "batch": _batch(workload, regions),
+        "descriptors": array("i", (descriptor for _, descriptor in files)),
+        "names": b"".join(os.fsencode(name) + b"\0" for name, _ in files),
+        "regions": array("Q", chain.from_iterable(regions)),
+        "op_limits": array("Q", limits),
+        "read_sizes": _size_table(workload.block_size),
+        "write_sizes": _size_table(workload.write_block_size or workload.block_size),
+        "smallest": sizes[0],
+        "largest": sizes[-1],
+        "read_share": round(workload.read_share * CERTAIN),
+        "random_reads": round(random_reads * CERTAIN),
+        "random_writes": round(random_writes * CERTAIN),
+        "align": workload.align or sizes[0],
+        "stride": workload.stride or 0,
+        "repeats": workload.repeats,
+        "split_cursors": workload.split_cursors,
+        "zipf": workload.zipf or 0.0,
+        "sync_every": workload.fsync or workload.fdatasync,
+        "sync_data_only": bool(workload.fdatasync),
+        "sync_at_end": workload.end_fsync,
+        "pattern": data if isinstance(data, bytes) else NAMED_DATA.get(data, b""),
+        "zeros_per_sector": round(workload.compress_percent / 100 * SECTOR),
+        "verify_key": verify_key,
+    }
+    most_bytes = expected_bytes(regions)
+    expected_ops = workload.ops or (most_bytes or 0) // sizes[0]
+    return NativeLoad("block", workload, SERIES, fields, expected_ops)
+
+
+def expected_bytes(regions: Sequence[Region]) -> int | None:
+    limits = [region.byte_limit for region in regions]
+    return None if UNLIMITED in limits else sum(limits)
+
+
+def _random_shares(workload: Block) -> tuple[float, float]:
+    if not workload.is_random:
+        return 0.0, 0.0
+    reads = 100 if workload.random_percent is None else workload.random_percent
+    writes = reads if workload.write_random_percent is None else workload.write_random_percent
+    return reads / 100, writes / 100
+
+
+def _size_table(sizes: Sizes) -> "array[int]":
+    running = list(accumulate(weight for _, weight in shares(sizes)))
+    below = (round(total / running[-1] * CERTAIN) for total in running)
+    rows = zip((size for size, _ in shares(sizes)), below, strict=True)
+    return array("Q", chain.from_iterable(rows))
+
+
+def _batch(workload: Block, regions: Sequence[Region]) -> int:
+    """The most I/Os to submit in one call.
+
+    The kernel holds a batch back until it has all of it, and merges those that are adjacent. So
+    sequential I/Os go singly, and random ones in batches too small to let the device run dry or to
+    hold neighbours more than once in a thousand.
+    """
+    if min(_random_shares(workload)) < 1:
+        return 1
+    blocks = min(region.length for region in regions) // workload.sizes[-1]
+    return max(1, min((workload.queue_depth or 1) // 4, blocks // 1000, MAX_BATCH))

@@ -1,0 +1,126 @@
+"""Whether a file is storbench's own, and so may be changed. Doubt means that it is not.
+
+At rest, our file has a mark in an extended attribute with the size and mtime that we left: the
+attribute alone would survive `cp precious testfile`. While we write, the mark only says "busy".
+If it still does after a kill, or there is none, the stamps in sampled sectors decide.
+"""
+
+import enum
+import fcntl
+import os
+import struct
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+
+from storbench import _engine
+from storbench.block.extents import MAX_GAPS, data_extents
+from storbench.block.workload import SECTOR
+
+_MARK = "user.storbench"
+_BUSY = b"busy"
+_SAMPLES = 256
+_SAMPLE_SIZE = 64 * 1024
+_FLOCK = struct.Struct("hhqqi4x")
+
+
+class Owner(enum.Enum):
+    FOREIGN = enum.auto()
+    OURS = enum.auto()
+    # Ours, but half-written on a file system that doesn't say where: some sectors are zeros.
+    OURS_WITH_BLANKS = enum.auto()
+
+
+class Lock(enum.IntEnum):
+    """Advisory locks that die with their process, each on a byte that no file reaches."""
+
+    WRITING = 2**62
+    LAYING_OUT = 2**62 + 2
+    IN_USE = 2**62 + 4
+
+    def _request(self, file: int, command: int, kind: int) -> int:
+        reply = fcntl.fcntl(file, command, _FLOCK.pack(kind, os.SEEK_SET, self, 1, 0))
+        return int(_FLOCK.unpack(reply)[0])
+
+    def take(self, file: int, kind: int = fcntl.F_RDLCK) -> bool:
+        """False if another holds it. Where the file system has no locks, none can."""
+        try:
+            self._request(file, fcntl.F_OFD_SETLK, kind)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+        return True
+
+    def is_held(self, file: int) -> bool | None:
+        """By another open file; None where that can't be known."""
+        try:
+            return self._request(file, fcntl.F_OFD_GETLK, fcntl.F_WRLCK) != fcntl.F_UNLCK
+        except OSError:
+            return None
+
+
+def owner_of(file: int) -> Owner:
+    """`file` is open for buffered reading."""
+    mark = None
+    with suppress(OSError):
+        mark = os.getxattr(file, _MARK)
+    if mark not in (None, _BUSY):
+        return Owner.OURS if mark == _resting_mark(file) else Owner.FOREIGN
+    if mark == _BUSY and Lock.WRITING.is_held(file):
+        return Owner.OURS
+    stamped, zero, other = _sample(file)
+    if other or not (stamped or (mark == _BUSY and not zero)):
+        return Owner.FOREIGN
+    return Owner.OURS_WITH_BLANKS if zero else Owner.OURS
+
+
+@contextmanager
+def writing(file: int) -> Iterator[None]:
+    """Around writes to a file that is ours. An exception leaves it to be judged by its stamps."""
+    Lock.WRITING.take(file)
+    _set_mark(file, _BUSY)
+    try:
+        yield
+    finally:
+        Lock.WRITING.take(file, fcntl.F_UNLCK)
+    if not Lock.WRITING.is_held(file):
+        # Set back, so that even a write within the same tick of the clock changes the mtime.
+        with suppress(PermissionError):
+            os.utime(file, ns=(os.fstat(file).st_atime_ns, time.time_ns() - 2 * 10**9))
+        _set_mark(file, _resting_mark(file))
+
+
+def _resting_mark(file: int) -> bytes:
+    status = os.fstat(file)
+    return b"%d %d" % (status.st_size, status.st_mtime_ns)
+
+
+def _set_mark(file: int, mark: bytes) -> None:
+    with suppress(OSError):  # no extended attributes here: the stamps will do
+        os.setxattr(file, _MARK, mark)
+
+
+def _sample(file: int) -> tuple[int, int, int]:
+    """Counts of stamped, zero and other sectors; it stops at the first of the others."""
+    size = os.fstat(file).st_size
+    os.posix_fadvise(file, 0, 0, os.POSIX_FADV_RANDOM)
+    stamped = zero = other = 0
+    for piece in _pieces(file, size):
+        start = piece.start - piece.start % SECTOR
+        counts = _engine.count_stamps(os.pread(file, piece.stop - start, start), start)
+        stamped, zero, other = stamped + counts[0], zero + counts[1], counts[2]
+        if other:
+            break
+    return stamped, zero, other
+
+
+def _pieces(file: int, size: int) -> Iterator[range]:
+    """The data at both ends and at even steps between: all of it, in a file up to 16 MiB."""
+    step = max(_SAMPLE_SIZE, size // _SAMPLES // _SAMPLE_SIZE * _SAMPLE_SIZE)
+    for start in (*range(0, size, step), max(0, size - _SAMPLE_SIZE)):
+        wanted = _SAMPLE_SIZE
+        os.posix_fadvise(file, start, step, os.POSIX_FADV_DONTNEED)
+        for extent in islice(data_extents(file, start, min(start + step, size)), MAX_GAPS):
+            yield extent[:wanted]
+            if (wanted := wanted - len(extent)) <= 0:
+                break

@@ -1,0 +1,107 @@
+"""How threads share the targets: a region for each thread in each file that it uses."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from storbench.block.target import Target
+from storbench.block.workload import Block
+from storbench.errors import Refused
+
+UNLIMITED = OWN_CURSOR = 2**64 - 1
+MAX_REGIONS = 2**16
+
+
+class Region(NamedTuple):
+    """struct sb_region_plan in csrc/block/job.h."""
+
+    thread: int
+    file: int
+    start: int
+    length: int
+    first_byte: int = 0
+    cursor: int = OWN_CURSOR
+    order: int = 0
+    first_turn: int = 0
+    turn_step: int = 1
+    byte_limit: int = UNLIMITED
+    written: int = 0
+
+
+def share_of(total: int, index: int, parts: int) -> int:
+    return total // parts + (index < total % parts)
+
+
+def default_cursor(workload: Block) -> str:
+    if workload.offset_increment or workload.file_per_thread:
+        return "independent"
+    jumps = (workload.random_percent, workload.write_random_percent)
+    wholly_random = workload.is_random and all(share in (None, 100) for share in jumps)
+    return "shared" if wholly_random and not workload.verify else "sliced"
+
+
+def plan_regions(workload: Block, targets: Sequence[Target]) -> list[Region]:
+    """Sorted by thread."""
+    if sum(len(target.threads) for target in targets) > MAX_REGIONS:
+        raise Refused(f"threads times files is over the limit of {MAX_REGIONS:,}; use fewer")
+    _check_sharing(workload, targets)
+    regions = [
+        _region(workload, target, file, rank)
+        for file, target in enumerate(targets)
+        for rank in range(len(target.threads))
+    ]
+    if workload.total_bytes:
+        block = workload.sizes[0]
+        if workload.total_bytes < block:
+            raise Refused(f"total_bytes is less than one block of {block:,} bytes; raise it")
+        for index, region in enumerate(regions):
+            limit = share_of(workload.total_bytes // block, index, len(regions)) * block
+            regions[index] = region._replace(byte_limit=min(limit, region.byte_limit))
+    return sorted(regions)
+
+
+def _check_sharing(workload: Block, targets: Sequence[Target]) -> None:
+    shared = [target for target in targets if len(target.threads) > 1]
+    if workload.offset_increment and shared:
+        if workload.cursor == "shared":
+            raise Refused("offset_increment gives each thread its own stretch; leave out cursor")
+        if workload.verify and any(t.length > workload.offset_increment for t in shared):
+            raise Refused("verify needs stretches that don't overlap; raise offset_increment")
+    if workload.split_cursors and workload.cursor == "shared":
+        raise Refused("split_cursors needs each thread to have its own cursor; leave out cursor")
+
+
+def _region(workload: Block, target: Target, file: int, rank: int) -> Region:
+    thread, sharers, block = target.threads[rank], len(target.threads), workload.sizes[0]
+    cursor = workload.cursor or default_cursor(workload)
+    if sharers == 1 or workload.offset_increment:
+        cursor = "independent"
+    blocks = target.length // block
+    own_blocks = blocks if cursor == "independent" else share_of(blocks, rank, sharers)
+    region = Region(
+        thread,
+        file,
+        start=target.start + rank * workload.offset_increment,
+        length=target.length,
+        first_byte=rank * workload.start_increment,
+        order=_order(workload, file, 0 if cursor == "shared" else thread + 1),
+        byte_limit=min((workload.passes or 0) * own_blocks * block, UNLIMITED)
+        if workload.passes
+        else UNLIMITED,
+    )
+    if cursor == "sliced":
+        before = rank * (blocks // sharers) + min(rank, blocks % sharers)
+        region = region._replace(start=target.start + before * block, length=own_blocks * block)
+    if region.length < workload.sizes[-1]:
+        each = f" for each of {sharers} threads" if cursor == "sliced" else ""
+        raise Refused(
+            f"{target.length:,} bytes of {target.path} do not hold a block of "
+            f"{workload.sizes[-1]:,}{each}; use a larger size or a smaller block_size"
+        )
+    if cursor == "shared":
+        places = (target.length - block) // (workload.align or block) + 1
+        region = region._replace(cursor=file, first_turn=rank % places, turn_step=sharers)
+    return region
+
+
+def _order(workload: Block, file: int, walker: int) -> int:
+    return ((workload.seed or 0) * 0x9E3779B97F4A7C15 + (file << 32) + walker) % 2**64

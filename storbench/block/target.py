@@ -1,0 +1,111 @@
+"""What a workload's paths lead to, and which stretch of each it uses."""
+
+import errno
+import os
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from storbench.block.workload import SECTOR, Block
+from storbench.errors import Refused
+
+NEW_FILE_SIZE = 2**30
+
+Kind: TypeAlias = Literal["file", "device", "missing", "folder", "null"]
+
+
+@dataclass(frozen=True)
+class Target:
+    path: str
+    kind: Kind  # "folder" stands for a scratch file that is yet to be made in it
+    size: int  # as it is now
+    threads: range  # the ones that use it
+    start: int  # of the first thread's stretch
+    length: int  # of each thread's
+    end: int  # of the last thread's
+
+    @property
+    def is_new(self) -> bool:
+        return self.kind in ("missing", "folder")
+
+    @property
+    def home(self) -> str:
+        """The nearest thing that exists, on the same file system."""
+        return str(Path(self.path).absolute().parent) if self.kind == "missing" else self.path
+
+
+def find_targets(workload: Block) -> list[Target]:
+    paths = _paths(workload)
+    if workload.file_per_thread and len(paths) % workload.threads:
+        raise Refused(
+            f"file_per_thread can't deal {len(paths)} files evenly to {workload.threads} threads; "
+            "give a multiple of the thread count"
+        )
+    return [_target(workload, path, index) for index, path in enumerate(paths)]
+
+
+def _paths(workload: Block) -> list[str]:
+    paths = list(workload.paths)
+    count = workload.files or (workload.threads if workload.file_per_thread else 1)
+    if len(paths) == 1 and count > 1:
+        if os.path.isdir(paths[0]):
+            paths *= count
+        else:
+            paths = [f"{paths[0]}.{number}" for number in range(count)]
+    # Scratch files that prepare() made stand in for their folders, for as long as they last.
+    scratch = workload.prepared or {}
+    made = (scratch.get((path, index), "") for index, path in enumerate(paths))
+    return [file if os.path.exists(file) else path for file, path in zip(made, paths, strict=True)]
+
+
+def _target(workload: Block, path: str, index: int) -> Target:
+    kind: Kind
+    kind, size = ("null", 0) if workload.engine == "null" else _look_at(path)
+    threads = range(workload.threads)
+    if workload.file_per_thread:
+        threads = threads[index % workload.threads :][:1]
+    start, last = (workload.offset + threads[i] * workload.offset_increment for i in (0, -1))
+    whole = workload.file_size or size
+    length = workload.size or (whole - last if whole else NEW_FILE_SIZE)
+    if length <= 0:
+        raise Refused(f"{path} has {whole:,} bytes, and the offset is {last:,}; lower the offset")
+    return Target(path, kind, size, threads, start, length, last + length)
+
+
+def _look_at(path: str) -> tuple[Kind, int]:
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return "missing", 0
+    if stat.S_ISREG(status.st_mode):
+        return "file", status.st_size
+    if stat.S_ISDIR(status.st_mode):
+        return "folder", 0
+    if stat.S_ISBLK(status.st_mode):
+        with open(path, "rb", buffering=0) as device:
+            return "device", device.seek(0, os.SEEK_END)
+    raise Refused(f"{path} is not a file, a folder or a block device; give one of those")
+
+
+def direct_alignment(target: Target) -> int:
+    """What direct I/O must be a multiple of: the logical block size of the device beneath."""
+    status = os.stat(target.home)
+    number = status.st_rdev if target.kind == "device" else status.st_dev
+    device = Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}").resolve()
+    for disk in (device, device.parent):  # a partition's queue is its disk's
+        if (setting := disk / "queue/logical_block_size").exists():
+            return int(setting.read_text())
+    return SECTOR
+
+
+def open_target(path: str, flags: int) -> int:
+    try:
+        return os.open(path, flags | os.O_CLOEXEC)
+    except OSError as error:
+        if error.errno == errno.EINVAL and flags & os.O_DIRECT:
+            raise Refused(
+                f"the file system of {path} has no direct I/O; choose another, "
+                "or measure its cache with --no-direct (direct=False)"
+            ) from None
+        raise

@@ -1,0 +1,162 @@
+"""Reading back what a verifying block run wrote, at its end or at any later time."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from storbench.block.admission import with_engine
+from storbench.block.load import expected_bytes, start_load
+from storbench.block.regions import Region
+from storbench.block.target import open_target
+from storbench.block.workload import Block
+from storbench.errors import PreparationFailed, Refused, RunFailed, refusing_os_errors
+from storbench.job import Control, Scope, run_chore
+from storbench.results.checks import WRONG_DATA, judge
+from storbench.results.combine import join_jobs
+from storbench.results.result import Result
+from storbench.views.progress import Progress, progress_for
+
+
+@dataclass(frozen=True)
+class Written:
+    """All that it takes to know every byte that a run left behind."""
+
+    key: int
+    paths: list[str]
+    regions: list[Region]
+
+    def to_json(self) -> dict[str, Any]:
+        # The seed of the order goes as text, since it may not fit a double.
+        regions = [
+            {
+                name: getattr(region, name)
+                for name in ("thread", "file", "start", "length", "written")
+            }
+            | {"order": str(region.order)}
+            for region in self.regions
+        ]
+        return {"key": self.key, "paths": self.paths, "regions": regions}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        regions = [Region(**{name: int(n) for name, n in r.items()}) for r in data["regions"]]
+        return cls(data["key"], data["paths"], regions)
+
+
+def verify(
+    result: Result,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    progress: Progress | bool | None = None,
+) -> Result:
+    """Check that the storage still holds what a block run with `verify` wrote. It only reads.
+
+    `path` is where the run's one target is now, if it has moved. Returns the result of the reading,
+    and raises RunFailed, naming the first bad offset, if any block is wrong.
+    """
+    last = result.runs[-1] if result.runs else result
+    jobs = {
+        name: job for name, job in (last.jobs or {"": last}).items() if "written" in job.details
+    }
+    if not jobs:
+        raise Refused("this result records no verified writes; run a block job with verify=True")
+    with Scope(progress_for(progress), Control()) as scope:
+        checked = {name: _verify_job(job, path, scope) for name, job in jobs.items()}
+    whole = join_jobs([{name: job} for name, job in checked.items()]) if last.jobs else checked[""]
+    if whole.status != "complete":
+        raise RunFailed(whole.reason, whole)
+    return whole
+
+
+def _verify_job(job: Result, path: str | os.PathLike[str] | None, scope: Scope) -> Result:
+    written = Written.from_json(job.details["written"])
+    if path is not None:
+        if len(written.paths) > 1:
+            raise Refused("this run had several targets; put them back and leave out path")
+        written = replace(written, paths=[os.fspath(path)])
+    for missing in (name for name in written.paths if not os.path.exists(name)):
+        raise Refused(f"{missing} is gone; to verify later, run on a named file, not a folder")
+    names = ("pattern", "block_size", "write_block_size", "threads", "direct", "timeout")
+    workload = Block(written.paths, **{name: job.workload[name] for name in names})
+    if job.workload["pattern"].endswith("read") or job.workload["read_percent"] == 100:
+        workload = workload.replace(write_block_size=None)
+    try:
+        with refusing_os_errors():
+            check = _read(workload, written, scope)
+    except PreparationFailed as error:
+        return Result(workload=workload.describe(), status="failed", reason=str(error))
+    return judge(replace(check, workload={**check.workload, "max_error_rate": 0.0}))
+
+
+def _companion(workload: Block, op: str) -> Block:
+    """An untimed pass over the same blocks, in the same order."""
+    size = workload.write_block_size if workload.read_share < 1 else None
+    return with_engine(
+        Block(
+            workload.path,
+            pattern=f"rand{op}" if workload.is_random else op,
+            block_size=(size := size or workload.block_size),
+            threads=workload.threads,
+            queue_depth=workload.queue_depth if isinstance(size, int) and size > 2**20 else None,
+            direct=workload.direct,
+            timeout=workload.timeout,
+            end_fsync=op == "write",
+            max_error_rate=float(op == "read"),  # count every bad block
+        )
+    )
+
+
+def write_first(
+    workload: Block, files: Sequence[tuple[str, int]], regions: list[Region], key: int, scope: Scope
+) -> list[Region]:
+    """Give a job that only reads something to verify."""
+    block = workload.sizes[0]
+    once = [region._replace(byte_limit=region.length // block * block) for region in regions]
+    load = start_load(_companion(workload, "write"), files, once, key)
+    run_chore(load, scope, "writing the data to verify", expected_bytes(once) or 0)
+    for _, file in files:
+        os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
+    return [region._replace(written=region.length // block) for region in regions]
+
+
+def _read(workload: Block, written: Written, scope: Scope) -> Result:
+    reader = _companion(workload, "read")
+    block = reader.sizes[0]
+    regions = [
+        region._replace(byte_limit=min(region.written, region.length // block) * block)
+        for region in written.regions
+    ]
+    with ExitStack() as stack:
+        files = []
+        for path in written.paths:
+            file = open_target(path, os.O_RDONLY | (os.O_DIRECT if reader.direct else 0))
+            stack.callback(os.close, file)
+            # What is checked must come from the storage, not from the page cache.
+            os.fsync(file)
+            os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
+            files.append((path, file))
+        load = start_load(reader, files, regions, written.key)
+        return run_chore(load, scope, "reading back", expected_bytes(regions) or 0)
+
+
+def read_back(result: Result, workload: Block, written: Written, scope: Scope) -> Result:
+    """The run's result, with what an untimed reading of its writes found."""
+    try:
+        check = _read(workload, written, scope)
+    except PreparationFailed as error:
+        return replace(result, status="failed", reason=str(error))
+    result = replace(result, counters={**result.counters, "blocks_read_back": check.ops})
+    if not check.errors:
+        return result
+    examples = check.details["error_examples"]
+    first = next((kind for kind in WRONG_DATA if kind in examples), next(iter(examples)))
+    kinds = {k: result.error_kinds.get(k, 0) + count for k, count in check.error_kinds.items()}
+    return replace(
+        result,
+        status="failed",
+        reason=f"reading back found {examples[first]}",
+        error_kinds={**result.error_kinds, **kinds},
+        details={**result.details, "error_examples": examples | result.details["error_examples"]},
+    )

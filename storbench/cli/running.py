@@ -1,0 +1,94 @@
+"""What every command that runs a load shares: its flags, its output and its exit status."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from storbench.cli import BREACHED, FAILED, INTERRUPTED
+from storbench.errors import Interrupted, RunFailed
+from storbench.saving import check_writable
+
+if TYPE_CHECKING:
+    from storbench.plan import Work
+    from storbench.results.result import Result
+
+_FLAGS = (
+    click.option(
+        "--require", metavar="EXPR", multiple=True, help="Fail unless, say, 'p99 <= 10ms' holds."
+    ),
+    click.option("--save", metavar="FILE", help="Write the result as JSON; - is standard output."),
+    click.option("--repeat", metavar="N", default=1, help="Run N times, and pool the runs."),
+)
+
+
+@dataclass(frozen=True)
+class RunFlags:
+    require: tuple[str, ...] = ()
+    save: str | None = None
+    repeat: int = 1
+
+
+def run_flags(function: Callable[..., int]) -> Callable[..., int]:
+    """Adds the common flags to a command, which gets them together as `flags`."""
+
+    @functools.wraps(function)
+    def command(**options: Any) -> int:
+        flags = RunFlags(**{field.name: options.pop(field.name) for field in fields(RunFlags)})
+        return function(flags=flags, **options)
+
+    return functools.reduce(lambda inner, add_flag: add_flag(inner), reversed(_FLAGS), command)
+
+
+def print_summary(result: "Result") -> None:
+    from storbench.views.terminal import console, summary
+
+    console().print(summary(result))
+
+
+def run_and_report(
+    work: "Work", flags: RunFlags, report: Callable[["Result"], None] = print_summary
+) -> int:
+    """Returns the exit status. A partial result is saved and reported like a whole one."""
+    from storbench.gates.limits import parse_limit
+    from storbench.results.file import dumps
+    from storbench.runner import run
+
+    for limit in flags.require:
+        parse_limit(limit)
+    if flags.save not in (None, "-"):
+        check_writable(str(flags.save))
+    try:
+        result = run(work, repeat=flags.repeat, progress=True)
+    except (RunFailed, Interrupted) as error:
+        result = error.result
+    if flags.save == "-":
+        click.echo(dumps(result), nl=False)
+    else:
+        try:
+            if flags.save:
+                result.save(flags.save)
+        finally:
+            if result.timeline.series:
+                report(result)
+    return verdict(result, flags.require)
+
+
+def verdict(result: "Result", limits: tuple[str, ...]) -> int:
+    """The exit status, with the reason for a bad one on standard error."""
+    from storbench.views.text import printable
+
+    if not result.valid:
+        codes = ", ".join(dict.fromkeys(finding.code for finding in result.invalidating()))
+        reason = result.reason or f"the run is invalid ({codes}); mend the cause, or --accept it"
+        click.echo(f"storbench: {printable(reason)}", err=True)
+        return INTERRUPTED if result.status == "interrupted" else FAILED
+    try:
+        if limits:
+            result.require(*limits)
+    except AssertionError as breach:
+        click.echo(breach, err=True)
+        return BREACHED
+    return 0

@@ -1,0 +1,66 @@
+"""The three ways in which a run does not complete."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from storbench.results.result import Result
+
+
+class Refused(ValueError):
+    """Bad input, or a job that would be unsafe. Nothing was touched."""
+
+
+class _WithResult(BaseException):
+    def __init__(self, message: str, result: "Result") -> None:
+        super().__init__(message)
+        self.result = result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.result)
+
+
+class RunFailed(_WithResult, Exception):
+    """The run could not go on. `result` holds what was measured until then."""
+
+
+class Interrupted(_WithResult, KeyboardInterrupt):
+    """The run was interrupted. `result` holds what was measured until then."""
+
+
+class PreparationFailed(Exception):
+    """Raised by a workload that has begun to touch storage; the runner makes it RunFailed."""
+
+
+def describe_os_error(error: OSError) -> str:
+    """One line, without Python's `[Errno 2]`."""
+    import errno
+
+    remedies: dict[int | None, str] = {
+        errno.EACCES: "check the permissions, or run as a user who has them",
+        errno.EMFILE: "use fewer files or threads, or raise `ulimit -n`",
+        errno.ENOENT: "check the path",
+        errno.ENOSPC: "free some space, or use a smaller size",
+    }
+    subject = "" if error.filename is None else f"{error.filename}: "
+    remedy = f"; {remedies[error.errno]}" if error.errno in remedies else ""
+    return f"{subject}{error.strerror or error}{remedy}"
+
+
+@contextmanager
+def refusing_os_errors() -> Iterator[None]:
+    """For steps that touch nothing."""
+    try:
+        yield
+    except OSError as error:
+        raise Refused(describe_os_error(error)) from None
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The remedy for a misspelt name."""
+    from difflib import get_close_matches
+
+    names = list(known)
+    close = get_close_matches(word, names, n=1)
+    return f"did you mean {close[0]}?" if close else f"use one of {', '.join(names)}"

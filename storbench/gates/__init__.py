@@ -1,0 +1,1 @@
+"""Limits, comparisons and baselines: what passes or fails a result."""

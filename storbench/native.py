@@ -1,0 +1,117 @@
+"""A load on one of the C engines: the plan going in, and the Result coming out."""
+
+import time
+from array import array
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from storbench import _engine
+from storbench.job import Counts
+from storbench.workload import Workload
+
+if TYPE_CHECKING:
+    from storbench.results.result import Result
+
+CERTAIN = 2**32  # probabilities cross as fractions of this
+NEVER = 2**64 - 1
+
+
+def _ns(seconds: float | None) -> int:
+    return round((seconds or 0) * 1e9)
+
+
+def _text(message: bytes) -> str:
+    return message.decode(errors="replace")
+
+
+class NativeLoad:
+    """Starts the threads, which set up and wait to be released.
+
+    `workload` is resolved, and gives the common options. `fields` are the engine's own. `series`
+    names what the engine records, in its order: the operations first, and then the timings whose
+    names have a dot or a colon, such as `get.ttfb`.
+    """
+
+    def __init__(
+        self,
+        engine: str,
+        workload: Workload,
+        series: Sequence[str],
+        fields: Mapping[str, object],
+        expected_ops: int = 0,
+    ) -> None:
+        self._workload = workload
+        self._series = series
+        self._epoch = time.time_ns() - time.monotonic_ns()
+        common = {
+            "threads": workload.threads,
+            "series": len(series),
+            "op_series": sum(name.isidentifier() for name in series),
+            "warmup": _ns(workload.warmup),
+            "cooldown": _ns(workload.cooldown),
+            "duration": _ns(workload.duration) or NEVER,
+            "timeout": _ns(workload.timeout),
+            "expected_ops": min(expected_ops, NEVER),
+            "seed": workload.seed or 0,
+            "open_loop": workload.rate is not None,
+            "poisson": workload.arrivals == "poisson",
+            "rate": workload.rate or workload.max_rate or 0.0,
+            "max_error_rate": workload.max_error_rate,
+            "cpus": array("Q", workload.cpus),
+        }
+        self.run = _engine.Run(engine, {**common, **fields})
+
+    def ready(self, timeout: float) -> bool:
+        """Wait until every thread is at the start line, or the load has failed."""
+        return self.run.ready(timeout)
+
+    def release(self, start_ns: int) -> None:
+        """Start at that time of the monotonic clock."""
+        self.run.release(start_ns)
+
+    def wait(self, timeout: float) -> bool:
+        """Wait until the load is over."""
+        return self.run.wait(timeout)
+
+    def stop(self, hurry: bool) -> None:
+        """Issue nothing more. In a hurry, the load is over within a second."""
+        self.run.stop(hurry)
+
+    def counts(self) -> Counts:
+        """The counts so far, warm-up included."""
+        ops, moved, errors, failure = self.run.progress()
+        return Counts(ops, moved, errors, _text(failure))
+
+    def result(self) -> "Result":
+        """The figures of a load that is over, with no findings yet."""
+        from storbench.results.result import Result, ThreadUsage
+        from storbench.results.timeline import Timeline
+
+        snapshot, failure = self.run.snapshot(), self.counts().failure
+        threads = tuple(
+            ThreadUsage(ns[0] / 1e9, ns[1] / 1e9, ns[2] / 1e9, ns[3] / 1e9, *counts)
+            for ns, counts in snapshot["workers"]
+        )
+        errors = [(_text(kind), count, _text(first)) for kind, count, first in snapshot["errors"]]
+        issued = zip(self._series, snapshot["issued"], strict=True)
+        began = self._epoch + (snapshot["began"] or time.monotonic_ns())
+        return Result(
+            workload=self._workload.describe(),
+            status="failed" if failure else "complete",
+            reason=failure,
+            started=datetime.fromtimestamp(began / 1e9, UTC),
+            timeline=Timeline.from_cells(
+                self._series, snapshot["cells"], snapshot["interval"], snapshot["elapsed"]
+            ),
+            cpu_seconds=sum(t.user + t.system for t in threads) + snapshot["conductor_cpu"] / 1e9,
+            threads=threads,
+            error_kinds={kind: count for kind, count, _ in errors if count},
+            counters={_text(name): count for name, count, _ in snapshot["events"]},
+            details={
+                "error_examples": {kind: first for kind, _, first in errors},
+                "issued": {name: {"ops": n, "bytes": size} for name, (n, size) in issued if n},
+                "warmed": snapshot["warmed"],
+                "abandoned": snapshot["abandoned"],
+            },
+        )

@@ -1,0 +1,39 @@
+"""The judgements that any result gets, whichever engine ran."""
+
+from dataclasses import replace
+
+from storbench.results.environment import describe_host
+from storbench.results.findings import finding
+from storbench.results.result import Result
+
+WRONG_DATA = ("corrupt", "misplaced", "stale")  # the kinds of error that verification counts
+
+
+def judge(result: Result) -> Result:
+    environment = {**describe_host(), **result.environment}
+    return _judge_errors(replace(result, environment=environment))
+
+
+def _judge_errors(result: Result) -> Result:
+    """Wrong data fails a run whatever its error budget."""
+    examples = result.details.get("error_examples", {})
+    wrong = [kind for kind in WRONG_DATA if kind in examples]
+    if wrong:
+        count = max(1, sum(result.error_kinds.get(kind, 0) for kind in wrong))
+        code = "corrupt"
+        message = (
+            f"{count:,} read{'s' * (count > 1)} gave wrong data, first {examples[wrong[0]]}. "
+            "Don't trust this storage, unless something else wrote to it meanwhile."
+        )
+    elif result.error_rate > result.workload.get("max_error_rate", 0):
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in result.error_kinds.items())
+        code = "errors"
+        message = (
+            f"{result.errors:,} of {result.ops + result.errors:,} operations failed ({kinds}). "
+            "Mend the cause, or raise max_error_rate if errors are expected."
+        )
+    else:
+        return result
+    if result.status == "complete":
+        result = replace(result, status="failed", reason=message)
+    return result.with_findings([finding(code, message)])

@@ -1,0 +1,72 @@
+"""One result from several: the jobs of a plan, or repeated runs."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from storbench.results.findings import Finding
+from storbench.results.result import Result
+from storbench.results.timeline import Timeline
+
+
+def summed(parts: Mapping[str, Result], timeline: Timeline) -> Result:
+    """What adds up, added; a part that fell short makes the whole fall short, and is named."""
+    results = list(parts.values())
+    short = [(name, part) for name, part in parts.items() if part.status != "complete"]
+    name, worst = min(short, key=lambda pair: pair[1].status != "failed", default=("", results[0]))
+    named = worst.status == "failed" and len(parts) > 1
+    return Result(
+        timeline,
+        workload=results[0].workload,
+        environment=results[0].environment,
+        status=worst.status,
+        reason=f"{name}: {worst.reason}" if named else worst.reason,
+        started=min(part.started for part in results),
+        cpu_seconds=sum(part.cpu_seconds for part in results),
+        error_kinds=_added(part.error_kinds for part in results),
+        counters=_added(part.counters for part in results),
+    ).with_findings(_distinct_findings(parts))
+
+
+def _added(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    total: Counter[str] = Counter()
+    for count in counts:
+        total.update(count)
+    return dict(total)
+
+
+def _distinct_findings(parts: Mapping[str, Result]) -> Iterable[Finding]:
+    """Each code once, as the first part gave it; the others keep theirs."""
+    found: dict[tuple[str, bool], dict[str, Finding]] = {}
+    for name, part in parts.items():
+        for finding in part.findings:
+            found.setdefault((finding.code, finding.accepted), {}).setdefault(name, finding)
+    for by_name in found.values():
+        name, finding = next(iter(by_name.items()))
+        others = f" and {len(by_name) - 1} more" if len(by_name) > 1 else ""
+        label = f"{name}{others}: " if len(parts) > 1 else ""
+        yield replace(finding, message=label + finding.message)
+
+
+def overlaid(parts: Iterable[Result]) -> Timeline:
+    """The timeline of results that ran at once."""
+    results = list(parts)
+    first = min(part.started for part in results)
+    return Timeline.overlay([((r.started - first).total_seconds(), r.timeline) for r in results])
+
+
+def join_jobs(stages: Sequence[Mapping[str, Result]]) -> Result:
+    jobs = {name: result for stage in stages for name, result in stage.items()}
+    described = [{name: job.workload for name, job in stage.items()} for stage in stages]
+    whole = summed(jobs, Timeline.chain([overlaid(stage.values()) for stage in stages]))
+    return replace(whole, workload={"kind": "plan", "stages": described}, jobs=jobs)
+
+
+def pool_runs(runs: Sequence[Result]) -> Result:
+    named = {f"run {number}": run for number, run in enumerate(runs, start=1)}
+    whole = summed(named, Timeline.chain([run.timeline for run in runs]))
+    jobs = {
+        name: pool_runs([run.jobs[name] for run in runs if name in run.jobs])
+        for name in runs[0].jobs
+    }
+    return replace(whole, runs=tuple(runs), jobs=jobs)

@@ -1,0 +1,152 @@
+"""The result file: JSON that people and scripts can read, and that loads back whole."""
+
+import base64
+import json
+import math
+import os
+import zlib
+from dataclasses import asdict
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from storbench.errors import Refused, refusing_os_errors
+from storbench.results.findings import Finding
+from storbench.results.histogram import BUCKETS, Ints
+from storbench.results.result import Figures, Result, ThreadUsage
+from storbench.results.timeline import Timeline
+from storbench.results.track import Track
+from storbench.saving import write_atomically
+
+FORMAT = 1
+_LATENCY_FIGURES = ("min", "mean", "max", "p50", "p90", "p99", "p99.9")
+_PLAIN_FIELDS = (
+    "workload",
+    "environment",
+    "status",
+    "reason",
+    "error_kinds",
+    "counters",
+    "details",
+)
+
+
+def save(result: Result, path: str | os.PathLike[str]) -> None:
+    write_atomically(path, dumps(result))
+
+
+def dumps(result: Result) -> str:
+    return json.dumps(to_json(result), allow_nan=False) + "\n"
+
+
+def load(path: str | os.PathLike[str]) -> Result:
+    """Read a result that `Result.save` or `--save` wrote."""
+    with refusing_os_errors():
+        content = Path(path).read_bytes()
+    try:
+        return from_json(json.loads(content))
+    except Refused as error:
+        raise Refused(f"{path}: {error}") from None
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+        zlib.error,
+    ) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise Refused(f"{path} is not a storbench result, or is damaged: {cause}") from None
+
+
+def to_json(result: Result) -> dict[str, Any]:
+    parts = {
+        "jobs": {name: to_json(job) for name, job in result.jobs.items()},
+        "runs": [to_json(run) for run in result.runs],
+        "hosts": {name: to_json(host) for name, host in result.hosts.items()},
+    }
+    return {
+        "format": FORMAT,
+        **{name: getattr(result, name) for name in _PLAIN_FIELDS},
+        "started": result.started.isoformat(),
+        "seconds": result.seconds,
+        "cpu_seconds": _finite(result.cpu_seconds),
+        "total": figures_to_json(result),
+        "by_op": {name: figures_to_json(figures) for name, figures in result.by_op.items()},
+        "findings": [asdict(finding) for finding in result.findings],
+        "threads": [asdict(thread) for thread in result.threads],
+        **{name: part for name, part in parts.items() if part},
+        "timeline": {
+            "edges": result.timeline.edges.tolist(),
+            "series": {name: _track_to_json(t) for name, t in result.timeline.series.items()},
+        },
+    }
+
+
+def from_json(data: dict[str, Any]) -> Result:
+    if data["format"] != FORMAT:
+        raise Refused(f"its format is {data['format']!r}, not {FORMAT}; upgrade storbench")
+    if data["status"] not in ("complete", "interrupted", "failed"):
+        raise ValueError(f"its status is {data['status']!r}")
+    edges = np.array(data["timeline"]["edges"], np.float64)
+    tracks = data["timeline"]["series"].items()
+    return Result(
+        Timeline(edges, {name: _track_from_json(track, len(edges) - 1) for name, track in tracks}),
+        **{name: data[name] for name in _PLAIN_FIELDS},
+        started=datetime.fromisoformat(data["started"]),
+        cpu_seconds=math.nan if data["cpu_seconds"] is None else data["cpu_seconds"],
+        findings=tuple(Finding(**finding) for finding in data["findings"]),
+        threads=tuple(ThreadUsage(**thread) for thread in data["threads"]),
+        jobs={name: from_json(job) for name, job in data.get("jobs", {}).items()},
+        runs=tuple(from_json(run) for run in data.get("runs", [])),
+        hosts={name: from_json(host) for name, host in data.get("hosts", {}).items()},
+    )
+
+
+def figures_to_json(figures: Figures) -> dict[str, Any]:
+    rates = ("ops", "bytes", "errors", "iops", "throughput")
+    latency = {name: _finite(getattr(figures.latency, name)) for name in _LATENCY_FIGURES}
+    return {**{name: getattr(figures, name) for name in rates}, "latency": latency}
+
+
+def _finite(number: float) -> float | None:
+    return number if math.isfinite(number) else None
+
+
+def _pack(numbers: Ints) -> str:
+    return base64.b64encode(zlib.compress(numbers.astype("<i8").tobytes())).decode()
+
+
+def _unpack(packed: str, most: int) -> Ints:
+    content = zlib.decompressobj().decompress(base64.b64decode(packed), 8 * most + 8)
+    return np.frombuffer(content, "<i8").astype(np.int64)
+
+
+def _track_to_json(track: Track) -> dict[str, Any]:
+    return {
+        "ops": track.ops.tolist(),
+        "bytes": track.bytes.tolist(),
+        "errors": track.errors.tolist(),
+        "latency_sum_ns": track.time.tolist(),
+        "latency_min_ns": np.where(track.ops > 0, track.least, 0).tolist(),
+        "latency_max_ns": track.most.tolist(),
+        "histogram_keys": _pack(np.diff(track.keys, prepend=0)),
+        "histogram_counts": _pack(track.counts),
+    }
+
+
+def _track_from_json(data: dict[str, Any], intervals: int) -> Track:
+    ops, moved, errors = np.array([data[name] for name in ("ops", "bytes", "errors")], np.int64)
+    time, least, most = np.array(
+        [data[f"latency_{name}_ns"] for name in ("sum", "min", "max")], np.float64
+    )
+    keys = np.cumsum(_unpack(data["histogram_keys"], intervals * BUCKETS))
+    counts = _unpack(data["histogram_counts"], intervals * BUCKETS)
+    in_range = not len(keys) or 0 <= keys.min() <= keys.max() < intervals * BUCKETS
+    if not (len(ops) == len(time) == intervals and len(keys) == len(counts) and in_range):
+        raise ValueError("its timeline's arrays differ in length")
+    if counts.sum() != ops.sum():
+        raise ValueError("its histograms and counts disagree")
+    return Track(ops, moved, errors, time, np.where(ops > 0, least, np.inf), most, keys, counts)

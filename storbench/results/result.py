@@ -1,0 +1,205 @@
+"""The one kind of result that every engine gives and every gate and view takes."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from typing import Any, Literal, Self, TypeAlias
+
+import numpy as np
+
+from storbench.errors import Refused
+from storbench.results.findings import Finding, parse_codes
+from storbench.results.histogram import Latency
+from storbench.results.timeline import Timeline
+from storbench.units import format_count, format_duration, format_throughput, parse_duration
+
+Status: TypeAlias = Literal["complete", "interrupted", "failed"]
+
+
+@dataclass(frozen=True)
+class ThreadUsage:
+    """What one worker did and cost while measuring."""
+
+    seconds: float
+    user: float
+    system: float
+    backlog: float  # how far an open loop was behind its schedule at the end, in seconds
+    ops: int
+    bytes: int
+    switches: int  # times that it waited
+    preemptions: int
+    # Bytes that the kernel passed to block devices for it, warm-up and cool-down included.
+    device_read: int
+    device_written: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Figures:
+    """Counts, rates and latency of whole, successful operations. Errors are counted apart."""
+
+    timeline: Timeline = field(default_factory=Timeline)
+
+    @property
+    def seconds(self) -> float:
+        return self.timeline.seconds
+
+    @property
+    def ops(self) -> int:
+        return int(self.timeline.ops.sum())
+
+    @property
+    def bytes(self) -> int:
+        return int(self.timeline.bytes.sum())
+
+    @property
+    def errors(self) -> int:
+        return int(self.timeline.errors.sum())
+
+    @property
+    def error_rate(self) -> float:
+        return self.errors / (self.ops + self.errors) if self.errors else 0.0
+
+    @property
+    def iops(self) -> float:
+        """Operations a second."""
+        return self.ops / self.seconds if self.seconds else 0.0
+
+    @property
+    def throughput(self) -> float:
+        """Bytes a second."""
+        return self.bytes / self.seconds if self.seconds else 0.0
+
+    @cached_property
+    def latency(self) -> Latency:
+        return self.timeline.track.latency()
+
+    def __repr__(self) -> str:
+        return (
+            f"<{type(self).__name__} {format_count(self.iops)} ops/s, "
+            f"{format_throughput(self.throughput)}, p99 {format_duration(self.latency.p99)}>"
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result(Figures):
+    """The figures of a run in total; `result["read"]` gives those of one series."""
+
+    workload: Mapping[str, Any]  # resolved: the engine really used, exact bytes
+    environment: Mapping[str, Any] = field(default_factory=dict)
+    status: Status = "complete"
+    reason: str = ""  # why it is not complete
+    started: datetime = field(default_factory=lambda: datetime.now(UTC))  # after the warm-up
+    cpu_seconds: float = 0.0  # NaN for a stretch of a run
+    findings: tuple[Finding, ...] = ()
+    error_kinds: Mapping[str, int] = field(default_factory=dict)
+    counters: Mapping[str, int] = field(default_factory=dict)  # events, which add up
+    details: Mapping[str, Any] = field(default_factory=dict)  # one run's evidence, as JSON values
+    threads: tuple[ThreadUsage, ...] = ()
+    jobs: Mapping[str, "Result"] = field(default_factory=dict)
+    runs: tuple["Result", ...] = ()
+    hosts: Mapping[str, "Result"] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Figures:
+        return Figures(self.timeline[name])
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.timeline.series
+
+    def __repr__(self) -> str:
+        notes: list[str] = [self.status] if self.status != "complete" else []
+        notes += dict.fromkeys(finding.code for finding in self.findings)
+        return super().__repr__()[:-1] + (f" ({', '.join(notes)})>" if notes else ">")
+
+    def __str__(self) -> str:
+        from storbench.views.terminal import summary_text
+
+        return summary_text(self)
+
+    @property
+    def by_op(self) -> dict[str, Figures]:
+        return {name: self[name] for name in self.timeline.series}
+
+    @property
+    def valid(self) -> bool:
+        """Complete, and with no invalidating finding that the workload did not accept."""
+        return self.status == "complete" and not self.invalidating()
+
+    def invalidating(self, accept: str | Iterable[str] = ()) -> list[Finding]:
+        accepted = parse_codes(accept)
+        return [
+            f for f in self.findings if f.invalidates and not (f.accepted or f.code in accepted)
+        ]
+
+    def objections(self, accept: str | Iterable[str] = ()) -> list[str]:
+        """Why this result may pass no gate; empty if it may."""
+        reasons = [f"{f.code}: {f.message}" for f in self.invalidating(accept)]
+        reasons += [f.message for f in self.findings if f.code == "null-engine"]
+        if self.status != "complete":
+            reasons.insert(0, f"the run did not complete: {self.reason}")
+        return reasons
+
+    def with_findings(self, findings: Iterable[Finding]) -> Self:
+        """A copy with these added, the invalidating ones first."""
+        accept = self.workload.get("accept", ())
+        added = (replace(f, accepted=f.accepted or f.code in accept) for f in findings)
+        ordered = sorted([*self.findings, *added], key=lambda finding: not finding.invalidates)
+        return replace(self, findings=tuple(dict.fromkeys(ordered)))
+
+    def between(self, start: float | str | datetime, end: float | str | datetime) -> Self:
+        """The figures of one stretch, given in seconds from `started` or as times of day.
+
+        The stretch is cut at the nearest edges of the timeline; its `started` and `seconds` say
+        where. It keeps the run's status and findings.
+        """
+        edges = self.timeline.edges
+        begin, finish = self._offset(start), self._offset(end)
+        if not begin < finish or finish <= 0 or begin >= self.seconds:
+            raise Refused(
+                f"the stretch from {begin:g} s to {finish:g} s holds nothing of this run, "
+                f"which measured from 0 to {self.seconds:.4g} s"
+            )
+        first = min(int(np.abs(edges - begin).argmin()), len(edges) - 2)
+        last = max(int(np.abs(edges - finish).argmin()), first + 1)
+        since, until = (self.started + timedelta(seconds=edges[i]) for i in (first, last))
+        return replace(
+            self,
+            timeline=self.timeline.cut(first, last),
+            started=since,
+            cpu_seconds=math.nan,
+            error_kinds={},
+            counters={},
+            threads=(),
+            jobs=_stretches(self.jobs, since, until),
+            hosts=_stretches(self.hosts, since, until),
+            runs=(),
+        )
+
+    def _offset(self, time: float | str | datetime) -> float:
+        if isinstance(time, datetime):
+            return time.timestamp() - self.started.timestamp()
+        return parse_duration(time)
+
+    def require(self, *limits: str, accept: str | Iterable[str] = ()) -> Self:
+        """Raise AssertionError unless the run can be believed and meets every limit."""
+        __tracebackhide__ = True
+        from storbench.gates.limits import require
+
+        require(self, limits, accept)
+        return self
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the result as JSON, atomically."""
+        from storbench.results.file import save
+
+        save(self, path)
+
+
+def _stretches(parts: Mapping[str, Result], since: datetime, until: datetime) -> dict[str, Result]:
+    return {
+        name: part.between(since, until)
+        for name, part in parts.items()
+        if part.started < until and since < part.started + timedelta(seconds=part.seconds)
+    }

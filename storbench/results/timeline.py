@@ -1,0 +1,170 @@
+"""A run over time: the tracks of all its series, on one set of intervals."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from storbench.results.histogram import Floats, Ints
+from storbench.results.track import Track
+
+TICK = 0.125  # the narrowest interval, as in csrc/core/recorder.h
+MAX_INTERVALS = 256
+
+
+def is_counted(series: str) -> bool:
+    """Syncs, and timings such as `get.ttfb`, have their own figures and stay out of the total."""
+    return series.isidentifier() and series != "sync"
+
+
+def even_edges(seconds: float, width: float) -> Floats:
+    """A sliver left at the end joins the interval before it: alone, its rate would be noise."""
+    count = max(1, math.floor(seconds / width + 0.5))
+    return np.append(np.arange(count) * width, seconds)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Timeline:
+    """Arrays with one entry an interval, for the total or, as `timeline["read"]`, for one series.
+
+    An operation belongs to the interval in which it completed.
+    """
+
+    edges: Floats = field(default_factory=lambda: np.zeros(2))  # seconds from the start
+    series: Mapping[str, Track] = field(default_factory=dict)
+    only: str | None = None
+
+    @classmethod
+    def from_cells(
+        cls,
+        names: Sequence[str],
+        cells: Sequence[tuple[int, int, Sequence[int], int, bytes]],
+        interval_ns: int,
+        elapsed_ns: int,
+    ) -> Self:
+        """From an engine's snapshot."""
+        edges = even_edges(elapsed_ns / 1e9, interval_ns / 1e9)
+        series = {}
+        for index, name in enumerate(names):
+            rows = [
+                (interval, sums, first, np.frombuffer(counts, np.int64))
+                for owner, interval, sums, first, counts in cells
+                if owner == index
+            ]
+            if rows:
+                places = np.minimum([row[0] for row in rows], len(edges) - 2)
+                series[name] = Track.gather([(Track.from_cells(rows), places)], len(edges) - 1)
+        return cls(edges, series)
+
+    @classmethod
+    def overlay(cls, parts: Sequence[tuple[float, Self]]) -> Self:
+        """The sum of timelines that ran at once, each with its start in seconds."""
+        seconds = max(start + part.seconds for start, part in parts)
+        width = max([TICK, *(part.edges[1] for _, part in parts if len(part) > 1)])
+        while seconds / width > MAX_INTERVALS:
+            width *= 2
+        edges = even_edges(seconds, width)
+        return cls._gather(
+            [(part, _places(edges, start + part.times)) for start, part in parts], edges
+        )
+
+    @classmethod
+    def chain(cls, parts: Sequence[Self]) -> Self:
+        """Timelines one after another, without the pauses between them."""
+        edges = np.append(0, np.cumsum(np.concatenate([part.widths for part in parts])))
+        group = math.ceil((len(edges) - 1) / (2 * MAX_INTERVALS))
+        firsts = np.cumsum([0, *map(len, parts)])
+        placed = [
+            (part, (first + np.arange(len(part))) // group)
+            for part, first in zip(parts, firsts, strict=False)
+        ]
+        return cls._gather(placed, np.append(edges[:-1:group], edges[-1]))
+
+    @classmethod
+    def _gather(cls, parts: Sequence[tuple[Self, Ints]], edges: Floats) -> Self:
+        names = dict.fromkeys(name for part, _ in parts for name in part.series)
+        series = {
+            name: Track.gather(
+                ((part.series[name], places) for part, places in parts if name in part.series),
+                len(edges) - 1,
+            )
+            for name in names
+        }
+        return cls(edges, series)
+
+    def cut(self, first: int, end: int) -> Self:
+        """The intervals from `first` up to `end`, with time counted from the first."""
+        places = np.arange(len(self)) - first
+        places[end:] = -1
+        return self._gather([(self, places)], self.edges[first : end + 1] - self.edges[first])
+
+    def __len__(self) -> int:
+        return len(self.edges) - 1
+
+    def __getitem__(self, name: str) -> Self:
+        if name not in self.series:
+            raise KeyError(f"no {name} ran; this result has {', '.join(self.series) or 'nothing'}")
+        return replace(self, only=name)
+
+    def __repr__(self) -> str:
+        return f"<Timeline of {len(self)} intervals over {self.seconds:.3g} s>"
+
+    @cached_property
+    def track(self) -> Track:
+        if self.only:
+            return self.series[self.only]
+        places = np.arange(len(self))
+        counted = ((track, places) for name, track in self.series.items() if is_counted(name))
+        total = Track.gather(counted, len(self))
+        # A sync is no operation of the total, but one that fails is an error like any other.
+        if "sync" in self.series:
+            total = replace(total, errors=total.errors + self.series["sync"].errors)
+        return total
+
+    @property
+    def seconds(self) -> float:
+        return float(self.edges[-1])
+
+    @property
+    def widths(self) -> Floats:
+        return np.diff(self.edges)
+
+    @property
+    def times(self) -> Floats:
+        """The middle of each interval."""
+        return self.edges[:-1] + self.widths / 2
+
+    @property
+    def ops(self) -> Ints:
+        return self.track.ops
+
+    @property
+    def bytes(self) -> Ints:
+        return self.track.bytes
+
+    @property
+    def errors(self) -> Ints:
+        return self.track.errors
+
+    @property
+    def iops(self) -> Floats:
+        return self._per_second(self.ops)
+
+    @property
+    def throughput(self) -> Floats:
+        return self._per_second(self.bytes)
+
+    def percentile(self, percent: float) -> Floats:
+        """Latency in seconds; NaN for an interval in which nothing completed."""
+        return np.array([self.track.latency(i).percentile(percent) for i in range(len(self))])
+
+    def _per_second(self, amounts: Ints) -> Floats:
+        rates: Floats = amounts / np.where(self.widths > 0, self.widths, np.inf)
+        return rates
+
+
+def _places(edges: Floats, times: Floats) -> Ints:
+    return np.clip(np.searchsorted(edges, times, side="right") - 1, 0, len(edges) - 2)

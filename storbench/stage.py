@@ -1,0 +1,111 @@
+"""Runs the jobs of one stage together, from the start line to their results."""
+
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+
+from storbench.job import SLICE, Counts, Job, Scope, halt
+from storbench.results.checks import judge
+from storbench.results.result import Result
+from storbench.workload import Workload
+
+
+def run_stage(workloads: Mapping[str, Workload], outer: Scope) -> dict[str, Result]:
+    """Ctrl-C and failures under load give results that say so, not exceptions."""
+    results: dict[str, Result] = {}
+    try:
+        with outer.inner() as scope:
+            jobs = {}
+            for name, workload in workloads.items():
+                jobs[name] = workload.job(scope)
+                scope.callback(halt, jobs[name].load)
+            interrupted = _drive(jobs, scope)
+            measured = {name: job.load.result() for name, job in jobs.items()}
+            results.update(_marked(measured, interrupted))
+            for name, job in jobs.items():
+                results[name] = judge(job.finish(results[name]))
+    except KeyboardInterrupt:
+        if not results:
+            raise
+        return _marked(results, interrupted=True)
+    return results
+
+
+def _marked(results: dict[str, Result], interrupted: bool) -> dict[str, Result]:
+    """Jobs that were cut short, by Ctrl-C or by another's failure, say so."""
+    failed = [name for name, result in results.items() if result.status == "failed"]
+    marked = dict(results)
+    for name, result in results.items():
+        if interrupted:
+            marked[name] = replace(result, status="interrupted", reason="interrupted")
+        elif failed and name not in failed:
+            marked[name] = replace(result, status="interrupted", reason=f"{failed[0]} failed")
+    return marked
+
+
+def _drive(jobs: Mapping[str, Job], scope: Scope) -> bool:
+    """Returns when every load is over, and says whether Ctrl-C ended them."""
+    try:
+        for job in jobs.values():
+            while not job.load.ready(SLICE):
+                scope.check_interrupt()
+        if not any(job.load.counts().failure for job in jobs.values()):
+            _watch(jobs, scope, _release(jobs, scope))
+    except KeyboardInterrupt:
+        return True
+    finally:
+        for job in jobs.values():
+            if not job.load.wait(0):
+                job.load.stop(True)
+        for job in jobs.values():
+            halt(job.load)
+    return False
+
+
+def _release(jobs: Mapping[str, Job], scope: Scope) -> float:
+    start = scope.control.start_time()
+    for job in jobs.values():
+        job.begin()
+    # Gathering evidence must not eat into the first interval, or count as lateness.
+    start = max(start, time.monotonic_ns() + 1_000_000)
+    for job in jobs.values():
+        job.load.release(start + round(job.workload.delay * 1e9))
+    while (early := start / 1e9 - time.monotonic()) > 0:
+        time.sleep(min(early, SLICE))
+        scope.check_interrupt()
+    scope.control.on_started()
+    return start / 1e9
+
+
+def _watch(jobs: Mapping[str, Job], scope: Scope, start: float) -> None:
+    with ExitStack() as bars:
+        tasks = {
+            name: bars.enter_context(scope.progress.task(name, 1.0, announce=False))
+            for name in jobs
+        }
+        running = dict(jobs)
+        while running:
+            next(iter(running.values())).load.wait(SLICE)
+            scope.check_interrupt()
+            for name, job in list(running.items()):
+                over = job.load.wait(0)
+                job.poll()
+                counts = job.load.counts()
+                tasks[name].update(_share_done(job, counts, time.monotonic() - start), counts)
+                if counts.failure:
+                    return
+                if over:
+                    del running[name]
+                elif scope.control.stop.is_set():
+                    job.load.stop(False)
+
+
+def _share_done(job: Job, counts: Counts, elapsed: float) -> float:
+    workload = job.workload
+    unmeasured = workload.delay + (workload.warmup or 0) + workload.cooldown
+    return max(
+        elapsed / (workload.duration + unmeasured) if workload.duration else 0,
+        counts.bytes / job.expected_bytes if job.expected_bytes else 0,
+        counts.ops / job.expected_ops if job.expected_ops else 0,
+    )

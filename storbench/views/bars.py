@@ -1,0 +1,74 @@
+"""Progress bars for a terminal."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import rich.progress
+from rich.console import Console
+from rich.table import Column
+
+from storbench.job import Counts
+from storbench.units import format_count, format_throughput
+from storbench.views.progress import Progress, Task
+from storbench.views.text import printable
+
+_RATE_WINDOW = 2.0  # seconds
+
+
+class Speedometer:
+    """Rates over the last moments, from counts that arrive in steps."""
+
+    def __init__(self) -> None:
+        self._samples: deque[tuple[float, Counts]] = deque()
+
+    def read(self, counts: Counts) -> str:
+        now, samples = time.monotonic(), self._samples
+        if not samples or counts != samples[-1][1] or now - samples[-1][0] > _RATE_WINDOW / 2:
+            samples.append((now, counts))
+        while len(samples) > 2 and samples[0][0] < now - _RATE_WINDOW:
+            samples.popleft()
+        (then, first), (latest, last) = samples[0], samples[-1]
+        if latest - then < _RATE_WINDOW / 4:
+            return ""
+        ops = format_count((last.ops - first.ops) / (latest - then))
+        moved = format_throughput((last.bytes - first.bytes) / (latest - then))
+        return f"{ops} ops/s  {moved}" + (f"  {last.errors:,} errors" if last.errors else "")
+
+
+class _Bar(Task):
+    def __init__(self, bars: rich.progress.Progress, label: str, total: float) -> None:
+        self._bars = bars
+        self._speedometer = Speedometer()
+        self.id = bars.add_task(printable(label), total=total, rates="")
+
+    def update(self, done: float, counts: Counts | None = None) -> None:
+        rates = self._speedometer.read(counts) if counts else ""
+        self._bars.update(self.id, completed=done, rates=rates)
+
+
+class BarProgress(Progress):
+    def __init__(self) -> None:
+        label = Column(max_width=44, no_wrap=True, overflow="ellipsis")
+        self._bars = rich.progress.Progress(
+            rich.progress.TextColumn("{task.description}", markup=False, table_column=label),
+            rich.progress.BarColumn(bar_width=20),
+            rich.progress.TimeRemainingColumn(compact=True),
+            rich.progress.TextColumn("{task.fields[rates]}"),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=4,  # drawing takes CPU from the load
+        )
+
+    @contextmanager
+    def task(self, label: str, total: float, announce: bool = True) -> Iterator[Task]:
+        bar = _Bar(self._bars, label, total)
+        self._bars.start()
+        try:
+            yield bar
+        finally:
+            self._bars.remove_task(bar.id)
+            if not self._bars.tasks:
+                self._bars.stop()
