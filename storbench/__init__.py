@@ -11,9 +11,12 @@ if TYPE_CHECKING:
     from storbench.background import start as start
     from storbench.block.verify import verify as verify
     from storbench.block.workload import Block as Block
+    from storbench.errors import GateWarning as GateWarning
     from storbench.errors import Interrupted as Interrupted
     from storbench.errors import Refused as Refused
     from storbench.errors import RunFailed as RunFailed
+    from storbench.gates.compare import compare as compare
+    from storbench.gates.comparison import Comparison as Comparison
     from storbench.plan import Plan as Plan
     from storbench.results.file import load as load
     from storbench.results.findings import Finding as Finding
@@ -26,7 +29,9 @@ __version__ = "0.1.0.dev0"
 
 _HOMES = {
     "Block": "block.workload",
+    "Comparison": "gates.comparison",
     "Finding": "results.findings",
+    "GateWarning": "errors",
     "Interrupted": "errors",
     "Plan": "plan",
     "Refused": "errors",
@@ -34,6 +39,7 @@ _HOMES = {
     "RunFailed": "errors",
     "Running": "background",
     "Workload": "workload",
+    "compare": "gates.compare",
     "load": "results.file",
     "prepare": "runner",
     "run": "runner",

@@ -29,6 +29,10 @@ class Interrupted(_WithResult, KeyboardInterrupt):
     """The run was interrupted. `result` holds what was measured until then."""
 
 
+class GateWarning(UserWarning):
+    """A gate did not fail, but its evidence was too weak to pass it firmly."""
+
+
 class PreparationFailed(Exception):
     """Raised by a workload that has begun to touch storage; the runner makes it RunFailed."""
 

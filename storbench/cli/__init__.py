@@ -20,6 +20,7 @@ BREACHED = 1
 # Name: the module under storbench.cli whose `command` it is, and its line in --help.
 COMMANDS = {
     "block": ("block", "Load a file or a block device."),
+    "compare": ("compare", "Say whether one saved result is worse than another."),
     "show": ("show", "Print a saved result."),
 }
 

@@ -39,12 +39,14 @@ _RATES = {
     "error_rate": (_SHARE, False),
 }
 _LATENCIES = ("min", "mean", "max")
-_NAME = re.compile(r"(?:(?P<series>.+?)\.)??(?:latency\.)?(?P<figure>p\d+(?:[._]\d+)?|\w+)")
+_NAME = re.compile(
+    r"(?:(?P<series>.+?)\.)??(?:latency\.)?(?P<figure>p\d+(?:[._]\d+)?|\w+)", re.ASCII | re.I
+)
 
 
 @dataclass(frozen=True)
 class Metric:
-    series: str  # such as "write" or "get.ttfb"; empty for the total
+    series: str  # such as "write", "get.ttfb" or a job's name; empty for the total
     figure: str
 
     def __str__(self) -> str:
@@ -63,12 +65,17 @@ class Metric:
         return float(self.figure[1:]) if re.fullmatch(r"p[\d.]+", self.figure) else None
 
     def figures(self, result: "Result") -> "Figures":
-        if not self.series:
-            return result
-        if self.series not in result:
-            ran = ", ".join(result.by_op) or "nothing"
-            raise Refused(f"{self}: no {self.series} ran; this result has {ran}")
-        return result[self.series]
+        """The series that this names. One in which nothing happened is an error, never a zero."""
+        known = series_of(result)
+        figures = known.get(self.series)
+        if figures is None or not (figures.ops or figures.errors):
+            ran = [name for name, other in known.items() if name and (other.ops or other.errors)]
+            subject = f"no {self.series}" if self.series else "no operation"
+            raise Refused(f"{self}: {subject} ran; this result has {', '.join(ran) or 'nothing'}")
+        if self.figure in _RATES and is_timing(figures):
+            operation = self.series.rpartition(".")[0]
+            raise Refused(f"{self}: {self.series} has only times; use {operation}.{self.figure}")
+        return figures
 
     def of(self, result: "Result") -> float:
         figures = self.figures(result)
@@ -78,12 +85,33 @@ class Metric:
         return value
 
 
+def job_label(result: "Result", name: str) -> str:
+    """A job is named as it is, unless an operation has that name."""
+    return f"jobs.{name}" if name in result or not name else name
+
+
+def series_of(result: "Result") -> dict[str, "Figures"]:
+    """All that a metric can start with: nothing, an operation, a job, or a job's operation."""
+    found: dict[str, Figures] = {"": result, **result.by_op}
+    for name, job in result.jobs.items():
+        for inner, figures in series_of(job).items():
+            found[job_label(result, name) + (f".{inner}" if inner else "")] = figures
+    return found
+
+
+def is_timing(figures: "Figures") -> bool:
+    """Whether it times a part of an operation, as `get.ttfb` does, and so counts nothing."""
+    return "." in (figures.timeline.only or "")
+
+
 def parse_metric(name: str) -> Metric:
-    match = _NAME.fullmatch(name.strip())
-    figure = match["figure"].lower() if match else name
-    if match and re.fullmatch(r"p(100|\d\d?([._]\d+)?)", figure):
-        return Metric(match["series"] or "", figure.replace("_", "."))
+    match = _NAME.fullmatch(name.strip()) if isinstance(name, str) else None
+    figure = match["figure"].lower() if match else str(name)
+    if match and re.fullmatch(r"p(100|\d\d?([._]\d{1,9})?)", figure):
+        percent = f"{float(figure[1:].replace('_', '.')):.9f}".rstrip("0").rstrip(".")
+        return Metric(match["series"] or "", f"p{percent}")
     if not match or figure not in (*_RATES, *_LATENCIES):
         known = (*_RATES, *_LATENCIES, "p50", "p99", "p99.9")
-        raise Refused(f"{name.strip()!r} is no metric; {suggest(figure, known)}")
+        remedy = "did you mean p99.9?" if figure == "p999" else suggest(figure, known)
+        raise Refused(f"{str(name).strip()!r} is no metric; {remedy}")
     return Metric(match["series"] or "", figure)

@@ -1,0 +1,150 @@
+"""How a metric changed between two sets of runs, with its interval and its verdict.
+
+One run is one observation. The arithmetic is on logarithms, so that a change is a ratio.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean, geometric_mean, variance
+from typing import Literal, NamedTuple, TypeAlias
+
+from storbench.errors import Refused
+from storbench.gates import student
+from storbench.gates.metrics import Metric
+from storbench.units import parse_share
+
+Verdict: TypeAlias = Literal["pass", "fail", "inconclusive"]
+Values: TypeAlias = Sequence[float]
+
+ALPHA = 0.05  # the chance that a bound is wrong
+MISS = 0.2  # the chance of overlooking a change of the detectable size
+# Runs whose percentiles fall in one bucket of the histogram are not known to agree exactly.
+_BUCKET_ERROR = 0.004
+
+
+@dataclass(frozen=True)
+class Change:
+    """One metric of a comparison. Changes are shares of the old value: -0.2 is a fifth less.
+
+    With a single run on either side `low`, `high` and `detectable` are NaN.
+    """
+
+    metric: Metric  # str() is its name; it has `unit.format(value)` and `more_is_better`
+    old_values: tuple[float, ...]  # one for each run; pairs have the same index
+    new_values: tuple[float, ...]
+    change: float
+    low: float  # each bound is one-sided, at 95% or more
+    high: float
+    limit: float  # the worst change that is tolerated
+    detectable: float  # how far past the limit a change must be to fail four times in five
+    verdict: Verdict
+
+    @property
+    def old(self) -> float:
+        return geometric_mean(self.old_values)
+
+    @property
+    def new(self) -> float:
+        return geometric_mean(self.new_values)
+
+    @property
+    def improved(self) -> bool:
+        """Whether it is surely better by more than the tolerance."""
+        return self.low > -self.limit if self.metric.more_is_better else self.high < -self.limit
+
+
+class _Loss(NamedTuple):
+    """The logarithm of the factor by which a metric got worse."""
+
+    mean: float
+    error: float
+    degrees: float  # zero if nothing is known of the noise
+    tolerated: float
+
+    def margin(self, chance: float) -> float:
+        return student.critical(chance, self.degrees) * self.error if self.degrees else math.nan
+
+    def p_value(self) -> float:
+        """Of the claim that the loss is tolerable."""
+        excess = (self.mean - self.tolerated) / self.error
+        return student.tail(excess, self.degrees) if self.degrees else 1.0
+
+
+def parse_tolerance(value: object) -> float:
+    try:
+        share = parse_share(value)
+    except Refused as error:
+        raise Refused(f"tolerance: {error}") from None
+    if not share < 1:
+        raise Refused(f"tolerance: {value!r} is {share:.0%}; write a share below 100%, such as 10%")
+    return share
+
+
+def judge_changes(
+    values: Mapping[Metric, tuple[Values, Values]], tolerance: float, paired: bool
+) -> tuple[Change, ...]:
+    """A change for each metric, from its old and its new values."""
+    losses = {metric: _loss(metric, *sides, tolerance, paired) for metric, sides in values.items()}
+    alphas = _holm({metric: loss.p_value() for metric, loss in losses.items()})
+    return tuple(_change(m, *values[m], losses[m], alphas[m]) for m in values)
+
+
+def _worse(metric: Metric) -> int:
+    return -1 if metric.more_is_better else 1
+
+
+def _loss(metric: Metric, old: Values, new: Values, tolerance: float, paired: bool) -> _Loss:
+    if min(*old, *new) <= 0:
+        raise Refused(f"{metric} is zero in a run, so it has no ratio; compare another metric")
+    before, after = ([math.log(value) for value in side] for side in (old, new))
+    error, degrees = 0.0, 0.0
+    if min(len(old), len(new)) > 1:
+        error, degrees = (_paired_noise if paired else _welch_noise)(before, after)
+    return _Loss(
+        _worse(metric) * (fmean(after) - fmean(before)),
+        max(error, 1e-12 if metric.percentile is None else _BUCKET_ERROR),
+        degrees,
+        abs(math.log1p(_worse(metric) * tolerance)),
+    )
+
+
+def _paired_noise(old: Values, new: Values) -> tuple[float, float]:
+    """The standard error of the difference, and its degrees of freedom."""
+    steps = [after - before for before, after in zip(old, new, strict=True)]
+    return math.sqrt(variance(steps) / len(steps)), len(steps) - 1
+
+
+def _welch_noise(old: Values, new: Values) -> tuple[float, float]:
+    parts = [(variance(side) / len(side), len(side) - 1) for side in (old, new)]
+    total = sum(part for part, _ in parts)
+    if not total:
+        return 0.0, len(old) + len(new) - 2
+    return math.sqrt(total), 1 / sum((part / total) ** 2 / degrees for part, degrees in parts)
+
+
+def _holm(p_values: Mapping[Metric, float]) -> dict[Metric, float]:
+    """The level at which each metric may fail, so that all together fail falsely at most ALPHA.
+
+    Passing needs no such correction, since every metric must pass.
+    """
+    alphas, standing = {}, len(p_values)
+    for metric in sorted(p_values, key=p_values.__getitem__):
+        alphas[metric] = ALPHA / standing
+        standing -= p_values[metric] < alphas[metric]
+    return alphas
+
+
+def _change(metric: Metric, old: Values, new: Values, loss: _Loss, alpha: float) -> Change:
+    least, most = loss.mean - loss.margin(alpha), loss.mean + loss.margin(ALPHA)
+    verdict: Verdict = (
+        "fail" if least > loss.tolerated else "pass" if most < loss.tolerated else "inconclusive"
+    )
+
+    def share(log_loss: float) -> float:
+        return math.expm1(min(_worse(metric) * log_loss, 700))
+
+    low, high = sorted((share(least), share(most)))
+    detectable = abs(share(loss.margin(alpha) + loss.margin(MISS)))
+    change, limit = share(loss.mean), share(loss.tolerated)
+    return Change(metric, tuple(old), tuple(new), change, low, high, limit, detectable, verdict)

@@ -1,0 +1,202 @@
+"""The regression gate: two workloads in shuffled pairs, or two results that were repeated."""
+
+import os
+import random
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import TypeAlias
+
+from storbench.errors import Refused, refusing_os_errors
+from storbench.gates.change import Change, judge_changes, parse_tolerance
+from storbench.gates.comparison import Comparison
+from storbench.gates.differences import circumstances, differences
+from storbench.gates.metrics import Metric, job_label, parse_metric
+from storbench.options import items
+from storbench.plan import Plan, Work, as_plan
+from storbench.results.combine import pool_runs
+from storbench.results.findings import parse_codes
+from storbench.results.result import Result
+from storbench.runner import MAX_REPEAT, prepare, run
+from storbench.views.progress import Progress
+from storbench.workload import Workload
+
+Measure: TypeAlias = Callable[[], Result]
+Side: TypeAlias = Work | Measure | Result
+Names: TypeAlias = str | Iterable[str] | None
+
+DEFAULT_PAIRS = 10
+DEFAULT_TOLERANCE = 0.1
+
+
+def compare(
+    old: Side,
+    new: Side,
+    *,
+    metrics: Names = None,
+    tolerance: float | str = DEFAULT_TOLERANCE,
+    repeat: int | None = None,
+    accept: str | Iterable[str] = (),
+    seed: int | None = None,
+    progress: Progress | bool | None = None,
+) -> Comparison:
+    """Is `new` worse than `old` by more than `tolerance`?
+
+    Workloads, or callables that return a Result, are run in `repeat` shuffled pairs (10), in an
+    order that `seed` repeats. Two results made with `repeat` are compared as they are, which is
+    weaker. `metrics` defaults to throughput, or to median latency for a paced workload.
+    """
+    chosen, share, codes = parse_metrics(metrics), parse_tolerance(tolerance), parse_codes(accept)
+    if isinstance(old, Result) and isinstance(new, Result):
+        if repeat is not None:
+            raise Refused("results have been run already; give repeat to sb.run, not to compare")
+        return _judge(old, new, chosen, share, codes, paired=False)
+    if isinstance(old, Result) or isinstance(new, Result):
+        raise Refused("can't pair a result with a workload; give two of the one or of the other")
+    pairs = parse_repeat(DEFAULT_PAIRS if repeat is None else repeat)
+    seed = int.from_bytes(os.urandom(6)) if seed is None else seed
+    runs: tuple[list[Result], list[Result]] = [], []
+    with _measures(old, new, progress) as measures:
+        for side in pair_order(pairs, seed):
+            runs[side].append(_measure(measures[side], chosen, codes))
+            if all(runs) and any(done[-1].objections(codes) for done in runs):
+                break
+    old, new = map(pool_runs, runs)
+    return replace(_judge(old, new, chosen, share, codes, paired=True), seed=seed)
+
+
+def parse_metrics(names: Names) -> list[Metric]:
+    metrics = list(dict.fromkeys(map(parse_metric, items(names))))
+    for metric in metrics:
+        if metric.figure in ("errors", "error_rate"):
+            raise Refused(f"{metric} is often zero and has no ratio; give it a limit with require")
+    return metrics
+
+
+def parse_repeat(repeat: object) -> int:
+    if not isinstance(repeat, int) or not 2 <= repeat <= MAX_REPEAT:
+        raise Refused(f"repeat: a comparison needs 2 to {MAX_REPEAT:,} runs a side, not {repeat!r}")
+    return repeat
+
+
+def default_metrics(result: Result) -> list[Metric]:
+    """What a slowdown would show in. At a set rate, throughput stays the same."""
+    if len(result.jobs) > 1:
+        return [
+            Metric(job_label(result, name), metric.figure)
+            for name, job in result.jobs.items()
+            for metric in default_metrics(job)
+        ]
+    workload = next(iter(result.jobs.values()), result).workload
+    speed, median = Metric("", "throughput" if result.bytes else "iops"), Metric("", "p50")
+    if workload.get("rate"):
+        return [median]
+    return [speed, median] if workload.get("max_rate") else [speed]
+
+
+def pair_order(pairs: int, seed: int) -> list[int]:
+    """0 for old and 1 for new. Each goes first once in every two pairs, so that drift cancels."""
+    chance = random.Random(seed)
+    blocks = (chance.choice([(0, 1, 1, 0), (1, 0, 0, 1)]) for _ in range(0, pairs, 2))
+    return [side for block in blocks for side in block][: 2 * pairs]
+
+
+def values_of(metric: Metric, result: Result) -> list[float]:
+    return [metric.of(run) for run in result.runs or [result]]
+
+
+def advice(changes: Sequence[Change], new: Result) -> tuple[str, ...]:
+    """What may explain a comparison that did not pass, or settle it."""
+    if all(change.verdict == "pass" for change in changes):
+        return ()
+    notes = [f"new: {finding.code}: {finding.message}" for finding in new.findings]
+    if min(len(changes[0].old_values), len(changes[0].new_values)) < 2:
+        notes.append("One run says nothing of the noise between runs. Repeat each side 10 times.")
+    elif all(change.verdict != "fail" for change in changes):
+        notes.append("More or longer runs narrow the interval; so does a quieter machine.")
+    return tuple(notes)
+
+
+def _judge(
+    old: Result,
+    new: Result,
+    metrics: Sequence[Metric],
+    tolerance: float,
+    accept: Sequence[str],
+    paired: bool,
+) -> Comparison:
+    sides = {"old": old, "new": new}
+    objections = [f"{name}: {why}" for name in sides for why in sides[name].objections(accept)]
+    metrics = metrics or list(dict.fromkeys(default_metrics(old) + default_metrics(new)))
+    changes: tuple[Change, ...] = ()
+    if not objections:
+        values = {metric: (values_of(metric, old), values_of(metric, new)) for metric in metrics}
+        changes = judge_changes(values, tolerance, paired)
+    return Comparison(
+        changes=changes,
+        tolerance=tolerance,
+        paired=paired,
+        old=old,
+        new=new,
+        differences=differences(*(circumstances((s.runs or [s])[0]) for s in (old, new))),
+        objections=tuple(objections),
+        notes=advice(changes, new),
+    )
+
+
+def _measure(measure: Measure, metrics: Sequence[Metric], accept: Sequence[str]) -> Result:
+    result = measure()
+    if not isinstance(result, Result):
+        raise Refused(f"a callable gave a {type(result).__name__}; have it return sb.run(...)")
+    if not result.objections(accept):
+        for metric in metrics:
+            metric.of(result)  # a wrong name need not wait for the last pair
+    return result
+
+
+@contextmanager
+def _measures(
+    old: Work | Measure, new: Work | Measure, progress: Progress | bool | None
+) -> Iterator[list[Measure]]:
+    with refusing_os_errors():
+        for workload in (*_jobs(old), *_jobs(new)):
+            workload.check()
+    with ExitStack() as stack:
+        measures: list[Measure] = []
+        ready: list[Workload] = []
+        for side in (old, new):
+            if not callable(side):
+                work = stack.enter_context(prepare(_sharing(side, ready), progress=progress))
+                ready += _jobs(work)
+                side = partial(run, work, progress=progress)
+            measures.append(side)
+        yield measures
+
+
+def _jobs(side: Work | Measure) -> list[Workload]:
+    return [] if callable(side) else list(as_plan(side).jobs.values())
+
+
+def _sharing(work: Work, ready: Sequence[Workload]) -> Work:
+    """Each job on the data of the other side's, if it runs in the same place.
+
+    Two files can differ in speed for good, and no number of pairs would average that out.
+    """
+    others = iter(ready)
+
+    def share(workload: Workload) -> Workload:
+        other = next(others, None)
+        if other is None or workload.prepared is not None or _place(other) != _place(workload):
+            return workload
+        return workload.replace(prepared=other.prepared)
+
+    if isinstance(work, Mapping):
+        return {name: share(workload) for name, workload in work.items()}
+    return work.map(share) if isinstance(work, Plan) else share(work)
+
+
+def _place(workload: Workload) -> list[object]:
+    common = Workload.options()
+    own = (n for n, option in workload.options().items() if not option.identity and n not in common)
+    return [workload.kind, *(getattr(workload, name) for name in own)]
