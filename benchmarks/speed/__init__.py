@@ -1,0 +1,1 @@
+"""storbench beside its peers: scripts/bench."""

@@ -1,0 +1,25 @@
+"""Prints the table of docs/performance.md. Run it with nothing else running."""
+
+import argparse
+
+from beds import disk_folder
+from speed import block, s3
+from speed.harness import HEADER, measure
+
+parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+parser.add_argument("words", nargs="*", help="measure only the rows whose work has all of these")
+parser.add_argument("--rounds", type=int, default=5)
+parser.add_argument("--seconds", type=int, default=3, help="of each timed run")
+options = parser.parse_args()
+
+print(HEADER)
+with disk_folder() as folder:
+    for group in (
+        block.null_rows(options.seconds),
+        block.disk_rows(options.seconds, folder),
+        s3.nginx_rows(options.seconds, folder),
+        s3.minio_rows(folder),
+    ):
+        for row in group:
+            if all(word in row.work for word in options.words):
+                print("\n".join(measure(row, options.rounds)), flush=True)
