@@ -4,7 +4,7 @@ import dataclasses
 import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from storbench.errors import Refused, suggest
 from storbench.options import Option, choice, flag, items, within
@@ -39,6 +39,14 @@ def _plain(value: object) -> Any:
     if isinstance(value, tuple):
         return [_plain(item) for item in value]
     return "0x" + value.hex() if isinstance(value, bytes) else value
+
+
+class Host(NamedTuple):
+    """One of the hosts that run a workload together."""
+
+    run: int  # the same on all of them
+    number: int  # from 0
+    among: int
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -100,6 +108,7 @@ class Workload(ABC):
     )
     # What prepare() made. It survives replace(), so that the data serves many runs.
     prepared: Any = field(default=None, compare=False)
+    host: Host | None = field(default=None, compare=False)  # set by for_host()
 
     def __new__(cls, *args: object, **options: object) -> Self:
         for name in options.keys() - {known.name for known in dataclasses.fields(cls)}:
@@ -157,6 +166,11 @@ class Workload(ABC):
         return self.replace(
             **{name: decided[name] for name in open_options if getattr(self, name) is None}
         )
+
+    def for_host(self, host: Host) -> Self:
+        """This host's part, which no other host's overwrites. Called there; changes nothing."""
+        seed = None if self.seed is None else (self.seed + host.number) % 2**64
+        return self.replace(host=host, seed=seed)
 
     def check(self) -> None:
         """Raise Refused if this can't or mustn't run here. Changes nothing."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, Self, TypeAlias
 from storbench.errors import Refused
 from storbench.options import Option, choice, flag, text, weights, within
 from storbench.units import parse_count, parse_number, parse_percent, parse_size
-from storbench.workload import LARGEST, Workload
+from storbench.workload import LARGEST, Host, Workload
 
 if TYPE_CHECKING:
     from storbench.job import Job, Scope
@@ -263,6 +263,11 @@ class Block(Workload):
         reads = shares(self.block_size) if self.read_share > 0 else ()
         writes = shares(self.write_block_size or self.block_size) if self.read_share < 1 else ()
         return sorted(size for size, _ in (*reads, *writes))
+
+    def for_host(self, host: Host) -> Self:
+        from storbench.block.hosts import own_options
+
+        return super().for_host(host).replace(**own_options(self, host))
 
     def check(self) -> None:
         from storbench.block.admission import check

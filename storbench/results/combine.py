@@ -59,7 +59,19 @@ def join_jobs(stages: Sequence[Mapping[str, Result]]) -> Result:
     jobs = {name: result for stage in stages for name, result in stage.items()}
     described = [{name: job.workload for name, job in stage.items()} for stage in stages]
     whole = summed(jobs, Timeline.chain([overlaid(stage.values()) for stage in stages]))
-    return replace(whole, workload={"kind": "plan", "stages": described}, jobs=jobs)
+    hosts = {
+        host: join_jobs([part for stage in stages if (part := _on_host(stage, host))])
+        for host in _host_names(jobs.values())
+    }
+    return replace(whole, workload={"kind": "plan", "stages": described}, jobs=jobs, hosts=hosts)
+
+
+def _host_names(parts: Iterable[Result]) -> Iterable[str]:
+    return dict.fromkeys(host for part in parts for host in part.hosts)
+
+
+def _on_host(parts: Mapping[str, Result], host: str) -> dict[str, Result]:
+    return {name: part.hosts[host] for name, part in parts.items() if host in part.hosts}
 
 
 def pool_runs(runs: Sequence[Result]) -> Result:
@@ -69,4 +81,5 @@ def pool_runs(runs: Sequence[Result]) -> Result:
         name: pool_runs([run.jobs[name] for run in runs if name in run.jobs])
         for name in runs[0].jobs
     }
-    return replace(whole, runs=tuple(runs), jobs=jobs)
+    hosts = {host: pool_runs(list(_on_host(named, host).values())) for host in _host_names(runs)}
+    return replace(whole, runs=tuple(runs), jobs=jobs, hosts=hosts)

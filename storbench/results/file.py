@@ -16,7 +16,7 @@ from storbench.errors import Refused, refusing_os_errors
 from storbench.results.findings import Finding
 from storbench.results.histogram import BUCKETS, Ints
 from storbench.results.result import Figures, Result, ThreadUsage
-from storbench.results.timeline import Timeline
+from storbench.results.timeline import Timeline, Window
 from storbench.results.track import Track
 from storbench.saving import write_atomically
 
@@ -81,6 +81,7 @@ def to_json(result: Result) -> dict[str, Any]:
         "timeline": {
             "edges": result.timeline.edges.tolist(),
             "series": {name: _track_to_json(t) for name, t in result.timeline.series.items()},
+            "window": asdict(result.timeline.window) if result.timeline.window else None,
         },
     }
 
@@ -92,8 +93,10 @@ def from_json(data: dict[str, Any]) -> Result:
         raise ValueError(f"its status is {data['status']!r}")
     edges = np.array(data["timeline"]["edges"], np.float64)
     tracks = data["timeline"]["series"].items()
+    series = {name: _track_from_json(track, len(edges) - 1) for name, track in tracks}
+    window = data["timeline"].get("window")
     return Result(
-        Timeline(edges, {name: _track_from_json(track, len(edges) - 1) for name, track in tracks}),
+        Timeline(edges, series, window=Window(**window) if window else None),
         **{name: data[name] for name in _PLAIN_FIELDS},
         started=datetime.fromisoformat(data["started"]),
         cpu_seconds=math.nan if data["cpu_seconds"] is None else data["cpu_seconds"],

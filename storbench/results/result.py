@@ -64,13 +64,13 @@ class Figures:
 
     @property
     def iops(self) -> float:
-        """Operations a second."""
-        return self.ops / self.seconds if self.seconds else 0.0
+        """Operations a second; of several hosts, while all of them ran."""
+        return self.timeline.mean_rates()[0]
 
     @property
     def throughput(self) -> float:
         """Bytes a second."""
-        return self.bytes / self.seconds if self.seconds else 0.0
+        return self.timeline.mean_rates()[1]
 
     @cached_property
     def latency(self) -> Latency:

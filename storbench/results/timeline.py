@@ -26,6 +26,24 @@ def even_edges(seconds: float, width: float) -> Floats:
     return np.append(np.arange(count) * width, seconds)
 
 
+@dataclass(frozen=True)
+class Window:
+    """The part of a run that its rates are taken from, with what each series did in it."""
+
+    seconds: float
+    ops: Mapping[str, float]
+    bytes: Mapping[str, float]
+
+    @classmethod
+    def added(cls, parts: Sequence["Window"], seconds: float) -> Self:
+        names = dict.fromkeys(name for part in parts for name in part.ops)
+        return cls(
+            seconds,
+            {name: sum(part.ops.get(name, 0) for part in parts) for name in names},
+            {name: sum(part.bytes.get(name, 0) for part in parts) for name in names},
+        )
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Timeline:
     """Arrays with one entry an interval, for the total or, as `timeline["read"]`, for one series.
@@ -36,6 +54,7 @@ class Timeline:
     edges: Floats = field(default_factory=lambda: np.zeros(2))  # seconds from the start
     series: Mapping[str, Track] = field(default_factory=dict)
     only: str | None = None
+    window: Window | None = None  # of several hosts: while all of them ran
 
     @classmethod
     def from_cells(
@@ -67,9 +86,13 @@ class Timeline:
         while seconds / width > MAX_INTERVALS:
             width *= 2
         edges = even_edges(seconds, width)
-        return cls._gather(
+        whole = cls._gather(
             [(part, _places(edges, start + part.times)) for start, part in parts], edges
         )
+        if not any(part.window for _, part in parts):
+            return whole
+        rated = max(start + part.rated.seconds for start, part in parts)
+        return replace(whole, window=Window.added([part.rated for _, part in parts], rated))
 
     @classmethod
     def chain(cls, parts: Sequence[Self]) -> Self:
@@ -81,7 +104,11 @@ class Timeline:
             (part, (first + np.arange(len(part))) // group)
             for part, first in zip(parts, firsts, strict=False)
         ]
-        return cls._gather(placed, np.append(edges[:-1:group], edges[-1]))
+        whole = cls._gather(placed, np.append(edges[:-1:group], edges[-1]))
+        if not any(part.window for part in parts):
+            return whole
+        rated = [part.rated for part in parts]
+        return replace(whole, window=Window.added(rated, sum(part.seconds for part in rated)))
 
     @classmethod
     def _gather(cls, parts: Sequence[tuple[Self, Ints]], edges: Floats) -> Self:
@@ -100,6 +127,39 @@ class Timeline:
         places = np.arange(len(self)) - first
         places[end:] = -1
         return self._gather([(self, places)], self.edges[first : end + 1] - self.edges[first])
+
+    def coarsened(self, most: int) -> Self:
+        """The same figures, in at most this many intervals."""
+        group = math.ceil(len(self) / most)
+        edges = np.append(self.edges[:-1:group], self.seconds)
+        whole = self._gather([(self, np.arange(len(self)) // group)], edges)
+        return replace(whole, window=self.window)
+
+    def during(self, start: float, end: float) -> Window:
+        """What was done between two times. An interval that they cut counts in proportion."""
+
+        def amount(amounts: Ints) -> float:
+            before, after = np.interp([start, end], self.edges, np.append(0, np.cumsum(amounts)))
+            return float(after - before)
+
+        return Window(
+            end - start,
+            {name: amount(track.ops) for name, track in self.series.items()},
+            {name: amount(track.bytes) for name, track in self.series.items()},
+        )
+
+    @property
+    def rated(self) -> Window:
+        return self.window or self.during(0, self.seconds)
+
+    def mean_rates(self) -> tuple[float, float]:
+        """Operations and bytes a second."""
+        rated = self.rated
+        names = [n for n in rated.ops if (n == self.only if self.only else is_counted(n))]
+        if not rated.seconds:
+            return 0.0, 0.0
+        ops, moved = (sum(amounts[name] for name in names) for amounts in (rated.ops, rated.bytes))
+        return ops / rated.seconds, moved / rated.seconds
 
     def __len__(self) -> int:
         return len(self.edges) - 1

@@ -29,7 +29,7 @@ class Track:
         ops, moved, errors = np.zeros((3, intervals), np.int64)
         time, most = np.zeros((2, intervals))
         least = np.full(intervals, np.inf)
-        keys, counts = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
+        histograms = np.zeros(intervals * BUCKETS, np.int64)
         for track, places in parts:
             kept = places >= 0
             np.add.at(ops, places[kept], track.ops[kept])
@@ -39,9 +39,10 @@ class Track:
             np.minimum.at(least, places[kept], track.least[kept])
             np.maximum.at(most, places[kept], track.most[kept])
             interval, bucket = np.divmod(track.keys, BUCKETS)
-            keys.append((places[interval] * BUCKETS + bucket)[kept[interval]])
-            counts.append(track.counts[kept[interval]])
-        return cls(ops, moved, errors, time, least, most, *_summed(keys, counts))
+            keys = places[interval] * BUCKETS + bucket
+            np.add.at(histograms, keys[kept[interval]], track.counts[kept[interval]])
+        keys = np.flatnonzero(histograms)
+        return cls(ops, moved, errors, time, least, most, keys, histograms[keys])
 
     @classmethod
     def from_cells(cls, cells: Sequence[tuple[int, Sequence[int], int, Ints]]) -> Self:

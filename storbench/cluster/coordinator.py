@@ -1,0 +1,212 @@
+"""The runner's steps, taken on every worker in lockstep."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any
+
+from storbench.cluster import session
+from storbench.cluster.link import Link, Links, connect
+from storbench.cluster.merge import Merger
+from storbench.cluster.relay import Relay
+from storbench.cluster.session import Held, Session
+from storbench.errors import PreparationFailed, Refused
+from storbench.job import SLICE, Scope
+from storbench.plan import Plan
+from storbench.results.result import Result
+from storbench.site import Elsewhere, Site
+from storbench.workload import Workload
+
+_LEAD = 0.25  # seconds from the order to the start, so that it reaches everyone
+_BATCH = 16  # hosts whose full figures are in memory at once
+
+
+@dataclass(frozen=True)
+class Prepared(Elsewhere):
+    """A job's data, which the workers hold while `sb.prepare` lasts."""
+
+    holder: "Coordinator"
+    job: str
+
+
+class Coordinator(Site):
+    links: Links
+
+    def __init__(self, cluster: object) -> None:
+        self._cluster = cluster
+        self._steps = 0
+        self._open = False
+        self._divided: dict[str, dict[str, Any]] = {}
+
+    def check(self, plan: Plan, scope: Scope) -> None:
+        jobs = {name: _for_travel(workload) for name, workload in plan.jobs.items()}
+        self.links = self._find_workers(plan, scope)
+        self.links.greet()
+        scope.enter_context(self._sessions(scope))
+        self._divided = self._step(scope, Session.check, jobs)[0]
+
+    def _find_workers(self, plan: Plan, scope: Scope) -> Links:
+        held = [job.prepared for job in plan.jobs.values() if job.prepared is not None]
+        if not held:
+            client = scope.enter_context(connect(self._cluster))
+            return Links(client, client.nthreads())
+        holder: Coordinator = held[0].holder
+        if any(other.holder is not holder for other in held):
+            raise Refused("these jobs were prepared apart; give them to one sb.prepare together")
+        holder._raise_if_lost()
+        return Links(holder.links.client, (link.address for link in holder.links.all))
+
+    @contextmanager
+    def _sessions(self, scope: Scope) -> Iterator[None]:
+        """If this process dies instead, the workers close their sessions themselves."""
+        self.links.call(session.begin, self.links.patience, scope.until_stopped)
+        with self.links.listening():
+            self._open = True
+            try:
+                yield
+            finally:
+                self._open = False
+                self._order(Session.close)
+                while any(map(self._busy, self.links.live)):
+                    time.sleep(SLICE / 5)
+                self.links.call(session.forget)
+        self._raise_first_error()
+
+    def prepare(self, plan: Plan, scope: Scope) -> Plan:
+        self._step(scope, Session.prepare)
+        names = iter(plan.jobs)
+        return plan.map(lambda workload: workload.replace(prepared=Prepared(self, next(names))))
+
+    def run_stage(self, stage: Mapping[str, Workload], scope: Scope) -> dict[str, Result]:
+        self._raise_if_lost()
+        interrupted = self._drive(scope, Session.run, list(stage))
+        self._raise_first_error(Refused)
+        results = self._collect(stage, interrupted)
+        if not results:
+            if interrupted:
+                raise KeyboardInterrupt
+            self._raise_if_lost()
+            self._raise_first_error()
+        return results
+
+    def _step(self, scope: Scope, step: session.Step, *arguments: object) -> list[Any]:
+        if self._drive(scope, step, *arguments):
+            raise KeyboardInterrupt
+        self._raise_if_lost()
+        self._raise_first_error()
+        return [link.state.outcome for link in self.links.all]
+
+    def _order(self, step: session.Step, *arguments: object) -> None:
+        self._steps += 1
+        self.links.call(session.take_step, step, arguments)
+
+    def _busy(self, link: Link) -> bool:
+        return link.state.steps < self._steps
+
+    def _drive(self, scope: Scope, step: session.Step, *arguments: object) -> bool:
+        """Returns when the step is over on every live host, and says whether Ctrl-C ended it."""
+        try:
+            self._order(step, *arguments)
+            with ExitStack() as bars:
+                self._follow(scope, Relay(scope.progress, bars, self.links.all).update)
+            if not any(map(self._busy, self.links.live)):
+                return False
+            interrupted = False
+        except KeyboardInterrupt:
+            interrupted = True
+        self.links.call(session.stop, True)
+        while any(map(self._busy, self.links.live)):
+            time.sleep(SLICE / 5)
+        return interrupted
+
+    def _follow(self, scope: Scope, show: Callable[[], None]) -> None:
+        """Until all are done, or one is in trouble."""
+        started = stopped = False
+        while any(map(self._busy, self.links.live)) and not any(map(self._failed, self.links.all)):
+            if not started and all(link.state.waiting for link in self.links.all):
+                started = True
+                self._start_together()
+                scope.control.on_started()
+            if scope.control.stop.is_set() and not stopped:
+                stopped = True
+                self.links.call(session.stop, False)
+            show()
+            time.sleep(SLICE / 2 + self.links.round / 50)
+            scope.check_interrupt()
+
+    def _failed(self, link: Link) -> bool:
+        if link.lost or self._busy(link):
+            return bool(link.lost)
+        outcome = link.state.outcome or {}
+        short = (isinstance(r, Result) and r.status != "complete" for r in outcome.values())
+        return bool(link.state.error) or any(short)
+
+    def _start_together(self) -> None:
+        clocks = {link: link.clock() for link in self.links.all}
+        farthest = max(error for _, error in clocks.values())
+        at = time.time() + _LEAD + 2 * self.links.round + 4 * farthest
+        orders = {link: (at + offset,) for link, (offset, _) in clocks.items()}
+        self.links.call_each(session.start, orders)
+        while (early := at - time.time()) > 0:
+            time.sleep(min(early, SLICE))
+
+    def _raise_if_lost(self) -> None:
+        live = set(self.links.live)
+        for link in (link for link in self.links.all if link not in live):
+            raise PreparationFailed(f"{link.name}: {link.lost}")
+
+    def _raise_first_error(self, kind: type[Exception] = Exception) -> None:
+        for link in self.links.live:
+            if isinstance(error := link.state.error, kind):
+                raise type(error)(f"{link.name}: {error}")
+
+    def _collect(self, stage: Mapping[str, Workload], interrupted: bool) -> dict[str, Result]:
+        ran = [link for link in self.links.live if link.state.outcome]
+        if not ran:
+            return {}
+        clocks = {link: link.clock() for link in ran}
+
+        def on_our_clock(link: Link, result: Result) -> Result:
+            offset, error = clocks[link]
+            details = {**result.details, "clock_offset": offset, "clock_error": error}
+            started = result.started - timedelta(seconds=offset)
+            return replace(result, started=started, details=details)
+
+        mergers = {
+            job: Merger([on_our_clock(link, link.state.outcome[job]) for link in ran])
+            for job in stage
+        }
+        for first in range(0, len(ran), _BATCH):
+            batch = dict.fromkeys(ran[first : first + _BATCH], ())
+            for link, results in self.links.call_each(session.hand_over, batch).items():
+                for job, merger in mergers.items():
+                    merger.add(link.name, on_our_clock(link, results[job]))
+        return {job: self._merged(job, merger, interrupted) for job, merger in mergers.items()}
+
+    def _merged(self, job: str, merger: Merger, interrupted: bool) -> Result:
+        for link in self.links.all:
+            if link.name not in merger.hosts:
+                merger.add_missing(link.name, link.lost or str(link.state.error or ""))
+        whole = merger.result()
+        workload = {**whole.workload, **self._divided[job], "hosts": len(self.links.all)}
+        whole = replace(whole, workload=workload)
+        return replace(whole, status="interrupted", reason="interrupted") if interrupted else whole
+
+
+def _for_travel(workload: Workload) -> Workload:
+    for name, option in workload.options().items():
+        if option.secret and getattr(workload, name) is not None:
+            raise Refused(
+                f"{name} would travel to the workers; leave it out, and give each host its own "
+                "in its environment, AWS files or instance role"
+            )
+    prepared = workload.prepared
+    if prepared is None:
+        return workload
+    if not isinstance(prepared, Prepared):
+        raise Refused("this work was prepared on this host alone; give sb.prepare the cluster too")
+    if not prepared.holder._open:
+        raise Refused("the workers no longer hold this work; run it inside `with sb.prepare(...)`")
+    return workload.replace(prepared=Held(prepared.holder.links.all[0].host, prepared.job))

@@ -1,0 +1,202 @@
+"""The coordinator's line to each worker.
+
+Every call goes through `Client.run`, which sends it once to the named worker. A Dask task would
+not do: the scheduler steals tasks from busy workers, and runs a dead worker's again elsewhere.
+"""
+
+import asyncio
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import storbench
+from storbench.cluster import session
+from storbench.cluster.hello import hello
+from storbench.errors import Refused
+from storbench.job import SLICE
+from storbench.workload import Host
+
+T = TypeVar("T")
+
+PATIENCE = 10.0  # seconds of silence after which either side gives the other up
+_IMPORT_PATIENCE = 60.0  # a worker's first import may come from a slow shared disk
+_CALLS_A_SECOND = 200  # that one scheduler is asked to pass on
+_CLOCK_SAMPLES = 8
+
+
+@contextmanager
+def connect(cluster: object) -> Iterator[Any]:
+    """The user's client, or one for an address that lasts as long as the block."""
+    try:
+        from distributed import Client
+    except ImportError:
+        raise Refused("cluster needs Dask; install storbench with its extra, [cluster]") from None
+    if isinstance(cluster, Client):
+        if getattr(cluster, "status", "") != "running" or cluster.asynchronous:
+            raise Refused("cluster: this Dask client is closed or asynchronous; make a plain one")
+        yield cluster
+        return
+    if not isinstance(cluster, str) or not cluster.strip():
+        raise Refused(f"cluster: {cluster!r} is no dask.distributed Client or scheduler's address")
+    try:
+        client = Client(  # type: ignore[no-untyped-call]
+            cluster.strip(), timeout=PATIENCE, set_as_default=False
+        )
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise Refused(
+            f"cluster: no Dask scheduler answers at {cluster} ({error}); "
+            "give the address that `dask scheduler` prints, such as tcp://10.0.0.1:8786"
+        ) from None
+    with client:
+        yield client
+
+
+class Link:
+    """One worker. Once it is lost, it stays so."""
+
+    host: Host
+
+    def __init__(self, address: str) -> None:
+        self.address = self.name = address
+        self.machine = ""
+        self.lost = ""  # why
+        self.state = session.State()
+        self.bars: list[session.Bar] = []
+        self.offsets: deque[tuple[float, float]] = deque(maxlen=_CLOCK_SAMPLES)
+
+    def lose(self, cause: str) -> None:
+        self.lost = self.lost or f"lost the worker at {self.address} on {self.machine}: {cause}"
+
+    def clock(self) -> tuple[float, float]:
+        """How far its clock is ahead of ours, and by how much that may be wrong.
+
+        A call arrives after it was sent and is answered before the answer comes, so each bounds
+        the offset from both sides.
+        """
+        lows, highs = zip(*self.offsets.copy(), strict=True)
+        return (max(lows) + min(highs)) / 2, abs(min(highs) - max(lows)) / 2
+
+
+class Links:
+    """Calls to many workers at once, on the client's event loop, none waiting for another."""
+
+    def __init__(self, client: Any, addresses: Iterable[str]) -> None:
+        self.client = client
+        self.all = [Link(address) for address in addresses]
+        self.round = len(self.all) / _CALLS_A_SECOND  # seconds that a call to each may take
+        self.patience = PATIENCE + 3 * self.round
+        self._listening: Future[None] | None = None
+
+    @property
+    def live(self) -> list[Link]:
+        if self._listening and (self._listening.done() or self.client.status != "running"):
+            for link in self.all:
+                link.lose("the connection to the scheduler closed")
+        return [link for link in self.all if not link.lost]
+
+    def greet(self) -> None:
+        """Refuses a cluster that can't run; otherwise names and numbers its workers."""
+        if not self.all:
+            raise Refused("the cluster has no workers; start some, or wait for them to join")
+        patience = _IMPORT_PATIENCE + self.patience
+        replies = self._wait([self._send(link, patience, hello) for link in self.all], patience)
+        wanted = f"install storbench {storbench.__version__} on every worker"
+        for link, reply in zip(self.all, replies, strict=True):
+            if isinstance(reply, ImportError):
+                raise Refused(f"the worker at {link.address} can't run ({reply}); {wanted}")
+            if isinstance(reply, BaseException):
+                raise Refused(f"the worker at {link.address} can't be reached: {_cause(reply)}")
+            if reply["version"] != storbench.__version__:
+                raise Refused(f"{reply['name']} has storbench {reply['version']}; {wanted}")
+            link.name, link.machine = reply["name"], reply["machine"]
+        # A steady order, so that a host finds the files that it kept from the last run.
+        self.all.sort(key=lambda link: (link.machine, len(link.name), link.name))
+        run = int.from_bytes(os.urandom(6))
+        for index, link in enumerate(self.all):
+            link.host = Host(run, index, len(self.all))
+
+    def call(self, function: Callable[..., Any], *arguments: object) -> None:
+        self.call_each(function, {link: arguments for link in self.live})
+
+    def call_each(
+        self, function: Callable[..., T], arguments: Mapping[Link, tuple[Any, ...]]
+    ) -> dict[Link, T]:
+        """The replies of those that are not lost by then."""
+        calls = [self._ask(link, function, *given) for link, given in arguments.items()]
+        replies = dict(zip(arguments, self._wait(calls, self.patience), strict=True))
+        for link, reply in replies.items():
+            if isinstance(reply, BaseException):
+                link.lose(_cause(reply))
+        return {link: reply for link, reply in replies.items() if not link.lost}
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """Keeps each link's state fresh, which also tells the workers that we are still here."""
+        self._listening = self._submit(self._listen_to_all())
+        try:
+            yield
+        finally:
+            self._listening.cancel()
+
+    async def _listen_to_all(self) -> None:
+        await asyncio.gather(self._watch_scheduler(), *map(self._listen, self.all))
+
+    async def _listen(self, link: Link) -> None:
+        while not link.lost:
+            # The first answers come at once, to learn the clock by.
+            hold = 1 / max(1, self.round) if len(link.offsets) >= _CLOCK_SAMPLES // 2 else 0
+            seen, sent = (link.state.steps, link.state.waiting), time.time()
+            try:
+                report = await self._ask(link, session.report, seen, hold)
+            except Exception as error:
+                link.lose(_cause(error))
+                return
+            link.offsets.append((report.answered - time.time(), report.asked - sent))
+            link.state, link.bars = report.state, report.bars
+            await asyncio.sleep(max(0, self.round - hold))
+
+    async def _watch_scheduler(self) -> None:
+        """The scheduler sees a worker die at once, while a call to it would wait."""
+        while True:
+            present = await self.client.nthreads(asynchronous=True)
+            for link in self.all:
+                if link.address not in present:
+                    link.lose("it left the cluster")
+            await asyncio.sleep(max(0.25, self.round))
+
+    async def _ask(self, link: Link, function: Callable[..., Any], *arguments: object) -> Any:
+        return await self._send(link, self.patience, function, link.host, *arguments)
+
+    async def _send(
+        self, link: Link, patience: float, function: Callable[..., Any], *arguments: object
+    ) -> Any:
+        call = self.client.run(function, *arguments, workers=[link.address], asynchronous=True)
+        return (await asyncio.wait_for(call, patience))[link.address]
+
+    def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(work, self.client.loop.asyncio_loop)
+
+    def _wait(self, calls: list[Coroutine[Any, Any, Any]], patience: float) -> list[Any]:
+        """Each call's reply or exception."""
+
+        async def gather() -> list[Any]:
+            return await asyncio.gather(*calls, return_exceptions=True)
+
+        if not calls:
+            return []
+        replies = self._submit(gather())
+        deadline = time.monotonic() + 2 * patience  # for a loop that has been stopped
+        while time.monotonic() < deadline:
+            try:
+                return replies.result(SLICE)
+            except TimeoutError:
+                continue
+        return [TimeoutError()] * len(calls)
+
+
+def _cause(error: BaseException) -> str:
+    return "it stopped answering" if isinstance(error, TimeoutError) else str(error) or repr(error)

@@ -1,0 +1,83 @@
+"""One job's results from many hosts, added up as they arrive."""
+
+import math
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from storbench.results.combine import overlaid, summed
+from storbench.results.findings import Finding, finding
+from storbench.results.result import Result
+from storbench.results.timeline import TICK, Timeline, Window
+
+HOST_INTERVALS = 2048  # for all hosts' own timelines together, which bounds their memory
+_BATCH = 8
+_SLOW = 0.75  # of the median host's rate
+
+
+def outline(result: Result) -> Result:
+    """When a result ran and how it ended, without its figures."""
+    timeline = Timeline(result.timeline.edges)
+    return Result(timeline, workload={}, status=result.status, started=result.started)
+
+
+class Merger:
+    """Takes all hosts' outlines first, which fix the intervals and the window."""
+
+    def __init__(self, outlines: Sequence[Result]) -> None:
+        self.hosts: dict[str, Result] = {}
+        self._origin = min(part.started for part in outlines)
+        self._opens = max(map(self._start, outlines))
+        self._closes = min(self._start(part) + part.seconds for part in outlines)
+        self._intervals = max(1, HOST_INTERVALS // len(outlines))
+        self._parts = [(0.0, overlaid(outlines))]
+        self._windows: list[Window] = []
+
+    def _start(self, result: Result) -> float:
+        return (result.started - self._origin).total_seconds()
+
+    def add(self, name: str, result: Result) -> None:
+        start, timeline = self._start(result), result.timeline
+        self._windows.append(timeline.during(self._opens - start, self._closes - start))
+        self._parts.append((start, timeline))
+        if len(self._parts) > _BATCH:
+            self._parts = [(0.0, Timeline.overlay(self._parts))]
+        self.hosts[name] = replace(result, timeline=timeline.coarsened(self._intervals))
+
+    def add_missing(self, name: str, failure: str) -> None:
+        """A host with no figures: it failed or, if not, was stopped before it began."""
+        self.hosts[name] = Result(
+            workload=next((host.workload for host in self.hosts.values()), {}),
+            status="failed" if failure else "interrupted",
+            reason=failure or "interrupted",
+            started=self._origin,
+        )
+
+    def result(self) -> Result:
+        timeline = Timeline.overlay(self._parts)
+        # Less than one interval says nothing; all the work over all the time never overstates.
+        if (seconds := self._closes - self._opens) >= TICK:
+            timeline = replace(timeline, window=Window.added(self._windows, seconds))
+        errors = (host.details.get("clock_error", 0.0) for host in self.hosts.values())
+        details = {"start_skew": self._opens, "clock_error": max(errors)}
+        whole = replace(summed(self.hosts, timeline), hosts=self.hosts, details=details)
+        return whole.with_findings(_slow_hosts(self.hosts) if whole.status == "complete" else ())
+
+
+def _slow_hosts(hosts: Mapping[str, Result]) -> Iterator[Finding]:
+    rates = {name: host.iops for name, host in hosts.items()}
+    usual = statistics.median_high(rates.values())
+    slow = [
+        name
+        for name, rate in rates.items()
+        # The second test keeps chance, among few operations, from counting as slowness.
+        if rate < _SLOW * usual and usual - rate > 4 * math.sqrt(usual / (hosts[name].seconds or 1))
+    ]
+    if slow:
+        name = min(slow, key=rates.__getitem__)
+        others = f", and {len(slow) - 1:,} more fell short too" if len(slow) > 1 else ""
+        yield finding(
+            "slow-host",
+            f"{name} did {rates[name]:,.0f} ops/s, {rates[name] / usual:.0%} of the median host's "
+            f"{usual:,.0f}{others}. Check its network path, its CPU and what else runs on it.",
+        )

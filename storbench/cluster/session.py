@@ -1,0 +1,214 @@
+"""A worker's side of a run: one thread that takes steps, and the calls that steer it.
+
+The functions at the end are what the coordinator calls. They run on the worker's event loop, so
+none of them blocks.
+"""
+
+import asyncio
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
+
+from storbench.cluster.merge import outline
+from storbench.errors import (
+    PreparationFailed,
+    Refused,
+    describe_os_error,
+    refusing_os_errors,
+)
+from storbench.job import SLICE, Control, Counts, Scope
+from storbench.results.result import Result
+from storbench.stage import run_stage
+from storbench.views.progress import Progress, Task
+from storbench.workload import Host, Workload
+
+Step: TypeAlias = Callable[..., Any]
+
+_sessions: dict[Host, "Session"] = {}  # several workers may share a process
+
+
+class Held(NamedTuple):
+    """Stands in for what another session on the same worker has prepared."""
+
+    host: Host
+    job: str
+
+
+@dataclass
+class Bar(Task):
+    label: str
+    total: float
+    announce: bool
+    done: float = 0.0
+    counts: Counts | None = None
+
+    def update(self, done: float, counts: Counts | None = None) -> None:
+        self.done, self.counts = done, counts
+
+
+@dataclass(frozen=True)
+class State:
+    steps: int = 0  # that are over
+    waiting: bool = False  # at the start line
+    outcome: Any = None  # of the last step
+    error: Refused | PreparationFailed | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    state: State
+    bars: list[Bar]
+    asked: float  # when the call arrived and when it was answered, on this host's clock
+    answered: float
+
+
+class Session(Control, Progress):
+    """Holds a run's data until it is closed, the coordinator falls silent or the worker ends."""
+
+    def __init__(self, host: Host, patience: float, worker: Any, until_stopped: bool) -> None:
+        super().__init__()
+        self.host = host
+        self.state = State()
+        self.bars: list[Bar] = []
+        self.heard = time.monotonic()
+        self.steps: queue.SimpleQueue[tuple[Step, tuple[Any, ...]]] = queue.SimpleQueue()
+        self.start_at: float | None = None
+        self.jobs: dict[str, Workload] = {}
+        self.results: dict[str, Result] = {}
+        self._scope = Scope(self, self, until_stopped)
+        self._closed = False
+        _sessions[host] = self
+        # No daemons: a worker that is shutting down waits for the clean-up.
+        threading.Thread(target=self._work, name="storbench", daemon=False).start()
+        threading.Thread(target=self._guard, args=(patience, worker), daemon=False).start()
+
+    def _work(self) -> None:
+        while not self._closed:
+            step, arguments = self.steps.get()
+            outcome, error = None, None
+            try:
+                outcome = step(self, *arguments)
+            except KeyboardInterrupt:
+                pass  # the coordinator asked for it, or is gone
+            except BaseException as raised:
+                error = _portable(raised)
+            self.state = State(self.state.steps + 1, False, outcome, error)
+
+    def _guard(self, patience: float, worker: Any) -> None:
+        while (
+            self.host in _sessions
+            and time.monotonic() - self.heard < patience
+            and not worker.status.name.startswith(("clos", "fail"))
+            and threading.main_thread().is_alive()
+        ):
+            time.sleep(2 * SLICE)
+        _sessions.pop(self.host, None)
+        self.interrupt.set()
+        self.steps.put((Session.close, ()))
+
+    def start_time(self) -> int:
+        self.start_at = None
+        self.state = replace(self.state, waiting=True)
+        while self.start_at is None:
+            self.interrupt.wait(SLICE / 5)
+            self._scope.check_interrupt()
+        return time.monotonic_ns() + round((self.start_at - time.time()) * 1e9)
+
+    @contextmanager
+    def task(self, label: str, total: float, announce: bool = True) -> Iterator[Task]:
+        before = self.bars
+        self.bars = [*before, bar := Bar(label, total, announce)]
+        try:
+            yield bar
+        finally:
+            self.bars = before
+
+    def check(self, jobs: Mapping[str, Workload]) -> dict[str, dict[str, Any]]:
+        """Returns, for each job, the options that differ from host to host, as they were given."""
+        divided = {}
+        with refusing_os_errors():
+            for name, workload in jobs.items():
+                self.jobs[name] = own = self._own(workload)
+                own.check()
+                given, now = workload.describe(), own.describe()
+                divided[name] = {key: value for key, value in given.items() if value != now[key]}
+        return divided
+
+    def _own(self, workload: Workload) -> Workload:
+        own = workload.replace(prepared=None).for_host(self.host)
+        if held := workload.prepared:
+            holder = _sessions[held.host._replace(number=self.host.number)]
+            return own.replace(prepared=holder.jobs[held.job].prepared)
+        return own
+
+    def prepare(self) -> None:
+        self.jobs = {name: job.prepare(self._scope) for name, job in self.jobs.items()}
+
+    def run(self, names: list[str]) -> dict[str, Result]:
+        """Returns only outlines. The figures wait here until the coordinator has room for them."""
+        self.results = run_stage({name: self.jobs[name] for name in names}, self._scope)
+        return {name: outline(result) for name, result in self.results.items()}
+
+    def close(self) -> None:
+        self._closed = True
+        self._scope.close()
+
+
+def _portable(error: BaseException) -> Refused | PreparationFailed:
+    """Only the text travels: an exception may hold anything, a signed request for one."""
+    if isinstance(error, Refused):
+        return Refused(str(error))
+    if isinstance(error, OSError):
+        return PreparationFailed(describe_os_error(error))
+    if isinstance(error, PreparationFailed):
+        return PreparationFailed(str(error))
+    return PreparationFailed(f"{type(error).__name__}: {error}")
+
+
+def _session(host: Host) -> Session:
+    if host not in _sessions:
+        raise ConnectionError("it restarted, is closing, or gave up waiting for this process")
+    _sessions[host].heard = time.monotonic()
+    return _sessions[host]
+
+
+def begin(host: Host, patience: float, until_stopped: bool, dask_worker: Any) -> None:
+    Session(host, patience, dask_worker, until_stopped)
+
+
+def take_step(host: Host, step: Step, arguments: tuple[Any, ...]) -> None:
+    _session(host).steps.put((step, arguments))
+
+
+def start(host: Host, at: float) -> None:
+    _session(host).start_at = at
+
+
+def stop(host: Host, hurry: bool) -> None:
+    session = _session(host)
+    (session.interrupt if hurry else session.stop).set()
+
+
+async def report(host: Host, seen: tuple[int, bool], hold: float) -> Report:
+    """Answers when there is news, or after `hold` seconds."""
+    asked, session = time.time(), _session(host)
+    deadline = time.monotonic() + hold
+    while (session.state.steps, session.state.waiting) == seen and time.monotonic() < deadline:
+        await asyncio.sleep(SLICE / 2)
+    bars = [replace(bar) for bar in _session(host).bars]
+    return Report(session.state, bars, asked, time.time())
+
+
+def hand_over(host: Host) -> dict[str, Result]:
+    session = _session(host)
+    results, session.results = session.results, {}
+    # Without the totals that a timeline keeps, which would double what travels.
+    return {name: replace(r, timeline=replace(r.timeline)) for name, r in results.items()}
+
+
+def forget(host: Host) -> None:
+    _sessions.pop(host, None)

@@ -1,0 +1,42 @@
+"""Where the runner's steps are taken: on this host, unless a cluster is given."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, TypeAlias
+
+from storbench.errors import refusing_os_errors
+from storbench.job import Scope
+from storbench.plan import Plan
+from storbench.results.result import Result
+from storbench.stage import run_stage
+from storbench.workload import Workload
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Cluster: TypeAlias = "Client | str | None"
+
+
+class Site:
+    def check(self, plan: Plan, scope: Scope) -> None:
+        """Raise Refused if any job can't or mustn't run. Changes nothing."""
+        with refusing_os_errors():
+            for workload in plan.jobs.values():
+                workload.check()
+
+    def prepare(self, plan: Plan, scope: Scope) -> Plan:
+        return plan.map(lambda workload: workload.prepare(scope))
+
+    def run_stage(self, stage: Mapping[str, Workload], scope: Scope) -> dict[str, Result]:
+        return run_stage(stage, scope)
+
+
+class Elsewhere:
+    """As a workload's `prepared`: its data is held by a cluster's workers, so it runs on them."""
+
+
+def site_for(plan: Plan, cluster: Cluster) -> Site:
+    if cluster is None and not any(isinstance(w.prepared, Elsewhere) for w in plan.jobs.values()):
+        return Site()
+    from storbench.cluster.coordinator import Coordinator
+
+    return Coordinator(cluster)
