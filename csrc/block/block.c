@@ -15,19 +15,15 @@
 #define FIELD(member) SB_FIELD(struct sb_block_job, member)
 
 static const struct sb_field fields[] = {
-	FIELD(queue),	       FIELD(depth),
-	FIELD(batch),	       FIELD(descriptors),
-	FIELD(names),	       FIELD(regions),
-	FIELD(op_limits),      FIELD(read_sizes),
-	FIELD(write_sizes),    FIELD(smallest),
-	FIELD(largest),	       FIELD(read_share),
-	FIELD(random_reads),   FIELD(random_writes),
-	FIELD(align),	       FIELD(stride),
-	FIELD(repeats),	       FIELD(split_cursors),
-	FIELD(zipf),	       FIELD(sync_every),
-	FIELD(sync_data_only), FIELD(sync_at_end),
-	FIELD(pattern),	       FIELD(zeros_per_sector),
-	FIELD(verify_key),     { 0 },
+	FIELD(queue),	     FIELD(depth),	   FIELD(batch),
+	FIELD(descriptors),  FIELD(names),	   FIELD(regions),
+	FIELD(op_limits),    FIELD(read_sizes),	   FIELD(write_sizes),
+	FIELD(smallest),     FIELD(largest),	   FIELD(read_share),
+	FIELD(random_reads), FIELD(random_writes), FIELD(align),
+	FIELD(stride),	     FIELD(repeats),	   FIELD(split_cursors),
+	FIELD(zipf),	     FIELD(sync_every),	   FIELD(sync_data_only),
+	FIELD(sync_at_end),  FIELD(pattern),	   FIELD(zeros_per_sector),
+	FIELD(verify_key),   FIELD(zones),	   { 0 },
 };
 
 static const struct sb_queue_ops *find_queue(const char *name)

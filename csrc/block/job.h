@@ -1,4 +1,4 @@
-/* A block job as Python lays it out (storbench/block/plan.py), and what its workers share. */
+/* A block job as Python lays it out (storbench/block/load.py), and what its workers share. */
 #ifndef SB_BLOCK_JOB_H
 #define SB_BLOCK_JOB_H
 
@@ -30,6 +30,11 @@ struct sb_size_share {
 	uint64_t size, below;
 };
 
+/* A part of a region, as fractions of it; `below` is the running total of the probabilities. */
+struct sb_zone {
+	double below, start, end;
+};
+
 struct sb_shared_cursor {
 	_Alignas(128) _Atomic uint64_t position;
 };
@@ -51,6 +56,7 @@ struct sb_block_job {
 	uint64_t repeats;	/* may a random offset come up twice in a pass? */
 	uint64_t split_cursors; /* do reads and writes each have their own? */
 	double zipf;
+	struct sb_bytes zones; /* struct sb_zone each, or none for an even spread */
 	uint64_t sync_every, sync_data_only, sync_at_end;
 	struct sb_bytes pattern; /* what to write over and over; empty for fresh data */
 	uint64_t zeros_per_sector;

@@ -93,6 +93,18 @@ static uint64_t turn_after(const struct sb_region *region, uint64_t turn)
 	return turn < region->shuffle.count ? turn : region->plan.first_turn;
 }
 
+static uint64_t zoned_place(struct sb_random *random, const struct sb_zone *zone, uint64_t places)
+{
+	double draw = sb_random_unit(random);
+	uint64_t first, end;
+
+	while (draw >= zone->below)
+		zone++;
+	first = sb_min((uint64_t)(zone->start * (double)places + 0.5), places - 1);
+	end = sb_min((uint64_t)(zone->end * (double)places + 0.5), places);
+	return end > first ? first + sb_random_below(random, end - first) : first;
+}
+
 static uint64_t random_position(struct sb_offsets *offsets, struct sb_region *region, uint64_t size)
 {
 	const struct sb_block_job *job = offsets->job;
@@ -102,6 +114,8 @@ static uint64_t random_position(struct sb_offsets *offsets, struct sb_region *re
 		/* Shuffled, so that the popular blocks are not neighbours. */
 		place = sb_shuffle_at(&region->shuffle,
 				      sb_zipf_next(&region->zipf, &offsets->random));
+	} else if (job->zones.size) {
+		place = zoned_place(&offsets->random, job->zones.data, region->shuffle.count);
 	} else if (job->repeats) {
 		place = sb_random_below(&offsets->random, region->shuffle.count);
 	} else {

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import accumulate, chain
 
 from storbench.block.regions import UNLIMITED, Region, share_of
-from storbench.block.workload import NAMED_DATA, SECTOR, Block, Sizes, shares
+from storbench.block.workload import NAMED_DATA, SECTOR, Block, Sizes, Zones, shares
 from storbench.native import CERTAIN, NativeLoad
 
 SERIES = ("read", "write", "sync", "read.service", "write.service")
@@ -43,7 +43,8 @@ def start_load(
         "random_writes": round(random_writes * CERTAIN),
         "align": workload.align or sizes[0],
         "stride": workload.stride or 0,
-        "repeats": workload.repeats,
+        "repeats": workload.repeats or bool(workload.zones),
+        "zones": _zone_table(workload.zones or ()),
         "split_cursors": workload.split_cursors,
         "zipf": workload.zipf or 0.0,
         "sync_every": workload.fsync or workload.fdatasync,
@@ -76,6 +77,16 @@ def _size_table(sizes: Sizes) -> "array[int]":
     below = (round(total / running[-1] * CERTAIN) for total in running)
     rows = zip((size for size, _ in shares(sizes)), below, strict=True)
     return array("Q", chain.from_iterable(rows))
+
+
+def _zone_table(zones: Zones) -> "array[float]":
+    """Rows of struct sb_zone. The last takes what the others leave."""
+    table, below, start = array("d"), 0.0, 0.0
+    for share, part in zones:
+        table.extend((below := below + share / 100, start, start := start + part / 100))
+    if zones:
+        table.extend((1.0, start, 1.0))
+    return table
 
 
 def _batch(workload: Block, regions: Sequence[Region]) -> int:

@@ -1,8 +1,9 @@
 """The block workload's options, and the rules between them that need no look at the target."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, MISSING, dataclass
-from typing import TYPE_CHECKING, ClassVar, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, cast
 
 from storbench.errors import Refused
 from storbench.options import Option, choice, flag, text, weights, within
@@ -22,6 +23,7 @@ MAX_FILES = 4096
 SECTOR = 512
 
 Sizes: TypeAlias = int | tuple[tuple[int, float], ...]
+Zones: TypeAlias = tuple[tuple[float, float], ...]
 
 _size = within(parse_size, 1, LARGEST)
 _offset = within(parse_size, 0, LARGEST)
@@ -55,6 +57,22 @@ def _data(value: object) -> str | bytes:
         except ValueError:
             raise Refused(f"{value!r} is not whole bytes in hex, such as 0xdeadbeef") from None
     return choice("random", *NAMED_DATA)(value)
+
+
+def _zones(value: object) -> Zones:
+    try:
+        given = [zone.split("/") for zone in value.split(":")] if isinstance(value, str) else value
+        pairs = [(share, part) for share, part in cast(Iterable[Any], given)]
+    except (TypeError, ValueError):
+        raise Refused(f"{value!r} is not pairs of percentages, such as 90/10:5/20") from None
+    zones = tuple((_percent(share), _percent(part)) for share, part in pairs)
+    io, space = (round(sum(zone[i] for zone in zones), 9) for i in (0, 1))
+    if max(io, space) > 100 or space == 100 > io or not all(part for _, part in zones):
+        raise Refused(
+            f"{io:g}% of the I/O is put in {space:g}% of the space; give each zone some space, "
+            "keep both sums to 100, and leave space for any I/O that is left"
+        )
+    return zones
 
 
 def shares(sizes: Sizes) -> tuple[tuple[int, float], ...]:
@@ -161,6 +179,13 @@ class Block(Workload):
     zipf: Option[float | None] = Option(
         None, within(parse_number, 0.01, 20.0), "N", "Skew random offsets, with this exponent."
     )
+    zones: Option[Zones | None] = Option(
+        None,
+        _zones,
+        "LIST",
+        "Skew random offsets by place: 90/10:5/20 puts 90% in the first 10%, 5% in the next 20%, "
+        "and the rest in the rest.",
+    )
     data: Option[str | bytes] = Option(
         "random", _data, "KIND", "What to write: random, zeros, ramp (bytes 0-255) or 0xHEX."
     )
@@ -184,7 +209,7 @@ class Block(Workload):
                 raise Refused(message)
 
     def _rules(self) -> list[tuple[object, str]]:
-        random_only = ("repeats", "align", "zipf")
+        random_only = ("repeats", "align", "zipf", "zones")
         partly_random = (self.random_percent, self.write_random_percent) != (None, None)
         shaped = any(getattr(self, name) for name in (*random_only, "stride", "start_increment"))
         return [
@@ -195,9 +220,10 @@ class Block(Workload):
             (
                 not self.is_random
                 and (partly_random or any(getattr(self, n) for n in random_only)),
-                "repeats, align, zipf and random_percent need a random pattern, "
+                "repeats, align, zipf, zones and random_percent need a random pattern, "
                 f"not {self.pattern}; use rand{self.pattern}",
             ),
+            (self.zipf and self.zones, "zipf and zones both skew the offsets; give only one"),
             (self.fsync and self.fdatasync, "give fsync or fdatasync, not both"),
             (
                 (self.fsync or self.fdatasync or self.end_fsync) and self.pattern.endswith("read"),
@@ -222,7 +248,7 @@ class Block(Workload):
             (
                 self.verify and (shaped or partly_random or self.cursor not in (None, "sliced")),
                 "verify walks each thread's own blocks whole; leave out cursor, repeats, align, "
-                "zipf, stride and random_percent",
+                "zipf, zones, stride and random_percent",
             ),
             (
                 self.verify and (len(set(self.sizes)) > 1 or self.sizes[0] % SECTOR),
