@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from storbench.block.verify import verify as verify
     from storbench.block.workload import Block as Block
     from storbench.errors import GateWarning as GateWarning
+    from storbench.dialects.diskspd import from_diskspd as from_diskspd
     from storbench.errors import Interrupted as Interrupted
     from storbench.errors import Refused as Refused
     from storbench.errors import RunFailed as RunFailed
@@ -40,6 +41,7 @@ _HOMES = {
     "Running": "background",
     "Workload": "workload",
     "compare": "gates.compare",
+    "from_diskspd": "dialects.diskspd",
     "load": "results.file",
     "prepare": "runner",
     "run": "runner",

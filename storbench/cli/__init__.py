@@ -21,6 +21,8 @@ BREACHED = 1
 COMMANDS = {
     "block": ("block", "Load a file or a block device."),
     "compare": ("compare", "Say whether one saved result is worse than another."),
+    "diskspd": ("diskspd", "Run a DiskSpd command."),
+    "diskspd.exe": ("diskspd", ""),
     "show": ("show", "Print a saved result."),
 }
 

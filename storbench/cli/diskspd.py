@@ -1,0 +1,95 @@
+import os
+from functools import partial
+from typing import TYPE_CHECKING
+
+import click
+
+from storbench.cli.running import RunFlags, run_and_report, run_flags
+from storbench.dialects.diskspd.command import Command, parse
+from storbench.dialects.diskspd.jobs import to_plan
+from storbench.errors import Refused
+from storbench.plan import Plan
+from storbench.units import format_size
+from storbench.views.text import printable
+
+if TYPE_CHECKING:
+    from storbench.results.result import Result
+
+
+# -h is one of DiskSpd's switches.
+@click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="SWITCH... TARGET...")
+@click.option(
+    "--destroy-data",
+    is_flag=True,
+    help="Allow changes to a device, or to a file that storbench did not create.",
+)
+@click.option(
+    "--accept", metavar="CODE", multiple=True, help="Findings that shall not invalidate the run."
+)
+@run_flags
+def command(
+    words: tuple[str, ...], destroy_data: bool, accept: tuple[str, ...], flags: RunFlags
+) -> int:
+    """Run a DiskSpd command. Only a Windows path needs changing.
+
+    \b
+    storbench diskspd -c100G -b4K -r -o64 -t8 -w0 -d120 -Sh -L /mnt/esan/test.dat
+
+    \b
+    -c SIZE  create the file           -b SIZE  block size (64K)
+    -d -W -C seconds: measured (10), warm-up (5), cool-down (0)
+    -t N     threads a target (1)      -F N     threads in all
+    -o N     depth a target (2)        -O N     depth a thread, with -F
+    -r       random                    -s -si   sequential: own cursors, or one
+    -w N     percent writes (0)        -g N[i]  bytes a millisecond, or IOPS
+    -Su -Sw  no cache, write through   -Sh      both
+    -B -f    start and end offsets     -Z       write zeros
+    -L -D    latency, IOPS deviation   -Rxml    report as XML
+
+    A value joins its switch, as in -b4K. docs/diskspd.md has every switch.
+    """
+    parsed = parse(["diskspd", *words])
+    if "help" in parsed:
+        click.echo(click.get_current_context().get_help())
+        return 0
+    plan = to_plan(parsed).replace(destroy_data=destroy_data, accept=accept)
+    only_shown = parsed.text("report").startswith("p")
+    if (only_shown or not parsed.duration) and flags != RunFlags():
+        raise Refused("-d0 and -Rp measure nothing; leave out --require, --save and --repeat")
+    if only_shown:
+        return _show(parsed, plan)
+    if not parsed.duration:
+        return _create(parsed, plan)
+    for target in parsed.targets:
+        if "create" not in parsed and not os.path.exists(target):
+            raise Refused(f"{target} does not exist; check the path, or create it with -c, as -c1G")
+    return run_and_report(plan, flags, partial(_report, parsed))
+
+
+def _show(parsed: Command, plan: Plan) -> int:
+    from storbench.dialects.diskspd.text import text_profile
+    from storbench.dialects.diskspd.xml import xml_profile
+
+    profile = xml_profile if parsed.text("report").endswith("xml") else text_profile
+    click.echo(profile(parsed, {name: job.describe() for name, job in plan.jobs.items()}))
+    return 0
+
+
+def _create(parsed: Command, plan: Plan) -> int:
+    from storbench.runner import prepare
+
+    for folder in filter(os.path.isdir, parsed.targets):
+        raise Refused(f"{folder} is a folder; name the file that -d0 shall create in it")
+    with prepare(plan, progress=True):
+        for target in parsed.targets:
+            click.echo(f"{printable(target)} holds {format_size(parsed.size('create'))} of data")
+    return 0
+
+
+def _report(parsed: Command, result: "Result") -> None:
+    from storbench.dialects.diskspd.text import text_report
+    from storbench.dialects.diskspd.xml import xml_report
+
+    report = xml_report if parsed.text("report") == "xml" else text_report
+    click.echo(report(parsed, result))

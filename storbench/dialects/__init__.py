@@ -1,0 +1,1 @@
+"""Other tools' commands, translated to workloads, and results translated to their output."""

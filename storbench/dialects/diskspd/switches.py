@@ -1,0 +1,95 @@
+"""Every DiskSpd switch: its form, and what it sets or why it can't be had."""
+
+import re
+from typing import NamedTuple
+
+from storbench.errors import Refused
+
+_COUNT = r"\d{1,19}"
+_SECONDS = rf"({_COUNT})s?"
+_SIZE = rf"{_COUNT}[KMGTBkmgtb]?"
+_CPUS = r"(?:g0,)?\d{1,4}(?:-\d{1,4})?"
+
+
+class Switch(NamedTuple):
+    name: str
+    form: str  # of what follows the name; its first group, or else all of it, is the value
+    example: str
+    setting: str = ""  # none if it changes nothing here
+
+
+SWITCHES = (
+    Switch("?", "", "-?", "help"),
+    Switch("a", rf"g?|{_CPUS}(?:,{_CPUS})*", "-a0,1,2 (processor group 0 only)", "affinity"),
+    Switch("A", _COUNT, "-A1234"),
+    Switch("b", rf"{_COUNT}[KMGTkmgt]?", "-b4K", "block"),
+    Switch("B", rf"{_SIZE}(?::{_SIZE})?", "-B1G or -B1G:4G", "bounds"),
+    Switch("c", _SIZE, "-c100G", "create"),
+    Switch("C", _SECONDS, "-C5, in whole seconds", "cooldown"),
+    Switch("d", _SECONDS, "-d60, in whole seconds", "duration"),
+    Switch("D", rf"(?:{_COUNT})?", "-D or -D500, in milliseconds", "interval"),
+    Switch("f", "[rst]+", "-fr", "hints"),
+    Switch("f", _SIZE, "-f10G", "end"),
+    Switch("F", _COUNT, "-F4", "all_threads"),
+    Switch("g", rf"{_COUNT}i?", "-g2048, in bytes a millisecond, or -g500i", "throttle"),
+    Switch("h", "", "-h", "caching"),
+    Switch("I", "3", "-I3; for a lower priority, run under ionice"),
+    Switch("l", "", "-l"),
+    Switch("L", "", "-L", "latency"),
+    Switch("n", "", "-n", "unpinned"),
+    Switch("o", _COUNT, "-o32", "depth"),
+    Switch("O", _COUNT, "-O32", "thread_depth"),
+    Switch("P", rf"(?:{_COUNT})?", "-P65536"),
+    Switch("r", rf"(?:{_SIZE})?", "-r or -r4K", "random"),
+    Switch("rdabs", rf"\d{{1,3}}/{_SIZE}(?::\d{{1,3}}/{_SIZE})*", "-rdabs90/10G", "size_zones"),
+    Switch("rdpct", r"\d{1,3}/\d{1,3}(?::\d{1,3}/\d{1,3})*", "-rdpct90/10:5/20", "percent_zones"),
+    Switch("rs", _COUNT, "-rs70", "random_percent"),
+    Switch("R", "p?(?:text|xml)|p", "-Rtext or -Rxml", "report"),
+    Switch("s", rf"i?(?:{_SIZE})?", "-s, -s64K or -si", "sequential"),
+    Switch("S", "[bhruw]*", "-Sh, or -S with any of b, h, r, u and w", "caching"),
+    Switch("t", _COUNT, "-t8", "threads"),
+    Switch("T", _SIZE, "-T1G", "thread_stride"),
+    Switch("v", "s?", "-v"),
+    Switch("w", _COUNT, "-w30, the percentage of writes", "write_percent"),
+    Switch("W", _SECONDS, "-W5, in whole seconds", "warmup"),
+    Switch("x", "", "-x"),
+    Switch("z", rf"(?:{_COUNT})?", "-z or -z42", "seed"),
+    Switch("Z", rf"r?|{_SIZE}", "-Z, -Zr or -Z1M", "data"),
+)
+
+UNSUPPORTED = {
+    r"e(?:[pqcs]|[A-Z_]+)?": "event tracing is Windows' own; leave it out",
+    r"[ij]\d+": "there are no bursts or think times; pace the load with -g",
+    r"N[vni]|S[bhruw]*m[bhruw]*": "there is no memory-mapped I/O; leave it out",
+    r"p": "I/Os are not issued in parallel at one offset; leave it out",
+    r"X.*": "XML profiles are not read; give the same workload as switches",
+    r"y[sfrpe].+": "named events are Windows' own; leave it out",
+    rf"Z{_SIZE},.*": "write data can't come from a file; use -Zr or -Z",
+}
+
+
+def _match(text: str) -> tuple[Switch, str] | None:
+    for switch in SWITCHES:
+        if found := re.fullmatch(f"{re.escape(switch.name)}({switch.form})", text, re.ASCII):
+            return switch, found[min(2, found.re.groups)]
+    return None
+
+
+def is_switch(text: str) -> bool:
+    return _match(text) is not None
+
+
+def read_switch(word: str) -> tuple[str, str]:
+    """The setting and its value."""
+    text = word[1:]
+    if found := _match(text):
+        return found[0].setting, found[1]
+    for form, reason in UNSUPPORTED.items():
+        if re.fullmatch(form, text):
+            raise Refused(f"{word} is not supported: {reason}")
+    similar = [switch for switch in SWITCHES if text.startswith(switch.name)]
+    if not similar:
+        raise Refused(f"{word} is not a DiskSpd switch; see `storbench diskspd --help`")
+    longest = max(len(switch.name) for switch in similar)
+    examples = " or ".join(switch.example for switch in similar if len(switch.name) == longest)
+    raise Refused(f"{word} is not understood; write it as {examples}")
