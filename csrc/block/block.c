@@ -222,6 +222,8 @@ static void work(struct sb_worker *worker)
 		sb_block_loop_run(&loop);
 		sb_worker_finish(worker);
 		sb_run_count(worker->run, "submit_ns", loop.time_in_submit);
+		sb_run_count(worker->run, "sampled_reads", loop.sampled_reads);
+		sb_run_count(worker->run, "zero_reads", loop.zero_reads);
 		if (job->verify_key)
 			report_written(&loop);
 	}

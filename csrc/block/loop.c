@@ -9,6 +9,9 @@
 #include "block/stamp.h"
 #include "block/verify.h"
 
+#define MOST_SAMPLED 16
+#define SAMPLE_SIZE 4096
+
 static const char *const op_names[] = { "read", "write", "sync" };
 
 static const char *file_name(const struct sb_block_job *job, unsigned file)
@@ -210,6 +213,22 @@ static inline void complete_plain(struct sb_block_loop *loop, struct sb_io **don
 	loop->idle_count += count;
 }
 
+/* Storage that was never written reads as zeros; a few reads a second are enough to show it. */
+static __attribute__((cold)) void sample_reads(struct sb_block_loop *loop, struct sb_io **ios,
+					       unsigned count)
+{
+	for (unsigned i = 0; !loop->job->verify_key && i < sb_min(count, MOST_SAMPLED); i++) {
+		const struct sb_io *io = ios[i];
+		const char *data = io->buffer;
+
+		if (io->op != SB_READ || io->result <= 0)
+			continue;
+		loop->sampled_reads++;
+		loop->zero_reads += !data[0] && memcmp(data, data + 1,
+						       sb_min(io->result, SAMPLE_SIZE) - 1) == 0;
+	}
+}
+
 /* Waits for completions, but not past the next I/O that could be issued. */
 static inline uint64_t patience(const struct sb_block_loop *loop, uint64_t now)
 {
@@ -238,6 +257,8 @@ static inline uint64_t reap(struct sb_block_loop *loop, uint64_t now)
 		sb_worker_waits(loop->worker, now);
 	if (now >= loop->worker->recorder.closes || job->verify_key || job->sync_every ||
 	    loop->worker->pacer.open_loop) {
+		if (now >= loop->worker->recorder.closes)
+			sample_reads(loop, done, count);
 		sb_worker_tick(loop->worker, now);
 		for (int i = 0; i < count; i++)
 			complete(loop, done[i], now);
@@ -284,6 +305,7 @@ void sb_block_loop_run(struct sb_block_loop *loop)
 		else
 			break;
 	}
+	sample_reads(loop, loop->idle, loop->idle_count);
 	if (loop->job->sync_at_end && !sb_run_is_hurried(worker->run))
 		sync_at_end(loop);
 }

@@ -18,6 +18,7 @@ struct sb_block_loop {
 	void *spare; /* one more buffer: the constant pattern, or scratch for verifying */
 	uint64_t writes_since_sync;
 	uint64_t time_in_submit; /* while measuring, at a depth above one */
+	uint64_t sampled_reads, zero_reads;
 };
 
 void sb_block_loop_run(struct sb_block_loop *loop);

@@ -6,6 +6,8 @@ from dataclasses import replace
 
 from storbench.block import device
 from storbench.block.admission import admit, with_engine
+from storbench.block.evidence import Part, Witness
+from storbench.block.findings import examine
 from storbench.block.load import expected_bytes, start_load
 from storbench.block.ownership import writing
 from storbench.block.regions import default_cursor, plan_regions
@@ -15,9 +17,7 @@ from storbench.block.workload import Block
 from storbench.errors import Refused
 from storbench.job import Job, Scope
 from storbench.native import NativeLoad
-from storbench.results.findings import Finding, finding
 from storbench.results.result import Result
-from storbench.units import format_size
 
 _WRITE_THROUGH = {None: 0, "sync": os.O_SYNC, "dsync": os.O_DSYNC}
 
@@ -30,8 +30,10 @@ class BlockJob(Job):
         self.scope = scope
         self.targets = find_targets(declared)
         self.workload = _resolved(declared, self.targets, scope.until_stopped)
-        self.findings: list[Finding] = []
+        self.unwritten: dict[str, int] = {}
         self.files = [(target.path, self._open(target)) for target in self.targets]
+        self.witness: Witness = scope.shared.setdefault(Witness, Witness())
+        places = [self.witness.locate(path, file) for path, file in self.files]
         self.regions = plan_regions(self.workload, self.targets)
         self.verify_key = int.from_bytes(os.urandom(6)) | 1 if declared.verify else 0
         if declared.verify and declared.read_share == 1:
@@ -42,6 +44,8 @@ class BlockJob(Job):
         self.expected_ops = declared.ops
         load = start_load(self.workload, self.files, self.regions, self.verify_key)
         super().__init__(self.workload, load)
+        self.part = Part(self.workload, load, self.regions, places, self.unwritten)
+        self.witness.parts.append(self.part)
 
     def _open(self, target: Target) -> int:
         workload = self.workload
@@ -59,11 +63,7 @@ class BlockJob(Job):
         if workload.changes_data and target.kind == "device":
             self._claim(target.path, os.fstat(file).st_rdev)
         if unwritten := needs.unwritten or (workload.read_share and sum(map(len, needs.gaps))):
-            message = (
-                f"{format_size(unwritten)} of {target.path} is holes or unwritten extents, which "
-                "read as zeros without reaching the device. Use a file that is written in full."
-            )
-            self.findings.append(finding("unwritten", message))
+            self.unwritten[target.path] = int(unwritten)
         self._advise(file, target)
         return file
 
@@ -82,11 +82,11 @@ class BlockJob(Job):
         advice = os.POSIX_FADV_RANDOM if self.workload.is_random else os.POSIX_FADV_SEQUENTIAL
         os.posix_fadvise(file, 0, 0, advice)
 
+    def begin(self) -> None:
+        self.witness.begin()
+
     def finish(self, result: Result) -> Result:
-        if self.workload.engine == "null":
-            message = "The null engine does no I/O: these figures are storbench's own speed."
-            self.findings.append(finding("null-engine", message))
-        result = result.with_findings(self.findings)
+        result = examine(result, self.witness.evidence(self.part))
         if not self.verify_key or result.details["abandoned"] or "write" in self._failed(result):
             return result
         rows = array("Q", self.load.run.collect())

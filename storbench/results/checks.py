@@ -3,15 +3,29 @@
 from dataclasses import replace
 
 from storbench.results.environment import describe_host
-from storbench.results.findings import finding
+from storbench.results.findings import Finding, finding, too_short
+from storbench.results.load_checks import client_bound, depth_not_reached, rate_missed
 from storbench.results.result import Result
+from storbench.results.shape_checks import capped, unsteady
 
 WRONG_DATA = ("corrupt", "misplaced", "stale")  # the kinds of error that verification counts
 
 
 def judge(result: Result) -> Result:
-    environment = {**describe_host(), **result.environment}
-    return _judge_errors(replace(result, environment=environment))
+    """Add the host to a single job's environment, and the findings that its figures show."""
+    host = describe_host()
+    versions = host["versions"] | result.environment.get("versions", {})
+    environment = {**host, **result.environment, "versions": versions}
+    result = _judge_errors(replace(result, environment=environment))
+    if not result.ops:
+        return result
+    checks = (rate_missed, client_bound, depth_not_reached, unsteady, capped, _too_short_for_p99)
+    return result.with_findings(found for check in checks if (found := check(result)))
+
+
+def _too_short_for_p99(result: Result) -> Finding | None:
+    # A transfer has no duration to choose: it is as long as its files.
+    return too_short(result.ops, 99) if "duration" in result.workload else None
 
 
 def _judge_errors(result: Result) -> Result:

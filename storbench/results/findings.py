@@ -1,10 +1,16 @@
 """A finding: a reason to doubt a number, or a help in reading it."""
 
+import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from storbench.errors import Refused, suggest
 from storbench.options import items
 
+if TYPE_CHECKING:
+    from storbench.results.result import Result
+
+TAIL_SAMPLES = 10  # beyond a percentile, for it to be more than a few operations' luck
 INVALIDATING = ("cached", "unwritten", "errors", "corrupt", "rate-missed")
 ADVISORY = (
     "client-bound",
@@ -42,3 +48,25 @@ def parse_codes(value: object) -> tuple[str, ...]:
         if code not in INVALIDATING + ADVISORY:
             raise Refused(f"{code!r} is no finding; {suggest(str(code), INVALIDATING + ADVISORY)}")
     return tuple(dict.fromkeys(codes))
+
+
+def too_short(samples: int, percent: float, series: str = "") -> Finding | None:
+    """The finding, if that many latencies are too few to give this percentile."""
+    tail = min(percent, 100 - percent) / 100
+    needed = math.ceil(round(TAIL_SAMPLES / tail, 3)) if tail else 0
+    if samples >= needed:
+        return None
+    name = f"{series}.p{percent:g}".lstrip(".")
+    return finding(
+        "too-short",
+        f"{name} rests on {samples:,} operation{'s' * (samples != 1)}, and needs {needed:,} to "
+        "be more than luck. Run longer, or read a percentile nearer the median.",
+    )
+
+
+def unknowns(result: "Result") -> dict[str, str]:
+    """The checks that could not be made, in any part of a result: each code, and why not."""
+    found = dict(result.details.get("unknown", {}))
+    for part in (*result.jobs.values(), *result.runs, *result.hosts.values()):
+        found = unknowns(part) | found
+    return found

@@ -8,7 +8,7 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from storbench.results.findings import Finding
+from storbench.results.findings import Finding, unknowns
 from storbench.results.result import Figures, Result
 from storbench.results.timeline import is_counted
 from storbench.units import format_duration, format_size, format_throughput
@@ -40,6 +40,8 @@ def _lines(result: Result) -> Iterator[RenderableType]:
         reason = "" if result.reason == result.status else f" {printable(result.reason)}"
         yield Text.assemble((f"{result.status.upper()}: partial result.", "bold red"), reason)
     yield from map(finding_line, result.findings)
+    for code, why in unknowns(result).items():
+        yield Text.assemble((f"unknown whether {printable(code)}: ", "yellow"), printable(why))
     for name, job in result.jobs.items():
         yield Text.assemble((f"{printable(name)}: ", "bold"), headline(job.workload))
     if not result.jobs:

@@ -1,0 +1,204 @@
+"""A block job's figures, held against the evidence."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from storbench.block.evidence import IN_MEMORY, Evidence, Part
+from storbench.results.findings import Finding, finding
+from storbench.results.result import Result
+from storbench.units import format_size
+
+REACHED = 0.9  # of the bytes of direct I/O
+OTHER_SHARE, OTHER_BYTES = 0.1, 2**21
+MERGED = 0.1
+SMALL_SET, SMALL_SET_PASSES, ANY_SET_PASSES = 2**30, 3, 20
+SHARED_READS = 0.2
+_SAMPLES = ("sampled_reads", "zero_reads")
+
+
+def examine(result: Result, evidence: Evidence) -> Result:
+    """The result with its storage described, the evidence in its details, and the findings."""
+    part = evidence.part
+    sampled, zero = (result.counters.get(name, 0) for name in _SAMPLES)
+    result = replace(
+        result, counters={k: n for k, n in result.counters.items() if k not in _SAMPLES}
+    )
+    if part.workload.engine == "null":
+        message = "The null engine does no I/O: these figures are storbench's own speed."
+        return result.with_findings([finding("null-engine", message)])
+    shares = _device_shares(result, evidence)
+    findings = [
+        *_unwritten(part),
+        *_cached(result, evidence, shares),
+        *_buffered(part, shares),
+        *_zeros(part, sampled, zero),
+        *_other_io(evidence),
+        *_merged(result, evidence),
+        *_reread(result, evidence),
+    ]
+    storage = [storage.description for storage in part.storages]
+    return replace(
+        result,
+        environment={**result.environment, "storage": storage},
+        details={**result.details, **_details(evidence, shares)},
+    ).with_findings(findings)
+
+
+def _issued(result: Result, op: str, unit: str = "bytes") -> int:
+    return int(result.details["issued"].get(op, {}).get(unit, 0))
+
+
+def _device_shares(result: Result, evidence: Evidence) -> dict[str, float | None]:
+    """For reads and writes, the most that can have reached a device; None where it is unknown."""
+    issued = {op: size for op in ("read", "write") if (size := _issued(result, op))}
+    reached = {op: _bytes_reached(result, evidence, op) for op in issued}
+    return {op: None if n is None else min(1.0, n / issued[op]) for op, n in reached.items()}
+
+
+def _bytes_reached(result: Result, evidence: Evidence, op: str) -> int | None:
+    part, process = evidence.part, evidence.process
+    systems = {storage.file_system for storage in part.storages}
+    if systems <= set(IN_MEMORY):
+        return 0
+    if systems == {""} and part.workload.direct:
+        return _issued(result, op)  # a device has no file system to ignore the flag
+    if all(storage.is_countable for storage in part.storages):
+        # Each count may hold others' I/O too, so the smaller is the nearer.
+        bounds = [evidence.devices[op].bytes] if evidence.devices else []
+        if process and all(storage.is_plain for storage in part.storages):
+            bounds.append(_own_count(result, op, process[op]))
+        return min(bounds, default=None)
+    # An overlay hides what is under it, so only a full count says anything.
+    if systems == {"overlay"} and process and process[op] >= REACHED * _issued(result, op):
+        return process[op]
+    return None
+
+
+def _own_count(result: Result, op: str, whole_process: int) -> int:
+    """The job's own threads tell it from its neighbours, unless io_uring's helpers did the work."""
+    if result.workload["engine"] == "io_uring" or len(result.threads) < result.workload["threads"]:
+        return whole_process
+    return sum(t.device_read if op == "read" else t.device_written for t in result.threads)
+
+
+def _details(evidence: Evidence, shares: dict[str, float | None]) -> dict[str, Any]:
+    known = {op: "unknown" if share is None else round(share, 4) for op, share in shares.items()}
+    details: dict[str, Any] = {"reached_device": known}
+    if evidence.devices:
+        details["device_traffic"] = {op: flow._asdict() for op, flow in evidence.devices.items()}
+    if None in shares.values():
+        places = evidence.part.places
+        place = next((p for p in places if not p.storage.is_countable), places[0])
+        why = (
+            f"{place.path} is on {place.storage.file_system or 'a device'}, where nothing counts "
+            "the I/O that reaches a disk. Use a size well over any cache on the way."
+        )
+        details["unknown"] = {"cached": why}
+    return details
+
+
+def _unwritten(part: Part) -> Iterator[Finding]:
+    for path, size in list(part.unwritten.items())[:1]:
+        more = f" (and some of {len(part.unwritten) - 1} more)" if len(part.unwritten) > 1 else ""
+        yield finding(
+            "unwritten",
+            f"{format_size(size)} of {path}{more} is holes or unwritten extents, which read as "
+            "zeros without reaching the device. Use a file that is written in full.",
+        )
+
+
+def _cached(
+    result: Result, evidence: Evidence, shares: dict[str, float | None]
+) -> Iterator[Finding]:
+    if shares and (message := _why_cached(result, evidence, shares)):
+        yield finding("cached", message)
+
+
+def _why_cached(result: Result, evidence: Evidence, shares: dict[str, float | None]) -> str:
+    part, direct = evidence.part, evidence.part.workload.direct
+    synced = part.syncs and bool(_issued(result, "sync", "ops") or part.workload.write_through)
+    for path, _, storage in part.places:
+        if storage.file_system in IN_MEMORY and (direct or synced):
+            return (
+                f"{path} is on {storage.file_system}, which is memory, so no "
+                f"{'I/O' if direct else 'sync'} reached a device. Choose a path on a disk."
+            )
+        if synced and storage.mount and storage.mount.has("volatile", "fsync=volatile"):
+            return f"{path} is on a volatile mount, which skips every sync. Choose another mount."
+    for op, share in shares.items():
+        explained = op == "read" and part.unwritten
+        if direct and share is not None and share < REACHED and not explained:
+            return (
+                f"Only {share:.0%} of the {format_size(_issued(result, op))} of direct {op}s "
+                "reached a device: the file system cached or compressed the rest. "
+                "Test the device itself, or a mount that honours O_DIRECT."
+            )
+    if synced and shares.get("write") == 0:
+        return "The device saw no write, for all the syncs. Check the file system's mount options."
+    return ""
+
+
+def _buffered(part: Part, shares: dict[str, float | None]) -> Iterator[Finding]:
+    if part.workload.direct:
+        return
+    known = [f"{share:.0%} of the {op}s" for op, share in shares.items() if share is not None]
+    seen = f", and at most {' and '.join(known)} reached a device" if known else ""
+    remedy = "Use direct I/O to measure the storage alone"
+    if part.workload.fsync or part.workload.fdatasync:
+        remedy = "Judge the storage by the latency of the syncs"
+    yield finding("buffered", f"The I/O went through the page cache{seen}. {remedy}.")
+
+
+def _zeros(part: Part, sampled: int, zero: int) -> Iterator[Finding]:
+    intended = part.workload.data != "random" or part.workload.compress_percent == 100
+    if zero > sampled / 2 and not (intended or part.unwritten):
+        yield finding(
+            "zeros",
+            f"{zero:,} of {sampled:,} sampled reads gave only zeros, as blocks that were never "
+            "written do, which SSDs and thin volumes answer without their media. "
+            "Write the target in full first.",
+        )
+
+
+def _other_io(evidence: Evidence) -> Iterator[Finding]:
+    if evidence.other_bytes > max(OTHER_BYTES, OTHER_SHARE * evidence.own_bytes):
+        names = ", ".join(sorted(disk.name for disk in evidence.part.disks))
+        yield finding(
+            "other-io",
+            f"Something else moved {format_size(evidence.other_bytes)} on {names} beside this "
+            f"run's {format_size(evidence.own_bytes)}. Stop it, or run when the device is idle.",
+        )
+
+
+def _merged(result: Result, evidence: Evidence) -> Iterator[Finding]:
+    if not (evidence.devices and evidence.part.workload.direct):
+        return
+    for op, flow in evidence.devices.items():
+        ops = _issued(result, op, "ops")
+        # Others' I/O adds to both counts, so it can hide merging but not feign it.
+        if flow.merges > MERGED * ops and flow.requests < (1 - MERGED) * ops:
+            yield finding(
+                "merged",
+                f"The kernel merged {ops:,} {op}s into {flow.requests:,} requests, so the device "
+                "did fewer, larger I/Os than shown. Use a random pattern, or judge by throughput.",
+            )
+            return
+
+
+def _reread(result: Result, evidence: Evidence) -> Iterator[Finding]:
+    part = evidence.part
+    size = sum(length for _, _, length in {(r.file, r.start, r.length) for r in part.regions})
+    passes = _issued(result, "read") / size
+    if passes and evidence.shared_reads >= SHARED_READS:
+        yield finding(
+            "reread",
+            f"{evidence.shared_reads:.0%} of the blocks read were also read by another thread or "
+            "job, so a cache in the storage may have served them. Give each its own blocks.",
+        )
+    elif passes >= (SMALL_SET_PASSES if size < SMALL_SET else ANY_SET_PASSES):
+        yield finding(
+            "reread",
+            f"The same {format_size(size)} was read {passes:,.0f} times, so a cache in the storage "
+            "may have served it. Use a size larger than that cache, or passes=1.",
+        )

@@ -1,0 +1,115 @@
+"""Whether the load that was asked for is the load that the storage got."""
+
+from statistics import fmean
+
+import numpy as np
+
+from storbench.results.findings import Finding, finding
+from storbench.results.result import Figures, Result, ThreadUsage
+from storbench.results.timeline import is_counted
+from storbench.units import format_count, format_duration
+
+BUSY = 0.9  # of a core
+LEAST_TIME = 0.1  # seconds; over less, a thread's shares of its time are the scheduler's whim
+DEPTH_REACHED = 0.75
+STUCK_IN_SUBMIT = 0.75
+BEHIND = 0.01  # of the schedule
+JITTER = 0.05  # seconds behind that a busy client can always be
+HICCUP = 0.25  # and that one pause at the very end can leave it
+
+
+def client_bound(result: Result) -> Finding | None:
+    busy = [thread for thread in result.threads if _is_saturated(thread)]
+    if not busy:
+        return None
+    share = min(1.0, max((t.user + t.system) / t.seconds for t in busy))
+    which = f"{len(busy)} of {len(result.threads)} threads" if result.threads[1:] else "The thread"
+    if share >= BUSY:
+        evidence, remedy = f"used {share:.0%} of a core", "Add threads, if there are cores for them"
+    else:
+        evidence = f"waited for a CPU and hardly ever for the storage, with {share:.0%} of a core"
+        remedy = "Use fewer threads, or a machine with idle cores"
+    return finding("client-bound", f"{which} {evidence}, so the storage may be faster. {remedy}.")
+
+
+def _is_saturated(thread: ThreadUsage) -> bool:
+    if thread.seconds < LEAST_TIME:
+        return False
+    share = (thread.user + thread.system) / thread.seconds
+    # On a crowded machine it gets no whole core, but it still never sleeps by choice.
+    starved = thread.preemptions > 5 * (thread.switches + 1) and share > 0.02
+    return share >= BUSY or starved
+
+
+def depth_not_reached(result: Result) -> Finding | None:
+    workload = result.workload
+    depth = workload.get("queue_depth") or 1
+    asked = workload.get("concurrency") or depth * workload.get("threads", 1)
+    timed = "duration" in workload and result.seconds >= LEAST_TIME
+    if asked == 1 or not timed or workload.get("engine") == "null":
+        return None
+    working = sum(thread.seconds for thread in result.threads)
+    in_submit = result.counters.get("submit_ns", 0) / 1e9 / working if working else 0
+    if in_submit >= STUCK_IN_SUBMIT:
+        return finding(
+            "depth-not-reached",
+            f"{min(in_submit, 1):.0%} of the time went inside the call that submits, so the "
+            f"storage seldom had {depth} I/Os from a thread. Use more threads at a lower depth"
+            f"{'' if workload.get('direct') else ', or direct I/O'}.",
+        )
+    in_flight = _mean_in_flight(result)
+    if workload.get("rate") or workload.get("max_rate") or in_flight >= DEPTH_REACHED * asked:
+        return None
+    return finding(
+        "depth-not-reached",
+        f"On average {in_flight:.1f} requests were in flight, of the {asked:,} asked for. "
+        "Add threads, or give the run enough work to keep them all busy.",
+    )
+
+
+def _mean_in_flight(result: Result) -> float:
+    """By Little's law. An object that goes in parts is in flight once for each of them."""
+    times = {name: float(track.time.sum()) for name, track in result.timeline.series.items()}
+    whole = (name for name in times if name.isidentifier())
+    return sum(max(times[n], times.get(f"{n}.part", 0)) for n in whole) / 1e9 / result.seconds
+
+
+def rate_missed(result: Result) -> Finding | None:
+    """Judged by the schedule itself, so neither chance nor a stall that was made up for counts."""
+    rate = result.workload.get("rate")
+    if not rate or result.status != "complete":
+        return None
+    lag = _lag(result, rate)
+    if lag <= max(JITTER, BEHIND * result.seconds):
+        return None
+    # Under steady overload, the median operation waits half as long as the last.
+    waited = result.latency.p50 - max((s.latency.p50 for s in _service(result)), default=0)
+    if lag <= HICCUP and waited < lag / 4:
+        return None
+    return finding(
+        "rate-missed",
+        f"The run did {format_count(result.iops)} of the {format_count(rate)} operations a second "
+        f"asked for and ended {format_duration(lag)} behind its schedule, so its latency would "
+        f"grow with its length. Lower rate, or raise "
+        f"{'concurrency' if 'concurrency' in result.workload else 'queue_depth'} or threads.",
+    )
+
+
+def _service(result: Result) -> list[Figures]:
+    names = (f"{name}.service" for name in result.timeline.series if is_counted(name))
+    return [result[name] for name in names if name in result]
+
+
+def _lag(result: Result, rate: float) -> float:
+    """How many seconds of the schedule were still to be issued when issuing ended."""
+    duration = result.workload.get("duration")
+    if duration and result.seconds >= duration and not result.workload.get("cooldown"):
+        draining = result.seconds - duration
+    else:
+        lasts = (np.trim_zeros(s.timeline.track.most, "b")[-1:] for s in _service(result))
+        draining = max((float(last.sum()) / 1e9 for last in lasts), default=0.0)
+    if result.threads:
+        return fmean(max(0.0, thread.backlog - draining) for thread in result.threads)
+    done = result.ops + result.errors
+    chance = 5 * (done + 1) ** 0.5 if result.workload.get("arrivals") == "poisson" else 1
+    return float(result.seconds - draining - (done + chance) / rate)

@@ -1,0 +1,108 @@
+"""What the shape of a run's timeline says: a rate that moved, or one that was held still."""
+
+import math
+
+import numpy as np
+
+from storbench.results.findings import Finding, finding
+from storbench.results.histogram import Floats
+from storbench.results.load_checks import client_bound
+from storbench.results.result import Result
+from storbench.units import format_count, format_duration, format_throughput
+
+LEAST_SECONDS = 2.0
+LEAST_OPS = 20  # in a window
+MOST_WINDOWS = 40
+CHANGE = 0.2  # of the higher level
+FLAT = 0.02  # most windows are this close to the median
+DEAD_FLAT = 0.002  # closer than storage stays by itself
+ROUND = 0.005
+DEEP_QUEUE = 24
+# The leading digits of the limits that are sold, in operations, MB or MiB a second.
+_ROUND_NUMBERS = np.array([*range(100, 300, 10), *range(300, 1001, 50), 125, 128, 256, 512, 640])
+
+
+def _windows(result: Result, amounts: Floats, width: float) -> tuple[Floats, Floats]:
+    """Edges and rates of windows of whole intervals; none if the run is too slight to judge."""
+    timeline = result.timeline
+    group = max(math.ceil(width / timeline.edges[1]), len(timeline) // MOST_WINDOWS)
+    edges = timeline.edges[::group]
+    if result.seconds < LEAST_SECONDS or len(edges) < 5 or result.ops < LEAST_OPS * len(edges):
+        return edges, np.zeros(0)
+    return edges, np.diff(np.append(0, np.cumsum(amounts))[::group]) / np.diff(edges)
+
+
+def unsteady(result: Result) -> Finding | None:
+    # A transfer's files differ in size, and a schedule that is missed has its own finding.
+    if "duration" not in result.workload or result.workload.get("rate"):
+        return None
+    width = 0.5 if result.seconds >= 4 else 0.25
+    edges, rates = _windows(result, result.timeline.ops.astype(float), width)
+    if len(rates) < 8:
+        return None
+    split = _change_point(rates)
+    before, after = float(np.median(rates[:split])), float(np.median(rates[split:]))
+    change = abs(after - before)
+    # Steps between neighbours measure the noise, and hardly see a drift or a single cliff.
+    if change < max(CHANGE * max(before, after), 2 * float(np.median(np.abs(np.diff(rates))))):
+        return None
+    levels = f"from {format_count(before)} to {format_count(after)} operations a second"
+    if after < before and rates[split - 2] - rates[split + 1] > 0.75 * change:
+        when = format_duration(edges[split])
+        evidence = f"The rate fell {levels} after {when}, as when burst credits or a cache run out"
+    else:
+        evidence = f"The rate {'rose' if after > before else 'drifted down'} {levels}"
+    remedy = "Use a longer warmup, or result.between() for the stretch that you mean."
+    return finding("unsteady", f"{evidence}, so the mean describes neither. {remedy}")
+
+
+def _change_point(rates: Floats) -> int:
+    """The split that best explains the rates as two levels, each of three windows or more."""
+    splits = np.arange(3, len(rates) - 2)
+    excess = np.cumsum(rates - rates.mean())[splits - 1]
+    return int(splits[np.argmax(excess**2 / (splits * (len(rates) - splits)))])
+
+
+def capped(result: Result) -> Finding | None:
+    if result.workload.get("rate") or result.workload.get("max_rate") or client_bound(result):
+        return None
+    ops, ops_spread = _level(result, result.timeline.ops.astype(float))
+    moved, moved_spread = _level(result, result.timeline.bytes.astype(float))
+    as_ops, as_bytes = f"{format_count(ops)} operations a second", format_throughput(moved)
+    candidates = [
+        (ops_spread <= FLAT and _is_round(ops), as_ops),
+        (moved_spread <= FLAT and _is_round(moved / 2**20), as_bytes),
+        (moved_spread <= FLAT and _is_round(moved), f"{as_bytes} ({moved / 1e6:.3g} MB/s)"),
+        (min(ops_spread, moved_spread) <= DEAD_FLAT, f"{as_ops} and {as_bytes}"),
+    ]
+    level = next((text for holds, text in candidates if holds), None)
+    if level is None or _is_set_by_latency(result):
+        return None
+    return finding(
+        "capped",
+        f"The rate stayed flat at {level}, as at a provisioned limit, where latency is mostly "
+        "time spent queueing. Raise the limit, or measure latency at a rate below it.",
+    )
+
+
+def _level(result: Result, amounts: Floats) -> tuple[float, float]:
+    """The median rate, and how far from it three windows in four stay, as a share."""
+    _, rates = _windows(result, amounts, 0.5)
+    level = float(np.median(rates)) if len(rates) else 0.0
+    if not level:
+        return 0.0, math.inf
+    return level, float(np.quantile(np.abs(rates / level - 1), 0.75, method="lower"))
+
+
+def _is_round(number: float) -> bool:
+    digits = number / 10 ** (math.floor(math.log10(number)) - 2)
+    return bool(np.abs(digits / _ROUND_NUMBERS - 1).min() <= ROUND)
+
+
+def _is_set_by_latency(result: Result) -> bool:
+    """Storage of a fixed latency is flat too, but nothing in it queues.
+
+    A limit that spaces its operations evenly looks the same, but only behind a deep queue.
+    """
+    in_flight = result.iops * result.latency.mean
+    return result.latency.min > 0.7 * result.latency.p50 and in_flight < DEEP_QUEUE
