@@ -1,6 +1,5 @@
 /* The queues whose I/O is complete when submit returns: plain system calls, and nothing at all. */
 #include <errno.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "block/queue.h"
@@ -28,7 +27,8 @@ static int immediate_reap(void *state, struct sb_io **done, uint64_t timeout)
 	unsigned count = queue->count;
 
 	(void)timeout;
-	memcpy(done, queue->done, count * sizeof(struct sb_io *));
+	for (unsigned i = 0; i < count; i++)
+		done[i] = queue->done[i];
 	queue->count = 0;
 	return (int)count;
 }

@@ -228,7 +228,7 @@ static void move_to_next_region(struct sb_offsets *offsets)
 		offsets->current = 0;
 }
 
-static bool next_general(struct sb_offsets *offsets, struct sb_io *io)
+static __attribute__((noinline)) bool next_general(struct sb_offsets *offsets, struct sb_io *io)
 {
 	struct sb_region *region;
 
@@ -244,25 +244,41 @@ static bool next_general(struct sb_offsets *offsets, struct sb_io *io)
 	return true;
 }
 
+/* Many at a time, so that the CPU can overlap their chains of multiplications. */
+static __attribute__((noinline)) void look_ahead(struct sb_offsets *offsets)
+{
+	struct sb_region *region = offsets->regions;
+	const struct sb_shuffle shuffle = region->shuffle;
+	uint64_t start = region->plan.start, align = offsets->job->align, turn = region->turn;
+
+	for (unsigned i = SB_OFFSETS_AHEAD; i--; turn = turn_after(region, turn))
+		offsets->ahead[i] = start + sb_shuffle_at(&shuffle, turn) * align;
+	region->turn = turn;
+}
+
 /* The commonest job, with the choices that it doesn't need taken out of the loop. */
 static unsigned next_simple(struct sb_offsets *offsets, struct sb_io **ios, unsigned count)
 {
 	struct sb_region *region = offsets->regions;
-	const struct sb_shuffle shuffle = region->shuffle;
-	uint64_t size = offsets->job->smallest, align = offsets->job->align;
-	uint64_t read_share = offsets->job->read_share, turn = region->turn;
+	uint64_t size = offsets->job->smallest, read_share = offsets->job->read_share;
+	unsigned file = region->plan.file, ahead = offsets->ahead_count;
 
 	count = sb_min(count, offsets->ops_left);
 	if (count * size > region->bytes_left)
 		count = region->bytes_left / size;
 	for (unsigned i = 0; i < count; i++) {
-		ios[i]->offset = region->plan.start + sb_shuffle_at(&shuffle, turn) * align;
-		ios[i]->size = size;
-		ios[i]->file = region->plan.file;
-		ios[i]->op = draw_op(&offsets->random, read_share);
-		turn = turn_after(region, turn);
+		struct sb_io *io = ios[i];
+
+		if (!ahead) {
+			look_ahead(offsets);
+			ahead = SB_OFFSETS_AHEAD;
+		}
+		io->offset = offsets->ahead[--ahead];
+		io->size = size;
+		io->file = file;
+		io->op = draw_op(&offsets->random, read_share);
 	}
-	region->turn = turn;
+	offsets->ahead_count = ahead;
 	spend(offsets, region, count, count * size);
 	return count;
 }

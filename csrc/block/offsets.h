@@ -6,6 +6,8 @@
 #include "block/shuffle.h"
 #include "block/zipf.h"
 
+#define SB_OFFSETS_AHEAD 32
+
 struct sb_region {
 	struct sb_region_plan plan;
 	struct sb_shuffle shuffle; /* of the aligned places where the smallest size fits */
@@ -21,6 +23,8 @@ struct sb_offsets {
 	struct sb_region *regions;
 	unsigned region_count, unspent, current;
 	uint64_t ops_left;
+	uint64_t ahead[SB_OFFSETS_AHEAD]; /* the simple job's next offsets, last first */
+	unsigned ahead_count;
 	bool simple; /* one region, one size, and each block once in random order */
 	/* When verifying: every I/O of the thread, and an operation that had to wait for one. */
 	const struct sb_io *ios;

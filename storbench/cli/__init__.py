@@ -1,5 +1,6 @@
 """The `storbench` command. A subcommand's module loads only when it is used."""
 
+import os
 import signal
 import sys
 from importlib import import_module
@@ -58,6 +59,8 @@ def fail(message: str, status: int) -> NoReturn:
 
 
 def main() -> NoReturn:
+    # NumPy's BLAS would spin a thread on every core just as the load starts. We don't use it.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         sys.exit(group.main(prog_name="storbench", standalone_mode=False))
