@@ -24,7 +24,8 @@ def run_stage(workloads: Mapping[str, Workload], outer: Scope) -> dict[str, Resu
             measured = {name: job.load.result() for name, job in jobs.items()}
             results.update(_marked(measured, interrupted))
             for name, job in jobs.items():
-                results[name] = judge(job.finish(results[name]))
+                noted = results[name].with_findings(workloads[name].notes)
+                results[name] = judge(job.finish(noted))
     except KeyboardInterrupt:
         if not results:
             raise
@@ -84,7 +85,7 @@ def _watch(jobs: Mapping[str, Job], scope: Scope, start: float) -> None:
             name: bars.enter_context(scope.progress.task(name, 1.0, announce=False))
             for name in jobs
         }
-        running = dict(jobs)
+        running, stopping = dict(jobs), False
         while running:
             next(iter(running.values())).load.wait(SLICE)
             scope.check_interrupt()
@@ -97,7 +98,8 @@ def _watch(jobs: Mapping[str, Job], scope: Scope, start: float) -> None:
                     return
                 if over:
                     del running[name]
-                elif scope.control.stop.is_set():
+                    stopping |= job.workload.stop_others
+                elif stopping or scope.control.stop.is_set():
                     job.load.stop(False)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from storbench.errors import Refused, suggest
 from storbench.options import Option, choice, flag, items, within
-from storbench.results.findings import parse_codes
+from storbench.results.findings import Finding, parse_codes
 from storbench.units import parse_count, parse_duration, parse_rate, parse_share, parse_size
 
 if TYPE_CHECKING:
@@ -67,6 +67,9 @@ class Workload(ABC):
     )
     cooldown: Option[float] = Option(0.0, _time, "TIME", "Unmeasured load after the duration.")
     delay: Option[float] = Option(0.0, _time, "TIME", "Idle time before the load starts.")
+    stop_others: Option[bool] = Option(
+        False, flag, "", "In a plan: when this job ends, stop the rest of its stage."
+    )
     passes: Option[int | None] = Option(
         None, within(parse_count, 1, 10**9), "N", "Stop after this many times over the data."
     )
@@ -109,6 +112,8 @@ class Workload(ABC):
     # What prepare() made. It survives replace(), so that the data serves many runs.
     prepared: Any = field(default=None, compare=False)
     host: Host | None = field(default=None, compare=False)  # set by for_host()
+    # Findings that are known before the run, such as that a dialect had to lower the depth.
+    notes: tuple[Finding, ...] = field(default=(), compare=False)
 
     def __new__(cls, *args: object, **options: object) -> Self:
         for name in options.keys() - {known.name for known in dataclasses.fields(cls)}:

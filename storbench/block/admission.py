@@ -83,9 +83,10 @@ def admit(workload: Block, target: Target) -> Needs:
 
 def _admit_reader(workload: Block, target: Target, size: int, gaps: list[range]) -> Needs:
     foreign = f"{target.path} was not created by storbench, or has changed since"
-    if workload.changes_data:
+    if workload.changes_data or workload.unlink:
+        harm = "overwrite" if workload.changes_data else "remove"
         raise Refused(
-            f"{foreign}, and this job would overwrite it; give a new file name, "
+            f"{foreign}, and this job would {harm} it; give a new file name, "
             f"or {_CONSENT} to lose what it holds"
         )
     if target.size < size:

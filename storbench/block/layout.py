@@ -34,6 +34,8 @@ def prepare(workload: Block, scope: Scope) -> dict[tuple[str, int], str]:
                 scratch[target.path, index] = _create_scratch(target.path, workload, scope, stack)
             elif target.kind == "missing":
                 _create(target.path, workload, stack)
+            if workload.unlink and target.kind in ("missing", "file"):
+                scope.callback(_remove, Path(target.path).absolute(), workload)
         _lay_out(workload.replace(prepared=scratch), scope, stack)
     return scratch
 
@@ -50,6 +52,15 @@ def _create(path: str, workload: Block, stack: ExitStack) -> None:
     except Refused:
         os.unlink(path)
         raise
+
+
+def _remove(path: Path, workload: Block) -> None:
+    """Judged anew, since the name may by now be another file's."""
+    if not path.is_file():
+        return
+    with path.open("rb", buffering=0) as file:
+        if workload.destroy_data or owner_of(file.fileno()) is not Owner.FOREIGN:
+            path.unlink()
 
 
 def _create_scratch(folder: str, workload: Block, scope: Scope, stack: ExitStack) -> str:

@@ -22,9 +22,8 @@ def start_load(
     """`files` are names and descriptors, which the engine duplicates."""
     threads, sizes = workload.threads, workload.sizes
     random_reads, random_writes = _random_shares(workload)
-    limits = (
-        share_of(workload.ops, t, threads) if workload.ops else UNLIMITED for t in range(threads)
-    )
+    ops = 0 if workload.layout_only else workload.ops
+    limits = (UNLIMITED if ops is None else share_of(ops, t, threads) for t in range(threads))
     data = workload.data
     fields = {
         "queue": workload.engine.encode(),

@@ -198,6 +198,10 @@ class Block(Workload):
         "HOW",
         "Before a job that only writes: write the file in full, only allocate it, or none.",
     )
+    layout_only: Option[bool] = Option(False, flag, "", "Make the files, and measure nothing.")
+    unlink: Option[bool] = Option(
+        False, flag, "", "Remove the files afterwards, as if they were scratch.", identity=False
+    )
     drop_cache: Option[bool] = Option(
         True, flag, "", "Drop the target's clean pages from the page cache before each run."
     )
@@ -267,6 +271,10 @@ class Block(Workload):
     @property
     def paths(self) -> tuple[str, ...]:
         return (self.path,) if isinstance(self.path, str) else self.path
+
+    @property
+    def has_amount(self) -> bool:
+        return self.layout_only or super().has_amount
 
     @property
     def is_random(self) -> bool:

@@ -1,0 +1,41 @@
+"""Native options that exist for the dialects' sake."""
+
+import pytest
+
+import storbench as sb
+
+
+def test_layout_only_makes_the_file_and_measures_nothing(disk_dir):
+    result = sb.run(sb.Block(disk_dir / "f", size="1M", layout_only=True))
+    assert (result.status, result.ops) == ("complete", 0)
+    data = (disk_dir / "f").read_bytes()
+    assert len(data) == 2**20
+    assert bytes(512) not in data
+
+
+def test_unlink_removes_the_file_after_the_last_stage(disk_dir):
+    job = sb.Block(disk_dir / "f", size="1M", passes=1, unlink=True)
+    assert sb.run(sb.Plan(job, job)).bytes == 2 * 2**20
+    assert not list(disk_dir.iterdir())
+
+
+def test_unlink_spares_a_foreign_file(disk_dir):
+    file = disk_dir / "f"
+    file.write_bytes(b"x" * 4096)
+    with pytest.raises(sb.Refused, match="would remove it"):
+        sb.run(sb.Block(file, passes=1, unlink=True))
+    file.unlink()
+    with sb.prepare(sb.Block(file, size="1M", unlink=True)):
+        file.write_bytes(b"precious")
+    assert file.read_bytes() == b"precious"
+
+
+def test_stop_others_ends_the_stage(disk_dir):
+    short = sb.Block(disk_dir / "f", size="1M", passes=1, stop_others=True)
+    endless = sb.Block(disk_dir / "f", size="1M", duration="1h", warmup=0, max_rate=100)
+    assert sb.run({"short": short, "endless": endless}).status == "complete"
+
+
+def test_notes_become_findings(disk_dir):
+    note = sb.Finding("depth-not-reached", False, "Asked for more.")
+    assert note in sb.run(sb.Block(disk_dir, size="1M", passes=1, notes=(note,))).findings
