@@ -124,7 +124,7 @@ def _check_access(workload: Block, target: Target) -> None:
     else:
         os.close(open_target(target.path, os.O_RDONLY | (os.O_DIRECT if workload.direct else 0)))
     if target.kind == "device" and workload.changes_data:
-        os.close(device.claim(target.path))
+        os.close(device.claim(target.path, workload.host))
     if workload.changes_data and not os.access(target.home, os.W_OK):
         raise Refused(f"{target.path} is not writable; check its permissions and its mount")
     if workload.direct:

@@ -73,7 +73,7 @@ class BlockJob(Job):
 
     def _claim(self, path: str, number: int) -> None:
         if ("device", number) not in self.scope.shared:
-            self.scope.shared["device", number] = self._hold(device.claim(path))
+            self.scope.shared["device", number] = self._hold(device.claim(path, self.workload.host))
 
     def _advise(self, file: int, target: Target) -> None:
         if self.workload.drop_cache:

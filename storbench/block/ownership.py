@@ -32,6 +32,11 @@ class Owner(enum.Enum):
     OURS_WITH_BLANKS = enum.auto()
 
 
+def lock_byte(file: int, byte: int, command: int, kind: int) -> int:
+    reply = fcntl.fcntl(file, command, _FLOCK.pack(kind, os.SEEK_SET, byte, 1, 0))
+    return int(_FLOCK.unpack(reply)[0])
+
+
 class Lock(enum.IntEnum):
     """Advisory locks that die with their process, each on a byte that no file reaches."""
 
@@ -39,14 +44,10 @@ class Lock(enum.IntEnum):
     LAYING_OUT = 2**62 + 2
     IN_USE = 2**62 + 4
 
-    def _request(self, file: int, command: int, kind: int) -> int:
-        reply = fcntl.fcntl(file, command, _FLOCK.pack(kind, os.SEEK_SET, self, 1, 0))
-        return int(_FLOCK.unpack(reply)[0])
-
     def take(self, file: int, kind: int = fcntl.F_RDLCK) -> bool:
         """False if another holds it. Where the file system has no locks, none can."""
         try:
-            self._request(file, fcntl.F_OFD_SETLK, kind)
+            lock_byte(file, self, fcntl.F_OFD_SETLK, kind)
         except OSError as error:
             return not isinstance(error, BlockingIOError)
         return True
@@ -54,7 +55,7 @@ class Lock(enum.IntEnum):
     def is_held(self, file: int) -> bool | None:
         """By another open file; None where that can't be known."""
         try:
-            return self._request(file, fcntl.F_OFD_GETLK, fcntl.F_WRLCK) != fcntl.F_UNLCK
+            return lock_byte(file, self, fcntl.F_OFD_GETLK, fcntl.F_WRLCK) != fcntl.F_UNLCK
         except OSError:
             return None
 
