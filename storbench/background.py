@@ -9,6 +9,7 @@ from storbench.job import SLICE, Control, Scope
 from storbench.plan import Work, as_plan
 from storbench.results.result import Result
 from storbench.runner import execute
+from storbench.site import Cluster
 from storbench.views.progress import Progress, progress_for
 
 
@@ -24,7 +25,7 @@ class _Announcing(Control):
 class Running:
     """What `start` returns. As a context manager, it stops the load on leaving."""
 
-    def __init__(self, work: Work, progress: Progress) -> None:
+    def __init__(self, work: Work, progress: Progress, cluster: Cluster) -> None:
         self._endless = not all(
             workload.duration or workload.has_amount for workload in as_plan(work).jobs.values()
         )
@@ -35,14 +36,14 @@ class Running:
         scope = Scope(progress, self._control, until_stopped=True)
         # A daemon would otherwise be cut off at exit, before it has cleaned up.
         atexit.register(self._interrupt)
-        threading.Thread(target=self._run, args=(work, scope), daemon=True).start()
+        threading.Thread(target=self._run, args=(work, scope, cluster), daemon=True).start()
         self._wait_for(self._control.started)
         if self.done and self._outcome.exception():
             self.result()
 
-    def _run(self, work: Work, scope: Scope) -> None:
+    def _run(self, work: Work, scope: Scope, cluster: Cluster) -> None:
         try:
-            self._outcome.set_result(execute(work, scope))
+            self._outcome.set_result(execute(work, scope, cluster=cluster))
         except BaseException as error:
             self._outcome.set_exception(error)
         atexit.unregister(self._interrupt)
@@ -92,6 +93,8 @@ class Running:
             self.result()
 
 
-def start(work: Work, *, progress: Progress | bool | None = False) -> Running:
+def start(
+    work: Work, *, cluster: Cluster = None, progress: Progress | bool | None = False
+) -> Running:
     """Prepare, and return once the load is on. With no duration or amount it runs until stopped."""
-    return Running(work, progress_for(progress))
+    return Running(work, progress_for(progress), cluster)

@@ -5,19 +5,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
-from storbench.errors import (
-    Interrupted,
-    PreparationFailed,
-    Refused,
-    RunFailed,
-    describe_os_error,
-    refusing_os_errors,
-)
+from storbench.errors import Interrupted, PreparationFailed, Refused, RunFailed, describe_os_error
 from storbench.job import Control, Scope
 from storbench.plan import Plan, Work, as_plan
 from storbench.results.combine import join_jobs, pool_runs
 from storbench.results.result import Result, Status
-from storbench.stage import run_stage
+from storbench.site import Cluster, Site, site_for
 from storbench.views.progress import Progress, progress_for
 from storbench.workload import Workload
 
@@ -25,26 +18,33 @@ W = TypeVar("W", bound=Work)
 MAX_REPEAT = 1000
 
 
-def run(work: Work, *, repeat: int = 1, progress: Progress | bool | None = None) -> Result:
+def run(
+    work: Work, *, repeat: int = 1, cluster: Cluster = None, progress: Progress | bool | None = None
+) -> Result:
     """Run a workload, a dict of workloads at once, or a plan.
 
     `repeat` runs it several times on the same data, pools the runs and keeps each in
     `result.runs`. `progress` shows bars; by default only on a terminal or in a notebook.
-    Raises Refused, RunFailed or Interrupted.
+    `cluster`, a Dask client or its scheduler's address, runs the work on every worker at once and
+    keeps each one's figures in `result.hosts`. Raises Refused, RunFailed or Interrupted.
     """
-    return execute(work, Scope(progress_for(progress), Control()), repeat)
+    return execute(work, Scope(progress_for(progress), Control()), repeat, cluster)
 
 
 @contextmanager
-def prepare(work: W, *, progress: Progress | bool | None = None) -> Iterator[W]:
+def prepare(
+    work: W, *, cluster: Cluster = None, progress: Progress | bool | None = None
+) -> Iterator[W]:
     """Make the data once, and give the same work back, ready for many runs and `replace`.
 
-    Scratch files and objects are removed on leaving.
+    Scratch files and objects are removed on leaving. Work prepared on a `cluster` runs there.
     """
-    plan = _checked(work)
+    plan = _plan(work)
+    site = site_for(plan, cluster)
     with Scope(progress_for(progress), Control()) as scope:
         try:
-            ready = plan.map(lambda workload: workload.prepare(scope))
+            site.check(plan, scope)
+            ready = site.prepare(plan, scope)
         except (PreparationFailed, OSError, KeyboardInterrupt) as error:
             _raise_unless_complete(_ended_by(error, work, []))
         if isinstance(work, Workload):
@@ -53,15 +53,17 @@ def prepare(work: W, *, progress: Progress | bool | None = None) -> Iterator[W]:
             yield cast(W, ready if isinstance(work, Plan) else ready.jobs)
 
 
-def execute(work: Work, scope: Scope, repeat: int = 1) -> Result:
+def execute(work: Work, scope: Scope, repeat: int = 1, cluster: Cluster = None) -> Result:
     """`run`, within a scope that the caller can steer. Closes the scope."""
     if not isinstance(repeat, int) or not 1 <= repeat <= MAX_REPEAT:
         raise Refused(f"repeat: {repeat!r} is out of range; use 1 to {MAX_REPEAT:,}")
-    plan = _checked(work)
+    plan = _plan(work)
+    site = site_for(plan, cluster)
     runs: list[list[dict[str, Result]]] = []
     try:
         with scope:
-            _run_all(plan.map(lambda workload: workload.prepare(scope)), scope, repeat, runs)
+            site.check(plan, scope)
+            _run_all(site.prepare(plan, scope), site, scope, repeat, runs)
         result = _pooled(work, runs)
     except (PreparationFailed, OSError, KeyboardInterrupt) as error:
         result = _ended_by(error, work, runs)
@@ -72,20 +74,18 @@ def execute(work: Work, scope: Scope, repeat: int = 1) -> Result:
     return _raise_unless_complete(result)
 
 
-def _checked(work: Work) -> Plan:
-    plan = Plan({work.kind: work}) if isinstance(work, Workload) else as_plan(work)
-    with refusing_os_errors():
-        for workload in plan.jobs.values():
-            workload.check()
-    return plan
+def _plan(work: Work) -> Plan:
+    return Plan({work.kind: work}) if isinstance(work, Workload) else as_plan(work)
 
 
-def _run_all(plan: Plan, scope: Scope, repeat: int, runs: list[list[dict[str, Result]]]) -> None:
+def _run_all(
+    plan: Plan, site: Site, scope: Scope, repeat: int, runs: list[list[dict[str, Result]]]
+) -> None:
     """Fills `runs` as it goes, so that an exception loses nothing that was measured."""
     for _ in range(repeat):
         runs.append([])
         for stage in plan.stages:
-            runs[-1].append(results := run_stage(stage, scope))
+            runs[-1].append(results := site.run_stage(stage, scope))
             if scope.control.stop.is_set() or any(r.status != "complete" for r in results.values()):
                 return
 

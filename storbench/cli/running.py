@@ -21,6 +21,7 @@ _FLAGS = (
     ),
     click.option("--save", metavar="FILE", help="Write the result as JSON; - is standard output."),
     click.option("--repeat", metavar="N", default=1, help="Run N times, and pool the runs."),
+    click.option("--cluster", metavar="ADDRESS", help="Run on all of a Dask scheduler's workers."),
 )
 
 
@@ -29,6 +30,7 @@ class RunFlags:
     require: tuple[str, ...] = ()
     save: str | None = None
     repeat: int = 1
+    cluster: str | None = None
 
 
 def run_flags(function: Callable[..., int]) -> Callable[..., int]:
@@ -61,7 +63,7 @@ def run_and_report(
     if flags.save not in (None, "-"):
         check_writable(str(flags.save))
     try:
-        result = run(work, repeat=flags.repeat, progress=True)
+        result = run(work, repeat=flags.repeat, cluster=flags.cluster, progress=True)
     except (RunFailed, Interrupted) as error:
         result = error.result
     if flags.save == "-":

@@ -62,17 +62,19 @@ class Coordinator(Site):
     def _sessions(self, scope: Scope) -> Iterator[None]:
         """If this process dies instead, the workers close their sessions themselves."""
         self.links.call(session.begin, self.links.patience, scope.until_stopped)
-        with self.links.listening():
-            self._open = True
-            try:
-                yield
-            finally:
-                self._open = False
-                self._order(Session.close)
-                while any(map(self._busy, self.links.live)):
-                    time.sleep(SLICE / 5)
-                self.links.call(session.forget)
-        self._raise_first_error()
+        try:
+            with self.links.listening():
+                self._open = True
+                try:
+                    yield
+                finally:
+                    self._open = False
+                    self._abort()
+                    self._order(Session.close)
+                    self._wait_for_step()
+                self._raise_first_error()
+        finally:
+            self.links.call(session.forget)
 
     def prepare(self, plan: Plan, scope: Scope) -> Plan:
         self._step(scope, Session.prepare)
@@ -100,7 +102,7 @@ class Coordinator(Site):
 
     def _order(self, step: session.Step, *arguments: object) -> None:
         self._steps += 1
-        self.links.call(session.take_step, step, arguments)
+        self.links.call(session.take_step, self._steps, step, arguments)
 
     def _busy(self, link: Link) -> bool:
         return link.state.steps < self._steps
@@ -116,10 +118,17 @@ class Coordinator(Site):
             interrupted = False
         except KeyboardInterrupt:
             interrupted = True
-        self.links.call(session.stop, True)
-        while any(map(self._busy, self.links.live)):
-            time.sleep(SLICE / 5)
+        self._abort()
+        self._wait_for_step()
         return interrupted
+
+    def _abort(self) -> None:
+        if any(map(self._busy, self.links.live)):
+            self.links.call(session.stop, True)
+
+    def _wait_for_step(self) -> None:
+        while any(map(self._busy, self.links.live)):
+            time.sleep(SLICE / 5 + self.links.round / 50)
 
     def _follow(self, scope: Scope, show: Callable[[], None]) -> None:
         """Until all are done, or one is in trouble."""

@@ -120,7 +120,7 @@ class Links:
             link.host = Host(run, index, len(self.all))
 
     def call(self, function: Callable[..., Any], *arguments: object) -> None:
-        self.call_each(function, {link: arguments for link in self.live})
+        self.call_each(function, dict.fromkeys(self.live, arguments))
 
     def call_each(
         self, function: Callable[..., T], arguments: Mapping[Link, tuple[Any, ...]]
@@ -141,6 +141,7 @@ class Links:
             yield
         finally:
             self._listening.cancel()
+            self._listening = None
 
     async def _listen_to_all(self) -> None:
         await asyncio.gather(self._watch_scheduler(), *map(self._listen, self.all))

@@ -52,9 +52,9 @@ class Bar(Task):
 
 @dataclass(frozen=True)
 class State:
-    steps: int = 0  # that are over
+    steps: int = 0  # the number of the last that is over
     waiting: bool = False  # at the start line
-    outcome: Any = None  # of the last step
+    outcome: Any = None
     error: Refused | PreparationFailed | None = None
 
 
@@ -75,7 +75,7 @@ class Session(Control, Progress):
         self.state = State()
         self.bars: list[Bar] = []
         self.heard = time.monotonic()
-        self.steps: queue.SimpleQueue[tuple[Step, tuple[Any, ...]]] = queue.SimpleQueue()
+        self.steps: queue.SimpleQueue[tuple[int, Step, tuple[Any, ...]]] = queue.SimpleQueue()
         self.start_at: float | None = None
         self.jobs: dict[str, Workload] = {}
         self.results: dict[str, Result] = {}
@@ -88,7 +88,7 @@ class Session(Control, Progress):
 
     def _work(self) -> None:
         while not self._closed:
-            step, arguments = self.steps.get()
+            number, step, arguments = self.steps.get()
             outcome, error = None, None
             try:
                 outcome = step(self, *arguments)
@@ -96,7 +96,7 @@ class Session(Control, Progress):
                 pass  # the coordinator asked for it, or is gone
             except BaseException as raised:
                 error = _portable(raised)
-            self.state = State(self.state.steps + 1, False, outcome, error)
+            self.state = State(number, False, outcome, error)
 
     def _guard(self, patience: float, worker: Any) -> None:
         while (
@@ -108,7 +108,7 @@ class Session(Control, Progress):
             time.sleep(2 * SLICE)
         _sessions.pop(self.host, None)
         self.interrupt.set()
-        self.steps.put((Session.close, ()))
+        self.steps.put((0, Session.close, ()))
 
     def start_time(self) -> int:
         self.start_at = None
@@ -180,8 +180,8 @@ def begin(host: Host, patience: float, until_stopped: bool, dask_worker: Any) ->
     Session(host, patience, dask_worker, until_stopped)
 
 
-def take_step(host: Host, step: Step, arguments: tuple[Any, ...]) -> None:
-    _session(host).steps.put((step, arguments))
+def take_step(host: Host, number: int, step: Step, arguments: tuple[Any, ...]) -> None:
+    _session(host).steps.put((number, step, arguments))
 
 
 def start(host: Host, at: float) -> None:
