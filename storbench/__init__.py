@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from storbench.background import start as start
     from storbench.block.verify import verify as verify
     from storbench.block.workload import Block as Block
+    from storbench.dialects.fio import from_fio as from_fio
     from storbench.errors import GateWarning as GateWarning
     from storbench.dialects.diskspd import from_diskspd as from_diskspd
     from storbench.errors import Interrupted as Interrupted
@@ -42,6 +43,7 @@ _HOMES = {
     "Workload": "workload",
     "compare": "gates.compare",
     "from_diskspd": "dialects.diskspd",
+    "from_fio": "dialects.fio",
     "load": "results.file",
     "prepare": "runner",
     "run": "runner",

@@ -61,7 +61,7 @@ def _paths(workload: Block) -> list[str]:
 
 def _target(workload: Block, path: str, index: int) -> Target:
     kind: Kind
-    kind, size = ("null", 0) if workload.engine == "null" else _look_at(path)
+    kind, size = ("null", 0) if workload.engine == "null" else look_at(path)
     threads = range(workload.threads)
     if workload.file_per_thread:
         threads = threads[index % workload.threads :][:1]
@@ -73,7 +73,7 @@ def _target(workload: Block, path: str, index: int) -> Target:
     return Target(path, kind, size, threads, start, length, last + length)
 
 
-def _look_at(path: str) -> tuple[Kind, int]:
+def look_at(path: str) -> tuple[Kind, int]:
     try:
         status = os.stat(path)
     except FileNotFoundError:

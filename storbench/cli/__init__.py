@@ -24,6 +24,7 @@ COMMANDS = {
     "compare": ("compare", "Say whether one saved result is worse than another."),
     "diskspd": ("diskspd", "Run a DiskSpd command."),
     "diskspd.exe": ("diskspd", ""),
+    "fio": ("fio", "Run a fio command or job file."),
     "show": ("show", "Print a saved result."),
 }
 

@@ -73,7 +73,7 @@ def run_and_report(
             if flags.save:
                 result.save(flags.save)
         finally:
-            if result.timeline.series:
+            if result.timeline.series or result.status == "complete":
                 report(result)
     return verdict(result, flags.require)
 

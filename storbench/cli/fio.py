@@ -1,0 +1,103 @@
+import os
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING
+
+import click
+
+from storbench.cli.running import RunFlags, print_summary, run_and_report, run_flags
+from storbench.dialects.fio.command import VERSION, Command, parse_command
+from storbench.dialects.fio.planning import Translation, translate
+from storbench.errors import Refused
+from storbench.saving import check_writable, write_atomically
+from storbench.views.text import printable
+
+if TYPE_CHECKING:
+    from storbench.results.result import Result
+
+_STANDARD_OUTPUT = ("", "-", "/dev/stdout")
+
+
+# With -h for help, click would find it in -thread.
+@click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="[FIO OPTION | JOB FILE]...")
+@click.option(
+    "--destroy-data",
+    is_flag=True,
+    help="Allow changes to a device, or to a file that storbench did not create.",
+)
+@click.option(
+    "--accept", metavar="CODE", multiple=True, help="Findings that shall not invalidate the run."
+)
+@run_flags
+def command(
+    words: tuple[str, ...], destroy_data: bool, accept: tuple[str, ...], flags: RunFlags
+) -> int:
+    """Run a fio command or job file, unchanged.
+
+    \b
+    storbench fio --name=iops --rw=randread --bs=4k --iodepth=64 --size=1G \\
+        --direct=1 --ioengine=libaio --time_based --runtime=30 --filename=testfile
+    storbench fio jobs.fio --section=read --output-format=json --output=read.json
+
+    An option is honoured, changes nothing here, or is refused by name before anything is touched.
+    docs/fio.md lists them all; --parse-only checks a command and shows its jobs.
+    """
+    consent = ["--destroy-data"] * destroy_data + [f"--accept={code}" for code in accept]
+    parsed = parse_command([*consent, *words])
+    if "help" in parsed.switches or "version" in parsed.switches:
+        click.echo(
+            VERSION if "version" in parsed.switches else click.get_current_context().get_help()
+        )
+        return 0
+    translation = translate(parsed)
+    _check_outputs(parsed, translation, flags)
+    for message in parsed.warnings:
+        click.echo(f"storbench: warning: {printable(message)}", err=True)
+    if "parse-only" not in parsed.switches:
+        return run_and_report(translation.plan, flags, partial(_report, parsed, translation))
+    if flags != RunFlags():
+        raise Refused("--parse-only measures nothing; leave out --require, --save and the like")
+    for name, block in translation.blocks.items():
+        click.echo(printable(f"{name}: {block!r}"))
+    return 0
+
+
+def _check_outputs(parsed: Command, translation: Translation, flags: RunFlags) -> None:
+    """Before the run, so that a mistake costs neither its result nor one of its files."""
+    output, logs = parsed.last("output"), list(translation.logs)
+    if flags.save == "-" and (output or logs or parsed.formats != ["normal"]):
+        raise Refused("--save - replaces all of fio's output; save to a file instead")
+    files = [*[output] * (output not in (*_STANDARD_OUTPUT, os.devnull)), *logs]
+    targets = (path for block in translation.blocks.values() for path in block.paths)
+    taken = _real([*targets, *parsed.job_files])
+    for path in [*files, *[str(flags.save)] * (flags.save not in (None, "-"))]:
+        check_writable(path)
+        if _real([path]) <= taken:
+            raise Refused(f"{path} would be overwritten by the results; give them another name")
+        taken |= _real([path])
+
+
+def _real(paths: Iterable[str]) -> set[str]:
+    return set(map(os.path.realpath, paths))
+
+
+def _report(parsed: Command, translation: Translation, result: "Result") -> None:
+    from storbench.dialects.fio.logs import log_text
+    from storbench.dialects.fio.report import render
+    from storbench.views.terminal import console, finding_line
+
+    output = parsed.last("output")
+    on_screen = output in _STANDARD_OUTPUT and parsed.formats == ["normal"]
+    if on_screen:
+        print_summary(result)
+    else:
+        for finding in result.findings:
+            console(stderr=True).print(finding_line(finding))
+    text = render(result, parsed, translation.entries, summary=not on_screen)
+    if output in _STANDARD_OUTPUT:
+        click.echo(text, nl=False)
+    elif output != os.devnull:
+        write_atomically(output, text)
+    for path, contents in translation.logs.items():
+        write_atomically(path, log_text(result, contents))

@@ -1,0 +1,175 @@
+"""A result as fio's JSON document, from which its other formats are made too."""
+
+import errno
+import math
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from storbench.dialects.fio.command import VERSION
+from storbench.dialects.fio.planning import Entry
+from storbench.results.combine import overlaid, summed
+from storbench.results.histogram import MIDPOINTS, Floats, Latency
+from storbench.results.result import Figures, Result
+from storbench.results.timeline import Timeline
+
+DIRECTIONS = ("read", "write", "trim")
+SAMPLE_SECONDS = 0.5
+_STEPS = (2, 4, 10, 20, 50, 100, 250, 500, 750, 1000)
+_DEPTHS = ("1", "2", "4", "8", "16", "32", ">=64")
+_BATCHES = ("0", "4", "8", "16", "32", "64", ">=64")
+
+
+def merged(result: Result, entry: Entry) -> Result | None:
+    """None if the run ended before these jobs began."""
+    parts = {name: result.jobs[name] for name in entry.names if name in result.jobs}
+    if len(parts) < 2:
+        return next(iter(parts.values()), None)
+    return summed(parts, overlaid(parts.values()))
+
+
+def document(
+    result: Result, entries: Sequence[Entry], global_options: dict[str, str], bins: bool = False
+) -> dict[str, Any]:
+    now = time.time()
+    jobs = [_job(result, entry, bins) for entry in entries]
+    for way in DIRECTIONS:
+        for job in (job for job in jobs if job[way]["bw_bytes"]):
+            whole = sum(j[way]["bw_bytes"] for j in jobs if j["groupid"] == job["groupid"])
+            job[way]["bw_agg"] = 100 * job[way]["bw_bytes"] / whole
+    findings = [vars(finding) for finding in result.findings]
+    return {
+        "fio version": VERSION,
+        "timestamp": int(now),
+        "timestamp_ms": int(now * 1000),
+        "time": time.ctime(now),
+        **({"global options": global_options} if global_options else {}),
+        "jobs": jobs,
+        "disk_util": [],
+        "storbench": {"status": result.status, "valid": result.valid, "findings": findings},
+    }
+
+
+def _job(result: Result, entry: Entry, bins: bool) -> dict[str, Any]:
+    whole = merged(result, entry) or Result(workload={}, status="interrupted")
+    parts = [result.jobs[name] for name in entry.names if name in result.jobs]
+    seconds = max((part.seconds for part in parts), default=0.0)
+    threads = [thread for part in parts for run in part.runs or [part] for thread in run.threads]
+    busy = sum(thread.seconds for thread in threads)
+    series = {name: whole[name] if name in whole else Figures() for name in (*DIRECTIONS, "sync")}
+    percents = entry.job["percentile_list"]
+    return {
+        "jobname": entry.job.name,
+        "groupid": entry.group,
+        "job_start": int(whole.started.timestamp() * 1000),
+        "error": _error(whole),
+        "eta": 0,
+        "elapsed": math.ceil(seconds),
+        **({"job options": entry.job.typed} if entry.job.typed else {}),
+        **{way: _direction(series[way], seconds, percents, bins) for way in DIRECTIONS},
+        "sync": {
+            "total_ios": series["sync"].ops,
+            "lat_ns": _latency(series["sync"].latency, percents, bins),
+        },
+        "job_runtime": round(busy * 1000),
+        "usr_cpu": 100 * sum(thread.user for thread in threads) / (busy or 1),
+        "sys_cpu": 100 * sum(thread.system for thread in threads) / (busy or 1),
+        "ctx": sum(thread.switches + thread.preemptions for thread in threads),
+        "majf": 0,
+        "minf": 0,
+        "iodepth_level": dict.fromkeys(_DEPTHS, 0.0),
+        "iodepth_submit": dict.fromkeys(_BATCHES, 0.0),
+        "iodepth_complete": dict.fromkeys(_BATCHES, 0.0),
+        **_spread(whole.latency),
+        "latency_depth": entry.job["iodepth"],
+        "latency_target": 0,
+        "latency_percentile": 100.0,
+        "latency_window": 0,
+        **({"desc": entry.job["description"]} if entry.job["description"] else {}),
+    }
+
+
+def _error(result: Result) -> int:
+    """Never 0 for a partial result, since scripts look no further."""
+    if result.status == "interrupted":
+        return errno.EINTR
+    if result.status == "complete" and not result.errors:
+        return 0
+    return int(getattr(errno, next(iter(result.error_kinds), "EIO"), errno.EIO))
+
+
+def _direction(
+    figures: Figures, seconds: float, percents: Sequence[float], bins: bool
+) -> dict[str, Any]:
+    seconds = seconds if figures.ops else 0.0
+    rate = figures.bytes / (seconds or 1)
+    latency = _latency(figures.latency, percents, bins)
+    _, iops, throughput, _ = samples(figures.timeline, SAMPLE_SECONDS)
+    return {
+        "io_bytes": figures.bytes,
+        "io_kbytes": figures.bytes // 1024,
+        "bw_bytes": int(rate),
+        "bw": int(rate / 1024),
+        "iops": figures.ops / (seconds or 1),
+        "runtime": max(round(seconds * 1000), int(figures.ops > 0)),
+        "total_ios": figures.ops,
+        "short_ios": 0,
+        "drop_ios": 0,
+        "slat_ns": _latency(Figures().latency, (), False),
+        "clat_ns": latency,
+        "lat_ns": latency,
+        "bw_agg": 0.0,
+        **_sampled("bw", "dev", throughput / 1024 if figures.ops else np.zeros(0)),
+        **_sampled("iops", "stddev", iops if figures.ops else np.zeros(0)),
+    }
+
+
+def samples(timeline: Timeline, width: float) -> tuple[Floats, Floats, Floats, Floats]:
+    """Each sample's end, IOPS, throughput and mean latency in ns, over at least about `width`."""
+    step = max(1, round(width / (timeline.widths[0] or width)))
+    firsts = np.arange(max(1, len(timeline) // step)) * step
+    columns = (timeline.widths, timeline.ops, timeline.bytes, timeline.track.time)
+    seconds, ops, moved, waited = (np.add.reduceat(column, firsts) for column in columns)
+    spans = np.where(seconds > 0, seconds, np.inf)
+    return np.cumsum(seconds), ops / spans, moved / spans, waited / np.maximum(ops, 1)
+
+
+def _sampled(prefix: str, deviation: str, rates: Floats) -> dict[str, float]:
+    some = rates if len(rates) else np.zeros(1)
+    return {
+        f"{prefix}_min": int(some.min()),
+        f"{prefix}_max": int(some.max()),
+        f"{prefix}_mean": float(some.mean()),
+        f"{prefix}_{deviation}": float(some.std(ddof=1)) if len(some) > 1 else 0.0,
+        f"{prefix}_samples": len(rates),
+    }
+
+
+def _latency(latency: Latency, percents: Sequence[float], bins: bool) -> dict[str, Any]:
+    if not latency.count:
+        return {"min": 0, "max": 0, "mean": 0.0, "stddev": 0.0, "N": 0}
+    counted = zip(MIDPOINTS[latency.buckets], latency.counts, strict=True)
+    return {
+        "min": round(latency.min * 1e9),
+        "max": round(latency.max * 1e9),
+        "mean": latency.mean * 1e9,
+        "stddev": latency.stddev * 1e9,
+        "N": latency.count,
+        "percentile": {f"{p:f}": round(latency.percentile(p) * 1e9) for p in percents},
+        **({"bins": {str(round(at * 1e9)): int(n) for at, n in counted}} if bins else {}),
+    }
+
+
+def _spread(latency: Latency) -> dict[str, dict[str, float]]:
+    """The percent of operations below each bound, and not below the one before."""
+    units = {"latency_ns": 1e-9, "latency_us": 1e-6, "latency_ms": 1e-3}
+    bounds = [(key, str(step), step * unit) for key, unit in units.items() for step in _STEPS]
+    bounds += [("latency_ms", "2000", 2.0), ("latency_ms", ">=2000", math.inf)]
+    places = np.searchsorted([bound for *_, bound in bounds], MIDPOINTS[latency.buckets], "right")
+    counts = np.bincount(places, latency.counts, len(bounds))
+    spread: dict[str, dict[str, float]] = {key: {} for key in units}
+    for (key, label, _), count in zip(bounds, counts, strict=True):
+        spread[key][label] = 100 * float(count) / (latency.count or 1)
+    return spread

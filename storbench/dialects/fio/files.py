@@ -1,0 +1,103 @@
+"""Which files a clone of a job uses, where in them, and how many bytes it moves."""
+
+import os
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+from storbench.block.target import look_at
+from storbench.block.workload import MAX_FILES
+from storbench.dialects.fio.section import Section
+from storbench.errors import Refused, refusing_os_errors
+
+MAX_FILES_IN_ALL = 2**16
+
+
+class Files:
+    """Knows each file's size as it will be once the jobs so far are laid out."""
+
+    def __init__(self) -> None:
+        self._sizes: dict[str, int] = {}
+        self._uses = 0
+
+    def extent(self, job: Section, clone: int, block: int) -> dict[str, Any]:
+        """Options of a Block. `block` is the smallest block size."""
+        with refusing_os_errors():
+            paths = self._names(job, clone)
+        sizes = [self._size(job, path) for path in paths]
+        wholes = [job["filesize"] or size for size in sizes]
+        if not isinstance(job["size"], int) or not job["size"]:
+            for path in (path for path, whole in zip(paths, wholes, strict=True) if not whole):
+                raise Refused(f"{path} is missing or empty, so its size is unknown; give size")
+        size = _of(job["size"], sum(wholes))
+        each = size // len(paths)
+        if isinstance(job["size"], Fraction):
+            each -= each % block
+        start = _start(job, clone, min(wholes) or each, block)
+        start += max(sizes) if job["file_append"] else 0
+        length = each if size and not job["filesize"] else None
+        lengths = [length or whole - start for whole in wholes]
+        if min(lengths) < block or length == 0:
+            raise Refused(
+                f"after an offset of {start:,}, {paths[0]} has no room for a block of {block:,} "
+                "bytes; raise size, or lower offset or bs"
+            )
+        for path, before, used in zip(paths, sizes, lengths, strict=True):
+            self._sizes[os.path.realpath(path)] = max(before, start + used)
+        return {
+            "path": paths,
+            "offset": start,
+            "size": lengths[0] if len(set(lengths)) == 1 else None,
+            **_amount(job, size, sum(used - used % block for used in lengths), block),
+        }
+
+    def _names(self, job: Section, clone: int) -> list[str]:
+        count = len(job.files) or job["nrfiles"]
+        self._uses += count
+        if count > MAX_FILES or self._uses > MAX_FILES_IN_ALL:
+            raise Refused(
+                f"the limit is {MAX_FILES:,} files a job and {MAX_FILES_IN_ALL:,} in all; use fewer"
+            )
+        if job.files:
+            return list(job.files)
+        if count == 1 and Path(job.title).is_block_device():
+            return [job.title]
+        folders = job["directory"] or [""]
+        folder = folders[clone % len(folders)]
+        stem = job["filename_format"].replace("$jobnum", str(clone)).replace("$clientuid", "")
+        names = (stem.replace("$filenum", str(number)) for number in range(count))
+        prefix = folder and folder.rstrip("/") + "/"
+        return [prefix + name.replace("$jobname", job.title) for name in names]
+
+    def _size(self, job: Section, path: str) -> int:
+        if job["ioengine"] == "null":
+            return 0
+        with refusing_os_errors():
+            kind, size = look_at(path)
+        if kind == "folder":
+            raise Refused(f"{path} is a folder; give it as directory, or name a file in it")
+        if kind == "missing" and not job["allow_file_create"]:
+            raise Refused(f"{path} is missing, and allow_file_create is 0; check the path")
+        return max(size, self._sizes.get(os.path.realpath(path), 0))
+
+
+def _of(value: int | Fraction | None, whole: int) -> int:
+    return int(value * whole) if isinstance(value, Fraction) else value or 0
+
+
+def _start(job: Section, clone: int, whole: int, block: int) -> int:
+    start = _of(job["offset"], whole) + clone * _of(job["offset_increment"], whole)
+    if isinstance(job["offset"], Fraction) or isinstance(job["offset_increment"], Fraction):
+        start += -start % (job["offset_align"] or block)
+    return start
+
+
+def _amount(job: Section, size: int, one_pass: int, block: int) -> dict[str, int]:
+    if job["time_based"] and job["runtime"]:
+        return {}
+    limits = {"ops": job["number_ios"] * job["loops"]} if job["number_ios"] else {}
+    moved = _of(job["io_size"], size or one_pass) or min(size or one_pass, one_pass)
+    moved -= moved % block
+    if moved == one_pass:
+        return {**limits, "passes": job["loops"]}
+    return {**limits, "total_bytes": max(moved, block) * job["loops"]}

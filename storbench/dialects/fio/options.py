@@ -1,0 +1,186 @@
+"""Every fio job option: honoured, known to change nothing here, or refused."""
+
+from storbench.dialects.fio import values
+from storbench.dialects.fio.values import Parser, one_of, per_direction
+
+ALIASES = {
+    "blockalign": "ba",
+    "blocksize": "bs",
+    "blocksize_range": "bsrange",
+    "blocksize_unaligned": "bs_unaligned",
+    "disable_bw": "disable_bw_measurement",
+    "fileoffset": "offset",
+    "fill_fs": "fill_device",
+    "io_limit": "io_size",
+    "iodepth_batch_complete": "iodepth_batch_complete_min",
+    "iodepth_batch_submit": "iodepth_batch",
+    "iomem": "mem",
+    "iomem_align": "mem_align",
+    "nr_files": "nrfiles",
+    "ratecycle": "rate_cycle",
+    "ratemin": "rate_min",
+    "readwrite": "rw",
+    "ss": "steadystate",
+    "ss_dur": "steadystate_duration",
+    "ss_interval": "steadystate_check_interval",
+    "ss_ramp": "steadystate_ramp_time",
+    "timeout": "runtime",
+    "wait_for_previous": "stonewall",
+}
+
+SERIAL_ENGINES = ("psync", "sync", "vsync", "pvsync", "pvsync2", "posixaio")
+_ENGINES = (*SERIAL_ENGINES, "libaio", "io_uring", "null")
+_CHECKSUMS = "1 md5 crc64 crc32c crc32c-intel crc32 crc16 crc7 xxhash sha1 sha256 sha512 meta"
+_CHECKSUMS += " sha3-224 sha3-256 sha3-384 sha3-512"
+_LAYOUTS = dict.fromkeys(("none", "0", "truncate"), "none")
+_LAYOUTS |= dict.fromkeys(("native", "posix", "keep", "1"), "allocate")
+
+
+def _all(names: str, value: object) -> dict[str, object]:
+    return dict.fromkeys(names.split(), value)
+
+
+def _each(parser: Parser, names: str) -> dict[str, Parser]:
+    return dict.fromkeys(names.split(), parser)
+
+
+def _because(reason: str, names: str) -> dict[str, str]:
+    return dict.fromkeys(names.split(), reason)
+
+
+HONOURED: dict[str, Parser] = {
+    **_each(values.name, "name filename_format cpus_allowed fadvise_hint"),
+    **_each(values.anything, "description write_bw_log write_iops_log write_lat_log"),
+    **_each(values.paths, "filename directory"),
+    **_each(values.size_or_share, "size io_size offset offset_increment"),
+    **_each(values.positive, "iodepth numjobs nrfiles loops filesize"),
+    **_each(values.number, "number_ios fsync fdatasync randseed offset_align"),
+    **_each(values.number, "iodepth_low openfiles log_avg_msec verify_backlog"),
+    **_each(values.seconds, "runtime ramp_time startdelay"),
+    **_each(values.percent, "rwmixread rwmixwrite buffer_compress_percentage"),
+    **_each(values.boolean, "direct buffered randrepeat allrandrepeat invalidate overwrite"),
+    **_each(values.boolean, "end_fsync fsync_on_close unlink create_only allow_file_create"),
+    **_each(values.boolean, "do_verify file_append per_job_logs"),
+    **_each(values.switch, "time_based group_reporting stonewall new_group exitall"),
+    **_each(values.switch, "norandommap zero_buffers"),
+    **_each(values.pattern, "buffer_pattern verify_pattern"),
+    **_each(per_direction(values.number), "rate rate_iops ba"),
+    "rw": values.access,
+    "bs": per_direction(values.block_size),
+    "bsrange": per_direction(values.block_range),
+    "bssplit": per_direction(values.block_split),
+    "percentage_random": per_direction(values.percent),
+    "random_distribution": values.distribution,
+    "percentile_list": values.percentiles,
+    "cpumask": values.cpu_mask,
+    "kb_base": one_of({"1024": 1024, "1000": 1000}),
+    "ioengine": one_of(
+        {**{engine: engine for engine in _ENGINES}, "aio": "libaio"},
+        "use libaio, io_uring or psync on a file or a block device",
+    ),
+    "sync": one_of({"0": None, "none": None, "1": "sync", "sync": "sync", "dsync": "dsync"}),
+    "fallocate": one_of(_LAYOUTS),
+    "file_service_type": values.name,
+    "rate_process": one_of({"linear": "even", "poisson": "poisson"}),
+    "verify": one_of({**_all("0 none null", False), **_all(_CHECKSUMS, True)}),
+    "continue_on_error": one_of(
+        {name: name for name in ("0", "none", "1", "all", "io", "read", "write")}
+    ),
+}
+
+INERT = {
+    **_because(
+        "They tune fio's own cost, and storbench makes its own choice",
+        "thread clocksource gtod_cpu mem mem_align hugepage-size random_generator softrandommap "
+        "userspace_reap fixedbufs registerfiles nonvectored sqthread_poll sqthread_poll_cpu "
+        "iodepth_batch iodepth_batch_complete_min iodepth_batch_complete_max cpus_allowed_policy",
+    ),
+    **_because(
+        "Every figure is always measured",
+        "gtod_reduce disable_lat disable_clat disable_slat disable_bw_measurement disk_util "
+        "clat_percentiles lat_percentiles slat_percentiles significant_figures bwavgtime "
+        "iopsavgtime error_dump",
+    ),
+    **_because(
+        "Each write has fresh data",
+        "refill_buffers scramble_buffers buffer_compress_chunk",
+    ),
+    **_because(
+        "Files are laid out and synced first, and a device in use is never written",
+        "create_serialize create_fsync create_on_open unique_filename allow_mounted_write",
+    ),
+    **_because("The first error ends all jobs", "exitall_on_error verify_fatal"),
+    **_because(
+        "Every block is checked whole, and no state is kept in files",
+        "verify_interval verify_offset verify_dump verify_async verify_async_cpus "
+        "verify_state_save verify_backlog_batch verify_write_sequence verify_header_seed",
+    ),
+    **_because(
+        "They only modify an option that is refused",
+        "thinktime_blocks thinktime_blocks_type thinktime_spin rate_ignore_thinktime rate_cycle "
+        "latency_window latency_percentile latency_run steadystate_duration steadystate_ramp_time "
+        "steadystate_check_interval flow_id flow_sleep dedupe_mode dedupe_working_set_percentage "
+        "log_hist_coarseness log_entries",
+    ),
+}
+
+# These are refused unless they have the value that turns them off: 0, or as OFF says.
+REFUSED = {
+    **_because("pace the job with rate_iops", "thinktime thinkcycles thinktime_iotime flow"),
+    **_because("gate the result with --require", "rate_min rate_iops_min max_latency"),
+    **_because("use `storbench find-limit`", "latency_target"),
+    **_because("give a runtime; an unsteady run gets a finding", "steadystate"),
+    **_because("use stonewall", "wait_for"),
+    **_because("give a size", "fill_device"),
+    **_because("name the files with filename", "opendir"),
+    **_because("use sb.verify on a saved result", "verify_only verify_state_load"),
+    **_because("run the command yourself", "exec_prerun exec_postrun ioscheduler"),
+    **_because(
+        "start storbench under nice, ionice, numactl, setpriv or systemd-run",
+        "nice prio prioclass priohint cmdprio_percentage cmdprio_class cmdprio cmdprio_bssplit "
+        "numa_cpu_nodes numa_mem_policy uid gid cgroup cgroup_nodelete cgroup_weight lockmem",
+    ),
+    **_because(
+        "use --save, which keeps a histogram for each interval",
+        "write_hist_log log_hist_msec log_window_value log_max_value log_offset log_prio "
+        "log_issue_time log_compression log_compression_cpus log_store_compressed log_unix_epoch "
+        "log_alternate_epoch log_alternate_epoch_clock_id job_start_clock_id",
+    ),
+    **_because(
+        "leave it out",
+        "atomic bs_unaligned bs_is_seq_rand rw_sequencer io_submit_mode serialize_overlap hipri "
+        "nowait force_async uncached lockfile filetype pre_read unlink_each_loop exit_what stats "
+        "sync_file_range write_barrier write_hint ignore_error unified_rw_reporting unit_base "
+        "dedupe_percentage dedupe_global verify_pattern_interval sprandom profile "
+        "experimental_verify block_error_percentiles",
+    ),
+    **_because(
+        "storbench has no trims, zones, placement or traces",
+        "num_range trim_percentage trim_verify_zero trim_backlog trim_backlog_batch zonemode "
+        "zonesize zonecapacity zonerange zoneskip read_beyond_wp max_open_zones job_max_open_zones "
+        "ignore_zone_limits zone_reset_threshold zone_reset_frequency recover_zbd_write_error fdp "
+        "dataplacement plid_select plids dp_scheme write_iolog read_iolog read_iolog_chunked "
+        "replay_no_stall replay_redirect replay_scale replay_align replay_time_scale replay_skip "
+        "merge_blktrace_file merge_blktrace_scalars merge_blktrace_iters",
+    ),
+}
+OFF = {
+    "rw_sequencer": "sequential",
+    "io_submit_mode": "inline",
+    "exit_what": "group",
+    "stats": "1",
+    "unit_base": "8",
+    **_because("none", "lockfile filetype zonemode write_hint unified_rw_reporting dataplacement"),
+}
+
+NAMES = (*HONOURED, *INERT, *REFUSED, *ALIASES)
+# On a command line these take a value only after `=`.
+BARE = {
+    *(name for name, parser in HONOURED.items() if parser is values.switch),
+    *("thread", "refill_buffers", "exitall_on_error", "userspace_reap", "fixedbufs", "hipri"),
+    *("registerfiles", "sqthread_poll", "bs_unaligned", "verify_only"),
+}
+
+
+def is_off(name: str, text: str) -> bool:
+    return text == OFF.get(name) or (text == "0" and name not in ("stats", "uid", "gid"))

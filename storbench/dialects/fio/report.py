@@ -1,0 +1,133 @@
+"""fio's output formats."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+from storbench.dialects.fio.command import VERSION, Command
+from storbench.dialects.fio.figures import DIRECTIONS, document
+from storbench.dialects.fio.planning import Entry
+from storbench.results.result import Result
+from storbench.views.terminal import summary_text
+from storbench.views.text import printable
+
+Json: TypeAlias = dict[str, Any]
+
+_BINARY = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
+_DECIMAL = ("B", "kB", "MB", "GB", "TB", "PB")
+
+
+def render(result: Result, command: Command, entries: Sequence[Entry], summary: bool) -> str:
+    report = document(result, entries, command.global_options, bins="json+" in command.formats)
+    lines: list[str] = []
+    for name in command.formats:
+        if name == "terse":
+            pairs = zip(report["jobs"], entries, strict=True)
+            lines += (_terse(job, entry, command.terse_version) for job, entry in pairs)
+        elif name == "normal":
+            lines += [summary_text(result)] if summary else []
+            lines += _normal(report["jobs"], entries)
+        else:
+            lines.append(json.dumps(report, indent=2, separators=(",", " : "), allow_nan=False))
+    return "\n".join(lines) + "\n"
+
+
+def _terse(job: Json, entry: Entry, version: int) -> str:
+    fields = [version, *[VERSION] * (version > 2), _field(job["jobname"])]
+    fields += [job["groupid"], job["error"]]
+    for way in DIRECTIONS[: 2 if version == 3 else 3]:
+        fields += _terse_direction(job[way], entry.job["percentile_list"], version)
+    fields += [f"{job['usr_cpu']:f}%", f"{job['sys_cpu']:f}%", job["ctx"], job["majf"], job["minf"]]
+    fields += [f"{share:.1f}%" for share in job["iodepth_level"].values()]
+    spread = [*job["latency_us"].values(), *job["latency_ms"].values()]
+    spread[0] += sum(job["latency_ns"].values())
+    fields += [f"{share:.2f}%" for share in spread]
+    return ";".join(map(str, fields + ([_field(job["desc"])] if "desc" in job else [])))
+
+
+def _field(text: str) -> str:
+    return printable(text).replace(";", "_")
+
+
+def _terse_direction(way: Json, percents: Sequence[float], version: int) -> list[object]:
+    def micros(latency: Json) -> list[object]:
+        extremes: list[object] = [latency["min"] // 1000, latency["max"] // 1000]
+        return extremes + [f"{latency[key] / 1000:f}" for key in ("mean", "stddev")]
+
+    known = way["clat_ns"].get("percentile", {})
+    ranks = [f"{p:f}%={known.get(f'{p:f}', 0) // 1000}" for p in percents]
+    fields: list[object] = [way["io_kbytes"], way["bw"], int(way["iops"]), way["runtime"]]
+    fields += micros(way["slat_ns"]) + micros(way["clat_ns"])
+    fields += [*ranks, *["0%=0"] * (20 - len(ranks)), *micros(way["lat_ns"])]
+    fields += [way["bw_min"], way["bw_max"], f"{way['bw_agg']:f}%"]
+    fields += [f"{way['bw_mean']:f}", f"{way['bw_dev']:f}"]
+    if version == 5:
+        fields += [way["bw_samples"], way["iops_min"], way["iops_max"]]
+        fields += [f"{way['iops_mean']:f}", f"{way['iops_stddev']:f}", way["iops_samples"]]
+    return fields
+
+
+def _normal(jobs: list[Json], entries: Sequence[Entry]) -> Iterator[str]:
+    """The lines of fio's own report that scripts grep."""
+    yield ""
+    for job, entry in zip(jobs, entries, strict=True):
+        name = printable(job["jobname"])
+        yield f"{name}: (groupid={entry.group}, jobs={entry.clones}): err={job['error']:2}"
+        for label, way in ((label, job[label]) for label in DIRECTIONS if job[label]["total_ios"]):
+            yield (
+                f"  {label}: IOPS={_scaled(way['iops'], 1000, ('', 'k', 'M', 'G'))}, "
+                f"BW={_both(way['bw_bytes'], '/s')}"
+                f"({_scaled(way['io_bytes'], 1024, _BINARY)}/{way['runtime']}msec)"
+            )
+            yield from _latency_lines(way["clat_ns"], ("clat", " lat"))
+        if job["sync"]["total_ios"]:
+            yield "  fsync/fdatasync/sync_file_range:"
+            yield from _latency_lines(job["sync"]["lat_ns"], ("sync",))
+    for group in dict.fromkeys(entry.group for entry in entries):
+        yield f"\nRun status group {group} (all jobs):"
+        for label in DIRECTIONS:
+            ways = [j[label] for j in jobs if j["groupid"] == group and j[label]["total_ios"]]
+            if ways:
+                yield _group_line(label, ways)
+
+
+def _latency_lines(latency: Json, labels: Sequence[str]) -> Iterator[str]:
+    low, high, mean, deviation = (latency[key] / 1000 for key in ("min", "max", "mean", "stddev"))
+    for label in labels:
+        yield (
+            f"    {label} (usec): min={int(low)}, max={int(high)}, "
+            f"avg={mean:.2f}, stdev={deviation:.2f}"
+        )
+    yield f"    {labels[0]} percentiles (usec):"
+    ranks = [
+        f"{float(p):{'5.2f' if p.endswith('0000') else '.10g'}}th=[{-(-ns // 1000):5}]"
+        for p, ns in latency["percentile"].items()
+    ]
+    for first in range(0, len(ranks), 4):
+        yield f"     | {', '.join(ranks[first : first + 4])}{',' * (first + 4 < len(ranks))}"
+
+
+def _group_line(label: str, ways: list[Json]) -> str:
+    rates, times = sorted(way["bw_bytes"] for way in ways), [way["runtime"] for way in ways]
+    moved = sum(way["io_bytes"] for way in ways)
+    rate = moved / max(way["total_ios"] / way["iops"] for way in ways)
+    binary, decimal = (
+        "-".join(_scaled(end, step, units) + "/s" for end in (rates[0], rates[-1]))
+        for step, units in ((1024, _BINARY), (1000, _DECIMAL))
+    )
+    return (
+        f"{label.upper():>7}: bw={_both(rate, '/s')}, {binary} ({decimal}), "
+        f"io={_both(moved)}, run={min(times)}-{max(times)}msec"
+    )
+
+
+def _both(size: float, per: str = "") -> str:
+    return f"{_scaled(size, 1024, _BINARY)}{per} ({_scaled(size, 1000, _DECIMAL)}{per})"
+
+
+def _scaled(value: float, step: int, units: Sequence[str]) -> str:
+    """As fio writes numbers: up to four digits, and a decimal only where there is room."""
+    power = 0
+    while value >= 9999.5 and power < len(units) - 1:
+        value, power = value / step, power + 1
+    return f"{value:.{1 if power and value < 99.95 else 0}f}{units[power]}"

@@ -1,0 +1,243 @@
+"""Values in fio's units. What fio would misread without a word is an error."""
+
+import ast
+import operator
+import re
+from collections.abc import Callable, Mapping
+from fractions import Fraction
+from typing import Any, TypeAlias, TypeVar
+
+from storbench.errors import Refused, suggest
+
+T = TypeVar("T")
+Parser: TypeAlias = Callable[[str, int], Any]  # of the text, and kb_base
+Weights: TypeAlias = dict[int, float]
+
+MAX_SIZES = 1024
+MAX_EXPRESSION = 200
+_NUMBER = re.compile(r"(0x[0-9a-f]{1,16}|[0-9]{1,20})([a-z]*)", re.ASCII | re.IGNORECASE)
+_MICROSECONDS = {
+    **dict.fromkeys(("us", "usec"), 1),
+    **dict.fromkeys(("ms", "msec"), 10**3),
+    "s": 10**6,
+    "m": 60 * 10**6,
+    "h": 3600 * 10**6,
+    "d": 86400 * 10**6,
+}
+_OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+}
+
+
+def _size_units(base: int) -> dict[str, int]:
+    """As in fio, KiB is the unit that kb_base is not."""
+    other = 1000 if base == 1024 else 1024
+    units = {"": 1, "b": 1}
+    for power, prefix in enumerate("kmgtp", start=1):
+        units |= {prefix: base**power, prefix + "b": base**power}
+        units |= {prefix + "i": 1024**power if base == 1024 else 1000**power}
+        units |= {prefix + "ib": other**power}
+    return units
+
+
+def _quantity(text: str, units: Mapping[str, int], wanted: str) -> int:
+    if text.startswith("("):
+        return evaluate(text, units)
+    match = _NUMBER.fullmatch(text)
+    if not match or match[2].lower() not in units:
+        raise Refused(f"{text!r} is not {wanted}")
+    return int(match[1], 16 if match[1][:2].lower() == "0x" else 10) * units[match[2].lower()]
+
+
+def evaluate(text: str, units: Mapping[str, int]) -> int:
+    """Arithmetic with + - * / % ^ and parentheses, rounded down at the end."""
+
+    def plain(number: re.Match[str]) -> str:
+        return str(_quantity(number[0], units, "a number"))
+
+    try:
+        if len(text) > MAX_EXPRESSION or not re.fullmatch(r"[\w\s.+*/%^()-]+", text, re.ASCII):
+            raise SyntaxError
+        source = re.sub(r"(?<![\w.])\w++(?!\.)", plain, text).replace("^", "**")
+        result = _value(ast.parse(source.strip(), mode="eval").body)
+    except (SyntaxError, ArithmeticError):
+        raise Refused(f"can't work out {text!r}; use numbers, + - * / % ^ and ( )") from None
+    if result < 0:
+        raise Refused(f"{text!r} is below zero; check the arithmetic")
+    return int(result)
+
+
+def _value(node: ast.expr) -> Fraction:
+    if isinstance(node, ast.Constant) and isinstance(node.value, int | float):
+        return Fraction(str(node.value)) if node.value < 2**128 else _overflow()
+    if not isinstance(node, ast.BinOp) or type(node.op) not in _OPERATORS:
+        raise SyntaxError
+    left, right = _value(node.left), _value(node.right)
+    if isinstance(node.op, ast.Pow) and (abs(right) > 64 or right.denominator != 1):
+        _overflow()
+    result = Fraction(_OPERATORS[type(node.op)](left, right))
+    return result if max(abs(result.numerator), result.denominator) < 2**128 else _overflow()
+
+
+def _overflow() -> Fraction:
+    raise OverflowError
+
+
+def number(text: str, base: int = 1024) -> int:
+    wanted = "a whole number with one of fio's units, such as 1536, 4k or (2*1g)"
+    return _quantity(text, _size_units(base), wanted)
+
+
+def positive(text: str, base: int) -> int:
+    if not (value := number(text, base)):
+        raise Refused("it must be at least 1")
+    return value
+
+
+def seconds(text: str, base: int) -> float:
+    if text.startswith("(") and not re.search("[a-zA-Z]", text):
+        raise Refused(f"fio would read {text} as microseconds; give a unit, as in (2*30s)")
+    units = {"": 1 if text.startswith("(") else 10**6, **_MICROSECONDS}
+    return _quantity(text, units, "a whole number of us, ms, s, m, h or d, such as 90s") / 1e6
+
+
+def boolean(text: str, base: int) -> bool:
+    if text not in ("0", "1"):
+        raise Refused(f"{text!r} is not 0 or 1")
+    return text == "1"
+
+
+def switch(text: str, base: int) -> bool:
+    """A boolean that may stand bare."""
+    return boolean(text or "1", base)
+
+
+def percent(text: str, base: int) -> int:
+    if (value := number(text.removesuffix("%"))) > 100:
+        raise Refused(f"{text!r} is over 100")
+    return value
+
+
+def size_or_share(text: str, base: int) -> int | Fraction:
+    """A Fraction is a share of the file."""
+    return Fraction(number(text[:-1]), 100) if text.endswith("%") else number(text, base)
+
+
+def name(text: str, base: int) -> str:
+    if not text or "\0" in text:
+        raise Refused("it needs a value")
+    return text
+
+
+def anything(text: str, base: int) -> str:
+    return text
+
+
+def paths(text: str, base: int) -> list[str]:
+    if re.match(r"[A-Za-z]\\?:\\(?!:)|[A-Za-z]\\:(/|$)|\\\\", text):
+        raise Refused(f"{text} is a Windows path; give a Linux one, such as /mnt/data/testfile")
+    parts = re.split(r"(?<!\\):", name(text, base))
+    return [name(part.replace("\\:", ":"), base) for part in parts if part or not any(parts)]
+
+
+def one_of(meanings: Mapping[str, T], remedy: str = "") -> Callable[[str, int], T]:
+    def parse(text: str, base: int) -> T:
+        if text not in meanings:
+            raise Refused(f"{text!r} is not supported; {remedy or suggest(text, meanings)}")
+        return meanings[text]
+
+    return parse
+
+
+def per_direction(parse: Callable[[str, int], T]) -> Callable[[str, int], list[T | None]]:
+    """`read,write,trim` as [read, write]. An empty place is None, and keeps what was set before."""
+
+    def parse_list(text: str, base: int) -> list[T | None]:
+        parts = name(text, base).split(",")
+        if len(parts) > 3:
+            raise Refused(f"{text!r} has more than a value each for read, write and trim")
+        return [parse(part.strip(), base) if part else None for part in [*parts, parts[-1]][:2]]
+
+    return parse_list
+
+
+def block_size(text: str, base: int) -> Weights:
+    return {positive(text, base): 1}
+
+
+def block_range(text: str, base: int) -> Weights:
+    ends = sorted(positive(end, base) for end in re.split("[-:]", text))
+    if len(ends) > 2 or ends[-1] // ends[0] > MAX_SIZES:
+        raise Refused(f"{text!r} is not a range of up to {MAX_SIZES:,} sizes, such as 4k-64k")
+    return dict.fromkeys(range(ends[0], ends[-1] + 1, ends[0]), 1)
+
+
+def block_split(text: str, base: int) -> Weights:
+    """Sizes without a share divide what the others leave."""
+    pairs = [part.partition("/")[::2] for part in text.split(":") if part][: MAX_SIZES + 1]
+    left = 100 - sum(percent(share, base) for _, share in pairs if share)
+    blanks = sum(not share for _, share in pairs)
+    if not 0 < len(pairs) <= MAX_SIZES or left < 0 or (left and not blanks and len(pairs) > 1):
+        raise Refused(f"the shares of {text!r} don't add up to 100; write it as 4k/70:64k/30")
+    weights: Weights = {}
+    for size, share in pairs:
+        weight = percent(share, base) if share else left / blanks
+        weights[positive(size, base)] = weights.get(positive(size, base), 0) + weight
+    return weights
+
+
+def percentiles(text: str, base: int) -> list[float]:
+    parts = text.split(":")
+    if len(parts) > 20 or not all(
+        re.fullmatch(r"\d{1,3}(\.\d*)?", part, re.ASCII) and 0 < float(part) <= 100
+        for part in parts
+    ):
+        raise Refused(f"{text!r} is not up to 20 percentiles, such as 50:99:99.9")
+    return sorted(set(map(float, parts)))
+
+
+def pattern(text: str, base: int) -> bytes:
+    """Hex, quoted text and decimal numbers, run together."""
+    piece = re.compile(r'0[xX]([0-9a-fA-F]+)|"([^"]*)"|(-?[0-9]{1,10})')
+    if not text or piece.sub("", text):
+        raise Refused(f'{text!r} is not hex, a number or "text"; %o and files are not supported')
+    data = b""
+    for digits, quoted, decimal in piece.findall(text):
+        if decimal:
+            data += (int(decimal) % 2**32).to_bytes(4, "little").rstrip(b"\0") or b"\0"
+        data += bytes.fromhex("0" * (len(digits) % 2) + digits)
+        data += quoted.encode(errors="surrogateescape")
+    return data
+
+
+def cpu_mask(text: str, base: int) -> str:
+    mask = positive(text, base)
+    return ",".join(str(cpu) for cpu in range(mask.bit_length()) if mask >> cpu & 1)
+
+
+def distribution(text: str, base: int) -> dict[str, object]:
+    """As options of a Block."""
+    if match := re.fullmatch(r"zipf(?::([0-9]{1,2}\.?[0-9]*|\.[0-9]+))?", text):
+        return {"zipf": float(match[1] or 1.1)}
+    if re.fullmatch(r"zoned(:[0-9]+/[0-9]+)+", text):
+        return {"zones": text.removeprefix("zoned:")}
+    return one_of({"random": dict[str, object]()}, "use zipf:1.2 or zoned:80/20:20/80")(text, base)
+
+
+def access(text: str, base: int) -> tuple[str, int]:
+    """The native pattern, and the bytes to skip after each sequential I/O."""
+    known = {kind: kind for kind in ("read", "write", "rw", "randread", "randwrite", "randrw")}
+    kind, _, modifier = text.partition(":")
+    if "trim" in kind:
+        raise Refused("storbench issues no trims; use a pattern that reads or writes")
+    kind = one_of({**known, "readwrite": "rw"})(kind, base)
+    if not kind.startswith("rand"):
+        return kind, number(modifier or "0", base)
+    if modifier not in ("", "1"):
+        raise Refused("runs of sequential I/O are not supported; use percentage_random")
+    return kind, 0
