@@ -23,7 +23,8 @@ static const struct sb_field fields[] = {
 	FIELD(stride),	     FIELD(repeats),	   FIELD(split_cursors),
 	FIELD(zipf),	     FIELD(sync_every),	   FIELD(sync_data_only),
 	FIELD(sync_at_end),  FIELD(pattern),	   FIELD(zeros_per_sector),
-	FIELD(verify_key),   FIELD(zones),	   { 0 },
+	FIELD(verify_key),   FIELD(zones),	   FIELD(file_order),
+	FIELD(think_time),   FIELD(burst),	   { 0 },
 };
 
 static const struct sb_queue_ops *find_queue(const char *name)

@@ -13,6 +13,12 @@
 /* An operation's series is its enum sb_op; service times follow, for reads and writes. */
 #define SB_SERVICE_SERIES 3
 
+enum sb_file_order {
+	SB_FILES_IN_TURN,
+	SB_FILES_WHOLE,
+	SB_FILES_AT_RANDOM
+};
+
 /* The stretch of one file that one thread works in. A thread visits its regions in turn. */
 struct sb_region_plan {
 	uint64_t thread, file;
@@ -56,7 +62,9 @@ struct sb_block_job {
 	uint64_t repeats;	/* may a random offset come up twice in a pass? */
 	uint64_t split_cursors; /* do reads and writes each have their own? */
 	double zipf;
-	struct sb_bytes zones; /* struct sb_zone each, or none for an even spread */
+	struct sb_bytes zones;	    /* struct sb_zone each, or none for an even spread */
+	uint64_t file_order;	    /* enum sb_file_order */
+	uint64_t think_time, burst; /* idle this long after so many I/Os, or SB_UNLIMITED */
 	uint64_t sync_every, sync_data_only, sync_at_end;
 	struct sb_bytes pattern; /* what to write over and over; empty for fresh data */
 	uint64_t zeros_per_sector;

@@ -141,7 +141,7 @@ static unsigned place_paced(struct sb_block_loop *loop, struct sb_io **ios, unsi
 /* Submits one batch from the top of the idle stack; false if there was nothing to submit. */
 static inline bool issue_batch(struct sb_block_loop *loop, uint64_t *now)
 {
-	unsigned most = sb_min(loop->idle_count, loop->job->batch), count;
+	unsigned most = sb_min(sb_min(loop->idle_count, loop->job->batch), loop->burst_left), count;
 	struct sb_io **ios = loop->idle + loop->idle_count - most;
 
 	if (!most || !sb_worker_may_issue(loop->worker, *now))
@@ -160,6 +160,7 @@ static inline bool issue_batch(struct sb_block_loop *loop, uint64_t *now)
 	if (count < most)
 		memmove(ios, ios + count, (most - count) * sizeof(struct sb_io *));
 	loop->idle_count -= count;
+	loop->burst_left -= count;
 	return true;
 }
 
@@ -287,11 +288,21 @@ static void sync_at_end(struct sb_block_loop *loop)
 	}
 }
 
+/* When a thread with nothing in flight may go on. */
+static uint64_t resume_time(struct sb_block_loop *loop, uint64_t now)
+{
+	if (loop->burst_left)
+		return loop->worker->pacer.due;
+	loop->burst_left = loop->job->burst;
+	return now + loop->job->think_time;
+}
+
 void sb_block_loop_run(struct sb_block_loop *loop)
 {
 	struct sb_worker *worker = loop->worker;
 	uint64_t now = sb_now();
 
+	loop->burst_left = loop->job->burst;
 	for (;;) {
 		if (loop->sync_count && !sb_run_is_hurried(worker->run))
 			now = submit(loop, loop->syncs, loop->sync_count, now);
@@ -301,7 +312,7 @@ void sb_block_loop_run(struct sb_block_loop *loop)
 		if (loop->in_flight)
 			now = reap(loop, now);
 		else if (sb_offsets_remain(&loop->offsets) && sb_worker_may_issue(worker, now))
-			now = sb_worker_sleep(worker, worker->pacer.due);
+			now = sb_worker_sleep(worker, resume_time(loop, now));
 		else
 			break;
 	}

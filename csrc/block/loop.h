@@ -17,6 +17,7 @@ struct sb_block_loop {
 	unsigned idle_count, sync_count, in_flight;
 	void *spare; /* one more buffer: the constant pattern, or scratch for verifying */
 	uint64_t writes_since_sync;
+	uint64_t burst_left;	 /* I/Os until the next think time */
 	uint64_t time_in_submit; /* while measuring, at a depth above one */
 	uint64_t sampled_reads, zero_reads;
 };

@@ -226,6 +226,18 @@ static void move_to_next_region(struct sb_offsets *offsets)
 {
 	if (++offsets->current == offsets->region_count)
 		offsets->current = 0;
+	offsets->visited = 0;
+}
+
+static void choose_region(struct sb_offsets *offsets, const struct sb_region *last, uint64_t size)
+{
+	const struct sb_block_job *job = offsets->job;
+
+	if (job->file_order == SB_FILES_AT_RANDOM)
+		offsets->current = sb_random_below(&offsets->random, offsets->region_count);
+	else if (job->file_order == SB_FILES_IN_TURN ||
+		 (offsets->visited += size) + job->smallest > last->plan.length)
+		move_to_next_region(offsets);
 }
 
 static __attribute__((noinline)) bool next_general(struct sb_offsets *offsets, struct sb_io *io)
@@ -240,7 +252,7 @@ static __attribute__((noinline)) bool next_general(struct sb_offsets *offsets, s
 	else if (!place_verified(offsets, region, io))
 		return false;
 	spend(offsets, region, 1, io->size);
-	move_to_next_region(offsets);
+	choose_region(offsets, region, io->size);
 	return true;
 }
 

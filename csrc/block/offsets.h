@@ -23,6 +23,7 @@ struct sb_offsets {
 	struct sb_region *regions;
 	unsigned region_count, unspent, current;
 	uint64_t ops_left;
+	uint64_t visited;		  /* bytes since it came to the current region */
 	uint64_t ahead[SB_OFFSETS_AHEAD]; /* the simple job's next offsets, last first */
 	unsigned ahead_count;
 	bool simple; /* one region, one size, and each block once in random order */

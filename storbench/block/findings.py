@@ -140,7 +140,7 @@ def _why_cached(result: Result, evidence: Evidence, shares: dict[str, float | No
 
 
 def _buffered(part: Part, shares: dict[str, float | None]) -> Iterator[Finding]:
-    if part.workload.direct:
+    if part.workload.direct or part.workload.layout_only:
         return
     known = [f"{share:.0%} of the {op}s" for op, share in shares.items() if share is not None]
     seen = f", and at most {' and '.join(known)} reached a device" if known else ""

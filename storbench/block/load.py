@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import accumulate, chain
 
 from storbench.block.regions import UNLIMITED, Region, share_of
-from storbench.block.workload import NAMED_DATA, SECTOR, Block, Sizes, Zones, shares
+from storbench.block.workload import FILE_ORDERS, NAMED_DATA, SECTOR, Block, Sizes, Zones, shares
 from storbench.native import CERTAIN, NativeLoad
 
 SERIES = ("read", "write", "sync", "read.service", "write.service")
@@ -46,6 +46,9 @@ def start_load(
         "zones": _zone_table(workload.zones or ()),
         "split_cursors": workload.split_cursors,
         "zipf": workload.zipf or 0.0,
+        "file_order": FILE_ORDERS.index(workload.file_order),
+        "think_time": round(workload.think_time * 1e9),
+        "burst": workload.burst if workload.think_time else UNLIMITED,
         "sync_every": workload.fsync or workload.fdatasync,
         "sync_data_only": bool(workload.fdatasync),
         "sync_at_end": workload.end_fsync,

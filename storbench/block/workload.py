@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, cast
 
 from storbench.errors import Refused
 from storbench.options import Option, choice, flag, text, weights, within
-from storbench.units import parse_count, parse_number, parse_percent, parse_size
+from storbench.units import parse_count, parse_duration, parse_number, parse_percent, parse_size
 from storbench.workload import LARGEST, Host, Workload
 
 if TYPE_CHECKING:
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 PATTERNS = ("randread", "randwrite", "randrw", "read", "write", "rw")
 ENGINES = ("auto", "io_uring", "libaio", "sync", "null")
 CURSORS = ("shared", "sliced", "independent")
+FILE_ORDERS = ("turns", "whole", "random")  # enum sb_file_order
 NAMED_DATA = {"zeros": b"\0", "ramp": bytes(range(256))}
 MAX_DEPTH = 4096
 MAX_BLOCK_SIZE = 2**30
@@ -132,6 +133,15 @@ class Block(Workload):
     write_through: Option[str | None] = Option(
         None, choice("sync", "dsync"), "sync|dsync", "Open with O_SYNC or O_DSYNC."
     )
+    think_time: Option[float] = Option(
+        0.0,
+        within(parse_duration, 0.0, 86400.0),
+        "TIME",
+        "Let a thread idle this long once each burst of its I/Os has completed.",
+    )
+    burst: Option[int] = Option(
+        1, within(parse_count, 1, LARGEST), "N", "The I/Os between think times."
+    )
     offset: Option[int] = Option(0, _offset, "SIZE", "Where the stretch starts.")
     offset_increment: Option[int] = Option(
         0, _offset, "SIZE", "Give each thread its own stretch, this much further than the last."
@@ -144,6 +154,12 @@ class Block(Workload):
     )
     file_per_thread: Option[bool] = Option(
         False, flag, "", "Deal the files out among the threads; by default, one each."
+    )
+    file_order: Option[str] = Option(
+        "turns",
+        choice(*FILE_ORDERS),
+        "NAME",
+        "How a thread visits its files: an I/O each (turns), a pass each (whole), or random.",
     )
     file_size: Option[int | None] = Option(
         None, _size, "SIZE", "Make each file at least this large, whatever stretch is used."
@@ -228,6 +244,14 @@ class Block(Workload):
                 f"not {self.pattern}; use rand{self.pattern}",
             ),
             (self.zipf and self.zones, "zipf and zones both skew the offsets; give only one"),
+            (
+                self.burst > 1 and not self.think_time,
+                "burst needs a pause to end it; give think_time",
+            ),
+            (
+                self.think_time and self.rate,
+                "rate is a schedule, which has no think_time; use max_rate",
+            ),
             (self.fsync and self.fdatasync, "give fsync or fdatasync, not both"),
             (
                 (self.fsync or self.fdatasync or self.end_fsync) and self.pattern.endswith("read"),

@@ -58,7 +58,8 @@ def depth_not_reached(result: Result) -> Finding | None:
             f"{'' if workload.get('direct') else ', or direct I/O'}.",
         )
     in_flight = _mean_in_flight(result)
-    if workload.get("rate") or workload.get("max_rate") or in_flight >= DEPTH_REACHED * asked:
+    paced = any(workload.get(name) for name in ("rate", "max_rate", "think_time"))
+    if paced or in_flight >= DEPTH_REACHED * asked:
         return None
     return finding(
         "depth-not-reached",

@@ -39,3 +39,25 @@ def test_stop_others_ends_the_stage(disk_dir):
 def test_notes_become_findings(disk_dir):
     note = sb.Finding("depth-not-reached", False, "Asked for more.")
     assert note in sb.run(sb.Block(disk_dir, size="1M", passes=1, notes=(note,))).findings
+
+
+def test_think_time_follows_each_burst(disk_dir):
+    job = sb.Block(disk_dir, size="1M", ops=400, burst=100, think_time="100ms")
+    result = sb.run(job)
+    assert result.ops == 400
+    assert result.seconds >= 0.3
+    assert sb.run(job.replace(think_time="1h", duration=1)).ops == 100
+
+
+@pytest.mark.parametrize(
+    ("order", "holds"),
+    [
+        ("turns", lambda blocks: blocks == [100, 100, 100]),
+        ("whole", lambda blocks: blocks == [256, 44, 0]),
+        ("random", lambda blocks: blocks != [100, 100, 100] and min(blocks) > 60),
+    ],
+)
+def test_file_order(disk_dir, order, holds):
+    options = {"pattern": "write", "size": "1M", "layout": "none", "seed": 1}
+    sb.run(sb.Block(disk_dir / "f", files=3, ops=300, file_order=order, **options))
+    assert holds([(disk_dir / f"f.{i}").stat().st_size // 4096 for i in range(3)])
