@@ -76,3 +76,11 @@ def _named(stage: object, place: int) -> dict[str, Workload]:
 
 def as_plan(work: Work) -> Plan:
     return work if isinstance(work, Plan) else Plan(work)
+
+
+def map_work(work: Work, change: Callable[[Workload], Workload]) -> Work:
+    """The same shape of work, with `change` applied to each workload, in order."""
+    if isinstance(work, Workload):
+        return change(work)
+    changed = as_plan(work).map(change)
+    return changed if isinstance(work, Plan) else changed.jobs

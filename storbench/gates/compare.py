@@ -2,7 +2,7 @@
 
 import os
 import random
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -12,9 +12,8 @@ from storbench.errors import Refused, refusing_os_errors
 from storbench.gates.change import Change, judge_changes, parse_tolerance
 from storbench.gates.comparison import Comparison
 from storbench.gates.differences import circumstances, differences
-from storbench.gates.metrics import Metric, job_label, parse_metric
-from storbench.options import items
-from storbench.plan import Plan, Work, as_plan
+from storbench.gates.metrics import Metric, job_label, parse_compared
+from storbench.plan import Work, as_plan, map_work
 from storbench.results.combine import pool_runs
 from storbench.results.findings import parse_codes
 from storbench.results.result import Result
@@ -47,7 +46,7 @@ def compare(
     order that `seed` repeats. Two results made with `repeat` are compared as they are, which is
     weaker. `metrics` defaults to throughput, or to median latency for a paced workload.
     """
-    chosen, share, codes = parse_metrics(metrics), parse_tolerance(tolerance), parse_codes(accept)
+    chosen, share, codes = parse_compared(metrics), parse_tolerance(tolerance), parse_codes(accept)
     if isinstance(old, Result) and isinstance(new, Result):
         if repeat is not None:
             raise Refused("results have been run already; give repeat to sb.run, not to compare")
@@ -64,14 +63,6 @@ def compare(
                 break
     old, new = map(pool_runs, runs)
     return replace(_judge(old, new, chosen, share, codes, paired=True), seed=seed)
-
-
-def parse_metrics(names: Names) -> list[Metric]:
-    metrics = list(dict.fromkeys(map(parse_metric, items(names))))
-    for metric in metrics:
-        if metric.figure in ("errors", "error_rate"):
-            raise Refused(f"{metric} is often zero and has no ratio; give it a limit with require")
-    return metrics
 
 
 def parse_repeat(repeat: object) -> int:
@@ -108,9 +99,11 @@ def values_of(metric: Metric, result: Result) -> list[float]:
 
 def advice(changes: Sequence[Change], new: Result) -> tuple[str, ...]:
     """What may explain a comparison that did not pass, or settle it."""
+    doubts = (change.metric.doubt((new.runs or [new])[0]) for change in changes)
+    notes = [f"{doubt.code}: in each run, {doubt.message}" for doubt in doubts if doubt]
     if all(change.verdict == "pass" for change in changes):
-        return ()
-    notes = [f"new: {finding.code}: {finding.message}" for finding in new.findings]
+        return tuple(notes)
+    notes += (f"new: {finding.code}: {finding.message}" for finding in new.findings)
     if min(len(changes[0].old_values), len(changes[0].new_values)) < 2:
         notes.append("One run says nothing of the noise between runs. Repeat each side 10 times.")
     elif all(change.verdict != "fail" for change in changes):
@@ -191,9 +184,7 @@ def _sharing(work: Work, ready: Sequence[Workload]) -> Work:
             return workload
         return workload.replace(prepared=other.prepared)
 
-    if isinstance(work, Mapping):
-        return {name: share(workload) for name, workload in work.items()}
-    return work.map(share) if isinstance(work, Plan) else share(work)
+    return map_work(work, share)
 
 
 def _place(workload: Workload) -> list[object]:

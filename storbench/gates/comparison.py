@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from storbench.errors import GateWarning
 from storbench.gates.change import Change, Verdict
+from storbench.gates.limits import referee
 from storbench.gates.metrics import parse_metric
 from storbench.views.text import aligned, printable
 
@@ -41,6 +42,8 @@ class Comparison:
     def require(self, strict: bool = False) -> Self:
         """Raise AssertionError on a fail. Inconclusive warns, or fails if `strict`."""
         __tracebackhide__ = True
+        if not referee.get().enforces:
+            return self
         if self.verdict == "fail" or (strict and self.verdict == "inconclusive"):
             raise AssertionError(str(self))
         if self.verdict == "inconclusive":
@@ -60,7 +63,7 @@ class Comparison:
         return changes[metric]
 
     def __repr__(self) -> str:
-        changes = "".join(f", {change.metric} {change.change:+.1%}" for change in self.changes)
+        changes = "".join(f", {change.metric} {change.change:+z.1%}" for change in self.changes)
         return f"<Comparison {self.verdict}{changes}>"
 
     def __str__(self) -> str:
@@ -105,8 +108,8 @@ def cells(change: Change) -> tuple[str, ...]:
         str(change.metric),
         change.metric.unit.format(change.old),
         change.metric.unit.format(change.new),
-        f"{change.change:+.1%}",
-        f"{change.low:+.1%} to {change.high:+.1%}" if known else "-",
+        f"{change.change:+z.1%}",
+        f"{change.low:+z.1%} to {change.high:+z.1%}" if known else "-",
         f"{change.detectable:.1%}" if known else "-",
         change.verdict,
     )

@@ -2,19 +2,31 @@
 
 import operator
 import re
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from storbench.errors import Refused
+from storbench.errors import GateWarning, Refused
 from storbench.gates.metrics import Metric, parse_metric
+from storbench.results.findings import Finding, parse_codes
 from storbench.views.text import printable
 
 if TYPE_CHECKING:
     from storbench.results.result import Result
 
-_COMPARISONS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
-_LIMIT = re.compile(r"([^<>=]+)(<=|>=|<|>)([^<>=]+)")
+_COMPARISONS = {
+    "<=": operator.le,
+    ">=": operator.ge,
+    "<": operator.lt,
+    ">": operator.gt,
+    "==": operator.eq,
+}
+_SIGNS = str.maketrans({"\N{LESS-THAN OR EQUAL TO}": "<=", "\N{GREATER-THAN OR EQUAL TO}": ">="})
+_LIMIT = re.compile(r"([^<>=]+)(<=|>=|<|>|==)([^<>=]+)")
+_LONGEST = 500
 
 
 @dataclass(frozen=True)
@@ -24,28 +36,71 @@ class Limit:
     comparison: str
     bound: float
 
+    def check(self, result: "Result") -> "Check":
+        return Check(self, self.metric.of(result), self.metric.doubt(result))
+
     def holds(self, result: "Result") -> bool:
-        return bool(_COMPARISONS[self.comparison](self.metric.of(result), self.bound))
+        return self.check(result).holds
 
     def describe(self, result: "Result") -> str:
-        value, holds = self.metric.of(result), self.holds(result)
-        line = f"{'ok  ' if holds else 'FAIL'}  {self.text}: {self.metric.unit.format(value)}"
-        if not self.bound:
-            return line
-        side = "over" if value > self.bound else "under"
-        return f"{line}, {abs(value / self.bound - 1):.1%} {side} the limit"
+        return str(self.check(result))
+
+
+@dataclass(frozen=True)
+class Check:
+    """A limit beside what was measured."""
+
+    limit: Limit
+    value: float
+    doubt: Finding | None = None
+
+    @property
+    def holds(self) -> bool:
+        return bool(_COMPARISONS[self.limit.comparison](self.value, self.limit.bound))
+
+    @property
+    def margin(self) -> str:
+        """Such as `4.2% below`; empty for a limit of zero."""
+        if not self.limit.bound:
+            return ""
+        if self.value == self.limit.bound:
+            return "at"
+        gap = abs(self.value / self.limit.bound - 1)
+        size = f"{gap:,.1%}" if gap >= 0.001 else "under 0.1%"
+        side = "above" if self.value > self.limit.bound else "below"
+        return f"{size} {side}"
+
+    def __str__(self) -> str:
+        value = self.limit.metric.unit.format(self.value)
+        margin = f", {self.margin} the limit" if self.margin else ""
+        doubt = f" ({self.doubt.code})" if self.doubt else ""
+        return f"{'ok  ' if self.holds else 'FAIL'}  {self.limit.text}: {value}{margin}{doubt}"
+
+
+class Referee:
+    """Sees each `require`. The pytest plugin puts its own in place for the length of a test."""
+
+    enforces = True
+
+    def saw(self, result: "Result", checks: Sequence[Check], believed: bool) -> None:
+        pass
+
+
+referee: ContextVar[Referee] = ContextVar("referee", default=Referee())  # noqa: B039 (no state)
 
 
 def parse_limit(text: str) -> Limit:
-    match = _LIMIT.fullmatch(text) if isinstance(text, str) else None
+    if isinstance(text, str) and len(text) > _LONGEST:
+        raise Refused(f"a limit has at most {_LONGEST} characters; give each one by itself")
+    match = _LIMIT.fullmatch(text.translate(_SIGNS)) if isinstance(text, str) else None
     if not match:
         raise Refused(f"{text!r} is not a limit; write one such as 'iops >= 75k' or 'p99 < 10ms'")
-    metric, value = parse_metric(match[1]), match[3].strip()
+    metric, value = parse_metric(match[1]), " ".join(match[3].split())
     unit = metric.unit
     if value != "0" and not re.search(unit.required + "$", value):
         raise Refused(f"{text!r}: {metric} needs a unit, as in {unit.example}")
     try:
-        return Limit(text.strip(), metric, match[2], float(unit.parse(value)))
+        return Limit(f"{match[1].strip()} {match[2]} {value}", metric, match[2], unit.parse(value))
     except Refused as error:
         raise Refused(f"{text!r}: {error}") from None
 
@@ -53,12 +108,32 @@ def parse_limit(text: str) -> Limit:
 def require(result: "Result", texts: Iterable[str], accept: str | Iterable[str] = ()) -> None:
     __tracebackhide__ = True
     limits = [parse_limit(text) for text in texts]
+    accept = parse_codes(accept)
     objections = result.objections(accept)
-    if objections:
-        lines = ["this result can pass no gate:", *objections]
-    elif all([limit.holds(result) for limit in limits]):  # noqa: C419 (each may be an error)
+    checks = _checks(result, limits, bool(objections))
+    referee.get().saw(result, checks, not objections)
+    if not referee.get().enforces:
         return
-    else:
-        lines = ["a limit is not met:", *(limit.describe(result) for limit in limits)]
-        lines += (f"{finding.code}: {finding.message}" for finding in result.findings)
-    raise AssertionError("\n  ".join(map(printable, lines)))
+    if objections or not all(check.holds for check in checks):
+        raise AssertionError(_failure(result, checks, objections))
+    accepted = (*accept, *result.workload.get("accept", ()))
+    for doubt in (check.doubt for check in checks):
+        if doubt and doubt.code not in accepted:
+            warnings.warn(f"{doubt.code}: {doubt.message}", GateWarning, stacklevel=3)
+
+
+def _failure(result: "Result", checks: Sequence[Check], objections: Sequence[str]) -> str:
+    doubts = [check.doubt for check in checks if check.doubt]
+    findings = dict.fromkeys(f"{f.code}: {f.message}" for f in (*doubts, *result.findings))
+    others = [line for line in findings if not any(why in line for why in objections)]
+    heading = "this result can pass no gate:" if objections else "a limit is not met:"
+    return "\n  ".join(map(printable, [heading, *objections, *map(str, checks), *others]))
+
+
+def _checks(result: "Result", limits: Sequence[Limit], doomed: bool) -> list[Check]:
+    """A result that fails anyway may lack a figure for that same reason, which says more."""
+    checks = []
+    for limit in limits:
+        with suppress(*[Refused] * doomed):
+            checks.append(limit.check(result))
+    return checks

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 from storbench import units
 from storbench.errors import Refused, suggest
+from storbench.options import items
+from storbench.results.findings import Finding, too_short
 
 if TYPE_CHECKING:
     from storbench.results.result import Figures, Result
@@ -22,10 +24,10 @@ class Unit:
     example: str = ""
 
 
-_COUNT = Unit("", units.parse_number, lambda count: f"{count:,.0f}")
+_COUNT = Unit("count", units.parse_number, lambda count: f"{count:,.0f}")
 _RATE = Unit("ops/s", units.parse_rate, lambda rate: f"{rate:,.{0 if rate >= 100 else 2}f}")
 _TIME = Unit("s", units.parse_duration, units.format_duration, r"(s|sec|min|h)", "5ms")
-_SHARE = Unit("", units.parse_share, lambda share: f"{share * 100:.3g}%", "%", "0.1%")
+_SHARE = Unit("share", units.parse_share, lambda share: f"{share * 100:.3g}%", "%", "0.1%")
 _BYTES = Unit("B", units.parse_size, units.format_size, "[a-zA-Z]", "10GiB")
 _THROUGHPUT = Unit("B/s", units.parse_throughput, units.format_throughput, "B/s", "1400MiB/s")
 
@@ -84,6 +86,12 @@ class Metric:
             raise Refused(f"{self}: no operation succeeded, so there is no latency")
         return value
 
+    def doubt(self, result: "Result") -> Finding | None:
+        """The `too-short` finding, if this is a percentile that rests on too few operations."""
+        if self.percentile is None:
+            return None
+        return too_short(self.figures(result).ops, self.percentile, self.series)
+
 
 def job_label(result: "Result", name: str) -> str:
     """A job is named as it is, unless an operation has that name."""
@@ -115,3 +123,12 @@ def parse_metric(name: str) -> Metric:
         remedy = "did you mean p99.9?" if figure == "p999" else suggest(figure, known)
         raise Refused(f"{str(name).strip()!r} is no metric; {remedy}")
     return Metric(match["series"] or "", figure)
+
+
+def parse_compared(names: object) -> list[Metric]:
+    """The metrics of a comparison, from a sequence or comma-separated text."""
+    metrics = list(dict.fromkeys(map(parse_metric, items(names))))
+    for metric in metrics:
+        if metric.figure in ("errors", "error_rate"):
+            raise Refused(f"{metric} is often zero and has no ratio; give it a limit with require")
+    return metrics

@@ -1,0 +1,102 @@
+"""The pytest plugin: its hooks and fixtures. PYTEST_DONT_REWRITE
+
+Every pytest run of an environment that has storbench loads this, `settings` and `session`, so
+they import the rest of storbench only when a gate runs.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+from storbench.pytest_plugin import settings
+from storbench.pytest_plugin.session import BENCHMARK, Session
+
+if TYPE_CHECKING:
+    from storbench.minio import MinioServer
+    from storbench.pytest_plugin.benchmark import StorageBenchmark
+
+SCRATCH = ".storbench-scratch"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    settings.declare(parser)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        f"storbench({', '.join(name + '=' for name in settings.MARKER_KEYWORDS)}): "
+        "a storage gate, and how it is judged",
+    )
+    settings.check(config)
+    config.pluginmanager.register(Session(config), "storbench-session")
+
+
+@pytest.fixture
+def storage_benchmark(request: pytest.FixtureRequest) -> Iterator[StorageBenchmark]:
+    """storage_benchmark(workload) runs and records it; .compare(old, new) gates on pairs."""
+    from storbench.gates.limits import referee
+    from storbench.pytest_plugin.benchmark import StorageBenchmark
+
+    benchmark = request.node.stash[BENCHMARK] = StorageBenchmark(request.node)
+    token = referee.set(benchmark)
+    yield benchmark
+    referee.reset(token)
+
+
+@pytest.fixture(scope="session")
+def storage_dir(pytestconfig: pytest.Config) -> Path:
+    """The folder under test: --storbench-dir, or else one under the rootdir."""
+    folder = settings.path(pytestconfig, "dir")
+    if folder is None:
+        return _scratch(pytestconfig)
+    # It is never created: a volume that isn't mounted would be measured as the disk beneath.
+    if not folder.is_dir() and not settings.value(pytestconfig, "cluster"):
+        pytest.fail(f"--storbench-dir: {folder} is not a folder; mount or create it", pytrace=False)
+    return folder
+
+
+@pytest.fixture
+def storage_url(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> str:
+    """The s3:// URL under test: --storbench-s3, or else the bucket of storbench_minio."""
+    url = settings.value(request.config, "s3")
+    if url is None:
+        return str(request.getfixturevalue("storbench_minio").url)
+    if endpoint := settings.value(request.config, "endpoint_url"):
+        monkeypatch.setenv("AWS_ENDPOINT_URL_S3", endpoint)
+        monkeypatch.setenv("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", "false")
+    return str(url)
+
+
+@pytest.fixture
+def storbench_minio(_storbench_server: MinioServer, monkeypatch: pytest.MonkeyPatch) -> MinioServer:
+    """A throwaway MinIO on loopback. For this test, the environment points at it."""
+    for name, value in _storbench_server.env.items():
+        monkeypatch.setenv(name, value)
+    for name in ("AWS_PROFILE", "AWS_DEFAULT_PROFILE"):
+        monkeypatch.delenv(name, raising=False)
+    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    if direct != "*":
+        monkeypatch.setenv("no_proxy", f"{direct},127.0.0.1" if direct else "127.0.0.1")
+    return _storbench_server
+
+
+@pytest.fixture(scope="session")
+def _storbench_server(pytestconfig: pytest.Config) -> Iterator[MinioServer]:
+    from storbench.minio import MinioServer
+
+    with MinioServer(parent=_scratch(pytestconfig)) as server:
+        yield server
+
+
+def _scratch(config: pytest.Config) -> Path:
+    """Not under tmp_path, which is often in memory."""
+    folder = config.rootpath / SCRATCH
+    folder.mkdir(exist_ok=True)
+    (folder / ".gitignore").write_text("*\n")
+    return folder

@@ -1,0 +1,150 @@
+"""Where a session's records go: the terminal, a baseline, JSON, Markdown and a dashboard."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from statistics import stdev
+from typing import Any, TypeAlias
+
+import pytest
+
+import storbench
+from storbench.errors import Refused
+from storbench.gates.metrics import parse_metric
+from storbench.pytest_plugin import settings
+from storbench.saving import write_atomically
+from storbench.views.text import aligned, printable
+
+Records: TypeAlias = Sequence[dict[str, Any]]
+
+FORMAT = 1
+_HEADINGS = ("test", "metric", "measured", "against", "difference", "verdict")
+_COLOURS = {"pass": "green", "fail": "red", "invalid": "red", "error": "red"}
+# A dashboard prints numbers as they are.
+_READABLE = {"B/s": ("MiB/s", 2**-20), "s": ("ms", 1000)}
+
+
+def write_summary(terminal: Any, records: Records, messages: Sequence[str]) -> None:
+    terminal.section("storbench")
+    rows = list(_rows(records))
+    if rows:
+        heading, *lines = aligned([_HEADINGS, *rows], right={2})
+        terminal.line(heading, bold=True)
+        for line, (*_, verdict) in zip(lines, rows, strict=True):
+            terminal.write(line.removesuffix(verdict))
+            terminal.line(verdict, **{_COLOURS.get(verdict, "yellow"): verdict != "measured"})
+    for line in (*_notes(records), *messages):
+        terminal.line(printable(line))
+
+
+def write_outputs(config: pytest.Config, records: Records) -> tuple[list[str], bool]:
+    """Lines for the summary, and whether all went well. One failure does not stop the others."""
+    writers: dict[str, Callable[[Path, Records], str]] = {
+        "save": _save_baseline,
+        "json": _write_json,
+        "markdown": _write_markdown,
+        "github": _write_github,
+    }
+    messages, well = [], True
+    if settings.value(config, "compare") and not records:
+        messages, well = (
+            ["--storbench-compare: no test recorded a run, so none was compared"],
+            False,
+        )
+    for name, write in writers.items():
+        if given := settings.value(config, name):
+            path = settings.baseline_file(config, given) if name == "save" else None
+            try:
+                messages.append(write(path or settings.path(config, name) or Path(), records))
+            except (Refused, OSError) as error:
+                messages.append(f"{settings.flag(name)} failed: {error}")
+                well = False
+    return messages, well
+
+
+def _short_ids(records: Records) -> list[str]:
+    """Without the file, where all have the same one."""
+    files = {record["id"].partition("::")[0] for record in records}
+    return [r["id"].partition("::")[2] if len(files) == 1 else r["id"] for r in records]
+
+
+def _rows(records: Records) -> Iterator[tuple[str, ...]]:
+    for name, record in zip(_short_ids(records), records, strict=True):
+        for place, row in enumerate(record["rows"]):
+            yield tuple(map(printable, ("" if place else name, *row)))
+
+
+def _notes(records: Records) -> Iterator[str]:
+    tests: dict[str, list[str]] = {}
+    for name, record in zip(_short_ids(records), records, strict=True):
+        for note in record["notes"]:
+            tests.setdefault(note, []).append(name)
+    for note, (first, *others) in tests.items():
+        yield f"{first}{f' and {len(others)} more' if others else ''}: {note}"
+    if any(record["verdict"] == "smoke" for record in records):
+        yield "Smoke test: the loads were brief, and no figure was judged."
+
+
+def _write(path: Path, text: str) -> str:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, text)
+    return f"wrote {path}"
+
+
+def _save_baseline(path: Path, records: Records) -> str:
+    from storbench.gates.baselines import Entry, update_baseline
+
+    entries = {r["id"]: Entry.from_json(r["entry"]) for r in records if r["entry"]}
+    if not entries:
+        return f"nothing was saved in {path}"
+    update_baseline(path, entries)
+    return f"saved {len(entries)} of {len(records)} measurements in {path}"
+
+
+def _write_json(path: Path, records: Records) -> str:
+    tests = [{k: v for k, v in r.items() if k not in ("rows", "entry")} for r in records]
+    document = {"format": FORMAT, "storbench": storbench.__version__, "tests": tests}
+    return _write(path, json.dumps(document, allow_nan=False) + "\n")
+
+
+def _write_markdown(path: Path, records: Records) -> str:
+    rows: list[tuple[str, ...]] = [_HEADINGS, ("---", "---", "--:", "---", "---", "---")]
+    for *row, verdict in _rows(records):
+        bad = _COLOURS.get(verdict) == "red"
+        rows.append((*map(_escaped, row), f"**{verdict}**" if bad else verdict))
+    table = [f"| {' | '.join(row)} |" for row in rows] if records else ["No gate ran."]
+    notes = [f"- {_escaped(printable(note))}" for note in _notes(records)]
+    text = "\n".join(["### storbench", "", *table, "", *notes]).rstrip() + "\n"
+    if path != Path(os.environ.get("GITHUB_STEP_SUMMARY", "")):
+        return _write(path, text)
+    with path.open("a", encoding="utf-8") as summary:  # the job's other commands write there too
+        summary.write("\n" + text)
+    return f"added to {path}"
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$#!]", r"\\\g<0>", text)
+
+
+def _write_github(folder: Path, records: Records) -> str:
+    """Direction belongs to a whole file, so there are two."""
+    points: dict[bool, list[dict[str, Any]]] = {True: [], False: []}
+    for record in records:
+        if record["verdict"] not in ("smoke", "invalid", "error"):
+            for name, figure in record["figures"].items():
+                points[parse_metric(name).more_is_better].append(_point(record, name, figure))
+    for bigger, name in ((True, "bigger"), (False, "smaller")):
+        _write(folder / f"{name}-is-better.json", json.dumps(points[bigger], indent=1) + "\n")
+    return f"wrote bigger-is-better.json and smaller-is-better.json in {folder}"
+
+
+def _point(record: dict[str, Any], name: str, figure: dict[str, Any]) -> dict[str, Any]:
+    base = parse_metric(name).unit.name
+    unit, scale = _READABLE.get(base, (base, 1))
+    point = {"name": f"{record['id']} {name}", "unit": unit, "value": figure["value"] * scale}
+    if len(runs := figure["runs"]) > 1:
+        point["range"] = f"\N{PLUS-MINUS SIGN} {stdev(runs) * scale:.3g}"
+        point["extra"] = f"standard deviation of {len(runs)} runs"
+    return point

@@ -1,0 +1,142 @@
+"""What a test measured and how it was judged, and the plain data that this becomes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from storbench.errors import Refused
+from storbench.gates.baselines import Entry
+from storbench.gates.change import Change
+from storbench.gates.compare import default_metrics, values_of
+from storbench.gates.comparison import Comparison, cells
+from storbench.gates.limits import Check
+from storbench.gates.metrics import Metric
+from storbench.results.file import to_json
+from storbench.results.result import Result
+
+_USUAL = tuple(Metric("", figure) for figure in ("iops", "throughput", "p50", "p99"))
+
+
+@dataclass
+class Record:
+    test: str
+    label: str  # empty for a test's first unnamed run
+    named: bool
+    smoke: bool
+    result: Result | None = None
+    fault: str = ""  # why it could not be run or judged
+    objections: list[str] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
+    comparison: Comparison | None = None
+    entry: Entry | None = None  # to be saved
+    notes: list[str] = field(default_factory=list)
+    _named_metrics: list[Metric] = field(default_factory=list)
+
+    @property
+    def id(self) -> str:
+        return f"{self.test}#{self.label}" if self.label else self.test
+
+    def measured(self, result: Result, accept: Sequence[str] = ()) -> None:
+        self.result = result
+        self.objections = result.objections(accept)
+
+    def holds(self, result: Result) -> bool:
+        whole = self.result
+        if whole is None:
+            return False
+        return result in (whole, *whole.runs, *whole.jobs.values(), *whole.hosts.values())
+
+    def checked(self, result: Result, checks: Sequence[Check], believed: bool) -> None:
+        self.checks += checks
+        if result is self.result:
+            self._named_metrics += (check.limit.metric for check in checks)
+            self.objections = [] if believed else self.objections or result.objections()
+
+    @property
+    def verdict(self) -> str:
+        compared = self.comparison.verdict if self.comparison is not None else ""
+        verdicts = {
+            "error": self.fault or self.result is None,
+            "smoke": self.smoke,
+            "invalid": self.objections
+            or (self.comparison is not None and self.comparison.objections),
+            "fail": compared == "fail" or not all(check.holds for check in self.checks),
+            "inconclusive": compared == "inconclusive",
+            "pass": compared or self.checks,
+        }
+        return next((verdict for verdict, applies in verdicts.items() if applies), "measured")
+
+    def figures(self) -> dict[str, dict[str, Any]]:
+        """The usual metrics and those that a gate named, pooled and for each run."""
+        if self.result is None:
+            return {}
+        compared = (change.metric for change in self._changes())
+        found = {}
+        for metric in (*_USUAL, *self._named_metrics, *compared):
+            with suppress(Refused):
+                found[str(metric)] = {"value": metric.of(self.result), "runs": []}
+                found[str(metric)]["runs"] = values_of(metric, self.result)
+        return found
+
+    def properties(self) -> Iterator[tuple[str, object]]:
+        prefix = f"storbench.{self.label}." if self.label else "storbench."
+        yield prefix + "verdict", self.verdict
+        yield from ((prefix + name, figure["value"]) for name, figure in self.figures().items())
+        yield from (
+            (f"{prefix}{change.metric}.change", change.change) for change in self._changes()
+        )
+
+    def to_json(self, whole: bool) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "verdict": self.verdict,
+            "figures": self.figures(),
+            "limits": [
+                {"limit": c.limit.text, "value": c.value, "bound": c.limit.bound, "holds": c.holds}
+                for c in self.checks
+            ],
+            "comparison": None if self.comparison is None else self.comparison.to_json(),
+            "notes": self._remarks(),
+            "result": to_json(self.result) if whole and self.result is not None else None,
+            "rows": self._rows(),
+            "entry": self.entry and self.entry.to_json(),
+        }
+
+    def _changes(self) -> Sequence[Change]:
+        return () if self.comparison is None else self.comparison.changes
+
+    def _remarks(self) -> list[str]:
+        if self.smoke or self.result is None:  # a brief load's findings say nothing of the gate
+            return [self.fault] if self.fault else []
+        doubts = [check.doubt for check in self.checks if check.doubt]
+        findings = dict.fromkeys(f"{f.code}: {f.message}" for f in (*self.result.findings, *doubts))
+        compared = [] if self.comparison is None else self.comparison.remarks()
+        others = (line for line in compared if line.removeprefix("new: ") not in findings)
+        return [*filter(None, [self.fault]), *findings, *others, *self.notes]
+
+    def _rows(self) -> list[tuple[str, ...]]:
+        """Under the summary's headings, less the test: a row for each limit and each change."""
+        rows = [*map(_check_row, self.checks), *map(_change_row, self._changes())]
+        if not rows and self.result is not None:
+            for metric in default_metrics(self.result):
+                with suppress(Refused):
+                    value = metric.unit.format(metric.of(self.result))
+                    rows.append((str(metric), value, "", "", self.verdict))
+        if self.verdict in ("smoke", "invalid"):
+            rows = [(*row[:-1], self.verdict) for row in rows]
+        if not any(row[-1] == self.verdict for row in rows):
+            rows.append(("", "", "", "", self.verdict))
+        return rows
+
+
+def _check_row(check: Check) -> tuple[str, ...]:
+    limit = check.limit
+    bound = limit.text[limit.text.index(limit.comparison) :]
+    value = limit.metric.unit.format(check.value)
+    return str(limit.metric), value, bound, check.margin, "pass" if check.holds else "fail"
+
+
+def _change_row(change: Change) -> tuple[str, ...]:
+    metric, old, new, share, interval, _, verdict = cells(change)
+    return metric, new, f"was {old}", f"{share} ({interval})", verdict

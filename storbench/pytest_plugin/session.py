@@ -1,0 +1,124 @@
+"""What the plugin does over a pytest session: selects gates, fails them, and gathers records.
+
+Records travel as plain data on test reports, so under xdist only the controller writes files.
+PYTEST_DONT_REWRITE
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from storbench.pytest_plugin import settings
+
+if TYPE_CHECKING:
+    from storbench.pytest_plugin.benchmark import StorageBenchmark
+
+BENCHMARK: pytest.StashKey[StorageBenchmark] = pytest.StashKey()
+_FIXTURES = {"storage_benchmark", "storage_dir", "storage_url"}
+
+
+def is_gate(item: pytest.Item) -> bool:
+    uses_storage = not _FIXTURES.isdisjoint(getattr(item, "fixturenames", ()))
+    return uses_storage or item.get_closest_marker("storbench") is not None
+
+
+def is_parallel(config: pytest.Config) -> bool:
+    return bool(getattr(config, "workerinput", {}).get("workercount", 1) > 1)
+
+
+def refuse_if_parallel(config: pytest.Config) -> None:
+    allowed = settings.value(config, "allow_parallel") or settings.value(config, "smoke")
+    if is_parallel(config) and not allowed:
+        pytest.fail(
+            "a storage gate would measure while xdist runs other tests; add --storbench-skip and "
+            "run the gates apart with -n0 --storbench-only, or give --storbench-allow-parallel",
+            pytrace=False,
+        )
+
+
+def _explain(error: Exception, item: pytest.Item) -> None:
+    """Add what the baseline showed. A refusal is about the test's line, so drop our frames."""
+    from storbench.errors import Refused, RunFailed
+
+    for breach in item.stash[BENCHMARK].breaches:
+        error.add_note(breach)
+    if isinstance(error, Refused | RunFailed) and not item.config.option.fulltrace:
+        entry, last = error.__traceback__, None
+        while entry:
+            if entry.tb_frame.f_code.co_filename == str(item.path):
+                last = entry
+            entry = entry.tb_next
+        if last:
+            last.tb_next = None
+
+
+class Session:
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+        self.records: dict[str, dict[str, Any]] = {}  # by id, so that a test's last try counts
+        self.messages: list[str] = []
+
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        if settings.value(self.config, "only"):
+            self.config.hook.pytest_deselected(items=[item for item in items if not is_gate(item)])
+            items[:] = filter(is_gate, items)
+        if settings.value(self.config, "skip"):
+            for item in filter(is_gate, items):
+                item.add_marker(pytest.mark.skip(reason="--storbench-skip"))
+
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if is_gate(item):
+            refuse_if_parallel(self.config)
+            with settings.usage_errors("storbench"):
+                settings.for_test(item)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        """A regression fails after the test's body, so that its own limits are judged too."""
+        __tracebackhide__ = True
+        try:
+            yield
+        except Exception as error:
+            if BENCHMARK in item.stash:
+                _explain(error, item)
+            raise
+        if BENCHMARK in item.stash:
+            item.stash[BENCHMARK].settle()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        records = []
+        if BENCHMARK in item.stash and call.when != "setup":
+            records = item.stash[BENCHMARK].hand_over()
+            if call.when == "teardown":
+                del item.stash[BENCHMARK]  # its results are large
+        report = yield
+        if records:
+            vars(report)["storbench"] = records
+        return report
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        for record in getattr(report, "storbench", ()):
+            self.records[record["id"]] = {**record, "outcome": report.outcome}
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        outputs = ("save", "compare", "json", "markdown", "github")
+        wanted = any(settings.value(self.config, name) for name in outputs)
+        if not wanted or hasattr(self.config, "workerinput") or self.config.option.collectonly:
+            return
+        from storbench.pytest_plugin.outputs import write_outputs
+
+        self.messages, written = write_outputs(self.config, list(self.records.values()))
+        if not written and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self.records or self.messages:
+            from storbench.pytest_plugin.outputs import write_summary
+
+            write_summary(terminalreporter, list(self.records.values()), self.messages)

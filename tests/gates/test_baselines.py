@@ -1,0 +1,108 @@
+import json
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+from made_results import repeated
+
+import storbench as sb
+from storbench.gates import baselines
+from storbench.gates.baselines import Entry, identity
+from storbench.gates.metrics import parse_metric
+
+DISK = sb.Block("/mnt/volume", size="1G", duration="5s")
+RATES = [1000, 1010, 990]
+FORMAT_1 = Path(__file__).with_name("baseline-format-1.json")
+
+
+def test_a_baseline_of_format_1_still_opens_and_gates():
+    entry = baselines.read_baseline(FORMAT_1)["test_volume.py::test_iops"]
+    baselines.check_match(entry, sb.Block("/elsewhere", size="16M", duration="0.2s", max_rate=500))
+    for factor, verdict in ((1, "pass"), (0.8, "fail")):
+        runs = repeated([500 * factor] * 3)
+        judged = baselines.compare_with(entry, DISK, runs, [parse_metric("iops")], 0.1)
+        assert judged.verdict == verdict
+
+
+def test_a_match_ignores_the_target_the_seed_and_the_spelling():
+    same = sb.Block("/other", size=2**30, duration=5, seed=3, destroy_data=True, block_size="4KiB")
+    assert identity(same) == identity(DISK) == {"kind": "block", "size": 2**30, "duration": 5}
+    entry = Entry.of({"a": DISK}, repeated(RATES))
+    baselines.check_match(entry, sb.Plan({"a": same}))
+    with pytest.raises(sb.Refused, match=r"stages\.1\.a\.threads unset -> 2"):
+        baselines.check_match(entry, {"a": same.replace(threads=2)})
+
+
+def test_saving_keeps_other_tests_and_only_figures(tmp_path):
+    file = baselines.baseline_path(tmp_path, "fix/cache", "san 1")
+    assert file == tmp_path / "san%201" / "fix%2Fcache.json"
+    result = repeated(RATES, workload={"path": "/mnt/volume"})
+    baselines.update_baseline(file, {"b": Entry.of(DISK, result), "a": Entry.of(DISK, result)})
+    baselines.update_baseline(file, {"a": Entry.of(DISK, repeated([5, 6]), [parse_metric("max")])})
+    entries = baselines.read_baseline(file)
+    assert (entries["a"].figures["iops"], entries["b"].figures["read.p99"]) == (
+        (5, 6),
+        (0.001,) * 3,
+    )
+    assert "max" in entries["a"].figures
+    assert '"iops": [1000.0, 1010.0, 990.0]' in file.read_text()
+    assert "/mnt/volume" not in file.read_text()
+    assert file.stat().st_size < 3000
+
+
+@pytest.mark.parametrize("name", ["", ".", "..", "../up", "x" * 300])
+def test_a_name_cannot_leave_the_folder(name):
+    with pytest.raises(sb.Refused, match="can't name a baseline"):
+        baselines.baseline_path("folder", name)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("<<<<<<< HEAD\n{}", "damaged"),
+        ("[]", "damaged"),
+        ('{"format": 1}', "it has no 'tests'"),
+        ('{"format": 2, "tests": {}}', "upgrade storbench"),
+        (FORMAT_1.read_text().replace('"iops": [', '"iops": [NaN, '), "finite"),
+    ],
+    ids=range(5),
+)
+def test_a_file_that_is_not_a_baseline_is_neither_read_nor_overwritten(tmp_path, text, message):
+    file = tmp_path / "main.json"
+    file.write_text(text)
+    with pytest.raises(sb.Refused, match=message):
+        baselines.update_baseline(file, {})
+    assert file.read_text() == text
+
+
+def test_a_file_from_an_editor_on_windows_reads_the_same(tmp_path):
+    (tmp_path / "main.json").write_text(FORMAT_1.read_text(), "utf-8-sig", newline="\r\n")
+    assert baselines.read_baseline(tmp_path / "main.json") == baselines.read_baseline(FORMAT_1)
+
+
+def test_age_a_stale_baseline_and_a_changed_host_are_pointed_out():
+    entry = Entry.of(DISK, repeated(RATES, environment={"kernel": "6.8"}))
+    entry = Entry.from_json(json.loads(json.dumps(entry.to_json())))
+    entry = replace(entry, saved=entry.saved - timedelta(days=40))
+    faster = repeated([2 * rate for rate in RATES], environment={"kernel": "6.9"})
+    comparison = baselines.compare_with(entry, DISK, faster, [], 0.1)
+    assert comparison.verdict == "pass"
+    assert comparison.remarks() == [
+        "differs: environment.kernel 6.8 -> 6.9",
+        "The baseline is 40 days old.",
+        "throughput is well ahead of the baseline, which could hide a loss. Save it again.",
+    ]
+    with pytest.raises(sb.Refused, match="does not hold p95"):
+        baselines.compare_with(entry, DISK, faster, [parse_metric("p95")], 0.1)
+
+
+def test_history_is_in_order_of_time(tmp_path):
+    for name, day, rate in (("v1/0", 1, 100), ("b", 3, 300), ("c", 2, 200)):
+        runs = repeated([rate] * 2, started=datetime(2030, 1, day, tzinfo=UTC))
+        file = baselines.baseline_path(tmp_path, name)
+        baselines.update_baseline(file, {"test": Entry.of(DISK, runs)})
+    points = baselines.history(tmp_path, "iops")["test"]
+    assert [(p.baseline, p.values[0]) for p in points] == [("v1/0", 100), ("c", 200), ("b", 300)]
+    with pytest.raises(sb.Refused, match=r"no baseline in .* holds sync\.p99"):
+        baselines.history(tmp_path, "sync.p99")
