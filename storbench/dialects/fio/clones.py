@@ -21,6 +21,7 @@ def clone_blocks(job: Section, clone: int, number: int, files: Files) -> list[Bl
     block = Block(
         **options,
         **files.extent(job, clone, smallest),
+        file_order=_file_order(job),
         direct=bool(job["direct"]),
         drop_cache=job["invalidate"],
         unlink=bool(job["unlink"]),
@@ -41,6 +42,11 @@ def directions(job: Section) -> list[int]:
     pattern = job["rw"][0]
     reads = job["rwmixread"] if pattern.endswith("rw") else 100 * pattern.endswith("read")
     return [READ] * (reads > 0) + [WRITE] * (reads < 100)
+
+
+def _file_order(job: Section) -> str:
+    """With one file open at a time, each is used whole before the next."""
+    return "whole" if job["openfiles"] == 1 else job["file_service_type"] or "turns"
 
 
 def _is_seeded(job: Section) -> bool:
@@ -100,6 +106,8 @@ def _timing(job: Section) -> dict[str, Any]:
         "duration": job["runtime"] or None,
         "warmup": job["ramp_time"] or 0,
         "delay": job["startdelay"] or 0,
+        "think_time": job["thinktime"] or 0,
+        "burst": (job["thinktime"] and job["thinktime_blocks"]) or 1,
         "stop_others": bool(job["exitall"]),
     }
 
@@ -130,8 +138,7 @@ def _check_modifiers(job: Section, block: Block) -> None:
         "continue_on_error": stops_on in directions(job),
         "verify_backlog": job["verify"] and job["verify_backlog"],
         "iodepth_low": 0 < (job["iodepth_low"] or 0) < depth,
-        "openfiles": 0 < (job["openfiles"] or 0) < files,
-        "file_service_type": files > 1 and job["file_service_type"] not in (None, "roundrobin"),
+        "openfiles": 0 < (job["openfiles"] or 0) < files and block.file_order != "whole",
         "fadvise_hint": not block.direct and block.read_share and job["fadvise_hint"] not in hints,
     }
     for name in (name for name, changes in changed.items() if changes):

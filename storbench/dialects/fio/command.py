@@ -7,8 +7,7 @@ import storbench
 from storbench.dialects.fio.jobfile import Reader
 from storbench.dialects.fio.options import ALIASES, BARE, NAMES
 from storbench.dialects.fio.section import Section, Setting, unknown
-from storbench.dialects.fio.values import one_of
-from storbench.errors import Refused
+from storbench.errors import Refused, suggest
 from storbench.options import items
 
 # Scripts look for `fio-`, and for the release whose shapes these are.
@@ -46,23 +45,11 @@ class Command:
     switches: dict[str, list[str]] = field(default_factory=dict)
     job_files: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    formats: list[str] = field(default_factory=list)
+    terse_version: int = 3
 
     def last(self, switch: str, default: str = "") -> str:
         return self.switches.get(switch, [default])[-1]
-
-    @property
-    def formats(self) -> list[str]:
-        given = "terse" if "minimal" in self.switches else self.last("output-format", "normal")
-        chosen = {one_of({f: f for f in FORMATS})(name, 0) for name in items(given) or [""]}
-        if "append-terse" in self.switches:
-            chosen.add("terse")
-        if "json+" in chosen:
-            chosen.discard("json")
-        return [name for name in FORMATS if name in chosen]
-
-    @property
-    def terse_version(self) -> int:
-        return one_of({str(n): n for n in (2, 3, 4, 5)})(self.last("terse-version", "3"), 0)
 
 
 def parse_command(words: Sequence[str], job_text: str | None = None) -> Command:
@@ -82,12 +69,24 @@ def parse_command(words: Sequence[str], job_text: str | None = None) -> Command:
                 current = defaults if is_global else _add_job(command, defaults, text)
             current.apply(Setting(name, text))
     command.global_options |= defaults.typed
+    _choose_formats(command)
     if "status-interval" in command.switches:
         defaults.warn("--status-interval: there is one report, at the end; --save has the timeline")
     if not {"version", "help"} & command.switches.keys():
         _read_files(command, defaults, paths, job_text)
         _check_jobs(command)
     return command
+
+
+def _choose_formats(command: Command) -> None:
+    given = "terse" if "minimal" in command.switches else command.last("output-format", "normal")
+    chosen = {*(items(given) or [given]), *["terse"] * ("append-terse" in command.switches)}
+    for name in chosen.difference(FORMATS):
+        raise Refused(f"--output-format: {name!r} is not known; {suggest(name, FORMATS)}")
+    if (version := command.last("terse-version", "3")) not in ("2", "3", "4", "5"):
+        raise Refused(f"--terse-version: {version!r} is not known; use 2 to 5")
+    command.formats = [name for name in FORMATS if name in chosen and name + "+" not in chosen]
+    command.terse_version = int(version)
 
 
 def _arguments(words: Sequence[str]) -> Iterator[tuple[str, str]]:

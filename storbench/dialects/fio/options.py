@@ -53,7 +53,7 @@ HONOURED: dict[str, Parser] = {
     **_each(values.anything, "description write_bw_log write_iops_log write_lat_log"),
     **_each(values.paths, "filename directory"),
     **_each(values.size_or_share, "size io_size offset offset_increment"),
-    **_each(values.positive, "iodepth numjobs nrfiles loops filesize"),
+    **_each(values.positive, "iodepth numjobs nrfiles loops filesize thinktime_blocks"),
     **_each(values.number, "number_ios fsync fdatasync randseed offset_align"),
     **_each(values.number, "iodepth_low openfiles log_avg_msec verify_backlog"),
     **_each(values.seconds, "runtime ramp_time startdelay"),
@@ -80,7 +80,10 @@ HONOURED: dict[str, Parser] = {
     ),
     "sync": one_of({"0": None, "none": None, "1": "sync", "sync": "sync", "dsync": "dsync"}),
     "fallocate": one_of(_LAYOUTS),
-    "file_service_type": values.name,
+    "file_service_type": one_of(
+        {"roundrobin": "turns", "roundrobin:1": "turns", "sequential": "whole", "random": "random"}
+    ),
+    "thinktime": values.microseconds,
     "rate_process": one_of({"linear": "even", "poisson": "poisson"}),
     "verify": one_of({**_all("0 none null", False), **_all(_CHECKSUMS, True)}),
     "continue_on_error": one_of(
@@ -93,7 +96,8 @@ INERT = {
         "They tune fio's own cost, and storbench makes its own choice",
         "thread clocksource gtod_cpu mem mem_align hugepage-size random_generator softrandommap "
         "userspace_reap fixedbufs registerfiles nonvectored sqthread_poll sqthread_poll_cpu "
-        "iodepth_batch iodepth_batch_complete_min iodepth_batch_complete_max cpus_allowed_policy",
+        "iodepth_batch iodepth_batch_complete_min iodepth_batch_complete_max cpus_allowed_policy "
+        "thinktime_spin",
     ),
     **_because(
         "Every figure is always measured",
@@ -117,7 +121,7 @@ INERT = {
     ),
     **_because(
         "They only modify an option that is refused",
-        "thinktime_blocks thinktime_blocks_type thinktime_spin rate_ignore_thinktime rate_cycle "
+        "rate_cycle "
         "latency_window latency_percentile latency_run steadystate_duration steadystate_ramp_time "
         "steadystate_check_interval flow_id flow_sleep dedupe_mode dedupe_working_set_percentage "
         "log_hist_coarseness log_entries",
@@ -126,7 +130,7 @@ INERT = {
 
 # These are refused unless they have the value that turns them off: 0, or as OFF says.
 REFUSED = {
-    **_because("pace the job with rate_iops", "thinktime thinkcycles thinktime_iotime flow"),
+    **_because("pace the job with rate_iops", "thinkcycles thinktime_iotime flow"),
     **_because("gate the result with --require", "rate_min rate_iops_min max_latency"),
     **_because("use `storbench find-limit`", "latency_target"),
     **_because("give a runtime; an unsteady run gets a finding", "steadystate"),
@@ -152,7 +156,7 @@ REFUSED = {
         "nowait force_async uncached lockfile filetype pre_read unlink_each_loop exit_what stats "
         "sync_file_range write_barrier write_hint ignore_error unified_rw_reporting unit_base "
         "dedupe_percentage dedupe_global verify_pattern_interval sprandom profile "
-        "experimental_verify block_error_percentiles",
+        "thinktime_blocks_type rate_ignore_thinktime experimental_verify block_error_percentiles",
     ),
     **_because(
         "storbench has no trims, zones, placement or traces",
@@ -168,6 +172,7 @@ OFF = {
     "rw_sequencer": "sequential",
     "io_submit_mode": "inline",
     "exit_what": "group",
+    "thinktime_blocks_type": "complete",
     "stats": "1",
     "unit_base": "8",
     **_because("none", "lockfile filetype zonemode write_hint unified_rw_reporting dataplacement"),

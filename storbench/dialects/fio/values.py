@@ -106,6 +106,12 @@ def seconds(text: str, base: int) -> float:
     return _quantity(text, units, "a whole number of us, ms, s, m, h or d, such as 90s") / 1e6
 
 
+def microseconds(text: str, base: int) -> float:
+    """In seconds, like any time, but a bare number is microseconds."""
+    wanted = "a whole number of us, ms, s, m, h or d, such as 500us"
+    return _quantity(text, {"": 1, **_MICROSECONDS}, wanted) / 1e6
+
+
 def boolean(text: str, base: int) -> bool:
     if text not in ("0", "1"):
         raise Refused(f"{text!r} is not 0 or 1")

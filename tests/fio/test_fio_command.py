@@ -1,0 +1,112 @@
+"""`storbench fio` as scripts and people use it."""
+
+import errno
+import json
+import re
+from functools import partial
+
+import pytest
+
+import storbench as sb
+
+JOB = ("--name=a", "--filename=f", "--size=1m")
+
+
+@pytest.fixture
+def fio(cli, disk_dir):
+    return partial(cli, "fio", cwd=disk_dir)
+
+
+def test_version_is_one_that_fios_consumers_accept(fio):
+    assert re.match(r"fio-3\.\d+", fio("--version").stdout)
+
+
+def test_the_report_has_the_lines_that_scripts_grep(fio):
+    done = fio(*JOB, "-thread", "--rw=rw", "--iodepth=8", "--fdatasync=16")
+    assert done.returncode == 0
+    for line in (
+        r"depth-not-reached: iodepth=8",
+        r"note buffered: ",
+        r"^  read: IOPS=[\d.]+k?, BW=[\d.]+[KMG]iB/s \(",
+        r"^     lat \(usec\): .*avg=[\d.]+",
+        r"sync percentiles \(usec\):(\n.*){4}99\.00th=\[ *\d+\]",
+        r"^   READ: bw=[\d.]+[KMG]iB/s",
+        r"^  WRITE: bw=",
+    ):
+        assert re.search(line, done.stdout, re.MULTILINE), line
+
+
+def test_json_is_alone_on_standard_output_and_agrees_with_the_result(fio, disk_dir):
+    words = ("--numjobs=2", "--group_reporting", "--time_based", "--percentile_list=50:99.9")
+    done = fio(*JOB, *words, "--output-format=json+", "--save", "r.json", "--require", "iops < 1")
+    assert done.returncode == 1
+    assert "time_based has no runtime" in done.stderr
+    read, result = json.loads(done.stdout)["jobs"][0]["read"], sb.load(disk_dir / "r.json")
+    assert read["io_bytes"] == result.bytes == 2 * 2**20
+    assert read["iops"] == pytest.approx(result.iops)
+    assert read["bw"] == int(result.throughput / 1024)
+    assert read["clat_ns"]["percentile"] == {
+        "50.000000": round(result.latency.p50 * 1e9),
+        "99.900000": round(result.latency.p99_9 * 1e9),
+    }
+    assert sum(read["clat_ns"]["bins"].values()) == 512
+
+
+def test_several_formats_and_logs_go_to_their_files(fio, disk_dir):
+    words = ("--output=out", "--output-format=normal,json,terse", "--numjobs=2")
+    done = fio(*JOB, *words, "--write_iops_log=x", "--log_avg_msec=1000")
+    assert (done.returncode, done.stdout) == (0, "")
+    text = (disk_dir / "out").read_text()
+    assert text.index("3;fio-") < text.index('"fio version"') < text.index("READ: bw=")
+    for clone in (1, 2):
+        assert re.match(r"\d+, [1-9]\d*, 0, 0, 0\n", (disk_dir / f"x_iops.{clone}.log").read_text())
+
+
+def test_a_job_file_on_standard_input(fio):
+    assert "Block(path='b.0.0'" in fio("--parse-only", "-", input="[b]\nsize=1m\n").stdout
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("--name=b", "--filename=precious", "--rw=write", "--size=4k"),
+        ("--name=b", "--filename=precious", "--size=1m"),
+        ("--name=b", "--filename=precious", "--unlink=1"),
+        ("--name=b", "--filename=precious", "--output=precious"),
+        ("--name=b", "--filename=precious", "--save=precious"),
+        ("--output-format=xml",),
+        ("--minimal", "--terse-version=9"),
+        ("--exec_prerun=true",),
+        ("--require=nonsense",),
+    ],
+    ids=" ".join,
+)
+def test_a_refusal_touches_nothing(fio, disk_dir, words):
+    before = {"precious": b"p" * 4096, "out": b"an earlier report"}
+    for name, content in before.items():
+        (disk_dir / name).write_bytes(content)
+    done = fio(*JOB, "--output=out", *words)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert {path.name: path.read_bytes() for path in disk_dir.iterdir()} == before
+
+
+def test_a_device_is_written_only_with_consent(fio, loop):
+    words = (f"--name={loop}", "--rw=write", "--bs=1m", "--size=25%", "--direct=1")
+    assert fio(*words, "--allow_mounted_write=1").returncode == 2
+    assert loop.counters().writes == 0
+    assert fio(*words, "--destroy-data").returncode == 0
+    assert loop.counters().write_bytes == loop.size // 4
+
+
+def test_a_failed_job_reports_its_errno(fio, bed, loop):
+    words = ("--name=a", "--rw=write", "--bs=1m", "--size=1g", "--fallocate=none", "--direct=1")
+    done = fio(*words, f"--directory={bed(loop.mounted())}", "--minimal")
+    assert done.returncode == 3
+    assert int(done.stdout.split(";")[4]) == errno.ENOSPC
+
+
+def test_verified_writes_then_reads(disk_dir, monkeypatch):
+    monkeypatch.chdir(disk_dir)
+    text = "[global]\nfilename=f\nsize=1m\nverify=crc32c\n[w]\nrw=randwrite\n[r]\nstonewall\n"
+    result = sb.run(sb.from_fio(text))
+    assert result.jobs["w"].counters["blocks_read_back"] == result.jobs["r"].ops == 256
