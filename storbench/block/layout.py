@@ -5,7 +5,7 @@ import errno
 import fcntl
 import os
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from storbench.block.admission import Needs, admit, with_engine
@@ -64,22 +64,27 @@ def _remove(path: Path, workload: Block) -> None:
 
 
 def _create_scratch(folder: str, workload: Block, scope: Scope, stack: ExitStack) -> str:
+    # Hosts know each other's files by name: a shared mount's locks may be local to each.
+    run = f"{workload.host.run % 16**4:04x}" if workload.host else ""
     if (folder, _SCRATCH) not in scope.shared:
-        scope.shared[folder, _SCRATCH] = _remove_orphans(Path(folder))
-    path = Path(folder, _SCRATCH.format(os.urandom(6).hex())).absolute()
+        scope.shared[folder, _SCRATCH] = _remove_orphans(Path(folder), spare=run)
+    path = Path(folder, _SCRATCH.format((run + os.urandom(6).hex())[:12])).absolute()
     scope.callback(path.unlink, missing_ok=True)
     _create(str(path), workload, stack)
     Lock.IN_USE.take(scope.enter_context(path.open("rb")).fileno())
     return str(path)
 
 
-def _remove_orphans(folder: Path) -> int:
+def _remove_orphans(folder: Path, spare: str) -> int:
     """Scratch files of runs that were killed: still ours, and locked by no one."""
     removed = 0
     for path in folder.glob(_SCRATCH.format("[0-9a-f]" * 12)):
+        if spare and path.match(_SCRATCH.format(f"{spare}*")):
+            continue
         if path.is_symlink() or not path.is_file() or not os.access(path, os.W_OK):
             continue
-        with path.open("rb", buffering=0) as file:
+        # Another run may be removing it too.
+        with suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
             idle = path.stat().st_size and Lock.IN_USE.is_held(file.fileno()) is False
             if idle and owner_of(file.fileno()) is not Owner.FOREIGN:
                 path.unlink()

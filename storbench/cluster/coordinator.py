@@ -199,8 +199,7 @@ class Coordinator(Site):
             if link.name not in merger.hosts:
                 merger.add_missing(link.name, link.lost or str(link.state.error or ""))
         whole = merger.result()
-        workload = {**whole.workload, **self._divided[job], "hosts": len(self.links.all)}
-        whole = replace(whole, workload=workload)
+        whole = replace(whole, workload={**whole.workload, **self._divided[job]})
         return replace(whole, status="interrupted", reason="interrupted") if interrupted else whole
 
 

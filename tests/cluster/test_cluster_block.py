@@ -60,7 +60,6 @@ def assert_adds_up(result):
 def test_counts_add_up_and_no_task_is_made(three, disk_dir):
     result = sb.run(brief(disk_dir, pattern="randrw"), cluster=three.client)
     assert_adds_up(result)
-    assert result.workload["hosts"] == 3
     assert result["write"].ops == sum(host["write"].ops for host in result.hosts.values())
     assert result.details["start_skew"] >= 0
     assert not list(disk_dir.iterdir())
