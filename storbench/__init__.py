@@ -11,20 +11,25 @@ if TYPE_CHECKING:
     from storbench.background import start as start
     from storbench.block.verify import verify as verify
     from storbench.block.workload import Block as Block
+    from storbench.dialects.diskspd import from_diskspd as from_diskspd
     from storbench.dialects.fio import from_fio as from_fio
     from storbench.errors import GateWarning as GateWarning
-    from storbench.dialects.diskspd import from_diskspd as from_diskspd
     from storbench.errors import Interrupted as Interrupted
     from storbench.errors import Refused as Refused
     from storbench.errors import RunFailed as RunFailed
+    from storbench.explore.file import load as load
+    from storbench.explore.limit import LimitSearch as LimitSearch
+    from storbench.explore.limit import find_limit as find_limit
+    from storbench.explore.series import Sweep as Sweep
+    from storbench.explore.sweep import sweep as sweep
     from storbench.gates.compare import compare as compare
     from storbench.gates.comparison import Comparison as Comparison
     from storbench.plan import Plan as Plan
-    from storbench.results.file import load as load
     from storbench.results.findings import Finding as Finding
     from storbench.results.result import Result as Result
     from storbench.runner import prepare as prepare
     from storbench.runner import run as run
+    from storbench.views.report import report as report
     from storbench.workload import Workload as Workload
 
 __version__ = "0.1.0.dev0"
@@ -35,19 +40,24 @@ _HOMES = {
     "Finding": "results.findings",
     "GateWarning": "errors",
     "Interrupted": "errors",
+    "LimitSearch": "explore.limit",
     "Plan": "plan",
     "Refused": "errors",
     "Result": "results.result",
     "RunFailed": "errors",
     "Running": "background",
+    "Sweep": "explore.series",
     "Workload": "workload",
     "compare": "gates.compare",
     "from_diskspd": "dialects.diskspd",
     "from_fio": "dialects.fio",
-    "load": "results.file",
+    "find_limit": "explore.limit",
+    "load": "explore.file",
     "prepare": "runner",
+    "report": "views.report",
     "run": "runner",
     "start": "background",
+    "sweep": "explore.sweep",
     "verify": "block.verify",
 }
 

@@ -55,8 +55,7 @@ def prepare(
 
 def execute(work: Work, scope: Scope, repeat: int = 1, cluster: Cluster = None) -> Result:
     """`run`, within a scope that the caller can steer. Closes the scope."""
-    if not isinstance(repeat, int) or not 1 <= repeat <= MAX_REPEAT:
-        raise Refused(f"repeat: {repeat!r} is out of range; use 1 to {MAX_REPEAT:,}")
+    check_repeat(repeat)
     plan = _plan(work)
     site = site_for(plan, cluster)
     runs: list[list[dict[str, Result]]] = []
@@ -72,6 +71,11 @@ def execute(work: Work, scope: Scope, repeat: int = 1, cluster: Cluster = None) 
             raise
         result = _ended_by(error, work, runs)
     return _raise_unless_complete(result)
+
+
+def check_repeat(repeat: object) -> None:
+    if not isinstance(repeat, int) or not 1 <= repeat <= MAX_REPEAT:
+        raise Refused(f"repeat: {repeat!r} is out of range; use 1 to {MAX_REPEAT:,}")
 
 
 def _plan(work: Work) -> Plan:

@@ -24,8 +24,11 @@ COMMANDS = {
     "compare": ("compare", "Say whether one saved result is worse than another."),
     "diskspd": ("diskspd", "Run a DiskSpd command."),
     "diskspd.exe": ("diskspd", ""),
+    "find-limit": ("find_limit", "Find the highest rate that meets a limit."),
     "fio": ("fio", "Run a fio command or job file."),
-    "show": ("show", "Print a saved result."),
+    "report": ("report", "Write saved results as one HTML page."),
+    "show": ("show", "Print a saved result or sweep."),
+    "sweep": ("sweep", "Run a workload over several values of its options."),
 }
 
 

@@ -50,18 +50,24 @@ def print_summary(result: "Result") -> None:
     console().print(summary(result))
 
 
-def run_and_report(
-    work: "Work", flags: RunFlags, report: Callable[["Result"], None] = print_summary
-) -> int:
-    """Returns the exit status. A partial result is saved and reported like a whole one."""
+def check_flags(flags: RunFlags) -> None:
+    """Refuse now what would fail after the run."""
     from storbench.gates.limits import parse_limit
-    from storbench.results.file import dumps
-    from storbench.runner import run
 
     for limit in flags.require:
         parse_limit(limit)
     if flags.save not in (None, "-"):
         check_writable(str(flags.save))
+
+
+def run_and_report(
+    work: "Work", flags: RunFlags, report: Callable[["Result"], None] = print_summary
+) -> int:
+    """Returns the exit status. A partial result is saved and reported like a whole one."""
+    from storbench.results.file import dumps
+    from storbench.runner import run
+
+    check_flags(flags)
     try:
         result = run(work, repeat=flags.repeat, cluster=flags.cluster, progress=True)
     except (RunFailed, Interrupted) as error:

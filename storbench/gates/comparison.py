@@ -13,6 +13,9 @@ from storbench.gates.metrics import parse_metric
 from storbench.views.text import aligned, printable
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from pandas import DataFrame
+
     from storbench.results.result import Result
 
 HEADINGS = ("metric", "old", "new", "change", "interval", "detectable", "verdict")
@@ -70,6 +73,23 @@ class Comparison:
         table = aligned([HEADINGS, *self.rows()], right=range(1, 6)) if self.changes else []
         lines = [*table, *self.remarks()]
         return "\n  ".join(map(printable, [f"{self.verdict}: {self.headline()}", *lines]))
+
+    def _repr_html_(self) -> str:
+        from storbench.views.html import notebook_html
+
+        return notebook_html(self)
+
+    def to_frame(self) -> "DataFrame":
+        """A row a metric: its verdict, its old and new figures, and the change's interval."""
+        from storbench.views.frames import comparison_records, frame
+
+        return frame(comparison_records(self))
+
+    def plot(self, metric: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw each change with its interval or, given a `metric`, its value in every run."""
+        from storbench.views.plots import plot_comparison
+
+        return plot_comparison(self, metric, ax)
 
     def headline(self) -> str:
         """The verdict's reason, and what it rests on."""

@@ -5,10 +5,11 @@ import json
 import math
 import os
 import zlib
+from collections.abc import Callable
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from storbench.results.timeline import Timeline, Window
 from storbench.results.track import Track
 from storbench.saving import write_atomically
 
+T = TypeVar("T")
 FORMAT = 1
 _LATENCY_FIGURES = ("min", "mean", "max", "p50", "p90", "p99", "p99.9")
 _PLAIN_FIELDS = (
@@ -43,10 +45,14 @@ def dumps(result: Result) -> str:
 
 def load(path: str | os.PathLike[str]) -> Result:
     """Read a result that `Result.save` or `--save` wrote."""
+    return read(path, from_json)
+
+
+def read(path: str | os.PathLike[str], convert: Callable[[Any], T]) -> T:
     with refusing_os_errors():
         content = Path(path).read_bytes()
     try:
-        return from_json(json.loads(content))
+        return convert(json.loads(content))
     except Refused as error:
         raise Refused(f"{path}: {error}") from None
     except (
@@ -86,11 +92,17 @@ def to_json(result: Result) -> dict[str, Any]:
     }
 
 
-def from_json(data: dict[str, Any]) -> Result:
+def check_header(data: dict[str, Any]) -> None:
     if data["format"] != FORMAT:
         raise Refused(f"its format is {data['format']!r}, not {FORMAT}; upgrade storbench")
     if data["status"] not in ("complete", "interrupted", "failed"):
         raise ValueError(f"its status is {data['status']!r}")
+
+
+def from_json(data: dict[str, Any]) -> Result:
+    check_header(data)
+    if "swept" in data:
+        raise Refused("it holds a sweep, not one result; save one of its results by itself")
     edges = np.array(data["timeline"]["edges"], np.float64)
     tracks = data["timeline"]["series"].items()
     series = {name: _track_from_json(track, len(edges) - 1) for name, track in tracks}

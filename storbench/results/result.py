@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,10 @@ from storbench.results.findings import Finding, parse_codes
 from storbench.results.histogram import Latency
 from storbench.results.timeline import Timeline
 from storbench.units import format_count, format_duration, format_throughput, parse_duration
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from pandas import DataFrame
 
 Status: TypeAlias = Literal["complete", "interrupted", "failed"]
 
@@ -118,6 +122,11 @@ class Result(Figures):
 
         return summary_text(self)
 
+    def _repr_html_(self) -> str:
+        from storbench.views.html import notebook_html
+
+        return notebook_html(self)
+
     @property
     def by_op(self) -> dict[str, Figures]:
         return {name: self[name] for name in self.timeline.series}
@@ -189,6 +198,29 @@ class Result(Figures):
 
         require(self, limits, accept)
         return self
+
+    def to_frame(self, by: str = "op") -> "DataFrame":
+        """A row of figures for each `op`, each repeated `run`, or each interval of `time`."""
+        from storbench.views.frames import frame, result_records
+
+        return frame(result_records(self, by))
+
+    def to_csv(self, path: str | os.PathLike[str], by: str = "op") -> None:
+        """Write the same rows, with names that no spreadsheet takes for formulas."""
+        from storbench.views.frames import result_records, save_csv
+
+        save_csv(result_records(self, by), path)
+
+    def plot(
+        self, kind: str | None = None, *, ax: "Axes | None" = None, label: str | None = None
+    ) -> "Axes":
+        """Draw `iops`, `throughput` or `latency` over time, `percentiles`, or a `heatmap`.
+
+        With a `label` it draws only the total, so that several results can share the axes.
+        """
+        from storbench.views.plots import plot_result
+
+        return plot_result(self, kind, ax, label)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the result as JSON, atomically."""

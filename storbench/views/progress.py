@@ -33,10 +33,35 @@ class LineProgress(Progress):
         yield Task()
 
 
+class Labelled(Progress):
+    """Says which of many runs this is: on its bars, or else in one line."""
+
+    def __init__(self, inner: Progress, label: str) -> None:
+        self._inner = inner
+        self._label = label
+        self._announced = False
+
+    @contextmanager
+    def task(self, label: str, total: float, announce: bool = True) -> Iterator[Task]:
+        if not announce:
+            label, announce, self._announced = self._label, not self._announced, True
+        with self._inner.task(label, total, announce) as task:
+            yield task
+
+
+def _in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
 def progress_for(wanted: Progress | bool | None) -> Progress:
     """None: bars where someone is watching. True: bars, or else lines."""
     if isinstance(wanted, Progress):
         return wanted
+    if wanted is not False and _in_notebook():
+        from storbench.views.notebook import CellProgress
+
+        return CellProgress()
     if wanted is not False and sys.stderr is not None and sys.stderr.isatty():
         from storbench.views.bars import BarProgress
 

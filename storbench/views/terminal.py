@@ -8,10 +8,18 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from storbench.results.findings import Finding, unknowns
+from storbench.results.findings import Finding
 from storbench.results.result import Figures, Result
 from storbench.results.timeline import is_counted
-from storbench.units import format_duration, format_size, format_throughput
+from storbench.units import format_duration, format_size
+from storbench.views.cells import (
+    Grid,
+    Notice,
+    figure_cells,
+    figure_headings,
+    finding_notice,
+    result_notices,
+)
 from storbench.views.text import headline, printable
 
 _LATENCIES = ("mean", "p50", "p99", "p99.9", "max")
@@ -26,8 +34,12 @@ def console(stderr: bool = False) -> Console:
 
 
 def summary_text(result: Result) -> str:
+    return plain_text(summary(result))
+
+
+def plain_text(content: RenderableType) -> str:
     text = io.StringIO()
-    Console(file=text, width=1000, force_jupyter=False, color_system=None).print(summary(result))
+    Console(file=text, width=1000, force_jupyter=False, color_system=None).print(content)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
@@ -36,26 +48,24 @@ def summary(result: Result) -> RenderableType:
 
 
 def _lines(result: Result) -> Iterator[RenderableType]:
-    if result.status != "complete":
-        reason = "" if result.reason == result.status else f" {printable(result.reason)}"
-        yield Text.assemble((f"{result.status.upper()}: partial result.", "bold red"), reason)
-    yield from map(finding_line, result.findings)
-    for code, why in unknowns(result).items():
-        yield Text.assemble((f"unknown whether {printable(code)}: ", "yellow"), printable(why))
+    yield from map(notice_line, result_notices(result))
     for name, job in result.jobs.items():
         yield Text.assemble((f"{printable(name)}: ", "bold"), headline(job.workload))
     if not result.jobs:
         yield Text(headline(result.workload), "bold")
     if result.timeline.series:
-        yield _table(result)
-    yield Text(_footer(result), "dim")
+        yield grid_table(result_grid(result))
+    yield Text(footer(result), "dim")
 
 
 def finding_line(finding: Finding) -> Text:
-    label, style = "note", "yellow"
-    if finding.invalidates:
-        label, style = ("accepted", "yellow") if finding.accepted else ("INVALID", "bold red")
-    return Text.assemble((f"{label} {finding.code}: ", style), printable(finding.message))
+    return notice_line(finding_notice(finding))
+
+
+def notice_line(notice: Notice) -> Text:
+    return Text.assemble(
+        (notice.label, "bold red" if notice.grave else "yellow"), " ", notice.message
+    )
 
 
 def rows(result: Result) -> list[tuple[str, Figures]]:
@@ -72,24 +82,27 @@ def rows(result: Result) -> list[tuple[str, Figures]]:
     return shown + list(result.hosts.items())
 
 
-def _table(result: Result) -> Table:
+def result_grid(result: Result) -> Grid:
+    errors = bool(result.errors)
+    return Grid(
+        ["", *figure_headings(_LATENCIES, errors)],
+        [[printable(name), *figure_cells(part, _LATENCIES, errors)] for name, part in rows(result)],
+    )
+
+
+def grid_table(grid: Grid) -> Table:
     table = Table(box=None, pad_edge=False, padding=(0, 1), header_style="dim")
-    table.add_column(overflow="fold")
-    for heading in ("ops/s", "throughput", *_LATENCIES, *["errors"] * bool(result.errors)):
-        table.add_column(heading, justify="right", no_wrap=True)
-    for label, figures in rows(result):
-        rate = f"{figures.iops:,.{0 if figures.iops >= 100 else 2}f}"
-        table.add_row(
-            Text(printable(label)),
-            Text(rate, "bold"),
-            Text(format_throughput(figures.throughput) if figures.bytes else "", "bold"),
-            *(format_duration(getattr(figures.latency, name)) for name in _LATENCIES),
-            *[f"{figures.errors:,}"] * bool(result.errors),
-        )
+    for column, heading in enumerate(grid.headings):
+        if grid.is_figure(column):
+            table.add_column(Text(heading), justify="right", no_wrap=True)
+        else:
+            table.add_column(Text(heading), overflow="fold")
+    for row in grid.rows:
+        table.add_row(*(Text(cell, "bold" * grid.is_rate(i)) for i, cell in enumerate(row)))
     return table
 
 
-def _footer(result: Result) -> str:
+def footer(result: Result) -> str:
     parts = [f"{result.ops:,} operations and {format_size(result.bytes)} in {result.seconds:.2f} s"]
     if result.runs:
         rates = [run.iops for run in result.runs]

@@ -1,0 +1,1 @@
+"""Where storage bends: sweeps over options, and the search for the highest rate within a limit."""

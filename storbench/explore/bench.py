@@ -1,0 +1,82 @@
+"""Many runs of one workload on the same data, none of which is lost however they end."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any, TypeVar, cast
+
+from storbench.errors import Interrupted, Refused, RunFailed
+from storbench.explore.points import LOAD_OPTIONS, Point, label_of
+from storbench.explore.series import Sweep
+from storbench.plan import Plan, Work, as_plan
+from storbench.results.result import Result
+from storbench.runner import check_repeat, prepare, run
+from storbench.site import Cluster
+from storbench.views.progress import Labelled, Progress, progress_for
+from storbench.workload import Workload
+
+S = TypeVar("S", bound=Sweep)
+Runnable = Workload | Plan
+STOPS = (RunFailed, Refused, KeyboardInterrupt)
+
+
+def runnable(work: Work) -> Runnable:
+    return work if isinstance(work, Workload) else as_plan(work)
+
+
+class Bench(ExitStack):
+    """Holds the data that its runs have needed until it closes."""
+
+    def __init__(
+        self, work: Runnable, repeat: int, progress: Progress | bool | None, cluster: Cluster
+    ) -> None:
+        check_repeat(repeat)
+        super().__init__()
+        self.work = work
+        self.progress = progress_for(progress)
+        self.points: list[Point] = []
+        self._repeat = repeat
+        self._cluster = cluster
+        self._prepared_for: dict[str, Any] | None = None
+
+    def measure(self, work: Runnable, options: Mapping[str, Any], place: str) -> Result:
+        """Run `work`, which is made from `self.work` so that it finds the data."""
+        shape = {name: value for name, value in options.items() if name not in LOAD_OPTIONS}
+        if shape != self._prepared_for:
+            work = self.enter_context(prepare(work, cluster=self._cluster, progress=self.progress))
+            self.work, self._prepared_for = work, shape
+        progress = Labelled(self.progress, f"{place}: {label_of(options)}")
+        try:
+            result = run(work, repeat=self._repeat, progress=progress)
+        except (RunFailed, Interrupted) as error:
+            result = error.result
+            if not _only_overloaded(result):
+                self.points += [Point(options, result)] * bool(result.timeline.series)
+                raise
+        self.points.append(Point(options, result))
+        return result
+
+    def stopped(self, sweep: S, error: BaseException) -> BaseException:
+        """The exception to raise for `error`, with the runs so far as its `result`."""
+        if isinstance(error, Refused) and not self.points:
+            return error
+        interrupted = isinstance(error, KeyboardInterrupt)
+        done = sum(point.result.status == "complete" for point in self.points)
+        after = f"after {done} whole run{'s' * (done != 1)}"
+        partial = replace(
+            sweep,
+            points=tuple(self.points),
+            status="interrupted" if interrupted else "failed",
+            reason=f"interrupted {after}" if interrupted else f"stopped {after}: {error}",
+        )
+        stop = (Interrupted if interrupted else RunFailed)(partial.reason, cast(Result, partial))
+        stop.add_note(
+            "This error's .result has the runs so far: sys.last_value.result at a prompt."
+        )
+        return stop
+
+
+def _only_overloaded(result: Result) -> bool:
+    """Errors under one load say where the storage bends; a lighter load may still work."""
+    codes = {finding.code for finding in result.findings}
+    return result.status == "failed" and bool(result.ops) and "errors" in codes

@@ -1,0 +1,45 @@
+"""A sweep as JSON: a result file's keys for each run, beside the options that it ran with."""
+
+import json
+import os
+from typing import Any
+
+from storbench.explore.limit import LimitSearch
+from storbench.explore.points import Point
+from storbench.explore.series import Sweep
+from storbench.results import file
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read the Result or the Sweep that `save` or `--save` wrote."""
+    return file.read(path, lambda data: (from_json if "swept" in data else file.from_json)(data))
+
+
+def dumps(sweep: Sweep) -> str:
+    answer = {"limits": sweep.limits, "rate": sweep.rate} if isinstance(sweep, LimitSearch) else {}
+    content = {
+        "format": file.FORMAT,
+        "swept": sweep.swept,
+        "workload": sweep.workload,
+        "status": sweep.status,
+        "reason": sweep.reason,
+        **answer,
+        "points": [
+            {"options": point.options, "result": file.to_json(point.result)}
+            for point in sweep.points
+        ],
+    }
+    return json.dumps(content, allow_nan=False) + "\n"
+
+
+def from_json(data: dict[str, Any]) -> Sweep:
+    file.check_header(data)
+    swept = tuple(data["swept"])
+    points = tuple(
+        Point({name: point["options"][name] for name in swept}, file.from_json(point["result"]))
+        for point in data["points"]
+    )
+    fields = {name: data[name] for name in ("workload", "status", "reason")}
+    if "limits" in data:
+        return LimitSearch(swept=swept, points=points, limits=tuple(data["limits"]), **fields)
+    return Sweep(swept=swept, points=points, **fields)

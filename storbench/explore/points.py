@@ -1,0 +1,54 @@
+"""The runs of a sweep, each with the options that set it apart, and the curves that they form."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from storbench.results.result import Result
+from storbench.views.options import option_text
+
+# The options that press harder as they grow, and so trace a curve of latency against throughput.
+LOAD_OPTIONS = ("rate", "max_rate", "queue_depth", "concurrency", "threads")
+
+
+@dataclass(frozen=True)
+class Point:
+    options: Mapping[str, Any]  # the swept ones, as JSON values
+    result: Result
+
+    @property
+    def label(self) -> str:
+        return label_of(self.options)
+
+
+def label_of(options: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={option_text(name, value)}" for name, value in options.items())
+
+
+def load_option(names: Sequence[str]) -> str | None:
+    return next((name for name in LOAD_OPTIONS if name in names), None)
+
+
+def curves(points: Sequence[Point], along: str) -> dict[str, list[Point]]:
+    """Points that differ only in `along`, in its order, by the label of what they share."""
+    grouped: dict[str, list[Point]] = {}
+    for point in points:
+        others = {name: value for name, value in point.options.items() if name != along}
+        grouped.setdefault(label_of(others), []).append(point)
+    if along in LOAD_OPTIONS:
+        for curve in grouped.values():  # no rate at all is the heaviest load
+            curve.sort(key=lambda point: point.options[along] or float("inf"))
+    return grouped
+
+
+def knee_of(curve: Sequence[Point]) -> Point | None:
+    """The valid run with the most throughput for its mean latency: Kleinrock's power.
+
+    Up to there more load buys more throughput than it costs latency, both in proportion. None if
+    the heaviest load has the most, since the curve has then not bent yet.
+    """
+    valid = [point for point in curve if point.result.valid and point.result.ops]
+    if len(valid) < 3:
+        return None
+    knee = max(valid, key=lambda point: point.result.iops / point.result.latency.mean)
+    return None if knee is curve[-1] else knee

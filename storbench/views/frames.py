@@ -1,0 +1,123 @@
+"""Results as rows of plain values, for pandas and for CSV. Times are seconds, sizes bytes."""
+
+import csv
+import io
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from storbench.errors import Refused, suggest
+from storbench.explore.limit import LimitSearch
+from storbench.explore.series import Sweep
+from storbench.gates.comparison import Comparison
+from storbench.results.result import Figures, Result
+from storbench.saving import write_atomically
+from storbench.views.extras import needing_plot_extra
+from storbench.views.options import option_text
+from storbench.views.terminal import rows
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Record: TypeAlias = dict[str, Any]
+
+_COUNTS = ("iops", "throughput", "ops", "bytes", "errors", "seconds")
+_LATENCIES = ("mean", "min", "p50", "p90", "p99", "p99.9", "max")
+_FORMULA_STARTS = ("=", "+", "-", "@", *"\uff1d\uff0b\uff0d\uff20")  # and their full-width forms
+
+
+def result_records(result: Result, by: str = "op") -> list[Record]:
+    """A row for each operation, for each repeated run, or for each interval of time."""
+    if by == "op":
+        return [{"name": name, **_trust(result), **_figures(part)} for name, part in rows(result)]
+    if by == "run":
+        runs = enumerate(result.runs or [result], start=1)
+        return [{"run": number, **_trust(run), **_figures(run)} for number, run in runs]
+    if by == "time":
+        return _intervals(result)
+    raise Refused(f"can't make rows by {by!r}; {suggest(str(by), ('op', 'run', 'time'))}")
+
+
+def sweep_records(sweep: Sweep) -> list[Record]:
+    records = []
+    for point in sweep.points:
+        run, figures = point.result, _figures(point.result)
+        # An option can share its name with a figure, as `ops` does.
+        options = {
+            f"{name}_option" if name in figures else name: (
+                option_text(name, value) if isinstance(value, list) else value
+            )
+            for name, value in point.options.items()
+        }
+        met = {"met": not sweep.misses(run)} if isinstance(sweep, LimitSearch) else {}
+        records.append({**options, **met, **_trust(run), **figures})
+    return records
+
+
+def comparison_records(comparison: Comparison) -> list[Record]:
+    """A comparison that was not made has one row, which says why."""
+    if comparison.objections:
+        return [{"verdict": comparison.verdict, "findings": " ".join(comparison.objections)}]
+    sides = [side for side in (comparison.old, comparison.new) if side is not None]
+    codes = dict.fromkeys(finding.code for side in sides for finding in side.findings)
+    numbers = ("old", "new", "change", "low", "high", "detectable")
+    return [
+        {"metric": str(change.metric), "verdict": change.verdict, "findings": " ".join(codes)}
+        | {name: getattr(change, name) for name in numbers}
+        for change in comparison
+    ]
+
+
+def named_records(named: Mapping[str, Result | Sweep]) -> list[Record]:
+    return [
+        {"file": name, **record}
+        for name, item in named.items()
+        for record in (sweep_records(item) if isinstance(item, Sweep) else result_records(item))
+    ]
+
+
+def _trust(result: Result) -> Record:
+    notes = [result.status] * (result.status != "complete") + [f.code for f in result.findings]
+    return {"valid": result.valid, "findings": " ".join(dict.fromkeys(notes))}
+
+
+def _figures(figures: Figures) -> Record:
+    counts = {name: getattr(figures, name) for name in _COUNTS}
+    return counts | {name: getattr(figures.latency, name) for name in _LATENCIES}
+
+
+def _intervals(result: Result) -> list[Record]:
+    timeline, trust = result.timeline, _trust(result)
+    counts = {name: getattr(timeline, name).tolist() for name in _COUNTS[:-1]}
+    counts["seconds"] = timeline.widths.tolist()
+    records = []
+    for index, time in enumerate(timeline.times.tolist()):
+        latency = timeline.track.latency(index)
+        figures = {name: column[index] for name, column in counts.items()}
+        figures |= {name: getattr(latency, name) for name in _LATENCIES}
+        records.append({"time": time, **trust, **figures})
+    return records
+
+
+def frame(records: Sequence[Record]) -> "DataFrame":
+    with needing_plot_extra():
+        import pandas
+
+    return pandas.DataFrame(list(records))
+
+
+def save_csv(records: Sequence[Record], path: str | os.PathLike[str]) -> None:
+    columns = list(dict.fromkeys(name for record in records for name in record))
+    text = io.StringIO()
+    # With text in quotes, a spreadsheet that splits at semicolons finds no new cell inside it.
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(map(_cell, columns))
+    writer.writerows([_cell(record.get(name)) for name in columns] for record in records)
+    write_atomically(path, text.getvalue())
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS):
+        return "'" + value
+    return None if isinstance(value, float) and math.isnan(value) else value

@@ -1,0 +1,11 @@
+"""Plots. Each draws on the axes given, or on a new figure's, and returns them.
+
+Data is in seconds, bytes and operations, whatever unit the ticks show.
+"""
+
+from storbench.views.extras import needing_plot_extra
+
+with needing_plot_extra():
+    from storbench.views.plots.gates import plot_comparison as plot_comparison
+    from storbench.views.plots.run import plot_result as plot_result
+    from storbench.views.plots.sweeps import plot_sweep as plot_sweep

@@ -1,0 +1,133 @@
+"""Latency against throughput: a sweep's knee, and a search's limit."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from storbench.errors import Refused
+from storbench.explore.limit import LimitSearch
+from storbench.explore.points import Point, curves, load_option
+from storbench.explore.series import Sweep, parse_limits, value_of
+from storbench.gates.metrics import Metric
+from storbench.units import format_count, format_duration, format_throughput
+from storbench.views.options import option_text
+from storbench.views.plots.scales import (
+    from_zero,
+    log_latency,
+    name_of,
+    rate_metric,
+    show_unit,
+    unit_of,
+)
+from storbench.views.plots.style import (
+    BLUE,
+    GREY,
+    INK,
+    VERMILION,
+    legend,
+    literal,
+    note,
+    pen,
+    shortened,
+)
+
+_MEAN, _TAIL = Metric("", "mean"), Metric("", "p99")
+_LABEL_ROOM = (0.035, 0.05)  # shares of the axes' width and height
+
+
+def mark_invalid(ax: Axes, places: Sequence[tuple[float, float]]) -> None:
+    """Off the line: an invalid run is shown, but no curve is drawn through it."""
+    if places:
+        ax.plot(*zip(*places, strict=True), "x", color=INK, markersize=7, label="invalid run")
+
+
+def ring(ax: Axes, places: Sequence[tuple[float, float]], label: str) -> None:
+    if places:
+        how: dict[str, Any] = {"markersize": 13, "fillstyle": "none", "markeredgewidth": 1.6}
+        ax.plot(*zip(*places, strict=True), "o", color=INK, label=label, zorder=4, **how)
+
+
+def draw_knee(ax: Axes, sweep: Sweep, latency: Metric | None) -> str:
+    along = load_option(sweep.swept) or sweep.swept[-1]
+    lines, rate, tail = curves(sweep.points, along), rate_metric(sweep.results), latency or _TAIL
+    if tail.unit.name != "s":
+        raise Refused(f"a knee plot shows a latency, not {tail}; use plot('lines', metric=...)")
+
+    def place(point: Point, metric: Metric = tail) -> tuple[float, float]:
+        return value_of(rate, point.result), value_of(metric, point.result)
+
+    alone = len(lines) == 1
+    metrics = list(dict.fromkeys([tail, _MEAN])) if alone else [tail]
+    drawn = [(name, line, metric) for name, line in lines.items() for metric in metrics]
+    for index, (name, line, metric) in enumerate(drawn):
+        if places := [place(point, metric) for point in line if point.result.valid]:
+            label = shortened(str(metric) if alone else name, 36)
+            ax.plot(*zip(*places, strict=True), label=label, **pen(index, marked=True))
+    mark_invalid(ax, [place(point) for point in sweep.points if not point.result.valid])
+    ring(ax, [place(knee, metric) for knee in sweep.knees for metric in metrics], "knee")
+    log_latency(ax, "Latency" if len(metrics) > 1 else name_of(tail))
+    _rate_axis(ax, name_of(rate), unit_of(rate))
+    first = [*sweep.knees, *(p for line in lines.values() for p in (line[0], line[-1]))]
+    labels = [(option_text(along, p.options[along]), place(p)) for p in (*first, *sweep.points)]
+    _label_points(ax, labels)
+    legend(ax, f"numbers: {along}")
+    return _knee_title(sweep, rate, tail) if alone and sweep.knees else "Latency against throughput"
+
+
+def _knee_title(sweep: Sweep, rate: Metric, tail: Metric) -> str:
+    knee = sweep.knees[0]
+    run, latency = knee.result, format_duration(value_of(tail, knee.result))
+    speed = (
+        f"{format_count(run.iops)} ops/s"
+        if rate.figure == "iops"
+        else format_throughput(run.throughput)
+    )
+    return f"Knee at {knee.label}: {speed}, {tail} {latency}"
+
+
+def _rate_axis(ax: Axes, name: str, unit: str) -> None:
+    ax.set_xlim(0, ax.dataLim.x1 * 1.08 if 0 < ax.dataLim.x1 < math.inf else 1)
+    show_unit(ax.xaxis, name, unit)
+
+
+def _label_points(ax: Axes, labels: Sequence[tuple[str, tuple[float, float]]]) -> None:
+    """In order of importance; one that would touch an earlier one is left out."""
+    to_share = ax.transData + ax.transAxes.inverted()
+    taken: list[tuple[float, float]] = []
+    for text, place in labels:
+        x, y = to_share.transform(place)
+        width, height = _LABEL_ROOM[0] * max(1, len(text) / 2), _LABEL_ROOM[1]
+        if y == y and all(abs(x - u) > width or abs(y - v) > height for u, v in taken):
+            taken.append((x, y))
+            note(ax, text, place, (-7, 6), ha="right")
+
+
+def draw_search(ax: Axes, search: LimitSearch, metric: Metric | None) -> str:
+    """Each trial at the rate that was asked for, against the first limit's metric."""
+    limits = parse_limits(search.limits)
+    metric = metric or limits[0].metric
+    trials = [point for point in search.points if point.options["rate"]]
+    groups: dict[str, list[tuple[float, float]]] = {"met": [], "missed": []}
+    for point in trials:
+        place = point.options["rate"], value_of(metric, point.result)
+        groups["missed" if search.misses(point.result) else "met"].append(place)
+    for (name, places), marker, colour in zip(groups.items(), "oX", (BLUE, VERMILION), strict=True):
+        if places:
+            ax.plot(*zip(*places, strict=True), marker, color=colour, markersize=7, label=name)
+    for limit in (limit for limit in limits if limit.metric == metric):
+        ax.axhline(limit.bound, color=INK, linewidth=1, linestyle="--", label=literal(limit.text))
+        ax.update_datalim([(0, limit.bound)], updatex=False)
+    if not search.points[0].options["rate"]:
+        ax.axvline(closed := search[0].iops, color=GREY, linestyle=":", label="flat out")
+        ax.update_datalim([(closed, 0)], updatey=False)
+    if search.rate and search.result:
+        ring(ax, [(search.rate, value_of(metric, search.result))], "the answer")
+    if metric.unit.name == "s":
+        log_latency(ax, name_of(metric))
+    else:
+        from_zero(ax, name_of(metric), unit_of(metric))
+    _rate_axis(ax, "Rate asked for", "ops/s")
+    legend(ax)
+    return search.conclusion[0].upper() + search.conclusion[1:]

@@ -1,0 +1,84 @@
+"""Plots of a comparison: A against B, with intervals."""
+
+import math
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from storbench.errors import Refused
+from storbench.gates.change import Change
+from storbench.gates.comparison import Comparison
+from storbench.views.html import notices_of
+from storbench.views.plots.scales import from_zero, label_axis, name_of, unit_of
+from storbench.views.plots.style import (
+    BLUE,
+    GREY,
+    INK,
+    SIZE,
+    VERMILION,
+    canvas,
+    heading,
+    legend,
+    note,
+    pen,
+    shortened,
+)
+
+_VERDICTS = {"pass": (BLUE, "o"), "fail": (VERMILION, "X"), "inconclusive": (GREY, "D")}
+
+
+def plot_comparison(comparison: Comparison, metric: str | None, ax: Axes | None) -> Axes:
+    if comparison.objections:
+        raise Refused(f"nothing was compared, so there is no plot: {comparison.objections[0]}")
+    if metric:
+        change = comparison[metric]
+        ax = canvas(ax)
+        _runs(ax, change, comparison.paired)
+        title = f"{name_of(change.metric)} in each run: {change.change:+.1%}, {change.verdict}"
+        subtitle = ""
+    else:
+        ax = canvas(ax, (SIZE[0], 2 + 0.6 * len(comparison.changes)))
+        _intervals(ax, comparison)
+        title = f"{comparison.verdict.capitalize()}: {comparison.headline()}"
+        subtitle = "Each bound is one-sided, at 95% or more."
+    heading(ax, title, subtitle, notices_of(comparison))
+    return ax
+
+
+def _intervals(ax: Axes, comparison: Comparison) -> None:
+    changes = comparison.changes
+    marks = [x for c in changes for x in (0, c.change, c.low, c.high, c.limit) if math.isfinite(x)]
+    margin = (max(marks) - min(marks)) * 0.2 or 0.01
+    left, right = min(marks) - margin, max(marks) + margin
+    for row, change in enumerate(changes):
+        colour, marker = _VERDICTS[change.verdict]
+        worse = left if change.metric.more_is_better else right
+        zone: dict[str, Any] = {"color": VERMILION, "alpha": 0.13, "linewidth": 0}
+        label = None if row else "worse than\ntolerated"
+        ax.fill_betweenx([row - 0.42, row + 0.42], change.limit, worse, label=label, **zone)
+        ax.plot([change.low, change.high], [row, row], "|-", color=colour, lw=2, ms=9, mew=2)
+        ax.plot(change.change, row, marker, color=colour, markersize=9)
+        text = f"{change.change:+.1%}, {change.verdict}"
+        note(ax, text, (change.change, row), (0, 8), ha="center", color=INK)
+    ax.axvline(0, color=GREY, linewidth=1)
+    ax.set(xlim=(left, right), ylim=(len(changes) - 0.5, -0.5))
+    ax.set_yticks(range(len(changes)), [shortened(str(change.metric)) for change in changes])
+    ax.grid(False, axis="y")
+    ax.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
+    ax.xaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{round(share * 100, 6):+g}"))
+    label_axis(ax.xaxis, "Change from old to new (%)")
+    legend(ax)
+
+
+def _runs(ax: Axes, change: Change, paired: bool) -> None:
+    sides = {"old": (change.old_values, change.old), "new": (change.new_values, change.new)}
+    for index, (name, (values, mean)) in enumerate(sides.items()):
+        how = pen(index, marked=True)
+        dashes, how["linestyle"] = how["linestyle"], ""
+        ax.plot(range(1, len(values) + 1), values, label=name, **how)
+        ax.axhline(mean, color=how["color"], linestyle=dashes, linewidth=1)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    label_axis(ax.xaxis, "Pair" if paired else "Run")
+    from_zero(ax, name_of(change.metric), unit_of(change.metric))
+    legend(ax)

@@ -1,0 +1,103 @@
+"""A sweep at a glance: findings, the answer, and a row a run. Pages show the same cells."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from storbench.explore.limit import LimitSearch
+from storbench.explore.points import Point, load_option
+from storbench.explore.series import Sweep, value_of
+from storbench.gates.limits import parse_limit
+from storbench.results.result import Result
+from storbench.units import format_count, format_duration, format_throughput
+from storbench.views.cells import Grid, Notice, figure_cells, figure_headings, notices
+from storbench.views.options import option_text
+from storbench.views.terminal import grid_table, notice_line, plain_text
+from storbench.views.text import headline, printable
+
+_LATENCIES = ("mean", "p50", "p99", "p99.9")
+
+
+def sweep_text(sweep: Sweep) -> str:
+    return plain_text(sweep_summary(sweep))
+
+
+def sweep_summary(sweep: Sweep) -> RenderableType:
+    return Group(*_lines(sweep))
+
+
+def _lines(sweep: Sweep) -> Iterator[RenderableType]:
+    yield from map(notice_line, sweep_notices(sweep))
+    yield Text(sweep_headline(sweep), "bold")
+    if sweep.points:
+        yield grid_table(sweep_grid(sweep))
+    for line in conclusions(sweep):
+        yield Text(line, "bold")
+
+
+def sweep_notices(sweep: Sweep) -> list[Notice]:
+    return notices(sweep.status, sweep.reason, sweep.findings, sweep)
+
+
+def sweep_headline(sweep: Sweep) -> str:
+    """What all the runs had in common."""
+    workloads = [_only_job(run.workload) for run in sweep] or [sweep.workload]
+    varying = {*sweep.swept, *["max_rate"] * isinstance(sweep, LimitSearch)}
+    common = {
+        name: value
+        for name, value in workloads[0].items()
+        if name == "stages"
+        or (name not in varying and all(w.get(name) == value for w in workloads))
+    }
+    return headline(common)
+
+
+def _only_job(workload: Any) -> Any:
+    jobs = [job for stage in workload.get("stages", ()) for job in stage.values()]
+    return jobs[0] if len(jobs) == 1 else workload
+
+
+def conclusions(sweep: Sweep) -> list[str]:
+    if isinstance(sweep, LimitSearch):
+        return [sweep.conclusion[0].upper() + sweep.conclusion[1:] + "."]
+    lines = [f"Knee at {knee.label}: {reading(knee.result)}." for knee in sweep.knees]
+    if not lines and load_option(sweep.swept) and sum(run.valid for run in sweep) > 2:
+        lines.append("No knee in this range: sweep more and heavier loads.")
+    return lines
+
+
+def reading(run: Result) -> str:
+    moved = f", {format_throughput(run.throughput)}" if run.bytes else ""
+    return f"{format_count(run.iops)} ops/s{moved}, p99 {format_duration(run.latency.p99)}"
+
+
+def sweep_grid(sweep: Sweep) -> Grid:
+    limits = map(parse_limit, sweep.limits if isinstance(sweep, LimitSearch) else ())
+    extra = [m for m in dict.fromkeys(x.metric for x in limits) if str(m) not in _LATENCIES]
+    errors = any(run.errors for run in sweep)
+    knees = sweep.knees
+    rows = [
+        [
+            *(option_text(name, point.options[name]) for name in sweep.swept),
+            *figure_cells(point.result, _LATENCIES, errors),
+            *(m.unit.format(value_of(m, point.result)) for m in extra),
+            _remark(sweep, point, any(point is knee for knee in knees)),
+        ]
+        for point in sweep.points
+    ]
+    figures = [*figure_headings(_LATENCIES, errors), *(printable(str(m)) for m in extra)]
+    return Grid([*sweep.swept, *figures, ""], rows, labels=len(sweep.swept), remarks=True)
+
+
+def _remark(sweep: Sweep, point: Point, is_knee: bool) -> str:
+    run = point.result
+    if isinstance(sweep, LimitSearch) and point.options["rate"] and run.status != "interrupted":
+        misses = sweep.misses(run)
+        met = "met: the answer" if run is sweep.result else "met"
+        return f"missed: {printable(', '.join(misses))}" if misses else met
+    notes = [run.status.upper()] * (run.status != "complete") + ["KNEE"] * is_knee
+    doubts = run.invalidating()
+    notes += (f"INVALID {f.code}" if f in doubts else f.code for f in run.findings)
+    return printable(", ".join(dict.fromkeys(notes)))
