@@ -7,9 +7,11 @@ from pathlib import Path
 
 from storbench import _engine
 from storbench.block import device
+from storbench.block.backing import check_not_backing
 from storbench.block.extents import find_gaps
 from storbench.block.ownership import Owner, owner_of
 from storbench.block.regions import plan_regions
+from storbench.block.resources import buffer_bytes, check_aio_slots, check_buffers
 from storbench.block.target import Target, direct_alignment, find_targets, open_target
 from storbench.block.workload import Block
 from storbench.errors import Refused
@@ -31,7 +33,8 @@ class Needs:
 
 def check(workload: Block) -> None:
     resolved = with_engine(workload, probe=True)
-    _check_buffers(resolved)
+    check_buffers(buffer_bytes(resolved))
+    check_aio_slots(resolved)
     targets = find_targets(workload)
     plan_regions(resolved, targets)
     if workload.engine == "null":
@@ -39,7 +42,13 @@ def check(workload: Block) -> None:
     _check_distinct(targets)
     for target in targets:
         _check_access(workload, target)
-    _check_space(targets, [admit(workload, target) for target in targets])
+    needs = [admit(workload, target) for target in targets]
+    check_not_backing(
+        target.path
+        for target, need in zip(targets, needs, strict=True)
+        if not target.is_new and (workload.changes_data or need.gaps)
+    )
+    _check_space(targets, needs)
 
 
 def with_engine(workload: Block, probe: bool = False) -> Block:
@@ -180,14 +189,3 @@ def _check_space(targets: list[Target], needs: list[Needs]) -> None:
                 f"laying out {target.path} needs {format_size(wanted[status.st_dev])}, and "
                 f"{format_size(free)} is free; use a smaller size, or free some space"
             )
-
-
-def _check_buffers(workload: Block) -> None:
-    page = os.sysconf("SC_PAGE_SIZE")
-    wanted = workload.threads * (workload.queue_depth or 1) * max(workload.sizes[-1], 4096)
-    limit = os.sysconf("SC_PHYS_PAGES") * page // 2
-    if wanted > limit:
-        raise Refused(
-            f"the buffers need {format_size(wanted)}, over the limit of half the memory "
-            f"({format_size(limit)}); lower threads, queue_depth or block_size"
-        )

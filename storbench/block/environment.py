@@ -96,12 +96,12 @@ def whole_disk(device: Path) -> Path:
 
 
 def setting(path: Path) -> str | int | None:
-    """A value in sysfs; of a list of choices, the chosen one."""
+    """A value in sysfs; of the schedulers, the chosen one."""
     try:
         text = path.read_text(errors="replace").strip()
     except OSError:
         return None
-    chosen = re.search(r"\[(.*)\]", text)
+    chosen = re.search(r"\[(.*)\]", text) if path.name == "scheduler" else None
     return int(text) if text.isdecimal() else chosen[1] if chosen else text
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from storbench.block import environment
+from storbench.block.backing import Identity, identity
 from storbench.block.environment import Mount, setting, whole_disk
 from storbench.block.overlap import Walk, shared_share, walks
 from storbench.block.regions import Region
@@ -71,7 +72,7 @@ class Storage:
 
 class Place(NamedTuple):
     path: str
-    identity: tuple[int, int]  # the same under any name
+    identity: Identity
     storage: Storage
 
 
@@ -138,8 +139,7 @@ class Witness:
         mount_id = None if is_device else environment.mount_id(file)
         if (number, mount_id) not in self._storages:
             self._storages[number, mount_id] = _find_storage(number, mount_id)
-        identity = (number, 0 if is_device else status.st_ino)
-        return Place(path, identity, self._storages[number, mount_id])
+        return Place(path, identity(status), self._storages[number, mount_id])
 
     def begin(self) -> None:
         self._before = self._before or self._read()
@@ -178,9 +178,9 @@ class Witness:
         return own, 0
 
     @cached_property
-    def _shared_reads(self) -> dict[tuple[int, int], float]:
-        by_file: dict[tuple[int, int], list[Walk]] = {}
-        readers: Counter[tuple[int, int]] = Counter()
+    def _shared_reads(self) -> dict[Identity, float]:
+        by_file: dict[Identity, list[Walk]] = {}
+        readers: Counter[Identity] = Counter()
         for part in (part for part in self.parts if part.storages):
             for file, pieces in walks(part.workload, part.regions, part.moved):
                 by_file.setdefault(part.places[file].identity, []).extend(pieces)
@@ -205,7 +205,8 @@ class _Reading(NamedTuple):
                 op: Flow(*(b - a for a, b in zip(then[op], now[op], strict=True))) for op in now
             }
             for device, now in self.devices.items()
-            if now and (then := start.devices[device])
+            # A driver that counts nothing shows zeros for ever.
+            if now and any(map(any, now.values())) and (then := start.devices[device])
         }
         if not (self.process and start.process):
             return _Reading(devices, None)
@@ -223,7 +224,7 @@ def _total(counted: dict[Path, Traffic | None], devices: Iterable[Path]) -> Traf
 def _traffic(device: Path) -> Traffic | None:
     """None if the device is gone or keeps no counts."""
     fields = [int(field) for field in str(setting(device / "stat") or "").split()]
-    if not any(fields) or not setting(whole_disk(device) / "queue/iostats"):
+    if not fields or not setting(whole_disk(device) / "queue/iostats"):
         return None
     firsts = {"read": 0, "write": 4}
     return {op: Flow(fields[i], fields[i + 1], fields[i + 2] * SECTOR) for op, i in firsts.items()}

@@ -6,11 +6,13 @@ from dataclasses import replace
 
 from storbench.block import device
 from storbench.block.admission import admit, with_engine
+from storbench.block.backing import check_not_backing
 from storbench.block.evidence import Part, Witness
 from storbench.block.findings import examine
 from storbench.block.load import expected_bytes, start_load
 from storbench.block.ownership import writing
 from storbench.block.regions import default_cursor, plan_regions
+from storbench.block.resources import buffer_bytes, check_buffers
 from storbench.block.target import Target, find_targets, open_target
 from storbench.block.verify import Written, read_back, write_first
 from storbench.block.workload import Block
@@ -31,6 +33,10 @@ class BlockJob(Job):
         self.targets = find_targets(declared)
         self.workload = _resolved(declared, self.targets, scope.until_stopped)
         self.unwritten: dict[str, int] = {}
+        scope.shared["buffers"] = scope.shared.get("buffers", 0) + buffer_bytes(self.workload)
+        check_buffers(scope.shared["buffers"])
+        if declared.changes_data:
+            check_not_backing(t.path for t in self.targets if t.kind in ("file", "device"))
         self.files = [(target.path, self._open(target)) for target in self.targets]
         self.witness: Witness = scope.shared.setdefault(Witness, Witness())
         places = [self.witness.locate(path, file) for path, file in self.files]

@@ -20,7 +20,7 @@ def describe_host() -> dict[str, Any]:
         "machine": system.machine,
         "cpu": _cpu_model(),
         "cpus": len(os.sched_getaffinity(0)),
-        "memory": physical_memory(),
+        "memory": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
         "versions": {
             "storbench": storbench.__version__,
             "python": platform.python_version(),
@@ -28,10 +28,6 @@ def describe_host() -> dict[str, Any]:
             **_queue_libraries(),
         },
     }
-
-
-def physical_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 @cache

@@ -8,11 +8,11 @@ from storbench.results.findings import Finding, finding
 from storbench.results.histogram import Floats
 from storbench.results.load_checks import client_bound
 from storbench.results.result import Result
+from storbench.results.timeline import TICK
 from storbench.units import format_count, format_duration, format_throughput
 
-LEAST_SECONDS = 2.0
 LEAST_OPS = 20  # in a window
-MOST_WINDOWS = 40
+LEAST_WINDOWS, MOST_WINDOWS = 6, 40
 CHANGE = 0.2  # of the higher level
 FLAT = 0.02  # most windows are this close to the median
 DEAD_FLAT = 0.002  # closer than storage stays by itself
@@ -25,9 +25,9 @@ _ROUND_NUMBERS = np.array([*range(100, 300, 10), *range(300, 1001, 50), 125, 128
 def _windows(result: Result, amounts: Floats, width: float) -> tuple[Floats, Floats]:
     """Edges and rates of windows of whole intervals; none if the run is too slight to judge."""
     timeline = result.timeline
-    group = max(math.ceil(width / timeline.edges[1]), len(timeline) // MOST_WINDOWS)
+    group = max(math.ceil(width / max(timeline.edges[1], TICK)), len(timeline) // MOST_WINDOWS)
     edges = timeline.edges[::group]
-    if result.seconds < LEAST_SECONDS or len(edges) < 5 or result.ops < LEAST_OPS * len(edges):
+    if len(edges) <= LEAST_WINDOWS or result.ops < LEAST_OPS * len(edges):
         return edges, np.zeros(0)
     return edges, np.diff(np.append(0, np.cumsum(amounts))[::group]) / np.diff(edges)
 
@@ -68,20 +68,18 @@ def capped(result: Result) -> Finding | None:
         return None
     ops, ops_spread = _level(result, result.timeline.ops.astype(float))
     moved, moved_spread = _level(result, result.timeline.bytes.astype(float))
-    as_ops, as_bytes = f"{format_count(ops)} operations a second", format_throughput(moved)
-    candidates = [
-        (ops_spread <= FLAT and _is_round(ops), as_ops),
-        (moved_spread <= FLAT and _is_round(moved / 2**20), as_bytes),
-        (moved_spread <= FLAT and _is_round(moved), f"{as_bytes} ({moved / 1e6:.3g} MB/s)"),
-        (min(ops_spread, moved_spread) <= DEAD_FLAT, f"{as_ops} and {as_bytes}"),
-    ]
-    level = next((text for holds, text in candidates if holds), None)
-    if level is None or _is_set_by_latency(result):
+    held = (
+        min(ops_spread, moved_spread) <= DEAD_FLAT
+        or (ops_spread <= FLAT and _is_round(ops))
+        or (moved_spread <= FLAT and (_is_round(moved) or _is_round(moved / 2**20)))
+    )
+    if not held or _is_set_by_latency(result):
         return None
     return finding(
         "capped",
-        f"The rate stayed flat at {level}, as at a provisioned limit, where latency is mostly "
-        "time spent queueing. Raise the limit, or measure latency at a rate below it.",
+        f"The rate stayed flat at {format_count(ops)} operations a second and "
+        f"{format_throughput(moved)}, as at a provisioned limit, where latency is mostly time "
+        "spent queueing. Raise the limit, or measure latency at a rate below it.",
     )
 
 
@@ -91,7 +89,7 @@ def _level(result: Result, amounts: Floats) -> tuple[float, float]:
     level = float(np.median(rates)) if len(rates) else 0.0
     if not level:
         return 0.0, math.inf
-    return level, float(np.quantile(np.abs(rates / level - 1), 0.75, method="lower"))
+    return level, float(np.quantile(np.abs(rates / level - 1), 0.75, method="higher"))
 
 
 def _is_round(number: float) -> bool:
