@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from storbench.errors import Refused as Refused
     from storbench.errors import RunFailed as RunFailed
     from storbench.explore.file import load as load
-    from storbench.explore.limit import LimitSearch as LimitSearch
     from storbench.explore.limit import find_limit as find_limit
+    from storbench.explore.search import LimitSearch as LimitSearch
     from storbench.explore.series import Sweep as Sweep
     from storbench.explore.sweep import sweep as sweep
     from storbench.gates.compare import compare as compare
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from storbench.results.result import Result as Result
     from storbench.runner import prepare as prepare
     from storbench.runner import run as run
+    from storbench.views.history import plot_history as plot_history
     from storbench.views.report import report as report
     from storbench.workload import Workload as Workload
 
@@ -40,7 +41,7 @@ _HOMES = {
     "Finding": "results.findings",
     "GateWarning": "errors",
     "Interrupted": "errors",
-    "LimitSearch": "explore.limit",
+    "LimitSearch": "explore.search",
     "Plan": "plan",
     "Refused": "errors",
     "Result": "results.result",
@@ -53,6 +54,7 @@ _HOMES = {
     "from_fio": "dialects.fio",
     "find_limit": "explore.limit",
     "load": "explore.file",
+    "plot_history": "views.history",
     "prepare": "runner",
     "report": "views.report",
     "run": "runner",

@@ -71,7 +71,7 @@ def complain(message: str, status: int) -> int:
 
 def sweep_verdict(sweep: "Sweep", limits: Sequence[str]) -> int:
     """The exit status. Limits are on every run of a sweep, and on the answer of a search."""
-    from storbench.explore.limit import LimitSearch
+    from storbench.explore.search import LimitSearch
 
     if sweep.status != "complete":
         return complain(sweep.reason, INTERRUPTED if sweep.status == "interrupted" else FAILED)

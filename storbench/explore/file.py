@@ -4,8 +4,8 @@ import json
 import os
 from typing import Any
 
-from storbench.explore.limit import LimitSearch
 from storbench.explore.points import Point
+from storbench.explore.search import LimitSearch
 from storbench.explore.series import Sweep
 from storbench.results import file
 

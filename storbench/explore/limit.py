@@ -1,95 +1,23 @@
 """The highest rate at which storage still meets a limit on latency or errors."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from collections.abc import Sequence
+from dataclasses import replace
 
 from storbench.errors import Refused
 from storbench.explore.bench import STOPS, Bench, Runnable, runnable
-from storbench.explore.bisection import Bisection, Trial, confirmed_rate, rounded
-from storbench.explore.points import Point
-from storbench.explore.series import Sweep, parse_limits
+from storbench.explore.bisection import Bisection, Trial, rounded
+from storbench.explore.search import LimitSearch
+from storbench.explore.series import parse_limits
 from storbench.gates.limits import Limit
 from storbench.plan import Plan, Work, as_plan
-from storbench.results.findings import Finding
 from storbench.results.result import Result
 from storbench.site import Cluster
-from storbench.units import format_count, parse_share
+from storbench.units import parse_share
 from storbench.views.progress import Progress
-from storbench.views.text import printable
 from storbench.workload import Workload
 
 MAX_TRIALS = 30
 _HALVINGS = 6  # before giving up on a limit that no rate has met
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class LimitSearch(Sweep):
-    """A sweep over the rates that were tried. Its first run is the closed loop, with no rate."""
-
-    limits: tuple[str, ...]
-
-    def __repr__(self) -> str:
-        return f"<LimitSearch: {self.conclusion}>"
-
-    @cached_property
-    def rate(self) -> float | None:
-        """Operations a second; None if no rate met the limits, or the search did not finish."""
-        return confirmed_rate(self.trials) if self.status == "complete" else None
-
-    @property
-    def result(self) -> Result | None:
-        """The run that confirmed the rate."""
-        runs = (p.result for p in self.points[::-1] if self.rate and p.options["rate"] == self.rate)
-        return next(runs, None)
-
-    @property
-    def trials(self) -> list[Trial]:
-        paced = (p for p in self.points if p.options["rate"] and p.result.status != "interrupted")
-        return [(point.options["rate"], not self.misses(point.result)) for point in paced]
-
-    @property
-    def findings(self) -> tuple[Finding, ...]:
-        """Those of the answer, if there is one: the rates above it were meant to fail."""
-        return self.result.findings if self.result else super().findings
-
-    @property
-    def knees(self) -> list[Point]:
-        """None: the rates crowd around the answer, and trace too little of the curve."""
-        return []
-
-    @property
-    def conclusion(self) -> str:
-        limits = printable(" and ".join(self.limits))
-        if self.rate:
-            return f"{format_count(self.rate)} ops/s is the highest rate that meets {limits}"
-        if self.status != "complete":
-            return f"the search for the highest rate that meets {limits} did not finish"
-        if not self.trials:
-            return f"no rate was tried against {limits}, since the workload can pass no gate"
-        lowest = format_count(min(self.trials)[0])
-        return f"no rate down to {lowest} ops/s met {limits} twice in a row"
-
-    def misses(self, result: Result) -> list[str]:
-        """Why a run does not count as meeting the limits; empty if it does."""
-        if result.status == "interrupted" or not result.ops:
-            return [result.reason or "no operations"]
-        # Accepted or not, a rate that was missed was not sustained.
-        codes = [f.code for f in result.findings if f.code in ("rate-missed", "null-engine")]
-        codes += [finding.code for finding in result.invalidating()]
-        broken = [
-            str(limit.metric) for limit in parse_limits(self.limits) if not limit.holds(result)
-        ]
-        return list(dict.fromkeys(broken + codes)) or [result.reason] * (not result.valid)
-
-    def require(self, *limits: str, accept: str | Iterable[str] = ()) -> Self:
-        """Raise AssertionError unless a rate was found, and its run meets these limits too."""
-        __tracebackhide__ = True
-        if self.result is None:
-            raise AssertionError(self.conclusion)
-        self.result.require(*limits, accept=accept)
-        return self
 
 
 def find_limit(
@@ -123,7 +51,7 @@ def _search(bench: Bench, search: LimitSearch, precision: float) -> None:
     declared = as_plan(bench.work).jobs
     closed = bench.measure(bench.work.replace(rate=None, arrivals="even"), {"rate": None}, "run 1")
     # A limit on an operation that never runs is an error here, before the long part.
-    search.misses(closed)
+    search.misses(bench.points[-1])
     if not closed.ops or (closed.status == "complete" and closed.objections()):
         return
     shares = {name: job.iops / closed.iops for name, job in closed.jobs.items()}
@@ -131,8 +59,8 @@ def _search(bench: Bench, search: LimitSearch, precision: float) -> None:
     trials: list[Trial] = []
     while len(trials) < MAX_TRIALS and (rate := bisection.next_rate(trials)):
         paced = _paced(bench.work, declared, rate, shares)
-        result = bench.measure(paced, {"rate": rate}, f"run {len(trials) + 2}")
-        trials.append((rate, not search.misses(result)))
+        bench.measure(paced, {"rate": rate}, f"run {len(trials) + 2}")
+        trials.append((rate, not search.misses(bench.points[-1])))
 
 
 def _bisection(closed: Result, jobs: Sequence[Workload], precision: float) -> Bisection:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from storbench.errors import Refused, suggest
-from storbench.explore.limit import LimitSearch
+from storbench.explore.search import LimitSearch
 from storbench.explore.series import Sweep
 from storbench.gates.comparison import Comparison
 from storbench.results.result import Figures, Result
@@ -50,7 +50,7 @@ def sweep_records(sweep: Sweep) -> list[Record]:
             )
             for name, value in point.options.items()
         }
-        met = {"met": not sweep.misses(run)} if isinstance(sweep, LimitSearch) else {}
+        met = {"met": not sweep.misses(point)} if isinstance(sweep, LimitSearch) else {}
         records.append({**options, **met, **_trust(run), **figures})
     return records
 

@@ -93,7 +93,7 @@ def _body(named: Mapping[str, Shown], title: str) -> Iterator[str]:
             yield notices_html(notice for notice in notices_of(item) if notice.grave)
         yield _tiles(item) if isinstance(item, Result) and item.ops else ""
         yield figures_html(item) + wrap("div", "".join(pictures(item)), "pair")
-        yield _particulars(item)
+        yield _particulars(item, opened=len(named) == 1)
 
 
 def _runs(item: Shown) -> list[Result]:
@@ -140,7 +140,7 @@ def _tiles(result: Result) -> str:
     return wrap("div", "".join(tiles), "tiles")
 
 
-def _particulars(item: Shown) -> str:
+def _particulars(item: Shown, opened: bool) -> str:
     """Enough to run it again. The runs of a sweep differ only in what its table shows."""
     runs = _runs(item)
     if not runs:
@@ -160,7 +160,8 @@ def _particulars(item: Shown) -> str:
         for name, rows in parts.items()
     )
     summary = element("summary", "Workload and environment")
-    return wrap("details", summary + wrap("div", "".join(columns), "pair facts"))
+    content = summary + wrap("div", "".join(columns), "pair facts")
+    return f"<details{' open' * opened}>{content}</details>"
 
 
 def _facts(facts: Mapping[str, Any], prefix: str = "") -> Iterator[list[str]]:

@@ -6,8 +6,8 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from storbench.explore.limit import LimitSearch
 from storbench.explore.points import Point, load_option
+from storbench.explore.search import LimitSearch
 from storbench.explore.series import Sweep, value_of
 from storbench.gates.limits import parse_limit
 from storbench.results.result import Result
@@ -94,7 +94,7 @@ def sweep_grid(sweep: Sweep) -> Grid:
 def _remark(sweep: Sweep, point: Point, is_knee: bool) -> str:
     run = point.result
     if isinstance(sweep, LimitSearch) and point.options["rate"] and run.status != "interrupted":
-        misses = sweep.misses(run)
+        misses = sweep.misses(point)
         met = "met: the answer" if run is sweep.result else "met"
         return f"missed: {printable(', '.join(misses))}" if misses else met
     notes = [run.status.upper()] * (run.status != "complete") + ["KNEE"] * is_knee

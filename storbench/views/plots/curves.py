@@ -7,8 +7,8 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from storbench.errors import Refused
-from storbench.explore.limit import LimitSearch
 from storbench.explore.points import Point, curves, load_option
+from storbench.explore.search import LimitSearch
 from storbench.explore.series import Sweep, parse_limits, value_of
 from storbench.gates.metrics import Metric
 from storbench.units import format_count, format_duration, format_throughput
@@ -101,7 +101,7 @@ def _label_points(ax: Axes, labels: Sequence[tuple[str, tuple[float, float]]]) -
         width, height = _LABEL_ROOM[0] * max(1, len(text) / 2), _LABEL_ROOM[1]
         if y == y and all(abs(x - u) > width or abs(y - v) > height for u, v in taken):
             taken.append((x, y))
-            note(ax, text, place, (-7, 6), ha="right")
+            note(ax, text, place, (-8, 7), ha="right")
 
 
 def draw_search(ax: Axes, search: LimitSearch, metric: Metric | None) -> str:
@@ -112,7 +112,7 @@ def draw_search(ax: Axes, search: LimitSearch, metric: Metric | None) -> str:
     groups: dict[str, list[tuple[float, float]]] = {"met": [], "missed": []}
     for point in trials:
         place = point.options["rate"], value_of(metric, point.result)
-        groups["missed" if search.misses(point.result) else "met"].append(place)
+        groups["missed" if search.misses(point) else "met"].append(place)
     for (name, places), marker, colour in zip(groups.items(), "oX", (BLUE, VERMILION), strict=True):
         if places:
             ax.plot(*zip(*places, strict=True), marker, color=colour, markersize=7, label=name)

@@ -1,14 +1,18 @@
-"""Plots of a comparison: A against B, with intervals."""
+"""Plots for gates: A against B with intervals, and the history of baselines."""
 
 import math
+from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from storbench.errors import Refused
+from storbench.gates.baselines import Point
 from storbench.gates.change import Change
 from storbench.gates.comparison import Comparison
+from storbench.gates.metrics import Metric
 from storbench.views.html import notices_of
 from storbench.views.plots.scales import from_zero, label_axis, name_of, unit_of
 from storbench.views.plots.style import (
@@ -25,6 +29,7 @@ from storbench.views.plots.style import (
     shortened,
 )
 
+_MOST_BASELINES = 6  # that are named on the axis
 _VERDICTS = {"pass": (BLUE, "o"), "fail": (VERMILION, "X"), "inconclusive": (GREY, "D")}
 
 
@@ -82,3 +87,27 @@ def _runs(ax: Axes, change: Change, paired: bool) -> None:
     label_axis(ax.xaxis, "Pair" if paired else "Run")
     from_zero(ax, name_of(change.metric), unit_of(change.metric))
     legend(ax)
+
+
+def plot_points(tests: Mapping[str, Sequence[Point]], metric: Metric, ax: Axes | None) -> Axes:
+    """Baselines are evenly spaced, oldest first: several are often saved on one day."""
+    ax = canvas(ax)
+    saved: dict[str, Point] = {}
+    for point in sorted((p for points in tests.values() for p in points), key=lambda p: p.saved):
+        saved.setdefault(point.baseline, point)
+    places = {name: place for place, name in enumerate(saved)}
+    for index, (test, points) in enumerate(tests.items()):
+        xs, runs = zip(*sorted((places[p.baseline], p.values) for p in points), strict=True)
+        how = pen(index, marked=True)
+        ax.plot(xs, list(map(fmean, runs)), label=shortened(test.rpartition("/")[2], 36), **how)
+        ax.vlines(xs, list(map(min, runs)), list(map(max, runs)), how["color"], alpha=0.35, lw=5)
+    shown = list(saved)[:: -math.ceil(len(saved) / _MOST_BASELINES)]
+    ticks = [f"{shortened(name, 12)}\n{saved[name].saved:%Y-%m-%d}" for name in shown]
+    ax.set_xticks([places[name] for name in shown], ticks)
+    ax.set_xlim(-0.5, len(saved) - 0.5)
+    label_axis(ax.xaxis, "Baseline, and the day it was saved")
+    from_zero(ax, name_of(metric), unit_of(metric))
+    legend(ax)
+    subtitle = "The mean of each baseline's runs, with a bar from the least to the most."
+    heading(ax, f"{name_of(metric)} across baselines", subtitle, [])
+    return ax

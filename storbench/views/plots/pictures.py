@@ -11,7 +11,7 @@ from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from storbench.explore.limit import LimitSearch
+from storbench.explore.search import LimitSearch
 from storbench.explore.series import Sweep
 from storbench.results.result import Result
 from storbench.views.html import Shown

@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import LogNorm
+from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.ticker import NullLocator
 
 from storbench.errors import Refused, suggest
@@ -29,6 +30,8 @@ from storbench.views.text import headline
 _MOST_LINES = 8
 _MOST_STEPS = 160  # more, and a line becomes a blur
 _HEAT_ROWS = 56
+# Darker is more, and the palest still stands out from the white of none.
+_HEAT = ListedColormap(colormaps["YlGnBu"](np.linspace(0.27, 1, 128)))
 
 
 def plot_result(result: Result, kind: str | None, ax: Axes | None, label: str | None) -> Axes:
@@ -176,9 +179,7 @@ def _heatmap(ax: Axes, result: Result, label: str | None) -> str:
         timeline.times[intervals], latencies, [timeline.edges, rows], weights=rates
     )[0]
     scale = LogNorm(cells[cells > 0].min(), max(cells.max(), cells[cells > 0].min() * 10))
-    mesh = ax.pcolormesh(
-        timeline.edges, rows, cells.T, norm=scale, cmap="viridis_r", rasterized=True
-    )
+    mesh = ax.pcolormesh(timeline.edges, rows, cells.T, norm=scale, cmap=_HEAT, rasterized=True)
     ax.grid(False)
     _time_axis(ax, result)
     log_latency(ax)
@@ -187,7 +188,7 @@ def _heatmap(ax: Axes, result: Result, label: str | None) -> str:
     bar.ax.spines["outline"].set_visible(False)
     bar.ax.tick_params(labelsize=9)
     show_unit(bar.ax.yaxis, "Completed at that latency", "ops/s")
-    return "Where the latency lay, over time"
+    return "Latency heat map"
 
 
 _KINDS: dict[str, Callable[[Axes, Result, str | None], str]] = {

@@ -66,7 +66,7 @@ def show_unit(axis: Axis, name: str, unit: str) -> None:
     choices = _UNITS.get(unit, ((1, unit),))
     factor, shown = ([choices[0]] + [choice for choice in choices if choice[0] <= typical])[-1]
     if is_log:
-        subs = (1,) if high / low > 500 else (1, 2, 5) if high / low > 6 else range(1, 10)
+        subs = (1,) if high / low > 1500 else (1, 2, 5) if high / low > 6 else range(1, 10)
         axis.set_major_locator(LogLocator(subs=list(subs)))
         axis.set_minor_formatter(NullFormatter())
     else:

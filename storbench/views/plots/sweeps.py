@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
 from storbench.errors import Refused, suggest
-from storbench.explore.limit import LimitSearch
 from storbench.explore.points import LOAD_OPTIONS, Point, curves, load_option
+from storbench.explore.search import LimitSearch
 from storbench.explore.series import Sweep, having, value_of
 from storbench.gates.metrics import Metric, parse_metric
 from storbench.units import format_count

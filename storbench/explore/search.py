@@ -1,0 +1,96 @@
+"""What `find_limit` gives: the trials, the verdict on each, and the answer."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+from storbench.explore.bisection import Trial, confirmed_rate
+from storbench.explore.points import Point
+from storbench.explore.series import Sweep, parse_limits
+from storbench.results.findings import Finding
+from storbench.results.result import Result
+from storbench.units import format_count
+from storbench.views.text import printable
+
+_SHORTFALL = 0.02  # of the operations due, that a sustained rate may lack
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LimitSearch(Sweep):
+    """A sweep over the rates that were tried. Its first run is the closed loop, with no rate."""
+
+    limits: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        return f"<LimitSearch: {self.conclusion}>"
+
+    @cached_property
+    def rate(self) -> float | None:
+        """Operations a second; None if no rate met the limits, or the search did not finish."""
+        return confirmed_rate(self.trials) if self.status == "complete" else None
+
+    @property
+    def result(self) -> Result | None:
+        """The run that confirmed the rate."""
+        runs = (p.result for p in self.points[::-1] if self.rate and p.options["rate"] == self.rate)
+        return next(runs, None)
+
+    @property
+    def trials(self) -> list[Trial]:
+        paced = (p for p in self.points if p.options["rate"] and p.result.status != "interrupted")
+        return [(point.options["rate"], not self.misses(point)) for point in paced]
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """Those of the answer, if there is one: the rates above it were meant to fail."""
+        return self.result.findings if self.result else super().findings
+
+    @property
+    def knees(self) -> list[Point]:
+        """None: the rates crowd around the answer, and trace too little of the curve."""
+        return []
+
+    @property
+    def conclusion(self) -> str:
+        limits = printable(" and ".join(self.limits))
+        if self.rate:
+            return f"{format_count(self.rate)} ops/s is the highest rate that meets {limits}"
+        if self.status != "complete":
+            return f"the search for the highest rate that meets {limits} did not finish"
+        if not self.trials:
+            return f"no rate was tried against {limits}, since the workload can pass no gate"
+        lowest = format_count(min(self.trials)[0])
+        return f"no rate down to {lowest} ops/s met {limits} twice in a row"
+
+    def misses(self, point: Point) -> list[str]:
+        """Why a run does not count as meeting the limits; empty if it does."""
+        run, rate = point.result, point.options["rate"]
+        if run.status == "interrupted" or not run.ops:
+            return [run.reason or "no operations"]
+        reasons = [str(limit.metric) for limit in parse_limits(self.limits) if not limit.holds(run)]
+        # Accepted or not, a rate that was missed was not sustained.
+        if any(f.code == "rate-missed" for f in run.findings) or (rate and _fell_short(run, rate)):
+            reasons.append("rate-missed")
+        reasons += (finding.code for finding in run.invalidating())
+        return list(dict.fromkeys(reasons)) or run.objections()
+
+    def require(self, *limits: str, accept: str | Iterable[str] = ()) -> Self:
+        """Raise AssertionError unless a rate was found, and its run meets these limits too."""
+        __tracebackhide__ = True
+        if self.result is None:
+            raise AssertionError(self.conclusion)
+        self.result.require(*limits, accept=accept)
+        return self
+
+
+def _fell_short(run: Result, rate: float) -> bool:
+    """A short trial can hide an overload in its queue, within a lax limit. Its count can't."""
+    jobs = [job.workload for job in run.jobs.values()] or [run.workload]
+    due = rate * run.seconds
+    chance = 3 * due**0.5 if any(job.get("arrivals") == "poisson" for job in jobs) else 0
+    # Without a warm-up to fill the queue, nothing can complete in a run's first moments.
+    filling = max(0, run.latency.min - min(job.get("warmup") or 0 for job in jobs)) * rate
+    rounding = sum(job.get("threads") or 1 for job in jobs)
+    allowed = _SHORTFALL * due + chance + (filling + rounding) * max(1, len(run.runs))
+    return bool(due - run.iops * run.seconds - run.errors > allowed)
