@@ -18,6 +18,7 @@ from storbench.results.combine import pool_runs
 from storbench.results.findings import parse_codes
 from storbench.results.result import Result
 from storbench.runner import MAX_REPEAT, prepare, run
+from storbench.site import Cluster
 from storbench.views.progress import Progress
 from storbench.workload import Workload
 
@@ -38,6 +39,7 @@ def compare(
     repeat: int | None = None,
     accept: str | Iterable[str] = (),
     seed: int | None = None,
+    cluster: Cluster = None,
     progress: Progress | bool | None = None,
 ) -> Comparison:
     """Is `new` worse than `old` by more than `tolerance`?
@@ -56,7 +58,7 @@ def compare(
     pairs = parse_repeat(DEFAULT_PAIRS if repeat is None else repeat)
     seed = int.from_bytes(os.urandom(6)) if seed is None else seed
     runs: tuple[list[Result], list[Result]] = [], []
-    with _measures(old, new, progress) as measures:
+    with _measures(old, new, cluster, progress) as measures:
         for side in pair_order(pairs, seed):
             runs[side].append(_measure(measures[side], chosen, codes))
             if all(runs) and any(done[-1].objections(codes) for done in runs):
@@ -150,17 +152,19 @@ def _measure(measure: Measure, metrics: Sequence[Metric], accept: Sequence[str])
 
 @contextmanager
 def _measures(
-    old: Work | Measure, new: Work | Measure, progress: Progress | bool | None
+    old: Work | Measure, new: Work | Measure, cluster: Cluster, progress: Progress | bool | None
 ) -> Iterator[list[Measure]]:
     with refusing_os_errors():
         for workload in (*_jobs(old), *_jobs(new)):
-            workload.check()
+            if cluster is None and workload.prepared is None:
+                workload.check()  # or the first side's data would be made for nothing
     with ExitStack() as stack:
         measures: list[Measure] = []
         ready: list[Workload] = []
         for side in (old, new):
             if not callable(side):
-                work = stack.enter_context(prepare(_sharing(side, ready), progress=progress))
+                work = _sharing(side, ready)
+                work = stack.enter_context(prepare(work, cluster=cluster, progress=progress))
                 ready += _jobs(work)
                 side = partial(run, work, progress=progress)
             measures.append(side)

@@ -48,9 +48,9 @@ class StorageBenchmark(Referee):
         record = self._new_record(name)
         kept = self._option("save") or self._option("compare")
         entry = self._entry(record, work) if self._option("compare") else None
-        repeat = _enough(chosen) if kept else chosen.get("repeat", 1)
+        repeat = _enough(chosen) if kept else chosen.get("repeat", 1) if self.enforces else 1
         with _recording_failure(record):
-            result = self._run(self._adapted(work, chosen), repeat if self.enforces else 1)
+            result = run(self._adapted(work, chosen), repeat=repeat, cluster=self._option("cluster"))
         record.measured(result)
         if kept:
             self._keep(record, work, result, entry, chosen)
@@ -80,6 +80,7 @@ class StorageBenchmark(Referee):
                 tolerance=chosen.get("tolerance", DEFAULT_TOLERANCE),
                 repeat=repeat if isinstance(old, Result) else pairs,
                 accept=chosen.get("accept", ()),
+                cluster=self._option("cluster"),
             )
         record.measured(comparison.new, chosen.get("accept", ()))
         record.comparison = comparison
@@ -124,14 +125,8 @@ class StorageBenchmark(Referee):
             work = map_work(work, lambda job: job.replace(accept=(*job.accept, *codes)))
         return work if self.enforces else map_work(work, shortened)
 
-    def _run(self, work: Work, repeat: int = 1) -> Result:
-        return run(work, repeat=repeat)
-
     def _side(self, side: Side, chosen: dict[str, Any]) -> Side:
-        if isinstance(side, Result) or callable(side):
-            return side
-        work = self._adapted(side, chosen)
-        return partial(self._run, work) if self._option("cluster") else work
+        return side if isinstance(side, Result) or callable(side) else self._adapted(side, chosen)
 
     def _entry(self, record: Record, work: Work) -> baselines.Entry | None:
         """Without one, the test fails at once, unless its run is wanted for saving."""

@@ -192,8 +192,9 @@ def test_a_percentile_of_too_few_operations_says_so():
 
 def test_error_limits_work_on_a_run_whose_budget_allowed_errors(bed):
     flaky = bed(nbd_file(error_rate=0.2))
-    with flaky.failing():
-        result = sb.run(sb.Block(flaky, ops=400, queue_depth=1, max_error_rate="90%"))
+    load = sb.Block(flaky, ops=400, queue_depth=1, max_rate=400, max_error_rate="90%")
+    with sb.start(load) as running, flaky.failing():
+        result = running.result()
     assert 0 < result.errors < 360
     result.require("error_rate <= 90%", f"read.errors == {result.errors}")
     for limit in ("error_rate <= 0.1%", "errors <= 0"):
