@@ -1,6 +1,7 @@
 """What every command that runs a load shares: its flags, its output and its exit status."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from storbench.cli import BREACHED, FAILED, INTERRUPTED
-from storbench.errors import Interrupted, RunFailed
+from storbench.errors import GateWarning, Interrupted, RunFailed
 from storbench.saving import check_writable
 
 if TYPE_CHECKING:
@@ -94,9 +95,12 @@ def verdict(result: "Result", limits: tuple[str, ...]) -> int:
         click.echo(f"storbench: {printable(reason)}", err=True)
         return INTERRUPTED if result.status == "interrupted" else FAILED
     try:
-        if limits:
-            result.require(*limits)
+        with warnings.catch_warnings(record=True, action="always", category=GateWarning) as doubts:
+            if limits:
+                result.require(*limits)
     except AssertionError as breach:
         click.echo(breach, err=True)
         return BREACHED
+    for doubt in doubts:
+        click.echo(f"storbench: {printable(str(doubt.message))}", err=True)
     return 0
