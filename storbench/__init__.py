@@ -1,6 +1,7 @@
 """Storage performance as a test.
 
 Names load on first use: pytest imports this package in every run of an environment that has it.
+PYTEST_DONT_REWRITE
 """
 
 from importlib import import_module

@@ -50,7 +50,9 @@ class StorageBenchmark(Referee):
         entry = self._entry(record, work) if self._option("compare") else None
         repeat = _enough(chosen) if kept else chosen.get("repeat", 1) if self.enforces else 1
         with _recording_failure(record):
-            result = run(self._adapted(work, chosen), repeat=repeat, cluster=self._option("cluster"))
+            result = run(
+                self._adapted(work, chosen), repeat=repeat, cluster=self._option("cluster")
+            )
         record.measured(result)
         if kept:
             self._keep(record, work, result, entry, chosen)

@@ -97,7 +97,7 @@ def test_the_default_gate_passes_an_unchanged_system(metric):
     assert outcome["fail"] <= 0.01
 
 
-@pytest.mark.parametrize(("metric", "factor"), [(IOPS, 0.8), (MEDIAN, 1 / 0.8)], ids=str)
+@pytest.mark.parametrize(("metric", "factor"), [(IOPS, 0.8), (MEDIAN, 1.2)], ids=str)
 def test_the_default_gate_catches_the_loss_of_a_fifth(metric, factor):
     assert simulated(factor, metric)["fail"] >= 0.95
 

@@ -200,3 +200,10 @@ def test_error_limits_work_on_a_run_whose_budget_allowed_errors(bed):
     for limit in ("error_rate <= 0.1%", "errors <= 0"):
         with pytest.raises(AssertionError, match=f"FAIL  {limit}"):
             result.require(limit)
+
+
+def test_the_command_line_says_too_short_in_one_line(cli, tmp_path):
+    made(50).save(tmp_path / "brief.json")
+    done = cli("show", tmp_path / "brief.json", "--require", "p99 < 1s")
+    assert (done.returncode, done.stderr.count("\n")) == (0, 1)
+    assert done.stderr.startswith("storbench: too-short: p99 rests on 50 operations")
