@@ -62,6 +62,14 @@ def test_several_formats_and_logs_go_to_their_files(fio, disk_dir):
         assert re.match(r"\d+, [1-9]\d*, 0, 0, 0\n", (disk_dir / f"x_iops.{clone}.log").read_text())
 
 
+def test_a_windows_job_file_names_the_same_file_in_any_locale(fio, disk_dir):
+    name = "caf\N{LATIN SMALL LETTER E WITH ACUTE}"
+    (disk_dir / "j.fio").write_bytes(f"[a]\r\nsize=4k\r\nfilename={name}\r\n".encode("utf-8-sig"))
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert fio("j.fio", env=ascii_only).returncode == 0
+    assert (disk_dir / name).stat().st_size == 4096
+
+
 def test_a_job_file_on_standard_input(fio):
     assert "Block(path='b.0.0'" in fio("--parse-only", "-", input="[b]\nsize=1m\n").stdout
 

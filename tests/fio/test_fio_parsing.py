@@ -113,6 +113,7 @@ def test_a_lowered_depth_is_noted(engine):
         ("--bs=(9^9^9)", "can't work out"),
         ("--bs=0", "at least 1"),
         ("--bssplit=4k/50:8k/20", "add up to 100"),
+        ("--bssplit=4k/0", "add up to 100"),
         ("--direct=true", "not 0 or 1"),
         ("--iodepht=4", "did you mean iodepth?"),
         ("--io=4", "ambiguous"),

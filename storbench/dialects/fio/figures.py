@@ -12,7 +12,7 @@ from storbench.dialects.fio.command import VERSION
 from storbench.dialects.fio.planning import Entry
 from storbench.results.combine import overlaid, summed
 from storbench.results.histogram import MIDPOINTS, Floats, Latency
-from storbench.results.result import Figures, Result
+from storbench.results.result import Figures, Result, ThreadUsage
 from storbench.results.timeline import Timeline
 
 DIRECTIONS = ("read", "write", "trim")
@@ -56,7 +56,7 @@ def _job(result: Result, entry: Entry, bins: bool) -> dict[str, Any]:
     whole = merged(result, entry) or Result(workload={}, status="interrupted")
     parts = [result.jobs[name] for name in entry.names if name in result.jobs]
     seconds = max((part.seconds for part in parts), default=0.0)
-    threads = [thread for part in parts for run in part.runs or [part] for thread in run.threads]
+    threads = [thread for part in parts for thread in _threads(part)]
     busy = sum(thread.seconds for thread in threads)
     series = {name: whole[name] if name in whole else Figures() for name in (*DIRECTIONS, "sync")}
     percents = entry.job["percentile_list"]
@@ -89,6 +89,11 @@ def _job(result: Result, entry: Entry, bins: bool) -> dict[str, Any]:
         "latency_window": 0,
         **({"desc": entry.job["description"]} if entry.job["description"] else {}),
     }
+
+
+def _threads(result: Result) -> list[ThreadUsage]:
+    parts = result.runs or result.hosts.values()
+    return [thread for part in parts for thread in _threads(part)] or list(result.threads)
 
 
 def _error(result: Result) -> int:

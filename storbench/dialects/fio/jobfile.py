@@ -1,5 +1,6 @@
 """A job file as sections of settings, with includes followed and variables expanded."""
 
+import codecs
 import os
 import re
 import sys
@@ -29,7 +30,7 @@ class Reader:
         except OSError as error:
             raise Refused(f"{where}can't read the job file {describe_os_error(error)}") from None
         self.paths.append(path)
-        return data.decode(errors="surrogateescape")
+        return os.fsdecode(data.removeprefix(codecs.BOM_UTF8))  # its text is mostly file names
 
     def sections(self, text: str, path: str) -> list[tuple[str, list[Setting]]]:
         """The settings are as written: `expand` those of the sections that are to run."""

@@ -188,7 +188,7 @@ def block_split(text: str, base: int) -> Weights:
     pairs = [part.partition("/")[::2] for part in text.split(":") if part][: MAX_SIZES + 1]
     left = 100 - sum(percent(share, base) for _, share in pairs if share)
     blanks = sum(not share for _, share in pairs)
-    if not 0 < len(pairs) <= MAX_SIZES or left < 0 or (left and not blanks and len(pairs) > 1):
+    if not 0 < len(pairs) <= MAX_SIZES or left < 0 or (left and not blanks):
         raise Refused(f"the shares of {text!r} don't add up to 100; write it as 4k/70:64k/30")
     weights: Weights = {}
     for size, share in pairs:
