@@ -7,8 +7,10 @@
 #include "block/block.h"
 #include "block/stamp.h"
 #include "core/worker.h"
+#include "s3/s3.h"
+#include "s3/sigv4.h"
 
-static const struct sb_engine *const engines[] = { &sb_block_engine, NULL };
+static const struct sb_engine *const engines[] = { &sb_block_engine, &sb_s3_engine, NULL };
 
 struct run_object {
 	PyObject base;
@@ -339,6 +341,53 @@ static PyObject *count_stamps(PyObject *Py_UNUSED(module), PyObject *args)
 	return Py_BuildValue("KKK", sectors.stamped, sectors.zero, sectors.other);
 }
 
+static PyObject *s3_versions(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
+{
+	struct sb_s3_versions versions = sb_s3_versions();
+
+	return Py_BuildValue("{ss ss ss}", "libcurl", versions.curl, "libcurl_tls", versions.tls,
+			     "openssl", versions.crypto);
+}
+
+/* A converter for PyArg_ParseTuple(). The strings stay the tuple's. */
+static int read_pairs(PyObject *tuple, void *destination)
+{
+	struct sb_pairs *pairs = destination;
+	Py_ssize_t count = PyTuple_Size(tuple);
+
+	if (count > SB_MAX_PAIRS)
+		PyErr_Format(PyExc_ValueError, "a request has at most %d pairs", SB_MAX_PAIRS);
+	for (; !PyErr_Occurred() && pairs->count < count; pairs->count++)
+		PyArg_ParseTuple(PyTuple_GetItem(tuple, pairs->count), "ss",
+				 &pairs->items[pairs->count].name,
+				 &pairs->items[pairs->count].value);
+	return !PyErr_Occurred();
+}
+
+static PyObject *sign(PyObject *Py_UNUSED(module), PyObject *args)
+{
+	struct sb_text target = { 0 }, authorization = { 0 };
+	struct sb_message message = { 0 };
+	struct sb_signer signer = { 0 };
+	const char *key, *secret;
+	PyObject *signature;
+	long long time;
+
+	if (!PyArg_ParseTuple(args, "ssssLssO&O&s", &key, &secret, &signer.region, &signer.service,
+			      &time, &message.method, &message.path, read_pairs, &message.query,
+			      read_pairs, &message.headers, &message.payload_hash))
+		return NULL;
+	sb_signer_set_credentials(&signer, key, secret);
+	sb_signer_set_time(&signer, time);
+	signature = sb_sign(&signer, &message, &target, &authorization) ?
+			    Py_BuildValue("ss", target.data, authorization.data) :
+			    PyErr_NoMemory();
+	sb_signer_free(&signer);
+	sb_text_free(&target);
+	sb_text_free(&authorization);
+	return signature;
+}
+
 /* storbench/_engine.pyi says what these do. */
 static PyMethodDef run_methods[] = {
 	{ "ready", run_ready, METH_O, NULL },
@@ -355,6 +404,8 @@ static PyMethodDef run_methods[] = {
 static PyMethodDef module_methods[] = {
 	{ "probe_queue", probe_queue, METH_VARARGS, NULL },
 	{ "count_stamps", count_stamps, METH_VARARGS, NULL },
+	{ "s3_versions", s3_versions, METH_NOARGS, NULL },
+	{ "sign", sign, METH_VARARGS, NULL },
 	{ 0 },
 };
 

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from storbench.runner import run as run
     from storbench.views.history import plot_history as plot_history
     from storbench.views.report import report as report
+    from storbench.s3.address import Credentials as Credentials
+    from storbench.s3.workload import S3 as S3
     from storbench.workload import Workload as Workload
 
 __version__ = "0.1.0.dev0"
@@ -39,6 +41,7 @@ __version__ = "0.1.0.dev0"
 _HOMES = {
     "Block": "block.workload",
     "Comparison": "gates.comparison",
+    "Credentials": "s3.address",
     "Finding": "results.findings",
     "GateWarning": "errors",
     "Interrupted": "errors",
@@ -49,6 +52,7 @@ _HOMES = {
     "RunFailed": "errors",
     "Running": "background",
     "Sweep": "explore.series",
+    "S3": "s3.workload",
     "Workload": "workload",
     "compare": "gates.compare",
     "from_diskspd": "dialects.diskspd",

@@ -47,3 +47,24 @@ def probe_queue(name: str, /) -> int:
 
 def count_stamps(data: bytes, offset: int, /) -> tuple[int, int, int]:
     """How many sectors of data read from `offset` are stamped, zero, and neither."""
+
+def s3_versions() -> dict[str, str]:
+    """The versions of libcurl, its TLS library and OpenSSL, as loaded."""
+
+def sign(
+    key: str,
+    secret: str,
+    region: str,
+    service: str,
+    unix_time: int,
+    method: str,
+    path: str,
+    query: tuple[tuple[str, str], ...],
+    headers: tuple[tuple[str, str], ...],
+    payload_hash: str,
+    /,
+) -> tuple[str, str]:
+    """The request target and Authorization header that the S3 engine would send.
+
+    Nothing is encoded beforehand, and the headers have lower-case names.
+    """

@@ -1,0 +1,149 @@
+#include "s3/file.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define DESCRIPTORS "/proc/self/fd"
+
+static int adopt(struct sb_file *file, int descriptor)
+{
+	file->descriptor = descriptor;
+	file->is_open = descriptor >= 0;
+	return file->is_open ? 0 : -errno;
+}
+
+int sb_file_open_source(struct sb_file *file, const char *path, uint64_t size)
+{
+	/* Not blocking, in case a pipe has taken the file's place. */
+	int error = adopt(file, open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+	struct stat status;
+
+	if (error)
+		return error;
+	if (fstat(file->descriptor, &status))
+		return -errno;
+	file->size = size;
+	file->modified = status.st_mtim;
+	return S_ISREG(status.st_mode) && (uint64_t)status.st_size == size ? 0 : SB_FILE_CHANGED;
+}
+
+int sb_file_check_unchanged(const struct sb_file *file)
+{
+	struct stat status;
+
+	if (fstat(file->descriptor, &status))
+		return -errno;
+	if ((uint64_t)status.st_size != file->size ||
+	    status.st_mtim.tv_sec != file->modified.tv_sec ||
+	    status.st_mtim.tv_nsec != file->modified.tv_nsec)
+		return SB_FILE_CHANGED;
+	return 0;
+}
+
+int sb_file_read(const struct sb_file *file, uint64_t offset, char *out, size_t size)
+{
+	for (ssize_t moved; size; offset += moved, out += moved, size -= moved) {
+		moved = pread(file->descriptor, out, size, (off_t)offset);
+		if (moved <= 0)
+			return moved ? -errno : SB_FILE_CHANGED;
+	}
+	return 0;
+}
+
+int sb_file_write(const struct sb_file *file, uint64_t offset, const char *data, size_t size)
+{
+	for (ssize_t moved; size; offset += moved, data += moved, size -= moved) {
+		moved = pwrite(file->descriptor, data, size, (off_t)offset);
+		if (moved <= 0)
+			return moved ? -errno : -EIO;
+	}
+	return 0;
+}
+
+/* Sets `draft` to a new hidden name beside `path`, which is absolute, or only to its folder. */
+static int name_draft(struct sb_file *file, const char *path, bool only_folder)
+{
+	uint64_t unique;
+
+	sb_text_clear(&file->draft);
+	sb_text_add_bytes(&file->draft, path, strrchr(path, '/') + 1 - path);
+	if (!only_folder) {
+		if (getentropy(&unique, sizeof(unique)))
+			return -errno;
+		sb_text_add(&file->draft, ".storbench-");
+		sb_text_add_number(&file->draft, unique, 1);
+		sb_text_add(&file->draft, ".part");
+	}
+	return file->draft.failed ? -ENOMEM : 0;
+}
+
+/* A file without a name vanishes even after a kill. Not every file system has them. */
+static int open_nameless(struct sb_file *file, const char *path)
+{
+	int error = access(DESCRIPTORS, X_OK) ? -errno : name_draft(file, path, true);
+
+	if (error)
+		return error;
+	return adopt(file, open(file->draft.data, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666));
+}
+
+static int open_hidden(struct sb_file *file, const char *path)
+{
+	int error = name_draft(file, path, false);
+
+	if (error)
+		return error;
+	error = adopt(file, open(file->draft.data, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+	file->has_draft = !error;
+	return error;
+}
+
+int sb_file_open_draft(struct sb_file *file, const char *path)
+{
+	int error = open_nameless(file, path) ? open_hidden(file, path) : 0;
+	struct stat old;
+
+	/* A private file stays private. A file system without modes may refuse. */
+	if (!error && lstat(path, &old) == 0 && S_ISREG(old.st_mode))
+		(void)fchmod(file->descriptor, old.st_mode & 0777);
+	return error;
+}
+
+static int link_as(const struct sb_file *file, const char *path)
+{
+	char source[sizeof(DESCRIPTORS) + 16];
+
+	snprintf(source, sizeof(source), DESCRIPTORS "/%d", file->descriptor);
+	return linkat(AT_FDCWD, source, AT_FDCWD, path, AT_SYMLINK_FOLLOW) ? -errno : 0;
+}
+
+int sb_file_publish(struct sb_file *file, const char *path)
+{
+	int error;
+
+	if (!file->has_draft) {
+		if ((error = link_as(file, path)) != -EEXIST)
+			return error;
+		if ((error = name_draft(file, path, false)) ||
+		    (error = link_as(file, file->draft.data)))
+			return error;
+		file->has_draft = true;
+	}
+	/* A network file system reports a failed write only now. */
+	file->is_open = false;
+	if (close(file->descriptor) || rename(file->draft.data, path))
+		return -errno;
+	file->has_draft = false;
+	return 0;
+}
+
+void sb_file_close(struct sb_file *file)
+{
+	if (file->is_open)
+		close(file->descriptor);
+	if (file->has_draft)
+		unlink(file->draft.data);
+	file->is_open = file->has_draft = false;
+}

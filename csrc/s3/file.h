@@ -1,0 +1,35 @@
+/*
+ * The local side of a transfer. A download has no name, or a hidden one, until it is whole, so a
+ * failure leaves nothing behind and harms nothing. Calls return 0 or a negative errno.
+ */
+#ifndef SB_S3_FILE_H
+#define SB_S3_FILE_H
+
+#include <errno.h>
+#include <time.h>
+
+#include "s3/text.h"
+
+/* The source is no longer the file that was planned. */
+#define SB_FILE_CHANGED (-ESTALE)
+
+struct sb_file {
+	int descriptor;
+	bool is_open, has_draft;
+	uint64_t size;
+	struct timespec modified;
+	struct sb_text draft;
+};
+
+int sb_file_open_source(struct sb_file *file, const char *path, uint64_t size);
+int sb_file_read(const struct sb_file *file, uint64_t offset, char *out, size_t size);
+int sb_file_check_unchanged(const struct sb_file *file);
+
+int sb_file_open_draft(struct sb_file *file, const char *path);
+int sb_file_write(const struct sb_file *file, uint64_t offset, const char *data, size_t size);
+int sb_file_publish(struct sb_file *file, const char *path);
+
+/* Discards a draft that was not published. Safe on a file that is not open. */
+void sb_file_close(struct sb_file *file);
+
+#endif

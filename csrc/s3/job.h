@@ -1,0 +1,77 @@
+/* The S3 engine's plan, which storbench/s3/load.py fills in, and what its workers share. */
+#ifndef SB_S3_JOB_H
+#define SB_S3_JOB_H
+
+#include <stdatomic.h>
+
+#include "core/plan.h"
+#include "s3/text.h"
+
+enum sb_verb {
+	SB_GET,
+	SB_PUT,
+	SB_HEAD,
+	SB_LIST,
+	SB_DELETE,
+	SB_VERBS
+};
+
+#define SB_NO_SERIES UINT64_MAX
+
+/* A verb's share of the mix, and the series that time it. */
+struct sb_verb_plan {
+	uint64_t weight, series, service_series, part_series, first_byte_series;
+};
+
+struct sb_s3_job {
+	/* Strings lie end to end, each with its NUL. */
+	struct sb_bytes endpoints; /* of each: its URL, its Host header, the bucket's path */
+	uint64_t endpoint_count;
+	uint64_t endpoint_series; /* the first endpoint's */
+	struct sb_bytes region, ca_bundle;
+	struct sb_bytes credentials; /* key, secret and token */
+	uint64_t clock_shift;	     /* seconds added to the time of signing */
+	uint64_t signed_payload;
+
+	struct sb_bytes verbs; /* struct sb_verb_plan[SB_VERBS] */
+	uint64_t concurrency, retries;
+	uint64_t op_limit, byte_limit;		   /* 0 for none */
+	uint64_t part_size, range_size, page_size; /* 0 for whole objects */
+	uint64_t largest;			   /* of the objects */
+
+	/* Generated objects are numbered. Reads go to one set of them, and changes to another. */
+	uint64_t objects;
+	struct sb_bytes sizes; /* uint64_t each; object i has sizes[i % count] */
+	struct sb_bytes read_prefix, write_prefix;
+	uint64_t read_salt, write_salt;
+	struct sb_bytes versions; /* uint32_t each, 0 if absent; empty when all are at version 1 */
+	uint64_t listed;	  /* how many keys a listing must give, or 0 if any number */
+	uint64_t shuffled, verify;
+	uint64_t tracked;   /* each thread owns some of the written set, and knows their state */
+	uint64_t prefilled; /* the written set starts at version 1 */
+
+	/* Or objects are named: a key, a detail (ETag or content type) and a file's path each. */
+	struct sb_bytes names, name_offsets; /* the offsets are uint64_t */
+	uint64_t files;
+
+	/* Not from the plan. */
+	bool opened;
+	struct sb_text renewed; /* the credentials now, under the run's lock */
+	atomic_uint renewals;
+	char apart[128]; /* keeps the counters off the cache lines that are only read */
+	_Atomic uint64_t ops_taken, bytes_taken, cursors[SB_VERBS];
+};
+
+static inline const struct sb_verb_plan *sb_verb_plan(const struct sb_s3_job *job,
+						      enum sb_verb verb)
+{
+	return (const struct sb_verb_plan *)job->verbs.data + verb;
+}
+
+/* A thread's part of `total`. */
+static inline uint64_t sb_share(uint64_t total, uint64_t threads, uint64_t thread)
+{
+	return total / threads + (thread < total % threads);
+}
+
+#endif

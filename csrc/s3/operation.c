@@ -1,0 +1,309 @@
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "s3/client.h"
+
+static const char *const verb_names[] = { "GET", "PUT", "HEAD", "LIST", "DELETE" };
+static const enum sb_step first_steps[] = { SB_STEP_GET, SB_STEP_PUT, SB_STEP_HEAD, SB_STEP_LIST,
+					    SB_STEP_DELETE };
+
+static void record(struct sb_client *client, uint64_t series, uint64_t ns, uint64_t bytes)
+{
+	if (series != SB_NO_SERIES)
+		sb_worker_record(client->worker, series, ns, bytes);
+}
+
+static uint64_t count_parts(const struct sb_s3_job *job, const struct sb_task *task)
+{
+	return job->part_size && task->length ? (task->length - 1) / job->part_size + 1 : 1;
+}
+
+/* An operation that is under way goes before any other, so that none waits half done. */
+static void go_on(struct sb_client *client, struct sb_operation *operation, enum sb_step step,
+		  uint64_t parts)
+{
+	operation->step = step;
+	operation->parts = parts;
+	operation->sent = 0;
+	operation->is_ready = true;
+	if (parts == 1)
+		TAILQ_INSERT_HEAD(&client->ready, operation, link);
+	else
+		TAILQ_INSERT_TAIL(&client->ready, operation, link);
+}
+
+static void unready(struct sb_client *client, struct sb_operation *operation)
+{
+	if (operation->is_ready)
+		TAILQ_REMOVE(&client->ready, operation, link);
+	operation->is_ready = false;
+}
+
+/* Counts the operation's first fault. */
+static void fail(struct sb_client *client, struct sb_operation *operation,
+		 const struct sb_fault *fault)
+{
+	enum sb_verb verb = operation->task.verb;
+	char message[SB_MESSAGE_SIZE];
+
+	if (operation->failed)
+		return;
+	operation->failed = true;
+	unready(client, operation);
+	sb_text_clear(&client->words);
+	sb_task_add_key(&operation->task, &client->words);
+	snprintf(message, sizeof(message), "%s %.800s: %s%s%s%s; %s", verb_names[verb],
+		 sb_text_string(&client->words), fault->kind, fault->detail[0] ? " (" : "",
+		 fault->detail, fault->detail[0] ? ")" : "", fault->remedy);
+	sb_worker_error(client->worker, sb_verb_plan(client->job, verb)->series, fault->kind, "%s",
+			message);
+	if (fault->final)
+		sb_run_fail(client->worker->run, "%s", message);
+}
+
+/* Takes the outcome of a call on the local file, which began with sb_worker_waits(). */
+static void check_file(struct sb_client *client, struct sb_operation *operation, int error)
+{
+	struct sb_fault fault;
+
+	sb_worker_waits(client->worker, 0);
+	sb_worker_tick(client->worker, client->now = sb_now());
+	if (error) {
+		sb_fault_of_file(&operation->task, error, &fault);
+		fail(client, operation, &fault);
+	}
+}
+
+static void record_success(struct sb_client *client, const struct sb_operation *operation)
+{
+	const struct sb_verb_plan *plan = sb_verb_plan(client->job, operation->task.verb);
+
+	record(client, plan->series, sb_since(operation->due, client->now), operation->task.length);
+	record(client, plan->service_series, client->now - operation->began, operation->task.length);
+	if (operation->first_byte)
+		record(client, plan->first_byte_series, operation->first_byte - operation->began, 0);
+	client->keys_listed += operation->keys;
+}
+
+static void end(struct sb_client *client, struct sb_operation *operation)
+{
+	const struct sb_task *task = &operation->task;
+
+	if (client->job->files && task->verb == SB_GET && !operation->failed) {
+		sb_worker_waits(client->worker, client->now);
+		check_file(client, operation, sb_file_publish(&operation->file, task->path));
+	}
+	sb_file_close(&operation->file);
+	if (!operation->failed)
+		record_success(client, operation);
+	sb_picker_settle(&client->picker, task, !operation->failed);
+	if (client->supply == SB_PICK_LATER)
+		client->supply = SB_PICKED;
+	TAILQ_INSERT_HEAD(&client->spare, operation, link);
+}
+
+static void open_file(struct sb_client *client, struct sb_operation *operation)
+{
+	const struct sb_task *task = &operation->task;
+
+	sb_worker_waits(client->worker, client->now);
+	check_file(client, operation,
+		   task->verb == SB_GET ?
+			   sb_file_open_draft(&operation->file, task->path) :
+			   sb_file_open_source(&operation->file, task->path, task->size));
+}
+
+void sb_operation_begin(struct sb_client *client, struct sb_operation *operation, uint64_t due)
+{
+	uint64_t parts = count_parts(client->job, &operation->task);
+
+	TAILQ_REMOVE(&client->spare, operation, link);
+	operation->due = due;
+	operation->began = client->now;
+	operation->first_byte = operation->keys = 0;
+	operation->failed = false;
+	sb_text_clear(&operation->token);
+	if (client->job->files)
+		open_file(client, operation);
+	if (operation->failed) {
+		end(client, operation);
+	} else if (operation->task.verb == SB_PUT && parts > 1) {
+		client->promised += parts - 1;
+		go_on(client, operation, SB_STEP_CREATE, 1);
+	} else {
+		go_on(client, operation, first_steps[operation->task.verb], parts);
+	}
+}
+
+void sb_operation_assign(struct sb_client *client, struct sb_request *request)
+{
+	struct sb_operation *operation = TAILQ_FIRST(&client->ready);
+	const struct sb_task *task = &operation->task;
+	uint64_t stride = operation->parts > 1 ? client->job->part_size : task->length;
+
+	request->operation = operation;
+	request->step = operation->step;
+	request->part = operation->sent++;
+	request->offset = task->offset + request->part * stride;
+	request->length = sb_min(stride, task->length - request->part * stride);
+	operation->in_flight++;
+	if (operation->sent == operation->parts)
+		unready(client, operation);
+}
+
+/* Tells Python "EVENT KEY ID", for the journal: an upload that is left behind is billed. */
+static void announce(struct sb_client *client, const struct sb_operation *operation,
+		     const char *event)
+{
+	struct sb_text *line = &client->words;
+
+	sb_text_clear(&client->path);
+	sb_task_add_key(&operation->task, &client->path);
+	sb_text_clear(line);
+	sb_text_add(line, event);
+	sb_text_add_encoded(line, sb_text_string(&client->path), true);
+	sb_text_add(line, " ");
+	sb_text_add_encoded(line, sb_text_string(&operation->token), false);
+	sb_text_add(line, "\n");
+	if (!line->failed)
+		sb_run_emit(client->worker->run, line->data, line->size);
+}
+
+static bool reserve_etags(struct sb_operation *operation, uint64_t parts)
+{
+	if (parts > operation->etag_capacity) {
+		free(operation->etags);
+		operation->etags = malloc(parts * sizeof(*operation->etags));
+		operation->etag_capacity = operation->etags ? parts : 0;
+	}
+	return operation->etags;
+}
+
+static void add_escaped(struct sb_text *out, const char *text)
+{
+	for (; *text; text++) {
+		if (strchr("&<>", *text)) {
+			sb_text_add(out, "&#");
+			sb_text_add_number(out, (unsigned char)*text, 1);
+			sb_text_add(out, ";");
+		} else {
+			sb_text_add_bytes(out, text, 1);
+		}
+	}
+}
+
+static bool write_manifest(struct sb_operation *operation)
+{
+	struct sb_text *out = &operation->manifest;
+
+	sb_text_clear(out);
+	sb_text_add(out, "<CompleteMultipartUpload xmlns=\"http://s3.amazonaws.com/doc/2006-03-01/\">");
+	for (uint64_t part = 0; part < operation->parts; part++) {
+		sb_text_add(out, "<Part><PartNumber>");
+		sb_text_add_number(out, part + 1, 1);
+		sb_text_add(out, "</PartNumber><ETag>");
+		add_escaped(out, operation->etags[part]);
+		sb_text_add(out, "</ETag></Part>");
+	}
+	sb_text_add(out, "</CompleteMultipartUpload>");
+	return !out->failed;
+}
+
+static void keep_token(struct sb_operation *operation, const struct sb_reply *reply)
+{
+	sb_text_clear(&operation->token);
+	sb_text_add(&operation->token, reply->token);
+}
+
+void sb_operation_note_upload(const struct sb_request *request)
+{
+	if (request->step == SB_STEP_CREATE) {
+		keep_token(request->operation, &request->reply);
+		announce(request->client, request->operation, "began ");
+	} else if (request->step == SB_STEP_COMPLETE || request->step == SB_STEP_ABORT) {
+		announce(request->client, request->operation, "ended ");
+	}
+}
+
+/* Keeps what a successful reply says. False if memory ran out. */
+static bool absorb(const struct sb_request *request)
+{
+	struct sb_operation *operation = request->operation;
+	struct sb_client *client = request->client;
+
+	sb_operation_note_upload(request);
+	switch (request->step) {
+	case SB_STEP_GET:
+		if (request->part == 0)
+			operation->first_byte = request->first_byte;
+		return true;
+	case SB_STEP_LIST:
+		operation->keys += request->reply.keys;
+		keep_token(operation, &request->reply);
+		if (strcmp(request->reply.truncated, "true") == 0)
+			go_on(client, operation, SB_STEP_LIST, 1);
+		return !operation->token.failed;
+	case SB_STEP_CREATE:
+		go_on(client, operation, SB_STEP_PART, count_parts(client->job, &operation->task));
+		return !operation->token.failed && reserve_etags(operation, operation->parts);
+	case SB_STEP_PART:
+		memcpy(operation->etags[request->part], request->reply.etag, SB_ETAG_SIZE);
+		return true;
+	default:
+		return true;
+	}
+}
+
+/* An endpoint's figures are of the requests that do the work, not of those around an upload. */
+static void record_request(const struct sb_request *request, bool succeeded)
+{
+	struct sb_client *client = request->client;
+	const struct sb_operation *operation = request->operation;
+	uint64_t ns = client->now - request->began, endpoint = client->job->endpoint_series;
+	bool works = request->step < SB_STEP_CREATE || request->step == SB_STEP_PART;
+
+	if (endpoint != SB_NO_SERIES && !succeeded)
+		client->worker->recorder.series[endpoint + request->endpoint].errors++;
+	if (!succeeded || !works)
+		return;
+	if (endpoint != SB_NO_SERIES)
+		record(client, endpoint + request->endpoint, ns, request->length);
+	if (operation->parts > 1 || request->step == SB_STEP_LIST)
+		record(client, sb_verb_plan(client->job, operation->task.verb)->part_series, ns,
+		       request->length);
+}
+
+void sb_operation_advance(struct sb_request *request, const struct sb_fault *fault)
+{
+	struct sb_operation *operation = request->operation;
+	struct sb_client *client = request->client;
+	enum sb_step step = request->step;
+
+	operation->in_flight--;
+	if (step == SB_STEP_CREATE)
+		client->promised -= count_parts(client->job, &operation->task) - 1;
+	record_request(request, !fault);
+	if (fault)
+		fail(client, operation, fault);
+	else if (!absorb(request))
+		sb_run_fail(client->worker->run, "out of memory; use less concurrency");
+	if (operation->in_flight || operation->is_ready)
+		return;
+	if (operation->failed && (step == SB_STEP_PART || step == SB_STEP_COMPLETE))
+		go_on(client, operation, SB_STEP_ABORT, 1);
+	else if (step != SB_STEP_PART)
+		end(client, operation);
+	else if (write_manifest(operation))
+		go_on(client, operation, SB_STEP_COMPLETE, 1);
+	else
+		sb_run_fail(client->worker->run, "out of memory; use less concurrency");
+}
+
+void sb_operation_free(struct sb_operation *operation)
+{
+	sb_file_close(&operation->file);
+	sb_text_free(&operation->file.draft);
+	sb_text_free(&operation->token);
+	sb_text_free(&operation->manifest);
+	free(operation->etags);
+}

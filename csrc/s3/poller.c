@@ -1,0 +1,186 @@
+#include "s3/poller.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include "core/clock.h"
+
+#define LONGEST_WAIT (20 * SB_MILLISECOND)
+
+struct sb_socket {
+	uint32_t registered; /* the events that epoll has */
+	bool wanted;
+	bool is_connection; /* so we hear when it closes, unlike the resolver's */
+};
+
+static struct sb_socket *socket_of(struct sb_poller *poller, int descriptor)
+{
+	size_t count = 2 * (size_t)descriptor + 64;
+	struct sb_socket *grown;
+
+	if ((size_t)descriptor >= poller->socket_count) {
+		if (!(grown = realloc(poller->sockets, count * sizeof(*grown))))
+			return NULL;
+		memset(grown + poller->socket_count, 0,
+		       (count - poller->socket_count) * sizeof(*grown));
+		poller->sockets = grown;
+		poller->socket_count = count;
+	}
+	return &poller->sockets[descriptor];
+}
+
+static int register_for(struct sb_poller *poller, int descriptor, uint32_t events)
+{
+	struct sb_socket *state = &poller->sockets[descriptor];
+	struct epoll_event event = { .events = events, .data.fd = descriptor };
+	int change = state->registered ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
+
+	if (events == state->registered)
+		return 0;
+	state->registered = events;
+	if (events)
+		return epoll_ctl(poller->epoll, change, descriptor, &event);
+	epoll_ctl(poller->epoll, EPOLL_CTL_DEL, descriptor, NULL); /* it may be closed already */
+	return 0;
+}
+
+static int on_socket(CURL *easy, curl_socket_t descriptor, int what, void *argument, void *unused)
+{
+	struct sb_poller *poller = argument;
+	struct sb_socket *state = socket_of(poller, descriptor);
+
+	(void)easy, (void)unused;
+	if (!state)
+		return -1;
+	state->wanted = what != CURL_POLL_REMOVE;
+	if (!state->wanted)
+		return state->is_connection ? 0 : register_for(poller, descriptor, 0);
+	return register_for(poller, descriptor,
+			    (what & CURL_POLL_IN ? EPOLLIN : 0) |
+				    (what & CURL_POLL_OUT ? EPOLLOUT : 0));
+}
+
+static int on_timer(CURLM *multi, long milliseconds, void *argument)
+{
+	struct sb_poller *poller = argument;
+
+	(void)multi;
+	if (milliseconds <= 0)
+		poller->curl_due = milliseconds ? SB_NEVER : 0;
+	else
+		poller->curl_due = sb_now() + (uint64_t)milliseconds * SB_MILLISECOND;
+	return 0;
+}
+
+static curl_socket_t on_open(void *argument, curlsocktype purpose, struct curl_sockaddr *address)
+{
+	struct sb_poller *poller = argument;
+	int descriptor = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+	struct sb_socket *state = descriptor < 0 ? NULL : socket_of(poller, descriptor);
+
+	(void)purpose;
+	if (!state) {
+		if (descriptor >= 0)
+			close(descriptor);
+		return CURL_SOCKET_BAD;
+	}
+	*state = (struct sb_socket){ .is_connection = true };
+	poller->connections++;
+	return descriptor;
+}
+
+static int on_close(void *argument, curl_socket_t descriptor)
+{
+	struct sb_poller *poller = argument;
+
+	if ((size_t)descriptor < poller->socket_count) {
+		register_for(poller, descriptor, 0);
+		poller->sockets[descriptor] = (struct sb_socket){ 0 };
+	}
+	return close(descriptor);
+}
+
+void sb_poller_adopt(struct sb_poller *poller, CURL *easy)
+{
+	curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, on_open);
+	curl_easy_setopt(easy, CURLOPT_OPENSOCKETDATA, poller);
+	curl_easy_setopt(easy, CURLOPT_CLOSESOCKETFUNCTION, on_close);
+	curl_easy_setopt(easy, CURLOPT_CLOSESOCKETDATA, poller);
+}
+
+int sb_poller_init(struct sb_poller *poller, unsigned handles)
+{
+	/* Edge-triggered, so the timer need never be read. */
+	struct epoll_event event = { .events = EPOLLIN | EPOLLET };
+
+	*poller = (struct sb_poller){ .epoll = -1, .timer = -1, .curl_due = SB_NEVER };
+	if ((poller->epoll = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
+	    (poller->timer = event.data.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)) < 0 ||
+	    epoll_ctl(poller->epoll, EPOLL_CTL_ADD, poller->timer, &event))
+		return -errno;
+	if (!(poller->multi = curl_multi_init()))
+		return -ENOMEM;
+	curl_multi_setopt(poller->multi, CURLMOPT_SOCKETFUNCTION, on_socket);
+	curl_multi_setopt(poller->multi, CURLMOPT_SOCKETDATA, poller);
+	curl_multi_setopt(poller->multi, CURLMOPT_TIMERFUNCTION, on_timer);
+	curl_multi_setopt(poller->multi, CURLMOPT_TIMERDATA, poller);
+	curl_multi_setopt(poller->multi, CURLMOPT_MAXCONNECTS, (long)handles + 1);
+	curl_multi_setopt(poller->multi, CURLMOPT_PIPELINING, (long)CURLPIPE_NOTHING);
+	return 0;
+}
+
+void sb_poller_free(struct sb_poller *poller)
+{
+	curl_multi_cleanup(poller->multi);
+	if (poller->timer >= 0)
+		close(poller->timer);
+	if (poller->epoll >= 0)
+		close(poller->epoll);
+	free(poller->sockets);
+}
+
+int sb_poller_wait(struct sb_poller *poller, uint64_t now, uint64_t due)
+{
+	uint64_t wait = due <= now ? 0 : sb_min(sb_since(now, poller->curl_due), LONGEST_WAIT);
+	int count;
+
+	/* epoll_wait() counts whole milliseconds, which would be added to a paced latency. */
+	if (wait && due != SB_NEVER && due != poller->armed) {
+		struct itimerspec alarm = { .it_value = sb_timespec(poller->armed = due) };
+
+		timerfd_settime(poller->timer, TFD_TIMER_ABSTIME, &alarm, NULL);
+	}
+	count = epoll_wait(poller->epoll, poller->events, SB_POLLER_EVENTS,
+			   (int)((wait + SB_MILLISECOND - 1) / SB_MILLISECOND));
+	return count < 0 ? 0 : count;
+}
+
+void sb_poller_handle(struct sb_poller *poller, int event)
+{
+	uint32_t events = poller->events[event].events;
+	int descriptor = poller->events[event].data.fd, running;
+
+	if (descriptor == poller->timer)
+		return;
+	if (!poller->sockets[descriptor].wanted) {
+		register_for(poller, descriptor, 0);
+		return;
+	}
+	/* A hang-up is passed on as readable, so that libcurl reads what came before it. */
+	curl_multi_socket_action(poller->multi, descriptor,
+				 (events & (EPOLLIN | EPOLLHUP | EPOLLERR) ? CURL_CSELECT_IN : 0) |
+					 (events & EPOLLOUT ? CURL_CSELECT_OUT : 0),
+				 &running);
+}
+
+void sb_poller_kick(struct sb_poller *poller)
+{
+	int running;
+
+	/* libcurl reports only changes, so a timer that it found not quite due is tried again. */
+	poller->curl_due = sb_now() + SB_MILLISECOND;
+	curl_multi_socket_action(poller->multi, CURL_SOCKET_TIMEOUT, 0, &running);
+}

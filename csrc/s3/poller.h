@@ -1,0 +1,41 @@
+/*
+ * Drives one curl multi handle from epoll, so that a request costs the same however many are in
+ * flight. libcurl drops and re-adds a connection's socket around every request; here it stays
+ * registered, which saves two system calls each time.
+ */
+#ifndef SB_S3_POLLER_H
+#define SB_S3_POLLER_H
+
+#include <curl/curl.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/epoll.h>
+
+#define SB_POLLER_EVENTS 128
+
+struct sb_poller {
+	CURLM *multi;
+	int epoll, timer;
+	uint64_t curl_due; /* when libcurl wants to be called, or SB_NEVER */
+	uint64_t armed;	   /* when the timer fires */
+	uint64_t connections;
+	struct sb_socket *sockets; /* by descriptor */
+	size_t socket_count;
+	struct epoll_event events[SB_POLLER_EVENTS];
+};
+
+/* Returns 0 or a negative errno. Either way it is later freed, after its handles. */
+int sb_poller_init(struct sb_poller *poller, unsigned handles);
+void sb_poller_free(struct sb_poller *poller);
+
+/* Has the handle's sockets opened and closed through the poller. */
+void sb_poller_adopt(struct sb_poller *poller, CURL *easy);
+
+/* Waits a few milliseconds at most, and no later than `due` exactly. Returns how many events. */
+int sb_poller_wait(struct sb_poller *poller, uint64_t now, uint64_t due);
+void sb_poller_handle(struct sb_poller *poller, int event);
+
+/* Runs libcurl's timers, which also sends the requests that were just added. */
+void sb_poller_kick(struct sb_poller *poller);
+
+#endif

@@ -1,0 +1,244 @@
+#include "s3/reply.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+struct span {
+	const char *at, *end;
+};
+
+void sb_reply_reset(struct sb_reply *reply)
+{
+	memset(reply, 0, offsetof(struct sb_reply, token));
+	reply->token[0] = '\0';
+	reply->length = reply->range_start = reply->range_total = SB_UNKNOWN;
+}
+
+static bool is_blank(char c)
+{
+	return c == ' ' || c == '\t' || c == '\r' || c == '\n';
+}
+
+/* If the span starts with `prefix`, in any case, moves past that and the blanks after it. */
+static bool skip(struct span *span, const char *prefix)
+{
+	size_t size = strlen(prefix);
+
+	if ((size_t)(span->end - span->at) < size || strncasecmp(span->at, prefix, size) != 0)
+		return false;
+	for (span->at += size; span->at < span->end && is_blank(*span->at);)
+		span->at++;
+	return true;
+}
+
+static uint64_t take_number(struct span *span)
+{
+	const char *first = span->at;
+	uint64_t number = 0;
+
+	for (; span->at < span->end && *span->at >= '0' && *span->at <= '9'; span->at++) {
+		if (span->at - first == 19)
+			return SB_UNKNOWN;
+		number = number * 10 + (uint64_t)(*span->at - '0');
+	}
+	return span->at > first ? number : SB_UNKNOWN;
+}
+
+static void read_status(struct sb_reply *reply, struct span span)
+{
+	uint64_t status;
+
+	sb_reply_reset(reply);
+	while (span.at < span.end && !skip(&span, " "))
+		span.at++;
+	status = take_number(&span);
+	reply->status = status <= 999 ? (unsigned)status : 0;
+}
+
+static void read_range(struct sb_reply *reply, struct span span)
+{
+	skip(&span, "bytes");
+	reply->range_start = take_number(&span);
+	if (skip(&span, "-") && take_number(&span) != SB_UNKNOWN && skip(&span, "/"))
+		reply->range_total = take_number(&span);
+}
+
+static void read_etag(struct sb_reply *reply, struct span span)
+{
+	size_t size;
+
+	while (span.end > span.at && is_blank(span.end[-1]))
+		span.end--;
+	size = (size_t)(span.end - span.at);
+	for (const char *c = span.at; c < span.end; c++)
+		if (*c < ' ' || *c > '~')
+			size = 0;
+	if (size >= sizeof(reply->etag))
+		size = 0;
+	memcpy(reply->etag, span.at, size);
+	reply->etag[size] = '\0';
+}
+
+void sb_reply_read_header(struct sb_reply *reply, const char *line, size_t size)
+{
+	struct span span = { line, line + size };
+
+	switch (size ? *line | 0x20 : 0) {
+	case 'h':
+		if (skip(&span, "HTTP/"))
+			read_status(reply, span);
+		break;
+	case 'c':
+		if (skip(&span, "content-length:"))
+			reply->length = take_number(&span);
+		else if (skip(&span, "content-range:"))
+			read_range(reply, span);
+		break;
+	case 'e':
+		if (skip(&span, "etag:"))
+			read_etag(reply, span);
+	}
+}
+
+/* Appends to a string if there is room, and says whether there was. */
+static bool push(char *string, size_t capacity, size_t *size, char c)
+{
+	if (*size + 1 >= capacity)
+		return false;
+	string[(*size)++] = c;
+	string[*size] = '\0';
+	return true;
+}
+
+/* A code or a message is only shown, so it may be cut short, and is kept to one line. */
+static void keep(struct sb_reply *reply, char c)
+{
+	size_t *size = &reply->field_size;
+	char shown = (unsigned char)c < ' ' || c == 0x7f ? ' ' : c;
+
+	if (reply->field == SB_XML_CODE)
+		push(reply->code, sizeof(reply->code), size, shown);
+	else if (reply->field == SB_XML_MESSAGE)
+		push(reply->message, sizeof(reply->message), size, shown);
+	else if (reply->field == SB_XML_TRUNCATED && !is_blank(c))
+		push(reply->truncated, sizeof(reply->truncated), size, shown);
+	else if (reply->field == SB_XML_TOKEN)
+		reply->broken |= !c || !push(reply->token, sizeof(reply->token), size, c);
+}
+
+static unsigned long entity_value(const char *name)
+{
+	static const char *const names[] = { "amp", "lt", "gt", "quot", "apos" };
+
+	for (size_t i = 0; i < sizeof(names) / sizeof(*names); i++)
+		if (strcmp(name, names[i]) == 0)
+			return (unsigned char)"&<>\"'"[i];
+	if (name[0] != '#')
+		return 0;
+	return name[1] == 'x' ? strtoul(name + 2, NULL, 16) : strtoul(name + 1, NULL, 10);
+}
+
+static void keep_utf8(struct sb_reply *reply, unsigned long point)
+{
+	static const unsigned char leads[] = { 0x00, 0xc0, 0xe0, 0xf0 };
+	int more = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
+
+	if (point > 0x10ffff) {
+		keep(reply, '\0');
+		return;
+	}
+	keep(reply, (char)(leads[more] | point >> 6 * more));
+	while (more--)
+		keep(reply, (char)(0x80 | (point >> 6 * more & 0x3f)));
+}
+
+static void read_text(struct sb_reply *reply, char c)
+{
+	if (reply->in_entity && c == ';') {
+		reply->in_entity = false;
+		keep_utf8(reply, entity_value(reply->entity));
+	} else if (reply->in_entity) {
+		push(reply->entity, sizeof(reply->entity), &reply->entity_size, c);
+	} else if (c == '&') {
+		reply->in_entity = true;
+		reply->entity[reply->entity_size = 0] = '\0';
+	} else {
+		keep(reply, c);
+	}
+}
+
+static enum sb_xml_field field_named(const char *name)
+{
+	if (strcmp(name, "Code") == 0)
+		return SB_XML_CODE;
+	if (strcmp(name, "Message") == 0)
+		return SB_XML_MESSAGE;
+	if (strcmp(name, "UploadId") == 0 || strcmp(name, "NextContinuationToken") == 0)
+		return SB_XML_TOKEN;
+	return strcmp(name, "IsTruncated") == 0 ? SB_XML_TRUNCATED : SB_XML_NONE;
+}
+
+static void open_element(struct sb_reply *reply)
+{
+	const char *colon = strchr(reply->tag, ':'), *name = colon ? colon + 1 : reply->tag;
+
+	if (reply->depth == 0) {
+		reply->broken |= reply->closed;
+		memcpy(reply->root, name, strlen(name) + 1);
+	} else if (reply->depth == 1) {
+		reply->keys += strcmp(name, "Contents") == 0;
+		reply->field = field_named(name);
+		reply->field_size = 0;
+	}
+	reply->depth++;
+}
+
+static void close_element(struct sb_reply *reply)
+{
+	reply->field = SB_XML_NONE;
+	if (reply->depth == 0)
+		reply->broken = true;
+	else if (--reply->depth == 0)
+		reply->closed = true;
+}
+
+static void read_tag(struct sb_reply *reply, char c)
+{
+	char first = reply->tag[0];
+
+	if (c != '>') {
+		reply->in_name &= !is_blank(c) && !(c == '/' && first);
+		if (reply->in_name)
+			push(reply->tag, sizeof(reply->tag), &reply->tag_size, c);
+		reply->last = c;
+		return;
+	}
+	reply->in_tag = false;
+	if (first == '?' || first == '!')
+		return;
+	if (first != '/')
+		open_element(reply);
+	if (first == '/' || reply->last == '/')
+		close_element(reply);
+}
+
+void sb_reply_read_xml(struct sb_reply *reply, const char *data, size_t size)
+{
+	for (const char *end = data + size; data < end; data++) {
+		if (reply->in_tag) {
+			read_tag(reply, *data);
+		} else if (*data == '<') {
+			reply->in_tag = reply->in_name = true;
+			reply->in_entity = false;
+			reply->tag[reply->tag_size = 0] = reply->last = '\0';
+		} else if (reply->field != SB_XML_NONE) {
+			read_text(reply, *data);
+		}
+	}
+}
+
+bool sb_reply_is(const struct sb_reply *reply, const char *root)
+{
+	return reply->closed && !reply->broken && strcmp(reply->root, root) == 0;
+}

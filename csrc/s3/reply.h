@@ -1,0 +1,55 @@
+/*
+ * Reads what a server sends: the few headers and XML elements that the engine needs. It takes any
+ * bytes, cut anywhere, in constant memory, and depends on nothing but the C library.
+ */
+#ifndef SB_S3_REPLY_H
+#define SB_S3_REPLY_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define SB_ETAG_SIZE 128
+#define SB_TOKEN_SIZE 4096
+#define SB_UNKNOWN UINT64_MAX
+
+enum sb_xml_field {
+	SB_XML_NONE,
+	SB_XML_CODE,
+	SB_XML_MESSAGE,
+	SB_XML_TOKEN,
+	SB_XML_TRUNCATED
+};
+
+/* Every string always ends in a NUL. */
+struct sb_reply {
+	unsigned status;
+	uint64_t length, range_start, range_total; /* or SB_UNKNOWN */
+	char etag[SB_ETAG_SIZE];		   /* empty if absent, too long or unprintable */
+
+	char root[48], code[48], message[256], truncated[8];
+	uint64_t keys; /* of a listing */
+	bool closed;   /* the root element has ended */
+	bool broken;   /* it is not XML, or the token did not fit */
+
+	/* The scanner's place. */
+	enum sb_xml_field field;
+	bool in_tag, in_name, in_entity;
+	char tag[48], entity[12], last;
+	size_t tag_size, entity_size, field_size;
+	uint64_t depth;
+
+	char token[SB_TOKEN_SIZE]; /* an upload's id, or where a listing goes on */
+};
+
+void sb_reply_reset(struct sb_reply *reply);
+
+/* One line of the head. A status line starts the reply anew, as after a 100 Continue. */
+void sb_reply_read_header(struct sb_reply *reply, const char *line, size_t size);
+
+void sb_reply_read_xml(struct sb_reply *reply, const char *data, size_t size);
+
+/* Was the body one whole document with this root? */
+bool sb_reply_is(const struct sb_reply *reply, const char *root);
+
+#endif

@@ -1,0 +1,1 @@
+"""S3 stores: the workloads, their data, their clean-up and their findings."""

@@ -1,0 +1,175 @@
+"""Claiming a place in a bucket, and removing all that a run put there, and nothing else."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from botocore.exceptions import ClientError
+
+from storbench.errors import PreparationFailed, Refused
+from storbench.s3.journal import Journal, Place
+from storbench.s3.store import (
+    STORE_ERRORS,
+    Store,
+    code_of,
+    explain,
+    open_store,
+    patiently,
+    status_of,
+)
+from storbench.s3.workload import S3
+from storbench.views.progress import Progress
+
+_OWN_PREFIX = re.compile(r"(.*/)?storbench-[0-9a-f]{16}/", re.DOTALL)
+_NOT_OFFERED = (400, 403, 405, 501)  # by this store, or to this user
+_MOST_ROUNDS_IN_VAIN = 3
+_BATCH = 1000
+
+
+def new_prefix(folder: str) -> str:
+    """Never from the seed: no two runs or hosts may share one."""
+    return f"{folder}storbench-{os.urandom(8).hex()}/"
+
+
+@contextmanager
+def claim(
+    store: Store, prefix: str, progress: Progress, *, owns_prefix: bool, has_uploads: bool
+) -> Iterator[Journal]:
+    """A journal for what the block writes, which is cleaned up however the block ends."""
+    endpoint = next(iter(store.settings.endpoints), None)
+    bundle = store.ca_bundle if store.settings.ca_bundle else None
+    how = (endpoint, store.region, store.addressing, store.profile, bundle)
+    place = Place(store.bucket, prefix, owns_prefix, has_uploads, *how)
+    with closing(Journal.begin(place)) as journal:
+        try:
+            yield journal
+        except BaseException as cause:
+            _leave(store, journal, progress, cause)
+            raise
+        _leave(store, journal, progress, None)
+
+
+def _leave(store: Store, journal: Journal, progress: Progress, cause: BaseException | None) -> None:
+    try:
+        with progress.task("cleaning up", 1.0, announce=False):
+            try:
+                clean(store, journal)
+            except KeyboardInterrupt:
+                clean(store, journal)  # only a second Ctrl-C gives it up
+                raise
+    except STORE_ERRORS as error:
+        if isinstance(cause, KeyboardInterrupt):
+            return
+        raise PreparationFailed(
+            f"{f'{cause}; then ' if cause else ''}the clean-up of {journal.place} failed: "
+            f"{explain(error)}, then run `storbench clean`"
+        ) from None
+
+
+def clean(store: Store, journal: Journal) -> int:
+    """Returns how many objects, versions and uploads it removed."""
+    place, removed = journal.place, 0
+    if place.owns_prefix and not _OWN_PREFIX.fullmatch(place.prefix):
+        raise Refused(f"{place} is not a run's own prefix; remove its journal by hand")
+    try:
+        uploads = set(journal.uploads)
+        if place.owns_prefix and place.has_uploads:
+            uploads |= _uploads_under(store, place.prefix)
+        removed += sum(_abort(store, *upload) for upload in uploads)
+        if place.owns_prefix:
+            removed += _empty(store, place.prefix)
+    except ClientError as error:
+        if code_of(error) != "NoSuchBucket":
+            raise
+    journal.discard()
+    return removed
+
+
+def clean_orphan(journal: Journal, profile: str | None = None, credentials: object = None) -> int:
+    """Clean up after a dead run, by default as the profile that it used."""
+    place = journal.place
+    workload = S3(
+        f"s3://{place.bucket}",
+        endpoint_url=place.endpoint_url,
+        region=place.region,
+        addressing=place.addressing,
+        ca_bundle=place.ca_bundle,
+        profile=None if credentials else profile or place.profile,
+        credentials=credentials,
+    )
+    with closing(open_store(workload, is_aws=not place.endpoint_url)) as store, store.refusing():
+        return clean(store, journal)
+
+
+def _uploads_under(store: Store, prefix: str) -> set[tuple[str, str]]:
+    """Those whose ids never reached the journal. MinIO finds them only without a prefix."""
+    found: set[tuple[str, str]] = set()
+    pages = store.client.get_paginator("list_multipart_uploads")
+    try:
+        for asked in (prefix, ""):
+            listing = pages.paginate(Bucket=store.bucket, Prefix=asked).search("Uploads[]")
+            found |= {(u["Key"], u["UploadId"]) for u in listing if u and u["Key"].startswith(prefix)}
+    except ClientError as error:
+        if status_of(error) not in (*_NOT_OFFERED, 404, 429, 503):
+            raise
+    return found
+
+
+def _abort(store: Store, key: str, upload_id: str) -> bool:
+    abort = partial(store.client.abort_multipart_upload, Bucket=store.bucket, Key=key)
+    try:
+        patiently(partial(abort, UploadId=upload_id))
+    except ClientError as error:
+        if status_of(error) != 404:
+            raise
+        return False
+    return True
+
+
+def _versions(store: Store, prefix: str) -> list[dict[str, str]]:
+    page = store.client.list_object_versions(Bucket=store.bucket, Prefix=prefix)
+    entries: list[Any] = [*page.get("Versions", ()), *page.get("DeleteMarkers", ())]
+    return [{"Key": e["Key"], "VersionId": e.get("VersionId") or "null"} for e in entries]
+
+
+def _objects(store: Store, prefix: str) -> list[dict[str, str]]:
+    return [{"Key": stored.key} for stored in islice(store.listing(prefix), _BATCH)]
+
+
+def _empty(store: Store, prefix: str) -> int:
+    """By version where that is offered, since a plain delete may only hide an object."""
+    removed = 0
+    try:
+        removed += _delete_all(store, prefix, _versions)
+    except ClientError as error:
+        if status_of(error) not in _NOT_OFFERED:
+            raise
+    return removed + _delete_all(store, prefix, _objects)
+
+
+def _delete_all(
+    store: Store, prefix: str, first_page: Callable[[Store, str], list[dict[str, str]]]
+) -> int:
+    """Lists until nothing is left, which also catches a put that landed late."""
+    removed, in_vain = 0, 0
+    last: list[dict[str, str]] = []
+    while True:
+        page = patiently(partial(first_page, store, prefix))
+        batch = [entry for entry in page if entry["Key"].startswith(prefix)][:_BATCH]
+        if not batch:
+            return removed
+        request: Any = {"Objects": batch, "Quiet": True}
+        reply = patiently(partial(store.client.delete_objects, Bucket=store.bucket, Delete=request))
+        errors = reply.get("Errors", [])
+        in_vain = in_vain + 1 if batch == last else 0
+        if in_vain == _MOST_ROUNDS_IN_VAIN:
+            first = errors[0] if errors else {"Code": "NotDeleted", "Message": batch[0]["Key"]}
+            denied = first.get("Code") == "AccessDenied"
+            refusal: Any = {"Error": first, "ResponseMetadata": {"HTTPStatusCode": 403 if denied else 200}}
+            raise ClientError(refusal, "DeleteObjects")
+        removed += 0 if batch == last else len(batch) - len(errors)
+        last = batch

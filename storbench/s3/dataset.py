@@ -1,0 +1,175 @@
+"""The objects that a workload reads: made once under a prefix of their own, or found."""
+
+import math
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+from storbench.errors import Refused
+from storbench.job import Scope, run_chore
+from storbench.results.result import Result
+from storbench.s3.cleanup import claim, new_prefix
+from storbench.s3.journal import Journal
+from storbench.s3.load import EngineLoad
+from storbench.s3.store import Store, connect
+from storbench.s3.traffic import CHORE_RETRIES, Named, Numbered, Traffic, size_cycle
+from storbench.s3.workload import MAX_OBJECTS, MAX_PARTS, MIN_PART, S3
+from storbench.units import format_size
+
+DEFAULT_OBJECTS = 1000
+DEFAULT_BYTES = 2**30
+FEWEST_OBJECTS = 4
+DEFAULT_EXISTING = 100_000
+CHORE_CONCURRENCY = 16
+WHOLE_UP_TO = 2**30  # larger objects are made in parts
+CHORE_PART = 64 * 2**20
+
+
+@dataclass
+class Dataset:
+    """Plain data, so that a prepared workload can be pickled."""
+
+    demand: tuple[object, ...]  # what it was made for
+    endpoints: tuple[str, ...]
+    objects: Numbered
+    count: int
+    names: list[Named] = field(default_factory=list, repr=False)
+    removed: bool = False
+
+    def serves(self, demand: tuple[object, ...], endpoints: tuple[str, ...]) -> bool:
+        same_store = not set(endpoints).isdisjoint(self.endpoints)
+        return demand == self.demand and same_store and not self.removed
+
+
+def count_objects(workload: S3) -> int:
+    """How many objects the workload generates."""
+    if workload.objects:
+        return workload.objects
+    if workload.ops and workload.op in ("put", "delete"):
+        return min(workload.ops, MAX_OBJECTS)
+    sizes = workload.sizes
+    mean = sum(size * weight for size, weight in sizes.items()) / sum(sizes.values())
+    count = max(FEWEST_OBJECTS, min(DEFAULT_OBJECTS, int(DEFAULT_BYTES / max(mean, 1))))
+    # Puts to one key at once would measure the store's locks.
+    return max(count, 2 * workload.concurrency) if workload.op == "put" else count
+
+
+def verifies_own_puts(workload: S3) -> bool:
+    """Then it reads what it puts, since only that can show a stale object."""
+    return workload.verify and "put" in workload.mix
+
+
+def _reads_dataset(workload: S3) -> bool:
+    readers = {"list"} if verifies_own_puts(workload) else {"get", "head", "list"}
+    return bool(readers & workload.mix.keys())
+
+
+def _demand(workload: S3) -> tuple[object, ...]:
+    amount = workload.objects if workload.existing else (count_objects(workload), workload.sizes)
+    return workload.url, workload.existing, amount
+
+
+def check(workload: S3) -> None:
+    with connect(workload) as store:
+        if workload.existing:
+            _find_existing(workload, store, 1)
+
+
+def prepare(workload: S3, scope: Scope) -> Dataset | None:
+    if not _reads_dataset(workload):
+        return None
+    store = scope.enter_context(connect(workload))
+    old, made = workload.prepared, (_demand(workload), store.endpoints)
+    if isinstance(old, Dataset) and old.serves(*made):
+        return old
+    if workload.existing:
+        with scope.progress.task(f"listing {workload.url}", 1.0, announce=False):
+            prefix, names = _find_existing(workload, store, workload.objects or DEFAULT_EXISTING)
+        return Dataset(*made, Numbered(prefix), len(names), names)
+    dataset = Dataset(*made, Numbered(new_prefix(workload.location.folder)), count_objects(workload))
+    journal = hold(workload, store, dataset.objects, scope)
+    scope.callback(setattr, dataset, "removed", True)
+    fill(workload, store, dataset.objects, journal, scope)
+    return dataset
+
+
+def _find_existing(workload: S3, store: Store, most: int) -> tuple[str, list[Named]]:
+    """The prefix to list, and the objects in that folder, or else the one with that key."""
+    location = workload.location
+    with store.refusing():
+        objects = (stored for stored in store.listing(location.folder) if stored.key[-1] != "/")
+        if found := [Named(stored.key, stored.size) for stored in islice(objects, most)]:
+            return location.folder, found
+        if single := store.find(location.key):
+            return location.key, [Named(single.key, single.size)]
+    raise Refused(f"{workload.url} holds no objects; check the prefix, or leave out existing")
+
+
+def _filling_part_size(workload: S3) -> int:
+    """Objects are made as the workload would put them, where it says how."""
+    largest = max(workload.sizes)
+    least = max(MIN_PART, math.ceil(largest / MAX_PARTS))
+    if workload.part_size and workload.part_size >= least:
+        return workload.part_size
+    return max(least, CHORE_PART) if largest > WHOLE_UP_TO else 0
+
+
+def hold(workload: S3, store: Store, objects: Numbered, scope: Scope) -> Journal:
+    """Have these objects removed when the scope closes, unless the workload keeps them."""
+    in_parts = 0 < _filling_part_size(workload) < max(workload.sizes)
+    return scope.enter_context(
+        claim(
+            store,
+            objects.prefix,
+            scope.progress,
+            owns_prefix=not workload.keep,
+            has_uploads=in_parts,
+        )
+    )
+
+
+def _chore(
+    workload: S3, store: Store, traffic: Traffic, journal: Journal | None, scope: Scope, label: str
+) -> Result:
+    """Untimed, so it retries. It always runs on the native engine."""
+    wanted = max(CHORE_CONCURRENCY, len(store.endpoints))
+    concurrency = wanted if traffic.is_split else min(wanted, traffic.objects)
+    quiet = S3(
+        workload.url,
+        concurrency=concurrency,
+        threads=min(workload.threads, concurrency),
+        timeout=workload.timeout,
+        signed_payload=workload.signed_payload,
+        max_error_rate=1 if traffic.verify else 0,  # all that is wrong gets counted
+    )
+    load = EngineLoad(quiet, store, replace(traffic, retries=CHORE_RETRIES), journal)
+    return run_chore(load, scope, label, traffic.total_size)
+
+
+def fill(workload: S3, store: Store, objects: Numbered, journal: Journal, scope: Scope) -> None:
+    count = count_objects(workload)
+    traffic = Traffic(
+        mix={"put": 1},
+        objects=count,
+        sizes=size_cycle(workload.sizes),
+        written=objects,
+        op_limit=count,
+        part_size=_filling_part_size(workload),
+    )
+    label = f"putting {count:,} object{'s' * (count > 1)}, {format_size(traffic.total_size)}"
+    _chore(workload, store, traffic, journal, scope, label)
+
+
+def read_back(
+    workload: S3, store: Store, written: Traffic, versions: dict[int, int], scope: Scope
+) -> Result:
+    """Get and verify each object that a run left, at the version that it put last."""
+    traffic = Traffic(
+        mix={"get": 1},
+        objects=written.objects,
+        sizes=written.sizes,
+        read=written.written,
+        versions=[versions.get(index, 0) for index in range(written.objects)],
+        part_size=written.part_size,
+        verify=True,
+    )
+    return _chore(workload, store, traffic, None, scope, "reading back")

@@ -1,0 +1,103 @@
+"""What a run has in a store, written down first, so that it can be removed even after a kill.
+
+A journal is a file of JSON lines: the place, then each upload as it begins and ends. Its run holds
+a lock on it, which the kernel drops when the process dies. It holds no credentials.
+"""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self, TextIO
+
+from storbench.errors import Refused
+
+
+@dataclass(frozen=True)
+class Place:
+    bucket: str
+    prefix: str
+    owns_prefix: bool  # else only its unfinished uploads are the run's to remove
+    has_uploads: bool
+    endpoint_url: str | None  # None for AWS
+    region: str
+    addressing: str
+    profile: str | None
+    ca_bundle: str | None
+
+    def __str__(self) -> str:
+        return f"s3://{self.bucket}/{self.prefix} at {self.endpoint_url or 'AWS'}"
+
+
+def folder() -> Path:
+    state = os.environ.get("XDG_STATE_HOME", "")
+    base = Path(state if os.path.isabs(state) else os.path.expanduser("~/.local/state"))
+    return base / "storbench" / "runs"
+
+
+class Journal:
+    def __init__(self, path: Path, file: TextIO, place: Place) -> None:
+        self.place = place
+        self.uploads: set[tuple[str, str]] = set()  # the keys and ids of those unfinished
+        self._path = path
+        self._file = file
+
+    @classmethod
+    def begin(cls, place: Place) -> Self:
+        path = folder() / f"{os.urandom(8).hex()}.jsonl"
+        draft = path.with_suffix(".new")  # so that `clean` never sees it unlocked
+        try:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            file = draft.open("x", encoding="utf-8")
+            fcntl.flock(file, fcntl.LOCK_EX)
+            print(json.dumps(asdict(place)), file=file, flush=True)
+            os.fsync(file.fileno())
+            draft.rename(path)
+        except OSError as error:
+            raise Refused(
+                f"can't keep a journal in {path.parent}: {error.strerror}; "
+                "set XDG_STATE_HOME to a folder that you can write to"
+            ) from None
+        return cls(path, file, place)
+
+    @classmethod
+    def orphans(cls) -> Iterator[Self]:
+        """This user's journals whose runs are dead, each locked while the caller has it."""
+        for path in sorted(folder().glob("*.jsonl")):
+            try:
+                file = path.open("r+", encoding="utf-8")
+            except (FileNotFoundError, PermissionError):
+                continue
+            with file:
+                if journal := cls._adopt(path, file):
+                    yield journal
+
+    @classmethod
+    def _adopt(cls, path: Path, file: TextIO) -> Self | None:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            journal = cls(path, file, Place(**json.loads(file.readline())))
+        except (BlockingIOError, ValueError, TypeError):
+            return None
+        for line in file:
+            with suppress(ValueError, TypeError):  # a kill can cut the last line short
+                journal._apply(*json.loads(line))
+        status = os.fstat(file.fileno())
+        return journal if status.st_uid == os.geteuid() and status.st_nlink else None
+
+    def _apply(self, key: str, upload_id: str, unfinished: bool) -> None:
+        (self.uploads.add if unfinished else self.uploads.discard)((key, upload_id))
+
+    def note_upload(self, key: str, upload_id: str, unfinished: bool) -> None:
+        self._apply(key, upload_id, unfinished)
+        print(json.dumps([key, upload_id, unfinished]), file=self._file, flush=True)
+
+    def discard(self) -> None:
+        """Nothing is left to remove."""
+        self._path.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        self._file.close()

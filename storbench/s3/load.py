@@ -1,0 +1,133 @@
+"""Traffic on the C engine: its plan, and what passes between it and Python while it runs."""
+
+import os
+import time
+from array import array
+from contextlib import suppress
+from itertools import accumulate
+from typing import TYPE_CHECKING
+from urllib.parse import unquote
+
+from storbench.errors import Refused
+from storbench.job import Load
+from storbench.native import CERTAIN, NEVER, NativeLoad
+from storbench.s3.journal import Journal
+from storbench.s3.store import STORE_ERRORS, Store
+from storbench.s3.traffic import Traffic
+from storbench.s3.workload import OPS, StoreWorkload
+
+if TYPE_CHECKING:
+    from storbench.results.result import Result
+
+RENEWAL_SECONDS = 1.0  # between looks at the credentials
+CLOCK_SHIFT = 0  # seconds added to the time of signing, so that a test can cross midnight
+
+
+def start_load(
+    workload: StoreWorkload, store: Store, traffic: Traffic, journal: Journal | None
+) -> Load:
+    """The workload's client, connecting. `workload` is resolved."""
+    if workload.client != "native":
+        raise Refused(f"client: {workload.client} is not available; use native")
+    return EngineLoad(workload, store, traffic, journal)
+
+
+def _strings(*strings: str) -> bytes:
+    return "\0".join((*strings, "")).encode()
+
+
+def _credentials(store: Store) -> bytes:
+    frozen = store.frozen_credentials()
+    return _strings(frozen.key, frozen.secret, frozen.token or "")
+
+
+def _verbs(traffic: Traffic, series: list[str]) -> "array[int]":
+    """Each is a struct sb_verb_plan."""
+    total, verbs = sum(traffic.mix.values()), array("Q")
+    for op in OPS:
+        verbs.append(max(1, round(traffic.mix[op] / total * CERTAIN)) if op in traffic.mix else 0)
+        part = "list.page" if op == "list" else f"{op}.part"
+        for name in (op, f"{op}.service", part, f"{op}.ttfb"):
+            verbs.append(series.index(name) if name in series else NEVER)
+    return verbs
+
+
+def _object_fields(traffic: Traffic) -> dict[str, object]:
+    names = [_strings(n.key, n.detail) + os.fsencode(n.path) + b"\0" for n in traffic.names]
+    copied = ("objects", "op_limit", "byte_limit", "part_size", "range_size", "page_size")
+    flags = ("retries", "shuffled", "verify", "tracked", "prefilled")
+    return {
+        **{name: min(getattr(traffic, name), NEVER) for name in copied + flags},
+        "sizes": array("Q", traffic.sizes),
+        "largest": min(max(traffic.sizes), traffic.range_size or traffic.part_size or NEVER),
+        "read_prefix": traffic.read.prefix.encode(),
+        "read_salt": traffic.read.salt,
+        "write_prefix": traffic.written.prefix.encode(),
+        "write_salt": traffic.written.salt,
+        "versions": array("I", traffic.versions),
+        "listed": 0 if names else traffic.objects,
+        "names": b"".join(names),
+        "name_offsets": array("Q", accumulate(map(len, names), initial=0)),
+        "files": traffic.has_files,
+    }
+
+
+class EngineLoad(NativeLoad):
+    """Waiting on it keeps its credentials fresh and its journal current, in chores as in runs."""
+
+    def __init__(
+        self, workload: StoreWorkload, store: Store, traffic: Traffic, journal: Journal | None
+    ) -> None:
+        self.versions: dict[int, int] = {}  # of the objects that a verifying load left
+        self._store = store
+        self._journal = journal
+        self._credentials = _credentials(store)
+        self._next_renewal = time.monotonic() + RENEWAL_SECONDS
+        endpoints = len(store.endpoints)
+        series = traffic.series(workload.rate is not None, store.endpoints)
+        fields = {
+            **_object_fields(traffic),
+            "endpoints": b"".join(_strings(*route) for route in store.routes),
+            "endpoint_count": endpoints,
+            "endpoint_series": len(series) - endpoints if endpoints > 1 else NEVER,
+            "region": store.region.encode(),
+            "ca_bundle": os.fsencode(store.ca_bundle),
+            "credentials": self._credentials,
+            "clock_shift": CLOCK_SHIFT,
+            "signed_payload": workload.signed_payload,
+            "verbs": _verbs(traffic, series),
+            "concurrency": workload.concurrency,
+        }
+        super().__init__("s3", workload, series, fields, traffic.expected_ops)
+
+    def wait(self, timeout: float) -> bool:
+        over = super().wait(timeout)
+        self._collect()
+        if not over and time.monotonic() >= self._next_renewal:
+            self._renew()
+        return over
+
+    def stop(self, hurry: bool) -> None:
+        if hurry:
+            self._next_renewal = float("inf")
+        super().stop(hurry)
+
+    def result(self) -> "Result":
+        self._collect()
+        return super().result()
+
+    def _collect(self) -> None:
+        for line in self.run.collect().decode().splitlines():
+            event, subject, value = line.split(" ")
+            if event == "holds":
+                self.versions[int(subject)] = int(value)
+            elif self._journal:
+                self._journal.note_upload(unquote(subject), unquote(value), event == "began")
+
+    def _renew(self) -> None:
+        # The old ones may last until the next try. If not, the store says so and the run ends.
+        with suppress(*STORE_ERRORS, RuntimeError, Refused):
+            if (fresh := _credentials(self._store)) != self._credentials:
+                self._credentials = fresh
+                self.run.send(fresh)
+        self._next_renewal = time.monotonic() + RENEWAL_SECONDS

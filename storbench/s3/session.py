@@ -1,0 +1,100 @@
+"""The AWS settings and credentials that apply to a workload, found as boto3 finds them."""
+
+import os
+from functools import cache
+from typing import Any
+
+import botocore.credentials
+import botocore.session
+from botocore.configprovider import ConfiguredEndpointProvider
+from botocore.loaders import Loader, create_loader
+
+from storbench.errors import Refused
+from storbench.s3.address import Credentials, parse_endpoint
+from storbench.s3.workload import StoreWorkload
+
+_HOW = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give a profile or credentials"
+
+
+@cache
+def _loader() -> Loader:
+    """Shared, because reading S3's description is most of the cost of a client."""
+    return create_loader()
+
+
+class _Known:
+    """Stands in for botocore's search, which would end at instance metadata."""
+
+    def __init__(self, credentials: botocore.credentials.Credentials) -> None:
+        self.load_credentials = lambda: credentials
+
+
+class Settings:
+    """`session` makes clients that sign with `credentials`, which may renew themselves.
+
+    There are no `endpoints` for AWS itself; `is_aws` insists on that, whatever is configured.
+    """
+
+    def __init__(self, workload: StoreWorkload, is_aws: bool) -> None:
+        given = workload.credentials
+        self.session = botocore.session.Session(profile=workload.profile)
+        self.session.register_component("data_loader", _loader())
+        self.session.set_config_variable("defaults_mode", "legacy")  # auto asks instance metadata
+        # boto3 has no public way to a session's settings.
+        self._source: Any = getattr(given, "_session", self.session)
+        self.endpoints = () if is_aws else workload.endpoints or self._configured_endpoints()
+        self.region: str = workload.region or self._configured_region()
+        self.ca_bundle: str | None = (
+            workload.ca_bundle
+            or self._source.get_config_variable("ca_bundle")
+            or os.environ.get("REQUESTS_CA_BUNDLE")
+        )
+        configured = (self._source.get_config_variable("s3") or {}).get("addressing_style", "auto")
+        self.addressing: str = configured if workload.addressing == "auto" else workload.addressing
+        self.credentials = self._find_credentials(given)
+        self.session.register_component("credential_provider", _Known(self.credentials))
+
+    def _configured_region(self) -> str:
+        region = self._source.get_config_variable("region") or os.environ.get("AWS_REGION")
+        return str(region or "us-east-1")
+
+    def _configured_endpoints(self) -> tuple[str, ...]:
+        source = self._source
+        if source.get_config_variable("ignore_configured_endpoint_urls"):
+            return ()
+        finder: Any = ConfiguredEndpointProvider(source.full_config, source.get_scoped_config(), "s3")
+        url = finder.provide()
+        try:
+            return (parse_endpoint(url),) if url else ()
+        except Refused as error:
+            raise Refused(f"the endpoint in the AWS settings: {error}") from None
+
+    def _find_credentials(self, given: object) -> botocore.credentials.Credentials:
+        if isinstance(given, Credentials):
+            return botocore.credentials.Credentials(given.key, given.secret, given.token or None)
+        found: botocore.credentials.Credentials | None
+        if not self.endpoints or self._source._credentials:
+            found = self._source.get_credentials()
+        else:
+            self._refuse_metadata_profile()
+            chain = self._source.get_component("credential_provider").providers
+            local = [provider for provider in chain if provider.METHOD != "iam-role"]
+            found = botocore.credentials.CredentialResolver(local).load_credentials()
+        if found is None:
+            raise Refused(f"no credentials for {next(iter(self.endpoints), 'AWS')}; {_HOW}")
+        return found
+
+    def _refuse_metadata_profile(self) -> None:
+        """A store that is not AWS is never sent what this machine's AWS role grants."""
+        profiles = dict(self._source.full_config["profiles"])
+        from_environment = "AWS_ACCESS_KEY_ID" in os.environ and not (
+            self._source.instance_variables().get("profile")
+        )
+        name = None if from_environment else self._source.profile or "default"
+        while profile := profiles.pop(name, None):
+            if profile.get("credential_source", "").lower() == "ec2instancemetadata":
+                raise Refused(
+                    f"profile {name} takes credentials from instance metadata, which is never "
+                    f"asked for a custom endpoint; {_HOW}"
+                )
+            name = profile.get("source_profile")

@@ -1,0 +1,259 @@
+"""A bucket that has been reached: its region, its endpoints, and boto3 for the untimed chores."""
+
+import base64
+import hashlib
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from urllib.parse import unquote, urlsplit
+
+from botocore import exceptions
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+from botocore.httpsession import get_cert_path
+from botocore.parsers import ResponseParserError
+
+from storbench.errors import Refused
+from storbench.s3.address import Credentials, parse_endpoint
+from storbench.s3.session import Settings
+from storbench.s3.workload import StoreWorkload
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+T = TypeVar("T")
+STORE_ERRORS = (BotoCoreError, ClientError, ResponseParserError)
+CONNECT_SECONDS = 10
+_RESTS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
+_CONNECT_TRIES = 3
+_REMEDIES = {
+    "NoSuchBucket": "check its name, or create it first",
+    "InvalidAccessKeyId": "check the access key",
+    "SignatureDoesNotMatch": "check the secret key",
+    "AccessDenied": "check the credentials and the bucket's policy",
+    "ExpiredToken": "renew the credentials",
+    "RequestTimeTooSkewed": "set this machine's clock",
+}
+
+
+class Route(NamedTuple):
+    """How requests reach the bucket through one endpoint."""
+
+    origin: str  # scheme://host
+    host: str
+    bucket_path: str  # not encoded; empty if the host names the bucket
+
+
+class Stored(NamedTuple):
+    key: str
+    size: int
+    etag: str
+
+
+def code_of(error: Exception) -> str:
+    return error.response.get("Error", {}).get("Code", "") if isinstance(error, ClientError) else ""
+
+
+def status_of(error: Exception) -> int:
+    response: Any = error.response if isinstance(error, ClientError) else {}
+    return int(response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0))
+
+
+def explain(error: Exception) -> str:
+    """A failed chore in one line, with a remedy."""
+    if isinstance(error, ClientError):
+        kind = " ".join(dict.fromkeys([str(status_of(error)), code_of(error)]))
+        said = " ".join(str(error.response.get("Error", {}).get("Message") or "").split())[:200]
+        remedy = _REMEDIES.get(code_of(error), "check the endpoint and the bucket")
+        return f"{kind}{f' ({said})' if said else ''}; {remedy}"
+    if isinstance(error, exceptions.SSLError):
+        reason = re.search(r"\[\w+: \w+\] ([^(]*)", str(error))
+        why = reason[1].strip() if reason else "no secure connection"
+        return f"TLS failed ({why}); check http or https, or give ca_bundle for a private CA"
+    if isinstance(error, exceptions.ReadTimeoutError | exceptions.ConnectTimeoutError):
+        return "no answer in time; check the endpoint, or raise timeout"
+    if isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError):
+        return "the connection failed; check the endpoint, and that the server is running"
+    if isinstance(error, ResponseParserError):
+        return "the answer is not S3's; check the endpoint's port"
+    return " ".join(str(error).split())
+
+
+def patiently(call: Callable[[], T]) -> T:
+    """Chores ride out a busy store, and give up soon on one that is silent or gone."""
+    for tries, rest in enumerate(_RESTS, 1):
+        try:
+            return call()
+        except (ClientError, exceptions.ConnectionClosedError) as error:
+            if status_of(error) not in (0, 408, 429, 500, 502, 503, 504):
+                raise
+        except exceptions.EndpointConnectionError:
+            if tries == _CONNECT_TRIES:
+                raise
+        time.sleep(rest)
+    return call()
+
+
+def _add_md5(request: Any, **_: object) -> None:
+    """Stores from before 2025 refuse a batch delete that has only boto3's CRC32."""
+    if "Content-MD5" not in request.headers:
+        digest = hashlib.md5(request.body, usedforsecurity=False).digest()
+        request.headers["Content-MD5"] = base64.b64encode(digest).decode()
+
+
+class Store:
+    """Making one touches nothing; `reach` asks the store."""
+
+    def __init__(self, workload: StoreWorkload, is_aws: bool = False) -> None:
+        self.bucket = workload.location.bucket
+        self.settings = Settings(workload, is_aws)
+        self.region = self.settings.region
+        self.profile = workload.profile
+        self.timeout = workload.timeout
+        bundle = self.settings.ca_bundle
+        self.ca_bundle = os.path.abspath(os.path.expanduser(bundle or get_cert_path(True)))
+        if not os.path.isfile(self.ca_bundle):
+            raise Refused(f"ca_bundle: {bundle} is not a file; give the CA's certificate, as PEM")
+        self.addressing = self._choose_addressing()
+        self.frozen_credentials()
+        self.client = self.new_client(next(iter(self.settings.endpoints), None))
+
+    def _choose_addressing(self) -> str:
+        fits_host = re.fullmatch(r"[a-z0-9][a-z0-9-]{1,61}[a-z0-9]", self.bucket)
+        if self.settings.addressing not in ("path", "virtual"):
+            return "virtual" if fits_host and not self.settings.endpoints else "path"
+        for url in self.settings.endpoints:
+            is_address = re.fullmatch(r"[\d.]+|.*:.*", urlsplit(url).hostname or "")
+            if self.settings.addressing == "virtual" and is_address:
+                raise Refused(f"a bucket can't be part of the address {url}; use addressing path")
+        return self.settings.addressing
+
+    def new_client(self, endpoint_url: str | None, **config: Any) -> "S3Client":
+        """A client that reaches the store as the engine does, and never retries by itself."""
+        options: dict[str, Any] = {
+            "signature_version": "s3v4",
+            "connect_timeout": min(self.timeout, CONNECT_SECONDS),
+            "read_timeout": self.timeout,
+            "retries": {"total_max_attempts": 1, "mode": "standard"},
+            "proxies": {},
+            "ignore_configured_endpoint_urls": True,
+            "request_checksum_calculation": "when_required",
+            "response_checksum_validation": "when_required",
+            **config,
+            "s3": {"addressing_style": self.addressing, **config.get("s3", {})},
+        }
+        client: Any = self.settings.session.create_client(
+            "s3",
+            self.region,
+            endpoint_url=endpoint_url,
+            verify=self.ca_bundle,
+            config=Config(**options),
+        )
+        client.meta.events.register("before-sign.s3.DeleteObjects", _add_md5)
+        typed: S3Client = client
+        return typed
+
+    def close(self) -> None:
+        self.client.close()
+
+    @property
+    def endpoints(self) -> tuple[str, ...]:
+        return self.settings.endpoints or (parse_endpoint(self.client.meta.endpoint_url),)
+
+    @property
+    def routes(self) -> list[Route]:
+        routes = []
+        for url in map(urlsplit, self.endpoints):
+            virtual = self.addressing == "virtual"
+            host = f"{self.bucket}.{url.netloc}" if virtual else url.netloc
+            path = unquote(url.path) + ("" if virtual else f"/{self.bucket}")
+            routes.append(Route(f"{url.scheme}://{host}", host, path))
+        return routes
+
+    def frozen_credentials(self) -> Credentials:
+        """Renews them if they are about to expire."""
+        key, secret, token = self.settings.credentials.get_frozen_credentials()[:3]
+        return Credentials(key or "", secret or "", token)
+
+    def reach(self, prefix: str, must_list: bool) -> None:
+        """Settle the region, and refuse an endpoint, bucket or key that does not work."""
+        with self.refusing():
+            region = self._probe(self.client, prefix, must_list)
+        if region != self.region:
+            self.region = region
+            self.client.close()
+            self.client = self.new_client(next(iter(self.settings.endpoints), None))
+        for url in self.endpoints[1:]:
+            with self.refusing(url), closing(self.new_client(url)) as client:
+                self._probe(client, prefix, must_list)
+
+    def _probe(self, client: "S3Client", prefix: str, must_list: bool) -> str:
+        """Returns the region that boto3 ended up signing for, after any redirect."""
+        signed = []
+
+        def note_region(request: Any, **_: object) -> None:
+            signed.append(request.headers["Authorization"].decode().split("/")[-3])
+
+        client.meta.events.register("before-send.s3", note_region)
+        try:
+            patiently(lambda: client.list_objects_v2(Bucket=self.bucket, Prefix=prefix, MaxKeys=1))
+        except ClientError as error:
+            if must_list or code_of(error) != "AccessDenied":
+                raise
+        finally:
+            client.meta.events.unregister("before-send.s3", note_region)
+        return str(signed[-1])
+
+    @contextmanager
+    def refusing(self, endpoint: str | None = None) -> Iterator[None]:
+        """For steps that only read."""
+        try:
+            yield
+        except STORE_ERRORS as error:
+            where = endpoint or self.endpoints[0]
+            raise Refused(f"bucket {self.bucket} at {where}: {explain(error)}") from None
+
+    def listing(self, prefix: str) -> Iterator[Stored]:
+        """What the prefix holds, and nothing else, whatever the store sends."""
+        query: dict[str, Any] = {"Bucket": self.bucket, "Prefix": prefix}
+        while True:
+            page = patiently(lambda: self.client.list_objects_v2(**query))
+            for entry in page.get("Contents", ()):
+                if entry["Key"].startswith(prefix):
+                    yield Stored(entry["Key"], entry["Size"], entry.get("ETag", ""))
+            if not page.get("IsTruncated"):
+                return
+            if page.get("NextContinuationToken") in (None, query.get("ContinuationToken")):
+                raise Refused(f"the listing of bucket {self.bucket} never ends; check the store")
+            query["ContinuationToken"] = page["NextContinuationToken"]
+
+    def find(self, key: str) -> Stored | None:
+        """The object with exactly this key, if there is one."""
+        if not key or key.endswith("/"):
+            return None
+        try:
+            head = patiently(lambda: self.client.head_object(Bucket=self.bucket, Key=key))
+        except ClientError as error:
+            if status_of(error) != 404:
+                raise
+            return None
+        return Stored(key, head["ContentLength"], head.get("ETag", ""))
+
+
+def open_store(workload: StoreWorkload, is_aws: bool = False) -> Store:
+    """Raises Refused for settings or credentials that can't be used. The caller closes it."""
+    try:
+        return Store(workload, is_aws)
+    except STORE_ERRORS as error:
+        raise Refused(f"{explain(error).rstrip('.')}; check the AWS settings") from None
+
+
+@contextmanager
+def connect(workload: StoreWorkload, must_list: bool = True) -> Iterator[Store]:
+    """The workload's bucket, reached. Raises Refused, with nothing touched."""
+    with closing(open_store(workload)) as store:
+        store.reach(workload.location.key, must_list)
+        yield store

@@ -1,0 +1,116 @@
+"""The requests that a load is to make: which operations, on which keys, of which sizes.
+
+Any client can run it. csrc/s3/picker.c is how the native one walks it.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from storbench.s3.workload import OPS
+
+SIZE_CYCLE = 1000
+CHORE_RETRIES = 5
+
+
+def _new_salt() -> int:
+    return int.from_bytes(os.urandom(8))
+
+
+@dataclass(frozen=True)
+class Numbered:
+    """Generated objects under one prefix. Their contents follow from `salt`."""
+
+    prefix: str = ""
+    salt: int = field(default_factory=_new_salt)
+
+    def key(self, index: int) -> str:
+        return f"{self.prefix}{index:08d}"
+
+
+class Named(NamedTuple):
+    """An object that has a name of its own, and for a transfer its file."""
+
+    key: str
+    size: int
+    detail: str = ""  # the ETag that a get must find, or the content type of a put
+    path: str = ""  # absolute
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traffic:
+    """Gets, heads and lists go to `read`; puts and deletes go to `written`.
+
+    With `names`, those are the objects, and `read` gives only the prefix to list. When `tracked`,
+    each thread owns some of `written` and never has two changes to one in flight; if it also
+    verifies, gets and heads go there too.
+    """
+
+    mix: Mapping[str, float]
+    objects: int
+    sizes: Sequence[int]  # object i has sizes[i % len(sizes)]
+    read: Numbered = field(default_factory=Numbered)
+    written: Numbered = field(default_factory=Numbered)
+    names: Sequence[Named] = ()
+    versions: Sequence[int] = ()  # of `read`, 0 where absent; then each is read once
+    op_limit: int = 0
+    byte_limit: int = 0
+    part_size: int = 0
+    range_size: int = 0
+    page_size: int = 1000
+    retries: int = 0
+    shuffled: bool = False
+    verify: bool = False
+    tracked: bool = False
+    prefilled: bool = False  # `written` exists at the start
+
+    def size(self, index: int) -> int:
+        return self.sizes[index % len(self.sizes)]
+
+    @property
+    def total_size(self) -> int:
+        cycles, rest = divmod(self.objects, len(self.sizes))
+        return cycles * sum(self.sizes) + sum(self.sizes[:rest])
+
+    @property
+    def has_files(self) -> bool:
+        return bool(self.names and self.names[0].path)
+
+    @property
+    def is_split(self) -> bool:
+        return 0 < self.part_size < max(self.sizes)
+
+    @property
+    def has_uploads(self) -> bool:
+        return self.is_split and "put" in self.mix
+
+    @property
+    def expected_ops(self) -> int:
+        """0 unless it is known."""
+        ends = [self.op_limit, self.objects * (self.mix.keys() == {"delete"})]
+        return min(filter(None, ends), default=0)
+
+    def series(self, paced: bool, endpoints: Sequence[str]) -> list[str]:
+        """What a load records: the operations, then the other timings."""
+        ops = [op for op in OPS if op in self.mix]
+        return [
+            *ops,
+            *(["get.ttfb"] if "get" in ops else []),
+            *(f"{op}.part" for op in ops if op in ("get", "put") and self.is_split),
+            *(["list.page"] if "list" in ops else []),
+            *(f"{op}.service" for op in ops if paced),
+            *(f"endpoint:{url}" for url in endpoints if len(endpoints) > 1),
+        ]
+
+
+def size_cycle(shares: Mapping[int, float]) -> tuple[int, ...]:
+    """Sizes in turn, so that any number of objects comes as close to the weights as it can."""
+    if len(shares) == 1:
+        return tuple(shares)
+    total, owed, cycle = sum(shares.values()), dict.fromkeys(shares, 0.0), []
+    for _ in range(SIZE_CYCLE):
+        owed = {size: debt + shares[size] for size, debt in owed.items()}
+        cycle.append(max(owed, key=owed.__getitem__))
+        owed[cycle[-1]] -= total
+    return tuple(cycle)
