@@ -43,6 +43,7 @@ def describe_os_error(error: OSError) -> str:
 
     remedies: dict[int | None, str] = {
         errno.EACCES: "check the permissions, or run as a user who has them",
+        errno.EIO: "check the device and the kernel's log",
         errno.EMFILE: "use fewer files or threads, or raise `ulimit -n`",
         errno.ENOENT: "check the path",
         errno.ENOSPC: "free some space, or use a smaller size",
@@ -59,6 +60,16 @@ def refusing_os_errors() -> Iterator[None]:
         yield
     except OSError as error:
         raise Refused(describe_os_error(error)) from None
+
+
+@contextmanager
+def naming(path: str) -> Iterator[None]:
+    """Calls on a descriptor fail without saying on which file."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or path
+        raise
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

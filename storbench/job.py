@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from storbench.results.result import Result
 
 SLICE = 0.05  # seconds between looks at signals and progress
+TIDYING = 0.1  # seconds that a scope waits for storage that hangs
 
 
 class Counts(NamedTuple):
@@ -39,6 +40,7 @@ class Control:
     def __init__(self) -> None:
         self.stop = threading.Event()  # end the load; the run is complete
         self.interrupt = threading.Event()  # as Ctrl-C
+        self.stuck = threading.Event()  # I/O was left in flight on storage that hangs
 
     def start_time(self) -> int:
         """Called when all of a stage is at the start line: when to go, on the monotonic clock."""
@@ -57,6 +59,15 @@ class Scope(ExitStack):
         self.control = control
         self.until_stopped = until_stopped
         self.shared: dict[Any, Any] = {}  # for what the jobs of a stage must hold only once
+
+    def __exit__(self, *error: Any) -> bool | None:
+        if not self.control.stuck.is_set():
+            return super().__exit__(*error)
+        # Even an unlink can hang there. It ends when the storage answers; the result can't wait.
+        tidying = threading.Thread(target=super().__exit__, args=error, daemon=False)
+        tidying.start()
+        tidying.join(TIDYING)
+        return None
 
     def inner(self) -> "Scope":
         return Scope(self.progress, self.control, self.until_stopped)

@@ -14,7 +14,7 @@ from storbench.block.regions import plan_regions
 from storbench.block.resources import buffer_bytes, check_aio_slots, check_buffers
 from storbench.block.target import Target, direct_alignment, find_targets, open_target
 from storbench.block.workload import Block
-from storbench.errors import Refused
+from storbench.errors import Refused, naming
 from storbench.units import format_size
 
 DEFAULT_DEPTH = 32
@@ -79,7 +79,7 @@ def admit(workload: Block, target: Target) -> Needs:
     wanted = workload.read_share > 0 or workload.layout != "none"
     if target.is_new:
         return Needs(True, size, [span]) if wanted else Needs(True, 0)
-    with open(target.path, "rb", buffering=0) as file:
+    with naming(target.path), open(target.path, "rb", buffering=0) as file:
         gaps = find_gaps(file.fileno(), span.start, span.stop, workload.drop_cache)
         owner = owner_of(file.fileno())
     if owner is Owner.FOREIGN and not workload.destroy_data:

@@ -65,7 +65,7 @@ class BlockJob(Job):
         if not os.path.samestat(os.fstat(file), os.stat(target.path)):
             raise Refused(f"{target.path} was replaced while it was being opened; run again")
         if workload.changes_data and needs.ours:
-            self.scope.enter_context(writing(file))
+            self.scope.enter_context(writing(file, self.scope.control.stuck))
         if workload.changes_data and target.kind == "device":
             self._claim(target.path, os.fstat(file).st_rdev)
         if unwritten := needs.unwritten or (workload.read_share and sum(map(len, needs.gaps))):
@@ -92,6 +92,8 @@ class BlockJob(Job):
         self.witness.begin()
 
     def finish(self, result: Result) -> Result:
+        if result.details["abandoned"]:
+            self.scope.control.stuck.set()
         result = examine(result, self.witness.evidence(self.part))
         if not self.verify_key or result.details["abandoned"] or "write" in self._failed(result):
             return result

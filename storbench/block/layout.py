@@ -14,7 +14,7 @@ from storbench.block.ownership import Lock, Owner, owner_of, writing
 from storbench.block.regions import Region
 from storbench.block.target import Target, find_targets, open_target
 from storbench.block.workload import Block
-from storbench.errors import Refused
+from storbench.errors import Refused, naming
 from storbench.job import SLICE, Scope, run_chore
 from storbench.units import format_size
 
@@ -104,8 +104,9 @@ def _lay_out(workload: Block, scope: Scope, stack: ExitStack) -> None:
             if needs.ours:
                 stack.enter_context(writing(file))
             work.append((target, file, needs))
-    for _, file, needs in work:
-        _allocate(file, needs)
+    for target, file, needs in work:
+        with naming(target.path):
+            _allocate(file, needs)
     if workload.read_share > 0 or workload.layout == "write":
         _fill([(target, needs) for target, _, needs in work if needs.gaps], workload, scope)
     for target, file, needs in work:
@@ -165,7 +166,11 @@ def _fill(work: list[tuple[Target, Needs]], workload: Block, scope: Scope) -> No
     with ExitStack() as stack:
         files = [(target.path, _open_for_filling(target.path, stack)) for target, _ in work]
         load = start_load(with_engine(writer), files, regions)
-        run_chore(load, scope, f"laying out {format_size(total)} of {where}", total)
+        try:
+            run_chore(load, scope, f"laying out {format_size(total)} of {where}", total)
+        finally:
+            if load.run.snapshot()["abandoned"]:
+                scope.control.stuck.set()
 
 
 def _open_for_filling(path: str, stack: ExitStack) -> int:

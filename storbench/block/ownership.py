@@ -9,6 +9,7 @@ import enum
 import fcntl
 import os
 import struct
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -76,15 +77,18 @@ def owner_of(file: int) -> Owner:
 
 
 @contextmanager
-def writing(file: int) -> Iterator[None]:
-    """Around writes to a file that is ours. An exception leaves it to be judged by its stamps."""
+def writing(file: int, stuck: threading.Event | None = None) -> Iterator[None]:
+    """Around writes to a file that is ours. An exception leaves it to be judged by its stamps.
+
+    So do writes that are stuck, since they may yet land and change its mtime.
+    """
     Lock.WRITING.take(file)
     _set_mark(file, _BUSY)
     try:
         yield
     finally:
         Lock.WRITING.take(file, fcntl.F_UNLCK)
-    if not Lock.WRITING.is_held(file):
+    if not (stuck and stuck.is_set()) and not Lock.WRITING.is_held(file):
         # Set back, so that even a write within the same tick of the clock changes the mtime.
         with suppress(PermissionError):
             os.utime(file, ns=(os.fstat(file).st_atime_ns, time.time_ns() - 2 * 10**9))

@@ -1,0 +1,192 @@
+"""Too little of what a run needs, limits that are refused at once, and nothing that leaks."""
+
+import json
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+import storbench as sb
+from beds import MiB, Unavailable, find_program
+from beds.host import VENV_BIN, need_root, unique_name, wait_until
+from storbench.block import resources
+
+
+def block(wrapper, *args):
+    command = [*wrapper, VENV_BIN / "storbench", "block", *args]
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=120)
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def python(script, *args):
+    command = [sys.executable, "-c", script, *map(str, args)]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
+@pytest.mark.parametrize(
+    "hungry", [("--files", 100), ("--files", 25), ("--threads", 100, "--engine", "io_uring")]
+)
+def test_too_few_descriptors(disk_dir, hungry):
+    limit = [find_program("prlimit"), "--nofile=64:64"]
+    done = block(limit, disk_dir, "--size", "512k", "--ops", 100, *hungry)
+    assert done.returncode in (2, 3)
+    assert "ulimit -n" in done.stderr
+    assert not list(disk_dir.iterdir())
+
+
+def test_no_locked_pages(disk_dir):
+    """Registered buffers only save CPU, so the run goes on without; a ring may need them too."""
+    need_root("dropping a capability")
+    limit = [find_program("prlimit"), "--memlock=0:0", find_program("setpriv")]
+    limit += ["--bounding-set=-ipc_lock", "--inh-caps=-ipc_lock"]
+    job = (disk_dir, "--size", "4M", "--block-size", "64k", "--ops", 100)
+    assert block(limit, *job).returncode == 0
+    named = block(limit, *job, "--engine", "io_uring")
+    assert named.returncode == 0 or "ulimit -l" in named.stderr
+
+
+def test_too_few_locked_pages_for_every_ring(disk_dir):
+    need_root("dropping a capability")
+    limit = [find_program("prlimit"), "--memlock=65536:65536", find_program("setpriv")]
+    limit += ["--bounding-set=-ipc_lock", "--inh-caps=-ipc_lock"]
+    done = block(limit, disk_dir, "--size", "4M", "--ops", 100, "--threads", 64)
+    assert done.returncode == 0 or "ulimit -l" in done.stderr
+
+
+def test_too_few_aio_slots(loop):
+    """Refused before any is taken: the slots are the whole machine's."""
+    slots = int(Path("/proc/sys/fs/aio-max-nr").read_text())
+    threads = slots // 4096 + 1
+    if threads > 1024:
+        pytest.skip("this machine has more slots than one job can ask for")
+    job = sb.Block(loop, engine="libaio", queue_depth=4096, threads=threads, ops=1)
+    with pytest.raises(sb.Refused, match="aio-max-nr"):
+        sb.run(job)
+
+
+@pytest.mark.parametrize(
+    ("options", "names"),
+    [
+        ({"threads": 1025}, "threads.*1,024"),
+        ({"queue_depth": 4097}, "queue_depth.*4,096"),
+        ({"block_size": "2G"}, "block_size"),
+        ({"threads": 1024, "queue_depth": 4096, "block_size": "1G"}, "buffers need 4 PiB"),
+    ],
+)
+def test_limits_are_refused_before_anything_is_made(disk_dir, options, names):
+    with pytest.raises(sb.Refused, match=names):
+        sb.run(sb.Block(disk_dir / "file", **options))
+    assert not list(disk_dir.iterdir())
+
+
+@contextmanager
+def cgroup(controller, v1_file, v2_file, limit):
+    """Yields the words that run a command in a new group with this limit."""
+    need_root("a cgroup")
+    root, file = Path("/sys/fs/cgroup", controller), v1_file
+    if root.is_dir():
+        lines = Path("/proc/self/cgroup").read_text().splitlines()
+        own = next(line.split(":", 2)[2] for line in lines if f":{controller}:" in line)
+        root = root / own.lstrip("/") if (root / own.lstrip("/")).is_dir() else root
+    else:
+        root, file = root.parent, v2_file
+    group = root / unique_name()
+    try:
+        group.mkdir()
+    except OSError as error:
+        raise Unavailable(f"no {controller} cgroup can be made: {error}") from error
+    try:
+        if not (group / file).exists():
+            raise Unavailable(f"the {controller} controller is not enabled")
+        (group / file).write_text(str(limit))
+        yield ["/bin/sh", "-c", 'echo $$ >"$0" && exec "$@"', group / "cgroup.procs"]
+    finally:
+        wait_until(lambda: not (group / "cgroup.procs").read_text(), f"{group} to empty")
+        group.rmdir()
+
+
+def test_buffers_past_a_cgroups_memory_are_refused(loop):
+    with cgroup("memory", "memory.limit_in_bytes", "memory.max", 256 * MiB) as inside:
+        refused = block(inside, loop, "--block-size", "16M", "--ops", 1)
+        assert block(inside, loop, "--block-size", "1M", "--ops", 1).returncode == 0
+    assert refused.returncode == 2
+    assert "need 512 MiB, over the limit of half this cgroup's memory (128 MiB)" in refused.stderr
+
+
+def test_the_buffers_of_a_stage_count_together(loop, monkeypatch):
+    monkeypatch.setattr(resources, "_cgroup_limits", lambda: [100 * MiB])
+    job = sb.Block(loop, block_size="1M", ops=1)
+    assert sb.run(sb.Plan(job, job)).ops == 2
+    with pytest.raises(sb.Refused, match="buffers need 64 MiB"):
+        sb.run({"one": job, "other": job})
+
+
+def test_too_few_threads(loop):
+    with cgroup("pids", "pids.max", "pids.max", 32) as inside:
+        done = block(["env", "OPENBLAS_NUM_THREADS=1", *inside], loop, "--threads", 64)
+    assert done.returncode == 3
+    assert "use fewer threads" in done.stderr
+
+
+USAGE = """
+import gc, json, os, re, sys, time
+import storbench as sb
+
+def usage():
+    gc.collect()
+    status = dict(re.findall(r"(\\w+):\\s+(\\d+)", open("/proc/self/status").read()))
+    return {
+        "memory": int(status["RssAnon"]) * 1024,
+        "peak": int(status["VmHWM"]) * 1024,
+        "threads": int(status["Threads"]),
+        "descriptors": len(os.listdir("/proc/self/fd")),
+        "mappings": len(open("/proc/self/maps").readlines()),
+    }
+"""
+
+
+@pytest.mark.parametrize("seconds", [0.2, pytest.param(12, marks=pytest.mark.full)])
+def test_memory_is_flat_over_a_run_ten_times_as_long(loop, seconds):
+    script = """
+peaks = []
+for seconds in (float(sys.argv[2]), 10 * float(sys.argv[2])):
+    sb.run(sb.Block(sys.argv[1], duration=seconds, threads=2, max_rate=20_000))
+    peaks.append(usage()["peak"])
+print(peaks)
+"""
+    short, long = python(USAGE + script, loop, seconds)
+    assert long - short < 16 * MiB
+
+
+@pytest.mark.parametrize("runs", [50, pytest.param(1000, marks=pytest.mark.full)])
+def test_nothing_leaks_over_many_runs(bed, loop, runs):
+    script = """
+folder = sys.argv[1]
+job = sb.Block(folder + "/file", size="64k", ops=32, threads=2)
+jobs = [
+    job.replace(engine="io_uring", pattern="randrw", verify=True),
+    job.replace(engine="libaio", rate=10**5),
+    job.replace(engine="sync", path=folder, pattern="write", fdatasync=4),
+    {"one": job, "other": job.replace(zipf=1.2)},
+    job.replace(engine="sync", path=folder, pattern="write", layout="none", size="1G", offset="4P"),
+]
+
+def run(count):
+    for index in range(count):
+        try:
+            assert sb.run(jobs[index % len(jobs)]).valid and index % len(jobs) < 4
+        except sb.RunFailed:
+            assert index % len(jobs) == 4
+    time.sleep(0.2)  # a run's last thread ends just after it
+    return usage()
+
+print(json.dumps([run(20), run(int(sys.argv[2]))]))
+"""
+    before, after = python(USAGE + script, bed(loop.mounted()), runs)
+    assert after["descriptors"] == before["descriptors"]
+    assert after["threads"] == before["threads"]
+    assert after["mappings"] <= before["mappings"] + 16
+    assert after["memory"] - before["memory"] < 2 * MiB
