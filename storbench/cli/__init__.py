@@ -21,12 +21,14 @@ BREACHED = 1
 # Name: the module under storbench.cli whose `command` it is, and its line in --help.
 COMMANDS = {
     "block": ("block", "Load a file or a block device."),
+    "clean": ("clean", "Remove what killed S3 runs left behind."),
     "compare": ("compare", "Say whether one saved result is worse than another."),
     "diskspd": ("diskspd", "Run a DiskSpd command."),
     "diskspd.exe": ("diskspd", ""),
     "find-limit": ("find_limit", "Find the highest rate that meets a limit."),
     "fio": ("fio", "Run a fio command or job file."),
     "report": ("report", "Write saved results as one HTML page."),
+    "s3": ("s3", "Load an S3 store."),
     "show": ("show", "Print a saved result or sweep."),
     "sweep": ("sweep", "Run a workload over several values of its options."),
 }
