@@ -51,7 +51,7 @@ def start_load(
         "burst": workload.burst if workload.think_time else UNLIMITED,
         "sync_every": workload.fsync or workload.fdatasync,
         "sync_data_only": bool(workload.fdatasync),
-        "sync_at_end": workload.end_fsync,
+        "sync_at_end": workload.end_fsync and workload.engine != "null",
         "pattern": data if isinstance(data, bytes) else NAMED_DATA.get(data, b""),
         "zeros_per_sector": round(workload.compress_percent / 100 * SECTOR),
         "verify_key": verify_key,
