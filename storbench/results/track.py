@@ -29,7 +29,7 @@ class Track:
         ops, moved, errors = np.zeros((3, intervals), np.int64)
         time, most = np.zeros((2, intervals))
         least = np.full(intervals, np.inf)
-        histograms = np.zeros(intervals * BUCKETS, np.int64)
+        histograms = np.zeros((intervals + 1) * BUCKETS, np.int64)  # the last takes what is dropped
         for track, places in parts:
             kept = places >= 0
             np.add.at(ops, places[kept], track.ops[kept])
@@ -38,11 +38,17 @@ class Track:
             np.add.at(time, places[kept], track.time[kept])
             np.minimum.at(least, places[kept], track.least[kept])
             np.maximum.at(most, places[kept], track.most[kept])
-            interval, bucket = np.divmod(track.keys, BUCKETS)
-            keys = places[interval] * BUCKETS + bucket
-            np.add.at(histograms, keys[kept[interval]], track.counts[kept[interval]])
-        keys = np.flatnonzero(histograms)
+            keys = track._moved_keys(np.where(kept, places, intervals))
+            # Without the view, an array that was unpickled takes NumPy's slow path.
+            np.add.at(histograms, keys, track.counts.view(np.int64))
+        keys = np.flatnonzero(histograms[:-BUCKETS] != 0)
         return cls(ops, moved, errors, time, least, most, keys, histograms[keys])
+
+    def _moved_keys(self, places: Ints) -> Ints:
+        firsts = np.arange(len(places) + 1) * BUCKETS
+        keys = np.repeat(places * BUCKETS - firsts[:-1], np.diff(self.keys.searchsorted(firsts)))
+        keys += self.keys
+        return keys
 
     @classmethod
     def from_cells(cls, cells: Sequence[tuple[int, Sequence[int], int, Ints]]) -> Self:
