@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from storbench import _engine
@@ -19,6 +20,7 @@ from storbench.units import format_size
 
 DEFAULT_DEPTH = 32
 _CONSENT = "--destroy-data (destroy_data=True)"
+_probe = cache(_engine.probe_queue)  # libaio's takes 30 ms, and a plan may have many jobs
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,13 @@ def with_engine(workload: Block, probe: bool = False) -> Block:
     """A copy with the engine and depth decided."""
     engine = workload.engine
     if engine == "auto":
-        engine = next(e for e in ("io_uring", "libaio", "sync") if not _engine.probe_queue(e))
+        engine = next(e for e in ("io_uring", "libaio", "sync") if not _probe(e))
         if engine == "sync" and (workload.queue_depth or 1) > 1:
             raise Refused(
                 "this kernel or container allows neither io_uring nor libaio; "
                 "use a queue depth of 1, and more threads"
             )
-    elif probe and (error := _engine.probe_queue(engine)):
+    elif probe and (error := _probe(engine)):
         raise Refused(
             f"this kernel or container does not allow {engine} ({os.strerror(error)}); "
             "use the engine auto, which takes the best that it does"
