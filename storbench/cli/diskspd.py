@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from storbench.cli.running import RunFlags, run_and_report, run_flags
+from storbench.cli.dialect import dialect_command
+from storbench.cli.running import RunFlags, run_and_report
 from storbench.dialects.diskspd.command import Command, parse
 from storbench.dialects.diskspd.jobs import to_plan
 from storbench.errors import Refused
@@ -16,18 +17,7 @@ if TYPE_CHECKING:
     from storbench.results.result import Result
 
 
-# -h is one of DiskSpd's switches.
-@click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
-@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="SWITCH... TARGET...")
-@click.option(
-    "--destroy-data",
-    is_flag=True,
-    help="Allow changes to a device, or to a file that storbench did not create.",
-)
-@click.option(
-    "--accept", metavar="CODE", multiple=True, help="Findings that shall not invalidate the run."
-)
-@run_flags
+@dialect_command("SWITCH... TARGET...")
 def command(
     words: tuple[str, ...], destroy_data: bool, accept: tuple[str, ...], flags: RunFlags
 ) -> int:

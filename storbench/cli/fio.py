@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from storbench.cli.running import RunFlags, print_summary, run_and_report, run_flags
+from storbench.cli.dialect import dialect_command
+from storbench.cli.running import RunFlags, print_summary, run_and_report
 from storbench.dialects.fio.command import VERSION, Command, parse_command
 from storbench.dialects.fio.planning import Translation, translate
 from storbench.errors import Refused
@@ -18,18 +19,7 @@ if TYPE_CHECKING:
 _STANDARD_OUTPUT = ("", "-", "/dev/stdout")
 
 
-# With -h for help, click would find it in -thread.
-@click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
-@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="[FIO OPTION | JOB FILE]...")
-@click.option(
-    "--destroy-data",
-    is_flag=True,
-    help="Allow changes to a device, or to a file that storbench did not create.",
-)
-@click.option(
-    "--accept", metavar="CODE", multiple=True, help="Findings that shall not invalidate the run."
-)
-@run_flags
+@dialect_command("[FIO OPTION | JOB FILE]...")
 def command(
     words: tuple[str, ...], destroy_data: bool, accept: tuple[str, ...], flags: RunFlags
 ) -> int:
