@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 from storbench.block.workload import Block
+from storbench.s3.workload import S3
 from storbench.workload import Workload
 
 SECONDS = 0.5
@@ -17,8 +18,10 @@ def shortened(workload: Workload) -> Workload:
     # A slow schedule still needs time for its first operations.
     seconds = max(SECONDS, 3 / (workload.rate or workload.max_rate or math.inf))
     brief["duration"] = min(seconds, workload.duration or math.inf)
-    if workload.prepared is None:
-        brief |= _less_of_a_file(workload) if isinstance(workload, Block) else _fewer(workload)
+    if workload.prepared is None and isinstance(workload, Block):
+        brief |= _less_of_a_file(workload)
+    if workload.prepared is None and isinstance(workload, S3):
+        brief |= _fewer_objects(workload)
     return workload.replace(**{n: value for n, value in brief.items() if n in workload.options()})
 
 
@@ -33,7 +36,8 @@ def _less_of_a_file(block: Block) -> dict[str, Any]:
     return {"size": size, "file_size": None}
 
 
-def _fewer(workload: Workload) -> dict[str, Any]:
-    objects = getattr(workload, "objects", None)
-    least = max(OBJECTS, getattr(workload, "concurrency", None) or 0)
-    return {"objects": min(objects, least)} if objects else {}
+def _fewer_objects(store: S3) -> dict[str, Any]:
+    """For large objects the default is few already."""
+    if store.objects is None and max(store.sizes) > SIZE / OBJECTS:
+        return {}
+    return {"objects": min(store.objects or math.inf, max(OBJECTS, store.concurrency))}

@@ -167,3 +167,12 @@ def test_the_command(cli, tmp_path, new, flags, status, start):
     done = cli("compare", tmp_path / "old.json", tmp_path / "new.json", *flags)
     assert (done.returncode, done.stdout.partition(":")[0]) == (status, start)
     assert done.stderr.count("\n") == (status == 2)
+
+
+def test_object_stores_are_compared_on_the_right_objects(bucket, minio):
+    store = sb.S3(f"s3://{bucket}", object_size="4k", objects=4, concurrency=2, ops=20)
+    comparison = sb.compare(store, store.replace(object_size="2k"), metrics="bytes", repeat=2)
+    assert comparison["bytes"].old_values == (20 * 4096,) * 2
+    assert comparison["bytes"].new_values == (20 * 2048,) * 2
+    assert comparison.differences == ("object_size 4096 -> 2048",)
+    assert minio.client().list_objects_v2(Bucket=bucket)["KeyCount"] == 0
