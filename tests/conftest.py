@@ -17,6 +17,7 @@ from beds import (
     loop_device,
     nbd_file,
     nginx_bucket,
+    tracer,
 )
 from beds.host import VENV_BIN, unique_name
 from storbench.minio import MinioServer
@@ -125,6 +126,13 @@ def cli():
         return subprocess.run(command, env={**os.environ, **(env or {})}, **options)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def trace():
+    """trace(work) runs it on the sync engine, and gives each thread's system calls."""
+    with tracer() as run:
+        yield run
 
 
 def serve_minio(**options):

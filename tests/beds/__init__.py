@@ -8,6 +8,7 @@ from beds.host import ROOT, MiB, Unavailable, disk_folder, find_program
 from beds.loop import loop_device, loop_over
 from beds.nbd import nbd_file
 from beds.nginx import nginx_bucket
+from beds.trace import tracer
 
 __all__ = [
     "ROOT",
@@ -20,4 +21,5 @@ __all__ = [
     "loop_over",
     "nbd_file",
     "nginx_bucket",
+    "tracer",
 ]

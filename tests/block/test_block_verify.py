@@ -1,0 +1,168 @@
+"""Wrong data is found, named and placed; right data raises no alarm."""
+
+import os
+
+import pytest
+from blocktools import BLOCK, ENGINES, PATTERNS, KiB, MiB, laid_out, once, patch, pieces, snapshot
+
+import storbench as sb
+from beds.host import wait_until
+
+AT = 37 * BLOCK
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.parametrize("engine", ENGINES)
+def test_no_false_alarm_when_a_deep_queue_laps_a_few_blocks(disk_dir, engine, pattern):
+    options = {"engine": engine, "size": "44k", "threads": 2, "ops": 600}
+    result = once(disk_dir / "file", pattern, verify=True, **options)
+    assert (result.ops, result.errors) == (600, 0)
+    assert sb.verify(result).ops == 11
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"duration": 0.2, "warmup": 0.05, "cooldown": 0.05},
+        {"ops": 3, "threads": 4},
+        {"files": 3, "threads": 2, "offset": "8k"},
+        {"threads": 3, "file_per_thread": True, "block_size": "64k"},
+        {"threads": 2, "offset_increment": "256k", "block_size": 512},
+        {"direct": False, "passes": 3, "fdatasync": 7},
+        {"rate": 2000, "ops": 200, "size": "16k"},
+        {"read_percent": 100},
+        {"read_percent": 0, "write_block_size": "8k"},
+    ],
+    ids=str,
+)
+def test_no_false_alarm_in_a_mixed_job(disk_dir, options):
+    result = once(disk_dir / "file", "randrw", verify=True, **{"size": "256k", **options})
+    assert result.errors == 0
+    assert sb.verify(result).ops > 0
+
+
+@pytest.fixture(params=["write", "randwrite", "randread"])
+def written(request, disk_dir):
+    """A file, its contents before the run, and the run's result as it was saved."""
+    path = laid_out(disk_dir / "file")
+    once(path, "write", verify=True)
+    earlier = pieces(path.read_bytes())
+    once(path, request.param, verify=True, threads=2).save(disk_dir / "result.json")
+    return path, earlier, sb.load(disk_dir / "result.json")
+
+
+def failure(result, **options):
+    with pytest.raises(sb.RunFailed) as raised:
+        sb.verify(result, **options)
+    return str(raised.value), dict(raised.value.result.error_kinds)
+
+
+def test_verifying_later_reads_every_block_and_changes_none(written, disk_dir):
+    path, _, result = written
+    before = snapshot(disk_dir)
+    assert sb.verify(result).bytes == MiB
+    assert snapshot(disk_dir) == before
+    moved = path.rename(disk_dir / "moved")
+    with pytest.raises(sb.Refused, match="is gone"):
+        sb.verify(result)
+    assert sb.verify(result, moved).bytes == MiB
+
+
+@pytest.mark.parametrize("within", [0, 9, 20, 2048, BLOCK - 1])
+def test_one_flipped_bit_is_corrupt(written, within):
+    path, _, result = written
+    patch(path, AT + within, bytes([path.read_bytes()[AT + within] ^ 1]))
+    message, kinds = failure(result)
+    assert kinds == {"corrupt": 1}
+    assert f"at offset {AT} of {path}" in message
+    assert f"first wrong byte is at offset {AT + within}" in message
+
+
+def test_another_offsets_block_is_misplaced(written):
+    path, _, result = written
+    patch(path, AT, pieces(path.read_bytes())[200])
+    message, kinds = failure(result)
+    assert kinds == {"misplaced": 1}
+    assert f"at offset {AT} of" in message
+    assert f"written to offset {200 * BLOCK}" in message
+
+
+def test_lost_writes_are_stale_and_all_counted(written):
+    path, earlier, result = written
+    patch(path, AT, earlier[37])
+    assert f"stale on a read of {BLOCK} bytes at offset {AT} of" in failure(result)[0]
+    patch(path, 0, bytes(BLOCK))
+    patch(path, MiB - BLOCK, earlier[-1])
+    assert failure(result)[1] == {"stale": 3}
+
+
+def test_a_torn_write_is_corrupt(written):
+    path, earlier, result = written
+    patch(path, AT + 2048, earlier[37][2048:])
+    assert failure(result)[1] == {"corrupt": 1}
+
+
+def test_a_truncated_file_fails(written):
+    path, _, result = written
+    os.truncate(path, MiB - BLOCK)
+    assert failure(result)[1] == {"short read": 1}
+
+
+def test_an_earlier_write_of_the_same_run_is_stale(disk_dir):
+    path = laid_out(disk_dir / "file", 16 * KiB)
+    seen = [path.read_bytes()[:BLOCK]]
+
+    def rewritten_twice():
+        if (block := path.read_bytes()[:BLOCK]) != seen[-1]:
+            seen.append(block)
+        return len(seen) > 2
+
+    with sb.start(sb.Block(path, pattern="write", verify=True, max_rate=200, direct=False)) as run:
+        wait_until(rewritten_twice, "two writes of the first block")
+    patch(path, 0, seen[1])
+    message, kinds = failure(run.result())
+    assert kinds == {"stale": 1}
+    assert "of the block, not write" in message
+
+
+def test_two_files_swapped_are_misplaced(disk_dir):
+    result = once(disk_dir / "f", "write", files=2, size="8k", verify=True)
+    patch(disk_dir / "f.0", 0, (disk_dir / "f.1").read_bytes())
+    message, kinds = failure(result)
+    assert kinds == {"misplaced": 2}
+    assert "of another file" in message
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_damage_during_a_run_fails_it_whatever_the_error_budget(disk_dir, engine):
+    path = disk_dir / "file"
+    options = {"size": "16k", "ops": 400, "max_rate": 1000, "max_error_rate": 1, "engine": engine}
+    run = sb.start(sb.Block(path, verify=True, **options))
+    patch(path, BLOCK + 100, b"damage")
+    with pytest.raises(sb.RunFailed, match=f"corrupt .* at offset {BLOCK} of") as raised:
+        run.result()
+    assert raised.value.result.ops + raised.value.result.errors == 400
+
+
+def test_the_read_back_finds_what_a_write_only_run_could_not(disk_dir):
+    before = (path := laid_out(disk_dir / "file", 16 * MiB)).read_bytes()[:BLOCK]
+    run = sb.start(sb.Block(path, pattern="write", verify=True, max_rate=50, direct=False))
+    with open(path, "rb", buffering=0) as file:
+        wait_until(lambda: os.pread(file.fileno(), BLOCK, 0) != before, "the first write")
+    patch(path, 100, b"damage")
+    with pytest.raises(sb.RunFailed, match=r"reading back found corrupt .* at offset 0 of"):
+        run.stop()
+
+
+def test_the_last_of_repeated_runs_and_each_job_of_a_plan_are_verified(disk_dir):
+    work = sb.Block(disk_dir / "a", pattern="randwrite", size="64k", passes=1, verify=True)
+    plan = {"a": work, "b": work.replace(path=disk_dir / "b")}
+    sb.run(plan, repeat=2).save(disk_dir / "result.json")
+    assert sb.verify(result := sb.load(disk_dir / "result.json")).ops == 32
+    patch(disk_dir / "b", 600, b"damage")
+    assert failure(result)[0].startswith("b: ")
+
+
+def test_a_result_without_verified_writes_is_refused(disk_dir):
+    with pytest.raises(sb.Refused, match="verify=True"):
+        sb.verify(once(disk_dir / "file", "write", size="4k"))
