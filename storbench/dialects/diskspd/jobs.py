@@ -21,10 +21,8 @@ def to_plan(command: Command) -> Plan:
 
 def _job(command: Command, paths: list[str], first_thread: int) -> Block:
     if not command.duration:
-        # Preparing it makes the file. A workload can't be empty, so it has one read.
         size = command.size("create")
-        block = min(size, 4096)
-        return Block(paths, pattern="read", size=size, block_size=block, ops=1, direct=False)
+        return Block(paths, layout_only=True, size=size, block_size=min(size, 4096), direct=False)
     region = _region(command, paths)
     seed = command.text("seed") if "seed" in command else "0"
     return Block(
