@@ -68,12 +68,15 @@ static enum sb_op draw_op(struct sb_random *random, uint64_t read_share)
 	return sb_random_chance(random, read_share) ? SB_READ : SB_WRITE;
 }
 
+static const struct sb_size_share *sizes_of(const struct sb_block_job *job, enum sb_op op)
+{
+	return (op == SB_READ ? job->read_sizes : job->write_sizes).data;
+}
+
 /* Near a limit, a size that no longer fits gives way to the largest that does. */
 static uint64_t draw_size(struct sb_offsets *offsets, enum sb_op op, uint64_t most)
 {
-	const struct sb_block_job *job = offsets->job;
-	const struct sb_size_share *first =
-		(op == SB_READ ? job->read_sizes : job->write_sizes).data;
+	const struct sb_size_share *first = sizes_of(offsets->job, op);
 	const struct sb_size_share *share = first;
 
 	if (share->below < SB_CERTAIN) {
@@ -84,7 +87,7 @@ static uint64_t draw_size(struct sb_offsets *offsets, enum sb_op op, uint64_t mo
 	}
 	while (share > first && share->size > most)
 		share--;
-	return share->size <= most ? share->size : job->smallest;
+	return share->size;
 }
 
 static uint64_t turn_after(const struct sb_region *region, uint64_t turn)
@@ -163,8 +166,13 @@ static uint64_t next_position(struct sb_offsets *offsets, struct sb_region *regi
 
 static void place(struct sb_offsets *offsets, struct sb_region *region, struct sb_io *io)
 {
+	uint64_t most = sb_min(region->bytes_left, region->plan.length);
+
 	io->op = draw_op(&offsets->random, offsets->job->read_share);
-	io->size = draw_size(offsets, io->op, sb_min(region->bytes_left, region->plan.length));
+	/* The last bytes of a limit may be too few for one operation, but not for the other. */
+	if (sizes_of(offsets->job, io->op)->size > most)
+		io->op = io->op == SB_READ ? SB_WRITE : SB_READ;
+	io->size = draw_size(offsets, io->op, most);
 	io->offset = region->plan.start + next_position(offsets, region, io->op, io->size);
 }
 

@@ -1,6 +1,8 @@
 /* io_uring, with buffers and files registered where the kernel's limits allow. */
 #include <errno.h>
 #include <liburing.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "block/queue.h"
 #include "core/clock.h"
@@ -8,6 +10,10 @@
 /* Kernel ABI that is newer than the headers of liburing 2.1. */
 #ifndef IORING_SETUP_COOP_TASKRUN
 #define IORING_SETUP_COOP_TASKRUN (1U << 8)
+#endif
+#ifndef IORING_SETUP_TASKRUN_FLAG
+#define IORING_SETUP_TASKRUN_FLAG (1U << 9)
+#define IORING_SQ_TASKRUN (1U << 2)
 #endif
 #ifndef IORING_SETUP_SINGLE_ISSUER
 #define IORING_SETUP_SINGLE_ISSUER (1U << 12)
@@ -32,7 +38,7 @@ static size_t uring_size(unsigned depth)
 static int create_ring(struct io_uring *ring, unsigned depth)
 {
 	static const unsigned best_first[] = {
-		IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN,
+		IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN | IORING_SETUP_TASKRUN_FLAG,
 		IORING_SETUP_COOP_TASKRUN,
 		0,
 	};
@@ -99,6 +105,16 @@ static int uring_submit(void *state, struct sb_io **ios, unsigned count)
 	return 0;
 }
 
+/*
+ * A wait that finds a completion, as of a cached read, does not enter the kernel. Those that the
+ * kernel holds back would stay there for as long as such reads kept coming.
+ */
+static void post_deferred(struct io_uring *ring)
+{
+	if (io_uring_cq_ready(ring) && IO_URING_READ_ONCE(*ring->sq.kflags) & IORING_SQ_TASKRUN)
+		syscall(__NR_io_uring_enter, ring->ring_fd, 0, 0, IORING_ENTER_GETEVENTS, NULL, 0);
+}
+
 static int uring_reap(void *state, struct sb_io **done, uint64_t timeout)
 {
 	struct __kernel_timespec time = { (int64_t)(timeout / SB_SECOND),
@@ -107,9 +123,11 @@ static int uring_reap(void *state, struct sb_io **done, uint64_t timeout)
 	struct io_uring_cqe *entry;
 	unsigned head, seen = 0;
 	int count = 0;
-	int error = timeout == SB_NEVER ? io_uring_wait_cqe(ring, &entry)
-					: io_uring_wait_cqe_timeout(ring, &entry, &time);
+	int error;
 
+	post_deferred(ring);
+	error = timeout == SB_NEVER ? io_uring_wait_cqe(ring, &entry)
+				    : io_uring_wait_cqe_timeout(ring, &entry, &time);
 	if (error && error != -ETIME && error != -EINTR && error != -EAGAIN)
 		return error;
 	io_uring_for_each_cqe(ring, head, entry)
