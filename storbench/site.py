@@ -22,6 +22,9 @@ class Site:
         with refusing_os_errors():
             for workload in plan.jobs.values():
                 workload.check()
+            for kind in {type(workload) for workload in plan.jobs.values()}:
+                if len(alike := [job for job in plan.jobs.values() if type(job) is kind]) > 1:
+                    kind.check_together(alike)
 
     def prepare(self, plan: Plan, scope: Scope) -> Plan:
         return plan.map(lambda workload: workload.prepare(scope))

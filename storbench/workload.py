@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -182,6 +183,10 @@ class Workload(ABC):
         for cpu in set(self.cpus) - os.sched_getaffinity(0):
             allowed = ",".join(map(str, sorted(os.sched_getaffinity(0))))
             raise Refused(f"cpus: this process may not use CPU {cpu}; choose among {allowed}")
+
+    @classmethod  # noqa: B027
+    def check_together(cls, workloads: Sequence[Self]) -> None:
+        """The same for several of this kind, which each passed alone."""
 
     @abstractmethod
     def prepare(self, scope: "Scope") -> Self:

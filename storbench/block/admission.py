@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -13,7 +14,7 @@ from storbench.block.extents import find_gaps
 from storbench.block.ownership import Owner, owner_of
 from storbench.block.regions import plan_regions
 from storbench.block.resources import buffer_bytes, check_aio_slots, check_buffers
-from storbench.block.target import Target, direct_alignment, find_targets, open_target
+from storbench.block.target import Target, check_reach, direct_alignment, find_targets, open_target
 from storbench.block.workload import Block
 from storbench.errors import Refused, naming
 from storbench.units import format_size
@@ -44,13 +45,19 @@ def check(workload: Block) -> None:
     _check_distinct(targets)
     for target in targets:
         _check_access(workload, target)
-    needs = [admit(workload, target) for target in targets]
+    needs = [(target, admit(workload, target)) for target in targets]
     check_not_backing(
         target.path
-        for target, need in zip(targets, needs, strict=True)
+        for target, need in needs
         if not target.is_new and (workload.changes_data or need.gaps)
     )
-    _check_space(targets, needs)
+    _check_space(needs)
+
+
+def check_together(workloads: Sequence[Block]) -> None:
+    """Files that each fit may not all fit."""
+    stored = (workload for workload in workloads if workload.engine != "null")
+    _check_space([(t, admit(workload, t)) for workload in stored for t in find_targets(workload)])
 
 
 def with_engine(workload: Block, probe: bool = False) -> Block:
@@ -82,6 +89,7 @@ def admit(workload: Block, target: Target) -> Needs:
     if target.is_new:
         return Needs(True, size, [span]) if wanted else Needs(True, 0)
     with naming(target.path), open(target.path, "rb", buffering=0) as file:
+        check_reach(file.fileno(), workload, target)
         gaps = find_gaps(file.fileno(), span.start, span.stop, workload.drop_cache)
         owner = owner_of(file.fileno())
     if owner is Owner.FOREIGN and not workload.destroy_data:
@@ -176,13 +184,17 @@ def _check_distinct(targets: list[Target]) -> None:
             raise Refused(f"{path} is given {count} times; name each target once")
 
 
-def _check_space(targets: list[Target], needs: list[Needs]) -> None:
+def _check_space(needs: list[tuple[Target, Needs]]) -> None:
     wanted: Counter[int] = Counter()
-    for target, need in zip(targets, needs, strict=True):
+    counted: Counter[str] = Counter()  # jobs may share a file
+    for target, need in needs:
         status = os.stat(target.home)
         allocated = status.st_blocks * 512 if target.kind == "file" else 0
         # Unwritten extents are gaps that already have their space.
         missing = min(sum(map(len, need.gaps)), max(0, need.size - allocated))
+        if target.kind != "folder":
+            missing = max(0, missing - counted[name := os.path.realpath(target.path)])
+            counted[name] += missing
         wanted[status.st_dev] += missing
         system = os.statvfs(target.home)
         free = system.f_bavail * system.f_frsize

@@ -65,7 +65,9 @@ class BlockJob(Job):
         if not os.path.samestat(os.fstat(file), os.stat(target.path)):
             raise Refused(f"{target.path} was replaced while it was being opened; run again")
         if workload.changes_data and needs.ours:
-            self.scope.enter_context(writing(file, self.scope.control.stuck))
+            # Opened anew, since io_uring keeps its files, with their locks, a while after a kill.
+            own = self._hold(open_target(f"/proc/self/fd/{file}", os.O_RDWR))
+            self.scope.enter_context(writing(own, self.scope.control.stuck))
         if workload.changes_data and target.kind == "device":
             self._claim(target.path, os.fstat(file).st_rdev)
         if unwritten := needs.unwritten or (workload.read_share and sum(map(len, needs.gaps))):

@@ -6,13 +6,14 @@ import fcntl
 import os
 import time
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from storbench.block.admission import Needs, admit, with_engine
 from storbench.block.load import start_load
 from storbench.block.ownership import Lock, Owner, owner_of, writing
 from storbench.block.regions import Region
-from storbench.block.target import Target, find_targets, open_target
+from storbench.block.target import Target, check_reach, find_targets, open_target
 from storbench.block.workload import Block
 from storbench.errors import Refused, naming
 from storbench.job import SLICE, Scope, run_chore
@@ -31,16 +32,17 @@ def prepare(workload: Block, scope: Scope) -> dict[tuple[str, int], str]:
     with ExitStack() as stack:
         for index, target in enumerate(find_targets(workload)):
             if target.kind == "folder":
-                scratch[target.path, index] = _create_scratch(target.path, workload, scope, stack)
+                scratch[target.path, index] = _create_scratch(target, workload, scope, stack)
             elif target.kind == "missing":
-                _create(target.path, workload, stack)
+                _create(target, workload, scope, stack)
             if workload.unlink and target.kind in ("missing", "file"):
                 scope.callback(_remove, Path(target.path).absolute(), workload)
         _lay_out(workload.replace(prepared=scratch), scope, stack)
     return scratch
 
 
-def _create(path: str, workload: Block, stack: ExitStack) -> None:
+def _create(target: Target, workload: Block, scope: Scope, stack: ExitStack) -> None:
+    path = target.path
     try:
         file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_CLOEXEC, 0o666)
     except FileExistsError:
@@ -48,7 +50,10 @@ def _create(path: str, workload: Block, stack: ExitStack) -> None:
     stack.callback(os.close, file)
     stack.enter_context(writing(file))
     try:
-        os.close(open_target(path, os.O_RDWR | (os.O_DIRECT if workload.direct else 0)))
+        probe = open_target(path, os.O_RDONLY | (os.O_DIRECT if workload.direct else 0))
+        scope.callback(os.close, probe)
+        Lock.CREATED.take(probe)
+        check_reach(probe, workload, target)
     except Refused:
         os.unlink(path)
         raise
@@ -63,15 +68,15 @@ def _remove(path: Path, workload: Block) -> None:
             path.unlink()
 
 
-def _create_scratch(folder: str, workload: Block, scope: Scope, stack: ExitStack) -> str:
+def _create_scratch(target: Target, workload: Block, scope: Scope, stack: ExitStack) -> str:
+    folder = target.path
     # Hosts know each other's files by name: a shared mount's locks may be local to each.
     run = f"{workload.host.run % 16**4:04x}" if workload.host else ""
     if (folder, _SCRATCH) not in scope.shared:
         scope.shared[folder, _SCRATCH] = _remove_orphans(Path(folder), spare=run)
     path = Path(folder, _SCRATCH.format((run + os.urandom(6).hex())[:12])).absolute()
     scope.callback(path.unlink, missing_ok=True)
-    _create(str(path), workload, stack)
-    Lock.IN_USE.take(scope.enter_context(path.open("rb")).fileno())
+    _create(replace(target, path=str(path)), workload, scope, stack)
     return str(path)
 
 
@@ -85,7 +90,7 @@ def _remove_orphans(folder: Path, spare: str) -> int:
             continue
         # Another run may be removing it too.
         with suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
-            idle = path.stat().st_size and Lock.IN_USE.is_held(file.fileno()) is False
+            idle = path.stat().st_size and Lock.CREATED.is_held(file.fileno()) is False
             if idle and owner_of(file.fileno()) is not Owner.FOREIGN:
                 path.unlink()
                 removed += 1
@@ -125,6 +130,10 @@ def _reserve(target: Target, scope: Scope, stack: ExitStack) -> int:
     file = open_target(target.path, os.O_RDWR)
     stack.callback(os.close, file)
     while not Lock.LAYING_OUT.take(file, fcntl.F_WRLCK):
+        if Lock.LAYING_OUT.is_held(file) is None:
+            raise Refused(
+                f"{target.path} is locked by another program; close it, or use a new file"
+            )
         time.sleep(SLICE)
         scope.check_interrupt()
     return file

@@ -2,7 +2,8 @@
 
 At rest, our file has a mark in an extended attribute with the size and mtime that we left: the
 attribute alone would survive `cp precious testfile`. While we write, the mark only says "busy".
-If it still does after a kill, or there is none, the stamps in sampled sectors decide.
+If it still does after a kill, or there is none, the stamps in sampled sectors decide. Locks tell
+other runs which files are being written, or are too new to have a stamp.
 """
 
 import enum
@@ -23,6 +24,7 @@ _MARK = "user.storbench"
 _BUSY = b"busy"
 _SAMPLES = 256
 _SAMPLE_SIZE = 64 * 1024
+_SETTLING = 0.1  # seconds
 _FLOCK = struct.Struct("hhqqi4x")
 
 
@@ -43,35 +45,52 @@ class Lock(enum.IntEnum):
 
     WRITING = 2**62
     LAYING_OUT = 2**62 + 2
-    IN_USE = 2**62 + 4
+    CREATED = 2**62 + 4  # by a run that is not over
+
+    def _request(self, file: int, command: int, kind: int) -> tuple[int, ...]:
+        request = _FLOCK.pack(kind, os.SEEK_SET, self, 1, 0)
+        return _FLOCK.unpack(fcntl.fcntl(file, command, request))
 
     def take(self, file: int, kind: int = fcntl.F_RDLCK) -> bool:
         """False if another holds it. Where the file system has no locks, none can."""
         try:
-            lock_byte(file, self, fcntl.F_OFD_SETLK, kind)
+            self._request(file, fcntl.F_OFD_SETLK, kind)
         except OSError as error:
             return not isinstance(error, BlockingIOError)
         return True
 
     def is_held(self, file: int) -> bool | None:
-        """By another open file; None where that can't be known."""
+        """By another open file of storbench's; None where that can't be known."""
         try:
-            return lock_byte(file, self, fcntl.F_OFD_GETLK, fcntl.F_WRLCK) != fcntl.F_UNLCK
+            kind, _, start, length, _ = self._request(file, fcntl.F_OFD_GETLK, fcntl.F_WRLCK)
         except OSError:
             return None
+        if kind == fcntl.F_UNLCK:
+            return False
+        # Another program's lock on the whole file covers this byte too.
+        return (start, length) == (self, 1) or None
 
 
 def owner_of(file: int) -> Owner:
     """`file` is open for buffered reading."""
+    owner = _judge(file)
+    if owner is Owner.FOREIGN and 0 <= (age := time.time() - os.fstat(file).st_ctime) < _SETTLING:
+        # Another run may be between creating the file and claiming it.
+        time.sleep(_SETTLING - age)
+        return _judge(file)
+    return owner
+
+
+def _judge(file: int) -> Owner:
+    if Lock.WRITING.is_held(file):
+        return Owner.OURS
     mark = None
     with suppress(OSError):
         mark = os.getxattr(file, _MARK)
     if mark not in (None, _BUSY):
         return Owner.OURS if mark == _resting_mark(file) else Owner.FOREIGN
-    if mark == _BUSY and Lock.WRITING.is_held(file):
-        return Owner.OURS
     stamped, zero, other = _sample(file)
-    if other or not (stamped or (mark == _BUSY and not zero)):
+    if other or not (stamped or (mark == _BUSY and not zero) or Lock.CREATED.is_held(file)):
         return Owner.FOREIGN
     return Owner.OURS_WITH_BLANKS if zero else Owner.OURS
 
@@ -82,17 +101,25 @@ def writing(file: int, stuck: threading.Event | None = None) -> Iterator[None]:
 
     So do writes that are stuck, since they may yet land and change its mtime.
     """
-    Lock.WRITING.take(file)
+    deadline = time.monotonic() + 1
+    while not Lock.WRITING.take(file) and time.monotonic() < deadline:
+        time.sleep(0.001)  # another run is setting the resting mark
     _set_mark(file, _BUSY)
     try:
         yield
+        Lock.WRITING.take(file, fcntl.F_UNLCK)
+        # Only the last writer can have the lock to itself.
+        if not (stuck and stuck.is_set()) and Lock.WRITING.take(file, fcntl.F_WRLCK):
+            _put_to_rest(file)
     finally:
         Lock.WRITING.take(file, fcntl.F_UNLCK)
-    if not (stuck and stuck.is_set()) and not Lock.WRITING.is_held(file):
-        # Set back, so that even a write within the same tick of the clock changes the mtime.
-        with suppress(PermissionError):
-            os.utime(file, ns=(os.fstat(file).st_atime_ns, time.time_ns() - 2 * 10**9))
-        _set_mark(file, _resting_mark(file))
+
+
+def _put_to_rest(file: int) -> None:
+    # Set back, so that even a write within the same tick of the clock changes the mtime.
+    with suppress(PermissionError):
+        os.utime(file, ns=(os.fstat(file).st_atime_ns, time.time_ns() - 2 * 10**9))
+    _set_mark(file, _resting_mark(file))
 
 
 def _resting_mark(file: int) -> bytes:

@@ -66,7 +66,7 @@ def _check_sharing(workload: Block, targets: Sequence[Target]) -> None:
             raise Refused("offset_increment gives each thread its own stretch; leave out cursor")
         if workload.verify and any(t.length > workload.offset_increment for t in shared):
             raise Refused("verify needs stretches that don't overlap; raise offset_increment")
-    if workload.split_cursors and workload.cursor == "shared":
+    if workload.split_cursors and (workload.cursor or default_cursor(workload)) == "shared":
         raise Refused("split_cursors needs each thread to have its own cursor; leave out cursor")
 
 
@@ -96,6 +96,11 @@ def _region(workload: Block, target: Target, file: int, rank: int) -> Region:
         raise Refused(
             f"{target.length:,} bytes of {target.path} do not hold a block of "
             f"{workload.sizes[-1]:,}{each}; use a larger size or a smaller block_size"
+        )
+    if region.first_byte + block > region.length:
+        raise Refused(
+            f"start_increment starts thread {thread} at byte {region.first_byte:,}, past the last "
+            f"block of {target.path}; use a smaller step, fewer threads or a larger size"
         )
     if cursor == "shared":
         places = (target.length - block) // (workload.align or block) + 1

@@ -109,3 +109,15 @@ def open_target(path: str, flags: int) -> int:
                 "or measure its cache with --no-direct (direct=False)"
             ) from None
         raise
+
+
+def check_reach(file: int, workload: Block, target: Target) -> None:
+    """A file system lets no one seek past the largest file that it can hold."""
+    end = max(target.end, workload.file_size or 0)
+    try:
+        os.lseek(file, end, os.SEEK_SET)
+    except OSError:
+        raise Refused(
+            f"the file system of {target.path} can't hold a file of {end:,} bytes; "
+            "use a smaller size or offset"
+        ) from None

@@ -1,7 +1,7 @@
 """The block workload's options, and the rules between them that need no look at the target."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, cast
 
@@ -243,6 +243,13 @@ class Block(Workload):
                 "repeats, align, zipf, zones and random_percent need a random pattern, "
                 f"not {self.pattern}; use rand{self.pattern}",
             ),
+            (
+                self.is_random
+                and not partly_random
+                and (self.stride or self.start_increment or self.split_cursors),
+                "stride, start_increment and split_cursors shape sequential I/O, and "
+                f"{self.pattern} has none; use {self.pattern[4:]}",
+            ),
             (self.zipf and self.zones, "zipf and zones both skew the offsets; give only one"),
             (
                 self.burst > 1 and not self.think_time,
@@ -332,6 +339,12 @@ class Block(Workload):
 
         super().check()
         check(self)
+
+    @classmethod
+    def check_together(cls, workloads: Sequence[Self]) -> None:
+        from storbench.block.admission import check_together
+
+        check_together(workloads)
 
     def prepare(self, scope: "Scope") -> Self:
         from storbench.block.layout import prepare

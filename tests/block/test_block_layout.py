@@ -51,7 +51,7 @@ def test_reads_of_a_new_file_reach_the_device(volume):
 
 
 @pytest.mark.parametrize("marked", [True, False])
-@pytest.mark.parametrize("size", [MiB, MiB + 700, MiB + 515])
+@pytest.mark.parametrize("size", [MiB, MiB + 700, MiB + 520])
 def test_our_file_grows_and_keeps_what_it_had(disk_dir, size, marked):
     path = laid_out(disk_dir / "file", size)
     before = path.read_bytes()
@@ -83,7 +83,9 @@ def test_a_writer_lays_out_in_full_by_default(disk_dir):
 
 def test_offset_and_file_size_decide_what_is_laid_out(disk_dir):
     once(path := disk_dir / "far", offset="1M", size="64k", threads=2, offset_increment="64k")
-    assert [any(piece) for piece in pieces(path.read_bytes(), 64 * KiB)] == [False] * 16 + [True] * 2
+    assert [any(piece) for piece in pieces(path.read_bytes(), 64 * KiB)] == [False] * 16 + [
+        True
+    ] * 2
     assert once(path).bytes == MiB + 128 * KiB
     assert is_fully_written(path)
     assert once(path := disk_dir / "sized", offset="256k", file_size="1M").bytes == 768 * KiB

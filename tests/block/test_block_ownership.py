@@ -1,8 +1,10 @@
 """It destroys nothing that it did not create."""
 
 import errno
+import fcntl
 import os
 import shutil
+import struct
 import subprocess
 from pathlib import Path
 
@@ -45,7 +47,7 @@ def assert_protected(path):
 
 @pytest.fixture(params=["xattrs", "no xattrs"])
 def xattrs(request, monkeypatch):
-    def unsupported(*_):
+    def unsupported(*_, **__):
         raise OSError(errno.EOPNOTSUPP, "no extended attributes")
 
     if request.param == "no xattrs":
@@ -161,6 +163,25 @@ def test_after_a_kill_our_file_is_ours_until_it_is_copied_over(disk_dir, xattrs)
         assert_protected(twin)
         twin.unlink()
     assert once(path, "write").ops == 256
+
+
+@pytest.mark.parametrize("layout", ["write", "allocate", "none"])
+def test_a_new_file_is_ours_from_the_start(disk_dir, xattrs, layout):
+    for path in (disk_dir, disk_dir / "file", disk_dir / "file"):
+        assert once(path, "randwrite", size="1M", layout=layout).ops == 256
+    assert os.listdir(disk_dir) == ["file"]
+
+
+def test_another_programs_lock_is_not_taken_for_ours(disk_dir):
+    kill_while_writing(path := laid_out(disk_dir / "database"))
+    copy_over(path)
+    with open(path, "r+b") as database:
+        # Not a process's lock, which would be lost when storbench closed the file.
+        fcntl.fcntl(database, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", fcntl.F_WRLCK, 0, 0, 0, 0))
+        assert_protected(path)
+        assert once(path).ops == 256
+        with pytest.raises(sb.Refused, match="locked by another program"):
+            once(path, size="2M", destroy_data=True)
 
 
 def test_a_file_swapped_after_preparation_is_judged_again(disk_dir):
