@@ -6,7 +6,7 @@ from typing import Any
 
 from storbench.explore.points import Point
 from storbench.explore.search import LimitSearch
-from storbench.explore.series import Sweep
+from storbench.explore.series import Sweep, parse_limits
 from storbench.results import file
 
 
@@ -41,5 +41,6 @@ def from_json(data: dict[str, Any]) -> Sweep:
     )
     fields = {name: data[name] for name in ("workload", "status", "reason")}
     if "limits" in data:
-        return LimitSearch(swept=swept, points=points, limits=tuple(data["limits"]), **fields)
+        limits = tuple(limit.text for limit in parse_limits(data["limits"]))
+        return LimitSearch(swept=swept, points=points, limits=limits, **fields)
     return Sweep(swept=swept, points=points, **fields)

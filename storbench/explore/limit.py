@@ -43,6 +43,8 @@ def find_limit(
         with bench:
             _search(bench, search, share)
     except STOPS as error:
+        if isinstance(error, Refused) and len(bench.points) <= 1:
+            raise
         raise bench.stopped(search, error) from None
     return replace(search, points=tuple(bench.points))
 
@@ -54,7 +56,8 @@ def _search(bench: Bench, search: LimitSearch, precision: float) -> None:
     search.misses(bench.points[-1])
     if not closed.ops or (closed.status == "complete" and closed.objections()):
         return
-    shares = {name: job.iops / closed.iops for name, job in closed.jobs.items()}
+    total = sum(job.iops for job in closed.jobs.values())
+    shares = {name: job.iops / total for name, job in closed.jobs.items()}
     bisection = _bisection(closed, list(declared.values()), precision)
     trials: list[Trial] = []
     while len(trials) < MAX_TRIALS and (rate := bisection.next_rate(trials)):

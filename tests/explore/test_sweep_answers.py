@@ -1,0 +1,89 @@
+"""What a sweep says, on runs whose figures are known."""
+
+import json
+
+import pytest
+from explore.made_sweeps import DEPTHS, depth_sweep, search_of, sweep_of, two_options
+from gates.made_results import made, track
+
+import storbench as sb
+
+
+@pytest.mark.parametrize("lanes", [1, 4, 32])
+@pytest.mark.parametrize("depths", [DEPTHS, DEPTHS[::-1]])
+def test_the_knee_is_where_the_device_saturates(lanes, depths):
+    assert depth_sweep(depths, lanes).knee.workload["queue_depth"] == lanes
+
+
+def test_a_curve_that_has_not_bent_has_no_knee():
+    straight = depth_sweep(lanes=1000)
+    assert straight.knee is None
+    assert "No knee in this range" in str(straight)
+    assert depth_sweep(depths=(8, 64)).knee is None
+
+
+def test_an_invalid_run_is_never_the_knee_or_the_best():
+    runs = {1: made(1000), 2: made(2000), 4: made(900_000, findings=["cached"]), 8: made(1500)}
+    sweep = sweep_of(runs)
+    assert sweep.knee is sweep.best() is runs[2]
+    assert sweep.best(accept="cached") is runs[4]
+    assert str(sweep).startswith("INVALID cached: queue_depth=4: ")
+
+
+def test_each_curve_has_its_own_knee():
+    sweep = two_options()
+    assert [knee.options["queue_depth"] for knee in sweep.knees] == [16, 4]
+    assert sweep.select(block_size="64k").knee.workload["queue_depth"] == 4
+    with pytest.raises(sb.Refused, match="2 curves"):
+        _ = sweep.knee
+    with pytest.raises(sb.Refused, match="use one of 4 KiB, 64 KiB"):
+        sweep.select(block_size="8k")
+
+
+def test_best_follows_the_metrics_direction_and_the_limits():
+    sweep = sweep_of({1: made(1000, 0.001), 4: made(3000, 0.0015), 16: made(4000, 0.004)})
+    assert sweep.best().iops == 4000
+    assert sweep.best("iops", where="p99 <= 2ms").iops == 3000
+    assert sweep.best("p99").iops == 1000
+    assert sweep.best("p99", where=["iops >= 2k", "max < 1s"]).iops == 3000
+    with pytest.raises(AssertionError, match=r"no run .* meets p99 <= 1us"):
+        sweep.best(where="p99 <= 1us")
+
+
+def test_best_passes_over_runs_without_the_series_unless_none_has_it():
+    sweep = sweep_of({"read": made(9), "write": made(series={"write": track(5)})}, "pattern")
+    assert sweep.best("write.iops").iops == 5
+    with pytest.raises(sb.Refused, match="no sync ran"):
+        sweep.best(where="sync.p99 < 1s")
+
+
+def test_require_names_each_run_that_falls_short_and_needs_a_whole_sweep():
+    assert depth_sweep().require("iops >= 1k")
+    with pytest.raises(AssertionError, match=r"(?s)queue_depth=1: .*queue_depth=2: "):
+        depth_sweep().require("iops >= 3k")
+    with pytest.raises(AssertionError, match="cut short"):
+        sweep_of({1: made()}, status="interrupted", reason="cut short").require()
+
+
+def test_sizes_that_round_alike_keep_their_own_labels():
+    sweep = sweep_of({4096: made(), 4100: made()}, "block_size")
+    assert [point.label for point in sweep.points] == ["block_size=4 KiB", "block_size=4,100 B"]
+
+
+@pytest.mark.parametrize("sweep", [two_options(), search_of(*[(500.0, made(500))] * 2)])
+def test_a_saved_sweep_loads_as_it_was(sweep, tmp_path):
+    sweep.save(tmp_path / "sweep.json")
+    loaded = sb.load(tmp_path / "sweep.json")
+    assert type(loaded) is type(sweep)
+    assert str(loaded) == str(sweep)
+    assert loaded.to_frame().equals(sweep.to_frame())
+
+
+@pytest.mark.parametrize(
+    "damage", [{"points": [{}]}, {"swept": ["other"]}, {"format": 9}, {"limits": ["fast"]}]
+)
+def test_a_damaged_file_is_refused(damage, tmp_path):
+    depth_sweep().save(file := tmp_path / "sweep.json")
+    file.write_text(json.dumps(json.loads(file.read_text()) | damage))
+    with pytest.raises(sb.Refused, match=r"sweep\.json"):
+        sb.load(file)

@@ -1,0 +1,196 @@
+"""Plots show the right numbers, in the right units, with findings first and names as text."""
+
+import gc
+import io
+import subprocess
+import sys
+import weakref
+from dataclasses import replace
+from datetime import timedelta
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from explore.made_sweeps import DEPTHS, depth_sweep, search_of, sweep_of, two_options
+from gates.made_results import made, repeated, track
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+import storbench as sb
+from storbench.gates.baselines import Entry, update_baseline
+from storbench.results.combine import join_jobs
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+KINDS = ("iops", "throughput", "latency", "percentiles", "heatmap")
+AWKWARD = r"_$\oops{$ <b>"
+
+
+def axes():
+    return Figure(figsize=(7.6, 4.4), layout="constrained").add_subplot()
+
+
+@pytest.fixture
+def ax():
+    return axes()
+
+
+def drawn(ax):
+    """All the text, as a reader sees it."""
+    with rc_context({"svg.fonttype": "none"}):
+        ax.figure.savefig(picture := io.StringIO(), format="svg")
+    texts = ElementTree.fromstring(picture.getvalue()).iterfind(".//{*}text")
+    return [(text.text or "").strip() for text in texts]
+
+
+def line(ax, label):
+    (found,) = (line for line in ax.lines if line.get_label() == label)
+    return np.asarray(found.get_xdata()).tolist(), np.asarray(found.get_ydata()).tolist()
+
+
+@pytest.fixture(scope="module")
+def real():
+    mixed = sb.Block("nowhere", engine="null", pattern="randrw", fsync=9, rate="2k", duration=0.4)
+    return sb.run(mixed)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_plot_of_a_real_run_has_units_and_its_findings(real, ax, kind):
+    assert real.plot(kind, ax=ax) is ax
+    assert ax.get_xlabel().endswith(")")
+    assert ax.get_ylabel().endswith("s)")
+    assert any("null-engine" in text for text in drawn(ax))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_one_operation_is_enough_to_plot(ax, kind):
+    assert made(1).plot(kind, ax=ax).get_title("left") in drawn(ax)
+
+
+def test_ticks_are_in_the_unit_on_the_axis(ax):
+    made(series={"read": track(300, size=2**20)}).plot(ax=ax)
+    assert line(ax, "read")[1] == [300 * 2**20] * 2
+    assert ax.get_ylabel() == "Throughput (MiB/s)"
+    assert ax.yaxis.get_major_formatter()(200 * 2**20) == "200"
+    assert 200 * 2**20 in ax.get_yticks()
+    assert ax.get_ylim()[0] == 0
+
+
+def test_the_tail_axis_puts_each_percentile_at_its_tick(real, ax):
+    real.plot("percentiles", ax=ax, label="all")
+    ticks = {text.get_text(): text.get_position()[0] for text in ax.get_xticklabels()}
+    assert ticks == {"50": 2, "90": 10, "99": 100}
+    at_90 = np.interp(ticks["90"], *line(ax, "all"))
+    assert real.latency.percentile(89) <= at_90 <= real.latency.percentile(91)
+
+
+def test_the_heat_map_holds_every_operation(real, ax):
+    (mesh,) = real.plot("heatmap", ax=ax).collections
+    assert (mesh.get_array() * real.timeline.widths).sum() == pytest.approx(real.ops)
+
+
+def test_a_plans_stages_lie_one_after_the_other(ax):
+    join_jobs([{"first": made(10)}, {"second": made(20)}]).plot(ax=ax)
+    assert [line(ax, name)[0] for name in ("first", "second")] == [[0, 1], [1, 2]]
+
+
+def test_results_that_share_axes_differ_in_more_than_colour_and_keep_their_findings(ax):
+    made(findings=["cached"]).plot("percentiles", ax=ax, label="old")
+    made().plot("percentiles", ax=ax, label="new")
+    assert len({line.get_linestyle() for line in ax.lines}) == 2
+    assert drawn(ax).count("old: INVALID cached") == 1
+
+
+def test_the_knee_is_marked_and_no_curve_runs_through_an_invalid_run(ax):
+    depth_sweep(invalid=[2]).plot(ax=ax)
+    assert line(ax, "knee") == ([8000] * 2, [0.001] * 2)
+    assert line(ax, "invalid run")[0] == [2000]
+    assert 2000 not in line(ax, "p99")[0]
+    assert {"INVALID cached", "Knee at queue_depth=8: 8k ops/s, p99 1 ms", "64"} <= set(drawn(ax))
+
+
+def test_two_options_give_a_line_each_or_a_grid(ax):
+    two_options().plot("lines", ax=ax)
+    assert line(ax, "block_size=64 KiB") == (list(DEPTHS), [min(d, 4) * 1000 for d in DEPTHS])
+    grid = two_options().plot("grid", metric="p99", ax=axes())
+    assert grid.collections[0].get_array()[:, -1].tolist() == pytest.approx([0.004, 0.016])
+    assert {"4 KiB", "64 KiB", "16 ms"} <= set(drawn(grid))
+
+
+@pytest.mark.parametrize("kind", ["knee", "lines", "grid"])
+def test_a_search_and_a_sweep_with_no_valid_run_plot(kind):
+    search = search_of((900.0, made(900, 0.004)), *[(500.0, made(500))] * 2)
+    assert drawn(search.plot(kind, ax=axes()))
+    assert "INVALID cached" in drawn(depth_sweep(invalid=DEPTHS).plot(kind, ax=axes()))
+
+
+def test_a_search_shows_its_trials_against_its_limit(ax):
+    search_of((900.0, made(900, 0.004)), *[(500.0, made(500))] * 2).plot(ax=ax)
+    assert line(ax, "missed") == ([900], [0.004])
+    assert line(ax, "the answer") == ([500], [0.001])
+    assert line(ax, "p99 <= 2ms")[1] == [0.002] * 2
+
+
+def test_a_comparison_shows_each_interval(ax):
+    comparison = sb.compare(repeated([1000, 1010, 990]), repeated([700, 690, 710]))
+    (change,) = comparison
+    comparison.plot(ax=ax)
+    assert [change.low, change.high] in [list(line.get_xdata()) for line in ax.lines]
+    assert "-30.0%, fail" in drawn(ax)
+    assert line(comparison.plot("throughput", ax=axes()), "new")[1] == list(change.new_values)
+
+
+def test_history_is_in_the_order_of_saving(ax, tmp_path):
+    for day, (name, rate) in enumerate({"zeta": 1000, "$x^$": 800}.items()):
+        result = repeated([rate - 10, rate + 10])
+        result = replace(result, started=result.started + timedelta(days=day))
+        update_baseline(tmp_path / f"{name}.json", {"a.py::t": Entry.of(sb.Block("x"), result)})
+    assert line(sb.plot_history(tmp_path, "iops", ax=ax), "a.py::t") == ([0, 1], [1000, 800])
+    assert "$x^$" in drawn(ax)
+    with pytest.raises(sb.Refused, match=r"there are a\.py::t"):
+        sb.plot_history(tmp_path, test="other")
+
+
+def test_names_and_paths_are_never_mathtext(ax):
+    plan = join_jobs([{AWKWARD: made(), "other": made()}])
+    assert AWKWARD in drawn(plan.plot(ax=ax))
+    assert f"block, {AWKWARD}" in drawn(made(workload={"path": AWKWARD}).plot(ax=axes()))
+    for kind in ("lines", "grid"):
+        assert AWKWARD in drawn(sweep_of({AWKWARD: made()}, "path").plot(kind, ax=axes()))
+
+
+@pytest.mark.parametrize(
+    ("draw", "message"),
+    [
+        (lambda: made().plot("heat"), "did you mean heatmap"),
+        (lambda: made(0).plot(), "nothing to plot"),
+        (lambda: depth_sweep().plot("line"), "did you mean lines"),
+        (lambda: depth_sweep().plot(metric="write.p99"), "no write ran"),
+        (lambda: sb.compare(made(findings=["cached"]), made()).plot(), "nothing was compared"),
+    ],
+)
+def test_what_cannot_be_drawn_is_refused(draw, message):
+    with pytest.raises(sb.Refused, match=message):
+        draw()
+
+
+def test_a_plot_that_is_dropped_is_freed():
+    figure = weakref.ref(made(findings=["cached"]).plot(ax=axes()).figure)
+    gc.collect()
+    assert figure() is None
+
+
+def test_without_the_extra_the_error_says_what_to_install(tmp_path):
+    made().save(tmp_path / "result.json")
+    code = """
+import sys, pytest
+sys.modules.update(matplotlib=None, pandas=None)
+import storbench as sb
+result = sb.load("result.json")
+result.to_csv("result.csv"), result._repr_html_()
+for call in (result.plot, result.to_frame, lambda: sb.report(result, "page.html")):
+    with pytest.raises(ImportError, match="pip install matplotlib pandas") as error:
+        call()
+    assert isinstance(error.value, sb.Refused)
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
