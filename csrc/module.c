@@ -379,9 +379,9 @@ static PyObject *sign(PyObject *Py_UNUSED(module), PyObject *args)
 		return NULL;
 	sb_signer_set_credentials(&signer, key, secret);
 	sb_signer_set_time(&signer, time);
-	signature = sb_sign(&signer, &message, &target, &authorization) ?
-			    Py_BuildValue("ss", target.data, authorization.data) :
-			    PyErr_NoMemory();
+	signature = sb_sign(&signer, &message, &target, &authorization)
+			    ? Py_BuildValue("ss", target.data, authorization.data)
+			    : PyErr_NoMemory();
 	sb_signer_free(&signer);
 	sb_text_free(&target);
 	sb_text_free(&authorization);

@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from storbench.views.history import plot_history as plot_history
     from storbench.views.report import report as report
     from storbench.s3.address import Credentials as Credentials
+    from storbench.s3.transfer import Download as Download
+    from storbench.s3.transfer import Upload as Upload
     from storbench.s3.workload import S3 as S3
     from storbench.workload import Workload as Workload
 
@@ -42,6 +44,7 @@ _HOMES = {
     "Block": "block.workload",
     "Comparison": "gates.comparison",
     "Credentials": "s3.address",
+    "Download": "s3.transfer",
     "Finding": "results.findings",
     "GateWarning": "errors",
     "Interrupted": "errors",
@@ -53,6 +56,7 @@ _HOMES = {
     "Running": "background",
     "Sweep": "explore.series",
     "S3": "s3.workload",
+    "Upload": "s3.transfer",
     "Workload": "workload",
     "compare": "gates.compare",
     "from_diskspd": "dialects.diskspd",

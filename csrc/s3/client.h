@@ -38,9 +38,9 @@ enum sb_step {
 struct sb_operation {
 	struct sb_task task;
 	uint64_t due, began, first_byte;
-	enum sb_step step;		/* of its next request */
+	enum sb_step step;		 /* of its next request */
 	uint64_t parts, sent, in_flight; /* requests of this step */
-	uint64_t keys;			/* listed so far */
+	uint64_t keys;			 /* listed so far */
 	bool failed, is_ready;
 	struct sb_file file;
 	struct sb_text token;	 /* the upload's id, or where the listing goes on */

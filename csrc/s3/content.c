@@ -103,7 +103,8 @@ const char *sb_content_diagnose(const struct sb_content *content,
 	}
 	if (stamped && (uint32_t)identity != content->version) {
 		snprintf(evidence, size,
-			 "offset %" PRIu64 " holds version %" PRIu32 ", but %" PRIu32 " was put last",
+			 "offset %" PRIu64 " holds version %" PRIu32 ", but %" PRIu32
+			 " was put last",
 			 wanted * BLOCK, (uint32_t)identity, content->version);
 		return "stale";
 	}

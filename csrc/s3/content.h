@@ -33,6 +33,7 @@ void sb_content_compare(const struct sb_content *content, uint64_t offset, const
 
 /* For a body that differs: returns "corrupt", "misplaced" or "stale", and writes the evidence. */
 const char *sb_content_diagnose(const struct sb_content *content,
-				const struct sb_comparison *comparison, char *evidence, size_t size);
+				const struct sb_comparison *comparison, char *evidence,
+				size_t size);
 
 #endif

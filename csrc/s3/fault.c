@@ -100,12 +100,13 @@ static bool broke_off(const struct sb_request *request, CURLcode code, struct sb
 	double timeout = (double)request->client->worker->run->plan.timeout / SB_SECOND;
 
 	if (code == CURLE_OPERATION_TIMEDOUT)
-		sb_fault_set(fault, "timeout", "check the store, or raise timeout if it is that slow",
+		sb_fault_set(fault, "timeout",
+			     "check the store, or raise timeout if it is that slow",
 			     "%s was silent for %g s", request->host, timeout);
 	else
 		sb_fault_set(fault, transport_kind(code), CHECK_STORE, "%s",
-			     request->curl_error[0] ? request->curl_error :
-						      curl_easy_strerror(code));
+			     request->curl_error[0] ? request->curl_error
+						    : curl_easy_strerror(code));
 	fault->passing = code != CURLE_PEER_FAILED_VERIFICATION;
 	return true;
 }
@@ -122,10 +123,10 @@ static bool wrong_size(const struct sb_request *request, uint64_t size, uint64_t
 	const struct sb_s3_job *job = request->client->job;
 	const char *kind = job->files ? "changed" : "wrong size";
 
-	return sb_fault_set(fault, job->verify ? "corrupt" : kind, job->verify ? DISTRUST : RUN_AGAIN,
-			    "it has %s%" PRIu64 " bytes, not %" PRIu64,
-			    size == SB_UNKNOWN ? "over " : "", size == SB_UNKNOWN ? wanted : size,
-			    wanted);
+	return sb_fault_set(
+		fault, job->verify ? "corrupt" : kind, job->verify ? DISTRUST : RUN_AGAIN,
+		"it has %s%" PRIu64 " bytes, not %" PRIu64, size == SB_UNKNOWN ? "over " : "",
+		size == SB_UNKNOWN ? wanted : size, wanted);
 }
 
 /* Stores differ in whether they quote an ETag. */
@@ -156,7 +157,8 @@ static bool find_in_get(const struct sb_request *request, struct sb_fault *fault
 	bool ranged = sb_request_is_ranged(request);
 	char evidence[128];
 
-	if (reply->status != (ranged ? 206 : 200) || (ranged && reply->range_start != request->offset))
+	if (reply->status != (ranged ? 206 : 200) ||
+	    (ranged && reply->range_start != request->offset))
 		return bad_reply(fault, "the reply is not the range that was asked for");
 	if (request->comparison.differs) {
 		const char *kind = sb_content_diagnose(&task->content, &request->comparison,

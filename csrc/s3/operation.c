@@ -79,9 +79,11 @@ static void record_success(struct sb_client *client, const struct sb_operation *
 	const struct sb_verb_plan *plan = sb_verb_plan(client->job, operation->task.verb);
 
 	record(client, plan->series, sb_since(operation->due, client->now), operation->task.length);
-	record(client, plan->service_series, client->now - operation->began, operation->task.length);
+	record(client, plan->service_series, client->now - operation->began,
+	       operation->task.length);
 	if (operation->first_byte)
-		record(client, plan->first_byte_series, operation->first_byte - operation->began, 0);
+		record(client, plan->first_byte_series, operation->first_byte - operation->began,
+		       0);
 	client->keys_listed += operation->keys;
 }
 
@@ -108,9 +110,9 @@ static void open_file(struct sb_client *client, struct sb_operation *operation)
 
 	sb_worker_waits(client->worker, client->now);
 	check_file(client, operation,
-		   task->verb == SB_GET ?
-			   sb_file_open_draft(&operation->file, task->path) :
-			   sb_file_open_source(&operation->file, task->path, task->size));
+		   task->verb == SB_GET
+			   ? sb_file_open_draft(&operation->file, task->path)
+			   : sb_file_open_source(&operation->file, task->path, task->size));
 }
 
 void sb_operation_begin(struct sb_client *client, struct sb_operation *operation, uint64_t due)
@@ -197,7 +199,8 @@ static bool write_manifest(struct sb_operation *operation)
 	struct sb_text *out = &operation->manifest;
 
 	sb_text_clear(out);
-	sb_text_add(out, "<CompleteMultipartUpload xmlns=\"http://s3.amazonaws.com/doc/2006-03-01/\">");
+	sb_text_add(out,
+		    "<CompleteMultipartUpload xmlns=\"http://s3.amazonaws.com/doc/2006-03-01/\">");
 	for (uint64_t part = 0; part < operation->parts; part++) {
 		sb_text_add(out, "<Part><PartNumber>");
 		sb_text_add_number(out, part + 1, 1);

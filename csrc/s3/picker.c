@@ -152,8 +152,8 @@ static enum sb_pick pick_tracked(struct sb_picker *picker, struct sb_task *task)
 static enum sb_pick pick_object(struct sb_picker *picker, struct sb_task *task)
 {
 	const struct sb_s3_job *job = picker->job;
-	bool written = is_change(task->verb) ||
-		       (job->tracked && job->verify && task->verb != SB_LIST);
+	bool written =
+		is_change(task->verb) || (job->tracked && job->verify && task->verb != SB_LIST);
 
 	task->prefix = written ? job->write_prefix.data : job->read_prefix.data;
 	task->content.salt = written ? job->write_salt : job->read_salt;

@@ -10,11 +10,11 @@
 struct sb_task {
 	enum sb_verb verb;
 	struct sb_content content;
-	const char *prefix;		/* of a numbered object, or of a listing */
+	const char *prefix;		 /* of a numbered object, or of a listing */
 	const char *key, *detail, *path; /* of a named one, else NULL */
-	uint64_t size;			/* of the object */
-	uint64_t offset, length;	/* the bytes to move */
-	struct sb_key_state *state;	/* if the object is tracked */
+	uint64_t size;			 /* of the object */
+	uint64_t offset, length;	 /* the bytes to move */
+	struct sb_key_state *state;	 /* if the object is tracked */
 };
 
 enum sb_pick {

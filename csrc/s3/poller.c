@@ -78,7 +78,8 @@ static int on_timer(CURLM *multi, long milliseconds, void *argument)
 static curl_socket_t on_open(void *argument, curlsocktype purpose, struct curl_sockaddr *address)
 {
 	struct sb_poller *poller = argument;
-	int descriptor = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+	int descriptor =
+		socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
 	struct sb_socket *state = descriptor < 0 ? NULL : socket_of(poller, descriptor);
 
 	(void)purpose;

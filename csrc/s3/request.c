@@ -239,7 +239,9 @@ static bool link_headers(struct sb_request *request, const struct sb_pairs *head
 static bool compose(struct sb_request *request)
 {
 	struct sb_client *client = request->client;
-	struct sb_message message = { methods[request->step], path_of(request), EMPTY_HASH, { 0 }, { 0 } };
+	struct sb_message message = {
+		methods[request->step], path_of(request), EMPTY_HASH, { 0 }, { 0 }
+	};
 	char hash[SB_HASH_HEX_SIZE];
 
 	if (sb_body_size(request)) {

@@ -10,13 +10,17 @@
 #define FIELD(member) SB_FIELD(struct sb_s3_job, member)
 
 static const struct sb_field fields[] = {
-	FIELD(endpoints), FIELD(endpoint_count), FIELD(endpoint_series), FIELD(region),
-	FIELD(ca_bundle), FIELD(credentials), FIELD(clock_shift), FIELD(signed_payload),
-	FIELD(verbs), FIELD(concurrency), FIELD(retries), FIELD(op_limit), FIELD(byte_limit),
-	FIELD(part_size), FIELD(range_size), FIELD(page_size), FIELD(largest), FIELD(objects),
-	FIELD(sizes), FIELD(read_prefix), FIELD(write_prefix), FIELD(read_salt), FIELD(write_salt),
-	FIELD(versions), FIELD(listed), FIELD(shuffled), FIELD(verify), FIELD(tracked),
-	FIELD(prefilled), FIELD(names), FIELD(name_offsets), FIELD(files), { 0 },
+	FIELD(endpoints),    FIELD(endpoint_count), FIELD(endpoint_series),
+	FIELD(region),	     FIELD(ca_bundle),	    FIELD(credentials),
+	FIELD(clock_shift),  FIELD(signed_payload), FIELD(verbs),
+	FIELD(concurrency),  FIELD(retries),	    FIELD(op_limit),
+	FIELD(byte_limit),   FIELD(part_size),	    FIELD(range_size),
+	FIELD(page_size),    FIELD(largest),	    FIELD(objects),
+	FIELD(sizes),	     FIELD(read_prefix),    FIELD(write_prefix),
+	FIELD(read_salt),    FIELD(write_salt),	    FIELD(versions),
+	FIELD(listed),	     FIELD(shuffled),	    FIELD(verify),
+	FIELD(tracked),	     FIELD(prefilled),	    FIELD(names),
+	FIELD(name_offsets), FIELD(files),	    { 0 },
 };
 
 /* Takes a key, a secret and a token, end to end, and swaps them in as one. */
@@ -95,7 +99,8 @@ static bool add_slots(struct sb_client *client, uint64_t count)
 static int set_up(struct sb_client *client)
 {
 	const struct sb_worker *worker = client->worker;
-	uint64_t slots = sb_share(client->job->concurrency, worker->run->plan.threads, worker->index);
+	uint64_t slots =
+		sb_share(client->job->concurrency, worker->run->plan.threads, worker->index);
 	int error = sb_poller_init(&client->poller, slots);
 
 	TAILQ_INIT(&client->idle);

@@ -112,7 +112,9 @@ def _uploads_under(store: Store, prefix: str) -> set[tuple[str, str]]:
     try:
         for asked in (prefix, ""):
             listing = pages.paginate(Bucket=store.bucket, Prefix=asked).search("Uploads[]")
-            found |= {(u["Key"], u["UploadId"]) for u in listing if u and u["Key"].startswith(prefix)}
+            found |= {
+                (u["Key"], u["UploadId"]) for u in listing if u and u["Key"].startswith(prefix)
+            }
     except ClientError as error:
         if status_of(error) not in (*_NOT_OFFERED, 404, 429, 503):
             raise
@@ -169,7 +171,10 @@ def _delete_all(
         if in_vain == _MOST_ROUNDS_IN_VAIN:
             first = errors[0] if errors else {"Code": "NotDeleted", "Message": batch[0]["Key"]}
             denied = first.get("Code") == "AccessDenied"
-            refusal: Any = {"Error": first, "ResponseMetadata": {"HTTPStatusCode": 403 if denied else 200}}
+            refusal: Any = {
+                "Error": first,
+                "ResponseMetadata": {"HTTPStatusCode": 403 if denied else 200},
+            }
             raise ClientError(refusal, "DeleteObjects")
         removed += 0 if batch == last else len(batch) - len(errors)
         last = batch

@@ -85,7 +85,9 @@ def prepare(workload: S3, scope: Scope) -> Dataset | None:
         with scope.progress.task(f"listing {workload.url}", 1.0, announce=False):
             prefix, names = _find_existing(workload, store, workload.objects or DEFAULT_EXISTING)
         return Dataset(*made, Numbered(prefix), len(names), names)
-    dataset = Dataset(*made, Numbered(new_prefix(workload.location.folder)), count_objects(workload))
+    dataset = Dataset(
+        *made, Numbered(new_prefix(workload.location.folder)), count_objects(workload)
+    )
     journal = hold(workload, store, dataset.objects, scope)
     scope.callback(setattr, dataset, "removed", True)
     fill(workload, store, dataset.objects, journal, scope)

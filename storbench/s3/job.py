@@ -8,7 +8,6 @@ from storbench import _engine
 from storbench.errors import PreparationFailed
 from storbench.job import Job, Scope
 from storbench.results.checks import WRONG_DATA
-from storbench.results.environment import describe_host
 from storbench.results.result import Result
 from storbench.s3 import dataset
 from storbench.s3.cleanup import new_prefix
@@ -34,8 +33,8 @@ def as_reached(workload: W, store: Store) -> W:
 def with_libraries(result: Result) -> Result:
     import botocore
 
-    versions = {**describe_host()["versions"], **result.environment.get("versions", {})}
-    versions |= {**_engine.s3_versions(), "botocore": botocore.__version__}
+    versions = {**_engine.s3_versions(), "botocore": botocore.__version__}
+    versions |= result.environment.get("versions", {})
     return replace(result, environment={**result.environment, "versions": versions})
 
 
@@ -63,7 +62,11 @@ class S3Job(Job):
         result = with_libraries(replace(result, details={**result.details, **details}))
         result = result.with_findings(find_reread(result, traffic))
         versions = getattr(self.load, "versions", None)
-        return self._read_back(result, versions) if versions and result.status == "complete" else result
+        return (
+            self._read_back(result, versions)
+            if versions and result.status == "complete"
+            else result
+        )
 
     def _read_back(self, result: Result, versions: dict[int, int]) -> Result:
         try:
@@ -81,7 +84,10 @@ class S3Job(Job):
             status="failed",
             reason=f"reading back found {examples[first]}",
             error_kinds={**result.error_kinds, **kinds},
-            details={**result.details, "error_examples": examples | result.details["error_examples"]},
+            details={
+                **result.details,
+                "error_examples": examples | result.details["error_examples"],
+            },
         )
 
 

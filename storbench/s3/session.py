@@ -62,7 +62,9 @@ class Settings:
         source = self._source
         if source.get_config_variable("ignore_configured_endpoint_urls"):
             return ()
-        finder: Any = ConfiguredEndpointProvider(source.full_config, source.get_scoped_config(), "s3")
+        finder: Any = ConfiguredEndpointProvider(
+            source.full_config, source.get_scoped_config(), "s3"
+        )
         url = finder.provide()
         try:
             return (parse_endpoint(url),) if url else ()

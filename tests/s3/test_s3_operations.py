@@ -18,10 +18,14 @@ def contents(minio, bucket, prefix=""):
 
 
 def small(bucket, **options):
-    return sb.S3(f"s3://{bucket}", **{"object_size": "8k", "objects": 12, "concurrency": 4, **options})
+    return sb.S3(
+        f"s3://{bucket}", **{"object_size": "8k", "objects": 12, "concurrency": 4, **options}
+    )
 
 
-@pytest.mark.parametrize("op", ["get", "put", "head", "list", "delete", "get=5,put=3,head=1,list=1,delete=1"])
+@pytest.mark.parametrize(
+    "op", ["get", "put", "head", "list", "delete", "get=5,put=3,head=1,list=1,delete=1"]
+)
 @pytest.mark.parametrize("threads", [1, 3])
 def test_each_operation_runs_and_leaves_the_bucket_as_it_was(minio, bucket, op, threads):
     others = {"precious": b"1", "storbench-0123456789abcdef/00000000": b"2"}
@@ -87,7 +91,9 @@ def test_a_delete_run_ends_when_its_objects_do(minio, bucket):
 
 
 def test_a_verified_mix_with_few_objects_raises_no_false_alarm(bucket):
-    mix = small(bucket, op="get=4,head=1,put=3,delete=2", objects=3, threads=2, ops=150, verify=True)
+    mix = small(
+        bucket, op="get=4,head=1,put=3,delete=2", objects=3, threads=2, ops=150, verify=True
+    )
     result = sb.run(mix)
     assert (result.ops, result.errors, result.valid) == (150, 0, True)
 
