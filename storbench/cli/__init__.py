@@ -29,6 +29,7 @@ COMMANDS = {
     "fio": ("fio", "Run a fio command or job file."),
     "report": ("report", "Write saved results as one HTML page."),
     "s3": ("s3", "Load an S3 store."),
+    "demo": ("demo", "Measure this disk and a throwaway MinIO, in under a minute."),
     "show": ("show", "Print a saved result or sweep."),
     "sweep": ("sweep", "Run a workload over several values of its options."),
 }
