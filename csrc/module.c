@@ -7,6 +7,7 @@
 #include "block/block.h"
 #include "block/stamp.h"
 #include "core/worker.h"
+#include "s3/content.h"
 #include "s3/s3.h"
 #include "s3/sigv4.h"
 
@@ -349,6 +350,42 @@ static PyObject *s3_versions(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(no
 			     "openssl", versions.crypto);
 }
 
+static PyObject *s3_content(PyObject *Py_UNUSED(module), PyObject *args)
+{
+	unsigned long long salt, offset;
+	unsigned index, version;
+	PyObject *bytes;
+	Py_ssize_t size;
+
+	if (!PyArg_ParseTuple(args, "KIIKn", &salt, &index, &version, &offset, &size))
+		return NULL;
+	bytes = PyBytes_FromStringAndSize(NULL, size);
+	if (bytes)
+		sb_content_fill(&(struct sb_content){ salt, index, version }, offset,
+				PyBytes_AsString(bytes), size);
+	return bytes;
+}
+
+static PyObject *s3_diagnose(PyObject *Py_UNUSED(module), PyObject *args)
+{
+	struct sb_comparison comparison = { 0 };
+	unsigned long long salt, offset;
+	struct sb_content content;
+	const char *data, *kind;
+	char evidence[128];
+	Py_ssize_t size;
+
+	if (!PyArg_ParseTuple(args, "KIIKy#", &salt, &content.index, &content.version, &offset,
+			      &data, &size))
+		return NULL;
+	content.salt = salt;
+	sb_content_compare(&content, offset, data, size, &comparison);
+	if (!comparison.differs)
+		Py_RETURN_NONE;
+	kind = sb_content_diagnose(&content, &comparison, evidence, sizeof(evidence));
+	return Py_BuildValue("ss", kind, evidence);
+}
+
 /* A converter for PyArg_ParseTuple(). The strings stay the tuple's. */
 static int read_pairs(PyObject *tuple, void *destination)
 {
@@ -405,6 +442,8 @@ static PyMethodDef module_methods[] = {
 	{ "probe_queue", probe_queue, METH_VARARGS, NULL },
 	{ "count_stamps", count_stamps, METH_VARARGS, NULL },
 	{ "s3_versions", s3_versions, METH_NOARGS, NULL },
+	{ "s3_content", s3_content, METH_VARARGS, NULL },
+	{ "s3_diagnose", s3_diagnose, METH_VARARGS, NULL },
 	{ "sign", sign, METH_VARARGS, NULL },
 	{ 0 },
 };

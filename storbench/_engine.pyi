@@ -51,6 +51,14 @@ def count_stamps(data: bytes, offset: int, /) -> tuple[int, int, int]:
 def s3_versions() -> dict[str, str]:
     """The versions of libcurl, its TLS library and OpenSSL, as loaded."""
 
+def s3_content(salt: int, index: int, version: int, offset: int, size: int, /) -> bytes:
+    """A stretch of a generated object."""
+
+def s3_diagnose(
+    salt: int, index: int, version: int, offset: int, data: bytes, /
+) -> tuple[str, str] | None:
+    """The kind of fault and its evidence, unless `data` is that stretch."""
+
 def sign(
     key: str,
     secret: str,

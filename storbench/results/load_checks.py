@@ -24,7 +24,10 @@ def client_bound(result: Result) -> Finding | None:
         return None
     share = min(1.0, max((t.user + t.system) / t.seconds for t in busy))
     which = f"{len(busy)} of {len(result.threads)} threads" if result.threads[1:] else "The thread"
-    if share >= BUSY:
+    if result.workload.get("client") == "boto3":
+        which, evidence = "boto3", "kept a core busy, and Python runs one thread at a time"
+        remedy = "Use client native to measure the store"
+    elif share >= BUSY:
         evidence, remedy = f"used {share:.0%} of a core", "Add threads, if there are cores for them"
     else:
         evidence = f"waited for a CPU and hardly ever for the storage, with {share:.0%} of a core"

@@ -27,8 +27,10 @@ def start_load(
     workload: StoreWorkload, store: Store, traffic: Traffic, journal: Journal | None
 ) -> Load:
     """The workload's client, connecting. `workload` is resolved."""
-    if workload.client != "native":
-        raise Refused(f"client: {workload.client} is not available; use native")
+    if workload.client == "boto3":
+        from storbench.s3.boto_load import BotoLoad
+
+        return BotoLoad(workload, store, traffic, journal)
     return EngineLoad(workload, store, traffic, journal)
 
 

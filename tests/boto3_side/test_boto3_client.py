@@ -1,0 +1,210 @@
+"""client="boto3" against a real MinIO, with the native engine as its reference."""
+
+import json
+import os
+import signal
+import subprocess
+import threading
+import time
+import tracemalloc
+import zlib
+
+import pytest
+
+import storbench as sb
+from beds import MiB
+from beds.host import VENV_BIN
+from beds.proxy import flip_one_bit, meddling_proxy, refusal
+from storbench.s3.boto_tally import Tally
+
+
+def small(bucket, **options):
+    usual = {"object_size": "8k", "objects": 12, "concurrency": 4, "client": "boto3"}
+    return sb.S3(f"s3://{bucket}", **{**usual, **options})
+
+
+def keys(minio, bucket):
+    return [e["Key"] for e in minio.client().list_objects_v2(Bucket=bucket).get("Contents", [])]
+
+
+def is_object_get(request):
+    return request.method == "GET" and "?" not in request.target
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"op": "get", "verify": True, "passes": 2},
+        {"op": "get", "verify": True, "passes": 1, "range_size": 3000},
+        {"op": "get", "verify": True, "passes": 1, "part_size": 3000},
+        {"op": "get", "ops": 3, "object_size": 0},
+        {"op": "put", "verify": True, "passes": 2, "object_size": "0=1,5000=2"},
+        {"op": "put", "verify": True, "ops": 2, "object_size": "11M", "part_size": "5M"},
+        {"op": "put", "total_bytes": "40k", "signed_payload": True},
+        {"op": "head", "ops": 20, "rate": 200},
+        {"op": "list", "ops": 2, "page_size": 5},
+        {"op": "delete"},
+    ],
+    ids=str,
+)
+def test_it_does_the_same_work_as_the_engine(minio, bucket, options):
+    def work(client):
+        result = sb.run(small(bucket, client=client, **options))
+        series = {name: (part.ops, part.bytes, part.errors) for name, part in result.by_op.items()}
+        return series, [result.counters.get(name) for name in ("keys_listed", "objects_read_back")]
+
+    assert work("boto3") == work("native")
+    assert keys(minio, bucket) == []
+
+
+def test_a_verified_mix_never_reads_what_is_being_changed(bucket):
+    result = sb.run(small(bucket, op="get=3,put=3,head=1,list=1,delete=1", verify=True, ops=150))
+    assert (result.ops, result.errors) == (150, 0)
+    assert {"get", "put", "head", "list", "delete"} <= result.by_op.keys()
+
+
+def test_the_command_reads_what_exists_and_counts_its_cpu(cli, nginx):
+    job = ["--existing", "--client=boto3", "--duration=0.5", "--concurrency=4", "--save=-"]
+    result = json.loads(cli("s3", nginx.url, *job).stdout)
+    assert result["total"]["bytes"] == 4096 * result["total"]["ops"] > 0
+    assert result["seconds"] >= 0.5
+    assert result["cpu_seconds"] / result["total"]["ops"] > 50e-6
+    assert (result["workload"]["client"], result["workload"]["threads"]) == ("boto3", 4)
+
+
+def test_payloads_are_fresh_and_requests_are_plain(minio, bucket, bed):
+    puts = []
+
+    def watch(request, forward):
+        puts.extend([request] * (request.method == "PUT"))
+        return forward(request)
+
+    url = bed(meddling_proxy(minio.endpoint_url, watch))
+    for _ in range(2):
+        sb.run(small(bucket, op="put", objects=2, passes=2, seed=1, endpoint_url=url))
+    everything = b"".join(put.body for put in puts)
+    assert len(zlib.compress(everything)) > len(everything) == 8 * 8192
+    assert len({put.body for put in puts}) == 8
+    assert {put.headers["x-amz-content-sha256"] for put in puts} == {"UNSIGNED-PAYLOAD"}
+    assert not [h for put in puts for h in put.headers if h == "expect" or "checksum" in h]
+
+
+def cut_short(reply):
+    reply.body = reply.body[:100]
+    return reply
+
+
+@pytest.mark.parametrize(
+    ("kind", "spoil"),
+    [
+        ("503 SlowDown", lambda reply: refusal(503, "SlowDown")),
+        ("429 TooManyRequests", lambda reply: refusal(429, "TooManyRequests")),
+        ("307 TemporaryRedirect", lambda reply: refusal(307, "TemporaryRedirect")),
+        ("short body", cut_short),
+        ("reset", lambda reply: None),
+        ("timeout", lambda reply: time.sleep(4)),
+    ],
+)
+def test_a_fault_is_counted_by_kind_and_never_retried(minio, bucket, bed, kind, spoil):
+    gets = []
+
+    def spoil_third(request, forward):
+        gets.extend([request] * is_object_get(request))
+        return spoil(forward(request)) if gets[2:3] and gets[2] is request else forward(request)
+
+    url = bed(meddling_proxy(minio.endpoint_url, spoil_third))
+    result = sb.run(small(bucket, ops=10, max_error_rate=0.5, endpoint_url=url, timeout=2))
+    assert (result.error_kinds, result.ops, result.bytes, len(gets)) == ({kind: 1}, 9, 9 * 8192, 10)
+
+
+@pytest.mark.parametrize(
+    ("reply", "budget", "reason"),
+    [((403, "AccessDenied"), 1, "403 AccessDenied"), ((503, "SlowDown"), 0.001, "budget is spent")],
+)
+def test_it_stops_early_and_says_why(minio, bucket, bed, reply, budget, reason):
+    def refuse(request, forward):
+        return refusal(*reply) if is_object_get(request) else forward(request)
+
+    url = bed(meddling_proxy(minio.endpoint_url, refuse))
+    with pytest.raises(sb.RunFailed, match=reason):
+        sb.run(small(bucket, duration=150, warmup=0, max_error_rate=budget, endpoint_url=url))
+
+
+def test_verify_finds_one_wrong_bit(minio, bucket, bed):
+    def corrupt(request, forward):
+        reply = forward(request)
+        reply.body = flip_one_bit(reply.body) if is_object_get(request) else reply.body
+        return reply
+
+    url = bed(meddling_proxy(minio.endpoint_url, corrupt))
+    with pytest.raises(sb.RunFailed, match=r"corrupt .*offset 4096"):
+        sb.run(small(bucket, ops=1, verify=True, endpoint_url=url))
+
+
+def test_a_failed_part_aborts_its_upload(minio, bucket, bed):
+    aborts = []
+
+    def refuse(request, forward):
+        aborts.extend([request] * (request.method == "DELETE"))
+        return refusal(500, "InternalError") if "Number=2" in request.target else forward(request)
+
+    url = bed(meddling_proxy(minio.endpoint_url, refuse))
+    job = {"op": "put", "ops": 1, "object_size": "16M", "part_size": "5M", "max_error_rate": 1}
+    result = sb.run(small(bucket, endpoint_url=url, **job))
+    assert (result.error_kinds, result.bytes, len(aborts)) == ({"500 InternalError": 1}, 0, 1)
+
+
+def test_each_endpoint_has_its_figures(minio, bucket, bed):
+    urls = [minio.endpoint_url, bed(meddling_proxy(minio.endpoint_url, lambda r, send: send(r)))]
+    result = sb.run(small(bucket, ops=60, endpoint_url=urls))
+    assert sum(result[f"endpoint:{url}"].ops for url in urls) == 60
+
+
+def test_at_a_rate_latency_counts_from_when_it_was_due(minio, bucket, bed):
+    def slow(request, forward):
+        time.sleep(0.05 * is_object_get(request))
+        return forward(request)
+
+    url = bed(meddling_proxy(minio.endpoint_url, slow))
+    result = sb.run(small(bucket, ops=10, rate=1000, concurrency=1, endpoint_url=url))
+    assert result.latency.max > 0.45
+    assert "rate-missed" in [finding.code for finding in result.findings]
+    assert sb.run(small(bucket, ops=6, max_rate=20)).seconds >= 0.25
+
+
+def test_memory_does_not_follow_object_size(bucket):
+    sb.run(small(bucket, op="put", ops=1))  # boto3 reads its description of S3
+    tracemalloc.start()
+    sb.run(small(bucket, op="get=1,put=1", seed=3, ops=4, objects=1, object_size="64M"))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 32 * MiB
+
+
+def test_ctrl_c_does_not_wait_for_a_stalled_store(minio, bucket, bed):
+    stalled, over = threading.Event(), threading.Event()
+
+    def stall(request, forward):
+        if not is_object_get(request):
+            return forward(request)
+        stalled.set()
+        over.wait(100)
+
+    url = bed(meddling_proxy(minio.endpoint_url, stall))
+    job = ["--client=boto3", "--objects=4", "--concurrency=4", f"--endpoint-url={url}"]
+    with subprocess.Popen([VENV_BIN / "storbench", "s3", f"s3://{bucket}", *job]) as process:
+        assert stalled.wait(60)
+        os.kill(process.pid, signal.SIGINT)
+        assert process.wait(20) == 130
+    over.set()
+    assert keys(minio, bucket) == []
+
+
+def test_a_long_run_keeps_its_figures_in_few_intervals():
+    tally = Tally()
+    for second in range(5000):
+        tally.record("get", second * 10**9, 1000 + second, 7)
+    result = sb.Result(tally.timeline(["get"], 5000 * 10**9), workload={})
+    assert len(result.timeline) <= 256
+    assert (result.ops, result.bytes, result.latency.max) == (5000, 35000, 5999e-9)
+    assert result.latency.p50 == pytest.approx(3500e-9, rel=0.005)
