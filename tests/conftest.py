@@ -19,6 +19,7 @@ from beds import (
     nginx_bucket,
     tracer,
 )
+from beds.faulty import faulty_store
 from beds.host import VENV_BIN, unique_name
 from storbench.minio import MinioServer
 
@@ -200,6 +201,15 @@ def nginx(bed, tmp_path, monkeypatch):
     (tmp_path / "objects").mkdir()
     (tmp_path / "objects" / "small").write_bytes(os.urandom(4096))
     server = bed(nginx_bucket(tmp_path / "objects"))
+    for variable, value in server.env.items():
+        monkeypatch.setenv(variable, value)
+    return server
+
+
+@pytest.fixture
+def faulty(bed, monkeypatch):
+    """An S3 server in memory that misbehaves on demand, with the environment pointing at it."""
+    server = bed(faulty_store())
     for variable, value in server.env.items():
         monkeypatch.setenv(variable, value)
     return server

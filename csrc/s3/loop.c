@@ -213,7 +213,7 @@ static void open_connections(struct sb_client *client)
 	while (client->idle_count)
 		send_request(take_slot(client));
 	kick(client);
-	while (is_busy(client) && sb_worker_may_issue(client->worker, client->now))
+	while (is_busy(client) && !is_hurried(client))
 		turn(client);
 	client->poller.connections = client->resends = 0;
 }
