@@ -10,6 +10,7 @@ from storbench.cli import BREACHED, FAILED, INTERRUPTED
 from storbench.cli.flags import workload_flags
 from storbench.cli.running import RunFlags, check_flags, run_flags, verdict
 from storbench.errors import Interrupted, RunFailed
+from storbench.s3.workload import S3
 from storbench.views.text import printable
 from storbench.workload import Workload
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 # Each kind of workload, its argument, how many of that it takes, and its line in --help.
 _KINDS: tuple[tuple[type[Workload], str, int, str], ...] = (
     (Block, "PATH", -1, "On a file, a folder or a block device."),
+    (S3, "URL", 1, "On an S3 store: s3://BUCKET or s3://BUCKET/PREFIX."),
 )
 
 

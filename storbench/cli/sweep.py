@@ -41,7 +41,7 @@ def _sweep(
     parse_metric(metric or "iops")
     parse_limits(where)
     fixed = given(options)
-    swept: dict[str, Any] = _switches(kind, both) | _lists(fixed)
+    swept: dict[str, Any] = _switches(kind, both) | _lists(kind, fixed)
     if not swept:
         raise Refused("nothing to sweep; give an option several values, as in --threads 1,2,4")
     firsts = {name: values[0] for name, values in swept.items()}
@@ -60,11 +60,15 @@ def _switches(kind: type[Workload], names: tuple[str, ...]) -> dict[str, list[An
         raise Refused(f"--both: {error}") from None
 
 
-def _lists(options: dict[str, Any]) -> dict[str, list[Any]]:
+def _lists(kind: type[Workload], options: dict[str, Any]) -> dict[str, list[Any]]:
+    """Where and as whom to run is never split: several endpoints still share one load."""
     return {
         name: [part.strip() for part in value.split(",")]
         for name, value in options.items()
-        if isinstance(value, str) and "," in value and "=" not in value
+        if isinstance(value, str)
+        and "," in value
+        and "=" not in value
+        and kind.options()[name].identity
     }
 
 

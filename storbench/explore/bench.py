@@ -1,6 +1,6 @@
 """Many runs of one workload on the same data, none of which is lost however they end."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, TypeVar, cast
@@ -17,6 +17,7 @@ from storbench.workload import Workload
 
 S = TypeVar("S", bound=Sweep)
 Runnable = Workload | Plan
+Change = Callable[[Runnable], Runnable]
 STOPS = (RunFailed, Refused, KeyboardInterrupt)
 
 
@@ -32,19 +33,25 @@ class Bench(ExitStack):
     ) -> None:
         check_repeat(repeat)
         super().__init__()
-        self.work = work
         self.progress = progress_for(progress)
         self.points: list[Point] = []
+        self._work = work
         self._repeat = repeat
         self._cluster = cluster
-        self._prepared_for: dict[str, Any] | None = None
+        self._ready: dict[str, Runnable] = {}
 
-    def measure(self, work: Runnable, options: Mapping[str, Any], place: str) -> Result:
-        """Run `work`, which is made from `self.work` so that it finds the data."""
-        shape = {name: value for name, value in options.items() if name not in LOAD_OPTIONS}
-        if shape != self._prepared_for:
-            work = self.enter_context(prepare(work, cluster=self._cluster, progress=self.progress))
-            self.work, self._prepared_for = work, shape
+    def _ready_for(self, options: Mapping[str, Any], change: Change) -> Runnable:
+        """A heavier load needs no new data. Any other option may, so each value gets prepared."""
+        shape = label_of({name: v for name, v in options.items() if name not in LOAD_OPTIONS})
+        if shape not in self._ready:
+            latest = next(reversed(self._ready.values()), self._work)
+            preparing = prepare(change(latest), cluster=self._cluster, progress=self.progress)
+            self._ready[shape] = self.enter_context(preparing)
+        return change(self._ready[shape])
+
+    def measure(self, change: Change, options: Mapping[str, Any], place: str) -> Result:
+        """Run what `change` makes of the work, and keep it as the point with these options."""
+        work = self._ready_for(options, change)
         progress = Labelled(self.progress, f"{place}: {label_of(options)}")
         try:
             result = run(work, repeat=self._repeat, progress=progress)

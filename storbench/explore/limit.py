@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from storbench.errors import Refused
 from storbench.explore.bench import STOPS, Bench, Runnable, runnable
@@ -41,7 +42,7 @@ def find_limit(
     bench = Bench(base, repeat, progress, cluster)
     try:
         with bench:
-            _search(bench, search, share)
+            _search(bench, search, as_plan(base).jobs, share)
     except STOPS as error:
         if isinstance(error, Refused) and len(bench.points) <= 1:
             raise
@@ -49,9 +50,12 @@ def find_limit(
     return replace(search, points=tuple(bench.points))
 
 
-def _search(bench: Bench, search: LimitSearch, precision: float) -> None:
-    declared = as_plan(bench.work).jobs
-    closed = bench.measure(bench.work.replace(rate=None, arrivals="even"), {"rate": None}, "run 1")
+def _search(
+    bench: Bench, search: LimitSearch, declared: dict[str, Workload], precision: float
+) -> None:
+    closed = bench.measure(
+        lambda work: work.replace(rate=None, arrivals="even"), {"rate": None}, "run 1"
+    )
     # A limit on an operation that never runs is an error here, before the long part.
     search.misses(bench.points[-1])
     if not closed.ops or (closed.status == "complete" and closed.objections()):
@@ -61,7 +65,7 @@ def _search(bench: Bench, search: LimitSearch, precision: float) -> None:
     bisection = _bisection(closed, list(declared.values()), precision)
     trials: list[Trial] = []
     while len(trials) < MAX_TRIALS and (rate := bisection.next_rate(trials)):
-        paced = _paced(bench.work, declared, rate, shares)
+        paced = partial(_paced, declared=declared, rate=rate, shares=shares)
         bench.measure(paced, {"rate": rate}, f"run {len(trials) + 2}")
         trials.append((rate, not search.misses(bench.points[-1])))
 

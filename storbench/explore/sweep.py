@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from operator import methodcaller
 from typing import Any
 
 from storbench.errors import Refused, refusing_os_errors, suggest
@@ -38,7 +39,9 @@ def sweep(
     try:
         with bench, bench.progress.task("sweep", len(settings), announce=False) as task:
             for done, (setting, shown) in enumerate(zip(settings, described, strict=True)):
-                bench.measure(bench.work.replace(**setting), shown, f"{done + 1}/{len(settings)}")
+                bench.measure(
+                    methodcaller("replace", **setting), shown, f"{done + 1}/{len(settings)}"
+                )
                 task.update(done + 1)
     except STOPS as error:
         raise bench.stopped(empty, error) from None

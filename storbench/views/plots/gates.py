@@ -71,7 +71,9 @@ def _intervals(ax: Axes, comparison: Comparison) -> None:
     ax.set_yticks(range(len(changes)), [shortened(str(change.metric)) for change in changes])
     ax.grid(False, axis="y")
     ax.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
-    ax.xaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{round(share * 100, 6):+g}"))
+    ax.xaxis.set_major_formatter(
+        FuncFormatter(lambda x, _: f"{x * 100:+g}" if abs(x) > 1e-9 else "0")
+    )
     label_axis(ax.xaxis, "Change from old to new (%)")
     legend(ax)
 
