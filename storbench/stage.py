@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 
+from storbench.errors import PreparationFailed
 from storbench.job import SLICE, Counts, Job, Scope, halt
 from storbench.results.checks import judge
 from storbench.results.result import Result
@@ -30,7 +31,18 @@ def run_stage(workloads: Mapping[str, Workload], outer: Scope) -> dict[str, Resu
         if not results:
             raise
         return _marked(results, interrupted=True)
+    except PreparationFailed as error:
+        if not results:
+            raise
+        return {name: _failed_afterwards(result, error) for name, result in results.items()}
     return results
+
+
+def _failed_afterwards(result: Result, error: PreparationFailed) -> Result:
+    """A clean-up that fails must not lose what was measured, nor hide an earlier failure."""
+    if result.status == "complete":
+        return replace(result, status="failed", reason=str(error))
+    return replace(result, reason=f"{result.reason}; then {error}")
 
 
 def _marked(results: dict[str, Result], interrupted: bool) -> dict[str, Result]:
