@@ -6,6 +6,8 @@
 #define PATROL (20 * SB_MILLISECOND)
 #define FIRST_REST (50 * SB_MILLISECOND)
 #define CONNECT_RETRIES 2
+/* Each look-up takes a thread and descriptors, and a server's backlog may be short. */
+#define CONNECTING_AT_ONCE 16
 /* How long a hurried run waits to hear of changes that it can no longer call back. */
 #define LINGER (250 * SB_MILLISECOND)
 
@@ -176,7 +178,8 @@ static void issue(struct sb_client *client)
 /* When there is something to issue, if no reply comes first. */
 static uint64_t next_issue(const struct sb_client *client)
 {
-	if (client->on_the_clock && client->idle_count && !TAILQ_EMPTY(&client->ready))
+	if (client->unsent ||
+	    (client->on_the_clock && client->idle_count && !TAILQ_EMPTY(&client->ready)))
 		return 0;
 	if (!has_room(client))
 		return SB_NEVER;
@@ -209,12 +212,14 @@ static bool is_busy(const struct sb_client *client)
 
 static void open_connections(struct sb_client *client)
 {
+	unsigned left = client->slots;
+
 	read_clock(client);
-	while (client->idle_count)
-		send_request(take_slot(client));
-	kick(client);
-	while (is_busy(client) && !is_hurried(client))
+	while ((left || is_busy(client)) && !is_hurried(client)) {
+		for (; left && client->slots - client->idle_count < CONNECTING_AT_ONCE; left--)
+			send_request(take_slot(client));
 		turn(client);
+	}
 	client->poller.connections = client->resends = 0;
 }
 

@@ -181,7 +181,6 @@ void sb_poller_kick(struct sb_poller *poller)
 {
 	int running;
 
-	/* libcurl reports only changes, so a timer that it found not quite due is tried again. */
-	poller->curl_due = sb_now() + SB_MILLISECOND;
+	poller->curl_due = SB_NEVER; /* libcurl sets it again if it still has a timer */
 	curl_multi_socket_action(poller->multi, CURL_SOCKET_TIMEOUT, 0, &running);
 }

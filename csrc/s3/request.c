@@ -83,9 +83,13 @@ bool sb_request_init(struct sb_request *request, struct sb_client *client, uint6
 	}
 	request->easy = curl_easy_init();
 	request->pool = curl_share_init();
-	/* A pool of its own: libcurl searches a common one from end to end for every request. */
+	/*
+	 * A pool of its own: libcurl searches a common one from end to end for every request.
+	 * And its own look-ups, which spreads the connections over a name's addresses.
+	 */
 	if (!request->easy || !request->pool ||
-	    curl_share_setopt(request->pool, CURLSHOPT_SHARE, CURL_LOCK_DATA_CONNECT))
+	    curl_share_setopt(request->pool, CURLSHOPT_SHARE, CURL_LOCK_DATA_CONNECT) ||
+	    curl_share_setopt(request->pool, CURLSHOPT_SHARE, CURL_LOCK_DATA_DNS))
 		return false;
 	configure(request);
 	return true;

@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
@@ -59,15 +60,15 @@ def _leave(store: Store, journal: Journal, progress: Progress, cause: BaseExcept
             try:
                 clean(store, journal)
             except KeyboardInterrupt:
-                clean(store, journal)  # only a second Ctrl-C gives it up
+                clean(store, journal)  # one more Ctrl-C gives it up
                 raise
     except STORE_ERRORS as error:
-        if isinstance(cause, KeyboardInterrupt):
-            return
-        raise PreparationFailed(
-            f"{f'{cause}; then ' if cause else ''}the clean-up of {journal.place} failed: "
-            f"{explain(error)}, then run `storbench clean`"
-        ) from None
+        message = f"cleaning up {journal.place}: {explain(error)}, then run `storbench clean`"
+        if cause is None:
+            raise PreparationFailed(message) from None
+        if isinstance(cause, PreparationFailed):
+            raise PreparationFailed(f"{cause}; then {message}") from None
+        warnings.warn(message, stacklevel=1)  # the exception on its way out must stay as it is
 
 
 def clean(store: Store, journal: Journal) -> int:

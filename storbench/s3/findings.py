@@ -13,8 +13,10 @@ CACHEABLE = 64 * 2**30  # a larger working set is unlikely to sit in a store's m
 
 def find_reread(result: Result, traffic: Traffic) -> Iterator[Finding]:
     """The warm-up counts too, since it fills the same caches."""
-    read = result.details.get("issued", {}).get("get", {}).get("bytes", 0)
-    held = traffic.total_size
+    moved = {op: issued["bytes"] for op, issued in result.details.get("issued", {}).items()}
+    read, held = moved.get("get", 0), traffic.total_size
+    if traffic.tracked and traffic.verify:  # its gets read what its puts wrote
+        held += moved.get("put", 0)
     if 0 < held < CACHEABLE and read >= REREAD_TIMES * held:
         objects = f"{traffic.objects:,} object{'s' * (traffic.objects > 1)}"
         yield finding(

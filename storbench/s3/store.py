@@ -113,8 +113,8 @@ class Store:
         self.region = self.settings.region
         self.profile = workload.profile
         self.timeout = workload.timeout
-        bundle = self.settings.ca_bundle
-        self.ca_bundle = os.path.abspath(os.path.expanduser(bundle or get_cert_path(True)))
+        bundle = str(self.settings.ca_bundle or get_cert_path(True))
+        self.ca_bundle = os.path.abspath(os.path.expanduser(bundle))
         if not os.path.isfile(self.ca_bundle):
             raise Refused(f"ca_bundle: {bundle} is not a file; give the CA's certificate, as PEM")
         self.addressing = self._choose_addressing()

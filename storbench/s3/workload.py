@@ -31,7 +31,7 @@ MAX_PUT = 5 * 2**30
 MAX_OBJECT_SIZE = MAX_PARTS * MAX_PUT
 MAX_PREFIX_BYTES = 900  # leaves room in a key for the run's own part
 DEFAULT_SIZE = 2**20
-SPARE_DESCRIPTORS = 64
+SPARE_DESCRIPTORS = 100
 
 Sizes: TypeAlias = int | tuple[tuple[int, float], ...]
 Mix: TypeAlias = str | tuple[tuple[str, float], ...]

@@ -117,7 +117,9 @@ def test_credentials_are_renewed_during_a_run(faulty):
         names.append("second")
         while faulty.seen[-1][2]["x-amz-security-token"] != "second":
             time.sleep(0.05)
-    used = {(h["Authorization"].split("/")[0][28:], h["x-amz-security-token"]) for *_, h in faulty.seen}
+    used = {
+        (h["Authorization"].split("/")[0][28:], h["x-amz-security-token"]) for *_, h in faulty.seen
+    }
     assert used == {("first", "first"), ("second", "second")}
 
 

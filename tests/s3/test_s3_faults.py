@@ -204,7 +204,9 @@ def serve_another(exchange):
 
 
 @pytest.mark.parametrize("split", [{}, {"part_size": 4096}])
-@pytest.mark.parametrize(("fault", "kind"), [(flip_a_byte, "corrupt"), (serve_another, "misplaced")])
+@pytest.mark.parametrize(
+    ("fault", "kind"), [(flip_a_byte, "corrupt"), (serve_another, "misplaced")]
+)
 def test_verify_names_wrong_data_and_its_key(faulty, fault, kind, split):
     faulty.inject("get", fault)
     result = failure(load(faulty, verify=True, passes=1, max_error_rate=1, **split))
@@ -251,7 +253,9 @@ def test_a_failed_download_leaves_no_trace(faulty, tmp_path, fault, kind):
 def test_a_file_that_changes_is_not_uploaded(faulty, tmp_path):
     (tmp_path / "file").write_bytes(bytes(6 * MIB))
     faulty.objects["file"] = b"precious"
-    faulty.inject("create", lambda exchange: (os.utime(tmp_path / "file", (0, 0)), exchange.serve()))
+    faulty.inject(
+        "create", lambda exchange: (os.utime(tmp_path / "file", (0, 0)), exchange.serve())
+    )
     result = failure(sb.Upload(tmp_path / "file", faulty.url, part_size="5M"))
     assert result.error_kinds == {"changed": 1}
     assert (faulty.objects, faulty.uploads) == ({"file": b"precious"}, {})

@@ -24,7 +24,9 @@ def botocore_signature(method, target, headers, secret, region):
     request = AWSRequest(method, f"http://{headers['host']}{target}", headers)
     request.context["timestamp"] = headers["x-amz-date"]
     signer = S3SigV4Auth(Credentials("key", secret), "s3", region)
-    return signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request)
+    return signer.signature(
+        signer.string_to_sign(request, signer.canonical_request(request)), request
+    )
 
 
 def sign_vector(folder):
