@@ -6,6 +6,7 @@ import stat
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from glob import glob
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -25,7 +26,7 @@ def identity(status: os.stat_result) -> Identity:
 
 
 class _Loop(NamedTuple):
-    device: Path  # in sysfs
+    name: str
     backing: Identity
     backing_path: str
 
@@ -46,13 +47,13 @@ def _check_loops(path: str, target: Identity, loops: list[_Loop], through: _Loop
     """A loop device is one more name for what is under it, so that must be free as well."""
     for loop in loops:
         if loop is not through and _overlap(loop.backing, target):
-            name = f"/dev/{loop.device.name}"
+            name = f"/dev/{loop.name}"
             raise Refused(
                 f"{path} is in use: its data is behind the loop device {name}; "
                 f"detach that with `losetup -d {name}`, or choose another target"
             )
     device = _device(target)
-    for loop in (loop for loop in loops if device and loop.device == whole_disk(device)):
+    for loop in (loop for loop in loops if device and loop.name == whole_disk(device).name):
         if _device(loop.backing):
             with suppress(FileNotFoundError, PermissionError):
                 os.close(claim(loop.backing_path))
@@ -66,8 +67,10 @@ def _device(target: Identity) -> Path | None:
 
 def _overlap(one: Identity, other: Identity) -> bool:
     """The same, or a disk and a partition of it."""
+    if one == other:
+        return True
     a, b = _device(one), _device(other)
-    return one == other or bool(a and b and (whole_disk(a) == b or whole_disk(b) == a))
+    return bool(a and b and (whole_disk(a) == b or whole_disk(b) == a))
 
 
 def _swaps() -> Iterator[Identity]:
@@ -78,12 +81,12 @@ def _swaps() -> Iterator[Identity]:
 
 
 def _loops() -> Iterator[_Loop]:
-    for link in SYSFS.glob("block/loop*/loop/backing_file"):
-        with suppress(OSError):  # detached meanwhile, or beyond this user's sight
-            device = link.parent.parent.resolve()
-            path = os.fsdecode(link.read_bytes().removesuffix(b"\n"))
-            backing = identity(os.stat(path)) if os.path.exists(path) else _ask_loop(device.name)
-            yield _Loop(device, backing, path)
+    for name in glob("loop*", root_dir=SYSFS / "block"):
+        # Not attached, or beyond this user's sight.
+        with suppress(OSError), open(f"{SYSFS}/block/{name}/loop/backing_file", "rb") as link:
+            path = os.fsdecode(link.read().removesuffix(b"\n"))
+            backing = identity(os.stat(path)) if os.path.exists(path) else _ask_loop(name)
+            yield _Loop(name, backing, path)
 
 
 def _ask_loop(name: str) -> Identity:

@@ -10,6 +10,7 @@ from storbench.errors import Refused
 from storbench.units import format_size
 
 _PAGE = 4096
+_ALWAYS_FITS = 2**24  # Python itself needs twice this
 
 
 def buffer_bytes(workload: Block) -> int:
@@ -34,6 +35,8 @@ def check_aio_slots(workload: Block) -> None:
 
 def check_buffers(wanted: int) -> None:
     """Past the memory, the kernel would kill the process with no message."""
+    if wanted <= _ALWAYS_FITS:
+        return
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     memory = min([physical, *_cgroup_limits()])
     if wanted > memory // 2:

@@ -1,7 +1,5 @@
 """Whether the load that was asked for is the load that the storage got."""
 
-from statistics import fmean
-
 import numpy as np
 
 from storbench.results.findings import Finding, finding
@@ -113,7 +111,7 @@ def _lag(result: Result, rate: float) -> float:
         lasts = (np.trim_zeros(s.timeline.track.most, "b")[-1:] for s in _service(result))
         draining = max((float(last.sum()) / 1e9 for last in lasts), default=0.0)
     if result.threads:
-        return fmean(max(0.0, thread.backlog - draining) for thread in result.threads)
+        return float(np.mean([max(0.0, thread.backlog - draining) for thread in result.threads]))
     done = result.ops + result.errors
     chance = 5 * (done + 1) ** 0.5 if result.workload.get("arrivals") == "poisson" else 1
     return float(result.seconds - draining - (done + chance) / rate)

@@ -148,17 +148,22 @@ def usage():
 """
 
 
-@pytest.mark.parametrize("seconds", [0.2, pytest.param(12, marks=pytest.mark.full)])
-def test_memory_is_flat_over_a_run_ten_times_as_long(loop, seconds):
+# A timeline reaches its full size at 32 s, so only the longer pair shows the result's cost flat too.
+@pytest.mark.parametrize(
+    ("seconds", "measure"), [(0.3, "memory"), pytest.param(30, "peak", marks=pytest.mark.full)]
+)
+def test_memory_is_flat_over_a_run_ten_times_as_long(loop, seconds, measure):
     script = """
-peaks = []
+used = []
 for seconds in (float(sys.argv[2]), 10 * float(sys.argv[2])):
-    sb.run(sb.Block(sys.argv[1], duration=seconds, threads=2, max_rate=20_000))
-    peaks.append(usage()["peak"])
-print(peaks)
+    with sb.start(sb.Block(sys.argv[1], max_rate=5000)):
+        time.sleep(seconds)
+        under_load = usage()["memory"]
+    used.append(usage() | {"memory": under_load})
+print(json.dumps(used))
 """
     short, long = python(USAGE + script, loop, seconds)
-    assert long - short < 16 * MiB
+    assert long[measure] < 1.15 * short[measure]
 
 
 @pytest.mark.parametrize("runs", [50, pytest.param(1000, marks=pytest.mark.full)])
