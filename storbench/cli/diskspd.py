@@ -46,13 +46,13 @@ def command(
     plan = to_plan(parsed).replace(destroy_data=destroy_data, accept=accept)
     only_shown = parsed.text("report").startswith("p")
     if (only_shown or not parsed.duration) and flags != RunFlags():
-        raise Refused("-d0 and -Rp measure nothing; leave out --require, --save and --repeat")
+        raise Refused("-d0 and -Rp measure nothing; leave out --require, --save and the like")
     if only_shown:
         return _show(parsed, plan)
     if not parsed.duration:
         return _create(parsed, plan)
     for target in parsed.targets:
-        if "create" not in parsed and not os.path.exists(target):
+        if not ("create" in parsed or flags.cluster or os.path.exists(target)):
             raise Refused(f"{target} does not exist; check the path, or create it with -c, as -c1G")
     return run_and_report(plan, flags, partial(_report, parsed))
 

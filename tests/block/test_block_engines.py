@@ -10,7 +10,7 @@ from blocktools import BLOCK, ENGINES, PATTERNS, KiB, MiB, changed_blocks, laid_
 
 import storbench as sb
 from beds import loop_device
-from storbench import _engine
+from storbench.block import admission
 
 
 def count(result, op):
@@ -128,9 +128,9 @@ def test_the_flags_that_the_file_is_opened_with(disk_dir, options, expected):
 
 @pytest.mark.parametrize("allowed", [ENGINES, ENGINES[1:], ENGINES[2:]])
 def test_auto_takes_the_best_engine_that_is_allowed(disk_dir, monkeypatch, allowed):
-    monkeypatch.setattr(_engine, "probe_queue", lambda name: 0 if name in allowed else errno.EPERM)
+    monkeypatch.setattr(admission, "_probe", lambda name: 0 if name in allowed else errno.EPERM)
     resolved = once(disk_dir, size="64k").workload
-    assert (resolved["engine"], resolved["queue_depth"]) in {(allowed[0], 32), ("sync", 1)}
+    assert resolved["queue_depth"] == (1 if allowed[0] == "sync" else 32)
     assert resolved["engine"] == allowed[0]
     for forbidden in set(ENGINES) - set(allowed):
         with pytest.raises(sb.Refused, match=f"does not allow {forbidden}"):

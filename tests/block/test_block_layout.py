@@ -93,16 +93,27 @@ def test_offset_and_file_size_decide_what_is_laid_out(disk_dir):
     assert is_fully_written(path)
 
 
-def test_a_lay_out_that_was_killed_is_finished(bed, volume):
-    device, folder = volume
-    path, before = folder / "file", device.counters()
-    cap = bed(io_cap(device, write_bytes=4 * MiB))
-    argv = cap.command(*command(path, "--size=32M", "--ops=1"))
+@pytest.mark.parametrize("marked", [True, False])
+def test_a_lay_out_that_was_killed_is_finished(bed, marked):
+    device = bed(loop_device(128 * MiB, fill=False))
+    path = bed(device.mounted()) / "file"
+    before, cap = device.counters(), bed(io_cap(device, write_bytes=2 * MiB))
+    argv = cap.command(*command(path, "--size=80M", "--ops=1"))
     with running(argv, lambda: (device.counters() - before).write_bytes > 2 * MiB) as process:
         process.kill()
         cap.set(write_bytes=None)
-    # What the kernel already had was written all the same; the rest of a larger file was not.
-    once(path, size="36M")
+
+    def starts():
+        with path.open("rb") as file:
+            return [os.pread(file.fileno(), 16, at) for at in range(0, 80 * MiB, MiB)]
+
+    partial = starts()
+    assert any(partial[0])
+    assert not any(partial[-1])
+    if not marked:
+        strip_mark(path)
+    once(path, ops=1)
+    assert starts()[0] == partial[0]
     assert is_fully_written(path)
 
 

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
@@ -209,12 +210,16 @@ def test_the_shared_recipes_run(cli, shared, disk_dir):
     lines = (shared / "data" / "recipes.jsonl").read_text().splitlines()
     recipes = [argv for line in lines if (argv := json.loads(line)["argv"])[0] == "diskspd"]
     assert recipes
-    for number, argv in enumerate(recipes):
+
+    def check(number, argv):
         (folder := disk_dir / str(number)).mkdir()
         done = cli(*argv, cwd=folder)
         assert done.returncode == 0, (argv, done.stderr)
         assert (folder / "f.dat").stat().st_size == parse(argv).size("create")
         assert "-d0" in argv or int(totals(done.stdout)[0][1]) > 0
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(check, range(len(recipes)), recipes))
 
 
 @pytest.mark.full
