@@ -201,9 +201,9 @@ static void add_query(const struct sb_request *request, struct sb_pairs *query)
 static void add_headers(const struct sb_request *request, struct sb_message *message)
 {
 	const struct sb_client *client = request->client;
-	const char *detail = request->operation ? request->operation->task.detail : NULL;
-	struct sb_pairs *headers = &message->headers;
 	enum sb_step step = request->step;
+	const char *detail = step == SB_STEP_CONNECT ? NULL : request->operation->task.detail;
+	struct sb_pairs *headers = &message->headers;
 
 	if (detail && *detail && (step == SB_STEP_PUT || step == SB_STEP_CREATE))
 		sb_pairs_add(headers, "content-type", detail);

@@ -13,8 +13,9 @@ from storbench.block.target import open_target
 from storbench.block.workload import Block
 from storbench.errors import PreparationFailed, Refused, RunFailed, refusing_os_errors
 from storbench.job import Control, Scope, run_chore
-from storbench.results.checks import WRONG_DATA, judge
+from storbench.results.checks import judge
 from storbench.results.combine import join_jobs
+from storbench.results.read_back import with_read_back
 from storbench.results.result import Result
 from storbench.views.progress import Progress, progress_for
 
@@ -143,20 +144,4 @@ def _read(workload: Block, written: Written, scope: Scope) -> Result:
 
 def read_back(result: Result, workload: Block, written: Written, scope: Scope) -> Result:
     """The run's result, with what an untimed reading of its writes found."""
-    try:
-        check = _read(workload, written, scope)
-    except PreparationFailed as error:
-        return replace(result, status="failed", reason=str(error))
-    result = replace(result, counters={**result.counters, "blocks_read_back": check.ops})
-    if not check.errors:
-        return result
-    examples = check.details["error_examples"]
-    first = next((kind for kind in WRONG_DATA if kind in examples), next(iter(examples)))
-    kinds = {k: result.error_kinds.get(k, 0) + count for k, count in check.error_kinds.items()}
-    return replace(
-        result,
-        status="failed",
-        reason=f"reading back found {examples[first]}",
-        error_kinds={**result.error_kinds, **kinds},
-        details={**result.details, "error_examples": examples | result.details["error_examples"]},
-    )
+    return with_read_back(result, lambda: _read(workload, written, scope), "blocks_read_back")

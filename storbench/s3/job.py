@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from storbench import _engine
-from storbench.errors import PreparationFailed
 from storbench.job import Job, Scope
-from storbench.results.checks import WRONG_DATA
+from storbench.results.read_back import with_read_back
 from storbench.results.result import Result
 from storbench.s3 import dataset
 from storbench.s3.cleanup import new_prefix
@@ -62,33 +62,10 @@ class S3Job(Job):
         result = with_libraries(replace(result, details={**result.details, **details}))
         result = result.with_findings(find_reread(result, traffic))
         versions = getattr(self.load, "versions", None)
-        return (
-            self._read_back(result, versions)
-            if versions and result.status == "complete"
-            else result
-        )
-
-    def _read_back(self, result: Result, versions: dict[int, int]) -> Result:
-        try:
-            check = dataset.read_back(self.workload, self.store, self.traffic, versions, self.scope)
-        except PreparationFailed as error:
-            return replace(result, status="failed", reason=str(error))
-        result = replace(result, counters={**result.counters, "objects_read_back": check.ops})
-        if not check.errors:
+        if not versions or result.status != "complete":
             return result
-        examples = check.details["error_examples"]
-        first = next((kind for kind in WRONG_DATA if kind in examples), next(iter(examples)))
-        kinds = {k: result.error_kinds.get(k, 0) + count for k, count in check.error_kinds.items()}
-        return replace(
-            result,
-            status="failed",
-            reason=f"reading back found {examples[first]}",
-            error_kinds={**result.error_kinds, **kinds},
-            details={
-                **result.details,
-                "error_examples": examples | result.details["error_examples"],
-            },
-        )
+        read = partial(dataset.read_back, self.workload, self.store, traffic, versions, self.scope)
+        return with_read_back(result, read, "objects_read_back")
 
 
 def _is_tracked(workload: S3) -> bool:
