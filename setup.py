@@ -19,7 +19,8 @@ HEADERS = {
     "curl/curl.h": ("libcurl4-openssl-dev", "libcurl-devel"),
     "openssl/evp.h": ("libssl-dev", "openssl-devel"),
 }
-FLAGS = ["-std=c11", "-O2", "-Wall", "-Wextra", "-fvisibility=hidden", "-pthread"]
+# Not strict C11, in which the headers of older liburings do not compile.
+FLAGS = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-fvisibility=hidden", "-pthread"]
 if os.environ.get("STORBENCH_WERROR") == "1":
     FLAGS.append("-Werror")
 

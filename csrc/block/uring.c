@@ -35,7 +35,7 @@ static size_t uring_size(unsigned depth)
 }
 
 /* Completions are cheapest when the kernel posts them only as we ask; older ones can't. */
-static int create_ring(struct io_uring *ring, unsigned depth)
+static int create_ring(struct io_uring *ring, unsigned depth, struct io_uring_params *params)
 {
 	static const unsigned best_first[] = {
 		IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN | IORING_SETUP_TASKRUN_FLAG,
@@ -44,8 +44,10 @@ static int create_ring(struct io_uring *ring, unsigned depth)
 	};
 	int error = -EINVAL;
 
-	for (size_t i = 0; error == -EINVAL && i < sizeof(best_first) / sizeof(*best_first); i++)
-		error = io_uring_queue_init(depth, ring, best_first[i]);
+	for (size_t i = 0; error == -EINVAL && i < sizeof(best_first) / sizeof(*best_first); i++) {
+		*params = (struct io_uring_params){ .flags = best_first[i] };
+		error = io_uring_queue_init_params(depth, ring, params);
+	}
 	return error;
 }
 
@@ -53,12 +55,13 @@ static int uring_open(void *state, const struct sb_queue_config *config)
 {
 	struct iovec memory = { config->memory, config->memory_size };
 	struct uring *queue = state;
-	int error = create_ring(&queue->ring, config->depth);
+	struct io_uring_params params;
+	int error = create_ring(&queue->ring, config->depth, &params);
 
 	if (error)
 		return error;
 	/* This came with Linux 5.6, as did the plain reads and writes that are used below. */
-	if (!(queue->ring.features & IORING_FEAT_RW_CUR_POS)) {
+	if (!(params.features & IORING_FEAT_RW_CUR_POS)) {
 		io_uring_queue_exit(&queue->ring);
 		return -ENOSYS;
 	}
