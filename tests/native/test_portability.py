@@ -1,0 +1,58 @@
+"""The C on aarch64, on every vector width, and against the oldest libraries."""
+
+import os
+import subprocess
+
+import pytest
+
+from beds import ROOT, find_program
+from beds.host import run
+
+pytestmark = pytest.mark.full
+
+
+def payloads(folder, compiler, *emulator):
+    flags = ["-std=c11", "-O2", "-D_GNU_SOURCE", "-static", f"-I{ROOT}/csrc"]
+    run(compiler, *flags, ROOT / "tests/native/payload_widths.c", "-o", folder / compiler)
+    return run(*emulator, folder / compiler).split()
+
+
+def test_a_seed_gives_the_same_payload_on_every_cpu(tmp_path):
+    here = payloads(tmp_path, "gcc")
+    (arm,) = payloads(tmp_path, "aarch64-linux-gnu-gcc", "qemu-aarch64")
+    assert set(here) == {arm}
+    assert len(set(bytes.fromhex(arm))) > 200
+
+
+@pytest.fixture(scope="module")
+def arm64(user_env):
+    """arm64(*arguments) runs Python there, and returns its output."""
+    find_program("qemu-aarch64")
+    script = ROOT / "scripts/arm64"
+    run(script, "-c", "import storbench._engine", env=user_env)
+    return lambda *arguments: run(script, *arguments)
+
+
+def test_the_sync_and_null_engines_run_on_aarch64(arm64, disk_dir):
+    assert arm64(ROOT / "tests/native/workout.py", disk_dir, "sync", "null").startswith("aarch64")
+
+
+def test_minio_takes_what_is_signed_on_aarch64(arm64, disk_dir, bucket):
+    assert arm64(ROOT / "tests/native/workout.py", disk_dir, f"s3://{bucket}").startswith("aarch64")
+
+
+def test_what_this_cpu_wrote_verifies_on_aarch64(arm64, disk_dir, cli):
+    saved = disk_dir / "written.json"
+    flags = ["--pattern=randwrite", "--size=1M", "--passes=2", "--verify", "--save", saved]
+    assert cli("block", disk_dir / "data", *flags).returncode == 0
+    check = "import sys, storbench as sb; print(sb.verify(sb.load(sys.argv[1])).ops)"
+    assert arm64("-c", check, saved) == "256"
+
+
+def test_it_builds_against_the_oldest_libcurl(user_env, tmp_path):
+    prefix = run(ROOT / "scripts/conda-prefix", "libcurl=7.81.0", env=user_env)
+    # Only curl's headers: the folder has an old OpenSSL's too.
+    (tmp_path / "curl").symlink_to(f"{prefix}/include/curl")
+    assert '"7.81.0' in (tmp_path / "curl/curlver.h").read_text()
+    env = {**os.environ, "CFLAGS": f"-I{tmp_path}", "STORBENCH_WERROR": "1"}
+    subprocess.run([ROOT / "scripts/build", tmp_path / "package"], env=env, check=True)

@@ -1,0 +1,73 @@
+"""The C under sanitizers, each built apart from the normal extension."""
+
+import re
+import subprocess
+import textwrap
+
+import pytest
+
+from beds import ROOT, find_program
+
+WORKOUT = ROOT / "tests/native/workout.py"
+ENGINES = ("io_uring", "libaio", "sync", "null")
+KINDS = ["address", pytest.param("thread", marks=pytest.mark.full)]
+
+pytestmark = pytest.mark.timeout(600)
+
+
+def sanitize(kind, *arguments):
+    command = [ROOT / "scripts/sanitize", kind, *arguments]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_block_engines_are_clean(kind, disk_dir):
+    done = sanitize(kind, WORKOUT, disk_dir, *ENGINES)
+    assert done.returncode == 0, done.stderr
+    assert f"sanitize-{kind}/" in done.stdout
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_s3_engine_is_clean(kind, disk_dir, bucket):
+    done = sanitize(kind, WORKOUT, disk_dir, f"s3://{bucket}")
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.full
+def test_no_reply_upsets_the_code_that_reads_it():
+    find_program("clang")
+    command = [ROOT / "scripts/fuzz", "-seed=1", "-runs=300000", "-max_total_time=120"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-4000:]
+    assert re.search(r"^Done \d{4,} runs", done.stderr, re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("fault", "report"),
+    [
+        ("_engine.count_stamps((c_char * 4096).from_address(malloc(8)), 0)", "buffer-overflow"),
+        ("leak(start_load(work, files, regions))", "leak of"),
+    ],
+    ids=["overflow", "leak"],
+)
+def test_a_planted_fault_is_reported(tmp_path, fault, report):
+    program = """
+        from ctypes import CDLL, c_char, c_void_p, py_object, pythonapi
+        from storbench import Block, _engine
+        from storbench.block.load import start_load
+        from storbench.block.regions import Region
+        from storbench.job import halt
+
+        malloc = CDLL(None).malloc
+        malloc.restype = c_void_p
+        work = Block("nothing", engine="null", queue_depth=1)
+        files, regions = [("nothing", 0)], [Region(0, 0, 0, 4096)]
+
+        def leak(load):
+            halt(load)
+            pythonapi.Py_IncRef(py_object(load.run))
+    """
+    (tmp_path / "fault.py").write_text(textwrap.dedent(program) + fault)
+    done = sanitize("address", tmp_path / "fault.py")
+    assert done.returncode != 0
+    assert report in done.stderr

@@ -1,0 +1,102 @@
+"""workout.py FOLDER ENGINE...: take the C through its paths, in whichever build is imported.
+
+An engine is a block engine's name, or an s3:// URL on the store that the environment names.
+"""
+
+import os
+import sys
+import threading
+from pathlib import Path
+
+import boto3
+
+import storbench as sb
+from storbench import _engine
+
+BLOCK_JOBS = [
+    {"pattern": "randread", "passes": 2},
+    {"pattern": "randrw", "block_size": "4k=70,64k=30", "fsync": 8, "end_fsync": True, "ops": 400},
+    {"pattern": "rw", "split_cursors": True, "write_block_size": "16k", "total_bytes": "2M"},
+    {"pattern": "write", "files": 2, "file_per_thread": True, "compress_percent": 50, "passes": 1},
+    {"pattern": "write", "data": "0xabcdef", "stride": "12k", "fdatasync": 50, "ops": 300},
+    {"pattern": "randread", "zipf": 1.2, "align": 512, "direct": False, "ops": 300},
+    {"pattern": "randread", "random_percent": 40, "repeats": True, "ops": 300},
+    {"pattern": "randrw", "rate": 500, "arrivals": "poisson", "duration": 0.3, "cooldown": 0.05},
+    {"pattern": "read", "max_rate": 2000, "duration": 0.2, "cpus": min(os.sched_getaffinity(0))},
+]
+S3_JOBS = [
+    {"op": "get", "passes": 2, "verify": True},
+    {"op": "get", "range_size": 1000, "ops": 30},
+    {"op": "get=4,put=3,head=1,list=1,delete=1", "object_size": "0=1,5k=2", "ops": 60},
+    {"op": "get=1,put=1", "signed_payload": True, "verify": True, "ops": 30},
+    {"op": "get=1,put=1", "object_size": "11M", "part_size": "5M", "objects": 2, "ops": 4},
+    {"op": "list", "page_size": 3, "ops": 4},
+    {"op": "delete"},
+    {"op": "head", "rate": 50, "arrivals": "poisson", "duration": 0.4},
+]
+
+
+def failure_of(action, *arguments):
+    try:
+        action(*arguments)
+    except sb.RunFailed as error:
+        return f"{error} {error.result.error_kinds}"
+    raise AssertionError("the run should have failed")
+
+
+def block(folder, engine):
+    base = sb.Block(folder, size="2M", threads=2, engine=engine)
+    for options in BLOCK_JOBS:
+        result = sb.run(base.replace(**options))
+        assert result.ops == options.get("ops", result.ops) == result.latency.count > 0, options
+    with sb.start({"a": base, "b": base.replace(pattern="write", max_rate=1000)}) as running:
+        threading.Event().wait(0.2)
+    assert running.result().ops
+    if engine != "null":
+        block_faults(base.replace(path=folder / f"{engine}.data"))
+
+
+def block_faults(base):
+    written = sb.run(base.replace(pattern="randrw", read_percent=30, verify=True, passes=4))
+    assert sb.verify(written).ops
+    with open(base.path, "r+b") as file:
+        file.write(bytes(2**21))
+    assert "wrong data" in failure_of(sb.verify, written)
+    running = sb.start(base.replace(destroy_data=True, duration=60))
+    os.truncate(base.path, 0)
+    assert "short" in failure_of(running.result)
+    os.unlink(base.path)
+
+
+def s3(url):
+    base = sb.S3(f"{url}/ü +&=", object_size="70k", objects=8, threads=2, concurrency=4)
+    for options in S3_JOBS:
+        result = sb.run(base.replace(**options))
+        assert result.ops == options.get("ops", result.ops) == result.latency.count > 0, options
+    with sb.start(base.replace(op="put", object_size="11M", part_size="5M", objects=2)):
+        threading.Event().wait(0.2)
+    s3_faults(base, boto3.client("s3"))
+
+
+def s3_faults(base, client):
+    with sb.prepare(base.replace(verify=True, passes=1)) as ready:
+        listing = client.list_objects_v2(Bucket=base.location.bucket, Prefix=base.location.key)
+        victim = {"Bucket": base.location.bucket, "Key": listing["Contents"][0]["Key"]}
+        for size in (70 * 1024, 200_000, 5):
+            client.put_object(**victim, Body=bytes(size))
+            assert "corrupt" in failure_of(sb.run, ready)
+        client.delete_object(**victim)
+        assert "404" in failure_of(sb.run, ready)
+
+
+def main(folder, *engines):
+    for engine in engines:
+        if engine.startswith("s3://"):
+            s3(engine)
+        else:
+            block(Path(folder), engine)
+    print(os.uname().machine, _engine.__file__)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
