@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from storbench.results.result import Result as Result
     from storbench.runner import prepare as prepare
     from storbench.runner import run as run
+    from storbench.validation.report import Validation as Validation
+    from storbench.validation.run import validate as validate
     from storbench.views.history import plot_history as plot_history
     from storbench.views.report import report as report
     from storbench.s3.address import Credentials as Credentials
@@ -57,6 +59,7 @@ _HOMES = {
     "Sweep": "explore.series",
     "S3": "s3.workload",
     "Upload": "s3.transfer",
+    "Validation": "validation.report",
     "Workload": "workload",
     "compare": "gates.compare",
     "from_diskspd": "dialects.diskspd",
@@ -69,6 +72,7 @@ _HOMES = {
     "run": "runner",
     "start": "background",
     "sweep": "explore.sweep",
+    "validate": "validation.run",
     "verify": "block.verify",
 }
 

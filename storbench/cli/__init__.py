@@ -27,11 +27,13 @@ COMMANDS = {
     "diskspd.exe": ("diskspd", ""),
     "find-limit": ("find_limit", "Find the highest rate that meets a limit."),
     "fio": ("fio", "Run a fio command or job file."),
+    "mc": ("mc", "Run an `mc cp` command, and say what it took."),
     "report": ("report", "Write saved results as one HTML page."),
     "s3": ("s3", "Load an S3 store."),
     "demo": ("demo", "Measure this disk and a throwaway MinIO, in under a minute."),
     "show": ("show", "Print a saved result or sweep."),
     "sweep": ("sweep", "Run a workload over several values of its options."),
+    "validate": ("validate", "Check that a store works with boto3, and time both clients."),
 }
 
 

@@ -1,6 +1,6 @@
 """A workload's options as flags."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import MISSING
 from typing import Any, TypeVar
 
@@ -12,12 +12,13 @@ from storbench.workload import Workload
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def workload_flags(kind: type[Workload]) -> Callable[[F], F]:
+def workload_flags(kind: type[Workload], only: Container[str] | None = None) -> Callable[[F], F]:
     """Adds a flag for each option that has a default. Pass what they yield through `given`."""
 
     def decorate(function: F) -> F:
         for option in reversed(kind.options().values()):
-            if option.default is not MISSING and not option.secret:
+            wanted = only is None or option.name in only
+            if wanted and option.default is not MISSING and not option.secret:
                 function = _flag_for(option)(function)
         return function
 

@@ -62,7 +62,10 @@ def check_flags(flags: RunFlags) -> None:
 
 
 def run_and_report(
-    work: "Work", flags: RunFlags, report: Callable[["Result"], None] = print_summary
+    work: "Work",
+    flags: RunFlags,
+    report: Callable[["Result"], None] = print_summary,
+    progress: bool = True,
 ) -> int:
     """Returns the exit status. A partial result is saved and reported like a whole one."""
     from storbench.results.file import dumps
@@ -70,7 +73,7 @@ def run_and_report(
 
     check_flags(flags)
     try:
-        result = run(work, repeat=flags.repeat, cluster=flags.cluster, progress=True)
+        result = run(work, repeat=flags.repeat, cluster=flags.cluster, progress=progress)
     except (RunFailed, Interrupted) as error:
         result = error.result
     if flags.save == "-":

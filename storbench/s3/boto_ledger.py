@@ -89,7 +89,8 @@ class Ledger:
 
     def _error_budget(self, now: int) -> float:
         """The most errors that the whole run could have and pass, at its pace so far."""
-        share, done = self._workload.max_error_rate, self._measured.ops + self._measured.errors
+        share: float = self._workload.max_error_rate
+        done: int = self._measured.ops + self._measured.errors
         if self._expected_ops:
             return share * max(self._expected_ops, done)
         if not self._workload.duration:

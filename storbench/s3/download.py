@@ -24,6 +24,13 @@ def start(workload: Download, scope: Scope) -> TransferJob:
     store = scope.enter_context(connect(workload, must_list=False))
     with refusing_os_errors(), store.refusing():
         top, files = plan_download(workload, store)
+    return fetch(workload, top, files, store, scope)
+
+
+def fetch(
+    workload: Download, top: str, files: list[Named], store: Store, scope: Scope
+) -> TransferJob:
+    with refusing_os_errors():
         missing = _missing_folders(top, files)
     for folder in missing:
         with suppress(FileExistsError):  # another job of the stage made it

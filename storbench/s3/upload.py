@@ -17,13 +17,17 @@ from storbench.s3.transfer_job import TransferJob, gather
 
 
 def check(workload: Upload) -> None:
+    check_source(workload)
+    with connect(workload, must_list=False):
+        pass
+
+
+def check_source(workload: Upload) -> None:
     mode = os.stat(workload.path).st_mode
     if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
         raise Refused(f"{workload.path} is not a file or a folder; give one")
     if stat.S_ISDIR(mode) and not workload.recursive:
         raise Refused(f"{workload.path} is a folder; add --recursive to copy it")
-    with connect(workload, must_list=False):
-        pass
 
 
 def start(workload: Upload, scope: Scope) -> TransferJob:

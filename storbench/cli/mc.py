@@ -1,0 +1,63 @@
+import os
+from typing import Any
+
+import click
+
+from storbench.cli.running import RunFlags, run_and_report, run_flags
+from storbench.dialects.mc.aliases import Aliases
+from storbench.dialects.mc.copying import to_work
+from storbench.dialects.mc.flags import screen, screen_environment
+from storbench.dialects.mc.report import summary
+from storbench.errors import Refused
+
+
+class _Screened(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        screen(args)
+        return super().parse_args(ctx, args)
+
+
+# As in any Go program, a long flag may have one dash.
+@click.command(cls=_Screened, no_args_is_help=True)
+@click.argument("words", nargs=-1, metavar="cp SOURCE... TARGET")
+@click.option("--recursive", "-recursive", "-r", is_flag=True, help="Copy folders.")
+@click.option("--config-dir", "-config-dir", "-C", metavar="DIR", help="Default: ~/.mc.")
+@click.option("--quiet", "-quiet", "-q", is_flag=True, envvar="MC_QUIET", help="No progress bar.")
+@click.option("--max-workers", "-max-workers", metavar="N", default=0, help="Requests in flight.")
+@click.option("--disable-multipart", "-disable-multipart", is_flag=True, help="Put files whole.")
+@click.option("--no-color", "-no-color", is_flag=True, envvar="MC_NO_COLOR", help="A plain bar.")
+@click.option("--disable-pager", "--dp", "-dp", is_flag=True, hidden=True, expose_value=False)
+@click.option(
+    "--accept", metavar="CODE", multiple=True, help="Findings that shall not invalidate the run."
+)
+@run_flags
+def command(
+    words: tuple[str, ...],
+    recursive: bool,
+    config_dir: str | None,
+    quiet: bool,
+    max_workers: int,
+    disable_multipart: bool,
+    no_color: bool,
+    accept: tuple[str, ...],
+    flags: RunFlags,
+) -> int:
+    """Run an `mc cp` command, with mc's aliases and layout, and say what it took.
+
+    \b
+    storbench mc cp --recursive dataset local/ml-datasets/
+    storbench mc cp --recursive local/ml-datasets dataset-download
+
+    Aliases come from mc's config file and from MC_HOST_NAME. docs/mc.md has every flag.
+    """
+    screen_environment()
+    if flags.cluster:
+        raise Refused("--cluster does not apply to a copy, whose files are here; leave it out")
+    if no_color:
+        os.environ["NO_COLOR"] = "1"
+    options: dict[str, Any] = {"recursive": recursive, "accept": accept}
+    if max_workers:
+        options["concurrency"] = max_workers
+    with Aliases(config_dir) as aliases:
+        work = to_work(words[1:], aliases, disable_multipart, **options)
+        return run_and_report(work, flags, lambda result: click.echo(summary(result)), not quiet)

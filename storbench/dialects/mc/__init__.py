@@ -1,0 +1,1 @@
+"""MinIO's `mc cp`: its aliases and arguments as transfers."""

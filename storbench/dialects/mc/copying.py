@@ -1,0 +1,100 @@
+"""The arguments of `mc cp` as transfers. All sources in one place go in one, side by side."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from storbench.dialects.mc.aliases import Aliases, Remote
+from storbench.errors import Refused, refusing_os_errors
+from storbench.plan import Plan, Work
+from storbench.s3.address import locate, parse_url
+from storbench.s3.transfer import Download, Upload
+from storbench.s3.workload import MAX_PUT
+
+if TYPE_CHECKING:
+    from storbench.job import Job, Scope
+
+
+@dataclass(frozen=True, repr=False)
+class Uploads(Upload):
+    more: tuple[str, ...] = field(default=(), kw_only=True)  # further paths
+    whole: bool = field(default=False, kw_only=True)  # no file may go in parts
+
+    def job(self, scope: "Scope") -> "Job":
+        from storbench.s3.store import connect
+        from storbench.s3.transfer_job import TransferJob, gather
+        from storbench.s3.upload import check_source, plan_upload
+
+        store = scope.enter_context(connect(self, must_list=False))
+        each = [self.replace(path=path) for path in (self.path, *self.more)]
+        with refusing_os_errors(), store.refusing():
+            for upload in each:
+                check_source(upload)
+            files = gather((file for one in each for file in plan_upload(one, store)), self.path)
+        _refuse_clashes(file.key for file in files)
+        for file in files:
+            if self.whole and file.size > MAX_PUT:
+                raise Refused(f"{file.path} is over one put's 5 GiB; leave out --disable-multipart")
+        return TransferJob(self, "put", files, store, scope)
+
+
+@dataclass(frozen=True, repr=False)
+class Downloads(Download):
+    more: tuple[str, ...] = field(default=(), kw_only=True)  # further URLs in the same bucket
+
+    def job(self, scope: "Scope") -> "Job":
+        from storbench.s3.download import fetch, plan_download
+        from storbench.s3.store import connect
+
+        store = scope.enter_context(connect(self, must_list=False))
+        with refusing_os_errors(), store.refusing():
+            plans = [plan_download(self.replace(url=url), store) for url in (self.url, *self.more)]
+        files = [file for _, planned in plans for file in planned]
+        _refuse_clashes(file.path for file in files)
+        return fetch(self, plans[0][0], files, store, scope)
+
+
+def _refuse_clashes(destinations: Iterable[str]) -> None:
+    for name, count in Counter(destinations).most_common(1):
+        if count > 1:
+            raise Refused(f"{count} sources would each become {name}; copy them apart")
+
+
+def to_work(words: Sequence[str], aliases: Aliases, whole: bool = False, **options: Any) -> Work:
+    """`words` are the sources and then the target; `options` are a transfer's."""
+    if len(words) < 2 or not all(words):
+        raise Refused("cp needs a source and a target, as in `mc cp -r dataset local/bucket/`")
+    if any("://" in word and not os.path.exists(word) for word in words):
+        raise Refused(f"mc takes ALIAS/BUCKET/KEY, not a URL; {aliases.hint()}")
+    *sources, target = words
+    if (options["recursive"] or len(sources) > 1) and not target.endswith("/"):
+        target += "/"  # then it is a folder, even for a single file
+    remotes = [remote for source in sources if (remote := aliases.find(source))]
+    if destination := aliases.find(target):
+        if remotes:
+            raise Refused("a copy from store to store is not supported; download, then upload")
+        sizing = {"part_size": MAX_PUT, "whole": True} if whole else {}
+        settings = {**destination.options, **options, **sizing}
+        return Uploads(sources[0], _url(destination), more=tuple(sources[1:]), **settings)
+    if len(remotes) < len(sources):
+        raise Refused(f"each copy needs one side that starts with an alias; {aliases.hint()}")
+    return _downloads(remotes, target, options)
+
+
+def _url(remote: Remote) -> str:
+    if not remote.place.strip("/"):
+        raise Refused(f"{remote.alias} names no bucket; write {remote.alias}/BUCKET")
+    return parse_url(f"s3://{remote.place}")
+
+
+def _downloads(remotes: list[Remote], target: str, options: dict[str, Any]) -> Work:
+    buckets: dict[str, list[Remote]] = {}
+    for remote in remotes:
+        buckets.setdefault(f"{remote.alias}/{locate(_url(remote)).bucket}", []).append(remote)
+    jobs = {
+        name: Downloads(_url(one), target, more=tuple(map(_url, rest)), **one.options, **options)
+        for name, (one, *rest) in buckets.items()
+    }
+    return Plan([{name: job} for name, job in jobs.items()]) if len(jobs) > 1 else jobs.popitem()[1]

@@ -1,0 +1,98 @@
+"""Whether the checksums that boto3 sends by default work on a store, and if not, what does."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+from storbench.s3.boto_faults import Fault
+from storbench.s3.journal import Journal
+from storbench.s3.store import Store
+from storbench.s3.workload import MIN_PART
+from storbench.validation.checks import Wrong, compare, must_work, read_back
+from storbench.validation.clients import Boto, Client
+from storbench.validation.outcomes import Outcome, Row, attempt
+
+_REQUESTS = 'set Config(request_checksum_calculation="when_required")'
+_RESPONSES = 'set Config(response_checksum_validation="when_required")'
+_DELETES = "send Content-MD5 with delete_objects, or call delete_object for each key"
+
+
+def _put(engine: Client, boto: Boto, key: str, default: bool) -> str:
+    objects = {key: os.urandom(100_000)}
+    boto.put(objects)
+    read_back(engine, objects)
+    return "works"
+
+
+def _multipart(engine: Client, boto: Boto, key: str, default: bool) -> str:
+    data = os.urandom(MIN_PART + 1)
+    boto.put_in_parts(key, data, MIN_PART, **({"ChecksumAlgorithm": "CRC32"} if default else {}))
+    read_back(engine, {key: data})
+    return "works"
+
+
+def _get(engine: Client, boto: Boto, key: str, default: bool) -> str:
+    data = os.urandom(100_000)
+    try:
+        boto.put({key: data})  # so that the store has a checksum to send back
+    except Fault:
+        with must_work("storbench could not put an object"):
+            engine.put({key: data})
+    compare(boto.get(key, len(data)), data, boto.name)
+    compare(boto.get(key, len(data), range_size=60_000), data, boto.name)
+    return "works"
+
+
+def _delete(engine: Client, boto: Boto, key: str, default: bool) -> str:
+    with must_work("storbench could not put an object"):
+        engine.put({key: b"1"})
+    for error in boto.call("delete_objects", Delete={"Objects": [{"Key": key}]}).get("Errors", ()):
+        raise Fault(f"200 {error.get('Code')}", error.get("Message", ""))
+    if boto.listed(key):
+        raise Wrong("the object is still listed")
+    return "works"
+
+
+_CASES: list[tuple[str, Callable[[Client, Boto, str, bool], str], str]] = [
+    ("put", _put, _REQUESTS),
+    ("multipart", _multipart, _REQUESTS),
+    ("get", _get, _RESPONSES),
+    ("batch delete", _delete, _DELETES),
+]
+
+
+def _drop_md5(request: Any, **_: object) -> None:
+    del request.headers["Content-MD5"]
+
+
+def checksum_rows(
+    store: Store, journal: Journal, engine: Client, plain: Boto, prefix: str
+) -> Iterator[Row]:
+    client = store.new_client(
+        next(iter(store.settings.endpoints), None),
+        request_checksum_calculation="when_supported",
+        response_checksum_validation="when_supported",
+    )
+    client.meta.events.register_last("before-sign.s3.DeleteObjects", _drop_md5)
+    with closing(client):
+        stock = Boto(client, store.bucket, journal)
+        for number, (name, case, remedy) in enumerate(_CASES):
+            first = attempt(partial(case, engine, stock, f"{prefix}{number}-default", True))
+            second = partial(
+                attempt, partial(case, engine, plain, f"{prefix}{number}-plain", False)
+            )
+            yield _row(f"default checksums: {name}", first, second, remedy)
+
+
+def _row(name: str, default: Outcome, try_plain: Callable[[], Outcome], remedy: str) -> Row:
+    if default.state == "ok":
+        return Row(name, "ok", "", default.cell)
+    plain = try_plain()
+    if plain.state != "ok":
+        refused = default.state == plain.state == "refused"
+        return Row(name, "unsupported" if refused else "failed", "", default.cell, default.why)
+    if default.state == "wrong":
+        return Row(name, "failed", "", default.cell, f"{default.why}; {remedy}")
+    return Row(name, "setting", "", default.cell, remedy)

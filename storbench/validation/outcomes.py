@@ -1,0 +1,54 @@
+"""From what each client met to a row of the table."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from storbench.s3.boto_faults import Fault
+from storbench.validation.checks import Check, Wrong
+
+# Unlike a 404, a 412 or a 500, these say that the store won't do such a thing.
+_REFUSALS = ("400", "403", "405", "411", "414", "501")
+_SILENCES = ("connect", "timeout")
+
+
+class Row(NamedTuple):
+    """`setting` means that boto3 works there once it is set as the note says."""
+
+    check: str
+    verdict: Literal["ok", "unsupported", "setting", "failed"]
+    storbench: str
+    boto3: str
+    note: str = ""
+
+
+class Outcome(NamedTuple):
+    state: Literal["ok", "refused", "error", "wrong"]
+    cell: str
+    why: str = ""
+    silent: bool = False  # the store did not answer
+
+
+def attempt(check: Callable[[], str]) -> Outcome:
+    try:
+        return Outcome("ok", check())
+    except Wrong as wrong:
+        kind = getattr(wrong.__cause__, "kind", "wrong data")
+        return Outcome("wrong", kind, str(wrong), kind in _SILENCES)
+    except Fault as fault:
+        if fault.kind[:3] in _REFUSALS:
+            return Outcome("refused", fault.kind, str(fault))
+        return Outcome("error", fault.kind, str(fault), fault.kind in _SILENCES)
+
+
+def judge(check: Check, ours: Outcome, theirs: Outcome) -> Row:
+    cells = ours.cell, theirs.cell
+    for outcome in (ours, theirs):
+        if outcome.state in ("wrong", "error"):
+            return Row(check.name, "failed", *cells, outcome.why)
+    if (ours.state, ours.cell) != (theirs.state, theirs.cell):
+        why = ours.why or theirs.why
+        return Row(check.name, "failed", *cells, "the clients differ" + (why and f": {why}"))
+    if ours.state == "refused":
+        return Row(check.name, "unsupported", *cells)
+    unusual = check.usual not in ("", ours.cell)
+    return Row(check.name, "ok", *cells, f"AWS gives {check.usual}" * unusual)

@@ -1,0 +1,91 @@
+"""`validate`: every check through both clients, under a prefix of its own."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from storbench.errors import Interrupted, PreparationFailed, Refused, RunFailed, suggest
+from storbench.s3.cleanup import claim, new_prefix
+from storbench.s3.store import Store, connect
+from storbench.s3.workload import S3
+from storbench.validation import OPTIONS
+from storbench.validation.checks import CHECKS, Trial
+from storbench.validation.checksums import checksum_rows
+from storbench.validation.clients import Boto, Client, Engine
+from storbench.validation.outcomes import Row, attempt, judge
+from storbench.validation.report import Validation
+from storbench.validation.speed import CONCURRENCY, DURATION, races
+from storbench.validation.target import list_buckets, resolve, scratch_bucket, with_server_region
+from storbench.views.progress import Progress, progress_for
+
+
+def validate(
+    url: str, *, speed: bool = False, progress: Progress | bool | None = None, **options: Any
+) -> Validation:
+    """Run each operation through the engine and through boto3, each reading what the other wrote.
+
+    `url` is s3://BUCKET[/PREFIX], an mc alias such as local/BUCKET, or a server's URL. If it names
+    no bucket, one is made and removed. `options` say how to reach the store, as for `S3`:
+    endpoint_url, credentials and so on. `speed` also times both clients, each load for `duration`
+    at `concurrency`. Raises Refused if the store can't be reached or written to.
+    """
+    for name in options.keys() - OPTIONS:
+        raise Refused(f"validate has no option {name}; {suggest(name, OPTIONS)}")
+    given = {name: value for name, value in options.items() if value is not None}
+    if not speed and given.keys() & {"duration", "concurrency"}:
+        raise Refused("duration and concurrency are for the timed loads; add speed")
+    report = Validation()
+    try:
+        with ExitStack() as stack:
+            given = {"duration": DURATION, "concurrency": CONCURRENCY, **given}
+            workload, store = _reach(url, given, stack, report)
+            report.rows.extend(_rows(workload, store, shown := progress_for(progress)))
+            if speed and report.passed:
+                report.speed.extend(races(workload, shown))
+    except (PreparationFailed, RunFailed) as error:
+        report.rows.append(Row("set-up and clean-up", "failed", "", "", str(error)))
+    except Interrupted:
+        raise KeyboardInterrupt from None  # one load's partial result is no validation
+    return report
+
+
+def _reach(
+    url: str, options: dict[str, Any], stack: ExitStack, report: Validation
+) -> tuple[S3, Store]:
+    workload, is_scratch = resolve(url, options, stack)
+    if is_scratch:
+        workload = with_server_region(workload)
+        stack.enter_context(scratch_bucket(workload))
+    store = stack.enter_context(connect(workload))
+    with store.refusing():
+        buckets = list_buckets(store)
+    report.url = "a temporary bucket" if is_scratch else workload.url
+    report.endpoint_url, report.region = ", ".join(store.endpoints), store.region
+    report.buckets = buckets and [b for b in buckets if not (is_scratch and b.name == store.bucket)]
+    return workload, store
+
+
+def _rows(workload: S3, store: Store, progress: Progress) -> Iterator[Row]:
+    prefix = new_prefix(workload.location.folder)
+    with (
+        claim(store, prefix, progress, owns_prefix=True, has_uploads=True) as journal,
+        tempfile.TemporaryDirectory(prefix="storbench-") as folder,
+        progress.task("validating", len(CHECKS) + 1, announce=False) as task,
+    ):
+        engine = Engine(workload, store, journal, Path(folder))
+        boto = Boto(store.client, store.bucket, journal)
+        sides: list[tuple[Client, Client]] = [(engine, boto), (boto, engine)]
+        for number, check in enumerate(CHECKS):
+            trials = (Trial(a, b, boto, f"{prefix}{number}-{a.name}/") for a, b in sides)
+            ours, theirs = (attempt(partial(check.run, trial)) for trial in trials)
+            if number == 0 and ours.state == theirs.state == "refused":
+                raise Refused(f"can't write to {workload.url}: {theirs.why}; use a key that may")
+            yield judge(check, ours, theirs)
+            if ours.silent and theirs.silent:
+                yield Row("the rest", "failed", "", "", "not tried: the store stopped answering")
+                return
+            task.update(number + 1)
+        yield from checksum_rows(store, journal, engine, boto, f"{prefix}checksums/")

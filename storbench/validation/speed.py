@@ -1,0 +1,47 @@
+"""The same loads through both clients, to show whether the store or Python is the limit."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from storbench.errors import RunFailed
+from storbench.results.result import Result
+from storbench.runner import prepare, run
+from storbench.s3.workload import S3
+from storbench.units import format_size
+from storbench.views.progress import Labelled, Progress
+
+DURATION = 2.0
+CONCURRENCY = 16
+_LOADS = [("get", 4096, 256), ("put", 4096, 256), ("get", 2**22, 16), ("put", 2**22, 32)]
+_KEEPS_UP = 0.8  # of the engine's rate
+
+
+class Race(NamedTuple):
+    load: str
+    storbench: Result
+    boto3: Result
+
+    @property
+    def limit(self) -> str:
+        """What holds boto3 back."""
+        if not (self.storbench.valid and self.boto3.valid and self.boto3.iops):
+            return "unknown"
+        ratio = self.storbench.iops / self.boto3.iops
+        return "the store" if ratio <= 1 / _KEEPS_UP else f"Python: the store does {ratio:.1f}x"
+
+
+def races(workload: S3, progress: Progress) -> Iterator[Race]:
+    for op, size, objects in _LOADS:
+        name = f"{op} {format_size(size)}"
+        count = max(objects, 2 * workload.concurrency) if op == "put" else objects
+        load = workload.replace(op=op, object_size=size, objects=count)
+        with prepare(load, progress=progress) as ready:
+            sides = [_run(ready.replace(client=c), name, progress) for c in ("native", "boto3")]
+        yield Race(name, *sides)
+
+
+def _run(workload: S3, name: str, progress: Progress) -> Result:
+    try:
+        return run(workload, progress=Labelled(progress, f"{name}, {workload.client}"))
+    except RunFailed as failure:
+        return failure.result

@@ -1,0 +1,97 @@
+"""What is validated: a bucket by URL or by mc alias, or a server, which gets a bucket of ours."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from botocore.exceptions import ClientError
+
+from storbench.dialects.mc.aliases import Aliases
+from storbench.errors import PreparationFailed, Refused
+from storbench.s3.store import STORE_ERRORS, Store, explain, open_store, patiently, status_of
+from storbench.s3.workload import S3
+
+
+class Bucket(NamedTuple):
+    name: str
+    created: datetime | None
+
+
+def resolve(url: str, options: dict[str, Any], stack: ExitStack) -> tuple[S3, bool]:
+    """The workload that reaches it, and whether its bucket is still to be made."""
+    if not isinstance(url, str):
+        raise Refused(f"a {type(url).__name__} won't do; give s3://BUCKET or an mc alias")
+    if url.lower().startswith("s3://"):
+        place = url[len("s3://") :]
+    elif server := re.fullmatch(r"(?is)(https?://(?:.*@)?[^/]*)/?(.*)", url):
+        _refuse_given(options, "endpoint_url")
+        options, place = {**options, "endpoint_url": server[1]}, server[2]
+    else:
+        aliases = stack.enter_context(Aliases())
+        if not (remote := aliases.find(url)):
+            raise Refused(
+                f"that is not s3://BUCKET, a server's URL or an mc alias; {aliases.hint()}"
+            )
+        _refuse_given(options, "endpoint_url", "credentials", "profile")
+        options, place = {**remote.options, **options}, remote.place
+    return S3(f"s3://{place or f'storbench-{os.urandom(8).hex()}'}", **options), not place
+
+
+def _refuse_given(options: dict[str, Any], *names: str) -> None:
+    for name in options.keys() & names:
+        raise Refused(f"the URL or alias already gives {name}; leave it out, or use s3://BUCKET")
+
+
+def list_buckets(store: Store) -> list[Bucket] | None:
+    """None if this key may not."""
+    try:
+        listed = patiently(store.client.list_buckets).get("Buckets", [])
+    except ClientError as error:
+        if status_of(error) not in (403, 404, 405, 501):
+            raise
+        return None
+    return [Bucket(entry["Name"], entry.get("CreationDate")) for entry in listed]
+
+
+def with_server_region(workload: S3) -> S3:
+    """With no bucket to ask, only a refusal tells which region a server wants."""
+    with closing(open_store(workload)) as store, store.refusing():
+        try:
+            patiently(store.client.list_buckets)
+        except ClientError as error:
+            region = error.response.get("Error", {}).get("Region")
+            return workload.replace(region=region or workload.region)
+    return workload
+
+
+@contextmanager
+def scratch_bucket(workload: S3) -> Iterator[None]:
+    with closing(open_store(workload)) as store:
+        where: Any = {"CreateBucketConfiguration": {"LocationConstraint": store.region}}
+        try:
+            store.client.create_bucket(
+                Bucket=store.bucket, **({} if store.region == "us-east-1" else where)
+            )
+        except STORE_ERRORS as error:
+            raise Refused(
+                f"no bucket was named, and {store.endpoints[0]} would not make one: "
+                f"{explain(error)}, or name a bucket that exists"
+            ) from None
+        except KeyboardInterrupt:
+            _remove_bucket(store)
+            raise
+        try:
+            yield
+        finally:
+            _remove_bucket(store)
+
+
+def _remove_bucket(store: Store) -> None:
+    try:
+        patiently(lambda: store.client.delete_bucket(Bucket=store.bucket))
+    except STORE_ERRORS as error:
+        if status_of(error) != 404:
+            raise PreparationFailed(f"bucket {store.bucket} is left: {explain(error)}") from None
