@@ -75,32 +75,28 @@ class Session:
             with settings.usage_errors("storbench"):
                 settings.for_test(item)
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> None:
         """A regression fails after the test's body, so that its own limits are judged too."""
         __tracebackhide__ = True
-        try:
-            yield
-        except Exception as error:
-            if BENCHMARK in item.stash:
-                _explain(error, item)
-            raise
         if BENCHMARK in item.stash:
             item.stash[BENCHMARK].settle()
 
-    @pytest.hookimpl(wrapper=True)
+    # The old style of wrapper: under pytest 7's pluggy the new one would break every test run.
+    @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
-    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    ) -> Generator[None, Any, None]:
         records = []
         if BENCHMARK in item.stash and call.when != "setup":
             records = item.stash[BENCHMARK].hand_over()
             if call.when == "teardown":
                 del item.stash[BENCHMARK]  # its results are large
-        report = yield
+            elif call.excinfo and isinstance(call.excinfo.value, Exception):
+                _explain(call.excinfo.value, item)
+        outcome = yield
         if records:
-            vars(report)["storbench"] = records
-        return report
+            outcome.get_result().storbench = records
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         for record in getattr(report, "storbench", ()):
