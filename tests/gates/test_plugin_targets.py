@@ -55,6 +55,7 @@ def two_workers():
         yield cluster
 
 
+@pytest.mark.full
 def test_runs_and_pairs_go_to_the_cluster(pytester, two_workers, disk_dir):
     pytester.makepyfile("""
         import storbench as sb
