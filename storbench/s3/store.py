@@ -13,12 +13,11 @@ from urllib.parse import unquote, urlsplit
 from botocore import exceptions
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
-from botocore.httpsession import get_cert_path
 from botocore.parsers import ResponseParserError
 
 from storbench.errors import Refused
 from storbench.s3.address import Credentials, parse_endpoint
-from storbench.s3.session import Settings
+from storbench.s3.session import Settings, system_certificates
 from storbench.s3.workload import StoreWorkload
 
 if TYPE_CHECKING:
@@ -113,7 +112,7 @@ class Store:
         self.region = self.settings.region
         self.profile = workload.profile
         self.timeout = workload.timeout
-        bundle = str(self.settings.ca_bundle or get_cert_path(True))
+        bundle = self.settings.ca_bundle or system_certificates()
         self.ca_bundle = os.path.abspath(os.path.expanduser(bundle))
         if not os.path.isfile(self.ca_bundle):
             raise Refused(f"ca_bundle: {bundle} is not a file; give the CA's certificate, as PEM")
