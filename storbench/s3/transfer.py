@@ -1,5 +1,6 @@
 """Real files to and from a bucket, laid out as `mc cp --recursive` lays them out."""
 
+import os
 from dataclasses import MISSING, dataclass
 from typing import TYPE_CHECKING, ClassVar, Self
 
@@ -7,6 +8,7 @@ from storbench.options import Option, flag, within
 from storbench.s3.address import Location, locate, parse_url
 from storbench.s3.workload import MAX_PUT, MIN_PART, StoreWorkload, parse_concurrency, parse_path
 from storbench.units import parse_count, parse_size
+from storbench.workload import Host
 
 if TYPE_CHECKING:
     from storbench.job import Job, Scope
@@ -63,6 +65,10 @@ class Upload(Transfer):
     def location(self) -> Location:
         return locate(self.url)
 
+    def for_host(self, host: Host) -> Self:
+        url = f"s3://{self.location.bucket}/{self.location.folder}host{host.number}/"
+        return super().for_host(host).replace(url=url)
+
     def check(self) -> None:
         from storbench.s3.upload import check
 
@@ -93,6 +99,9 @@ class Download(Transfer):
     @property
     def location(self) -> Location:
         return locate(self.url)
+
+    def for_host(self, host: Host) -> Self:
+        return super().for_host(host).replace(path=os.path.join(self.path, f"host{host.number}/"))
 
     def check(self) -> None:
         from storbench.s3.download import check
