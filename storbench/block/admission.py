@@ -14,7 +14,14 @@ from storbench.block.extents import find_gaps
 from storbench.block.ownership import Owner, owner_of
 from storbench.block.regions import plan_regions
 from storbench.block.resources import buffer_bytes, check_aio_slots, check_buffers
-from storbench.block.target import Target, check_reach, direct_alignment, find_targets, open_target
+from storbench.block.target import (
+    Target,
+    check_reach,
+    direct_alignment,
+    find_targets,
+    open_target,
+    queue_setting,
+)
 from storbench.block.workload import Block
 from storbench.errors import Refused, naming
 from storbench.units import format_size
@@ -64,7 +71,7 @@ def with_engine(workload: Block, probe: bool = False) -> Block:
     """A copy with the engine and depth decided."""
     engine = workload.engine
     if engine == "auto":
-        engine = next(e for e in ("io_uring", "libaio", "sync") if not _probe(e))
+        engine = next(e for e in _best_first(workload) if not _probe(e))
         if engine == "sync" and (workload.queue_depth or 1) > 1:
             raise Refused(
                 "this kernel or container allows neither io_uring nor libaio; "
@@ -77,6 +84,14 @@ def with_engine(workload: Block, probe: bool = False) -> Block:
         )
     depth = workload.queue_depth or (1 if engine == "sync" else DEFAULT_DEPTH)
     return workload.replace(engine=engine, queue_depth=depth)
+
+
+def _best_first(workload: Block) -> tuple[str, ...]:
+    """io_uring falls short of a cgroup's cap once it has more in flight than the device queues."""
+    slots = queue_setting(workload.paths[0], "nr_requests") if workload.direct else None
+    if slots and workload.threads * (workload.queue_depth or DEFAULT_DEPTH) > slots:
+        return "libaio", "io_uring", "sync"
+    return "io_uring", "libaio", "sync"
 
 
 def admit(workload: Block, target: Target) -> Needs:

@@ -90,13 +90,19 @@ def look_at(path: str) -> tuple[Kind, int]:
 
 def direct_alignment(target: Target) -> int:
     """What direct I/O must be a multiple of: the logical block size of the device beneath."""
-    status = os.stat(target.home)
-    number = status.st_rdev if target.kind == "device" else status.st_dev
+    return queue_setting(target.home, "logical_block_size") or SECTOR
+
+
+def queue_setting(path: str, name: str) -> int | None:
+    """Of the device that `path` is, or is on, or would be created on."""
+    given = Path(path).absolute()
+    status = os.stat(next(filter(os.path.exists, (given, *given.parents))))
+    number = status.st_rdev if stat.S_ISBLK(status.st_mode) else status.st_dev
     device = Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}").resolve()
     for disk in (device, device.parent):  # a partition's queue is its disk's
-        if (setting := disk / "queue/logical_block_size").exists():
+        if (setting := disk / "queue" / name).exists():
             return int(setting.read_text())
-    return SECTOR
+    return None
 
 
 def open_target(path: str, flags: int) -> int:

@@ -137,6 +137,12 @@ def test_auto_takes_the_best_engine_that_is_allowed(disk_dir, monkeypatch, allow
             once(disk_dir, size="64k", engine=forbidden)
 
 
+def test_auto_takes_libaio_for_more_than_the_device_can_queue(device):
+    slots = int((device.sysfs / "queue/nr_requests").read_text())
+    engines = [once(device, ops=9, queue_depth=n).workload["engine"] for n in (slots, slots + 1)]
+    assert engines == ["io_uring", "libaio"]
+
+
 def test_threads_are_pinned_in_turn():
     allowed = os.sched_getaffinity(0)
     cpus = sorted(allowed)[:2]
