@@ -26,14 +26,14 @@ from beds import MiB, find_program, io_cap, loop_device, nbd_file  # noqa: E402
 
 # A cgroup grants I/O a tenth of a second at a time, so a shorter run can be 1% out by that alone.
 CAP_SECONDS = 12
-LATENCY_SECONDS, LATENCY_ROUNDS = 1, 3
+LATENCY_SECONDS = 3
 # The cgroup's limit, with the pattern and block size that reach it.
 CAPS = [
     ("read_iops", 80_000, "randread", 4096),
     ("write_iops", 5000, "randwrite", 4096),
     ("read_bytes", 500 * MiB, "read", MiB),
 ]
-DELAYS = [(0.002, 1), (0.010, 1), (0.010, 2)]  # seconds, and queue depth
+DELAYS = (0.002, 0.010)  # at depth 1: deeper, nbdfuse at times makes one read wait for another
 PERCENTILES = (50, 90, 99, 99.9, 99.99)
 
 
@@ -77,17 +77,17 @@ def against_caps() -> Iterator[Row]:
 
 
 def against_delays() -> Iterator[Row]:
-    """The two take turns, so that a change in the machine falls on both."""
-    for delay, depth in DELAYS:
-        ours, theirs = [], []
-        with nbd_file(read_delay=delay) as disk:
-            job = sb.Block(disk, queue_depth=depth, engine="libaio", duration=LATENCY_SECONDS)
-            with sb.prepare(job.replace(size="1M", warmup=0)) as ready:
-                for _ in range(LATENCY_ROUNDS):
-                    ours.append(sb.run(ready).latency.p50 * 1e6)
-                    theirs.append(np.median(fio_latencies(disk, depth, LATENCY_SECONDS)[0]) / 1e3)
-        our_median, their_median = float(np.median(ours)), float(np.median(theirs))
-        yield Row(f"{delay * 1000:g} ms, depth {depth}", their_median, our_median, their_median)
+    """Both at once, on twin devices that they then swap, so that the machine is alike for both."""
+    for delay in DELAYS:
+        medians = []
+        with nbd_file(read_delay=delay) as one, nbd_file(read_delay=delay) as other:
+            for our_disk, their_disk in ((one, other), (other, one)):
+                job = sb.Block(our_disk, queue_depth=1, engine="libaio")
+                with sb.start(job) as running:
+                    logged, _ = fio_latencies(their_disk, 1, LATENCY_SECONDS)
+                medians.append((running.result().latency.p50 * 1e6, np.median(logged) / 1e3))
+        ours, theirs = np.mean(medians, axis=0)
+        yield Row(f"{delay * 1000:g} ms", theirs, ours, theirs)
 
 
 def engine_histogram(nanoseconds: Ints) -> Latency:

@@ -3,13 +3,15 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 import storbench as sb
-from beds import MiB, Unavailable, find_program
+from beds import MiB, Unavailable, find_program, loop_device
 from beds.host import VENV_BIN, need_root, unique_name, wait_until
 from storbench.block import resources
 
@@ -148,26 +150,25 @@ def usage():
 """
 
 
-# A timeline reaches its full size at 32 s, so only the longer pair shows the result's cost flat too.
+# A timeline reaches its full size at 32 s, so the peak, as the result is made, is flat from there.
 @pytest.mark.parametrize(
     ("seconds", "measure"), [(0.3, "memory"), pytest.param(30, "peak", marks=pytest.mark.full)]
 )
 def test_memory_is_flat_over_a_run_ten_times_as_long(loop, seconds, measure):
     script = """
-used = []
-for seconds in (float(sys.argv[2]), 10 * float(sys.argv[2])):
-    with sb.start(sb.Block(sys.argv[1], max_rate=5000)):
-        time.sleep(seconds)
-        under_load = usage()["memory"]
-    used.append(usage() | {"memory": under_load})
-print(json.dumps(used))
+with sb.start(sb.Block(sys.argv[1], max_rate=5000)):
+    time.sleep(float(sys.argv[2]))
+    under_load = usage()["memory"]
+print(json.dumps(usage() | {"memory": under_load}))
 """
-    short, long = python(USAGE + script, loop, seconds)
+    # A process each, or what the first result left on the heap would count against the second.
+    with ThreadPoolExecutor() as pool:
+        short, long = pool.map(partial(python, USAGE + script, loop), (seconds, 10 * seconds))
     assert long[measure] < 1.15 * short[measure]
 
 
 @pytest.mark.parametrize("runs", [50, pytest.param(1000, marks=pytest.mark.full)])
-def test_nothing_leaks_over_many_runs(bed, loop, runs):
+def test_nothing_leaks_over_many_runs(bed, runs):
     script = """
 folder = sys.argv[1]
 job = sb.Block(folder + "/file", size="64k", ops=32, threads=2)
@@ -176,7 +177,7 @@ jobs = [
     job.replace(engine="libaio", rate=10**5),
     job.replace(engine="sync", path=folder, pattern="write", fdatasync=4),
     {"one": job, "other": job.replace(zipf=1.2)},
-    job.replace(engine="sync", path=folder, pattern="write", layout="none", size="1G", offset="4P"),
+    sb.Block(folder, pattern="write", block_size="1M", layout="none", engine="sync"),  # fills it
 ]
 
 def run(count):
@@ -190,7 +191,8 @@ def run(count):
 
 print(json.dumps([run(20), run(int(sys.argv[2]))]))
 """
-    before, after = python(USAGE + script, bed(loop.mounted()), runs)
+    folder = bed(bed(loop_device(4 * MiB)).mounted())
+    before, after = python(USAGE + script, folder, runs)
     assert after["descriptors"] == before["descriptors"]
     assert after["threads"] == before["threads"]
     assert after["mappings"] <= before["mappings"] + 16
