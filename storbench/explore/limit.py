@@ -102,7 +102,8 @@ def _ceilings(texts: Sequence[str]) -> list[Limit]:
     if not limits:
         raise Refused("give a limit to search against, such as 'p99 <= 2ms'")
     for limit in limits:
-        if limit.metric.more_is_better or limit.comparison.startswith(">"):
+        none = limit.comparison == "==" and not limit.bound  # errors == 0
+        if limit.metric.more_is_better or not (limit.comparison[0] == "<" or none):
             raise Refused(
                 f"{limit.text!r} is no ceiling on latency or errors; search against one such as "
                 "'p99 <= 2ms', and check the answer with require"
