@@ -86,7 +86,8 @@ def figures_html(shown: Shown) -> str:
 
 
 def _comparison_html(comparison: Comparison) -> str:
-    remarks = (line for line in comparison.remarks() if line not in comparison.objections)
+    above = (*comparison.objections, *(finding.message for finding in comparison.new.findings))
+    remarks = (line for line in comparison.remarks() if not line.endswith(above))
     return (
         element("p", f"{comparison.verdict}: {comparison.headline()}", "sb-answer")
         + grid_html(Grid(HEADINGS, comparison.rows(), remarks=True))

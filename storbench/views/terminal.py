@@ -103,7 +103,8 @@ def grid_table(grid: Grid) -> Table:
 
 
 def footer(result: Result) -> str:
-    parts = [f"{result.ops:,} operations and {format_size(result.bytes)} in {result.seconds:.2f} s"]
+    ops = f"{result.ops:,} operation{'s' * (result.ops != 1)}"
+    parts = [f"{ops} and {format_size(result.bytes)} in {result.seconds:.2f} s"]
     if result.runs:
         rates = [run.iops for run in result.runs]
         parts.append(f"{len(rates)} runs from {min(rates):,.0f} to {max(rates):,.0f} ops/s")

@@ -64,7 +64,7 @@ def test_it_runs(name, disk_dir):
     assert [words for words in expected if words not in text] == []
     assert any("image/png" in data for data in shown)
     assert not [output.text for output in outputs if "Warning" in output.get("text", "")]
-    assert {path.name for path in disk_dir.iterdir()} <= {"block-volume.html", "baseline.json"}
+    assert {path.name for path in disk_dir.iterdir()} <= {"block-volume.html", "log-baseline.json"}
 
 
 def cells(*sources):

@@ -55,6 +55,7 @@ def test_a_notebook_shows_findings_first_and_names_as_text(name):
     page = Page(SHOWN[name]._repr_html_())
     assert re.match(r"\w+ cached:\n", page.text)
     assert AWKWARD in page.text or repr(AWKWARD) in page.text
+    assert page.text.count("evidence of cached") == 1
     assert "tex2jax_ignore" in page.elements[0][1]["class"]
 
 

@@ -17,6 +17,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 import storbench as sb
+from storbench.explore.points import Point
 from storbench.gates.baselines import Entry, update_baseline
 from storbench.results.combine import join_jobs
 
@@ -107,6 +108,14 @@ def test_the_knee_is_marked_and_no_curve_runs_through_an_invalid_run(ax):
     assert line(ax, "invalid run")[0] == [2000]
     assert 2000 not in line(ax, "p99")[0]
     assert {"INVALID cached", "Knee at queue_depth=8: 8k ops/s, p99 1 ms", "64"} <= set(drawn(ax))
+
+
+def test_curves_far_apart_share_a_logarithmic_axis_with_round_ticks(ax):
+    runs = {size: made(series={"get": track(256, size=size)}) for size in (2**12, 2**20)}
+    points = tuple(Point({"object_size": size, "concurrency": 1}, runs[size]) for size in runs)
+    sb.Sweep(swept=("object_size", "concurrency"), points=points).plot(ax=ax)
+    assert (ax.get_xscale(), ax.get_xlabel()) == ("log", "Throughput (MiB/s)")
+    assert {"1", "10", "100"} <= set(drawn(ax))
 
 
 def test_two_options_give_a_line_each_or_a_grid(ax):

@@ -34,6 +34,7 @@ from storbench.views.plots.style import (
 )
 
 _MEAN, _TAIL = Metric("", "mean"), Metric("", "p99")
+_FAR_APART = 10  # curves whose rates differ more would be squeezed against a linear axis
 _LABEL_ROOM = (0.035, 0.05)  # shares of the axes' width and height
 
 
@@ -68,7 +69,8 @@ def draw_knee(ax: Axes, sweep: Sweep, latency: Metric | None) -> str:
     mark_invalid(ax, [place(point) for point in sweep.points if not point.result.valid])
     ring(ax, [place(knee, metric) for knee in sweep.knees for metric in metrics], "knee")
     log_latency(ax, "Latency" if len(metrics) > 1 else name_of(tail))
-    _rate_axis(ax, name_of(rate), unit_of(rate))
+    peaks = [max(place(point)[0] for point in line) for line in lines.values()]
+    _rate_axis(ax, name_of(rate), unit_of(rate), log=max(peaks) > _FAR_APART * min(peaks) > 0)
     first = [*sweep.knees, *(p for line in lines.values() for p in (line[0], line[-1]))]
     labels = [(option_text(along, p.options[along]), place(p)) for p in (*first, *sweep.points)]
     _label_points(ax, labels)
@@ -87,8 +89,12 @@ def _knee_title(sweep: Sweep, rate: Metric, tail: Metric) -> str:
     return f"Knee at {knee.label}: {speed}, {tail} {latency}"
 
 
-def _rate_axis(ax: Axes, name: str, unit: str) -> None:
-    ax.set_xlim(0, ax.dataLim.x1 * 1.08 if 0 < ax.dataLim.x1 < math.inf else 1)
+def _rate_axis(ax: Axes, name: str, unit: str, log: bool = False) -> None:
+    if log:
+        ax.set_xlim(ax.dataLim.minposx / 1.8, ax.dataLim.x1 * 1.4)
+        ax.set_xscale("log")
+    else:
+        ax.set_xlim(0, ax.dataLim.x1 * 1.08 if 0 < ax.dataLim.x1 < math.inf else 1)
     show_unit(ax.xaxis, name, unit)
 
 
@@ -101,7 +107,8 @@ def _label_points(ax: Axes, labels: Sequence[tuple[str, tuple[float, float]]]) -
         width, height = _LABEL_ROOM[0] * max(1, len(text) / 2), _LABEL_ROOM[1]
         if y == y and all(abs(x - u) > width or abs(y - v) > height for u, v in taken):
             taken.append((x, y))
-            note(ax, text, place, (-8, 7), ha="right")
+            side = 1 if x < 1.5 * width else -1
+            note(ax, text, place, (8 * side, 7), ha="left" if side > 0 else "right")
 
 
 def draw_search(ax: Axes, search: LimitSearch, metric: Metric | None) -> str:

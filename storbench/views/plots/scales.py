@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, Locator, LogLocator, MaxNLocator, NullLocator
 
 from storbench.gates.metrics import Metric
 from storbench.results.result import Result
@@ -30,15 +30,22 @@ _NAMES = {
 _LARGE = 64 * 1024  # from this size of operation, people speak of bytes a second
 
 
-class _ScaledLocator(MaxNLocator):
+class _InUnit(Locator):
     """Ticks that are round in the unit shown."""
 
-    def __init__(self, factor: float) -> None:
-        super().__init__(nbins=6, steps=[1, 2, 2.5, 5, 10])
+    def __init__(self, plain: Locator, factor: float) -> None:
+        self._plain = plain
         self._factor = factor
 
+    def set_axis(self, axis: Any) -> None:
+        super().set_axis(axis)
+        self._plain.set_axis(axis)
+
+    def __call__(self) -> Any:
+        return self.tick_values(*self.axis.get_view_interval()) if self.axis else []
+
     def tick_values(self, vmin: float, vmax: float) -> Any:
-        ticks = super().tick_values(vmin / self._factor, vmax / self._factor)
+        ticks = self._plain.tick_values(vmin / self._factor, vmax / self._factor)
         return [tick * self._factor for tick in ticks]
 
 
@@ -62,15 +69,15 @@ def show_unit(axis: Axis, name: str, unit: str) -> None:
     """Call after drawing: the unit suits the data."""
     low, high = sorted(axis.get_view_interval())
     is_log = axis.get_scale() == "log"
-    typical = high / 2 if not is_log else math.sqrt(low * high) * 10
+    typical = high / 2 if not is_log else math.sqrt(low * high) * 3
     choices = _UNITS.get(unit, ((1, unit),))
     factor, shown = ([choices[0]] + [choice for choice in choices if choice[0] <= typical])[-1]
+    plain: Locator = MaxNLocator(nbins=6, steps=[1, 2, 2.5, 5, 10])
     if is_log:
         subs = (1,) if high / low > 1500 else (1, 2, 5) if high / low > 6 else range(1, 10)
-        axis.set_major_locator(LogLocator(subs=list(subs)))
-        axis.set_minor_formatter(NullFormatter())
-    else:
-        axis.set_major_locator(_ScaledLocator(factor))
+        plain = LogLocator(subs=list(subs), numticks=20)
+    axis.set_major_locator(_InUnit(plain, factor))
+    axis.set_minor_locator(NullLocator())
     counted = unit not in _UNITS
     axis.set_major_formatter(
         FuncFormatter(lambda tick, _: _count(tick) if counted else f"{tick / factor:,.7g}")
