@@ -12,8 +12,9 @@ def store(bucket):
         yield ready
 
 
-def test_a_rate_is_kept_or_missed(store):
-    job = store.replace(concurrency=2)
+@pytest.mark.parametrize("client", ["native", "boto3"])
+def test_a_rate_is_kept_or_missed(store, client):
+    job = store.replace(client=client, concurrency=2)
     kept = sb.run(job.replace(rate=20, arrivals="poisson", seed=1, duration=1))
     assert codes(kept) <= {"too-short", "reread"}
     assert "p99 rests on" in message(kept, "too-short")
