@@ -7,8 +7,11 @@ from typing import Any
 def hello(dask_worker: Any) -> dict[str, str]:
     import storbench.cluster.session  # a broken install shows now, and not under load
 
+    name = str(dask_worker.name)
     return {
         "version": storbench.__version__,
-        "name": str(dask_worker.name),
+        "name": f"worker-{name}"
+        if name.isdigit()
+        else name,  # a bare number would read as a figure
         "machine": os.uname().nodename,
     }

@@ -147,7 +147,7 @@ class Links:
         await asyncio.gather(self._watch_scheduler(), *map(self._listen, self.all))
 
     async def _listen(self, link: Link) -> None:
-        while not link.lost:
+        while not (link.lost or link.state.closed):
             # The first answers come at once, to learn the clock by.
             hold = 1 / max(1, self.round) if len(link.offsets) >= _CLOCK_SAMPLES // 2 else 0
             seen, sent = (link.state.steps, link.state.waiting), time.time()

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from storbench.results.combine import overlaid, summed
-from storbench.results.findings import Finding, finding
+from storbench.results.findings import Finding, finding, too_short
 from storbench.results.result import Result
 from storbench.results.timeline import TICK, Timeline, Window
 
@@ -61,6 +61,10 @@ class Merger:
         errors = (host.details.get("clock_error", 0.0) for host in self.hosts.values())
         details = {"start_skew": self._opens, "clock_error": max(errors)}
         whole = replace(summed(self.hosts, timeline), hosts=self.hosts, details=details)
+        if not too_short(whole.ops, 99):  # together they have enough, though each may not
+            whole = replace(
+                whole, findings=tuple(f for f in whole.findings if f.code != "too-short")
+            )
         return whole.with_findings(_slow_hosts(self.hosts) if whole.status == "complete" else ())
 
 

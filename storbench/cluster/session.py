@@ -56,6 +56,7 @@ class State:
     waiting: bool = False  # at the start line
     outcome: Any = None
     error: Refused | PreparationFailed | None = None
+    closed: bool = False
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class Session(Control, Progress):
                 pass  # the coordinator asked for it, or is gone
             except BaseException as raised:
                 error = _portable(raised)
-            self.state = State(number, False, outcome, error)
+            self.state = State(number, False, outcome, error, self._closed)
 
     def _guard(self, patience: float, worker: Any) -> None:
         while (
@@ -199,7 +200,7 @@ async def report(host: Host, seen: tuple[int, bool], hold: float) -> Report:
     deadline = time.monotonic() + hold
     while (session.state.steps, session.state.waiting) == seen and time.monotonic() < deadline:
         await asyncio.sleep(SLICE / 2)
-    bars = [replace(bar) for bar in _session(host).bars]
+    bars = [replace(bar) for bar in session.bars]
     return Report(session.state, bars, asked, time.time())
 
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from beds.host import daemon, need_root, run
+from beds.host import daemon, need_root, run, stop_group, wait_until
 
 # Left alone, each Dask process also serves HTTP on every interface.
 _NO_DASHBOARD = ("--no-dashboard", "--dashboard-address")
@@ -33,6 +33,10 @@ class DaskCluster:
                 ready=lambda: True,
             )
         )
+
+    def remove_worker(self, name):
+        stop_group(self.workers.pop(name))
+        wait_until(lambda: len(self.client.nthreads()) == len(self.workers), f"{name} to leave")
 
     def wait(self):
         self.client.wait_for_workers(len(self.workers), timeout=120)

@@ -67,6 +67,29 @@ def test_counts_add_up_and_no_task_is_made(three, disk_dir):
     assert not three.client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
 
 
+def test_a_good_run_leaves_no_warning_in_the_workers_logs(three, disk_dir):
+    def warnings():
+        logs = three.client.get_worker_logs().values()
+        return [text for log in logs for _, text in log if "Run Failed" in text]
+
+    before = warnings()
+    sb.run(sb.Block(disk_dir, size="1M", ops=10), cluster=three.client)
+    time.sleep(1.2)  # longer than a worker holds a call
+    assert warnings() == before
+
+
+@pytest.mark.full
+def test_a_throttled_host_is_found_slow(three, loop, cap):
+    cap.set(read_iops=100)
+    three.add_worker("throttled", prefix=cap.command())
+    three.wait()
+    try:
+        result = sb.run(brief(loop.path, max_rate=1000, duration=1.5), cluster=three.client)
+    finally:
+        three.remove_worker("throttled")
+    assert "throttled did" in next(f.message for f in result.findings if f.code == "slow-host")
+
+
 def test_an_amount_is_each_hosts(three, disk_dir):
     result = sb.run(sb.Block(disk_dir, size="1M", ops=500), cluster=three.address)
     assert [host.ops for host in result.hosts.values()] == [500] * 3
@@ -226,10 +249,7 @@ def test_a_lost_worker_fails_the_run_and_is_named(three, disk_dir, nanny, how):
     finally:
         if how == signal.SIGSTOP:
             os.kill(victim, signal.SIGKILL)
-        process = three.workers.pop("doomed")
-        process.terminate()
-        process.wait()
-        wait_until(lambda: len(three.client.nthreads()) == 3, "the worker to leave")
+        three.remove_worker("doomed")
     result = caught.value.result
     assert result.hosts["doomed"].status == "failed"
     assert result.ops == sum(result.hosts[name].ops for name in NAMES) > 0

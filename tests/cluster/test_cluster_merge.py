@@ -14,6 +14,7 @@ from storbench.block import ownership
 from storbench.cluster.merge import HOST_INTERVALS, Merger, outline
 from storbench.job import Control, Scope
 from storbench.results.combine import join_jobs, pool_runs
+from storbench.results.findings import too_short
 from storbench.results.timeline import Timeline
 from storbench.views.progress import Progress
 from storbench.workload import Host
@@ -73,6 +74,12 @@ def test_a_slow_host_is_named():
 @pytest.mark.parametrize("rates", [(8000, 7200, 8400), (16, 8, 16), (8000,)])
 def test_ordinary_differences_are_no_finding(rates):
     assert not merged(*(steady(rate, 1) for rate in rates)).findings
+
+
+def test_hosts_that_are_each_too_short_may_be_enough_together():
+    host = steady(400, 1).with_findings([too_short(400, 99)])
+    assert [found.code for found in merged(host, host).findings] == ["too-short"]
+    assert not merged(host, host, host).findings
 
 
 def test_memory_does_not_grow_with_the_hosts():
