@@ -1,7 +1,9 @@
 """Every operation against a real MinIO, checked with boto3."""
 
 import json
+import os
 import pickle
+import subprocess
 import zlib
 
 import pytest
@@ -147,3 +149,27 @@ def test_the_command_gates_and_saves_no_secret(cli, minio, bucket):
     assert minio.secret_key not in passed.stdout
     assert minio.access_key not in passed.stdout
     assert cli(*run, "--require", "p99 < 1ns").returncode == 1
+
+
+def test_many_runs_leak_no_descriptors_or_threads(nginx):
+    def held():
+        return len(os.listdir("/proc/self/fd")), len(os.listdir("/proc/self/task"))
+
+    with sb.prepare(sb.S3(nginx.url, existing=True, ops=20, concurrency=8, threads=2)) as ready:
+        sb.run(ready)
+        before = held()
+        sb.run(ready, repeat=10)
+        # The last conductor may still be on its way out.
+        assert all(now <= then + 1 for now, then in zip(held(), before, strict=True))
+
+
+@pytest.mark.full
+def test_memory_does_not_follow_the_size_of_an_object(bucket):
+    def peak_kib(size):
+        options = ["--op=put", "--verify", "--ops=1", f"--object-size={size}"]
+        with subprocess.Popen(["storbench", "s3", f"s3://{bucket}", *options]) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+        assert status == 0
+        return usage.ru_maxrss
+
+    assert peak_kib("512M") < peak_kib("1M") + 20 * 1024

@@ -82,11 +82,11 @@ def test_the_key_is_derived_again_at_midnight(faulty, monkeypatch):
 
     def start_before_midnight(*args):
         now = int(datetime.now(UTC).timestamp())
-        monkeypatch.setattr(load, "CLOCK_SHIFT", (-2 - now) % 86400)
+        monkeypatch.setattr(load, "CLOCK_SHIFT", (-4 - now) % 86400)
         plain_init(*args)
 
     monkeypatch.setattr(load.EngineLoad, "__init__", start_before_midnight)
-    sb.run(sb.S3(faulty.url, existing=True, concurrency=1, rate=5, ops=13))
+    sb.run(sb.S3(faulty.url, existing=True, concurrency=1, rate=5, ops=23))
     for step, target, sent in faulty.seen:
         headers = {name: sent[name] for name in ("host", "x-amz-date", "x-amz-content-sha256")}
         method = "GET" if step == "get" else "HEAD"
