@@ -26,7 +26,7 @@ output = options.output.resolve()
 with contextlib.chdir(ROOT):
     Path("build").mkdir(exist_ok=True)
     disk = sb.Block("build", size=options.size, duration=options.seconds)
-    sweep = sb.sweep(disk, queue_depth=[2**n for n in range(11)], progress=True)
+    sweep = sb.sweep(disk, queue_depth=[2**n for n in range(9)], progress=True)
 print(sweep)
 sweep.require()
 

@@ -61,7 +61,8 @@ class LimitSearch(Sweep):
         if not self.trials:
             return f"no rate was tried against {limits}, since the workload can pass no gate"
         lowest = format_count(min(self.trials)[0])
-        return f"no rate down to {lowest} ops/s met {limits} twice in a row"
+        once = any(met for _, met in self.trials)
+        return f"no rate down to {lowest} ops/s met {limits}" + " twice in a row" * once
 
     def misses(self, point: Point) -> list[str]:
         """Why a run does not count as meeting the limits; empty if it does."""

@@ -18,6 +18,7 @@ from storbench.views.terminal import grid_table, notice_line, plain_text
 from storbench.views.text import headline, printable
 
 _LATENCIES = ("mean", "p50", "p99", "p99.9")
+_DEPENDENT = ("engine", "queue_depth", "objects")
 
 
 def sweep_text(sweep: Sweep) -> str:
@@ -77,10 +78,11 @@ def sweep_grid(sweep: Sweep) -> Grid:
     limits = map(parse_limit, sweep.limits if isinstance(sweep, LimitSearch) else ())
     extra = [m for m in dict.fromkeys(x.metric for x in limits) if str(m) not in _LATENCIES]
     errors = any(run.errors for run in sweep)
-    knees = sweep.knees
+    knees, followers = sweep.knees, _followers(sweep)
     rows = [
         [
             *(option_text(name, point.options[name]) for name in sweep.swept),
+            *(option_text(name, _only_job(point.result.workload).get(name)) for name in followers),
             *figure_cells(point.result, _LATENCIES, errors),
             *(m.unit.format(value_of(m, point.result)) for m in extra),
             _remark(sweep, point, any(point is knee for knee in knees)),
@@ -88,7 +90,15 @@ def sweep_grid(sweep: Sweep) -> Grid:
         for point in sweep.points
     ]
     figures = [*figure_headings(_LATENCIES, errors), *(printable(str(m)) for m in extra)]
-    return Grid([*sweep.swept, *figures, ""], rows, labels=len(sweep.swept), remarks=True)
+    labels = [*sweep.swept, *followers]
+    return Grid([*labels, *figures, ""], rows, labels=len(labels), remarks=True)
+
+
+def _followers(sweep: Sweep) -> list[str]:
+    """Options that were not swept, but whose defaults changed with those that were."""
+    workloads = [_only_job(run.workload) for run in sweep]
+    unswept = (name for name in _DEPENDENT if name not in sweep.swept)
+    return [name for name in unswept if len({w.get(name) for w in workloads}) > 1]
 
 
 def _remark(sweep: Sweep, point: Point, is_knee: bool) -> str:

@@ -65,6 +65,12 @@ def test_require_names_each_run_that_falls_short_and_needs_a_whole_sweep():
         sweep_of({1: made()}, status="interrupted", reason="cut short").require()
 
 
+def test_a_default_that_changed_with_the_swept_option_gets_a_column():
+    runs = {1: made(workload={"engine": "io_uring"}), 512: made(workload={"engine": "libaio"})}
+    rows = [line.split()[:2] for line in str(sweep_of(runs)).splitlines()[1:]]
+    assert rows == [["queue_depth", "engine"], ["1", "io_uring"], ["512", "libaio"]]
+
+
 def test_sizes_that_round_alike_keep_their_own_labels():
     sweep = sweep_of({4096: made(), 4100: made()}, "block_size")
     assert [point.label for point in sweep.points] == ["block_size=4 KiB", "block_size=4,100 B"]
