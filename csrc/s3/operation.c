@@ -257,6 +257,16 @@ static bool absorb(const struct sb_request *request)
 	}
 }
 
+/* Tells Python "moved PART BYTES", so that a progress bar does not wait for a whole file. */
+static void announce_progress(const struct sb_request *request)
+{
+	char line[64];
+	int size = snprintf(line, sizeof(line), "moved %llu %llu\n",
+			    (unsigned long long)request->part, (unsigned long long)request->length);
+
+	sb_run_emit(request->client->worker->run, line, size);
+}
+
 /* An endpoint's figures are of the requests that do the work, not of those around an upload. */
 static void record_request(const struct sb_request *request, bool succeeded)
 {
@@ -269,6 +279,8 @@ static void record_request(const struct sb_request *request, bool succeeded)
 		client->worker->recorder.series[endpoint + request->endpoint].errors++;
 	if (!succeeded || !works)
 		return;
+	if (client->job->files)
+		announce_progress(request);
 	if (endpoint != SB_NO_SERIES)
 		record(client, endpoint + request->endpoint, ns, request->length);
 	if (operation->parts > 1 || request->step == SB_STEP_LIST)

@@ -10,7 +10,7 @@ from storbench.validation import OPTIONS
 
 
 @click.command()
-@click.argument("url", default="s3://")
+@click.argument("url")
 @click.option("--speed", is_flag=True, help="Also time both clients on small and large objects.")
 @click.option("--duration", metavar="TIME", help="With --speed: of each load. Default: 2s.")
 @click.option("--concurrency", metavar="N", help="With --speed: requests in flight. Default: 16.")

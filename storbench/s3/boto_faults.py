@@ -1,7 +1,6 @@
 """boto3's exceptions as the kinds of error that csrc/s3/fault.c counts."""
 
 from botocore import exceptions
-from botocore.parsers import ResponseParserError
 
 from storbench.s3.store import code_of, status_of
 
@@ -66,7 +65,7 @@ def as_fault(error: Exception) -> Fault:
     for family, kind in _TRANSPORT:
         if isinstance(error, family):
             return Fault(kind, said, passing=kind != "tls")
-    if isinstance(error, exceptions.BotoCoreError | ResponseParserError):
+    if isinstance(error, exceptions.BotoCoreError):
         return Fault("bad reply", said, passing=True)
     return Fault(
         "client", f"{type(error).__name__}: {said}", "check with client native", final=True

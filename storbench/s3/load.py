@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from storbench.errors import Refused
-from storbench.job import Load
+from storbench.job import Counts, Load
 from storbench.native import CERTAIN, NEVER, NativeLoad
 from storbench.s3.journal import Journal
 from storbench.s3.store import STORE_ERRORS, Store
@@ -81,6 +81,7 @@ class EngineLoad(NativeLoad):
         self, workload: StoreWorkload, store: Store, traffic: Traffic, journal: Journal | None
     ) -> None:
         self.versions: dict[int, int] = {}  # of the objects that a verifying load left
+        self._moved = 0  # by a transfer, with the finished parts of unfinished files
         self._store = store
         self._journal = journal
         self._credentials = _credentials(store)
@@ -114,6 +115,10 @@ class EngineLoad(NativeLoad):
             self._next_renewal = float("inf")
         super().stop(hurry)
 
+    def counts(self) -> Counts:
+        counts = super().counts()
+        return counts._replace(bytes=max(counts.bytes, self._moved))
+
     def result(self) -> "Result":
         self._collect()
         return super().result()
@@ -123,6 +128,8 @@ class EngineLoad(NativeLoad):
             event, subject, value = line.split(" ")
             if event == "holds":
                 self.versions[int(subject)] = int(value)
+            elif event == "moved":
+                self._moved += int(value)
             elif self._journal:
                 self._journal.note_upload(unquote(subject), unquote(value), event == "began")
 

@@ -7,8 +7,10 @@ from typing import Any
 import botocore.credentials
 import botocore.session
 from botocore.configprovider import ConfiguredEndpointProvider
+from botocore.exceptions import BotoCoreError
 from botocore.httpsession import get_cert_path
 from botocore.loaders import Loader, create_loader
+from botocore.parsers import ResponseParserError, ResponseParserFactory
 
 from storbench.errors import Refused
 from storbench.s3.address import Credentials, parse_endpoint
@@ -45,6 +47,27 @@ class _Known:
         self.load_credentials = lambda: credentials
 
 
+class _NotS3(BotoCoreError):
+    fmt = "the answer is not S3's; check the endpoint's port"
+
+
+class _Parsers(ResponseParserFactory):
+    """botocore's own error for an answer that is not XML is no BotoCoreError."""
+
+    def create_parser(self, protocol_name: str) -> Any:
+        parser: Any = super().create_parser(protocol_name)
+        parse = parser.parse
+
+        def parse_or_complain(response: object, shape: object) -> Any:
+            try:
+                return parse(response, shape)
+            except ResponseParserError:
+                raise _NotS3 from None
+
+        parser.parse = parse_or_complain
+        return parser
+
+
 class Settings:
     """`session` makes clients that sign with `credentials`, which may renew themselves.
 
@@ -55,6 +78,7 @@ class Settings:
         given = workload.credentials
         self.session = botocore.session.Session(profile=workload.profile)
         self.session.register_component("data_loader", _loader())
+        self.session.register_component("response_parser_factory", _Parsers())
         self.session.set_config_variable("defaults_mode", "legacy")  # auto asks instance metadata
         # boto3 has no public way to a session's settings.
         self._source: Any = getattr(given, "_session", self.session)

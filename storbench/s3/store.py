@@ -1,4 +1,7 @@
-"""A bucket that has been reached: its region, its endpoints, and boto3 for the untimed chores."""
+"""A bucket that has been reached: its region, its endpoints, and boto3 for the untimed chores.
+
+Of botocore only the exceptions load with this module, since `mc cp` can mostly do without the rest.
+"""
 
 import base64
 import hashlib
@@ -11,20 +14,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from botocore import exceptions
-from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
-from botocore.parsers import ResponseParserError
 
 from storbench.errors import Refused
 from storbench.s3.address import Credentials, parse_endpoint
-from storbench.s3.session import Settings, system_certificates
 from storbench.s3.workload import StoreWorkload
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 T = TypeVar("T")
-STORE_ERRORS = (BotoCoreError, ClientError, ResponseParserError)
+STORE_ERRORS = (BotoCoreError, ClientError)
 CONNECT_SECONDS = 10
 _RESTS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 _CONNECT_TRIES = 3
@@ -76,8 +76,6 @@ def explain(error: Exception) -> str:
         return "no answer in time; check the endpoint, or raise timeout"
     if isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError):
         return "the connection failed; check the endpoint, and that the server is running"
-    if isinstance(error, ResponseParserError):
-        return "the answer is not S3's; check the endpoint's port"
     return " ".join(str(error).split())
 
 
@@ -96,26 +94,38 @@ def patiently(call: Callable[[], T]) -> T:
     return call()
 
 
-def _add_md5(request: Any, **_: object) -> None:
-    """Stores from before 2025 refuse a batch delete that has only boto3's CRC32."""
+def use_md5(request: Any, **_: object) -> None:
+    """Stores from before 2025 refuse a batch delete that has boto3's CRC32, or no MD5."""
+    for name in ("x-amz-checksum-crc32", "x-amz-sdk-checksum-algorithm"):
+        del request.headers[name]
     if "Content-MD5" not in request.headers:
         digest = hashlib.md5(request.body, usedforsecurity=False).digest()
         request.headers["Content-MD5"] = base64.b64encode(digest).decode()
+
+
+def trusted_certificates(bundle: str | None) -> str:
+    if not bundle:
+        from storbench.s3.session import system_certificates
+
+        bundle = system_certificates()
+    path = os.path.abspath(os.path.expanduser(bundle))
+    if not os.path.isfile(path):
+        raise Refused(f"ca_bundle: {bundle} is not a file; give the CA's certificate, as PEM")
+    return path
 
 
 class Store:
     """Making one touches nothing; `reach` asks the store."""
 
     def __init__(self, workload: StoreWorkload, is_aws: bool = False) -> None:
+        from storbench.s3.session import Settings
+
         self.bucket = workload.location.bucket
         self.settings = Settings(workload, is_aws)
         self.region = self.settings.region
         self.profile = workload.profile
         self.timeout = workload.timeout
-        bundle = self.settings.ca_bundle or system_certificates()
-        self.ca_bundle = os.path.abspath(os.path.expanduser(bundle))
-        if not os.path.isfile(self.ca_bundle):
-            raise Refused(f"ca_bundle: {bundle} is not a file; give the CA's certificate, as PEM")
+        self.ca_bundle = trusted_certificates(self.settings.ca_bundle)
         self.addressing = self._choose_addressing()
         self.frozen_credentials()
         self.client = self.new_client(next(iter(self.settings.endpoints), None))
@@ -132,6 +142,8 @@ class Store:
 
     def new_client(self, endpoint_url: str | None, **config: Any) -> "S3Client":
         """A client that reaches the store as the engine does, and never retries by itself."""
+        from botocore.config import Config
+
         options: dict[str, Any] = {
             "signature_version": "s3v4",
             "connect_timeout": min(self.timeout, CONNECT_SECONDS),
@@ -151,7 +163,7 @@ class Store:
             verify=self.ca_bundle,
             config=Config(**options),
         )
-        client.meta.events.register("before-sign.s3.DeleteObjects", _add_md5)
+        client.meta.events.register("before-sign.s3.DeleteObjects", use_md5)
         typed: S3Client = client
         return typed
 

@@ -24,6 +24,10 @@ class Wrong(Exception):
     """The store gave a wrong answer."""
 
 
+class Renamed(Exception):
+    """The store gives an object back by its key, but lists it under another."""
+
+
 class Trial(NamedTuple):
     actor: Client
     other: Client
@@ -143,8 +147,10 @@ def _keys(names: tuple[str, ...], trial: Trial) -> str:
         listed = {entry["Key"] for entry in trial.boto.listed(trial.prefix)}
     for key in sorted(objects.keys() - listed):
         strays = sorted(stray.removeprefix(trial.prefix) for stray in listed - objects.keys())
-        fate = f"listed as {strays[0]!r}" if strays else "not listed"
-        raise Wrong(f"the key {key.removeprefix(trial.prefix)!r} was accepted, but is {fate}")
+        name = key.removeprefix(trial.prefix)
+        if strays:
+            raise Renamed(f"the store keeps {name} as {strays[0]}, so one would replace the other")
+        raise Wrong(f"the key {name} was accepted, but is not listed")
     return "kept"
 
 
@@ -193,9 +199,14 @@ class Check(NamedTuple):
     run: Callable[[Trial], str]
     usual: str = ""  # what AWS gives, where another answer is worth a note
 
+    @property
+    def may_be_refused_with_5xx(self) -> bool:
+        """Garage, for one, answers 503 to a key that its database can't hold."""
+        return self.name.startswith("keys")
+
 
 # Some keys differ only in a way that a careless store would lose. None can leave the prefix.
-_SIGNS = ("a b", "a+b", "a%20b", "?=&#;,:@$", "<'\">[]{}\\^`|~*!()")
+_SIGNS = ("a b", "a+b", "a%20b", "?=&#;,:@$", "<'\">[]{}^`|~*!()")
 CHECKS = (
     Check("bytes", _bytes),
     Check("overwrite", _overwrite),
@@ -208,6 +219,7 @@ CHECKS = (
     Check("keys: spaces, signs", partial(_keys, _SIGNS)),
     Check("keys: Unicode", partial(_keys, ("caf\u00e9", "cafe\u0301", "\u6570\u636e/\U0001f4be"))),
     Check("keys: tab, newline", partial(_keys, ("a\tb", "a\nb"))),
+    Check("keys: a\\b", partial(_keys, ("a\\b",))),
     Check("keys: a//b", partial(_keys, ("a//b",))),
     Check("keys: a/../b", partial(_keys, ("a/../b", "c/./d"))),
     Check("keys: 1,024 bytes", _longest_key),

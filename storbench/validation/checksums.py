@@ -4,11 +4,10 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
-from typing import Any
 
 from storbench.s3.boto_faults import Fault
 from storbench.s3.journal import Journal
-from storbench.s3.store import Store
+from storbench.s3.store import Store, use_md5
 from storbench.s3.workload import MIN_PART
 from storbench.validation.checks import Wrong, compare, must_work, read_back
 from storbench.validation.clients import Boto, Client
@@ -16,7 +15,7 @@ from storbench.validation.outcomes import Outcome, Row, attempt
 
 _REQUESTS = 'set Config(request_checksum_calculation="when_required")'
 _RESPONSES = 'set Config(response_checksum_validation="when_required")'
-_DELETES = "send Content-MD5 with delete_objects, or call delete_object for each key"
+_DELETES = "call delete_object for each key, or send Content-MD5 in place of the CRC32"
 
 
 def _put(engine: Client, boto: Boto, key: str, default: bool) -> str:
@@ -63,10 +62,6 @@ _CASES: list[tuple[str, Callable[[Client, Boto, str, bool], str], str]] = [
 ]
 
 
-def _drop_md5(request: Any, **_: object) -> None:
-    del request.headers["Content-MD5"]
-
-
 def checksum_rows(
     store: Store, journal: Journal, engine: Client, plain: Boto, prefix: str
 ) -> Iterator[Row]:
@@ -75,7 +70,7 @@ def checksum_rows(
         request_checksum_calculation="when_supported",
         response_checksum_validation="when_supported",
     )
-    client.meta.events.register_last("before-sign.s3.DeleteObjects", _drop_md5)
+    client.meta.events.unregister("before-sign.s3.DeleteObjects", use_md5)
     with closing(client):
         stock = Boto(client, store.bucket, journal)
         for number, (name, case, remedy) in enumerate(_CASES):

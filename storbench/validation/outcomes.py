@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from storbench.s3.boto_faults import Fault
-from storbench.validation.checks import Check, Wrong
+from storbench.validation.checks import Check, Renamed, Wrong
 
 # Unlike a 404, a 412 or a 500, these say that the store won't do such a thing.
 _REFUSALS = ("400", "403", "405", "411", "414", "501")
@@ -31,6 +31,8 @@ class Outcome(NamedTuple):
 def attempt(check: Callable[[], str]) -> Outcome:
     try:
         return Outcome("ok", check())
+    except Renamed as renamed:
+        return Outcome("refused", "renamed", str(renamed))
     except Wrong as wrong:
         kind = getattr(wrong.__cause__, "kind", "wrong data")
         return Outcome("wrong", kind, str(wrong), kind in _SILENCES)
@@ -42,6 +44,9 @@ def attempt(check: Callable[[], str]) -> Outcome:
 
 def judge(check: Check, ours: Outcome, theirs: Outcome) -> Row:
     cells = ours.cell, theirs.cell
+    alike = ours.state == theirs.state == "error" and ours.cell == theirs.cell
+    if alike and ours.cell[0] == "5" and check.may_be_refused_with_5xx:
+        return Row(check.name, "unsupported", *cells)
     for outcome in (ours, theirs):
         if outcome.state in ("wrong", "error"):
             return Row(check.name, "failed", *cells, outcome.why)
@@ -49,6 +54,6 @@ def judge(check: Check, ours: Outcome, theirs: Outcome) -> Row:
         why = ours.why or theirs.why
         return Row(check.name, "failed", *cells, "the clients differ" + (why and f": {why}"))
     if ours.state == "refused":
-        return Row(check.name, "unsupported", *cells)
+        return Row(check.name, "unsupported", *cells, ours.why * (ours.cell == "renamed"))
     unusual = check.usual not in ("", ours.cell)
     return Row(check.name, "ok", *cells, f"AWS gives {check.usual}" * unusual)

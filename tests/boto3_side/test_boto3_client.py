@@ -1,8 +1,6 @@
 """client="boto3" against a real MinIO, with the native engine as its reference."""
 
 import json
-import os
-import signal
 import subprocess
 import threading
 import time
@@ -194,7 +192,7 @@ def test_ctrl_c_does_not_wait_for_a_stalled_store(minio, bucket, bed):
     job = ["--client=boto3", "--objects=4", "--concurrency=4", f"--endpoint-url={url}"]
     with subprocess.Popen([VENV_BIN / "storbench", "s3", f"s3://{bucket}", *job]) as process:
         assert stalled.wait(60)
-        os.kill(process.pid, signal.SIGINT)
+        process.terminate()  # as Ctrl-C, which a background job would ignore
         assert process.wait(20) == 130
     over.set()
     assert keys(minio, bucket) == []

@@ -68,7 +68,7 @@ def test_a_round_trip_is_identical(cli, server, disk_dir):
 @pytest.mark.parametrize("url", ["s3://storbench/checked", "s3://"])
 def test_validate(server, url):
     validation = sb.validate(url, **server.access)
-    print(validation)
-    validation.require()
+    lacking = {row.check for row in validation.require().rows if row.verdict != "ok"}
+    assert all(check.startswith("keys") for check in lacking), validation
     assert leftovers(server, "checked") == []
     assert [bucket["Name"] for bucket in server.client().list_buckets()["Buckets"]] == ["storbench"]

@@ -1,8 +1,6 @@
 """`validate` on a real MinIO, and on one that a proxy makes misbehave."""
 
 import json
-import os
-import signal
 import subprocess
 import threading
 from datetime import UTC, datetime, timedelta
@@ -157,7 +155,7 @@ def test_ctrl_c_in_the_middle_of_an_upload_leaves_nothing(minio, behind):
     before = minio.client().list_buckets()["Buckets"]
     with subprocess.Popen([VENV_BIN / "storbench", "validate", behind(stall)]) as process:
         assert uploading.wait(100)
-        os.kill(process.pid, signal.SIGINT)
+        process.terminate()  # as Ctrl-C, which a background job would ignore
         assert process.wait(30) == 130
     over.set()
     assert minio.client().list_buckets()["Buckets"] == before

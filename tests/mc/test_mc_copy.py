@@ -11,9 +11,11 @@ import pytest
 import storbench as sb
 from beds import disk_folder
 from beds.host import run
+from beds.proxy import meddling_proxy, refusal
 from beds.trees import awkward_tree, fingerprint, large_file, small_files
 from storbench.dialects.mc.aliases import Aliases
 from storbench.dialects.mc.copying import to_work
+from storbench.dialects.mc.lookups import AliasStore
 from storbench.minio import MinioServer
 
 
@@ -125,6 +127,45 @@ def test_boto3_makes_the_same_round_trip(bucket, disk_dir):
     assert fingerprint(disk_dir / "out") == fingerprint(disk_dir / "d")
 
 
+def test_a_listing_that_falters_still_gives_each_key_once(
+    minio, bucket, disk_dir, bed, monkeypatch
+):
+    make_files(disk_dir, *(f"d/{name} +" for name in "abcde"))
+    copy("-r", "d", f"local/{bucket}")
+    refused = []
+
+    def falter(request, forward):
+        if "continuation-token" in request.target and not refused:
+            refused.append(request)
+            return refusal(503, "SlowDown")
+        return forward(request)
+
+    page = AliasStore._page
+    monkeypatch.setattr(AliasStore, "_page", lambda s, p, q: page(s, p, {"max-keys": "2", **q}))
+    proxy = bed(meddling_proxy(minio.endpoint_url, falter))
+    login = proxy.replace("://", f"://{minio.access_key}:{minio.secret_key}@")
+    monkeypatch.setenv("MC_HOST_local", login)
+    assert copy("-r", f"local/{bucket}/d/", "out").ops == 5
+    assert refused
+    assert fingerprint(disk_dir / "out") == fingerprint(disk_dir / "d")
+
+
+def test_https_trusts_the_certificates_that_mc_does(minio_tls, disk_dir, monkeypatch):
+    make_files(disk_dir, "f")
+    login = f"://{minio_tls.access_key}:{minio_tls.secret_key}@"
+    monkeypatch.setenv("MC_HOST_safe", minio_tls.endpoint_url.replace("://", login))
+    monkeypatch.setenv("MC_CONFIG_DIR", str(disk_dir))
+    place = f"safe/{minio_tls.bucket}/{disk_dir.name}"
+    with pytest.raises(sb.Refused, match="TLS failed"):
+        copy("f", place)
+    (disk_dir / "certs/CAs").mkdir(parents=True)
+    (disk_dir / "certs/CAs/ca.crt").symlink_to(minio_tls.ca_bundle)
+    copy("f", place)
+    copy(place, "g")
+    minio_tls.client().delete_object(Bucket=minio_tls.bucket, Key=disk_dir.name)
+    assert (disk_dir / "g").read_text() == "f"
+
+
 def test_its_flags_and_ours_are_honoured(cli, minio, bucket, disk_dir):
     large_file(disk_dir / "-big", 17)
     flags = ["--max-workers=3", "--disable-multipart", "--no-color", "--dp", "--accept=errors"]
@@ -143,7 +184,7 @@ def test_its_flags_and_ours_are_honoured(cli, minio, bucket, disk_dir):
         ("f absent B/", "absent: No such file"),
         ("f d B/", "add --recursive"),
         ("f d/f B/", "2 sources would each become f"),
-        ("f typo/bucket", "the aliases are local"),
+        ("f typo/bucket", "the aliases are .*local"),
         ("B/a B/b", "from store to store"),
         ("f local", "names no bucket"),
         ("f s3://bucket", "not a URL"),
@@ -187,5 +228,5 @@ def test_a_copy_loads_no_library_that_it_can_do_without(bucket, disk_dir):
     for ends in (["f", f"local/{bucket}"], [f"local/{bucket}/f", "g"]):
         done = subprocess.run([*command, *ends], capture_output=True, text=True, check=True)
         loaded = {line.rpartition(" ")[2] for line in done.stderr.splitlines()}
-        assert not loaded & {"rich", "boto3", "pandas"}
+        assert not loaded & {"rich", "botocore.compat", "pandas"}
     assert os.path.exists("g")

@@ -112,12 +112,12 @@ class Aliases(ExitStack):
         """mc trusts the certificates in its certs/CAs folder, besides the usual ones."""
         import tempfile
 
-        from botocore.httpsession import get_cert_path
+        from storbench.s3.store import trusted_certificates
 
         private = [file for file in self._folder.glob("certs/CAs/*") if file.is_file()]
         if not private:
             return None
-        usual = Path(os.environ.get("SSL_CERT_FILE") or get_cert_path(True))
+        usual = Path(trusted_certificates(os.environ.get("SSL_CERT_FILE")))
         bundle = Path(self.enter_context(tempfile.TemporaryDirectory()), "bundle.pem")
         bundle.write_bytes(b"\n".join(map(_read, [usual, *private])))
         return str(bundle)

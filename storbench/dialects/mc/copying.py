@@ -22,16 +22,22 @@ class Uploads(Upload):
     more: tuple[str, ...] = field(default=(), kw_only=True)  # further paths
     whole: bool = field(default=False, kw_only=True)  # no file may go in parts
 
-    def job(self, scope: "Scope") -> "Job":
-        from storbench.s3.store import connect
-        from storbench.s3.transfer_job import TransferJob, gather
-        from storbench.s3.upload import check_source, plan_upload
+    def check(self) -> None:
+        from storbench.s3.upload import check_source
 
-        store = scope.enter_context(connect(self, must_list=False))
+        self.check_descriptors(2)
+        with refusing_os_errors():
+            for path in (self.path, *self.more):
+                check_source(self.replace(path=path))
+
+    def job(self, scope: "Scope") -> "Job":
+        from storbench.dialects.mc.lookups import reach
+        from storbench.s3.transfer_job import TransferJob, gather
+        from storbench.s3.upload import plan_upload
+
+        store = scope.enter_context(reach(self))
         each = [self.replace(path=path) for path in (self.path, *self.more)]
         with refusing_os_errors(), store.refusing():
-            for upload in each:
-                check_source(upload)
             files = gather((file for one in each for file in plan_upload(one, store)), self.path)
         _refuse_clashes(file.key for file in files)
         for file in files:
@@ -44,11 +50,18 @@ class Uploads(Upload):
 class Downloads(Download):
     more: tuple[str, ...] = field(default=(), kw_only=True)  # further URLs in the same bucket
 
-    def job(self, scope: "Scope") -> "Job":
-        from storbench.s3.download import fetch, plan_download
-        from storbench.s3.store import connect
+    def check(self) -> None:
+        from storbench.dialects.mc.lookups import reach
 
-        store = scope.enter_context(connect(self, must_list=False))
+        self.check_descriptors(2)
+        with reach(self):
+            pass
+
+    def job(self, scope: "Scope") -> "Job":
+        from storbench.dialects.mc.lookups import reach
+        from storbench.s3.download import fetch, plan_download
+
+        store = scope.enter_context(reach(self))
         with refusing_os_errors(), store.refusing():
             plans = [plan_download(self.replace(url=url), store) for url in (self.url, *self.more)]
         files = [file for _, planned in plans for file in planned]
