@@ -76,9 +76,9 @@ class Validation:
         return self
 
     def to_json(self) -> str:
-        buckets = self.buckets and [
+        buckets = [
             {"name": name, "created": created and created.isoformat()}
-            for name, created in self.buckets
+            for name, created in self.buckets or ()
         ]
         speed = [
             {"load": load, "storbench": json.loads(dumps(ours)), "boto3": json.loads(dumps(theirs))}

@@ -85,7 +85,7 @@ def validation_summary(validation: Validation) -> RenderableType:
         *_check_lines(validation),
         Text(_LEGEND, "dim"),
         "",
-        *([grid_table(_speed_grid(validation)), ""] if validation.speed else []),
+        *((grid_table(_speed_grid(validation)), Text()) if validation.speed else []),
         *map(notice_line, _notices(validation)),
         Text(validation.conclusion(), "bold green" if validation.passed else "bold red"),
     )

@@ -44,6 +44,7 @@ class Aliases(ExitStack):
     def find(self, word: str) -> Remote | None:
         """None for a local path. As in mc, an alias wins over a folder of its name."""
         name, _, place = word.partition("/")
+        entry: object
         if name in self._variables:
             source, entry = _PREFIX + name, _from_variable(name, self._variables[name])
         elif re.fullmatch(r"[A-Za-z][\w-]*", name) and name in self._configured:

@@ -47,7 +47,7 @@ _TAKE_A_VALUE = ("config-dir", "C", "max-workers", "accept", "require", "save", 
 
 def screen(words: Sequence[str]) -> None:
     """Refuse other commands and flags by name. What follows them may be a secret."""
-    command = None
+    command = ""
     rest = iter(words)
     for word in rest:
         if word == "--":
