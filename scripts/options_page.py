@@ -4,6 +4,8 @@ from dataclasses import MISSING
 from pathlib import Path
 
 import storbench as sb
+from storbench.options import flag
+from storbench.units import format_duration, format_size
 
 PAGE = Path(__file__).parent.parent / "docs" / "options.md"
 INTRODUCTION = """\
@@ -24,10 +26,22 @@ What does not parse whole is an error. The dialects keep their own tools' units.
 """
 
 
-def row(option):
+def shown_default(option):
     default = option.default
-    shown = "required" if default is MISSING else f"`{default}`" if default else ""
-    cells = (f"`{option.name}`", option.metavar or "yes or no", shown, option.help)
+    if default is MISSING:
+        return "required"
+    if default in (None, ()):
+        return ""
+    if option.metavar == "SIZE":
+        return format_size(default)
+    if option.metavar == "TIME":
+        return format_duration(default)
+    return f"{default:g}" if isinstance(default, float) else str(default)
+
+
+def row(option):
+    value = "True or False" if option.parse is flag else option.metavar or "Python only"
+    cells = (f"`{option.name}`", value, shown_default(option), option.help)
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
 
