@@ -5,7 +5,7 @@ from dataclasses import MISSING, dataclass
 from typing import TYPE_CHECKING, ClassVar, Self
 
 from storbench.options import Option, flag, within
-from storbench.s3.address import Location, locate, parse_url
+from storbench.s3.address import parse_url
 from storbench.s3.workload import MAX_PUT, MIN_PART, StoreWorkload, parse_concurrency, parse_path
 from storbench.units import parse_count, parse_size
 from storbench.workload import Host
@@ -43,6 +43,10 @@ class Transfer(StoreWorkload):
     def has_amount(self) -> bool:
         return True
 
+    def check(self) -> None:
+        super().check()
+        self.check_descriptors(2)
+
     def prepare(self, scope: "Scope") -> Self:
         return self
 
@@ -61,10 +65,6 @@ class Upload(Transfer):
         MISSING, parse_url, "URL", "s3://BUCKET, with a prefix or a key.", identity=False
     )
 
-    @property
-    def location(self) -> Location:
-        return locate(self.url)
-
     def for_host(self, host: Host) -> Self:
         url = f"s3://{self.location.bucket}/{self.location.folder}host{host.number}/"
         return super().for_host(host).replace(url=url)
@@ -73,7 +73,6 @@ class Upload(Transfer):
         from storbench.s3.upload import check
 
         super().check()
-        self.check_descriptors(2)
         check(self)
 
     def job(self, scope: "Scope") -> "Job":
@@ -96,10 +95,6 @@ class Download(Transfer):
     )
     path: Option[str] = Option(MISSING, parse_path, "PATH", "A file or folder.", identity=False)
 
-    @property
-    def location(self) -> Location:
-        return locate(self.url)
-
     def for_host(self, host: Host) -> Self:
         return super().for_host(host).replace(path=os.path.join(self.path, f"host{host.number}/"))
 
@@ -107,7 +102,6 @@ class Download(Transfer):
         from storbench.s3.download import check
 
         super().check()
-        self.check_descriptors(2)
         check(self)
 
     def job(self, scope: "Scope") -> "Job":

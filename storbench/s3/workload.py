@@ -57,11 +57,6 @@ def _sizes(value: object) -> Sizes:
 class StoreWorkload(Workload):
     """What every workload on a bucket has: how to reach it, and as whom."""
 
-    if TYPE_CHECKING:
-
-        @property
-        def location(self) -> Location: ...
-
     concurrency: Option[int] = Option(
         32, parse_concurrency, "N", "Requests in flight over all threads, a connection each."
     )
@@ -111,6 +106,10 @@ class StoreWorkload(Workload):
                 f"concurrency {self.concurrency} would leave some of {len(self.endpoints)} "
                 "endpoints idle; raise it"
             )
+
+    @property
+    def location(self) -> Location:
+        return locate(vars(self)["url"])  # each kind declares it, in its own position
 
     @property
     def endpoints(self) -> tuple[str, ...]:
@@ -221,10 +220,6 @@ class S3(StoreWorkload):
                 "url: stores differ on //, . and .. in a prefix; write it without them",
             ),
         ]
-
-    @property
-    def location(self) -> Location:
-        return locate(self.url)
 
     @property
     def mix(self) -> dict[str, float]:
