@@ -41,7 +41,7 @@ def unique_name():
 
 def run(program, *args, **options):
     """Run a program to its end and return its output; a failure carries its message."""
-    command = [find_program(program), *map(str, args)]
+    command = [str(part) for part in (find_program(program), *args)]
     done = subprocess.run(command, capture_output=True, text=True, **options)
     if done.returncode != 0:
         raise RuntimeError(f"{' '.join(command)}: {done.stderr.strip()}")
