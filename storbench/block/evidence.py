@@ -19,7 +19,8 @@ from storbench.block.backing import Identity, identity
 from storbench.block.environment import Mount, setting, whole_disk
 from storbench.block.overlap import Walk, shared_share, walks
 from storbench.block.regions import Region
-from storbench.block.workload import SECTOR, Block
+from storbench.block.values import SECTOR
+from storbench.block.workload import Block
 from storbench.job import Load
 
 IN_MEMORY = ("tmpfs", "ramfs", "devtmpfs", "hugetlbfs", "rootfs")

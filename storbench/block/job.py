@@ -5,8 +5,9 @@ from array import array
 from dataclasses import replace
 
 from storbench.block import device
-from storbench.block.admission import admit, with_engine
+from storbench.block.admission import admit
 from storbench.block.backing import check_not_backing
+from storbench.block.engines import with_engine
 from storbench.block.evidence import Part, Witness
 from storbench.block.findings import examine
 from storbench.block.load import expected_bytes, start_load

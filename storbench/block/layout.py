@@ -9,7 +9,8 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from storbench.block.admission import Needs, admit, with_engine
+from storbench.block.admission import Needs, admit
+from storbench.block.engines import with_engine
 from storbench.block.load import start_load
 from storbench.block.ownership import Lock, Owner, owner_of, writing
 from storbench.block.regions import Region

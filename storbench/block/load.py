@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from itertools import accumulate, chain
 
 from storbench.block.regions import UNLIMITED, Region, share_of
-from storbench.block.workload import FILE_ORDERS, NAMED_DATA, SECTOR, Block, Sizes, Zones, shares
+from storbench.block.values import NAMED_DATA, SECTOR, Sizes, Zones, shares
+from storbench.block.workload import FILE_ORDERS, Block
 from storbench.native import CERTAIN, NativeLoad
 
 SERIES = ("read", "write", "sync", "read.service", "write.service")

@@ -18,7 +18,7 @@ from itertools import islice
 
 from storbench import _engine
 from storbench.block.extents import MAX_GAPS, data_extents
-from storbench.block.workload import SECTOR
+from storbench.block.values import SECTOR
 
 _MARK = "user.storbench"
 _BUSY = b"busy"

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from storbench.block.workload import SECTOR, Block
+from storbench.block.values import SECTOR
+from storbench.block.workload import Block
 from storbench.errors import Refused
 
 NEW_FILE_SIZE = 2**30

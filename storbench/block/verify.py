@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from storbench.block.admission import with_engine
+from storbench.block.engines import with_engine
 from storbench.block.load import expected_bytes, start_load
 from storbench.block.regions import Region
 from storbench.block.target import open_target

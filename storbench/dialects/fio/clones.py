@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from storbench.block.workload import Block, shares
+from storbench.block.values import shares
+from storbench.block.workload import Block
 from storbench.dialects.fio.files import Files
 from storbench.dialects.fio.options import SERIAL_ENGINES
 from storbench.dialects.fio.section import Section

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from storbench.block.target import look_at
-from storbench.block.workload import MAX_FILES
+from storbench.block.values import MAX_FILES
 from storbench.dialects.fio.section import Section
 from storbench.errors import Refused, refusing_os_errors
 

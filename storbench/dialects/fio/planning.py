@@ -7,7 +7,8 @@ from itertools import combinations
 
 from storbench.block.admission import admit
 from storbench.block.target import find_targets
-from storbench.block.workload import MAX_FILES, Block
+from storbench.block.values import MAX_FILES
+from storbench.block.workload import Block
 from storbench.dialects.fio.clones import clone_blocks
 from storbench.dialects.fio.command import Command
 from storbench.dialects.fio.files import Files
