@@ -179,10 +179,13 @@ REFUSED = {
     "-r -rdpct90/10:20/10 f": "110%",
     "-r -rdabs90/1M absent": "-rdabs",
     "-fr f": "-fr",
+    "-i4 -j10 -g100i f": "-g",
+    "-i4 f": "-j",
+    "-j10 f": "-i",
 }
 BAD_SWITCHES = "-b4KB -b4KiB -b1b -b -b0 -c0K -c1.5G -d1m -d1.5 -d-1 -w -w101 -t0 -o0 -o1k -Sx -Sm"
 BAD_SWITCHES += (
-    " -q -Lx -Rjson -i4 -j10 -p -I1 -Nv -Xp.xml -ysgo -eDISK_IO -Z1M,f -ag1,0 --size=1G -"
+    " -q -Lx -Rjson -p -I1 -Nv -Xp.xml -ysgo -eDISK_IO -Z1M,f -ag1,0 --size=1G -"
 )
 
 
@@ -192,6 +195,11 @@ BAD_SWITCHES += (
 def test_what_cannot_be_honoured_is_refused_by_name(command, named):
     with pytest.raises(sb.Refused, match=re.escape(named)):
         sb.from_diskspd(command)
+
+
+def test_bursts_are_counted_for_each_target():
+    one, both = job("-i4 -j10 f"), job("-i4 -j10 -F1 f g")
+    assert (one.burst, one.think_time, both.burst) == (4, 0.01, 8)
 
 
 def test_the_manual_has_every_switch():

@@ -78,6 +78,17 @@ def test_columns_follow_the_switches_and_a_missing_operation_is_zero(disk_dir):
     assert "a<&>" in ElementTree.fromstring(xml_report(parse(base), result)).findtext(".//Path")
 
 
+def test_each_thread_has_a_row_and_bursts_bound_its_ios(disk_dir):
+    words = ["-c1M", "-b4K", "-t3", "-w50", "-i4", "-j50", str(disk_dir / "f")]
+    result = sb.run(shortened(words, duration=0.2))
+    report = text_report(parse(words), result)
+    rows = re.findall(r"^ +(\d+) \| +(\d+) \| +(\d+) \|", report, re.MULTILINE)
+    numbers, moved, ops = np.array(rows, dtype=int).T
+    assert (list(numbers), moved.sum(), ops.sum()) == ([0, 1, 2], result.bytes, result.ops)
+    assert ops.max() <= 4 * 5
+    assert report.splitlines()[1].startswith("Command Line: ")
+
+
 def test_the_iops_deviation_is_over_whole_samples():
     ops = np.array([10, 30, 50, 70, 100, 100, 999])
     blank = Track.gather([], len(ops))

@@ -125,6 +125,14 @@ def _rules(command: Command) -> list[tuple[object, str]]:
         ),
         (strided and command.threads == 1, "-T spaces several threads; give -t or -F too"),
         (
+            bool(command.count("burst")) != bool(command.count("think_time")),
+            "-i is the I/Os of a burst, and -j the pause after it; give both",
+        ),
+        (
+            command.count("burst") and command.text("throttle").strip("0i"),
+            "-g and the bursts of -i and -j both pace the load; give only one",
+        ),
+        (
             "end" in command and ":" in command.text("bounds"),
             "-f and the length in -B both end the region; give only one",
         ),

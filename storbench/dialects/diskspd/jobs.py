@@ -37,6 +37,8 @@ def _job(command: Command, paths: list[str], first_thread: int) -> Block:
         write_through="dsync" if command.writes_through else None,
         data="zeros" if command.values.get("data") == "" else "random",
         max_rate=_rate(command) * command.threads * len(paths) or None,
+        burst=command.count("burst") * len(paths) or 1,
+        think_time=command.count("think_time") / 1000,
         cpus=_cpus(command, first_thread),
         seed=int(seed) + first_thread if seed else None,
         zones=_zones(command, paths, region),

@@ -33,7 +33,9 @@ SWITCHES = (
     Switch("F", _COUNT, "-F4", "all_threads"),
     Switch("g", rf"{_COUNT}i?", "-g2048, in bytes a millisecond, or -g500i", "throttle"),
     Switch("h", "", "-h", "caching"),
+    Switch("i", _COUNT, "-i8", "burst"),
     Switch("I", "3", "-I3; for a lower priority, run under ionice"),
+    Switch("j", _COUNT, "-j10, in milliseconds", "think_time"),
     Switch("l", "", "-l"),
     Switch("L", "", "-L", "latency"),
     Switch("n", "", "-n", "unpinned"),
@@ -59,7 +61,6 @@ SWITCHES = (
 
 UNSUPPORTED = {
     r"e(?:[pqcs]|[A-Z_]+)?": "event tracing is Windows' own; leave it out",
-    r"[ij]\d+": "there are no bursts or think times; pace the load with -g",
     r"N[vni]|S[bhruw]*m[bhruw]*": "there is no memory-mapped I/O; leave it out",
     r"p": "I/Os are not issued in parallel at one offset; leave it out",
     r"X.*": "XML profiles are not read; give the same workload as switches",

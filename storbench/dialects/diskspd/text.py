@@ -19,6 +19,7 @@ from storbench.results.result import Figures, Result
 from storbench.views.terminal import finding_line
 from storbench.views.text import headline, printable
 
+_COUNTS = ("      bytes    ", "    I/Os    ", "   MiB/s  ", " I/O per s")
 _PERCENTILES = {
     "min": 0.0,
     **{f"{percent}th": percent for percent in (25, 50, 75, 90, 95, 99)},
@@ -33,6 +34,7 @@ def text_report(command: Command, result: Result) -> str:
     if "interval" in command:
         lines.append(f"\tgathering IOPS at intervals of {sample * 1000:.0f}ms")
     lines += ["", "Results for timespan 1:", "*" * 79, "", *_warnings(result), *_usage(result)]
+    lines += _by_thread(result)
     for op in ("total", "read", "write"):
         lines += ["", f"{op.title()} IO", *_table(command, result, op, sample)]
     if "latency" in command:
@@ -45,6 +47,7 @@ def text_report(command: Command, result: Result) -> str:
 def text_profile(command: Command, jobs: Mapping[str, Mapping[str, Any]]) -> str:
     first = next(iter(jobs.values()))
     lines = [
+        "",  # scripts take the command from the second line
         f"Command Line: diskspd {printable(' '.join(command.words))}",
         f"Run by storbench {storbench.__version__}",
         "",
@@ -80,8 +83,28 @@ def _usage(result: Result) -> list[str]:
     ]
 
 
+def _by_thread(result: Result) -> Iterator[str]:
+    """Apart from DiskSpd's tables, since a thread's latency and share of writes are not kept."""
+    rows = rows_of(result)
+    if all(len(row.threads) == 1 for row in rows) or any(
+        len(row.result.threads) != len(row.threads) for row in rows
+    ):
+        return
+    heading = " | ".join(["    id", *_COUNTS, " file"])
+    yield from ("", "Each thread", heading, "-" * (len(heading) + 6))
+    for numbers, name, _, job in rows:
+        for number, thread in zip(numbers, job.threads, strict=True):
+            rates = (count / (job.seconds or 1) for count in (thread.bytes, thread.ops))
+            cells = _counts(thread.bytes, thread.ops, *rates)
+            yield " | ".join([f"{number:6}", *cells, printable(name)])
+
+
+def _counts(moved: int, ops: int, throughput: float, iops: float) -> list[str]:
+    return [f"{moved:15}", f"{ops:12}", f"{throughput / 2**20:10.2f}", f"{iops:10.2f}"]
+
+
 def _table(command: Command, result: Result, op: str, sample: float) -> Iterator[str]:
-    headings = ["      bytes    ", "    I/Os    ", "   MiB/s  ", " I/O per s"]
+    headings = list(_COUNTS)
     headings += [" AvgLat "] * ("latency" in command) + ["IopsStdDev"] * ("interval" in command)
     headings += ["LatStdDev"] * ("latency" in command)
     heading = " | ".join(["thread", *headings, " file"])
@@ -94,8 +117,7 @@ def _table(command: Command, result: Result, op: str, sample: float) -> Iterator
 
 
 def _cells(command: Command, figures: Figures, sample: float) -> str:
-    cells = [f"{figures.bytes:15}", f"{figures.ops:12}"]
-    cells += [f"{figures.throughput / 2**20:10.2f}", f"{figures.iops:10.2f}"]
+    cells = _counts(figures.bytes, figures.ops, figures.throughput, figures.iops)
     if "latency" in command:
         cells.append(_milliseconds(figures.latency.mean if figures.ops else 0, 8))
     if "interval" in command:
