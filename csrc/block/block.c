@@ -193,6 +193,16 @@ static void tear_down(struct sb_block_loop *loop, const struct sb_queue_config *
 	free(loop->syncs);
 }
 
+static void report_depths(const struct sb_block_loop *loop)
+{
+	static const char *const names[SB_DEPTH_LEVELS] = {
+		"depth_1", "depth_2", "depth_4", "depth_8", "depth_16", "depth_32", "depth_64",
+	};
+
+	for (unsigned level = 0; level < SB_DEPTH_LEVELS; level++)
+		sb_run_count(loop->worker->run, names[level], loop->by_depth[level]);
+}
+
 /* Tells Python, as thread, file and count, how many blocks each region has had written. */
 static void report_written(const struct sb_block_loop *loop)
 {
@@ -225,6 +235,7 @@ static void work(struct sb_worker *worker)
 		sb_run_count(worker->run, "submit_ns", loop.time_in_submit);
 		sb_run_count(worker->run, "sampled_reads", loop.sampled_reads);
 		sb_run_count(worker->run, "zero_reads", loop.zero_reads);
+		report_depths(&loop);
 		if (job->verify_key)
 			report_written(&loop);
 	}

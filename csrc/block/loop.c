@@ -115,6 +115,9 @@ static inline uint64_t submit(struct sb_block_loop *loop, struct sb_io **ios, un
 		return now;
 	}
 	loop->in_flight += count;
+	if (loop->worker->recorder.phase == SB_MEASURED)
+		loop->by_depth[sb_min(31 - __builtin_clz(loop->in_flight), SB_DEPTH_LEVELS - 1)] +=
+			count;
 	if (loop->job->depth == 1)
 		return now;
 	after = sb_now();

@@ -6,6 +6,8 @@
 #include "core/payload.h"
 #include "core/worker.h"
 
+#define SB_DEPTH_LEVELS 7
+
 struct sb_block_loop {
 	struct sb_worker *worker;
 	const struct sb_block_job *job;
@@ -20,6 +22,7 @@ struct sb_block_loop {
 	uint64_t burst_left;	 /* I/Os until the next think time */
 	uint64_t time_in_submit; /* while measuring, at a depth above one */
 	uint64_t sampled_reads, zero_reads;
+	uint64_t by_depth[SB_DEPTH_LEVELS]; /* I/Os that left 1, 2-3, ... 64 or more in flight */
 };
 
 void sb_block_loop_run(struct sb_block_loop *loop);

@@ -30,6 +30,8 @@ static struct sb_usage usage_at(uint64_t now)
 		.system = timeval_ns(usage.ru_stime),
 		.switches = usage.ru_nvcsw,
 		.preemptions = usage.ru_nivcsw,
+		.major_faults = usage.ru_majflt,
+		.minor_faults = usage.ru_minflt,
 		.device_read = (uint64_t)usage.ru_inblock * RUSAGE_BLOCK,
 		.device_written = (uint64_t)usage.ru_oublock * RUSAGE_BLOCK,
 	};

@@ -7,7 +7,7 @@
 
 /* A thread's cost so far. Times are nanoseconds. */
 struct sb_usage {
-	uint64_t time, user, system, switches, preemptions;
+	uint64_t time, user, system, switches, preemptions, major_faults, minor_faults;
 	uint64_t device_read, device_written; /* bytes that the kernel passed to block devices */
 };
 

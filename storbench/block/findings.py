@@ -15,6 +15,7 @@ MERGED = 0.1
 SMALL_SET, SMALL_SET_PASSES, ANY_SET_PASSES = 2**30, 3, 20
 SHARED_READS = 0.2
 _SAMPLES = ("sampled_reads", "zero_reads")
+_DEPTHS = tuple(f"depth_{2**level}" for level in range(7))
 
 
 def examine(result: Result, evidence: Evidence) -> Result:
@@ -22,7 +23,9 @@ def examine(result: Result, evidence: Evidence) -> Result:
     part = evidence.part
     sampled, zero = (result.counters.get(name, 0) for name in _SAMPLES)
     result = replace(
-        result, counters={k: n for k, n in result.counters.items() if k not in _SAMPLES}
+        result,
+        counters={k: n for k, n in result.counters.items() if k not in _SAMPLES + _DEPTHS},
+        details={**result.details, "ios_by_depth": [result.counters.get(k, 0) for k in _DEPTHS]},
     )
     if part.workload.engine == "null":
         message = "The null engine does no I/O: these figures are storbench's own speed."

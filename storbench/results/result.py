@@ -38,6 +38,8 @@ class ThreadUsage:
     # Bytes that the kernel passed to block devices for it, warm-up and cool-down included.
     device_read: int
     device_written: int
+    major_faults: int | None = None  # None where they were not counted
+    minor_faults: int | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

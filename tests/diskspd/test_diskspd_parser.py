@@ -184,9 +184,7 @@ REFUSED = {
     "-j10 f": "-i",
 }
 BAD_SWITCHES = "-b4KB -b4KiB -b1b -b -b0 -c0K -c1.5G -d1m -d1.5 -d-1 -w -w101 -t0 -o0 -o1k -Sx -Sm"
-BAD_SWITCHES += (
-    " -q -Lx -Rjson -p -I1 -Nv -Xp.xml -ysgo -eDISK_IO -Z1M,f -ag1,0 --size=1G -"
-)
+BAD_SWITCHES += " -q -Lx -Rjson -p -I1 -Nv -Xp.xml -ysgo -eDISK_IO -Z1M,f -ag1,0 --size=1G -"
 
 
 @pytest.mark.parametrize(

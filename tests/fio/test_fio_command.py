@@ -30,6 +30,10 @@ def test_the_report_has_the_lines_that_scripts_grep(fio):
         r"^  read: IOPS=[\d.]+k?, BW=[\d.]+[KMG]iB/s \(",
         r"^     lat \(usec\): .*avg=[\d.]+",
         r"sync percentiles \(usec\):(\n.*){4}99\.00th=\[ *\d+\]",
+        r"^   iops        : min= *\d+, max= *\d+, avg=[1-9]",
+        r"^  cpu          : usr=[\d.]+%, sys=",
+        r"^  IO depths    : 1=100\.0%, 2=0\.0%",
+        r"^     issued rwts: total=[1-9]\d*,[1-9]\d*,0,[1-9]",
         r"^   READ: bw=[\d.]+[KMG]iB/s",
         r"^  WRITE: bw=",
     ):
@@ -50,6 +54,16 @@ def test_json_is_alone_on_standard_output_and_agrees_with_the_result(fio, disk_d
         "99.900000": round(result.latency.p99_9 * 1e9),
     }
     assert sum(read["clat_ns"]["bins"].values()) == 512
+
+
+@pytest.mark.parametrize(("words", "level"), [((), "4"), (("--thinktime=1",), "1")])
+def test_depth_shares_and_faults_are_measured(fio, words, level):
+    queue = ("--ioengine=libaio", "--iodepth=7", "--direct=1", "--number_ios=7")
+    done = fio(*JOB, *queue, *words, "--output-format=json", "--repeat=2")
+    (job,) = json.loads(done.stdout)["jobs"]
+    assert job["iodepth_level"][level] == pytest.approx(100 if words else 400 / 7)
+    assert sum(job["iodepth_level"].values()) == pytest.approx(100)
+    assert job["minf"] > 0
 
 
 def test_several_formats_and_logs_go_to_their_files(fio, disk_dir):

@@ -12,14 +12,13 @@ from storbench.dialects.fio.command import VERSION
 from storbench.dialects.fio.planning import Entry
 from storbench.results.combine import overlaid, summed
 from storbench.results.histogram import MIDPOINTS, Floats, Latency
-from storbench.results.result import Figures, Result, ThreadUsage
+from storbench.results.result import Figures, Result
 from storbench.results.timeline import Timeline
 
 DIRECTIONS = ("read", "write", "trim")
 SAMPLE_SECONDS = 0.5
 _STEPS = (2, 4, 10, 20, 50, 100, 250, 500, 750, 1000)
 _DEPTHS = ("1", "2", "4", "8", "16", "32", ">=64")
-_BATCHES = ("0", "4", "8", "16", "32", "64", ">=64")
 
 
 def merged(result: Result, entry: Entry) -> Result | None:
@@ -56,7 +55,8 @@ def _job(result: Result, entry: Entry, bins: bool) -> dict[str, Any]:
     whole = merged(result, entry) or Result(workload={}, status="interrupted")
     parts = [result.jobs[name] for name in entry.names if name in result.jobs]
     seconds = max((part.seconds for part in parts), default=0.0)
-    threads = [thread for part in parts for thread in _threads(part)]
+    runs = [run for part in parts for run in _single_runs(part)]
+    threads = [thread for run in runs for thread in run.threads]
     busy = sum(thread.seconds for thread in threads)
     series = {name: whole[name] if name in whole else Figures() for name in (*DIRECTIONS, "sync")}
     percents = entry.job["percentile_list"]
@@ -77,11 +77,11 @@ def _job(result: Result, entry: Entry, bins: bool) -> dict[str, Any]:
         "usr_cpu": 100 * sum(thread.user for thread in threads) / (busy or 1),
         "sys_cpu": 100 * sum(thread.system for thread in threads) / (busy or 1),
         "ctx": sum(thread.switches + thread.preemptions for thread in threads),
-        "majf": 0,
-        "minf": 0,
-        "iodepth_level": dict.fromkeys(_DEPTHS, 0.0),
-        "iodepth_submit": dict.fromkeys(_BATCHES, 0.0),
-        "iodepth_complete": dict.fromkeys(_BATCHES, 0.0),
+        "majf": sum(thread.major_faults or 0 for thread in threads),
+        "minf": sum(thread.minor_faults or 0 for thread in threads),
+        "iodepth_level": _depth_shares(runs),
+        "iodepth_submit": {},
+        "iodepth_complete": {},
         **_spread(whole.latency),
         "latency_depth": entry.job["iodepth"],
         "latency_target": 0,
@@ -91,9 +91,16 @@ def _job(result: Result, entry: Entry, bins: bool) -> dict[str, Any]:
     }
 
 
-def _threads(result: Result) -> list[ThreadUsage]:
+def _single_runs(result: Result) -> list[Result]:
     parts = result.runs or result.hosts.values()
-    return [thread for part in parts for thread in _threads(part)] or list(result.threads)
+    return [run for part in parts for run in _single_runs(part)] or [result]
+
+
+def _depth_shares(runs: Sequence[Result]) -> dict[str, float]:
+    counts = np.zeros(len(_DEPTHS))
+    for run in runs:
+        counts += run.details.get("ios_by_depth", 0)
+    return dict(zip(_DEPTHS, (100 * counts / (counts.sum() or 1)).tolist(), strict=True))
 
 
 def _error(result: Result) -> int:

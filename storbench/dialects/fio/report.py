@@ -80,9 +80,11 @@ def _normal(jobs: list[Json], entries: Sequence[Entry]) -> Iterator[str]:
                 f"({_scaled(way['io_bytes'], 1024, _BINARY)}/{way['runtime']}msec)"
             )
             yield from _latency_lines(way["clat_ns"], ("clat", " lat"))
+            yield from _sample_lines(way)
         if job["sync"]["total_ios"]:
             yield "  fsync/fdatasync/sync_file_range:"
             yield from _latency_lines(job["sync"]["lat_ns"], ("sync",))
+        yield from _usage_lines(job)
     for group in dict.fromkeys(entry.group for entry in entries):
         yield f"\nRun status group {group} (all jobs):"
         for label in DIRECTIONS:
@@ -105,6 +107,28 @@ def _latency_lines(latency: Json, labels: Sequence[str]) -> Iterator[str]:
     ]
     for first in range(0, len(ranks), 4):
         yield f"     | {', '.join(ranks[first : first + 4])}{',' * (first + 4 < len(ranks))}"
+
+
+def _sample_lines(way: Json) -> Iterator[str]:
+    yield (
+        "   bw (  KiB/s): min={bw_min:5}, max={bw_max:5}, per={bw_agg:.2f}%, avg={bw_mean:.2f}, "
+        "stdev={bw_dev:.2f}, samples={bw_samples}"
+    ).format_map(way)
+    yield (
+        "   iops        : min={iops_min:5}, max={iops_max:5}, avg={iops_mean:.2f}, "
+        "stdev={iops_stddev:.2f}, samples={iops_samples}"
+    ).format_map(way)
+
+
+def _usage_lines(job: Json) -> Iterator[str]:
+    yield (
+        "  cpu          : usr={usr_cpu:.2f}%, sys={sys_cpu:.2f}%, ctx={ctx}, majf={majf}, "
+        "minf={minf}"
+    ).format_map(job)
+    shares = (f"{depth}={share:.1f}%" for depth, share in job["iodepth_level"].items())
+    yield f"  IO depths    : {', '.join(shares)}"
+    totals = ",".join(str(job[name]["total_ios"]) for name in (*DIRECTIONS, "sync"))
+    yield f"     issued rwts: total={totals}"
 
 
 def _group_line(label: str, ways: list[Json]) -> str:
