@@ -40,6 +40,8 @@ COMMANDS = [
     "--name=a --filesize=64k --nrfiles=5 --openfiles=1 --thinktime=100 --thinktime_blocks=8",
     "--name=a --size=1m --rw=write --create_only=1 --numjobs=2",
     "--name=a --size=1m --rw=randread --random_distribution=zoned:50/5:30/15:20/80 --ba=8k",
+    "--size=1m --filename=f --group_reporting --name=a --rw=write --name=b --wait_for=a",
+    "--name=a --size=1m --rw=write --create_on_open=1 --io_size=256k",
 ]
 
 

@@ -66,6 +66,12 @@ def test_depth_shares_and_faults_are_measured(fio, words, level):
     assert job["minf"] > 0
 
 
+def test_a_job_without_stats_runs_but_is_not_reported(fio):
+    words = ("--size=64k", "--name=fill", "--stats=0", "--name=b", "--stonewall")
+    jobs = json.loads(fio(*words, "--output-format=json").stdout)["jobs"]
+    assert [(job["jobname"], job["groupid"]) for job in jobs] == [("b", 1)]
+
+
 def test_several_formats_and_logs_go_to_their_files(fio, disk_dir):
     words = ("--output=out", "--output-format=normal,json,terse", "--numjobs=2")
     done = fio(*JOB, *words, "--write_iops_log=x", "--log_avg_msec=1000")

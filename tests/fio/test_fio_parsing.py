@@ -73,6 +73,10 @@ def test_every_form_of_source_gives_the_same_plan():
         ("--rw=write --refill_buffers=0 --scramble_buffers=0", {"data": "random"}),
         ("--rw=write --verify=crc32c", {"verify": True}),
         ("--rw=write --verify=crc32c --do_verify=0", {"verify": False}),
+        ("--rw=write --verify_pattern=0xaa --do_verify=0", {"data": b"\xaa", "verify": False}),
+        ("--rw=write --verify=0 --verify_pattern=0xaa", {"data": "random", "verify": False}),
+        ("--rw=write --create_on_open=1", {"layout": "none"}),
+        ("--direct=1 --lockmem=1g", {"direct": True}),
         ("--fsync=1 --end_fsync=1", {"fsync": 0, "end_fsync": False}),
         ("--randrepeat=0 --invalidate=0", {"seed": None, "drop_cache": False}),
         ("--cpumask=5 --startdelay=3 --exitall", {"cpus": (0, 2), "delay": 3, "stop_others": True}),
@@ -93,6 +97,20 @@ def test_stonewall_starts_a_stage_and_clones_differ():
     plan = sb.from_fio("--size=1m --name=a --numjobs=2 --name=b --stonewall --name=c")
     assert [list(stage) for stage in plan.stages] == [["a.0", "a.1"], ["b", "c"]]
     assert len({job.seed for job in plan.jobs.values()}) == 4
+
+
+def test_wait_for_starts_a_stage_after_the_job_that_it_names():
+    plan = sb.from_fio(
+        "--size=1m --name=a --name=b --wait_for=a --name=c --wait_for=a "
+        "--name=d --stonewall --name=e --wait_for=a --name=f"
+    )
+    assert ["".join(stage) for stage in plan.stages] == ["a", "bc", "def"]
+
+
+@pytest.mark.parametrize(("mode", "layout"), [("keep", "allocate"), ("truncate", "none")])
+def test_a_fallocate_that_is_only_approached_says_so(mode, layout):
+    with pytest.warns(UserWarning, match=f"fallocate={mode} acts as"):
+        assert only(f"--rw=write --fallocate={mode}").layout == layout
 
 
 @pytest.mark.parametrize("engine", ["psync", "posixaio"])
@@ -131,6 +149,10 @@ def test_a_lowered_depth_is_noted(engine):
         ("--name=b", "size is unknown"),
         ("--verify=md5", "needs an earlier job"),
         ("--verify=md5 --rw=write --numjobs=2", "write the same blocks"),
+        ("--rw=write --verify_pattern=0xaa", "leave out verify_pattern"),
+        ("--lockmem=1g", "lockmem"),
+        ("--wait_for=a", "one earlier job"),
+        ("--name=b --size=1m --wait_for=a --name=c --size=1m", "while c runs on"),
         ("--rw=rw --rate=,1m", "only one direction"),
         ("--rw=write --readonly", "would change"),
         ("--readonly", "laid out first"),

@@ -126,8 +126,23 @@ def _writing(job: Section) -> dict[str, Any]:
         "write_through": job["sync"],
         "data": data,
         "compress_percent": compress if data == "random" else 0,
-        "layout": "write" if job["overwrite"] else job["fallocate"],
+        "layout": _layout(job),
     }
+
+
+def _layout(job: Section) -> str:
+    """What is done to a new file before a job that only writes."""
+    if job["overwrite"]:
+        return "write"
+    if job["create_on_open"]:
+        return "none"
+    nearest = {"keep": "allocate", "truncate": "none"}.get(job["fallocate"])
+    if nearest and READ not in directions(job):
+        job.warn(
+            f"fallocate={job['fallocate']} acts as {'none' if nearest == 'none' else 'native'}: "
+            "a new file gets both its size and its space first, or neither"
+        )
+    return str(nearest or job["fallocate"])
 
 
 def _check_modifiers(job: Section, block: Block) -> None:
@@ -138,6 +153,7 @@ def _check_modifiers(job: Section, block: Block) -> None:
     changed = {
         "continue_on_error": stops_on in directions(job),
         "verify_backlog": job["verify"] and job["verify_backlog"],
+        "lockmem": job["lockmem"] and not block.direct,
         "iodepth_low": 0 < (job["iodepth_low"] or 0) < depth,
         "openfiles": 0 < (job["openfiles"] or 0) < files and block.file_order != "whole",
         "fadvise_hint": not block.direct and block.read_share and job["fadvise_hint"] not in hints,
@@ -150,7 +166,10 @@ def _verifying(job: Section, block: Block) -> Block:
     if not (job["verify"] and job["do_verify"]):
         return block
     if block.data != "random" or block.compress_percent or job["verify_pattern"]:
-        raise Refused("verify writes its own data; leave out the pattern, zeros or compression")
+        raise Refused(
+            "verify writes its own data; leave out verify_pattern, buffer_pattern, zeros and "
+            "compression, or give do_verify=0"
+        )
     if block.repeats:
         raise Refused("verify visits each block once a pass; leave out norandommap and blockalign")
     return block.replace(verify=True, cursor=None, split_cursors=False)

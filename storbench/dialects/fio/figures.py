@@ -67,7 +67,7 @@ def _job(result: Result, entry: Entry, bins: bool) -> dict[str, Any]:
         "error": _error(whole),
         "eta": 0,
         "elapsed": math.ceil(seconds),
-        **({"job options": entry.job.typed} if entry.job.typed else {}),
+        **({"job options": entry.options} if entry.options else {}),
         **{way: _direction(series[way], seconds, percents, bins) for way in DIRECTIONS},
         "sync": {
             "total_ios": series["sync"].ops,

@@ -31,9 +31,9 @@ ALIASES = {
 SERIAL_ENGINES = ("psync", "sync", "vsync", "pvsync", "pvsync2", "posixaio")
 _ENGINES = (*SERIAL_ENGINES, "libaio", "io_uring", "null")
 _CHECKSUMS = "1 md5 crc64 crc32c crc32c-intel crc32 crc16 crc7 xxhash sha1 sha256 sha512 meta"
-_CHECKSUMS += " sha3-224 sha3-256 sha3-384 sha3-512"
-_LAYOUTS = dict.fromkeys(("none", "0", "truncate"), "none")
-_LAYOUTS |= dict.fromkeys(("native", "posix", "keep", "1"), "allocate")
+_CHECKSUMS += " sha3-224 sha3-256 sha3-384 sha3-512 pattern"
+_LAYOUTS = {"none": "none", "0": "none", "keep": "keep", "truncate": "truncate"}
+_LAYOUTS |= dict.fromkeys(("native", "posix", "1"), "allocate")
 
 
 def _all(names: str, value: object) -> dict[str, object]:
@@ -49,18 +49,18 @@ def _because(reason: str, names: str) -> dict[str, str]:
 
 
 HONOURED: dict[str, Parser] = {
-    **_each(values.name, "name filename_format cpus_allowed fadvise_hint"),
+    **_each(values.name, "name filename_format cpus_allowed fadvise_hint wait_for"),
     **_each(values.anything, "description write_bw_log write_iops_log write_lat_log"),
     **_each(values.paths, "filename directory"),
     **_each(values.size_or_share, "size io_size offset offset_increment"),
     **_each(values.positive, "iodepth numjobs nrfiles loops filesize thinktime_blocks"),
     **_each(values.number, "number_ios fsync fdatasync randseed offset_align"),
-    **_each(values.number, "iodepth_low openfiles log_avg_msec verify_backlog"),
+    **_each(values.number, "iodepth_low openfiles log_avg_msec verify_backlog lockmem"),
     **_each(values.seconds, "runtime ramp_time startdelay"),
     **_each(values.percent, "rwmixread rwmixwrite buffer_compress_percentage"),
     **_each(values.boolean, "direct buffered randrepeat allrandrepeat invalidate overwrite"),
     **_each(values.boolean, "end_fsync fsync_on_close unlink create_only allow_file_create"),
-    **_each(values.boolean, "do_verify file_append per_job_logs"),
+    **_each(values.boolean, "do_verify file_append per_job_logs create_on_open stats"),
     **_each(values.switch, "time_based group_reporting stonewall new_group exitall"),
     **_each(values.switch, "norandommap zero_buffers"),
     **_each(values.pattern, "buffer_pattern verify_pattern"),
@@ -111,7 +111,7 @@ INERT = {
     ),
     **_because(
         "Files are laid out and synced first, and a device in use is never written",
-        "create_serialize create_fsync create_on_open unique_filename allow_mounted_write",
+        "create_serialize create_fsync unique_filename allow_mounted_write",
     ),
     **_because("The first error ends all jobs", "exitall_on_error verify_fatal"),
     **_because(
@@ -134,7 +134,6 @@ REFUSED = {
     **_because("gate the result with --require", "rate_min rate_iops_min max_latency"),
     **_because("use `storbench find-limit`", "latency_target"),
     **_because("give a runtime; an unsteady run gets a finding", "steadystate"),
-    **_because("use stonewall", "wait_for"),
     **_because("give a size", "fill_device"),
     **_because("name the files with filename", "opendir"),
     **_because("use sb.verify on a saved result", "verify_only verify_state_load"),
@@ -142,7 +141,7 @@ REFUSED = {
     **_because(
         "start storbench under nice, ionice, numactl, setpriv or systemd-run",
         "nice prio prioclass priohint cmdprio_percentage cmdprio_class cmdprio cmdprio_bssplit "
-        "numa_cpu_nodes numa_mem_policy uid gid cgroup cgroup_nodelete cgroup_weight lockmem",
+        "numa_cpu_nodes numa_mem_policy uid gid cgroup cgroup_nodelete cgroup_weight",
     ),
     **_because(
         "use --save, which keeps a histogram for each interval",
@@ -153,7 +152,7 @@ REFUSED = {
     **_because(
         "leave it out",
         "atomic bs_unaligned bs_is_seq_rand rw_sequencer io_submit_mode serialize_overlap hipri "
-        "nowait force_async uncached lockfile filetype pre_read unlink_each_loop exit_what stats "
+        "nowait force_async uncached lockfile filetype pre_read unlink_each_loop exit_what "
         "sync_file_range write_barrier write_hint ignore_error unified_rw_reporting unit_base "
         "dedupe_percentage dedupe_global verify_pattern_interval sprandom profile "
         "thinktime_blocks_type rate_ignore_thinktime experimental_verify block_error_percentiles",
@@ -173,7 +172,6 @@ OFF = {
     "io_submit_mode": "inline",
     "exit_what": "group",
     "thinktime_blocks_type": "complete",
-    "stats": "1",
     "unit_base": "8",
     **_because("none", "lockfile filetype zonemode write_hint unified_rw_reporting dataplacement"),
 }
@@ -188,4 +186,4 @@ BARE = {
 
 
 def is_off(name: str, text: str) -> bool:
-    return text == OFF.get(name) or (text == "0" and name not in ("stats", "uid", "gid"))
+    return text == OFF.get(name) or (text == "0" and name not in ("uid", "gid"))

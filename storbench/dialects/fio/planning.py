@@ -1,9 +1,6 @@
 """A command's jobs as a plan, and which of the plan's jobs make up each entry of the report."""
 
-import os
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import combinations
 
 from storbench.block.admission import admit
 from storbench.block.target import find_targets
@@ -13,6 +10,7 @@ from storbench.dialects.fio.clones import clone_blocks
 from storbench.dialects.fio.command import Command
 from storbench.dialects.fio.files import Files
 from storbench.dialects.fio.section import Section
+from storbench.dialects.fio.verifying import check_verified
 from storbench.errors import Refused, refusing_os_errors
 from storbench.plan import Plan
 
@@ -27,6 +25,7 @@ class Entry:
     group: int
     clones: int = 0
     names: list[str] = field(default_factory=list)  # in the plan
+    options: dict[str, str] = field(default_factory=dict)  # as in fio, those of its last job
 
 
 @dataclass
@@ -35,6 +34,10 @@ class Translation:
     entries: list[Entry] = field(default_factory=list)
     # Each log file, with the kind of figure and the clone of each of its parts.
     logs: dict[str, list[tuple[str, Entry]]] = field(default_factory=dict)
+    _placed: list[tuple[Section, int]] = field(default_factory=list)  # with each one's stage
+    _wall: int = 0  # the stage that the last stonewall opened
+    _group: int = 0
+    _clones: int = 0
 
     @property
     def plan(self) -> Plan:
@@ -45,23 +48,55 @@ class Translation:
         return {name: block for stage in self.stages for name, block in stage.items()}
 
     def add(self, job: Section, clones: list[list[Block]]) -> None:
-        starts_group = bool(job["stonewall"] or job["new_group"])
-        group = self.entries[-1].group + starts_group if self.entries else 0
-        if job["stonewall"] or not self.stages:
-            self.stages.append({})
+        self._group += bool(self.stages and (job["stonewall"] or job["new_group"]))
+        stage = self._stage_of(job)
         together = _together(job, clones)
         for index, blocks in enumerate([together] if together else clones):
             label = job.name if together or len(clones) == 1 else f"{job.name}.{index}"
-            unit = Entry(job, group, blocks[0].threads, [self._place(label, b) for b in blocks])
-            if not (job["group_reporting"] and self.entries and self.entries[-1].group == group):
-                self.entries.append(Entry(job, group))
-            self.entries[-1].clones += unit.clones
-            self.entries[-1].names += unit.names
+            names = [self._place(stage, label, block) for block in blocks]
+            unit = Entry(job, self._group, blocks[0].threads, names)
+            self._clones += unit.clones
             self._add_logs(unit)
+            if job["stats"]:
+                self._report(unit)
+
+    def _stage_of(self, job: Section) -> dict[str, Block]:
+        if job["stonewall"]:
+            self._wall = len(self.stages)
+        number = max([self._wall, *(stage + 1 for stage in self._awaited(job))])
+        self._placed.append((job, number))
+        if number == len(self.stages):
+            self.stages.append({})
+        return self.stages[number]
+
+    def _awaited(self, job: Section) -> list[int]:
+        stages = [stage for other, stage in self._placed if other.name == job["wait_for"]]
+        if job["wait_for"] and len(stages) != 1:
+            raise Refused(f"wait_for={job['wait_for']} must name one earlier job; check the names")
+        return stages
+
+    def check_waits(self) -> None:
+        """A stage waits for all of the one before, so that must be just the job awaited."""
+        for job, stage in self._placed:
+            before = {other.name for other, at in self._placed if at == stage - 1}
+            walled = any(other["stonewall"] for other, at in self._placed if at == stage)
+            if not walled and (others := before - {job["wait_for"]}):
+                raise Refused(
+                    f"job {job.name}: wait_for can't start it while {min(others)} runs on; "
+                    "use stonewall, or startdelay"
+                )
+
+    def _report(self, unit: Entry) -> None:
+        in_group = self.entries and self.entries[-1].group == unit.group
+        if not (unit.job["group_reporting"] and in_group):
+            self.entries.append(Entry(unit.job, unit.group))
+        self.entries[-1].clones += unit.clones
+        self.entries[-1].names += unit.names
+        self.entries[-1].options = unit.job.typed
 
     def _add_logs(self, clone: Entry) -> None:
-        job, number = clone.job, sum(entry.clones for entry in self.entries)
-        end = f".{number}.log" if job["per_job_logs"] else ".log"
+        job = clone.job
+        end = f".{self._clones}.log" if job["per_job_logs"] else ".log"
         for option in (option for option in LOGS if job[option] is not None):
             if not job["log_avg_msec"]:
                 raise Refused(f"{option} can't log each I/O; add log_avg_msec=1000")
@@ -69,11 +104,11 @@ class Translation:
                 path = f"{job[option] or job.name}_{kind}{end}"
                 self.logs.setdefault(path, []).append((kind, clone))
 
-    def _place(self, label: str, block: Block) -> str:
+    def _place(self, stage: dict[str, Block], label: str, block: Block) -> str:
         name, count, taken = label, 1, self.blocks
         while name in taken:
             name = f"{label}#{(count := count + 1)}"
-        self.stages[-1][name] = block
+        stage[name] = block
         return name
 
 
@@ -90,7 +125,8 @@ def translate(command: Command) -> Translation:
         except Refused as error:
             raise Refused(f"job {job.name}: {error}") from None
         number += job["numjobs"]
-    _check_verified(translation.stages)
+    translation.check_waits()
+    check_verified(translation.stages)
     if "readonly" in command.switches:
         _check_read_only(translation.blocks)
     if "warnings-fatal" in command.switches and command.warnings:
@@ -136,41 +172,6 @@ def _as_threads(clones: tuple[Block, ...]) -> Block | None:
         offset_increment=step,
         **totals,
     )
-
-
-def _stretches(block: Block) -> Iterator[tuple[str, int, int]]:
-    last = block.offset + (block.threads - 1) * block.offset_increment
-    for path in block.paths:
-        yield os.path.realpath(path), block.offset, last + (block.size or 2**63)
-
-
-def _check_verified(stages: list[dict[str, Block]]) -> None:
-    """A verifying workload owns its blocks, and one that only reads first writes them."""
-    if not any(block.verify for stage in stages for block in stage.values()):
-        return
-    written: list[tuple[str, int, int]] = []
-    for stage in stages:
-        used = {name: list(_stretches(block)) for name, block in stage.items()}
-        for name in (n for n, block in stage.items() if block.verify and block.read_share == 1):
-            for path, start, end in used[name]:
-                if not any(p == path and s <= start and end <= e for p, s, e in written):
-                    raise Refused(
-                        f"job {name}: verify in a job that only reads needs an earlier job that "
-                        "writes the same blocks; use verify=0, or sb.verify on a saved result"
-                    )
-        writers = [name for name, block in stage.items() if block.changes_data]
-        for one, other in combinations(writers, 2):
-            if (stage[one].verify or stage[other].verify) and _overlap(used[one], used[other]):
-                raise Refused(
-                    f"jobs {one} and {other} write the same blocks at once, so they can't be "
-                    "verified; part them with offset_increment or stonewall"
-                )
-        written += (stretch for name in writers for stretch in used[name])
-
-
-def _overlap(one: list[tuple[str, int, int]], other: list[tuple[str, int, int]]) -> bool:
-    spans = {path: (start, end) for path, start, end in one}
-    return any(p in spans and spans[p][0] < end and start < spans[p][1] for p, start, end in other)
 
 
 def _check_read_only(blocks: dict[str, Block]) -> None:

@@ -24,7 +24,7 @@ _DEFAULTS: dict[str, Any] = {
     "bssplit": [None, None],
     **dict.fromkeys(("iodepth", "numjobs", "nrfiles", "loops"), 1),
     **dict.fromkeys(("randrepeat", "invalidate", "do_verify"), True),
-    **dict.fromkeys(("allow_file_create", "per_job_logs"), True),
+    **dict.fromkeys(("allow_file_create", "per_job_logs", "stats"), True),
 }
 
 
@@ -83,6 +83,8 @@ class Section:
             self._add_files(value)
         elif name == "directory" and self.files:
             self.warn(f"directory comes after filename {self.files[0]}, so as in fio it is ignored")
+        elif name == "verify_pattern":
+            self.values.setdefault("verify", True)
         if name in ("bs", "bssplit", "rate", "rate_iops", "ba", "percentage_random"):
             pairs = zip(value, self[name], strict=True)
             value = [old if new is None else new for new, old in pairs]
