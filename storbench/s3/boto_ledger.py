@@ -56,7 +56,7 @@ class Ledger:
     def take_turn(self, now: int) -> int:
         """Moves the schedule on. Returns when the operation's latency starts."""
         workload, due = self._workload, round(self.due)
-        if not workload.rate:
+        if workload.max_rate:
             self.due = max(due, now - _CEILING_CREDIT)
         if rate := workload.rate or workload.max_rate:
             gaps = self._random.expovariate(1) if workload.arrivals == "poisson" else 1

@@ -8,7 +8,8 @@ import resource
 import threading
 import time
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from botocore.exceptions import ClientError
@@ -27,6 +28,7 @@ from storbench.s3.traffic import Traffic
 from storbench.s3.workload import StoreWorkload
 
 _GRACE = 400_000_000  # nanoseconds that a hurried load waits for its threads
+_NAP = 0.001
 _FIRST_REST = 0.1  # seconds before a retry; it doubles
 
 
@@ -34,6 +36,17 @@ def _thread_cpu() -> tuple[float, float]:
     time.thread_time_ns()  # makes the kernel account for the time since its last tick
     usage = resource.getrusage(resource.RUSAGE_THREAD)
     return usage.ru_utime, usage.ru_stime
+
+
+@contextmanager
+def _without_queueing(lock: "threading.RLock") -> Iterator[None]:
+    """A thread that queues for a lock gets it before the GIL, and then all others must queue."""
+    while not lock.acquire(blocking=False):
+        time.sleep(_NAP)
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def _follow_no_redirect(context: dict[str, Any], **_: object) -> None:
@@ -58,7 +71,7 @@ class BotoLoad:
         self._open: set[Operation] = set()
         self._ready: deque[Operation] = deque()  # those with a request to send
         self._busy = self._connected = self._running = self._ended = 0
-        self._hurried = NEVER
+        self._hurried = self._drained = NEVER
         self._has_timekeeper = False
         self._clients = [self._new_client(store, url) for url in store.settings.endpoints or [None]]
         self._start_threads()
@@ -141,7 +154,7 @@ class BotoLoad:
         """A thread that is stuck in a request is left behind, and counts nothing more."""
         if self._ended:
             return
-        self._ended = min(time.monotonic_ns(), self._hurried)
+        self._ended = min(time.monotonic_ns(), self._hurried, self._drained)
         for operation in self._open:
             if operation.file:
                 operation.file.discard()
@@ -181,12 +194,13 @@ class BotoLoad:
 
     def _serve(self, endpoint: int) -> None:
         user, system = _thread_cpu()
-        while taken := self._next_request():
-            operation, part = taken
-            began = time.monotonic_ns()
+        with self._lock:
+            taken = self._next_request(time.monotonic_ns())
+        while taken:
+            operation, part, began = taken
             outcome = self._send(operation, part, endpoint)
             now, cpu = time.monotonic_ns(), _thread_cpu()
-            with self._lock:
+            with _without_queueing(self._lock):
                 if self._hurry.is_set():
                     return
                 tally = self._ledger.phase(now)
@@ -194,6 +208,7 @@ class BotoLoad:
                 tally.system += cpu[1] - system
                 self._record_request(operation, outcome, endpoint, began, now)
                 self._advance(operation, now)
+                taken = self._next_request(now)
             user, system = cpu
 
     def _send(self, operation: Operation, part: int, endpoint: int) -> int | Fault:
@@ -210,26 +225,30 @@ class BotoLoad:
             with self._lock:
                 self._ledger.counters["retries"] += 1
 
-    def _next_request(self) -> tuple[Operation, int] | None:
-        """Waits for one. An operation that is under way goes before a new one."""
-        with self._lock:
-            while not self._hurry.is_set():
-                now = time.monotonic_ns()
-                if self._ready or self._begin(now):
-                    self._work_came.notify()
-                    return self._assign(self._ready[0])
-                if not self._open and (self._picker.exhausted or now >= self._ledger.deadline):
-                    break
-                self._idle((self._ledger.due - now) / 1e9)
-            return None
+    def _next_request(self, now: int) -> tuple[Operation, int, int] | None:
+        """Waits for one. An operation that is under way goes before a new one.
 
-    def _idle(self, until_due: float) -> None:
+        `now` is when the thread came free. Its wait for the lock since then is really a wait for
+        the interpreter, which boto3's users have too, so that is timed.
+        """
+        while not self._hurry.is_set():
+            if self._ready or self._begin(now):
+                self._work_came.notify()
+                return *self._assign(self._ready[0]), now
+            if not self._open and (self._picker.exhausted or now >= self._ledger.deadline):
+                self._drained = min(self._drained, time.monotonic_ns())
+                break
+            self._idle((self._ledger.due - time.monotonic_ns()) / 1e9, self._ledger.due > now)
+            now = time.monotonic_ns()
+        return None
+
+    def _idle(self, until_due: float, is_early: bool) -> None:
         """Only one thread watches the clock, or all would wake for each operation."""
         if self._has_timekeeper:
             self._work_came.wait()
             return
         self._has_timekeeper = True
-        self._work_came.wait(until_due if 0 < until_due < SLICE else SLICE)
+        self._work_came.wait(min(max(0, until_due), SLICE) if is_early else SLICE)
         self._has_timekeeper = False
 
     def _begin(self, now: int) -> bool:

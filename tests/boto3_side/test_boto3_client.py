@@ -70,6 +70,11 @@ def test_the_command_reads_what_exists_and_counts_its_cpu(cli, nginx):
     assert (result["workload"]["client"], result["workload"]["threads"]) == ("boto3", 4)
 
 
+def test_time_spent_waiting_for_the_interpreter_is_latency(nginx):
+    result = sb.run(sb.S3(nginx.url, existing=True, client="boto3", concurrency=16, ops=800))
+    assert 16 / 2 < result.latency.mean * result.iops <= 16
+
+
 def test_payloads_are_fresh_and_requests_are_plain(minio, bucket, bed):
     puts = []
 
