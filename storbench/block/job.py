@@ -23,6 +23,11 @@ from storbench.native import NativeLoad
 from storbench.results.result import Result
 
 _WRITE_THROUGH = {None: 0, "sync": os.O_SYNC, "dsync": os.O_DSYNC}
+_ADVICE = {
+    "none": os.POSIX_FADV_NORMAL,
+    "random": os.POSIX_FADV_RANDOM,
+    "sequential": os.POSIX_FADV_SEQUENTIAL,
+}
 
 
 class BlockJob(Job):
@@ -88,8 +93,8 @@ class BlockJob(Job):
         if self.workload.drop_cache:
             os.posix_fadvise(file, target.start, target.end - target.start, os.POSIX_FADV_DONTNEED)
         # Read-ahead would turn a buffered random read into larger ones.
-        advice = os.POSIX_FADV_RANDOM if self.workload.is_random else os.POSIX_FADV_SEQUENTIAL
-        os.posix_fadvise(file, 0, 0, advice)
+        hint = self.workload.cache_hint or ("random" if self.workload.is_random else "sequential")
+        os.posix_fadvise(file, 0, 0, _ADVICE[hint])
 
     def begin(self) -> None:
         self.witness.begin()

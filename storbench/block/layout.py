@@ -44,6 +44,8 @@ def prepare(workload: Block, scope: Scope) -> dict[tuple[str, int], str]:
 
 def _create(target: Target, workload: Block, scope: Scope, stack: ExitStack) -> None:
     path = target.path
+    if workload.make_folders:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
     try:
         file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_CLOEXEC, 0o666)
     except FileExistsError:

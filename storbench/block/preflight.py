@@ -50,7 +50,7 @@ def check_together(workloads: Sequence[Block]) -> None:
 
 def _check_access(workload: Block, target: Target) -> None:
     if target.is_new:
-        _check_creatable(target)
+        _check_creatable(target, workload.make_folders)
     else:
         os.close(open_target(target.path, os.O_RDONLY | (os.O_DIRECT if workload.direct else 0)))
     if target.kind == "device" and workload.changes_data:
@@ -61,16 +61,15 @@ def _check_access(workload: Block, target: Target) -> None:
         _check_alignment(workload, target)
 
 
-def _check_creatable(target: Target) -> None:
+def _check_creatable(target: Target, make_folders: bool) -> None:
     folder = Path(target.home).resolve()
     if os.path.islink(target.path) and target.kind == "missing":
         raise Refused(f"{target.path} is a link to nothing; check where it points")
     # /dev/shm and the like are file systems of their own, and hold files rightly.
-    if folder.is_relative_to("/dev") and (
-        not folder.exists() or folder.stat().st_dev == os.stat("/dev").st_dev
-    ):
+    if folder.is_relative_to("/dev") and folder.stat().st_dev == os.stat("/dev").st_dev:
         raise Refused(f"there is no device {target.path}; check the name with lsblk")
-    if not folder.is_dir() or (target.kind == "missing" and target.path.endswith("/")):
+    placed = make_folders or Path(target.path).parent.is_dir()
+    if target.kind == "missing" and (target.path.endswith("/") or not placed):
         raise Refused(f"the folder of {target.path} does not exist; create or mount it first")
     if not os.access(folder, os.W_OK):
         raise Refused(f"can't create a file in {folder}; check its permissions and its mount")

@@ -33,7 +33,9 @@ class Target:
     @property
     def home(self) -> str:
         """The nearest thing that exists, on the same file system."""
-        return str(Path(self.path).absolute().parent) if self.kind == "missing" else self.path
+        if self.kind != "missing":
+            return self.path
+        return str(next(filter(os.path.exists, Path(self.path).absolute().parents)))
 
 
 def find_targets(workload: Block) -> list[Target]:

@@ -175,6 +175,15 @@ class Block(Workload):
     unlink: Option[bool] = Option(
         False, flag, "", "Remove the files afterwards, as if they were scratch.", identity=False
     )
+    make_folders: Option[bool] = Option(
+        False, flag, "", "Create the missing folders of a new file.", identity=False
+    )
+    cache_hint: Option[str | None] = Option(
+        None,
+        choice("none", "random", "sequential"),
+        "NAME",
+        "What the page cache is told to expect: none, random or sequential. Default: the pattern.",
+    )
     drop_cache: Option[bool] = Option(
         True, flag, "", "Drop the target's clean pages from the page cache before each run."
     )

@@ -178,7 +178,7 @@ REFUSED = {
     "-rdpct90/10 f": "-r",
     "-r -rdpct90/10:20/10 f": "110%",
     "-r -rdabs90/1M absent": "-rdabs",
-    "-fr f": "-fr",
+    "-frs f": "-fr",
     "-i4 -j10 -g100i f": "-g",
     "-i4 f": "-j",
     "-j10 f": "-i",
@@ -198,6 +198,11 @@ def test_what_cannot_be_honoured_is_refused_by_name(command, named):
 def test_bursts_are_counted_for_each_target():
     one, both = job("-i4 -j10 f"), job("-i4 -j10 -F1 f g")
     assert (one.burst, one.think_time, both.burst) == (4, 0.01, 8)
+
+
+def test_a_cache_hint_counts_only_with_the_cache():
+    hints = [job(f"{words} f").cache_hint for words in ("-fr", "-r -fst", "-ft", "-fr -Sh")]
+    assert hints == ["random", "sequential", None, None]
 
 
 def test_the_manual_has_every_switch():

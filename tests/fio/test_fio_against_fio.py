@@ -42,6 +42,8 @@ COMMANDS = [
     "--name=a --size=1m --rw=randread --random_distribution=zoned:50/5:30/15:20/80 --ba=8k",
     "--size=1m --filename=f --group_reporting --name=a --rw=write --name=b --wait_for=a",
     "--name=a --size=1m --rw=write --create_on_open=1 --io_size=256k",
+    "--name=a --size=64k --directory=. --filename_format=d/$jobnum/f --numjobs=2",
+    "--name=70/30 --size=64k --rw=write",
 ]
 
 
@@ -59,7 +61,7 @@ def run_in(folder, command, words, files=None, env=None):
     )
     assert done.returncode == 0, done.stderr
     text = (folder.parent / "report.json").read_text()
-    sizes = {path.name: path.stat().st_size for path in folder.iterdir()}
+    sizes = {path.relative_to(folder): path.stat().st_size for path in folder.rglob("*")}
     return json.loads(text[text.index("{") :]), sizes
 
 

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import re
 from functools import partial
 
@@ -131,6 +132,29 @@ def test_a_failed_job_reports_its_errno(fio, bed, loop):
     done = fio(*words, f"--directory={bed(loop.mounted())}", "--minimal")
     assert done.returncode == 3
     assert int(done.stdout.split(";")[4]) == errno.ENOSPC
+
+
+@pytest.mark.parametrize("words", ["--filename={}/unmounted/f", "--directory={}/unmounted"])
+def test_a_folder_that_may_be_a_missing_mount_is_not_made(disk_dir, words):
+    with pytest.raises(sb.Refused, match="create or mount it"):
+        sb.run(sb.from_fio(["--name=a", "--size=4k", words.format(disk_dir)]))
+    assert list(disk_dir.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("hint", "advice"),
+    [
+        ("0", os.POSIX_FADV_NORMAL),
+        ("1", os.POSIX_FADV_SEQUENTIAL),
+        ("random", os.POSIX_FADV_RANDOM),
+    ],
+)
+def test_the_cache_gets_the_hint(disk_dir, monkeypatch, hint, advice):
+    given = []
+    monkeypatch.chdir(disk_dir)
+    monkeypatch.setattr(os, "posix_fadvise", lambda *args: given.append(args[-1]))
+    sb.run(sb.from_fio([*JOB, f"--fadvise_hint={hint}"]))
+    assert [each for each in given if each != os.POSIX_FADV_DONTNEED] == [advice]
 
 
 def test_verified_writes_then_reads(disk_dir, monkeypatch):

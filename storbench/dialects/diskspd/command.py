@@ -147,8 +147,8 @@ def _rules(command: Command) -> list[tuple[object, str]]:
         (any(zoned) and not command.is_random, "-rd shapes random offsets; give -r too"),
         (all(zoned), "-rdpct and -rdabs are two distributions; give only one"),
         (
-            not command.is_direct and ("s" if command.is_random else "r") in hints,
-            f"-f{hints} is not supported: the cache hint follows the pattern; leave it out",
+            not command.is_direct and {"r", "s"} <= set(hints),
+            "-fr and -fs are opposite cache hints; give only one",
         ),
         (
             not command.duration and "create" not in command,

@@ -34,6 +34,7 @@ def _job(command: Command, paths: list[str], first_thread: int) -> Block:
         warmup=command.count("warmup", 5),
         cooldown=command.count("cooldown"),
         direct=command.is_direct,
+        cache_hint=_cache_hint(command),
         write_through="dsync" if command.writes_through else None,
         data="zeros" if command.values.get("data") == "" else "random",
         max_rate=_rate(command) * command.threads * len(paths) or None,
@@ -81,6 +82,11 @@ def _region(command: Command, paths: list[str]) -> dict[str, Any]:
         )
     size = end - start if end else None
     return {"offset": start, "size": size, "file_size": created if 0 < created != size else None}
+
+
+def _cache_hint(command: Command) -> str | None:
+    given = "" if command.is_direct else command.text("hints")
+    return "random" if "r" in given else "sequential" if "s" in given else None
 
 
 def _rate(command: Command) -> float:

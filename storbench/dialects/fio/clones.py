@@ -24,6 +24,7 @@ def clone_blocks(job: Section, clone: int, number: int, files: Files) -> list[Bl
         **files.extent(job, clone, smallest),
         file_order=_file_order(job),
         direct=bool(job["direct"]),
+        cache_hint=None if job["direct"] else job["fadvise_hint"],
         drop_cache=job["invalidate"],
         unlink=bool(job["unlink"]),
         max_error_rate=float(job["continue_on_error"] not in (None, "0", "none")),
@@ -148,7 +149,6 @@ def _layout(job: Section) -> str:
 def _check_modifiers(job: Section, block: Block) -> None:
     """Options that change nothing in most jobs, and can't be honoured in the rest."""
     files, depth = len(block.paths), block.queue_depth or 1
-    hints = (None, "1", "random" if block.is_random else "sequential")
     stops_on = {"read": WRITE, "write": READ}.get(job["continue_on_error"])
     changed = {
         "continue_on_error": stops_on in directions(job),
@@ -156,7 +156,6 @@ def _check_modifiers(job: Section, block: Block) -> None:
         "lockmem": job["lockmem"] and not block.direct,
         "iodepth_low": 0 < (job["iodepth_low"] or 0) < depth,
         "openfiles": 0 < (job["openfiles"] or 0) < files and block.file_order != "whole",
-        "fadvise_hint": not block.direct and block.read_share and job["fadvise_hint"] not in hints,
     }
     for name in (name for name, changes in changed.items() if changes):
         raise Refused(f"{name}={job[name]} is not supported in this job; leave it out")

@@ -46,6 +46,7 @@ class Files:
             self._sizes[os.path.realpath(path)] = max(before, start + used)
         return {
             "path": paths,
+            "make_folders": any(_lacks_folders(job, path) for path in paths),
             "offset": start,
             "size": lengths[0] if len(set(lengths)) == 1 else None,
             **_amount(job, size, sum(used - used % block for used in lengths), block),
@@ -79,6 +80,14 @@ class Files:
         if kind == "missing" and not job["allow_file_create"]:
             raise Refused(f"{path} is missing, and allow_file_create is 0; check the path")
         return max(size, self._sizes.get(os.path.realpath(path), 0))
+
+
+def _lacks_folders(job: Section, path: str) -> bool:
+    """Only below a folder that is known to be there: any other may be a mount that is missing."""
+    roots = [root.rstrip("/") + "/" for root in job["directory"] or ()]
+    given = [root for root in roots if path.startswith(root)]
+    is_rooted = all(map(os.path.isdir, given)) if given else not os.path.isabs(path)
+    return is_rooted and not Path(path).parent.exists()
 
 
 def _of(value: int | Fraction | None, whole: int) -> int:

@@ -49,7 +49,7 @@ def _because(reason: str, names: str) -> dict[str, str]:
 
 
 HONOURED: dict[str, Parser] = {
-    **_each(values.name, "name filename_format cpus_allowed fadvise_hint wait_for"),
+    **_each(values.name, "name filename_format cpus_allowed wait_for"),
     **_each(values.anything, "description write_bw_log write_iops_log write_lat_log"),
     **_each(values.paths, "filename directory"),
     **_each(values.size_or_share, "size io_size offset offset_increment"),
@@ -79,6 +79,9 @@ HONOURED: dict[str, Parser] = {
         "use libaio, io_uring or psync on a file or a block device",
     ),
     "sync": one_of({"0": None, "none": None, "1": "sync", "sync": "sync", "dsync": "dsync"}),
+    "fadvise_hint": one_of(
+        {"0": "none", "1": None, "random": "random", "sequential": "sequential"}
+    ),
     "fallocate": one_of(_LAYOUTS),
     "file_service_type": one_of(
         {"roundrobin": "turns", "roundrobin:1": "turns", "sequential": "whole", "random": "random"}
