@@ -115,6 +115,7 @@ def run_chore(load: Load, scope: Scope, label: str, total_bytes: int) -> "Result
         with scope.progress.task(label, total_bytes) as task:
             while not load.ready(SLICE):
                 scope.check_interrupt()
+            scope.check_interrupt()
             load.release(time.monotonic_ns())
             while not load.wait(SLICE):
                 scope.check_interrupt()

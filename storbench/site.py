@@ -1,13 +1,15 @@
 """Where the runner's steps are taken: on this host, unless a cluster is given."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
 from storbench.errors import refusing_os_errors
-from storbench.job import Scope
+from storbench.job import Control, Scope
 from storbench.plan import Plan
 from storbench.results.result import Result
 from storbench.stage import run_stage
+from storbench.views.progress import Progress
 from storbench.workload import Workload
 
 if TYPE_CHECKING:
@@ -19,18 +21,27 @@ Cluster: TypeAlias = "Client | str | None"
 class Site:
     def check(self, plan: Plan, scope: Scope) -> None:
         """Raise Refused if any job can't or mustn't run. Changes nothing."""
-        with refusing_os_errors():
-            for workload in plan.jobs.values():
-                workload.check()
-            for kind in {type(workload) for workload in plan.jobs.values()}:
-                if len(alike := [job for job in plan.jobs.values() if type(job) is kind]) > 1:
-                    kind.check_together(alike)
+        check_here(plan, scope)
 
     def prepare(self, plan: Plan, scope: Scope) -> Plan:
-        return plan.map(lambda workload: workload.prepare(scope))
+        return plan.map(lambda workload: workload.watched(workload.prepare, scope))
 
     def run_stage(self, stage: Mapping[str, Workload], scope: Scope) -> dict[str, Result]:
         return run_stage(stage, scope)
+
+
+def check_here(plan: Plan, scope: Scope | None = None) -> None:
+    for workload in plan.jobs.values():
+        look(workload, workload.check, scope)
+    for kind in {type(workload) for workload in plan.jobs.values()}:
+        if len(alike := [job for job in plan.jobs.values() if type(job) is kind]) > 1:
+            look(alike[0], partial(kind.check_together, alike), scope)
+
+
+def look(workload: Workload, check: Callable[[], None], scope: Scope | None = None) -> None:
+    """Make a check that changes nothing, on storage that may hang."""
+    with refusing_os_errors():
+        workload.watched(lambda _: check(), scope or Scope(Progress(), Control()), only_looks=True)
 
 
 class Elsewhere:

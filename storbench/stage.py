@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 from storbench.errors import PreparationFailed
 from storbench.job import SLICE, Counts, Job, Scope, halt
@@ -19,8 +20,7 @@ def run_stage(workloads: Mapping[str, Workload], outer: Scope) -> dict[str, Resu
         with outer.inner() as scope:
             jobs = {}
             for name, workload in workloads.items():
-                jobs[name] = workload.job(scope)
-                scope.callback(halt, jobs[name].load)
+                jobs[name] = workload.watched(partial(_set_up, workload), scope)
             interrupted = _drive(jobs, scope)
             measured = {name: job.load.result() for name, job in jobs.items()}
             results.update(_marked(measured, interrupted))
@@ -36,6 +36,12 @@ def run_stage(workloads: Mapping[str, Workload], outer: Scope) -> dict[str, Resu
             raise
         return {name: _failed_afterwards(result, error) for name, result in results.items()}
     return results
+
+
+def _set_up(workload: Workload, scope: Scope) -> Job:
+    job = workload.job(scope)
+    scope.callback(halt, job.load)
+    return job
 
 
 def _failed_afterwards(result: Result, error: PreparationFailed) -> Result:

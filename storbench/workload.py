@@ -3,9 +3,9 @@
 import dataclasses
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 from storbench.errors import Refused, suggest
 from storbench.options import Option, choice, flag, items, within
@@ -14,6 +14,8 @@ from storbench.units import parse_count, parse_duration, parse_rate, parse_share
 
 if TYPE_CHECKING:
     from storbench.job import Job, Scope
+
+T = TypeVar("T")
 
 DEFAULT_DURATION = 10.0
 MAX_THREADS = 1024
@@ -177,6 +179,10 @@ class Workload(ABC):
         """This host's part, which no other host's overwrites. Called there; changes nothing."""
         seed = None if self.seed is None else (self.seed + host.number) % 2**64
         return self.replace(host=host, seed=seed)
+
+    def watched(self, step: Callable[["Scope"], T], scope: "Scope", only_looks: bool = False) -> T:
+        """Take one of the steps below. A kind whose calls have no timeout gives them one here."""
+        return step(scope)
 
     def check(self) -> None:
         """Raise Refused if this can't or mustn't run here. Changes nothing."""

@@ -61,6 +61,7 @@ class BlockJob(Job):
 
     def _open(self, target: Target) -> int:
         workload = self.workload
+        self.scope.check_interrupt()
         if target.kind == "null":
             return self._hold(open_target(os.devnull, os.O_RDWR))
         flags = os.O_RDWR if workload.changes_data else os.O_RDONLY

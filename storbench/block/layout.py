@@ -32,6 +32,7 @@ def prepare(workload: Block, scope: Scope) -> dict[tuple[str, int], str]:
         return scratch
     with ExitStack() as stack:
         for index, target in enumerate(find_targets(workload)):
+            scope.check_interrupt()
             if target.kind == "folder":
                 scratch[target.path, index] = _create_scratch(target, workload, scope, stack)
             elif target.kind == "missing":
@@ -106,6 +107,7 @@ def _lay_out(workload: Block, scope: Scope, stack: ExitStack) -> None:
     work = []
     # In one order for all runs, so that none waits for a file while holding the other's.
     for target in sorted(targets, key=lambda target: os.path.realpath(target.path)):
+        scope.check_interrupt()
         if admit(workload, target).gaps or _is_being_laid_out(target):
             file = _reserve(target, scope, stack)
             needs = admit(workload, target)

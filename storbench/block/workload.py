@@ -1,6 +1,6 @@
 """The block workload's options."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass
 from typing import TYPE_CHECKING, ClassVar, Self
 
@@ -18,7 +18,7 @@ from storbench.block.values import (
 )
 from storbench.options import Option, choice, flag, within
 from storbench.units import parse_count, parse_duration, parse_number, parse_size
-from storbench.workload import LARGEST, Host, Workload
+from storbench.workload import LARGEST, Host, T, Workload
 
 if TYPE_CHECKING:
     from storbench.job import Job, Scope
@@ -226,6 +226,12 @@ class Block(Workload):
         from storbench.block.hosts import own_options
 
         return super().for_host(host).replace(**own_options(self, host))
+
+    def watched(self, step: Callable[["Scope"], T], scope: "Scope", only_looks: bool = False) -> T:
+        from storbench.watch import watch
+
+        where = self.paths[0] + (" or another target" if self.paths[1:] else "")
+        return watch(step, scope, self.timeout, where, only_looks)
 
     def check(self) -> None:
         from storbench.block.preflight import check

@@ -22,6 +22,7 @@ from storbench.errors import (
 )
 from storbench.job import SLICE, Control, Counts, Scope
 from storbench.results.result import Result
+from storbench.site import look
 from storbench.stage import run_stage
 from storbench.views.progress import Progress, Task
 from storbench.workload import Host, Workload
@@ -134,7 +135,7 @@ class Session(Control, Progress):
         with refusing_os_errors():
             for name, workload in jobs.items():
                 self.jobs[name] = own = self._own(workload)
-                own.check()
+                look(own, own.check, self._scope)
                 given, now = workload.describe(), own.describe()
                 divided[name] = {key: value for key, value in given.items() if value != now[key]}
         return divided
@@ -147,7 +148,7 @@ class Session(Control, Progress):
         return own
 
     def prepare(self) -> None:
-        self.jobs = {name: job.prepare(self._scope) for name, job in self.jobs.items()}
+        self.jobs = {name: job.watched(job.prepare, self._scope) for name, job in self.jobs.items()}
 
     def run(self, names: list[str]) -> dict[str, Result]:
         """Returns only outlines. The figures wait here until the coordinator has room for them."""

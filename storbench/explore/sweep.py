@@ -7,11 +7,11 @@ from dataclasses import replace
 from operator import methodcaller
 from typing import Any
 
-from storbench.errors import Refused, refusing_os_errors, suggest
+from storbench.errors import Refused, suggest
 from storbench.explore.bench import STOPS, Bench, Runnable, runnable
 from storbench.explore.series import Sweep
 from storbench.plan import Work, as_plan
-from storbench.site import Cluster, Elsewhere
+from storbench.site import Cluster, Elsewhere, look
 from storbench.views.progress import Progress
 
 MAX_POINTS = 1000
@@ -77,9 +77,8 @@ def _values(base: Runnable, name: str, given: object) -> list[Any]:
 def _checked(base: Runnable, setting: Mapping[str, Any], cluster: Cluster) -> dict[str, Any]:
     """The setting as its workload understood it. A cluster's hosts check their own storage."""
     jobs = list(as_plan(base.replace(**setting)).jobs.values())
-    with refusing_os_errors():
-        for workload in jobs:
-            if cluster is None and not isinstance(workload.prepared, Elsewhere):
-                workload.check()
+    for workload in jobs:
+        if cluster is None and not isinstance(workload.prepared, Elsewhere):
+            look(workload, workload.check)
     described = jobs[0].describe()
     return {name: described[name] for name in setting}

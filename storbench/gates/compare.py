@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
-from storbench.errors import Refused, refusing_os_errors
+from storbench.errors import Refused
 from storbench.gates.change import Change, judge_changes, parse_tolerance
 from storbench.gates.comparison import Comparison
 from storbench.gates.differences import circumstances, differences
@@ -18,7 +18,7 @@ from storbench.results.combine import pool_runs
 from storbench.results.findings import parse_codes
 from storbench.results.result import Result
 from storbench.runner import MAX_REPEAT, prepare, run
-from storbench.site import Cluster
+from storbench.site import Cluster, look
 from storbench.views.progress import Progress
 from storbench.workload import Workload
 
@@ -154,10 +154,9 @@ def _measure(measure: Measure, metrics: Sequence[Metric], accept: Sequence[str])
 def _measures(
     old: Work | Measure, new: Work | Measure, cluster: Cluster, progress: Progress | bool | None
 ) -> Iterator[list[Measure]]:
-    with refusing_os_errors():
-        for workload in (*_jobs(old), *_jobs(new)):
-            if cluster is None and workload.prepared is None:
-                workload.check()  # or the first side's data would be made for nothing
+    for workload in (*_jobs(old), *_jobs(new)):
+        if cluster is None and workload.prepared is None:
+            look(workload, workload.check)  # or the first side's data would be made for nothing
     with ExitStack() as stack:
         measures: list[Measure] = []
         ready: list[Workload] = []

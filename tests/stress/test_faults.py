@@ -1,12 +1,14 @@
 """Storage that fills up, fails, shrinks or hangs: a clear message, and the figures so far."""
 
 import errno
+import fcntl
 import json
 import os
 import signal
 import subprocess
+import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import pytest
 
@@ -153,6 +155,53 @@ def test_ctrl_c_during_a_hang_gives_the_result(nbd, mounted, engine, tmp_path):
     result = json.loads(saved.read_text())
     assert result["status"] == "interrupted"
     assert result["total"]["ops"] > 0
+
+
+def test_storage_that_hangs_from_the_start_is_refused_after_the_timeout(nbd):
+    with nbd.paused(), pytest.raises(sb.Refused, match=f"{nbd}: the storage hangs"):
+        sb.run(sb.Block(nbd, ops=1, timeout=0.5))
+    assert sb.run(sb.Block(nbd, ops=1)).ops == 1
+
+
+@pytest.mark.parametrize("begin", [sb.run, sb.start])
+def test_ctrl_c_works_on_storage_that_hangs_from_the_start(nbd, begin):
+    with nbd.paused(), ctrl_c_after(0.5), pytest.raises(sb.Interrupted):
+        begin(sb.Block(nbd, ops=1, timeout="1h"))
+
+
+@pytest.mark.parametrize("ending", [sb.RunFailed, sb.Interrupted])
+def test_a_scratch_file_that_hangs_in_the_making_goes_once_the_storage_answers(loop, bed, ending):
+    folder = bed(loop.mounted())
+    job = sb.Block(folder, size="1M", ops=1, timeout=0.5 if ending is sb.RunFailed else "1h")
+    before = set(threading.enumerate())
+    with frozen(folder), ctrl_c_after(1 if ending is sb.Interrupted else 60), pytest.raises(ending):
+        sb.run(job)
+    wait_until(lambda: set(threading.enumerate()) <= before, "the step that hung to end")
+    assert not list(folder.glob("*.scratch"))
+
+
+@contextmanager
+def frozen(folder):
+    """Meanwhile, every change to this file system hangs."""
+    fifreeze, fithaw = 0xC0045877, 0xC0045878
+    assert folder.is_mount()
+    handle = os.open(folder, os.O_RDONLY)
+    fcntl.ioctl(handle, fifreeze)
+    try:
+        yield
+    finally:
+        fcntl.ioctl(handle, fithaw)
+        os.close(handle)
+
+
+@contextmanager
+def ctrl_c_after(seconds):
+    timer = threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGINT))
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def is_loading(pid):
