@@ -36,6 +36,9 @@ def check_here(plan: Plan, scope: Scope | None = None) -> None:
     for kind in {type(workload) for workload in plan.jobs.values()}:
         if len(alike := [job for job in plan.jobs.values() if type(job) is kind]) > 1:
             look(alike[0], partial(kind.check_together, alike), scope)
+        for stage in plan.stages:
+            if len(jobs := {name: job for name, job in stage.items() if type(job) is kind}) > 1:
+                look(alike[0], partial(kind.check_at_once, jobs), scope)
 
 
 def look(workload: Workload, check: Callable[[], None], scope: Scope | None = None) -> None:

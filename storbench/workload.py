@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
@@ -193,6 +193,10 @@ class Workload(ABC):
     @classmethod  # noqa: B027
     def check_together(cls, workloads: Sequence[Self]) -> None:
         """The same for several of this kind, which each passed alone."""
+
+    @classmethod  # noqa: B027
+    def check_at_once(cls, jobs: Mapping[str, Self]) -> None:
+        """The same for those of them that share a stage."""
 
     @abstractmethod
     def prepare(self, scope: "Scope") -> Self:

@@ -15,8 +15,9 @@ from storbench.block.ownership import writing
 from storbench.block.regions import default_cursor, plan_regions
 from storbench.block.resources import buffer_bytes, check_buffers
 from storbench.block.target import Target, find_targets, open_target
-from storbench.block.verify import Written, read_back, write_first
+from storbench.block.verify import read_back, write_first
 from storbench.block.workload import Block
+from storbench.block.written import Written
 from storbench.errors import Refused
 from storbench.job import Job, Scope
 from storbench.native import NativeLoad
@@ -44,6 +45,9 @@ class BlockJob(Job):
         if declared.changes_data:
             check_not_backing(t.path for t in self.targets if t.kind in ("file", "device"))
         self.files = [(target.path, self._open(target)) for target in self.targets]
+        # For `verify`, which must know what later jobs did to the blocks of earlier ones.
+        stored = (t for t in self.targets if declared.changes_data and t.kind != "null")
+        self.changes = [[os.path.realpath(t.path), t.start, t.end] for t in stored]
         self.witness: Witness = scope.shared.setdefault(Witness, Witness())
         places = [self.witness.locate(path, file) for path, file in self.files]
         self.regions = plan_regions(self.workload, self.targets)
@@ -104,6 +108,8 @@ class BlockJob(Job):
         if result.details["abandoned"]:
             self.scope.control.stuck.set()
         result = examine(result, self.witness.evidence(self.part))
+        if self.changes and not self.workload.layout_only:
+            result = replace(result, details={**result.details, "changed": self.changes})
         if not self.verify_key or result.details["abandoned"] or "write" in self._failed(result):
             return result
         rows = array("Q", self.load.run.collect())

@@ -3,14 +3,14 @@
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import replace
 
 from storbench.block.engines import with_engine
 from storbench.block.load import expected_bytes, start_load
 from storbench.block.regions import Region
 from storbench.block.target import open_target
 from storbench.block.workload import Block
+from storbench.block.written import Written, as_run, jobs_to_verify
 from storbench.errors import PreparationFailed, Refused, RunFailed, refusing_os_errors
 from storbench.job import Control, Scope, run_chore
 from storbench.results.checks import judge
@@ -18,32 +18,6 @@ from storbench.results.combine import join_jobs
 from storbench.results.read_back import with_read_back
 from storbench.results.result import Result
 from storbench.views.progress import Progress, progress_for
-
-
-@dataclass(frozen=True)
-class Written:
-    """All that it takes to know every byte that a run left behind."""
-
-    key: int
-    paths: list[str]
-    regions: list[Region]
-
-    def to_json(self) -> dict[str, Any]:
-        # The seed of the order goes as text, since it may not fit a double.
-        regions = [
-            {
-                name: getattr(region, name)
-                for name in ("thread", "file", "start", "length", "written")
-            }
-            | {"order": str(region.order)}
-            for region in self.regions
-        ]
-        return {"key": self.key, "paths": self.paths, "regions": regions}
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Self:
-        regions = [Region(**{name: int(n) for name, n in r.items()}) for r in data["regions"]]
-        return cls(data["key"], data["paths"], regions)
 
 
 def verify(
@@ -58,11 +32,14 @@ def verify(
     and raises RunFailed, naming the first bad offset, if any block is wrong.
     """
     last = result.runs[-1] if result.runs else result
-    jobs = {
-        name: job for name, job in (last.jobs or {"": last}).items() if "written" in job.details
-    }
+    jobs = jobs_to_verify(last)
     if not jobs:
         raise Refused("this result records no verified writes; run a block job with verify=True")
+    if (
+        path is not None
+        and len({p for j in jobs.values() for p in j.details["written"]["paths"]}) > 1
+    ):
+        raise Refused("this run had several targets; put them back and leave out path")
     with Scope(progress_for(progress), Control()) as scope:
         checked = {name: _verify_job(job, path, scope) for name, job in jobs.items()}
     whole = join_jobs([{name: job} for name, job in checked.items()]) if last.jobs else checked[""]
@@ -74,15 +51,10 @@ def verify(
 def _verify_job(job: Result, path: str | os.PathLike[str] | None, scope: Scope) -> Result:
     written = Written.from_json(job.details["written"])
     if path is not None:
-        if len(written.paths) > 1:
-            raise Refused("this run had several targets; put them back and leave out path")
         written = replace(written, paths=[os.fspath(path)])
     for missing in (name for name in written.paths if not os.path.exists(name)):
         raise Refused(f"{missing} is gone; to verify later, run on a named file, not a folder")
-    names = ("pattern", "block_size", "write_block_size", "threads", "direct", "timeout")
-    workload = Block(written.paths, **{name: job.workload[name] for name in names})
-    if job.workload["pattern"].endswith("read") or job.workload["read_percent"] == 100:
-        workload = workload.replace(write_block_size=None)
+    workload = as_run(job, written.paths)
     try:
         with refusing_os_errors():
             check = _read(workload, written, scope)

@@ -1,6 +1,6 @@
 """The block workload's options."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass
 from typing import TYPE_CHECKING, ClassVar, Self
 
@@ -244,6 +244,12 @@ class Block(Workload):
         from storbench.block.preflight import check_together
 
         check_together(workloads)
+
+    @classmethod
+    def check_at_once(cls, jobs: Mapping[str, Self]) -> None:
+        from storbench.block.clashes import check_at_once
+
+        check_at_once(jobs)
 
     def prepare(self, scope: "Scope") -> Self:
         from storbench.block.layout import prepare

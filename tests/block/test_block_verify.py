@@ -166,3 +166,54 @@ def test_the_last_of_repeated_runs_and_each_job_of_a_plan_are_verified(disk_dir)
 def test_a_result_without_verified_writes_is_refused(disk_dir):
     with pytest.raises(sb.Refused, match="verify=True"):
         sb.verify(once(disk_dir / "file", "write", size="4k"))
+
+
+@pytest.fixture
+def writer(disk_dir):
+    return sb.Block(disk_dir / "file", pattern="randwrite", size="64k", passes=1, verify=True)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [{}, {"verify": False}, {"pattern": "randread"}, {"offset": "60k"}, {"size": None}],
+    ids=str,
+)
+@pytest.mark.parametrize("exists", [True, False])
+def test_no_job_may_write_blocks_that_another_verifies_at_once(writer, disk_dir, other, exists):
+    (disk_dir / "link").symlink_to(disk_dir)
+    if exists:
+        sb.run(writer)
+    before = snapshot(disk_dir)
+    with pytest.raises(sb.Refused, match="a and b would write the same blocks"):
+        sb.run({"a": writer, "b": writer.replace(path=disk_dir / "link/file", **other)})
+    assert snapshot(disk_dir) == before
+
+
+def test_jobs_of_a_stage_may_verify_blocks_of_their_own(writer, disk_dir):
+    striped = writer.replace(threads=2, offset_increment="128k")
+    reader = writer.replace(pattern="read", verify=False)
+    result = sb.run({"a": striped, "b": striped.replace(offset="64k"), "reader": reader})
+    assert sb.verify(result).ops == 64
+    assert sb.run({name: writer.replace(path=disk_dir) for name in "ab"}).ops == 32
+
+
+def test_a_job_that_later_ones_rewrote_is_checked_through_them(writer, disk_dir):
+    halves = {"b": writer.replace(size="32k"), "c": writer.replace(size="32k", offset="32k")}
+    apart = writer.replace(offset="64k", verify=False)
+    sb.run(sb.Plan({"a": writer.replace(threads=3)}, halves, apart)).save(disk_dir / "result.json")
+    assert list(sb.verify(result := sb.load(disk_dir / "result.json")).jobs) == ["b", "c"]
+    patch(disk_dir / "file", 40_000, b"damage")
+    assert failure(result)[1] == {"corrupt": 1}
+
+
+@pytest.mark.parametrize("later", [{"verify": False}, {"size": "32k"}, {"ops": 5}], ids=str)
+def test_blocks_that_a_later_job_overwrote_are_not_called_corrupt(writer, later):
+    result = sb.run(sb.Plan({"a": writer}, {"b": writer.replace(**later)}))
+    with pytest.raises(sb.Refused, match="b wrote over what a had written"):
+        sb.verify(result)
+
+
+def test_one_path_can_not_stand_for_the_files_of_two_jobs(writer, disk_dir):
+    result = sb.run({"a": writer, "b": writer.replace(path=disk_dir / "other")})
+    with pytest.raises(sb.Refused, match="several targets"):
+        sb.verify(result, disk_dir / "other")

@@ -1,0 +1,63 @@
+"""Jobs of a plan that write over blocks which another job verifies."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from storbench.block.backing import Identity, identity
+from storbench.block.target import Target, find_targets
+from storbench.block.workload import Block
+from storbench.errors import Refused
+
+
+class Span(NamedTuple):
+    start: int
+    end: float
+
+
+def overlap(ones: Iterable[Span], others: Iterable[Span]) -> bool:
+    reach = [0.0, 0.0]
+    for span, side in sorted([*((s, 0) for s in ones), *((s, 1) for s in others)]):
+        if span.start < reach[1 - side]:
+            return True
+        reach[side] = max(reach[side], span.end)
+    return False
+
+
+def covers(spans: Iterable[Span], whole: Span) -> bool:
+    reach: float = whole.start
+    for span in sorted(spans):
+        if span.start <= reach:
+            reach = max(reach, span.end)
+    return reach >= whole.end
+
+
+def check_at_once(jobs: Mapping[str, Block]) -> None:
+    """Sound storage would be called corrupt."""
+    if not any(job.verify for job in jobs.values()):
+        return
+    writers: dict[Identity | str, list[tuple[str, list[Span]]]] = {}
+    for name, job in jobs.items():
+        for target in find_targets(job) if job.changes_data else ():
+            if target.kind in ("folder", "null"):
+                continue
+            file = (
+                os.path.realpath(target.path) if target.is_new else identity(os.stat(target.path))
+            )
+            spans = _spans(job, target)
+            for other, theirs in writers.setdefault(file, []):
+                if (job.verify or jobs[other].verify) and overlap(spans, theirs):
+                    raise Refused(
+                        f"{other} and {name} would write the same blocks of {target.path} at once, "
+                        "so verify can't know what they hold; give each job its own file, its own "
+                        "offset and size, or its own stage"
+                    )
+            writers[file].append((name, spans))
+
+
+def _spans(job: Block, target: Target) -> list[Span]:
+    if not (job.size or job.file_size):
+        return [Span(target.start, math.inf)]  # another job may make the file longer first
+    starts = {target.start + rank * job.offset_increment for rank in range(len(target.threads))}
+    return [Span(start, start + target.length) for start in starts]
