@@ -38,11 +38,11 @@ def for_each_kind(group: click.Group, body: Callable[..., int], *flags: Callable
         group.command(kind.kind, help=group.help, short_help=line)(function)
 
 
-def explore_and_report(explore: Callable[..., "Sweep"], flags: RunFlags) -> "Sweep":
+def explore_and_report(explore: Callable[..., "Sweep"], work: Workload, flags: RunFlags) -> "Sweep":
     """A partial sweep is saved and shown like a whole one."""
     from storbench.explore.file import dumps
 
-    check_flags(flags)
+    check_flags(flags, work)
     try:
         sweep = explore(repeat=flags.repeat, cluster=flags.cluster, progress=True)
     except (RunFailed, Interrupted) as error:

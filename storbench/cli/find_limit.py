@@ -35,7 +35,9 @@ def _find_limit(
     if "arrivals" in fixed and "max_rate" not in fixed:
         fixed["rate"] = 1  # arrivals need one, and each trial has its own
     workload = kind(target, **fixed)  # type: ignore[call-arg]
-    search = explore_and_report(partial(find_limit, workload, *limit, precision=precision), flags)
+    search = explore_and_report(
+        partial(find_limit, workload, *limit, precision=precision), workload, flags
+    )
     return sweep_verdict(search, flags.require)
 
 

@@ -10,7 +10,7 @@ from storbench.cli.running import RunFlags, print_summary, run_and_report
 from storbench.dialects.fio.command import VERSION, Command, parse_command
 from storbench.dialects.fio.planning import Translation, translate
 from storbench.errors import Refused
-from storbench.saving import check_writable, write_atomically
+from storbench.saving import check_not_target, check_writable, write_atomically
 from storbench.views.text import printable
 
 if TYPE_CHECKING:
@@ -65,6 +65,7 @@ def _check_outputs(parsed: Command, translation: Translation, flags: RunFlags) -
         check_writable(path)
         if _real([path]) <= taken:
             raise Refused(f"{path} would be overwritten by the results; give them another name")
+        check_not_target(path, translation.plan.describe())
         taken |= _real([path])
 
 

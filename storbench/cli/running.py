@@ -4,13 +4,14 @@ import functools
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from os.path import realpath
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from storbench.cli import BREACHED, FAILED, INTERRUPTED
 from storbench.errors import GateWarning, Interrupted, RunFailed
-from storbench.saving import check_writable
+from storbench.saving import check_not_target, check_writable
 
 if TYPE_CHECKING:
     from storbench.plan import Work
@@ -51,13 +52,18 @@ def print_summary(result: "Result") -> None:
     console().print(summary(result))
 
 
-def check_flags(flags: RunFlags) -> None:
+def check_flags(flags: RunFlags, work: "Work") -> None:
     """Refuse now what would fail after the run."""
     from storbench.gates.limits import parse_limit
+    from storbench.plan import as_plan
+    from storbench.site import look
 
     for limit in flags.require:
         parse_limit(limit)
     if flags.save not in (None, "-"):
+        for job in as_plan(work).jobs.values():
+            apart = functools.partial(check_not_target, str(flags.save), job.describe(), realpath)
+            look(job, apart)
         check_writable(str(flags.save))
 
 
@@ -71,7 +77,7 @@ def run_and_report(
     from storbench.results.file import dumps
     from storbench.runner import run
 
-    check_flags(flags)
+    check_flags(flags, work)
     try:
         result = run(work, repeat=flags.repeat, cluster=flags.cluster, progress=progress)
     except (RunFailed, Interrupted) as error:

@@ -46,7 +46,7 @@ def _sweep(
         raise Refused("nothing to sweep; give an option several values, as in --threads 1,2,4")
     firsts = {name: values[0] for name, values in swept.items()}
     workload = kind(target, **fixed | firsts)  # type: ignore[call-arg]
-    done = explore_and_report(partial(sweep, workload, **swept), flags)
+    done = explore_and_report(partial(sweep, workload, **swept), workload, flags)
     if metric and done.status == "complete":
         return _judge_best(done, metric, where, flags)
     return sweep_verdict(done, flags.require)

@@ -156,8 +156,9 @@ class Sweep:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the sweep as JSON, atomically, for `sb.load`."""
         from storbench.explore.file import dumps
-        from storbench.saving import write_atomically
+        from storbench.saving import check_not_target, write_atomically
 
+        check_not_target(path, self.workload)
         write_atomically(path, dumps(self))
 
 

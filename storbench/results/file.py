@@ -19,7 +19,7 @@ from storbench.results.histogram import BUCKETS, Ints
 from storbench.results.result import Figures, Result, ThreadUsage
 from storbench.results.timeline import Timeline, Window
 from storbench.results.track import Track
-from storbench.saving import write_atomically
+from storbench.saving import check_not_target, write_atomically
 
 T = TypeVar("T")
 FORMAT = 1
@@ -36,6 +36,7 @@ _PLAIN_FIELDS = (
 
 
 def save(result: Result, path: str | os.PathLike[str]) -> None:
+    check_not_target(path, result.workload)
     write_atomically(path, dumps(result))
 
 

@@ -14,6 +14,7 @@ from storbench.errors import Refused
 from storbench.results.findings import Finding, parse_codes
 from storbench.results.histogram import Latency
 from storbench.results.timeline import Timeline
+from storbench.saving import check_not_target
 from storbench.units import format_count, format_duration, format_throughput, parse_duration
 
 if TYPE_CHECKING:
@@ -211,6 +212,7 @@ class Result(Figures):
         """Write the same rows, with names that no spreadsheet takes for formulas."""
         from storbench.views.frames import result_records, save_csv
 
+        check_not_target(path, self.workload)
         save_csv(result_records(self, by), path)
 
     def plot(
