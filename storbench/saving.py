@@ -37,7 +37,7 @@ def check_not_target(
     workload: Mapping[str, Any],
     resolve: Callable[[str], str] = os.path.abspath,
 ) -> None:
-    """Refuse a file that the described work uses. By default no target is looked at: it may hang."""
+    """Refuse a file that the described work uses. By default only by name: it may hang."""
     for stage in workload.get("stages", ()):
         for job in stage.values():
             check_not_target(path, job, resolve)
