@@ -205,12 +205,13 @@ def ctrl_c_after(seconds):
 
 
 def is_loading(pid):
-    """The engine's threads alone block SIGTERM and have the program's name."""
+    """The engine's threads alone block SIGTERM but not SIGSEGV; any new thread blocks both."""
     for task in os.listdir(f"/proc/{pid}/task"):
         with suppress(OSError), open(f"/proc/{pid}/task/{task}/status") as file:
             status = dict(
                 line.split(":\t", 1) for line in file.read().splitlines() if ":\t" in line
             )
-            if task != str(pid) and int(status["SigBlk"], 16) >> (signal.SIGTERM - 1) & 1:
+            blocked = int(status["SigBlk"], 16) << 1
+            if blocked >> signal.SIGTERM & 1 and not blocked >> signal.SIGSEGV & 1:
                 return True
     return False
