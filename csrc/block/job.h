@@ -65,6 +65,7 @@ struct sb_block_job {
 	struct sb_bytes zones;	    /* struct sb_zone each, or none for an even spread */
 	uint64_t file_order;	    /* enum sb_file_order */
 	uint64_t think_time, burst; /* idle this long after so many I/Os, or SB_UNLIMITED */
+	uint64_t least_idle;	    /* free places that the queue must have before it is refilled */
 	uint64_t sync_every, sync_data_only, sync_at_end;
 	struct sb_bytes pattern; /* what to write over and over; empty for fresh data */
 	uint64_t zeros_per_sector;

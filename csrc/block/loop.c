@@ -310,8 +310,9 @@ void sb_block_loop_run(struct sb_block_loop *loop)
 		if (loop->sync_count && !sb_run_is_hurried(worker->run))
 			now = submit(loop, loop->syncs, loop->sync_count, now);
 		loop->sync_count = 0;
-		while (issue_batch(loop, &now))
-			;
+		if (loop->idle_count >= loop->job->least_idle)
+			while (issue_batch(loop, &now))
+				;
 		if (loop->in_flight)
 			now = reap(loop, now);
 		else if (sb_offsets_remain(&loop->offsets) && sb_worker_may_issue(worker, now))

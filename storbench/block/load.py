@@ -25,10 +25,10 @@ def start_load(
     random_reads, random_writes = _random_shares(workload)
     ops = 0 if workload.layout_only else workload.ops
     limits = (UNLIMITED if ops is None else share_of(ops, t, threads) for t in range(threads))
-    data = workload.data
+    data, depth = workload.data, workload.queue_depth or 1
     fields = {
         "queue": workload.engine.encode(),
-        "depth": workload.queue_depth,
+        "depth": depth,
         "batch": _batch(workload, regions),
         "descriptors": array("i", (descriptor for _, descriptor in files)),
         "names": b"".join(os.fsencode(name) + b"\0" for name, _ in files),
@@ -50,6 +50,7 @@ def start_load(
         "file_order": FILE_ORDERS.index(workload.file_order),
         "think_time": round(workload.think_time * 1e9),
         "burst": workload.burst if workload.think_time else UNLIMITED,
+        "least_idle": max(0, depth - (workload.refill_depth or depth)),
         "sync_every": workload.fsync or workload.fdatasync,
         "sync_data_only": bool(workload.fdatasync),
         "sync_at_end": workload.end_fsync and workload.engine != "null",

@@ -36,6 +36,10 @@ def _of_operations(job: "Block") -> Rules:
             job.think_time and job.rate,
             "rate is a schedule, which has no think_time; use max_rate",
         ),
+        (
+            job.refill_depth and (job.rate or job.max_rate),
+            "refill_depth drains a full queue, and a rate does not fill it; give only one",
+        ),
         (job.fsync and job.fdatasync, "give fsync or fdatasync, not both"),
         (
             (job.fsync or job.fdatasync or job.end_fsync) and job.pattern.endswith("read"),

@@ -65,6 +65,12 @@ class Block(Workload):
         "N",
         "I/Os in flight for each thread. Default: 32, or 1 on the sync engine.",
     )
+    refill_depth: Option[int | None] = Option(
+        None,
+        within(parse_count, 1, MAX_DEPTH),
+        "N",
+        "Let the queue drain to this depth before filling it again. Default: keep it full.",
+    )
     size: Option[int | None] = Option(
         None, _size, "SIZE", "The stretch of each target to use. Default: all, or 1G of a new file."
     )

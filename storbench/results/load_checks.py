@@ -59,7 +59,7 @@ def depth_not_reached(result: Result) -> Finding | None:
             f"{'' if workload.get('direct') else ', or direct I/O'}.",
         )
     in_flight = _mean_in_flight(result)
-    paced = any(workload.get(name) for name in ("rate", "max_rate", "think_time"))
+    paced = any(workload.get(name) for name in ("rate", "max_rate", "think_time", "refill_depth"))
     if paced or in_flight >= DEPTH_REACHED * asked:
         return None
     return finding(

@@ -67,6 +67,15 @@ def test_depth_shares_and_faults_are_measured(fio, words, level):
     assert job["minf"] > 0
 
 
+def test_iodepth_low_lets_the_queue_drain(disk_dir, monkeypatch):
+    monkeypatch.chdir(disk_dir)
+    queue = ["--ioengine=libaio", "--direct=1", "--iodepth=16", "--iodepth_low=1"]
+    (result,) = sb.run(sb.from_fio([*JOB, *queue])).jobs.values()
+    # Each refill starts from a depth of 0 or 1, so it passes through 2 and 3.
+    assert result.ops == 256
+    assert result.details["ios_by_depth"][1] >= 2 * 256 // 16
+
+
 def test_a_job_without_stats_runs_but_is_not_reported(fio):
     words = ("--size=64k", "--name=fill", "--stats=0", "--name=b", "--stonewall")
     jobs = json.loads(fio(*words, "--output-format=json").stdout)["jobs"]

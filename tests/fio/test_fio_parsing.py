@@ -151,6 +151,7 @@ def test_a_lowered_depth_is_noted(engine):
         ("--verify=md5 --rw=write --numjobs=2", "write the same blocks"),
         ("--rw=write --verify_pattern=0xaa", "leave out verify_pattern"),
         ("--lockmem=1g", "lockmem"),
+        ("--ioengine=libaio --iodepth=8 --iodepth_low=4 --rate=1m", "iodepth_low"),
         ("--wait_for=a", "one earlier job"),
         ("--name=b --size=1m --wait_for=a --name=c --size=1m", "while c runs on"),
         ("--rw=rw --rate=,1m", "only one direction"),

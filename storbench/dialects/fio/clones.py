@@ -92,7 +92,8 @@ def _access(job: Section) -> dict[str, Any]:
 def _queue(job: Section) -> dict[str, Any]:
     engine, depth = job["ioengine"], job["iodepth"]
     if engine not in SERIAL_ENGINES:
-        return {"engine": engine, "queue_depth": depth}
+        low = job["iodepth_low"] if 0 < (job["iodepth_low"] or 0) < depth else None
+        return {"engine": engine, "queue_depth": depth, "refill_depth": low}
     message = (
         f"iodepth={depth} was asked for, but ioengine={engine} has one I/O in flight, in fio as "
         "here. Use ioengine=libaio or io_uring, with direct=1."
@@ -148,13 +149,13 @@ def _layout(job: Section) -> str:
 
 def _check_modifiers(job: Section, block: Block) -> None:
     """Options that change nothing in most jobs, and can't be honoured in the rest."""
-    files, depth = len(block.paths), block.queue_depth or 1
+    files = len(block.paths)
     stops_on = {"read": WRITE, "write": READ}.get(job["continue_on_error"])
     changed = {
         "continue_on_error": stops_on in directions(job),
         "verify_backlog": job["verify"] and job["verify_backlog"],
         "lockmem": job["lockmem"] and not block.direct,
-        "iodepth_low": 0 < (job["iodepth_low"] or 0) < depth,
+        "iodepth_low": block.refill_depth and any([*job["rate"], *job["rate_iops"]]),
         "openfiles": 0 < (job["openfiles"] or 0) < files and block.file_order != "whole",
     }
     for name in (name for name, changes in changed.items() if changes):
