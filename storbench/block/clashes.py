@@ -33,6 +33,11 @@ def covers(spans: Iterable[Span], whole: Span) -> bool:
     return reach >= whole.end
 
 
+def file_of(target: Target) -> Identity | str:
+    """The same under any name."""
+    return os.path.realpath(target.path) if target.is_new else identity(os.stat(target.path))
+
+
 def check_at_once(jobs: Mapping[str, Block]) -> None:
     """Sound storage would be called corrupt."""
     if not any(job.verify for job in jobs.values()):
@@ -42,9 +47,7 @@ def check_at_once(jobs: Mapping[str, Block]) -> None:
         for target in find_targets(job) if job.changes_data else ():
             if target.kind in ("folder", "null"):
                 continue
-            file = (
-                os.path.realpath(target.path) if target.is_new else identity(os.stat(target.path))
-            )
+            file = file_of(target)
             spans = _spans(job, target)
             for other, theirs in writers.setdefault(file, []):
                 if (job.verify or jobs[other].verify) and overlap(spans, theirs):

@@ -8,6 +8,7 @@ from pathlib import Path
 from storbench.block import device
 from storbench.block.admission import Needs, admit
 from storbench.block.backing import check_not_backing
+from storbench.block.clashes import file_of
 from storbench.block.engines import with_engine
 from storbench.block.regions import plan_regions
 from storbench.block.resources import buffer_bytes, check_aio_slots, check_buffers
@@ -88,10 +89,11 @@ def _check_alignment(workload: Block, target: Target) -> None:
 
 
 def _check_distinct(targets: list[Target]) -> None:
-    named = Counter(os.path.realpath(t.path) for t in targets if t.kind != "folder")
-    for path, count in named.items():
-        if count > 1:
-            raise Refused(f"{path} is given {count} times; name each target once")
+    named = [(file_of(target), target.path) for target in targets if target.kind != "folder"]
+    counts = Counter(file for file, _ in named)
+    for file, path in named:
+        if counts[file] > 1:
+            raise Refused(f"{path} is given {counts[file]} times; name each target once")
 
 
 def _check_space(needs: list[tuple[Target, Needs]]) -> None:

@@ -217,3 +217,9 @@ def test_one_path_can_not_stand_for_the_files_of_two_jobs(writer, disk_dir):
     result = sb.run({"a": writer, "b": writer.replace(path=disk_dir / "other")})
     with pytest.raises(sb.Refused, match="several targets"):
         sb.verify(result, disk_dir / "other")
+
+
+def test_two_names_for_one_file_are_refused_and_not_called_misplaced(writer, disk_dir):
+    (disk_dir / "other").hardlink_to(laid_out(disk_dir / "file"))
+    with pytest.raises(sb.Refused, match="given 2 times"):
+        sb.run(writer.replace(path=[disk_dir / "file", disk_dir / "other"]))
