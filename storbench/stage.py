@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
-from storbench.errors import PreparationFailed
+from storbench.errors import PreparationFailed, Refused, describe_os_error
 from storbench.job import SLICE, Counts, Job, Scope, halt
 from storbench.results.checks import judge
 from storbench.results.result import Result
@@ -31,10 +31,11 @@ def run_stage(workloads: Mapping[str, Workload], outer: Scope) -> dict[str, Resu
         if not results:
             raise
         return _marked(results, interrupted=True)
-    except PreparationFailed as error:
+    except (PreparationFailed, Refused, OSError) as error:
         if not results:
             raise
-        return {name: _failed_afterwards(result, error) for name, result in results.items()}
+        reason = describe_os_error(error) if isinstance(error, OSError) else str(error)
+        return {name: _failed_afterwards(result, reason) for name, result in results.items()}
     return results
 
 
@@ -44,11 +45,11 @@ def _set_up(workload: Workload, scope: Scope) -> Job:
     return job
 
 
-def _failed_afterwards(result: Result, error: PreparationFailed) -> Result:
+def _failed_afterwards(result: Result, reason: str) -> Result:
     """A clean-up that fails must not lose what was measured, nor hide an earlier failure."""
     if result.status == "complete":
-        return replace(result, status="failed", reason=str(error))
-    return replace(result, reason=f"{result.reason}; then {error}")
+        return replace(result, status="failed", reason=reason)
+    return replace(result, reason=f"{result.reason}; then {reason}")
 
 
 def _marked(results: dict[str, Result], interrupted: bool) -> dict[str, Result]:

@@ -45,6 +45,7 @@ class BlockJob(Job):
         if declared.changes_data:
             check_not_backing(t.path for t in self.targets if t.kind in ("file", "device"))
         self.files = [(target.path, self._open(target)) for target in self.targets]
+        self.paths = [os.path.abspath(t.path) for t in self.targets]  # the caller may chdir
         # For `verify`, which must know what later jobs did to the blocks of earlier ones.
         stored = (t for t in self.targets if declared.changes_data and t.kind != "null")
         self.changes = [[os.path.realpath(t.path), t.start, t.end] for t in stored]
@@ -116,7 +117,7 @@ class BlockJob(Job):
         counts = {(rows[i], rows[i + 1]): rows[i + 2] for i in range(0, len(rows), 3)}
         written = Written(
             self.verify_key,
-            [os.path.abspath(path) for path, _ in self.files],
+            self.paths,
             [r._replace(written=counts.get((r.thread, r.file), r.written)) for r in self.regions],
         )
         result = replace(result, details={**result.details, "written": written.to_json()})

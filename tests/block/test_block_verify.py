@@ -223,3 +223,20 @@ def test_two_names_for_one_file_are_refused_and_not_called_misplaced(writer, dis
     (disk_dir / "other").hardlink_to(laid_out(disk_dir / "file"))
     with pytest.raises(sb.Refused, match="given 2 times"):
         sb.run(writer.replace(path=[disk_dir / "file", disk_dir / "other"]))
+
+
+def test_the_caller_may_change_folder_during_a_run(writer, disk_dir, monkeypatch):
+    monkeypatch.chdir(disk_dir)
+    with sb.start(writer.replace(path="file", passes=None, max_rate=500)) as running:
+        monkeypatch.chdir("/")
+    assert running.result().details["written"]["paths"] == [writer.path]
+
+
+def test_the_figures_survive_a_file_that_is_gone_before_the_read_back(writer, disk_dir):
+    before = (path := laid_out(disk_dir / "file", 64 * KiB)).read_bytes()
+    running = sb.start(writer.replace(passes=None, max_rate=500, direct=False))
+    wait_until(lambda: path.read_bytes() != before, "the first write")
+    path.unlink()
+    with pytest.raises(sb.RunFailed, match="No such file") as raised:
+        running.stop()
+    assert raised.value.result.ops > 0
