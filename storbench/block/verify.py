@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 from storbench.block.engines import with_engine
 from storbench.block.load import expected_bytes, start_load
@@ -31,6 +32,8 @@ def verify(
     `path` is where the run's one target is now, if it has moved. Returns the result of the reading,
     and raises RunFailed, naming the first bad offset, if any block is wrong.
     """
+    if not isinstance(result, Result):
+        raise Refused(f"can't verify this {type(result).__name__}; give a result, or sb.load(file)")
     last = result.runs[-1] if result.runs else result
     jobs = jobs_to_verify(last)
     if not jobs:
@@ -52,15 +55,19 @@ def _verify_job(job: Result, path: str | os.PathLike[str] | None, scope: Scope) 
     written = Written.from_json(job.details["written"])
     if path is not None:
         written = replace(written, paths=[os.fspath(path)])
-    for missing in (name for name in written.paths if not os.path.exists(name)):
-        raise Refused(f"{missing} is gone; to verify later, run on a named file, not a folder")
     workload = as_run(job, written.paths)
     try:
         with refusing_os_errors():
-            check = _read(workload, written, scope)
+            check = workload.watched(partial(_read_later, workload, written), scope)
     except PreparationFailed as error:
         return Result(workload=workload.describe(), status="failed", reason=str(error))
     return judge(replace(check, workload={**check.workload, "max_error_rate": 0.0}))
+
+
+def _read_later(workload: Block, written: Written, scope: Scope) -> Result:
+    for missing in (name for name in written.paths if not os.path.exists(name)):
+        raise Refused(f"{missing} is gone; to verify later, run on a named file, not a folder")
+    return _read(workload, written, scope)
 
 
 def _companion(workload: Block, op: str) -> Block:

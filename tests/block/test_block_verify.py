@@ -240,3 +240,14 @@ def test_the_figures_survive_a_file_that_is_gone_before_the_read_back(writer, di
     with pytest.raises(sb.RunFailed, match="No such file") as raised:
         running.stop()
     assert raised.value.result.ops > 0
+
+
+def test_a_file_name_is_no_result():
+    with pytest.raises(sb.Refused, match=r"give a result, or sb\.load"):
+        sb.verify("result.json")
+
+
+def test_verifying_storage_that_hangs_ends_after_the_timeout(nbd):
+    result = once(nbd, "write", size="64k", verify=True, destroy_data=True, timeout=2)
+    with nbd.paused(), pytest.raises((sb.Refused, sb.RunFailed), match="the storage hangs"):
+        sb.verify(result)
