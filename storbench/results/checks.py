@@ -1,5 +1,6 @@
 """The judgements that any result gets, whichever engine ran."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from storbench.results.environment import describe_host
@@ -17,13 +18,31 @@ def judge(result: Result) -> Result:
     versions = host["versions"] | result.environment.get("versions", {})
     environment = {**host, **result.environment, "versions": versions}
     result = _judge_errors(replace(result, environment=environment))
+    result = result.with_findings(_unmeasured(result))
     if not result.ops:
         return result
     checks = (rate_missed, client_bound, depth_not_reached, unsteady, capped, _too_short_for_p99)
     return result.with_findings(found for check in checks if (found := check(result)))
 
 
+def _unmeasured(result: Result) -> Iterator[Finding]:
+    workload = result.workload
+    if result.status != "complete" or "duration" not in workload or workload.get("layout_only"):
+        return
+    if not result.ops + result.errors:
+        message = "No operation completed in the measured time. Run longer, or at a higher rate."
+        yield finding("too-short", message)
+    elif workload.get("warmup") and not result.details.get("warmed", True):
+        yield finding(
+            "too-short",
+            "The run ended within its warm-up, so these are the warm-up's figures. "
+            "Run longer, or use a shorter warmup.",
+        )
+
+
 def _too_short_for_p99(result: Result) -> Finding | None:
+    if any(found.code == "too-short" for found in result.findings):
+        return None
     # A transfer has no duration to choose: it is as long as its files.
     return too_short(result.ops, 99) if "duration" in result.workload else None
 
