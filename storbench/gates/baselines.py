@@ -7,6 +7,7 @@ import json
 import math
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -21,6 +22,7 @@ from storbench.gates.comparison import Comparison
 from storbench.gates.differences import circumstances, differences
 from storbench.gates.metrics import Metric, parse_metric, series_of
 from storbench.plan import Work, as_plan
+from storbench.results.file import DAMAGE
 from storbench.results.result import Result
 from storbench.saving import write_atomically
 from storbench.workload import Workload
@@ -54,14 +56,29 @@ class Entry:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        figures = {name: tuple(map(float, values)) for name, values in data["figures"].items()}
-        if not all(values and all(map(math.isfinite, values)) for values in figures.values()):
-            raise ValueError("a figure is not a list of finite numbers")
+        figures = {name: _runs(name, values) for name, values in data["figures"].items()}
         saved = datetime.fromisoformat(data["saved"]).astimezone(UTC)
         return cls(saved, dict(data["options"]), dict(data["circumstances"]), figures)
 
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "saved": self.saved.isoformat(timespec="milliseconds")}
+
+
+def _runs(name: str, values: object) -> tuple[float, ...]:
+    """Against a single run every comparison is inconclusive, so the gate could never fail."""
+    if not isinstance(values, list | tuple) or len(values) < 2:
+        raise ValueError(f"{name} is not a list of two or more runs")
+    if not all(type(value) in (int, float) and 0 <= value < math.inf for value in values):
+        raise ValueError(f"{name} is not a list of finite numbers from zero up")
+    return tuple(map(float, values))
+
+
+def _unique(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+    """A merge that kept both sides leaves a key twice, and JSON would drop one in silence."""
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f"it has {key!r} twice")
+    return dict(pairs)
 
 
 @dataclass(frozen=True)
@@ -90,10 +107,10 @@ def read_baseline(path: str | os.PathLike[str]) -> dict[str, Entry]:
     with refusing_os_errors():
         content = Path(path).read_bytes()
     try:
-        data = json.loads(content)
+        data = json.loads(content, object_pairs_hook=_unique)
         if data["format"] == FORMAT:
             return {test: Entry.from_json(entry) for test, entry in data["tests"].items()}
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+    except DAMAGE as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise Refused(
             f"{path} is not a storbench baseline, or is damaged ({cause}); restore or remove it"

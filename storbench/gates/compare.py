@@ -12,6 +12,7 @@ from storbench.errors import Refused
 from storbench.gates.change import Change, judge_changes, parse_tolerance
 from storbench.gates.comparison import Comparison
 from storbench.gates.differences import circumstances, differences
+from storbench.gates.limits import referee
 from storbench.gates.metrics import Metric, job_label, parse_compared
 from storbench.plan import Work, as_plan, map_work
 from storbench.results.combine import pool_runs
@@ -60,7 +61,7 @@ def compare(
     runs: tuple[list[Result], list[Result]] = [], []
     with _measures(old, new, cluster, progress) as measures:
         for side in pair_order(pairs, seed):
-            runs[side].append(_measure(measures[side], chosen, codes))
+            runs[side].append(_measure(measures[side], chosen, codes, runs[side]))
             if all(runs) and any(done[-1].objections(codes) for done in runs):
                 break
     old, new = map(pool_runs, runs)
@@ -140,11 +141,15 @@ def _judge(
     )
 
 
-def _measure(measure: Measure, metrics: Sequence[Metric], accept: Sequence[str]) -> Result:
+def _measure(
+    measure: Measure, metrics: Sequence[Metric], accept: Sequence[str], earlier: Sequence[Result]
+) -> Result:
     result = measure()
     if not isinstance(result, Result):
         raise Refused(f"a callable gave a {type(result).__name__}; have it return sb.run(...)")
-    if not result.objections(accept):
+    if result in earlier:  # it would count as many runs with no noise between them
+        raise Refused("a callable gave the same result twice; have it call sb.run(...) each time")
+    if not result.objections(accept) or not referee.get().enforces:
         for metric in metrics:
             metric.of(result)  # a wrong name need not wait for the last pair
     return result

@@ -20,7 +20,10 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> tuple[str, ..
 def circumstances(result: Result) -> dict[str, Any]:
     """What was run, and where."""
     hosts = {"hosts": len(result.hosts)} if result.hosts else {}
-    return {**result.workload, **hosts, "environment": result.environment}
+    # A copy's options say nothing of its files.
+    copies = result.workload.get("kind") in ("upload", "download")
+    copied = {"copied": {"files": result.ops, "bytes": result.bytes}} if copies else {}
+    return {**result.workload, **hosts, **copied, "environment": result.environment}
 
 
 def _settings(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -30,7 +33,7 @@ def _settings(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield name, value
         return
     for key, item in value.items():
-        if key != "seed":  # each run draws its own
+        if key != "seed" or isinstance(item, dict):  # each run draws its own; a job may be so named
             yield from _settings(f"{name}.{key}" if name else key, item)
 
 

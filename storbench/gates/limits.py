@@ -110,7 +110,7 @@ def require(result: "Result", texts: Iterable[str], accept: str | Iterable[str] 
     limits = [parse_limit(text) for text in texts]
     accept = parse_codes(accept)
     objections = result.objections(accept)
-    checks = _checks(result, limits, bool(objections))
+    checks = _checks(result, limits, doomed=bool(objections) and referee.get().enforces)
     referee.get().saw(result, checks, not objections)
     if not referee.get().enforces:
         return

@@ -23,6 +23,9 @@ from storbench.saving import check_not_target, write_atomically
 
 T = TypeVar("T")
 FORMAT = 1
+# What reading JSON of the wrong shape can raise.
+DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+_RATES = ("ops", "bytes", "errors", "iops", "throughput")
 _LATENCY_FIGURES = ("min", "mean", "max", "p50", "p90", "p99", "p99.9")
 _PLAIN_FIELDS = (
     "workload",
@@ -56,14 +59,7 @@ def read(path: str | os.PathLike[str], convert: Callable[[Any], T]) -> T:
         return convert(json.loads(content))
     except Refused as error:
         raise Refused(f"{path}: {error}") from None
-    except (
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        RecursionError,
-        zlib.error,
-    ) as error:
+    except (*DAMAGE, zlib.error) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise Refused(f"{path} is not a storbench result, or is damaged: {cause}") from None
 
@@ -108,7 +104,7 @@ def from_json(data: dict[str, Any]) -> Result:
     tracks = data["timeline"]["series"].items()
     series = {name: _track_from_json(track, len(edges) - 1) for name, track in tracks}
     window = data["timeline"].get("window")
-    return Result(
+    result = Result(
         Timeline(edges, series, window=Window(**window) if window else None),
         **{name: data[name] for name in _PLAIN_FIELDS},
         started=datetime.fromisoformat(data["started"]),
@@ -119,12 +115,24 @@ def from_json(data: dict[str, Any]) -> Result:
         runs=tuple(from_json(run) for run in data.get("runs", [])),
         hosts={name: from_json(host) for name, host in data.get("hosts", {}).items()},
     )
+    _check_whole(result, data["total"])
+    return result
+
+
+def _check_whole(result: Result, total: dict[str, Any]) -> None:
+    """Gates judge the timeline, so it must say what a reader of the file sees."""
+    for name in _RATES:
+        if not math.isclose(getattr(result, name), total[name], rel_tol=1e-6):
+            raise ValueError(f"its timeline does not give its total's {name}")
+    if not all(isinstance(f.code, str) and isinstance(f.message, str) for f in result.findings):
+        raise ValueError("a finding's code or message is not text")
+    if not isinstance(result.workload.get("accept", []), list | tuple):
+        raise ValueError("its workload's accept is not a list")
 
 
 def figures_to_json(figures: Figures) -> dict[str, Any]:
-    rates = ("ops", "bytes", "errors", "iops", "throughput")
     latency = {name: _finite(getattr(figures.latency, name)) for name in _LATENCY_FIGURES}
-    return {**{name: getattr(figures, name) for name in rates}, "latency": latency}
+    return {**{name: getattr(figures, name) for name in _RATES}, "latency": latency}
 
 
 def _finite(number: float) -> float | None:

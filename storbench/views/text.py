@@ -20,7 +20,7 @@ def aligned(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> list[s
 
 
 def _sizes(value: Any) -> str:
-    if isinstance(value, int):
+    if isinstance(value, int | float):  # some JSON tools write 4096 as 4096.0
         return format_size(value)
     return "/".join(format_size(size) for size, _ in value)
 

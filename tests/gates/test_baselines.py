@@ -106,3 +106,35 @@ def test_history_is_in_order_of_time(tmp_path):
     assert [(p.baseline, p.values[0]) for p in points] == [("v1/0", 100), ("c", 200), ("b", 300)]
     with pytest.raises(sb.Refused, match=r"no baseline in .* holds sync\.p99"):
         baselines.history(tmp_path, "sync.p99")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("[499.803, 499.886, 499.819]", '"500"', "two or more runs"),
+        ("[499.803, 499.886, 499.819]", "[500]", "two or more runs"),
+        ("499.803", "true", "finite numbers"),
+        ("499.803", "-1", "finite numbers"),
+        ("499.803", "9" * 400, "damaged"),
+        ("2026-12-31T11:55:22.126+00:00", "0001-01-01T00:00:00+05:00", "damaged"),
+        ('"iops":', '"iops": [1, 1], "iops":', "'iops' twice"),
+    ],
+    ids=range(7),
+)
+def test_an_edit_that_would_blunt_the_gate_is_refused(tmp_path, old, new, message):
+    (tmp_path / "main.json").write_text(FORMAT_1.read_text().replace(old, new))
+    with pytest.raises(sb.Refused, match=message):
+        baselines.read_baseline(tmp_path / "main.json")
+
+
+def test_a_job_named_seed_must_match_too():
+    entry = Entry.of({"seed": DISK, "read": DISK}, repeated(RATES))
+    with pytest.raises(sb.Refused, match=r"seed\.threads unset -> 2"):
+        baselines.check_match(entry, {"seed": DISK.replace(threads=2), "read": DISK})
+
+
+def test_a_copy_of_other_files_is_pointed_out():
+    upload = sb.Upload("dataset", "s3://bucket")
+    old, new = (repeated([files] * 3, workload={"kind": "upload"}) for files in (10, 20))
+    judged = baselines.compare_with(Entry.of(upload, old), upload, new, [], 0.1)
+    assert "copied.files 10 -> 20" in judged.differences

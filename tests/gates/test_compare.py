@@ -176,3 +176,33 @@ def test_object_stores_are_compared_on_the_right_objects(bucket, minio):
     assert comparison["bytes"].new_values == (20 * 2048,) * 2
     assert comparison.differences == ("object_size 4096 -> 2048",)
     assert minio.client().list_objects_v2(Bucket=bucket)["KeyCount"] == 0
+
+
+def test_one_result_cannot_stand_for_ten_runs():
+    once = made()
+    with pytest.raises(sb.Refused, match="the same result twice"):
+        sb.compare(lambda: once, made)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"iops": 100000.0', '"iops": 50000.0'),
+        ('"edges": [0.0, 1.0]', '"edges": [0.0, 0.5]'),
+        ('"bytes": [409600000]', f'"bytes": [{10**30}]'),
+        ('{"kind": "block"}', "null"),
+        ('{"kind": "block"}', '{"accept": 1}'),
+        ('"findings": []', '"findings": [{"code": "capped", "invalidates": 0, "message": null}]'),
+    ],
+    ids=range(6),
+)
+def test_an_edited_result_is_refused(tmp_path, old, new):
+    file = tmp_path / "result.json"
+    made().save(file)
+    file.write_text(file.read_text().replace(old, new))
+    with pytest.raises(sb.Refused, match="damaged"):
+        sb.load(file)
+
+
+def test_a_result_whose_sizes_were_rewritten_as_floats_is_shown():
+    assert "4 KiB" in str(made(workload={"block_size": 4096.0}))
