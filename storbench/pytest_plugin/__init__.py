@@ -43,10 +43,13 @@ def storage_benchmark(request: pytest.FixtureRequest) -> Iterator[StorageBenchma
     from storbench.gates.limits import referee
     from storbench.pytest_plugin.benchmark import StorageBenchmark
 
+    if settings.value(request.config, "skip"):  # asked for by name, it escapes the session's mark
+        pytest.skip("--storbench-skip")
     benchmark = request.node.stash[BENCHMARK] = StorageBenchmark(request.node)
     token = referee.set(benchmark)
     yield benchmark
     referee.reset(token)
+    benchmark.settle()  # for runs in another fixture's teardown
 
 
 @pytest.fixture(scope="session")

@@ -102,6 +102,10 @@ class StorageBenchmark(Referee):
         for doubt in self._doubts:
             warnings.warn_explicit(doubt, GateWarning, str(file), (line or 0) + 1)
 
+    def forget(self) -> None:
+        """What was reported with the test is not reported again with its teardown."""
+        self.breaches, self._doubts = [], []
+
     def hand_over(self) -> list[dict[str, Any]]:
         """The records that are new since the last call, as plain data."""
         fresh, self._handed_over = self._records[self._handed_over :], len(self._records)
@@ -134,6 +138,7 @@ class StorageBenchmark(Referee):
         """Without one, the test fails at once, unless its run is wanted for saving."""
         __tracebackhide__ = True
         entry = settings.baseline(self._item.config).get(record.id)
+        record.looked_up = True
         try:
             if entry is None:
                 there = settings.baseline_file(self._item.config, self._option("compare")).exists()
@@ -162,7 +167,9 @@ class StorageBenchmark(Referee):
     ) -> None:
         if record.objections:
             heading = "this result can neither be a baseline nor pass against one:"
-            self.breaches.append("\n  ".join([heading, *record.objections]))
+            remedy = ["To accept a finding here, name it in the workload or the marker."]
+            lines = [heading, *record.objections, *remedy * bool(result.invalidating())]
+            self.breaches.append("\n  ".join(lines))
             return
         fresh = baselines.Entry.of(work, result, chosen.get("metrics", ()))
         regressed = entry is not None and self._judge(record, entry, work, result, chosen)

@@ -21,6 +21,7 @@ Records: TypeAlias = Sequence[dict[str, Any]]
 
 FORMAT = 1
 _HEADINGS = ("test", "metric", "measured", "against", "difference", "verdict")
+_INTERNAL = ("rows", "looked_up", "entry")
 _COLOURS = {"pass": "green", "fail": "red", "invalid": "red", "error": "red"}
 # A dashboard prints numbers as they are.
 _READABLE = {"B/s": ("MiB/s", 2**-20), "s": ("ms", 1000)}
@@ -48,11 +49,8 @@ def write_outputs(config: pytest.Config, records: Records) -> tuple[list[str], b
         "github": _write_github,
     }
     messages, well = [], True
-    if settings.value(config, "compare") and not records:
-        messages, well = (
-            ["--storbench-compare: no test recorded a run, so none was compared"],
-            False,
-        )
+    if settings.value(config, "compare"):
+        messages, well = _coverage(config, records)
     for name, write in writers.items():
         if given := settings.value(config, name):
             path = settings.baseline_file(config, given) if name == "save" else None
@@ -62,6 +60,16 @@ def write_outputs(config: pytest.Config, records: Records) -> tuple[list[str], b
                 messages.append(f"{settings.flag(name)} failed: {error}")
                 well = False
     return messages, well
+
+
+def _coverage(config: pytest.Config, records: Records) -> tuple[list[str], bool]:
+    """A gate that was renamed away or skipped guards nothing, and can't say so itself."""
+    compared = {record["id"] for record in records if record["looked_up"]}
+    if not compared:
+        return ["--storbench-compare: no test recorded a run, so none was compared"], False
+    idle = sorted(settings.baseline(config).keys() - compared)
+    more = f" and {len(idle) - 1} more" if len(idle) > 1 else ""
+    return [f"in the baseline but not run: {test}{more}" for test in idle[:1]], True
 
 
 def _short_ids(records: Records) -> list[str]:
@@ -98,13 +106,13 @@ def _save_baseline(path: Path, records: Records) -> str:
 
     entries = {r["id"]: Entry.from_json(r["entry"]) for r in records if r["entry"]}
     if not entries:
-        return f"nothing was saved in {path}"
+        raise Refused(f"no test recorded a run to keep, so nothing was saved in {path}")
     update_baseline(path, entries)
     return f"saved {len(entries)} of {len(records)} measurements in {path}"
 
 
 def _write_json(path: Path, records: Records) -> str:
-    tests = [{k: v for k, v in r.items() if k not in ("rows", "entry")} for r in records]
+    tests = [{k: v for k, v in r.items() if k not in _INTERNAL} for r in records]
     document = {"format": FORMAT, "storbench": storbench.__version__, "tests": tests}
     return _write(path, json.dumps(document, allow_nan=False) + "\n")
 

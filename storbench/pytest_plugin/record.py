@@ -30,6 +30,7 @@ class Record:
     checks: list[Check] = field(default_factory=list)
     comparison: Comparison | None = None
     entry: Entry | None = None  # to be saved
+    looked_up: bool = False  # in the baseline to compare with
     notes: list[str] = field(default_factory=list)
     _named_metrics: list[Metric] = field(default_factory=list)
 
@@ -100,6 +101,7 @@ class Record:
             "notes": self._remarks(),
             "result": to_json(self.result) if whole and self.result is not None else None,
             "rows": self._rows(),
+            "looked_up": self.looked_up,
             "entry": self.entry and self.entry.to_json(),
         }
 

@@ -82,13 +82,18 @@ class Session:
         if BENCHMARK in item.stash:
             item.stash[BENCHMARK].settle()
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> None:
+        if BENCHMARK in item.stash:
+            item.stash[BENCHMARK].forget()
+
     # The old style of wrapper: under pytest 7's pluggy the new one would break every test run.
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, Any, None]:
         records = []
-        if BENCHMARK in item.stash and call.when != "setup":
+        if BENCHMARK in item.stash and (call.when != "setup" or call.excinfo):
             records = item.stash[BENCHMARK].hand_over()
             if call.when == "teardown":
                 del item.stash[BENCHMARK]  # its results are large

@@ -150,7 +150,7 @@ def test_many(storage_benchmark, brief, depth):
 def test_a_result_that_cannot_be_believed_is_no_baseline(suite, main):
     done = suite(GATE.replace("(brief)", "(brief.replace(engine='null'))"))("--storbench-save=main")
     done.assert_outcomes(failed=1)
-    done.stdout.fnmatch_lines(["test_gate * invalid", "nothing was saved*"])
+    done.stdout.fnmatch_lines(["test_gate * invalid", "*nothing was saved*"])
     assert not main.exists()
 
 
@@ -356,3 +356,53 @@ def test_a_baseline_passes_at_the_same_cap_and_fails_at_four_fifths_of_it(pytest
     assert "GateWarning" not in same.stdout
     assert lower.returncode == 1
     assert "fail: more than 10% worse in throughput" in lower.stdout
+
+
+def test_a_regression_in_a_fixtures_teardown_is_not_lost(suite, main):
+    run = suite(
+        "@pytest.fixture\ndef after(storage_benchmark, brief): yield; storage_benchmark(brief)",
+        "@pytest.mark.storbench(metrics='ops', repeat=2)\ndef test_gate(after): pass",
+    )
+    run("--storbench-save=main").assert_outcomes(passed=1)
+    rewrite_ops(main, [80, 80])
+    run("--storbench-compare=main").assert_outcomes(passed=1, errors=1)
+
+
+def test_a_run_before_a_failed_set_up_is_not_reported_as_passed(suite, pytester):
+    suite(
+        "@pytest.fixture\ndef before(storage_benchmark, brief): storage_benchmark(brief); 1 / 0",
+        "def test_gate(before): pass",
+    )("--storbench-json=out.json").assert_outcomes(errors=1)
+    assert [test["outcome"] for test in stored(pytester.path / "out.json")] == ["failed"]
+
+
+@pytest.mark.parametrize("flag", ["--storbench-save=main", "--storbench-compare=main"])
+def test_a_session_that_never_uses_its_baseline_fails(suite, flag):
+    pairs = GATE.replace("(brief)", ".compare(brief, brief, metrics='ops', repeat=2)")
+    done = suite(pairs)(flag)
+    done.assert_outcomes(passed=1)
+    assert done.ret == pytest.ExitCode.TESTS_FAILED
+    done.stdout.fnmatch_lines(["--storbench-*no test recorded a run*"])
+
+
+def test_an_entry_whose_test_is_gone_is_pointed_out(suite):
+    suite(EXACT, EXACT.replace("test_gate", "test_gone"))("--storbench-save=main")
+    done = suite(EXACT)("--storbench-compare=main")
+    assert done.ret == pytest.ExitCode.OK
+    done.stdout.fnmatch_lines(["in the baseline but not run: test_it.py::test_gone"])
+
+
+@pytest.mark.parametrize(
+    "gate", ["(null).require('write.p99 < 1s')", ".compare(null, null, metrics='write.p99')"]
+)
+def test_smoke_finds_an_operation_that_never_ran_even_in_an_invalid_run(suite, gate):
+    null = "@pytest.fixture\ndef null(brief): return brief.replace(engine='null')"
+    test = f"def test_gate(storage_benchmark, null): storage_benchmark{gate}"
+    done = suite(null, test)("--storbench-smoke")
+    done.assert_outcomes(failed=1)
+    done.stdout.fnmatch_lines(["*no write ran*"])
+
+
+def test_a_gate_that_asks_for_the_fixture_by_name_is_skipped_too(suite):
+    run = suite("def test_gate(request): request.getfixturevalue('storage_benchmark')")
+    run("--storbench-skip").assert_outcomes(skipped=1)
