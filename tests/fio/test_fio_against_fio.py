@@ -44,6 +44,8 @@ COMMANDS = [
     "--name=a --size=1m --rw=write --create_on_open=1 --io_size=256k",
     "--name=a --size=64k --directory=. --filename_format=d/$jobnum/f --numjobs=2",
     "--name=70/30 --size=64k --rw=write",
+    "--size=1m --bs=300k --name=a --io_size=400k --name=b --io_size=1000k --name=c --io_size=1300k",
+    "--name=a --size=1m --bs=12k --io_size=100k --loops=2",
 ]
 
 

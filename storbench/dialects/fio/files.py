@@ -106,7 +106,9 @@ def _amount(job: Section, size: int, one_pass: int, block: int) -> dict[str, int
         return {}
     limits = {"ops": job["number_ios"] * job["loops"]} if job["number_ios"] else {}
     moved = _of(job["io_size"], size or one_pass) or min(size or one_pass, one_pass)
-    moved -= moved % block
-    if moved == one_pass:
+    if moved - moved % block == one_pass:
         return {**limits, "passes": job["loops"]}
-    return {**limits, "total_bytes": max(moved, block) * job["loops"]}
+    # fio starts an I/O while any of the amount is left, but no new pass for less than a block.
+    blocks, rest = divmod(moved * job["loops"], block)
+    blocks += bool(rest and blocks * block % one_pass)
+    return {**limits, "total_bytes": max(blocks, 1) * block}
