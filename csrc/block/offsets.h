@@ -3,8 +3,8 @@
 #define SB_OFFSETS_H
 
 #include "block/job.h"
-#include "block/shuffle.h"
 #include "block/zipf.h"
+#include "core/shuffle.h"
 
 #define SB_OFFSETS_AHEAD 32
 

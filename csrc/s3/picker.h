@@ -2,7 +2,7 @@
 #ifndef SB_S3_PICKER_H
 #define SB_S3_PICKER_H
 
-#include "block/shuffle.h"
+#include "core/shuffle.h"
 #include "core/worker.h"
 #include "s3/content.h"
 #include "s3/job.h"
