@@ -3,15 +3,14 @@
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
-from itertools import islice
-from typing import Any
 
 from botocore.exceptions import ClientError
 
 from storbench.errors import PreparationFailed, Refused
+from storbench.s3.deleting import NOT_OFFERED, check_removable, empty
 from storbench.s3.journal import Journal, Place
 from storbench.s3.store import (
     STORE_ERRORS,
@@ -26,9 +25,6 @@ from storbench.s3.workload import S3
 from storbench.views.progress import Progress
 
 _OWN_PREFIX = re.compile(r"(.*/)?storbench-[0-9a-f]{16}/", re.DOTALL)
-_NOT_OFFERED = (400, 403, 405, 501)  # by this store, or to this user
-_MOST_ROUNDS_IN_VAIN = 3
-_BATCH = 1000
 
 
 def new_prefix(folder: str) -> str:
@@ -45,6 +41,8 @@ def claim(
     bundle = store.ca_bundle if store.settings.ca_bundle else None
     how = (endpoint, store.region, store.addressing, store.profile, bundle)
     place = Place(store.bucket, prefix, owns_prefix, has_uploads, *how)
+    if owns_prefix:
+        check_removable(store, prefix)
     with closing(Journal.begin(place)) as journal:
         try:
             yield journal
@@ -82,7 +80,7 @@ def clean(store: Store, journal: Journal) -> int:
             uploads |= _uploads_under(store, place.prefix)
         removed += sum(_abort(store, *upload) for upload in uploads)
         if place.owns_prefix:
-            removed += _empty(store, place.prefix)
+            removed += empty(store, place.prefix)
     except ClientError as error:
         if code_of(error) != "NoSuchBucket":
             raise
@@ -117,7 +115,7 @@ def _uploads_under(store: Store, prefix: str) -> set[tuple[str, str]]:
                 (u["Key"], u["UploadId"]) for u in listing if u and u["Key"].startswith(prefix)
             }
     except ClientError as error:
-        if status_of(error) not in (*_NOT_OFFERED, 404, 429, 503):
+        if status_of(error) not in (*NOT_OFFERED, 404, 429, 503):
             raise
     return found
 
@@ -131,51 +129,3 @@ def _abort(store: Store, key: str, upload_id: str) -> bool:
             raise
         return False
     return True
-
-
-def _versions(store: Store, prefix: str) -> list[dict[str, str]]:
-    page = store.client.list_object_versions(Bucket=store.bucket, Prefix=prefix)
-    entries: list[Any] = [*page.get("Versions", ()), *page.get("DeleteMarkers", ())]
-    return [{"Key": e["Key"], "VersionId": e.get("VersionId") or "null"} for e in entries]
-
-
-def _objects(store: Store, prefix: str) -> list[dict[str, str]]:
-    return [{"Key": stored.key} for stored in islice(store.listing(prefix), _BATCH)]
-
-
-def _empty(store: Store, prefix: str) -> int:
-    """By version where that is offered, since a plain delete may only hide an object."""
-    removed = 0
-    try:
-        removed += _delete_all(store, prefix, _versions)
-    except ClientError as error:
-        if status_of(error) not in _NOT_OFFERED:
-            raise
-    return removed + _delete_all(store, prefix, _objects)
-
-
-def _delete_all(
-    store: Store, prefix: str, first_page: Callable[[Store, str], list[dict[str, str]]]
-) -> int:
-    """Lists until nothing is left, which also catches a put that landed late."""
-    removed, in_vain = 0, 0
-    last: list[dict[str, str]] = []
-    while True:
-        page = patiently(partial(first_page, store, prefix))
-        batch = [entry for entry in page if entry["Key"].startswith(prefix)][:_BATCH]
-        if not batch:
-            return removed
-        request: Any = {"Objects": batch, "Quiet": True}
-        reply = patiently(partial(store.client.delete_objects, Bucket=store.bucket, Delete=request))
-        errors = reply.get("Errors", [])
-        in_vain = in_vain + 1 if batch == last else 0
-        if in_vain == _MOST_ROUNDS_IN_VAIN:
-            first = errors[0] if errors else {"Code": "NotDeleted", "Message": batch[0]["Key"]}
-            denied = first.get("Code") == "AccessDenied"
-            refusal: Any = {
-                "Error": first,
-                "ResponseMetadata": {"HTTPStatusCode": 403 if denied else 200},
-            }
-            raise ClientError(refusal, "DeleteObjects")
-        removed += 0 if batch == last else len(batch) - len(errors)
-        last = batch

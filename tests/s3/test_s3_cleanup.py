@@ -1,6 +1,7 @@
 """What a run leaves in a real MinIO after Ctrl-C or a kill, and what `storbench clean` removes."""
 
 import json
+import os
 import signal
 import subprocess
 import time
@@ -8,8 +9,10 @@ import time
 import pytest
 
 import storbench as sb
+from beds.faulty import xml
 from storbench.s3 import journal
 
+TWO_PUTS = {"op": "put", "object_size": 10, "ops": 2, "concurrency": 1}
 IN_PARTS = ["--op=put", "--object-size=100M", "--part-size=5M", "--concurrency=2", "--duration=2m"]
 
 
@@ -62,3 +65,76 @@ def test_clean_refuses_a_journal_that_names_another_prefix(faulty, cli):
     cleaned = cli("clean")
     assert (cleaned.returncode, "not a run's own prefix" in cleaned.stderr) == (3, True)
     assert faulty.objects == {"data/precious": b"1"}
+
+
+def test_a_bucket_that_locks_objects_is_refused_unless_they_are_kept(minio, bucket):
+    client, locked = minio.client(), f"{bucket}-locked"
+    client.create_bucket(Bucket=locked, ObjectLockEnabledForBucket=True)
+    rule = {"DefaultRetention": {"Mode": "COMPLIANCE", "Days": 1}}
+    lock = {"ObjectLockEnabled": "Enabled", "Rule": rule}
+    client.put_object_lock_configuration(Bucket=locked, ObjectLockConfiguration=lock)
+    with pytest.raises(sb.Refused, match="locks each new object"):
+        sb.run(sb.S3(f"s3://{locked}", objects=2))
+    assert remains(minio, locked) == []
+    assert sb.run(sb.S3(f"s3://{locked}", keep=True, **TWO_PUTS)).ops == 2
+
+
+@pytest.fixture
+def user_without(peer, minio, bucket, tmp_path):
+    alias = minio.endpoint_url.replace("://", f"://{minio.access_key}:{minio.secret_key}@")
+
+    def make(action):
+        rules = [("Allow", "s3:*"), ("Deny", action)]
+        statements = [{"Effect": e, "Action": [a], "Resource": ["arn:aws:s3:::*"]} for e, a in rules]
+        policy = tmp_path / "policy.json"
+        policy.write_text(json.dumps({"Version": "2012-10-17", "Statement": statements}))
+        user = sb.Credentials(os.urandom(8).hex(), os.urandom(16).hex())
+        command = [peer("mc"), "admin", "accesskey", "create", "m", "--policy", policy]
+        command += ["--access-key", user.key, "--secret-key", user.secret]
+        subprocess.run(command, env={**os.environ, "MC_HOST_m": alias}, check=True)
+        return user
+
+    return make
+
+
+def test_a_user_who_may_not_delete_is_refused_untouched(minio, bucket, user_without):
+    user = user_without("s3:DeleteObject")
+    with pytest.raises(sb.Refused, match="may not delete"):
+        sb.run(sb.S3(f"s3://{bucket}", credentials=user, **TWO_PUTS))
+    assert remains(minio, bucket) == []
+
+
+def test_versions_that_may_not_be_deleted_are_not_left_in_silence(minio, bucket, user_without):
+    puts = sb.S3(f"s3://{bucket}", credentials=user_without("s3:DeleteObjectVersion"), **TWO_PUTS)
+    sb.run(puts)
+    assert remains(minio, bucket) == []
+    enabled = {"Status": "Enabled"}
+    minio.client().put_bucket_versioning(Bucket=bucket, VersioningConfiguration=enabled)
+    with pytest.raises(sb.RunFailed, match=r"cleaning up.*AccessDenied"):
+        sb.run(puts)
+    assert len(list(journal.folder().iterdir())) == 1
+
+
+def test_a_prefix_that_xml_can_not_hold_is_emptied(minio, bucket):
+    sb.run(sb.S3(f"s3://{bucket}/a\x01b", **TWO_PUTS))
+    assert remains(minio, bucket) == []
+
+
+def test_an_empty_page_does_not_end_the_versions(faulty):
+    hidden = []
+
+    def serve(exchange):
+        if "delete" in exchange.query and b"<VersionId>old" in exchange.body:
+            hidden.append("deleted")
+        if "versions" not in exchange.query:
+            return exchange.serve()
+        page = {"IsTruncated": "false"}
+        if "key-marker" not in exchange.query:
+            page = {"IsTruncated": "true", "NextKeyMarker": "a", "NextVersionIdMarker": "b"}
+        elif not hidden:
+            page["Version"] = f"<Key>{exchange.query['prefix']}0</Key><VersionId>old</VersionId>"
+        return exchange.reply(200, xml("ListVersionsResult", **page))
+
+    faulty.inject("bucket", serve, any_client=True)
+    sb.run(sb.S3(faulty.url, **TWO_PUTS))
+    assert hidden == ["deleted"]
