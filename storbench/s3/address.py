@@ -50,7 +50,8 @@ def locate(url: str) -> Location:
 
 
 def _quoted(value: object) -> str:
-    return "this" if "@" in str(value) else repr(value)
+    """A URL can carry a key before its host, and a token or a signature in its query."""
+    return "this" if re.search("[@?]", str(value)) else repr(value)
 
 
 def parse_url(value: object) -> str:
@@ -87,7 +88,7 @@ def parse_endpoint(value: object) -> str:
             return f"{parts.scheme}://{host}{shown}{parts.path.rstrip('/')}"
     except ValueError:
         pass
-    raise Refused(f"{value!r} is not a server's URL, such as http://localhost:9000")
+    raise Refused(f"{_quoted(value)} is not a server's URL, such as http://localhost:9000")
 
 
 def parse_endpoints(value: object) -> str | tuple[str, ...]:

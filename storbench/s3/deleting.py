@@ -20,7 +20,10 @@ Entry = dict[str, str]  # a Key, and perhaps a VersionId
 
 def check_removable(store: Store, prefix: str) -> None:
     """Refuse to fill a prefix that could not be emptied. A store that won't say is trusted."""
-    remedy = "so the run's objects could not be removed; use another bucket, or keep to leave them"
+    remedy = (
+        "so what the run writes could not be removed; use another bucket, "
+        "or for a load, existing to only read or keep to leave its objects"
+    )
     with suppress(*STORE_ERRORS):
         lock = store.client.get_object_lock_configuration(Bucket=store.bucket)
         if lock.get("ObjectLockConfiguration", {}).get("Rule", {}).get("DefaultRetention"):

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 from storbench import _engine
+from storbench.errors import Refused
 from storbench.job import Job, Scope
 from storbench.results.read_back import with_read_back
 from storbench.results.result import Result
@@ -105,6 +106,8 @@ def plan_traffic(workload: S3) -> Traffic:
         tracked=_is_tracked(workload),
         prefilled="delete" in mix or reads_written,
     )
+    if traffic.byte_limit and not traffic.total_size:
+        raise Refused("empty objects never reach total_bytes; use ops")
     limits = [workload.ops, (workload.passes or 0) * _ops_in_a_pass(traffic)]
     return replace(traffic, op_limit=min(filter(None, limits), default=0))
 

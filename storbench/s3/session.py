@@ -7,13 +7,13 @@ from typing import Any
 import botocore.credentials
 import botocore.session
 from botocore.configprovider import ConfiguredEndpointProvider
-from botocore.exceptions import BotoCoreError
 from botocore.httpsession import get_cert_path
 from botocore.loaders import Loader, create_loader
 from botocore.parsers import ResponseParserError, ResponseParserFactory
 
 from storbench.errors import Refused
 from storbench.s3.address import Credentials, parse_endpoint
+from storbench.s3.store import NotS3
 from storbench.s3.workload import StoreWorkload
 
 _HOW = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give a profile or credentials"
@@ -47,10 +47,6 @@ class _Known:
         self.load_credentials = lambda: credentials
 
 
-class _NotS3(BotoCoreError):
-    fmt = "the answer is not S3's; check the endpoint's port"
-
-
 class _Parsers(ResponseParserFactory):
     """botocore's own error for an answer that is not XML is no BotoCoreError."""
 
@@ -62,7 +58,7 @@ class _Parsers(ResponseParserFactory):
             try:
                 return parse(response, shape)
             except ResponseParserError:
-                raise _NotS3 from None
+                raise NotS3 from None
 
         parser.parse = parse_or_complain
         return parser

@@ -10,6 +10,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from urllib.parse import unquote, urlsplit
 
@@ -36,6 +37,10 @@ _REMEDIES = {
     "ExpiredToken": "renew the credentials",
     "RequestTimeTooSkewed": "set this machine's clock",
 }
+
+
+class NotS3(BotoCoreError):
+    fmt = "the answer is not S3's; check the endpoint's port"
 
 
 class Route(NamedTuple):
@@ -210,7 +215,10 @@ class Store:
 
         client.meta.events.register("before-send.s3", note_region)
         try:
-            patiently(lambda: client.list_objects_v2(Bucket=self.bucket, Prefix=prefix, MaxKeys=1))
+            ask = partial(client.list_objects_v2, Bucket=self.bucket, Prefix=prefix, MaxKeys=1)
+            # A web server that says 200 to anything would seem to take puts very fast.
+            if not patiently(ask).keys() & {"Name", "IsTruncated", "Contents"}:
+                raise NotS3
         except ClientError as error:
             if must_list or code_of(error) != "AccessDenied":
                 raise

@@ -159,3 +159,11 @@ def test_connections_are_open_before_the_first_operation(faulty):
     result = sb.run(sb.S3(faulty.url, **{**TINY, "concurrency": 7, "ops": 30}, threads=2))
     assert [step for step, *_ in faulty.seen[:8]] == ["bucket"] * 7 + ["put"]
     assert result.counters["reconnects"] == 0
+
+
+@pytest.mark.parametrize("option", ["url", "endpoint_url"])
+def test_a_presigned_url_is_refused_without_its_token(option):
+    presigned = "http://127.0.0.1:1/bucket/key?X-Amz-Security-Token=SECRET"
+    with pytest.raises(sb.Refused) as caught:
+        sb.S3(**{"url": "s3://bucket", option: presigned})
+    assert "SECRET" not in str(caught.value)

@@ -267,3 +267,16 @@ def test_a_key_that_is_no_file_inside_the_destination_is_refused(faulty, tmp_pat
     with pytest.raises(sb.Refused):
         sb.run(sb.Download(f"{faulty.url}/d/", tmp_path / "in" / "here"))
     assert os.listdir(tmp_path) == []
+
+
+@pytest.mark.parametrize("page", [b"", b"<html><body>Welcome</body></html>"])
+def test_a_server_that_says_200_to_anything_is_refused(faulty, page):
+    faulty.choose_fault = lambda _: lambda exchange: exchange.reply(200, page)
+    with pytest.raises(sb.Refused, match="not S3's"):
+        sb.run(load(faulty, op="put", ops=2))
+
+
+def test_existing_objects_that_are_empty_can_not_run_for_ever(faulty):
+    faulty.objects["empty"] = b""
+    with pytest.raises(sb.Refused, match="never reach total_bytes"):
+        sb.run(sb.S3(faulty.url, existing=True, total_bytes="1M"))
