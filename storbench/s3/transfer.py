@@ -89,6 +89,7 @@ class Download(Transfer):
     """
 
     kind: ClassVar[str] = "download"
+    inapplicable: ClassVar[frozenset[str]] = Transfer.inapplicable | {"signed_payload"}
 
     url: Option[str] = Option(
         MISSING, parse_url, "URL", "s3://BUCKET, with a prefix or a key.", identity=False

@@ -73,7 +73,10 @@ def _walk(top: str, top_prefix: str) -> Iterator[Named]:
 
 
 def _named(path: str, key: str, size: int) -> Named:
-    check_key(key)
+    try:
+        check_key(key)
+    except Refused as error:
+        raise Refused(f"{os.fsencode(path).decode(errors='backslashreplace')}: {error}") from None
     if not os.access(path, os.R_OK):
         raise Refused(f"{path} can't be read; check its permissions")
     content_type, packing = mimetypes.guess_type("file" + os.path.splitext(path)[1])

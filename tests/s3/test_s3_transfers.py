@@ -126,7 +126,7 @@ def test_what_can_not_be_copied_is_refused_untouched(minio, bucket, tmp_path):
     for workload, message in [
         (sb.Upload(tmp_path / "missing", url), "No such file"),
         (sb.Upload(tmp_path / "hollow", url), "nothing to copy"),
-        (sb.Upload(tmp_path / "bad", url), "UTF-8"),
+        (sb.Upload(tmp_path / "bad", url), rf"{tmp_path}/bad/latin-\\xe9: .*UTF-8"),
         (sb.Upload(tmp_path / "bad", url, recursive=False), "--recursive"),
         (sb.Download(f"{url}/missing", tmp_path / "back"), "nothing to copy"),
     ]:
@@ -152,3 +152,9 @@ def test_ten_thousand_small_files(bucket, disk_dir):
     assert sb.run(sb.Upload(disk_dir / "data", f"s3://{bucket}")).ops == 10_000
     sb.run(sb.Download(f"s3://{bucket}/data/", disk_dir / "back"))
     assert read_tree(disk_dir / "back") == read_tree(disk_dir / "data")
+
+
+def test_a_download_has_no_payload_to_sign():
+    assert "signed_payload" in sb.Upload.options().keys() - sb.Download.options().keys()
+    with pytest.raises(sb.Refused, match="does not apply"):
+        sb.Download("s3://bucket", "out", signed_payload=True)
