@@ -24,7 +24,10 @@ def command(profile: str | None, dry_run: bool) -> int:
             outcome = "left behind" if dry_run else f"removed {clean_orphan(journal, profile):,}"
             click.echo(printable(f"{journal.place}: {outcome}"))
         except Refused as error:
-            click.echo(printable(f"storbench: can't clean {journal.place}: {error}"), err=True)
+            complaint = (
+                f"can't clean {journal.place}: {error}. To give it up, remove {journal.path}"
+            )
+            click.echo(printable(f"storbench: {complaint}"), err=True)
             status = FAILED
     if not found:
         click.echo("Nothing to clean up.")

@@ -1,10 +1,14 @@
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from storbench.cli.flags import given, workload_flags
-from storbench.cli.running import RunFlags, run_and_report, run_flags
+from storbench.cli.running import RunFlags, print_summary, run_and_report, run_flags
 from storbench.s3.workload import S3
+from storbench.views.text import printable
+
+if TYPE_CHECKING:
+    from storbench.results.result import Result
 
 
 @click.command()
@@ -17,4 +21,18 @@ def command(url: str, flags: RunFlags, **options: Any) -> int:
     Objects are made under a new prefix and removed afterwards; nothing else in the bucket is
     changed. Credentials are found as boto3 finds them.
     """
-    return run_and_report(S3(url, **given(options)), flags)
+    workload = S3(url, **given(options))
+
+    def report(result: "Result") -> None:
+        print_summary(result)
+        if workload.keep and not workload.existing:
+            for prefix in sorted(_prefixes(result)):
+                click.echo(printable(f"kept s3://{workload.location.bucket}/{prefix}"))
+
+    return run_and_report(workload, flags, report)
+
+
+def _prefixes(result: "Result") -> set[str]:
+    parts = (*result.runs, *result.hosts.values())
+    own = set(result.details.get("prefixes", {}).values())
+    return own.union(*(_prefixes(part) for part in parts if part is not result))

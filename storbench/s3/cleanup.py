@@ -73,7 +73,7 @@ def clean(store: Store, journal: Journal) -> int:
     """Returns how many objects, versions and uploads it removed."""
     place, removed = journal.place, 0
     if place.owns_prefix and not _OWN_PREFIX.fullmatch(place.prefix):
-        raise Refused(f"{place} is not a run's own prefix; remove its journal by hand")
+        raise Refused(f"{place} is not a run's own prefix, so its journal is damaged")
     try:
         uploads = set(journal.uploads)
         if place.owns_prefix and place.has_uploads:

@@ -42,7 +42,7 @@ class Journal:
     def __init__(self, path: Path, file: TextIO, place: Place) -> None:
         self.place = place
         self.uploads: set[tuple[str, str]] = set()  # the keys and ids of those unfinished
-        self._path = path
+        self.path = path
         self._file = file
 
     @classmethod
@@ -97,7 +97,7 @@ class Journal:
 
     def discard(self) -> None:
         """Nothing is left to remove."""
-        self._path.unlink(missing_ok=True)
+        self.path.unlink(missing_ok=True)
 
     def close(self) -> None:
         self._file.close()

@@ -64,7 +64,16 @@ def test_clean_refuses_a_journal_that_names_another_prefix(faulty, cli):
     (journal.folder() / "damaged.jsonl").write_text(json.dumps({"bucket": 1}))
     cleaned = cli("clean")
     assert (cleaned.returncode, "not a run's own prefix" in cleaned.stderr) == (3, True)
+    assert f"remove {journal.folder()}/" in cleaned.stderr
     assert faulty.objects == {"data/precious": b"1"}
+
+
+def test_keep_says_where_the_objects_are(faulty, cli):
+    flags = ["--op=get,put", "--ops=20", "--objects=2", "--object-size=1", "--keep", "--repeat=2"]
+    lines = cli("s3", faulty.url, *flags, check=True).stdout.splitlines()
+    kept = {line for line in lines if line.startswith("kept ")}
+    assert kept == {f"kept {faulty.url}/{key.split('/')[0]}/" for key in faulty.objects}
+    assert len(kept) == 3
 
 
 def test_a_bucket_that_locks_objects_is_refused_unless_they_are_kept(minio, bucket):
@@ -85,7 +94,9 @@ def user_without(peer, minio, bucket, tmp_path):
 
     def make(action):
         rules = [("Allow", "s3:*"), ("Deny", action)]
-        statements = [{"Effect": e, "Action": [a], "Resource": ["arn:aws:s3:::*"]} for e, a in rules]
+        statements = [
+            {"Effect": e, "Action": [a], "Resource": ["arn:aws:s3:::*"]} for e, a in rules
+        ]
         policy = tmp_path / "policy.json"
         policy.write_text(json.dumps({"Version": "2012-10-17", "Statement": statements}))
         user = sb.Credentials(os.urandom(8).hex(), os.urandom(16).hex())
