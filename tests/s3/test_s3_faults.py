@@ -218,7 +218,7 @@ def test_verify_names_wrong_data_and_its_key(faulty, fault, kind, split):
 
 @pytest.mark.parametrize("op", ["put", "get=1,put=1"])
 def test_verify_finds_a_put_that_was_acknowledged_and_dropped(faulty, op):
-    faulty.inject("put", lambda exchange: exchange.reply(200), turns=range(4, 10**9))
+    faulty.inject("put", lambda e: e.reply(200) if e.key in faulty.objects else e.serve())
     result = failure(load(faulty, op=op, verify=True, ops=40))
     assert result.error_kinds.keys() == {"stale"}
     assert "corrupt" in [f.code for f in result.findings]
