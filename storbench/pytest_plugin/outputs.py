@@ -48,9 +48,7 @@ def write_outputs(config: pytest.Config, records: Records) -> tuple[list[str], b
         "markdown": _write_markdown,
         "github": _write_github,
     }
-    messages, well = [], True
-    if settings.value(config, "compare"):
-        messages, well = _coverage(config, records)
+    messages, well = _coverage(config, records) if settings.value(config, "compare") else ([], True)
     for name, write in writers.items():
         if given := settings.value(config, name):
             path = settings.baseline_file(config, given) if name == "save" else None
