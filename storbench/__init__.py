@@ -30,14 +30,14 @@ if TYPE_CHECKING:
     from storbench.results.result import Result as Result
     from storbench.runner import prepare as prepare
     from storbench.runner import run as run
-    from storbench.validation.report import Validation as Validation
-    from storbench.validation.run import validate as validate
-    from storbench.views.history import plot_history as plot_history
-    from storbench.views.report import report as report
     from storbench.s3.address import Credentials as Credentials
     from storbench.s3.transfer import Download as Download
     from storbench.s3.transfer import Upload as Upload
     from storbench.s3.workload import S3 as S3
+    from storbench.validation.report import Validation as Validation
+    from storbench.validation.run import validate as validate
+    from storbench.views.history import plot_history as plot_history
+    from storbench.views.report import report as report
     from storbench.workload import Workload as Workload
 
 __version__ = "0.1.0.dev0"

@@ -6,10 +6,10 @@ from concurrent.futures import Future
 from typing import Self
 
 from storbench.job import SLICE, Control, Scope
-from storbench.plan import Work, as_plan
+from storbench.plan import Work, as_plan, map_work
 from storbench.results.result import Result
 from storbench.runner import execute
-from storbench.site import Cluster
+from storbench.site import Cluster, Elsewhere
 from storbench.views.progress import Progress, progress_for
 
 
@@ -97,4 +97,8 @@ def start(
     work: Work, *, cluster: Cluster = None, progress: Progress | bool | None = False
 ) -> Running:
     """Prepare, and return once the load is on. With no duration or amount it runs until stopped."""
+    if cluster is None:  # the caller goes on, and may change folder before a later stage begins
+        work = map_work(
+            work, lambda job: job if isinstance(job.prepared, Elsewhere) else job.anchored()
+        )
     return Running(work, progress_for(progress), cluster)

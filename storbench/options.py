@@ -1,5 +1,6 @@
 """A workload's option, declared once: its default, its parser and its line of help."""
 
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import MISSING
 from typing import Any, Generic, TypeVar
@@ -82,6 +83,11 @@ def text(value: object) -> str:
     if not isinstance(value, str) or not value or "\0" in value:
         raise Refused(f"{value!r} is not a name")
     return value
+
+
+def anchor(path: str) -> str:
+    """Absolute, and otherwise as typed: a final slash or a `..` after a link has a meaning."""
+    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
 
 
 def items(value: object) -> list[Any]:

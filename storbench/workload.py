@@ -175,6 +175,10 @@ class Workload(ABC):
             **{name: decided[name] for name in open_options if getattr(self, name) is None}
         )
 
+    def anchored(self) -> Self:
+        """A copy whose paths mean what they do now, whatever becomes the current folder."""
+        return self
+
     def for_host(self, host: Host) -> Self:
         """This host's part, which no other host's overwrites. Called there; changes nothing."""
         seed = None if self.seed is None else (self.seed + host.number) % 2**64

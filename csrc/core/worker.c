@@ -112,8 +112,19 @@ bool sb_worker_start(struct sb_worker *worker)
 	return true;
 }
 
+/* N evenly spaced operations take N turns of the schedule, and the last turn is not over yet. */
+static void sit_out_turn(struct sb_worker *worker)
+{
+	const struct sb_pacer *pacer = &worker->pacer;
+	double others = pacer->gap - pacer->gap / (double)worker->run->plan.threads;
+
+	if (sb_pacer_is_on(pacer) && !pacer->poisson)
+		sb_worker_sleep(worker, sb_since((uint64_t)others, pacer->due));
+}
+
 void sb_worker_finish(struct sb_worker *worker)
 {
+	sit_out_turn(worker);
 	sb_worker_waits(worker, 0);
 	note_usage(worker, SB_PHASES, sb_now());
 	sb_recorder_close(&worker->recorder);

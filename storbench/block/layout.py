@@ -18,6 +18,7 @@ from storbench.block.target import Target, check_reach, find_targets, open_targe
 from storbench.block.workload import Block
 from storbench.errors import Refused, naming
 from storbench.job import SLICE, Scope, run_chore
+from storbench.options import anchor
 from storbench.units import format_size
 
 _UNIT = 4096  # satisfies direct I/O on any device
@@ -34,7 +35,9 @@ def prepare(workload: Block, scope: Scope) -> dict[tuple[str, int], str]:
         for index, target in enumerate(find_targets(workload)):
             scope.check_interrupt()
             if target.kind == "folder":
-                scratch[target.path, index] = _create_scratch(target, workload, scope, stack)
+                scratch[anchor(target.path), index] = _create_scratch(
+                    target, workload, scope, stack
+                )
             elif target.kind == "missing":
                 _create(target, workload, scope, stack)
             if workload.unlink and target.kind in ("missing", "file"):

@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias
 from storbench.block.values import SECTOR
 from storbench.block.workload import Block
 from storbench.errors import Refused
+from storbench.options import anchor
 
 NEW_FILE_SIZE = 2**30
 
@@ -58,7 +59,7 @@ def _paths(workload: Block) -> list[str]:
             paths = [f"{paths[0]}.{number}" for number in range(count)]
     # Scratch files that prepare() made stand in for their folders, for as long as they last.
     scratch = workload.prepared or {}
-    made = (scratch.get((path, index), "") for index, path in enumerate(paths))
+    made = (scratch.get((anchor(path), index), "") for index, path in enumerate(paths))
     return [file if os.path.exists(file) else path for file, path in zip(made, paths, strict=True)]
 
 

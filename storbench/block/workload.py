@@ -16,7 +16,7 @@ from storbench.block.values import (
     percentage,
     shares,
 )
-from storbench.options import Option, choice, flag, within
+from storbench.options import Option, anchor, choice, flag, within
 from storbench.units import parse_count, parse_duration, parse_number, parse_size
 from storbench.workload import LARGEST, Host, T, Workload
 
@@ -227,6 +227,9 @@ class Block(Workload):
         reads = shares(self.block_size) if self.read_share > 0 else ()
         writes = shares(self.write_block_size or self.block_size) if self.read_share < 1 else ()
         return sorted(size for size, _ in (*reads, *writes))
+
+    def anchored(self) -> Self:
+        return self.replace(path=[anchor(path) for path in self.paths])
 
     def for_host(self, host: Host) -> Self:
         from storbench.block.hosts import own_options

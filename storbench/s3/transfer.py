@@ -4,7 +4,7 @@ import os
 from dataclasses import MISSING, dataclass
 from typing import TYPE_CHECKING, ClassVar, Self
 
-from storbench.options import Option, flag, within
+from storbench.options import Option, anchor, flag, within
 from storbench.s3.address import parse_url
 from storbench.s3.workload import MAX_PUT, MIN_PART, StoreWorkload, parse_concurrency, parse_path
 from storbench.units import parse_count, parse_size
@@ -42,6 +42,9 @@ class Transfer(StoreWorkload):
     @property
     def has_amount(self) -> bool:
         return True
+
+    def anchored(self) -> Self:
+        return self.replace(path=anchor(vars(self)["path"]))
 
     def check(self) -> None:
         super().check()

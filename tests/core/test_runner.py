@@ -121,6 +121,22 @@ def test_start_runs_until_stopped(disk, disk_dir):
     assert not list(disk_dir.iterdir())
 
 
+def test_a_background_plan_stays_in_the_folder_where_it_began(disk_dir, monkeypatch):
+    (disk_dir / "elsewhere").mkdir()
+    (disk_dir / "elsewhere" / "f").write_text("mine")
+    monkeypatch.chdir(disk_dir)
+    writer = sb.Block("f", pattern="write", size="1M", duration=0.5, destroy_data=True)
+    with sb.start(sb.Plan(writer, writer)) as running:
+        monkeypatch.chdir("elsewhere")
+        assert len(running.result().jobs) == 2
+    assert (disk_dir / "elsewhere" / "f").read_text() == "mine"
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_few_paced_operations_do_not_overstate_their_rate(threads):
+    assert sb.run(sb.Block("nowhere", engine="null", rate=10, ops=3, threads=threads)).iops <= 10.01
+
+
 def test_start_raises_a_refusal_at_once(tmp_path):
     with pytest.raises(sb.Refused, match="does not exist"):
         sb.start(sb.Block(tmp_path / "no" / "file"))
