@@ -245,6 +245,22 @@ static void linger(struct sb_client *client)
 			turn(client);
 }
 
+/* Tells Python "unanswered 0 0" if an object or an upload may still appear. */
+static void announce_unanswered(const struct sb_client *client)
+{
+	static const char line[] = "unanswered 0 0\n";
+
+	for (unsigned i = 0; i < client->slots; i++) {
+		const struct sb_request *request = &client->requests[i];
+
+		if (is_past_recall(request) && request->step != SB_STEP_PART &&
+		    request->step != SB_STEP_ABORT) {
+			sb_run_emit(client->worker->run, line, sizeof(line) - 1);
+			return;
+		}
+	}
+}
+
 static void report(struct sb_client *client)
 {
 	struct sb_run *run = client->worker->run;
@@ -276,4 +292,5 @@ void sb_client_run(struct sb_client *client)
 	sb_worker_finish(client->worker);
 	report(client);
 	linger(client);
+	announce_unanswered(client);
 }

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -24,6 +25,7 @@ from storbench.s3.store import (
 from storbench.s3.workload import S3
 from storbench.views.progress import Progress
 
+SETTLING_SECONDS = 2.0  # for a busy store to finish the puts that a run gave up on
 _OWN_PREFIX = re.compile(r"(.*/)?storbench-[0-9a-f]{16}/", re.DOTALL)
 
 
@@ -56,6 +58,8 @@ def _leave(store: Store, journal: Journal, progress: Progress, cause: BaseExcept
     try:
         with progress.task("cleaning up", 1.0, announce=False):
             try:
+                if journal.has_unanswered and journal.place.owns_prefix:
+                    time.sleep(SETTLING_SECONDS)
                 clean(store, journal)
             except KeyboardInterrupt:
                 clean(store, journal)  # one more Ctrl-C gives it up

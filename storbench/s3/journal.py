@@ -42,6 +42,7 @@ class Journal:
     def __init__(self, path: Path, file: TextIO, place: Place) -> None:
         self.place = place
         self.uploads: set[tuple[str, str]] = set()  # the keys and ids of those unfinished
+        self.has_unanswered = False  # a put that was sent whole may yet take effect
         self.path = path
         self._file = file
 

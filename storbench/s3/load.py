@@ -130,6 +130,8 @@ class EngineLoad(NativeLoad):
                 self.versions[int(subject)] = int(value)
             elif event == "moved":
                 self._moved += int(value)
+            elif self._journal and event == "unanswered":
+                self._journal.has_unanswered = True
             elif self._journal:
                 self._journal.note_upload(unquote(subject), unquote(value), event == "began")
 

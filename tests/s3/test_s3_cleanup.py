@@ -4,13 +4,15 @@ import json
 import os
 import signal
 import subprocess
+import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
 import storbench as sb
 from beds.faulty import xml
-from storbench.s3 import journal
+from storbench.s3 import cleanup, journal
 
 TWO_PUTS = {"op": "put", "object_size": 10, "ops": 2, "concurrency": 1}
 IN_PARTS = ["--op=put", "--object-size=100M", "--part-size=5M", "--concurrency=2", "--duration=2m"]
@@ -149,3 +151,24 @@ def test_an_empty_page_does_not_end_the_versions(faulty):
     faulty.inject("bucket", serve, any_client=True)
     sb.run(sb.S3(faulty.url, **TWO_PUTS))
     assert hidden == ["deleted"]
+
+
+def test_a_put_that_lands_after_a_failure_is_removed(faulty, monkeypatch):
+    arrived, waited, landed = threading.Event(), threading.Event(), threading.Event()
+
+    def land_late(exchange):
+        arrived.set()
+        waited.wait(60)
+        faulty.objects[exchange.key] = exchange.body
+        landed.set()
+
+    def wait_for_the_store(seconds):
+        waited.set()
+        landed.wait(60)
+
+    monkeypatch.setattr(cleanup, "time", SimpleNamespace(sleep=wait_for_the_store))
+    faulty.inject("put", land_late, turns=[0])
+    faulty.inject("put", lambda exchange: arrived.wait(60) and exchange.error(503, "SlowDown"))
+    with pytest.raises(sb.RunFailed, match="SlowDown"):
+        sb.run(sb.S3(faulty.url, **{**TWO_PUTS, "concurrency": 2}))
+    assert (landed.is_set(), faulty.objects) == (True, {})
