@@ -32,6 +32,13 @@ class Credentials:
     def __repr__(self) -> str:
         return "Credentials(...)"
 
+    @property
+    def fingerprint(self) -> str:
+        """Tells one access key from another, and gives neither away."""
+        import hashlib
+
+        return hashlib.sha256(self.key.encode()).hexdigest()[:16]
+
 
 class Location(NamedTuple):
     bucket: str

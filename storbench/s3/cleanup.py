@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
+from typing import Any
 
 from botocore.exceptions import ClientError
 
@@ -42,7 +43,8 @@ def claim(
     endpoint = next(iter(store.settings.endpoints), None)
     bundle = store.ca_bundle if store.settings.ca_bundle else None
     how = (endpoint, store.region, store.addressing, store.profile, bundle)
-    place = Place(store.bucket, prefix, owns_prefix, has_uploads, *how)
+    signer = store.frozen_credentials().fingerprint
+    place = Place(store.bucket, prefix, owns_prefix, has_uploads, *how, signer)
     if owns_prefix:
         check_removable(store, prefix)
     with closing(Journal.begin(place)) as journal:
@@ -92,17 +94,15 @@ def clean(store: Store, journal: Journal) -> int:
     return removed
 
 
-def clean_orphan(journal: Journal, profile: str | None = None, credentials: object = None) -> int:
-    """Clean up after a dead run, by default as the profile that it used."""
+def clean_orphan(journal: Journal, **access: Any) -> int:
+    """Clean up after a dead run, with these options for who we are, or else as its profile."""
     place = journal.place
     workload = S3(
         f"s3://{place.bucket}",
         endpoint_url=place.endpoint_url,
         region=place.region,
         addressing=place.addressing,
-        ca_bundle=place.ca_bundle,
-        profile=None if credentials else profile or place.profile,
-        credentials=credentials,
+        **{"ca_bundle": place.ca_bundle, **(access or {"profile": place.profile})},
     )
     with closing(open_store(workload, is_aws=not place.endpoint_url)) as store, store.refusing():
         return clean(store, journal)

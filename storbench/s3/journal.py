@@ -27,6 +27,7 @@ class Place:
     addressing: str
     profile: str | None
     ca_bundle: str | None
+    signer: str = ""  # the fingerprint of its credentials, to find the mc alias that it used
 
     def __str__(self) -> str:
         return f"s3://{self.bucket}/{self.prefix} at {self.endpoint_url or 'AWS'}"

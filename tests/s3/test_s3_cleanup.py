@@ -172,3 +172,27 @@ def test_a_put_that_lands_after_a_failure_is_removed(faulty, monkeypatch):
     with pytest.raises(sb.RunFailed, match="SlowDown"):
         sb.run(sb.S3(faulty.url, **{**TWO_PUTS, "concurrency": 2}))
     assert (landed.is_set(), faulty.objects) == (True, {})
+
+
+def test_clean_finds_the_mc_alias_of_a_killed_copy(faulty, cli, tmp_path, monkeypatch):
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    for name in ("another", "used"):
+        monkeypatch.setenv(f"MC_HOST_{name}", faulty.endpoint_url.replace("//", f"//{name}:pw@"))
+    monkeypatch.setenv("MC_HOST_broken", "nonsense")
+    signers = []
+
+    def note_signer(exchange):
+        signers.append(exchange.headers["Authorization"].split("=")[1].split("/")[0])
+        exchange.serve()
+
+    faulty.inject("part", lambda exchange: exchange.stall())
+    faulty.inject("abort", note_signer, any_client=True)
+    (tmp_path / "file").write_bytes(bytes(17 * 2**20))
+    with subprocess.Popen(["storbench", "mc", "cp", tmp_path / "file", "used/faulty"]) as process:
+        while not any("id+/" in path.read_text() for path in journal.folder().glob("*.jsonl")):
+            assert process.poll() is None
+            time.sleep(0.05)
+        process.kill()
+    assert "removed 1" in cli("clean", check=True).stdout
+    assert (faulty.uploads, signers) == ({}, ["used"])

@@ -56,9 +56,13 @@ class Aliases(ExitStack):
         except Refused as error:
             raise Refused(f"{source}: {error}") from None
 
+    @property
+    def names(self) -> list[str]:
+        return sorted({*self._variables, *self._configured})
+
     def hint(self) -> str:
-        if names := sorted({*self._variables, *self._configured}):
-            return f"the aliases are {', '.join(names)}"
+        if self.names:
+            return f"the aliases are {', '.join(self.names)}"
         return f"{self._file} has no alias, so run `mc alias set`, or set {_PREFIX}NAME"
 
     @cached_property
