@@ -155,6 +155,8 @@ class BotoLoad:
         if self._ended:
             return
         self._ended = min(time.monotonic_ns(), self._hurried, self._drained)
+        if self._journal and self._running:
+            self._journal.has_unanswered = True
         for operation in self._open:
             if operation.file:
                 operation.file.discard()

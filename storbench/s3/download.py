@@ -49,7 +49,9 @@ def plan_download(workload: Download, store: Store) -> tuple[str, list[Named]]:
         top, name = os.path.split(os.path.realpath(path))
         return top, [_named(single, top, name)]
     if not workload.recursive:
-        raise Refused(f"{workload.url} is not an object; check its name, or add --recursive for a folder")
+        raise Refused(
+            f"{workload.url} is not an object; check its name, or add --recursive for a folder"
+        )
     top = os.path.realpath(path)
     return top, gather(_tree(workload, store, top), workload.url)
 

@@ -153,7 +153,8 @@ def test_an_empty_page_does_not_end_the_versions(faulty):
     assert hidden == ["deleted"]
 
 
-def test_a_put_that_lands_after_a_failure_is_removed(faulty, monkeypatch):
+@pytest.mark.parametrize("client", ["native", "boto3"])
+def test_a_put_that_lands_after_a_failure_is_removed(faulty, monkeypatch, client):
     arrived, waited, landed = threading.Event(), threading.Event(), threading.Event()
 
     def land_late(exchange):
@@ -167,10 +168,10 @@ def test_a_put_that_lands_after_a_failure_is_removed(faulty, monkeypatch):
         landed.wait(60)
 
     monkeypatch.setattr(cleanup, "time", SimpleNamespace(sleep=wait_for_the_store))
-    faulty.inject("put", land_late, turns=[0])
-    faulty.inject("put", lambda exchange: arrived.wait(60) and exchange.error(503, "SlowDown"))
+    faulty.inject("put", land_late, turns=[0], any_client=True)
+    faulty.inject("put", lambda e: arrived.wait(60) and e.error(503, "SlowDown"), any_client=True)
     with pytest.raises(sb.RunFailed, match="SlowDown"):
-        sb.run(sb.S3(faulty.url, **{**TWO_PUTS, "concurrency": 2}))
+        sb.run(sb.S3(faulty.url, client=client, **{**TWO_PUTS, "concurrency": 2}))
     assert (landed.is_set(), faulty.objects) == (True, {})
 
 
