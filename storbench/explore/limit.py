@@ -61,7 +61,10 @@ def _search(
     if not closed.ops or (closed.status == "complete" and closed.objections()):
         return
     total = sum(job.iops for job in closed.jobs.values())
-    shares = {name: job.iops / total for name, job in closed.jobs.items()}
+    hosts = len(closed.hosts) or 1
+    shares = {
+        name: (closed.jobs[name].iops / total if closed.jobs else 1) / hosts for name in declared
+    }
     bisection = _bisection(closed, list(declared.values()), precision)
     trials: list[Trial] = []
     while len(trials) < MAX_TRIALS and (rate := bisection.next_rate(trials)):
@@ -71,20 +74,19 @@ def _search(
 
 
 def _bisection(closed: Result, jobs: Sequence[Workload], precision: float) -> Bisection:
-    highest = sum(job.max_rate or float("inf") for job in jobs)
+    hosts = len(closed.hosts) or 1
+    highest = hosts * sum(job.max_rate or float("inf") for job in jobs)
     start = min(rounded(closed.iops), highest)
-    lowest = min(rounded(max(start / 2**_HALVINGS, 2 / closed.seconds)), start)
+    lowest = min(rounded(max(start / 2**_HALVINGS, 2 * hosts / closed.seconds)), start)
     return Bisection(start, lowest, highest, precision)
 
 
 def _paced(
     ready: Runnable, declared: dict[str, Workload], rate: float, shares: dict[str, float]
 ) -> Runnable:
-    """Jobs that run at once share the rate as they shared the closed loop's."""
+    """`shares` has the part of the whole rate that each job takes on one host."""
     jobs = {
-        name: job.replace(
-            rate=rate * shares.get(name, 1), max_rate=None, arrivals=declared[name].arrivals
-        )
+        name: job.replace(rate=rate * shares[name], max_rate=None, arrivals=declared[name].arrivals)
         for name, job in as_plan(ready).jobs.items()
     }
     return Plan(jobs) if isinstance(ready, Plan) else next(iter(jobs.values()))

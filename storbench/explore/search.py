@@ -27,7 +27,7 @@ class LimitSearch(Sweep):
 
     @cached_property
     def rate(self) -> float | None:
-        """Operations a second; None if no rate met the limits, or the search did not finish."""
+        """Operations a second, over all jobs and hosts; None if the search has no answer."""
         return confirmed_rate(self.trials) if self.status == "complete" else None
 
     @property
@@ -55,7 +55,9 @@ class LimitSearch(Sweep):
     def conclusion(self) -> str:
         limits = printable(" and ".join(self.limits))
         if self.rate:
-            return f"{format_count(self.rate)} ops/s is the highest rate that meets {limits}"
+            hosts = len(self[0].hosts)
+            rate = f"{format_count(self.rate)} ops/s" + f" over {hosts:,} hosts" * (hosts > 1)
+            return f"{rate} is the highest rate that meets {limits}"
         if self.status != "complete":
             return f"the search for the highest rate that meets {limits} did not finish"
         if not self.trials:
@@ -92,6 +94,6 @@ def _fell_short(run: Result, rate: float) -> bool:
     chance = 3 * due**0.5 if any(job.get("arrivals") == "poisson" for job in jobs) else 0
     # Without a warm-up to fill the queue, nothing can complete in a run's first moments.
     filling = max(0, run.latency.min - min(job.get("warmup") or 0 for job in jobs)) * rate
-    rounding = sum(job.get("threads") or 1 for job in jobs)
+    rounding = sum(job.get("threads") or 1 for job in jobs) * (len(run.hosts) or 1)
     allowed = _SHORTFALL * due + chance + (filling + rounding) * max(1, len(run.runs))
     return bool(due - run.iops * run.seconds - run.errors > allowed)

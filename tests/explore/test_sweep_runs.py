@@ -114,4 +114,8 @@ def test_sweeps_and_searches_run_on_a_cluster(disk_dir):
         search = sb.find_limit(work, "p50 <= 5s", precision="50%", cluster=cluster.client)
     assert {tuple(run.hosts) for run in (*sweep, *search)} == {("a", "b")}
     assert search.trials
+    for trial in search.points[1:]:
+        assert sum(host.workload["rate"] for host in trial.result.hosts.values()) == pytest.approx(
+            trial.options["rate"]
+        )
     assert not list(disk_dir.iterdir())
