@@ -45,10 +45,17 @@ def knee_of(curve: Sequence[Point]) -> Point | None:
     """The valid run with the most throughput for its mean latency: Kleinrock's power.
 
     Up to there more load buys more throughput than it costs latency, both in proportion. None if
-    the heaviest load has the most, since the curve has then not bent yet.
+    the heaviest load has the most, since the curve has then not bent yet. A heavier run that is
+    invalid shows a bend only if the storage could not keep up with it.
     """
     valid = [point for point in curve if point.result.valid and point.result.ops]
     if len(valid) < 3:
         return None
     knee = max(valid, key=lambda point: point.result.iops / point.result.latency.mean)
-    return None if knee is curve[-1] else knee
+    telling = [p for p in curve if (p.result.valid and p.result.ops) or _overloaded(p.result)]
+    return None if knee is telling[-1] else knee
+
+
+def _overloaded(run: Result) -> bool:
+    codes = {finding.code for finding in run.invalidating()}
+    return run.status != "interrupted" and bool(codes & {"errors", "rate-missed"})

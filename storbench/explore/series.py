@@ -14,6 +14,7 @@ from storbench.results.combine import summed
 from storbench.results.findings import Finding
 from storbench.results.result import Result, Status
 from storbench.results.timeline import Timeline
+from storbench.saving import check_not_target, write_atomically
 from storbench.views.options import option_text, quantity_of
 from storbench.views.text import printable
 
@@ -63,7 +64,9 @@ class Sweep:
     @property
     def findings(self) -> tuple[Finding, ...]:
         """Each code once, with the first run that has it."""
-        runs = {point.label: point.result for point in self.points}
+        runs: dict[str, Result] = {}
+        for number, point in enumerate(self.points, start=1):
+            runs[point.label + f" (run {number})" * (point.label in runs)] = point.result
         return summed(runs, Timeline()).findings if runs else ()
 
     @property
@@ -99,7 +102,7 @@ class Sweep:
     def best(
         self,
         metric: str = "iops",
-        where: str | Iterable[str] = (),
+        where: str | Iterable[str] | None = None,
         accept: str | Iterable[str] = (),
     ) -> Result:
         """The valid run with the best `metric` among those that meet the limits in `where`.
@@ -140,6 +143,7 @@ class Sweep:
         """Write the same rows, with names that no spreadsheet takes for formulas."""
         from storbench.views.frames import save_csv, sweep_records
 
+        self._check_not_target(path)
         save_csv(sweep_records(self), path)
 
     def plot(
@@ -156,14 +160,19 @@ class Sweep:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the sweep as JSON, atomically, for `sb.load`."""
         from storbench.explore.file import dumps
-        from storbench.saving import check_not_target, write_atomically
 
-        check_not_target(path, self.workload)
+        self._check_not_target(path)
         write_atomically(path, dumps(self))
 
+    def _check_not_target(self, path: str | os.PathLike[str]) -> None:
+        for workload in (self.workload, *(run.workload for run in self)):
+            check_not_target(path, workload)
 
-def parse_limits(texts: str | Iterable[str]) -> list[Limit]:
-    return [parse_limit(text) for text in ([texts] if isinstance(texts, str) else texts)]
+
+def parse_limits(texts: str | Iterable[str] | None) -> list[Limit]:
+    if isinstance(texts, Iterable) and not isinstance(texts, str):
+        return [parse_limit(text) for text in texts]
+    return [] if texts is None else [parse_limit(texts)]
 
 
 def value_of(metric: Metric, result: Result) -> float:
@@ -184,6 +193,11 @@ def having(metric: Metric, runs: list[Result]) -> list[Result]:
 
 def _is(name: str, value: Any, given: Any) -> bool:
     """Whether `given`, as it would be written in the sweep, is this value of the option."""
-    if isinstance(given, str) and isinstance(value, int | float):
+    if not isinstance(given, str):
+        return bool(value == given)
+    if given in (value, option_text(name, value)):
+        return True
+    try:
         return bool(value == quantity_of(name).parse(given))
-    return bool(value == given)
+    except Refused:
+        return False

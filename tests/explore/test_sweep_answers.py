@@ -7,6 +7,7 @@ from explore.made_sweeps import DEPTHS, depth_sweep, search_of, sweep_of, two_op
 from gates.made_results import made, track
 
 import storbench as sb
+from storbench.explore.points import Point
 
 
 @pytest.mark.parametrize("lanes", [1, 4, 32])
@@ -93,3 +94,51 @@ def test_a_damaged_file_is_refused(damage, tmp_path):
     file.write_text(json.dumps(json.loads(file.read_text()) | damage))
     with pytest.raises(sb.Refused, match=r"sweep\.json"):
         sb.load(file)
+
+
+@pytest.mark.parametrize(
+    ("heaviest", "bent"),
+    [
+        (made(8000, status="interrupted"), False),
+        (made(8000, findings=["cached"]), False),
+        (made(4000, findings=["rate-missed"]), True),
+        (made(4000, findings=["errors"], status="failed"), True),
+    ],
+)
+def test_a_straight_curve_ends_in_a_knee_only_if_the_next_load_was_too_much(heaviest, bent):
+    runs = {1: made(1000), 2: made(2000), 4: made(4000), 8: heaviest}
+    assert sweep_of(runs).knee is (runs[4] if bent else None)
+
+
+@pytest.mark.parametrize("write", ["save", "to_csv"])
+def test_a_sweep_is_never_written_over_a_file_that_it_measured(write, tmp_path):
+    paths = [tmp_path / name for name in "ab"]
+    sweep = sweep_of({str(p): made(workload={"path": str(p)}) for p in paths}, "path")
+    for path in paths:
+        path.write_text("precious")
+        with pytest.raises(sb.Refused, match="uses that file"):
+            getattr(sweep, write)(path)
+        assert path.read_text() == "precious"
+
+
+def test_a_value_that_was_swept_twice_keeps_the_findings_of_both_runs():
+    points = (*sweep_of({4: made(findings=["cached"])}).points, *sweep_of({4: made()}).points)
+    sweep = sb.Sweep(swept=("queue_depth",), points=points)
+    assert [finding.code for finding in sweep.findings] == ["cached"]
+
+
+def test_select_takes_each_value_that_its_refusal_offers():
+    mix = [[4096, 50], [65536, 50]]
+    points = tuple(Point({"block_size": size}, made()) for size in (4096, mix))
+    sweep = sb.Sweep(swept=("block_size",), points=points)
+    with pytest.raises(sb.Refused, match="use one of 4 KiB, 4 KiB=50,64 KiB=50"):
+        sweep.select(block_size="large")
+    assert sweep.select(block_size="4 KiB=50,64 KiB=50").points == points[1:]
+    assert len(sweep_of({100: made(), None: made()}, "rate").select(rate="flat out")) == 1
+
+
+def test_where_may_be_none_but_no_bare_number():
+    sweep = depth_sweep()
+    assert sweep.best(where=None) is sweep.best()
+    with pytest.raises(sb.Refused, match="is not a limit"):
+        sweep.best(where=0.002)
