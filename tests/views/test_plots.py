@@ -203,3 +203,26 @@ for call in (result.plot, result.to_frame, lambda: sb.report(result, "page.html"
     assert isinstance(error.value, sb.Refused)
 """
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
+def test_a_change_without_bounds_does_not_look_certain(ax):
+    sb.compare(made(1000), made(1010)).plot(ax=ax)
+    assert "+1.0%, inconclusive, no bounds" in drawn(ax)
+    assert any(tuple(line.get_xdata()) == ax.get_xlim() for line in ax.lines)
+
+
+def test_a_metric_that_was_not_compared_is_refused(ax):
+    with pytest.raises(sb.Refused, match="p99 was not compared"):
+        sb.compare(made(1000), made(1010)).plot("p99", ax=ax)
+
+
+def test_a_search_without_errors_counts_them_from_0_to_1(ax):
+    search_of((5000, made(5000)), (5000, made(5000)), limit="errors == 0").plot(ax=ax)
+    assert ax.get_ylim() == (0, 1)
+    assert list(ax.get_yticks()) == [0, 1]
+
+
+@pytest.mark.parametrize("kind", ["knee", "lines"])
+def test_no_line_joins_values_that_have_no_order(ax, kind):
+    sweep_of({"get": made(1000), "put": made(500), "head": made(2000)}, "op").plot(kind, ax=ax)
+    assert {line.get_linestyle() for line in ax.lines} == {"None"}

@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from storbench.errors import Refused
-from storbench.explore.points import Point, curves, load_option
+from storbench.explore.points import LOAD_OPTIONS, Point, curves, load_option
 from storbench.explore.search import LimitSearch
 from storbench.explore.series import Sweep, parse_limits, value_of
 from storbench.gates.metrics import Metric
@@ -47,7 +47,18 @@ def mark_invalid(ax: Axes, places: Sequence[tuple[float, float]]) -> None:
 def ring(ax: Axes, places: Sequence[tuple[float, float]], label: str) -> None:
     if places:
         how: dict[str, Any] = {"markersize": 13, "fillstyle": "none", "markeredgewidth": 1.6}
-        ax.plot(*zip(*places, strict=True), "o", color=INK, label=label, zorder=4, **how)
+        how |= {"zorder": 4, "clip_on": False}
+        ax.plot(*zip(*places, strict=True), "o", color=INK, label=label, **how)
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def unjoined(points: Sequence[Point], along: str) -> dict[str, Any]:
+    """What changes in a pen: nothing lies between two engines or patterns, so no line does."""
+    ordered = along in LOAD_OPTIONS or all(is_number(point.options[along]) for point in points)
+    return {} if ordered else {"linestyle": "", "markersize": 9}
 
 
 def draw_knee(ax: Axes, sweep: Sweep, latency: Metric | None) -> str:
@@ -59,13 +70,13 @@ def draw_knee(ax: Axes, sweep: Sweep, latency: Metric | None) -> str:
     def place(point: Point, metric: Metric = tail) -> tuple[float, float]:
         return value_of(rate, point.result), value_of(metric, point.result)
 
-    alone = len(lines) == 1
+    alone, apart = len(lines) == 1, unjoined(sweep.points, along)
     metrics = list(dict.fromkeys([tail, _MEAN])) if alone else [tail]
     drawn = [(name, line, metric) for name, line in lines.items() for metric in metrics]
     for index, (name, line, metric) in enumerate(drawn):
         if places := [place(point, metric) for point in line if point.result.valid]:
             label = shortened(str(metric) if alone else name, 36)
-            ax.plot(*zip(*places, strict=True), label=label, **pen(index, marked=True))
+            ax.plot(*zip(*places, strict=True), label=label, **pen(index, marked=True) | apart)
     mark_invalid(ax, [place(point) for point in sweep.points if not point.result.valid])
     ring(ax, [place(knee, metric) for knee in sweep.knees for metric in metrics], "knee")
     log_latency(ax, "Latency" if len(metrics) > 1 else name_of(tail))
@@ -122,7 +133,8 @@ def draw_search(ax: Axes, search: LimitSearch, metric: Metric | None) -> str:
         groups["missed" if search.misses(point) else "met"].append(place)
     for (name, places), marker, colour in zip(groups.items(), "oX", (BLUE, VERMILION), strict=True):
         if places:
-            ax.plot(*zip(*places, strict=True), marker, color=colour, markersize=7, label=name)
+            how: dict[str, Any] = {"color": colour, "markersize": 7, "clip_on": False}
+            ax.plot(*zip(*places, strict=True), marker, label=name, **how)
     for limit in (limit for limit in limits if limit.metric == metric):
         ax.axhline(limit.bound, color=INK, linewidth=1, linestyle="--", label=literal(limit.text))
         ax.update_datalim([(0, limit.bound)], updatex=False)

@@ -37,7 +37,10 @@ def plot_comparison(comparison: Comparison, metric: str | None, ax: Axes | None)
     if comparison.objections:
         raise Refused(f"nothing was compared, so there is no plot: {comparison.objections[0]}")
     if metric:
-        change = comparison[metric]
+        try:
+            change = comparison[metric]
+        except KeyError as missing:
+            raise Refused(missing.args[0]) from None
         ax = canvas(ax)
         _runs(ax, change, comparison.paired)
         title = f"{name_of(change.metric)} in each run: {change.change:+.1%}, {change.verdict}"
@@ -62,9 +65,13 @@ def _intervals(ax: Axes, comparison: Comparison) -> None:
         zone: dict[str, Any] = {"color": VERMILION, "alpha": 0.13, "linewidth": 0}
         label = None if row else "worse than\ntolerated"
         ax.fill_betweenx([row - 0.42, row + 0.42], change.limit, worse, label=label, **zone)
-        ax.plot([change.low, change.high], [row, row], "|-", color=colour, lw=2, ms=9, mew=2)
-        ax.plot(change.change, row, marker, color=colour, markersize=9)
         text = f"{change.change:+.1%}, {change.verdict}"
+        if math.isfinite(change.low) and math.isfinite(change.high):
+            ax.plot([change.low, change.high], [row, row], "|-", color=colour, lw=2, ms=9, mew=2)
+        else:  # a bare point would look certain
+            ax.plot([left, right], [row, row], ":", color=colour, lw=2)
+            text += ", no bounds"
+        ax.plot(change.change, row, marker, color=colour, markersize=9)
         note(ax, text, (change.change, row), (0, 8), ha="center", color=INK)
     ax.axvline(0, color=GREY, linewidth=1)
     ax.set(xlim=(left, right), ylim=(len(changes) - 0.5, -0.5))

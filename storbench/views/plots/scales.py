@@ -27,6 +27,7 @@ _NAMES = {
     "bytes": "data moved",
     "error_rate": "error rate",
 }
+_ROUNDING = 1e-13  # a line drawn at zero comes back from matplotlib's transforms slightly off
 _LARGE = 64 * 1024  # from this size of operation, people speak of bytes a second
 
 
@@ -72,7 +73,7 @@ def show_unit(axis: Axis, name: str, unit: str) -> None:
     typical = high / 2 if not is_log else math.sqrt(low * high) * 3
     choices = _UNITS.get(unit, ((1, unit),))
     factor, shown = ([choices[0]] + [choice for choice in choices if choice[0] <= typical])[-1]
-    plain: Locator = MaxNLocator(nbins=6, steps=[1, 2, 2.5, 5, 10])
+    plain: Locator = MaxNLocator(nbins=6, steps=[1, 2, 2.5, 5, 10], integer=unit == "count")
     if is_log:
         subs = (1,) if high / low > 1500 else (1, 2, 5) if high / low > 6 else range(1, 10)
         plain = LogLocator(subs=list(subs), numticks=20)
@@ -96,7 +97,7 @@ def label_axis(axis: Axis, text: str) -> None:
 def from_zero(ax: Axes, name: str, unit: str) -> None:
     """A linear y axis, on which differences look as large as they are."""
     top = ax.dataLim.y1
-    ax.set_ylim(0, top * 1.1 if 0 < top < math.inf else 1)
+    ax.set_ylim(0, top * 1.1 if _ROUNDING < top < math.inf else 1)
     show_unit(ax.yaxis, name, unit)
 
 

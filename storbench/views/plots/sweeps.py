@@ -15,7 +15,14 @@ from storbench.explore.series import Sweep, having, value_of
 from storbench.gates.metrics import Metric, parse_metric
 from storbench.units import format_count
 from storbench.views.options import option_text, quantity_of
-from storbench.views.plots.curves import draw_knee, draw_search, mark_invalid, ring
+from storbench.views.plots.curves import (
+    draw_knee,
+    draw_search,
+    is_number,
+    mark_invalid,
+    ring,
+    unjoined,
+)
 from storbench.views.plots.scales import (
     from_zero,
     label_axis,
@@ -64,15 +71,11 @@ def _along(sweep: Sweep) -> str:
 def _ticks(points: Sequence[Point], name: str) -> dict[str, Any]:
     """An option's distinct values by their text, in order."""
     values = {option_text(name, point.options[name]): point.options[name] for point in points}
-    if name in LOAD_OPTIONS or all(map(_is_number, values.values())):
+    if name in LOAD_OPTIONS or all(map(is_number, values.values())):
         return dict(
             sorted(values.items(), key=lambda pair: math.inf if pair[1] is None else pair[1])
         )
     return values
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def _option_axis(ax: Axes, name: str, places: dict[str, float]) -> None:
@@ -88,7 +91,7 @@ def _option_axis(ax: Axes, name: str, places: dict[str, float]) -> None:
 def _lines(ax: Axes, sweep: Sweep, chosen: Metric | None) -> str:
     metric, along = chosen or rate_metric(sweep.results), _along(sweep)
     ticks = _ticks(sweep.points, along)
-    numeric = all(map(_is_number, ticks.values()))
+    numeric = all(map(is_number, ticks.values()))
     xs: dict[str, float] = ticks if numeric else {text: place for place, text in enumerate(ticks)}
 
     def place(point: Point) -> tuple[float, float]:
@@ -96,9 +99,7 @@ def _lines(ax: Axes, sweep: Sweep, chosen: Metric | None) -> str:
 
     for index, (name, line) in enumerate(curves(sweep.points, along).items()):
         if places := sorted(place(point) for point in line if point.result.valid):
-            # Nothing lies between two engines or patterns, so no line joins them.
-            apart = {} if numeric or along in LOAD_OPTIONS else {"linestyle": "", "markersize": 9}
-            how: dict[str, Any] = pen(index, marked=True) | apart
+            how = pen(index, marked=True) | unjoined(sweep.points, along)
             ax.plot(*zip(*places, strict=True), label=shortened(name, 36), **how)
     mark_invalid(ax, [place(point) for point in sweep.points if not point.result.valid])
     ring(ax, [place(knee) for knee in sweep.knees], "knee")
