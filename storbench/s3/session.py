@@ -48,7 +48,7 @@ class _Known:
 
 
 class _Parsers(ResponseParserFactory):
-    """botocore's own error for an answer that is not XML is no BotoCoreError."""
+    """botocore's own errors for bad XML or a bad number in an answer are no BotoCoreError."""
 
     def create_parser(self, protocol_name: str) -> Any:
         parser: Any = super().create_parser(protocol_name)
@@ -57,7 +57,7 @@ class _Parsers(ResponseParserFactory):
         def parse_or_complain(response: object, shape: object) -> Any:
             try:
                 return parse(response, shape)
-            except ResponseParserError:
+            except (ResponseParserError, ValueError):
                 raise NotS3 from None
 
         parser.parse = parse_or_complain

@@ -19,7 +19,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from storbench.errors import Refused
 from storbench.s3.address import Credentials, parse_endpoint
-from storbench.s3.workload import StoreWorkload
+from storbench.s3.workload import MAX_OBJECT_SIZE, StoreWorkload
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -241,6 +241,8 @@ class Store:
         while True:
             page = patiently(lambda: self.client.list_objects_v2(**query))
             for entry in page.get("Contents", ()):
+                if not entry.get("Key") or not 0 <= entry.get("Size", -1) <= MAX_OBJECT_SIZE:
+                    raise NotS3
                 if entry["Key"].startswith(prefix):
                     yield Stored(entry["Key"], entry["Size"], entry.get("ETag", ""))
             if not page.get("IsTruncated"):

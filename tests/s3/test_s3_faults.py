@@ -280,3 +280,18 @@ def test_existing_objects_that_are_empty_can_not_run_for_ever(faulty):
     faulty.objects["empty"] = b""
     with pytest.raises(sb.Refused, match="never reach total_bytes"):
         sb.run(sb.S3(faulty.url, existing=True, total_bytes="1M"))
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "<Size>1</Size>",
+        "<Key>a</Key>",
+        *(f"<Key>a</Key><Size>{n}</Size>" for n in (-1, "x", 2**64)),
+    ],
+)
+def test_a_malformed_listing_is_refused(faulty, entry):
+    page = xml("ListBucketResult", IsTruncated="false", Contents=entry)
+    faulty.inject("list", lambda exchange: exchange.reply(200, page), any_client=True)
+    with pytest.raises(sb.Refused, match="not S3's"):
+        sb.run(sb.S3(faulty.url, existing=True, ops=1))
