@@ -235,6 +235,9 @@ bool sb_fault_find(const struct sb_request *request, CURLcode code, struct sb_fa
 	}
 	if (request->step == SB_STEP_GET && has_changed(request))
 		return sb_fault_set(fault, "changed", RUN_AGAIN, "the object changed meanwhile");
+	if (request->step == SB_STEP_GET && request->client->job->verify &&
+	    strcmp(reply->code, "NoSuchKey") == 0)
+		return sb_fault_set(fault, "stale", DISTRUST, "it was put, and is not there");
 	/* A store that refuses an upload may hang up on it: its answer says more than the reset. */
 	if (reply->status >= 300 || strcmp(reply->root, "Error") == 0)
 		return refused(reply, fault);

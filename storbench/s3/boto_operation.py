@@ -13,7 +13,7 @@ from botocore.exceptions import ClientError
 from storbench.s3.boto_bodies import CHUNK, Body, Generated, LocalFile, check_hurry
 from storbench.s3.boto_faults import DISTRUST, RUN_AGAIN, Fault
 from storbench.s3.boto_picker import Task
-from storbench.s3.store import status_of
+from storbench.s3.store import code_of, status_of
 from storbench.s3.traffic import Traffic
 
 
@@ -125,6 +125,8 @@ class Operation:
         try:
             return client.get_object(**asked)
         except ClientError as error:
+            if self._context.traffic.verify and code_of(error) == "NoSuchKey":
+                raise Fault("stale", "it was put, and is not there", DISTRUST) from None
             if status_of(error) != 412:
                 raise
             raise Fault("changed", "the object changed meanwhile", RUN_AGAIN) from None

@@ -295,3 +295,10 @@ def test_a_malformed_listing_is_refused(faulty, entry):
     faulty.inject("list", lambda exchange: exchange.reply(200, page), any_client=True)
     with pytest.raises(sb.Refused, match="not S3's"):
         sb.run(sb.S3(faulty.url, existing=True, ops=1))
+
+
+@pytest.mark.parametrize("client", ["native", "boto3"])
+def test_no_error_budget_covers_an_object_that_verify_finds_lost(faulty, client):
+    faulty.inject("get", answer(404, "NoSuchKey"), turns=[3], any_client=True)
+    result = failure(load(faulty, verify=True, ops=20, max_error_rate=0.5, client=client))
+    assert result.error_kinds == {"stale": 1}
