@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
-from storbench.errors import Interrupted, Refused, RunFailed
+from storbench.errors import Interrupted, PreparationFailed, Refused, RunFailed, describe_os_error
 from storbench.explore.points import LOAD_OPTIONS, Point, label_of
 from storbench.explore.series import Sweep
 from storbench.plan import Plan, Work, as_plan
@@ -18,7 +18,8 @@ from storbench.workload import Workload
 S = TypeVar("S", bound=Sweep)
 Runnable = Workload | Plan
 Change = Callable[[Runnable], Runnable]
-STOPS = (RunFailed, Refused, KeyboardInterrupt)
+# The last two come from removing the data, which happens outside any run.
+STOPS = (RunFailed, Refused, KeyboardInterrupt, PreparationFailed, OSError)
 
 
 def runnable(work: Work) -> Runnable:
@@ -70,11 +71,12 @@ class Bench(ExitStack):
         interrupted = isinstance(error, KeyboardInterrupt)
         done = sum(point.result.status == "complete" for point in self.points)
         after = f"after {done} whole run{'s' * (done != 1)}"
+        cause = describe_os_error(error) if isinstance(error, OSError) else error
         partial = replace(
             sweep,
             points=tuple(self.points),
             status="interrupted" if interrupted else "failed",
-            reason=f"interrupted {after}" if interrupted else f"stopped {after}: {error}",
+            reason=f"interrupted {after}" if interrupted else f"stopped {after}: {cause}",
         )
         stop = (Interrupted if interrupted else RunFailed)(partial.reason, cast(Result, partial))
         stop.add_note(

@@ -119,3 +119,21 @@ def test_sweeps_and_searches_run_on_a_cluster(disk_dir):
             trial.options["rate"]
         )
     assert not list(disk_dir.iterdir())
+
+
+def test_a_clean_up_that_fails_loses_no_run(disk_dir):
+    def make_the_scratch_file_unremovable():
+        (scratch,) = disk_dir.iterdir()
+        scratch.rename(disk_dir / "moved")
+        scratch.mkdir()
+
+    class AfterTheLastRun(Progress):
+        @contextmanager
+        def task(self, label, total, announce=True):
+            yield Task()
+            if label == "sweep":
+                make_the_scratch_file_unremovable()
+
+    with pytest.raises(sb.RunFailed, match=r"after 2 whole runs: .*Is a directory") as stop:
+        sb.sweep(brief(disk_dir), queue_depth=[1, 2], progress=AfterTheLastRun())
+    assert [run.status for run in stop.value.result] == ["complete"] * 2
