@@ -1,1 +1,1 @@
-"""One run on all the workers of a Dask cluster. Only `link.connect` imports Dask."""
+"""One run on all the workers of a Dask cluster. Only `link` imports Dask, when it is used."""

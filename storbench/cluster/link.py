@@ -26,6 +26,7 @@ PATIENCE = 10.0  # seconds of silence after which either side gives the other up
 _IMPORT_PATIENCE = 60.0  # a worker's first import may come from a slow shared disk
 _CALLS_A_SECOND = 200  # that one scheduler is asked to pass on
 _CLOCK_SAMPLES = 8
+_NO_SCHEDULER = "the connection to the scheduler closed"
 
 
 @contextmanager
@@ -95,7 +96,7 @@ class Links:
     def live(self) -> list[Link]:
         if self._listening and (self._listening.done() or self.client.status != "running"):
             for link in self.all:
-                link.lose("the connection to the scheduler closed")
+                link.lose(_NO_SCHEDULER)
         return [link for link in self.all if not link.lost]
 
     def greet(self) -> None:
@@ -175,8 +176,15 @@ class Links:
     async def _send(
         self, link: Link, patience: float, function: Callable[..., Any], *arguments: object
     ) -> Any:
+        from distributed.comm.core import CommClosedError
+
         call = self.client.run(function, *arguments, workers=[link.address], asynchronous=True)
-        return (await asyncio.wait_for(call, patience))[link.address]
+        try:
+            return (await asyncio.wait_for(call, patience))[link.address]
+        except CommClosedError:  # on either leg; its text is about Dask's sockets
+            await asyncio.sleep(2 * SLICE)  # for the client to notice a dead scheduler
+            cause = "its connection closed" if self.client.status == "running" else _NO_SCHEDULER
+            raise ConnectionError(cause) from None
 
     def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(work, self.client.loop.asyncio_loop)

@@ -252,7 +252,25 @@ def test_a_lost_worker_fails_the_run_and_is_named(three, disk_dir, nanny, how):
         three.remove_worker("doomed")
     result = caught.value.result
     assert result.hosts["doomed"].status == "failed"
+    assert "<TCP" not in result.reason
     assert result.ops == sum(result.hosts[name].ops for name in NAMES) > 0
     assert len(os.listdir(disk_dir)) == (how != signal.SIGTERM)  # until the next run in the folder
     sb.run(brief(disk_dir), cluster=three.client)
     assert not os.listdir(disk_dir)
+
+
+@pytest.mark.full
+def test_a_dead_scheduler_is_named_and_the_hosts_clean_up(disk_dir):
+    with dask_cluster() as cluster:
+        cluster.add_worker("a")
+        cluster.wait()
+        scheduler = cluster.client.run_on_scheduler(os.getpid)
+
+        def strike():
+            wait_until(lambda: loaded(cluster), "the load", 60)
+            os.kill(scheduler, signal.SIGKILL)
+
+        threading.Thread(target=strike, daemon=True).start()
+        with pytest.raises(sb.RunFailed, match="the connection to the scheduler closed"):
+            sb.run(brief(disk_dir, duration=100, warmup=0), cluster=cluster.client)
+        wait_until(lambda: not os.listdir(disk_dir), "the clean-up", 60)
