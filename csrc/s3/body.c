@@ -2,8 +2,8 @@
 
 #include "s3/client.h"
 
-/* libcurl hands over 16 KiB at a time, which is too little for a write. */
-#define WRITE_SIZE ((size_t)256 << 10)
+/* libcurl hands over ragged pieces; whole pages, few enough to stay in cache, write fastest. */
+#define WRITE_SIZE ((size_t)32 << 10)
 #define HASH_STEP ((size_t)64 << 10)
 /* A store may trickle blanks while it completes an upload, but not for ever. */
 #define TRICKLE_TIMEOUTS 10

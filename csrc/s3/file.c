@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define WORTH_ALLOCATING (UINT64_C(1) << 20)
 #define DESCRIPTORS "/proc/self/fd"
 
 static int adopt(struct sb_file *file, int descriptor)
@@ -100,7 +101,7 @@ static int open_hidden(struct sb_file *file, const char *path)
 	return error;
 }
 
-int sb_file_open_draft(struct sb_file *file, const char *path)
+int sb_file_open_draft(struct sb_file *file, const char *path, uint64_t size)
 {
 	int error = open_nameless(file, path) ? open_hidden(file, path) : 0;
 	struct stat old;
@@ -108,6 +109,9 @@ int sb_file_open_draft(struct sb_file *file, const char *path)
 	/* A private file stays private. A file system without modes may refuse. */
 	if (!error && lstat(path, &old) == 0 && S_ISREG(old.st_mode))
 		(void)fchmod(file->descriptor, old.st_mode & 0777);
+	/* Cheaper than reserving block by block. If it can't be done, the writes will say why. */
+	if (!error && size >= WORTH_ALLOCATING)
+		(void)fallocate(file->descriptor, 0, 0, (off_t)size);
 	return error;
 }
 

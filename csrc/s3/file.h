@@ -25,7 +25,7 @@ int sb_file_open_source(struct sb_file *file, const char *path, uint64_t size);
 int sb_file_read(const struct sb_file *file, uint64_t offset, char *out, size_t size);
 int sb_file_check_unchanged(const struct sb_file *file);
 
-int sb_file_open_draft(struct sb_file *file, const char *path);
+int sb_file_open_draft(struct sb_file *file, const char *path, uint64_t size);
 int sb_file_write(const struct sb_file *file, uint64_t offset, const char *data, size_t size);
 int sb_file_publish(struct sb_file *file, const char *path);
 

@@ -111,7 +111,7 @@ static void open_file(struct sb_client *client, struct sb_operation *operation)
 	sb_worker_waits(client->worker, client->now);
 	check_file(client, operation,
 		   task->verb == SB_GET
-			   ? sb_file_open_draft(&operation->file, task->path)
+			   ? sb_file_open_draft(&operation->file, task->path, task->size)
 			   : sb_file_open_source(&operation->file, task->path, task->size));
 }
 

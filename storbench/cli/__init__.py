@@ -1,5 +1,7 @@
 """The `storbench` command. A subcommand's module loads only when it is used."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -70,6 +72,9 @@ def fail(message: str, status: int) -> NoReturn:
 def main() -> NoReturn:
     # NumPy's BLAS would spin a thread on every core just as the load starts. We don't use it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Collections among the imports, and the last one at exit, are a fifth of a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         sys.exit(group.main(prog_name="storbench", standalone_mode=False))
