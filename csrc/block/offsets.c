@@ -264,16 +264,19 @@ static __attribute__((noinline)) bool next_general(struct sb_offsets *offsets, s
 	return true;
 }
 
-/* Many at a time, so that the CPU can overlap their chains of multiplications. */
 static __attribute__((noinline)) void look_ahead(struct sb_offsets *offsets)
 {
 	struct sb_region *region = offsets->regions;
-	const struct sb_shuffle shuffle = region->shuffle;
-	uint64_t start = region->plan.start, align = offsets->job->align, turn = region->turn;
+	uint64_t turn = region->turn, step = region->plan.turn_step;
 
-	for (unsigned i = SB_OFFSETS_AHEAD; i--; turn = turn_after(region, turn))
-		offsets->ahead[i] = start + sb_shuffle_at(&shuffle, turn) * align;
+	if (turn + SB_SHUFFLE_BATCH * step < region->shuffle.count)
+		for (unsigned i = SB_SHUFFLE_BATCH; i--; turn += step)
+			offsets->ahead[i] = turn;
+	else
+		for (unsigned i = SB_SHUFFLE_BATCH; i--; turn = turn_after(region, turn))
+			offsets->ahead[i] = turn;
 	region->turn = turn;
+	sb_shuffle_batch(&region->shuffle, offsets->ahead);
 }
 
 /* The commonest job, with the choices that it doesn't need taken out of the loop. */
@@ -281,6 +284,7 @@ static unsigned next_simple(struct sb_offsets *offsets, struct sb_io **ios, unsi
 {
 	struct sb_region *region = offsets->regions;
 	uint64_t size = offsets->job->smallest, read_share = offsets->job->read_share;
+	uint64_t start = region->plan.start, align = offsets->job->align;
 	unsigned file = region->plan.file, ahead = offsets->ahead_count;
 
 	count = sb_min(count, offsets->ops_left);
@@ -291,9 +295,9 @@ static unsigned next_simple(struct sb_offsets *offsets, struct sb_io **ios, unsi
 
 		if (!ahead) {
 			look_ahead(offsets);
-			ahead = SB_OFFSETS_AHEAD;
+			ahead = SB_SHUFFLE_BATCH;
 		}
-		io->offset = offsets->ahead[--ahead];
+		io->offset = start + offsets->ahead[--ahead] * align;
 		io->size = size;
 		io->file = file;
 		io->op = draw_op(&offsets->random, read_share);

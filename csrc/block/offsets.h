@@ -6,8 +6,6 @@
 #include "block/zipf.h"
 #include "core/shuffle.h"
 
-#define SB_OFFSETS_AHEAD 32
-
 struct sb_region {
 	struct sb_region_plan plan;
 	struct sb_shuffle shuffle; /* of the aligned places where the smallest size fits */
@@ -24,7 +22,7 @@ struct sb_offsets {
 	unsigned region_count, unspent, current;
 	uint64_t ops_left;
 	uint64_t visited;		  /* bytes since it came to the current region */
-	uint64_t ahead[SB_OFFSETS_AHEAD]; /* the simple job's next offsets, last first */
+	uint64_t ahead[SB_SHUFFLE_BATCH]; /* the simple job's next places, last first */
 	unsigned ahead_count;
 	bool simple; /* one region, one size, and each block once in random order */
 	/* When verifying: every I/O of the thread, and an operation that had to wait for one. */

@@ -9,47 +9,19 @@
 
 #include "core/random.h"
 
+#define SB_SHUFFLE_BATCH 64
+
+/* For a count of up to 2^60, neither side of the grid needs more than 31 bits. */
 struct sb_shuffle {
-	uint64_t count, rows, columns;
-	uint64_t keys[4];
-	unsigned bits;
+	uint64_t count;
+	uint32_t rows, bits;
+	uint32_t keys[4];
 };
 
-static inline void sb_shuffle_init(struct sb_shuffle *shuffle, uint64_t count, uint64_t seed)
-{
-	struct sb_random random = sb_random_stream(seed, 0);
+void sb_shuffle_init(struct sb_shuffle *shuffle, uint64_t count, uint64_t seed);
+uint64_t sb_shuffle_at(const struct sb_shuffle *shuffle, uint64_t index);
 
-	shuffle->count = count;
-	shuffle->bits = (64 - __builtin_clzll(count | 1)) / 2;
-	shuffle->columns = UINT64_C(1) << shuffle->bits;
-	shuffle->rows = (count + shuffle->columns - 1) >> shuffle->bits;
-	for (int round = 0; round < 4; round++)
-		shuffle->keys[round] = sb_random_next(&random);
-}
-
-/* In [0, limit), for a limit of up to 2^32: neither side of the grid is longer. */
-static inline uint64_t sb_shuffle_hash(uint64_t value, uint64_t key, uint64_t limit)
-{
-	uint64_t mixed = (value ^ key) * UINT64_C(0xd1342543de82ef95);
-
-	/* Squared, since a product alone spaces neighbouring values too evenly to look random. */
-	return (uint32_t)((mixed >> 32) * mixed >> 32) * limit >> 32;
-}
-
-static inline uint64_t sb_shuffle_at(const struct sb_shuffle *shuffle, uint64_t index)
-{
-	do {
-		uint64_t row = index >> shuffle->bits, column = index & (shuffle->columns - 1);
-
-#pragma GCC unroll 2
-		for (int round = 0; round < 4; round += 2) {
-			row += sb_shuffle_hash(column, shuffle->keys[round], shuffle->rows);
-			row = row >= shuffle->rows ? row - shuffle->rows : row;
-			column ^= sb_shuffle_hash(row, shuffle->keys[round + 1], shuffle->columns);
-		}
-		index = row << shuffle->bits | column;
-	} while (__builtin_expect(index >= shuffle->count, 0));
-	return index;
-}
+/* The same for many indexes at once, in place, with the widest vectors that the CPU has. */
+void sb_shuffle_batch(const struct sb_shuffle *shuffle, uint64_t indexes[SB_SHUFFLE_BATCH]);
 
 #endif

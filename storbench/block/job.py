@@ -1,7 +1,9 @@
 """One run of a block workload: its open files, and what is added to its result."""
 
+import fcntl
 import os
 from array import array
+from contextlib import suppress
 from dataclasses import replace
 
 from storbench.block import device
@@ -98,6 +100,8 @@ class BlockJob(Job):
     def _advise(self, file: int, target: Target) -> None:
         if self.workload.drop_cache:
             os.posix_fadvise(file, target.start, target.end - target.start, os.POSIX_FADV_DONTNEED)
+        with suppress(PermissionError):  # only a file's owner may spare each read this check
+            fcntl.fcntl(file, fcntl.F_SETFL, fcntl.fcntl(file, fcntl.F_GETFL) | os.O_NOATIME)
         # Read-ahead would turn a buffered random read into larger ones.
         hint = self.workload.cache_hint or ("random" if self.workload.is_random else "sequential")
         os.posix_fadvise(file, 0, 0, _ADVICE[hint])
