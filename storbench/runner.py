@@ -51,6 +51,10 @@ def prepare(
             yield cast(W, next(iter(ready.jobs.values())))
         else:
             yield cast(W, ready if isinstance(work, Plan) else ready.jobs)
+        try:
+            scope.close()
+        except (PreparationFailed, OSError) as error:
+            _raise_unless_complete(_ended_by(error, work, []))
 
 
 def execute(work: Work, scope: Scope, repeat: int = 1, cluster: Cluster = None) -> Result:

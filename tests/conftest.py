@@ -1,5 +1,6 @@
 """Options and fixtures that all tests share; docs/development.md describes them."""
 
+import fcntl
 import os
 import subprocess
 from contextlib import ExitStack, suppress
@@ -41,7 +42,30 @@ def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the slow tests")
 
 
+def is_alone(item):
+    """Whether it judges a rate or a shape, which a neighbour's load could change."""
+    return bool(item.get_closest_marker("alone")) or "cap" in getattr(item, "fixturenames", ())
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_protocol(item):
+    """Among parallel workers, a test that is alone waits for the others, and they for it."""
+    (ROOT / "build").mkdir(exist_ok=True)
+    with (
+        (ROOT / "build/queue.lock").open("w") as queue,
+        (ROOT / "build/floor.lock").open("w") as floor,
+    ):
+        fcntl.flock(queue, fcntl.LOCK_EX)  # so that the others can't keep it waiting for ever
+        fcntl.flock(floor, fcntl.LOCK_EX if is_alone(item) else fcntl.LOCK_SH)
+        fcntl.flock(queue, fcntl.LOCK_UN)
+        try:
+            return (yield)
+        finally:
+            fcntl.flock(floor, fcntl.LOCK_UN)  # a forked child may hold a copy
+
+
 def pytest_collection_modifyitems(config, items):
+    items.sort(key=is_alone)  # last, where they hold up nothing
     slow = [item for item in items if item.get_closest_marker("full")]
     for item in slow:
         item.add_marker(pytest.mark.timeout(FULL_TIMEOUT_SECONDS))  # a test's own mark wins

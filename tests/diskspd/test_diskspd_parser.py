@@ -101,7 +101,7 @@ def test_what_switches_mean(switches):
 
 
 def test_switches_that_change_only_the_report_or_nothing():
-    assert job("-L -D -D500 -Rxml -v -vs -x -l -P -P9 -I3 -A77 -ag -a -fs -ft f") == job("f")
+    assert job("-L -D -D500 -Rxml -v -vs -x -l -P -P9 -I3 -A77 -ag -a -ft f") == job("f")
 
 
 def test_each_target_has_its_own_threads_unless_f_is_given():

@@ -233,6 +233,7 @@ def test_the_shared_recipes_run(cli, shared, disk_dir):
         list(pool.map(check, range(len(recipes)), recipes))
 
 
+@pytest.mark.alone
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("switches", "column", "cap"),

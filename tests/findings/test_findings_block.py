@@ -11,6 +11,8 @@ from beds import MiB, loop_device, loop_over, nbd_file
 from storbench.block import evidence
 from storbench.block.environment import setting
 
+pytestmark = pytest.mark.alone
+
 
 def test_errors_past_the_budget(bed):
     disk = bed(nbd_file(error_rate=0.2))

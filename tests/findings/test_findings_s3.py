@@ -5,6 +5,8 @@ from findings.looking import codes, message
 
 import storbench as sb
 
+pytestmark = pytest.mark.alone
+
 
 @pytest.fixture
 def store(bucket):

@@ -9,6 +9,8 @@ from findings.looking import codes, message
 import storbench as sb
 from beds import loop_over, nbd_file
 
+pytestmark = pytest.mark.alone
+
 
 @pytest.mark.parametrize("engine", ["io_uring", "libaio", "sync"])
 def test_an_even_schedule_is_kept(loop, engine):

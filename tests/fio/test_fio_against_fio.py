@@ -140,6 +140,7 @@ def test_terse_has_fios_fields(disk_dir, peer, cli, version):
     assert lines[0].split(";")[4 + (version > 2)] == "1024"
 
 
+@pytest.mark.alone
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("words", "figure", "cap"),

@@ -86,7 +86,7 @@ def s3_faults(base, client):
             client.put_object(**victim, Body=bytes(size))
             assert "corrupt" in failure_of(sb.run, ready)
         client.delete_object(**victim)
-        assert "404" in failure_of(sb.run, ready)
+        assert "stale" in failure_of(sb.run, ready)
 
 
 def main(folder, *engines):
