@@ -42,18 +42,20 @@ def curves(points: Sequence[Point], along: str) -> dict[str, list[Point]]:
 
 
 def knee_of(curve: Sequence[Point]) -> Point | None:
-    """The valid run with the most throughput for its mean latency: Kleinrock's power.
+    """The lightest valid load that gets nine tenths of the best rate: more only adds latency.
 
-    Up to there more load buys more throughput than it costs latency, both in proportion. None if
-    the heaviest load has the most, since the curve has then not bent yet. A heavier run that is
-    invalid shows a bend only if the storage could not keep up with it.
+    None if the curve has not bent: the heaviest load is needed for that, or still has the most
+    throughput for its latency. A heavier run that is invalid shows a bend only if the storage could
+    not keep up with it.
     """
     valid = [point for point in curve if point.result.valid and point.result.ops]
     if len(valid) < 3:
         return None
-    knee = max(valid, key=lambda point: point.result.iops / point.result.latency.mean)
-    telling = [p for p in curve if (p.result.valid and p.result.ops) or _overloaded(p.result)]
-    return None if knee is telling[-1] else knee
+    best = max(point.result.iops for point in valid)
+    knee = next(point for point in valid if point.result.iops >= 0.9 * best)
+    keenest = max(valid, key=lambda point: point.result.iops / point.result.latency.mean)
+    heaviest = [p for p in curve if (p.result.valid and p.result.ops) or _overloaded(p.result)][-1]
+    return None if heaviest is knee or heaviest is keenest else knee
 
 
 def _overloaded(run: Result) -> bool:

@@ -78,7 +78,7 @@ class Sweep:
 
     @property
     def knee(self) -> Result | None:
-        """The run past which latency grows faster than throughput; None if the curve has none."""
+        """The run past which more load adds little but latency; None if the curve has none."""
         along = load_option(self.swept)
         if along and len(lines := curves(self.points, along)) > 1:
             raise Refused(

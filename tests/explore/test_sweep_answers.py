@@ -16,6 +16,12 @@ def test_the_knee_is_where_the_device_saturates(lanes, depths):
     assert depth_sweep(depths, lanes).knee.workload["queue_depth"] == lanes
 
 
+def test_the_knee_of_a_gradual_curve_is_where_it_levels_off():
+    rates = {1: 1270, 2: 1990, 4: 2760, 8: 3770, 16: 4960, 32: 5720, 64: 5810, 128: 5980}
+    runs = {depth: made(rate, latency=depth / rate) for depth, rate in rates.items()}
+    assert sweep_of(runs).knee is runs[32]
+
+
 def test_a_curve_that_has_not_bent_has_no_knee():
     straight = depth_sweep(lanes=1000)
     assert straight.knee is None
