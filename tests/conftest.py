@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import signal
 import subprocess
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -36,6 +37,11 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("quick")
+
+
+def pytest_configure():
+    # A shell starts a background job with Ctrl-C ignored, and every child would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
