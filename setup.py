@@ -20,7 +20,15 @@ HEADERS = {
     "openssl/evp.h": ("libssl-dev", "openssl-devel"),
 }
 # Not strict C11, in which the headers of older liburings do not compile.
-FLAGS = ["-std=gnu11", "-O2", "-ftree-vectorize", "-Wall", "-Wextra", "-fvisibility=hidden", "-pthread"]
+FLAGS = [
+    "-std=gnu11",
+    "-O2",
+    "-ftree-vectorize",
+    "-Wall",
+    "-Wextra",
+    "-fvisibility=hidden",
+    "-pthread",
+]
 if os.environ.get("STORBENCH_WERROR") == "1":
     FLAGS.append("-Werror")
 
