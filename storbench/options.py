@@ -3,12 +3,13 @@
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import MISSING
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from storbench.errors import Refused, suggest
 
 T = TypeVar("T")
 Number = TypeVar("Number", int, float)
+Sizes: TypeAlias = int | tuple[tuple[int, float], ...]  # one size, or each with its weight
 
 
 class Option(Generic[T]):
@@ -83,6 +84,12 @@ def text(value: object) -> str:
     if not isinstance(value, str) or not value or "\0" in value:
         raise Refused(f"{value!r} is not a name")
     return value
+
+
+def parse_path(value: object) -> str:
+    """`~` is expanded, since no shell has seen what a program or a job file gives."""
+    name = os.fsdecode(value) if isinstance(value, os.PathLike | bytes) else value
+    return os.path.expanduser(text(name))
 
 
 def anchor(path: str) -> str:

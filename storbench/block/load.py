@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from itertools import accumulate, chain
 
 from storbench.block.regions import UNLIMITED, Region, share_of
-from storbench.block.values import NAMED_DATA, SECTOR, Sizes, Zones, shares
+from storbench.block.values import NAMED_DATA, SECTOR, Zones, shares
 from storbench.block.workload import FILE_ORDERS, Block
 from storbench.native import CERTAIN, NativeLoad
+from storbench.options import Sizes
 
 SERIES = ("read", "write", "sync", "read.service", "write.service")
 MAX_BATCH = 32

@@ -1,11 +1,10 @@
 """The block options whose values have a syntax of their own."""
 
-import os
 from collections.abc import Iterable
 from typing import Any, TypeAlias, cast
 
 from storbench.errors import Refused
-from storbench.options import choice, text, weights, within
+from storbench.options import Sizes, choice, parse_path, weights, within
 from storbench.units import parse_percent, parse_size
 
 NAMED_DATA = {"zeros": b"\0", "ramp": bytes(range(256))}
@@ -13,22 +12,17 @@ MAX_BLOCK_SIZE = 2**30
 MAX_FILES = 4096
 SECTOR = 512
 
-Sizes: TypeAlias = int | tuple[tuple[int, float], ...]
 Zones: TypeAlias = tuple[tuple[float, float], ...]
 
 percentage = within(parse_percent, 0.0, 100.0)
 
 
-def _path(value: object) -> str:
-    return text(os.fsdecode(value) if isinstance(value, os.PathLike | bytes) else value)
-
-
 def parse_paths(value: object) -> str | tuple[str, ...]:
     if not isinstance(value, list | tuple):
-        return _path(value)
+        return parse_path(value)
     if not 1 <= len(value) <= MAX_FILES:
         raise Refused(f"{len(value):,} paths were given; give 1 to {MAX_FILES:,}")
-    return tuple(map(_path, value)) if len(value) > 1 else _path(value[0])
+    return tuple(map(parse_path, value)) if len(value) > 1 else parse_path(value[0])
 
 
 def parse_sizes(value: object) -> Sizes:

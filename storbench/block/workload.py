@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, ClassVar, Self
 from storbench.block.rules import check_rules
 from storbench.block.values import (
     MAX_FILES,
-    Sizes,
     Zones,
     parse_data,
     parse_paths,
@@ -16,7 +15,7 @@ from storbench.block.values import (
     percentage,
     shares,
 )
-from storbench.options import Option, anchor, choice, flag, within
+from storbench.options import Option, Sizes, anchor, choice, flag, within
 from storbench.units import parse_count, parse_duration, parse_number, parse_size
 from storbench.workload import LARGEST, Host, T, Workload
 

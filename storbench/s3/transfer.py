@@ -4,9 +4,9 @@ import os
 from dataclasses import MISSING, dataclass
 from typing import TYPE_CHECKING, ClassVar, Self
 
-from storbench.options import Option, anchor, flag, within
+from storbench.options import Option, anchor, flag, parse_path, within
 from storbench.s3.address import parse_url
-from storbench.s3.workload import MAX_PUT, MIN_PART, StoreWorkload, parse_concurrency, parse_path
+from storbench.s3.workload import MAX_PUT, MIN_PART, StoreWorkload, parse_concurrency
 from storbench.units import parse_count, parse_size
 from storbench.workload import Host
 

@@ -1,13 +1,12 @@
 """The S3 workload's options, and the rules between them that need no look at the store."""
 
 import math
-import os
 import resource
 from dataclasses import KW_ONLY, MISSING, dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 from storbench.errors import Refused
-from storbench.options import Option, choice, flag, text, weights, within
+from storbench.options import Option, Sizes, choice, flag, parse_path, text, weights, within
 from storbench.s3.address import (
     Location,
     locate,
@@ -33,14 +32,9 @@ MAX_PREFIX_BYTES = 900  # leaves room in a key for the run's own part
 DEFAULT_SIZE = 2**20
 SPARE_DESCRIPTORS = 100
 
-Sizes: TypeAlias = int | tuple[tuple[int, float], ...]
 Mix: TypeAlias = str | tuple[tuple[str, float], ...]
 
 parse_concurrency = within(parse_count, 1, MAX_CONCURRENCY)
-
-
-def parse_path(value: object) -> str:
-    return text(os.fsdecode(value) if isinstance(value, os.PathLike | bytes) else value)
 
 
 def _mix(value: object) -> Mix:

@@ -230,3 +230,10 @@ def test_a_copy_loads_no_library_that_it_can_do_without(bucket, disk_dir):
         loaded = {line.rpartition(" ")[2] for line in done.stderr.splitlines()}
         assert not loaded & {"rich", "botocore.compat", "pandas"}
     assert os.path.exists("g")
+
+
+def test_a_tilde_that_the_shell_left_is_a_name(minio, bucket, disk_dir, monkeypatch):
+    make_files(disk_dir, "~/stray", "home/private")
+    monkeypatch.setenv("HOME", str(disk_dir / "home"))
+    copy("-r", "~", f"local/{bucket}")
+    assert [*listing(minio, bucket)] == ["~/stray"]

@@ -158,3 +158,12 @@ def test_a_download_has_no_payload_to_sign():
     assert "signed_payload" in sb.Upload.options().keys() - sb.Download.options().keys()
     with pytest.raises(sb.Refused, match="does not apply"):
         sb.Download("s3://bucket", "out", signed_payload=True)
+
+
+def test_a_tilde_is_the_home_folder(bucket, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "file").write_bytes(b"1")
+    sb.run(sb.Upload("~/file", f"s3://{bucket}"))
+    sb.run(sb.Download(f"s3://{bucket}/file", "~/back"))
+    assert (tmp_path / "back").read_bytes() == b"1"
+    assert sb.Block("~/file").path == f"{tmp_path}/file"

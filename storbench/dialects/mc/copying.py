@@ -81,7 +81,8 @@ def to_work(words: Sequence[str], aliases: Aliases, whole: bool = False, **optio
         raise Refused("cp needs a source and a target, as in `mc cp -r dataset local/bucket/`")
     if any("://" in word and not os.path.exists(word) for word in words):
         raise Refused(f"mc takes ALIAS/BUCKET/KEY, not a URL; {aliases.hint()}")
-    *sources, target = words
+    # A `~` that the shell left alone is a name, as it is to mc, and not the home folder.
+    *sources, target = (f"./{word}" if word.startswith("~") else word for word in words)
     if (options["recursive"] or len(sources) > 1) and not target.endswith("/"):
         target += "/"  # then it is a folder, even for a single file
     remotes = [remote for source in sources if (remote := aliases.find(source))]
