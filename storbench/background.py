@@ -2,15 +2,18 @@
 
 import atexit
 import threading
+from collections.abc import Collection
 from concurrent.futures import Future
 from typing import Self
 
+from storbench.errors import Interrupted
 from storbench.job import SLICE, Control, Scope
 from storbench.plan import Work, as_plan, map_work
 from storbench.results.result import Result
 from storbench.runner import execute
 from storbench.site import Cluster, Elsewhere
 from storbench.views.progress import Progress, progress_for
+from storbench.workload import Workload
 
 
 class _Announcing(Control):
@@ -26,9 +29,7 @@ class Running:
     """What `start` returns. As a context manager, it stops the load on leaving."""
 
     def __init__(self, work: Work, progress: Progress, cluster: Cluster) -> None:
-        self._endless = not all(
-            workload.duration or workload.has_amount for workload in as_plan(work).jobs.values()
-        )
+        self._endless = not all(_ends(stage.values()) for stage in as_plan(work).stages)
         self._control = _Announcing()
         self._outcome: Future[Result] = Future()
         self._over = threading.Event()
@@ -44,6 +45,12 @@ class Running:
     def _run(self, work: Work, scope: Scope, cluster: Cluster) -> None:
         try:
             self._outcome.set_result(execute(work, scope, cluster=cluster))
+        except Interrupted as error:
+            # A stop that left work undone is no Ctrl-C, and must not end the caller's program.
+            if self._control.stop.is_set() and not self._control.interrupt.is_set():
+                self._outcome.set_result(error.result)
+            else:
+                self._outcome.set_exception(error)
         except BaseException as error:
             self._outcome.set_exception(error)
         atexit.unregister(self._interrupt)
@@ -68,7 +75,10 @@ class Running:
         return self._over.is_set()
 
     def stop(self) -> Result:
-        """End the load, wait for what is in flight, and give the result."""
+        """End the load, wait for what is in flight, and give the result.
+
+        Its status is `interrupted` if that left an amount or a stage undone.
+        """
         self._control.stop.set()
         return self.result()
 
@@ -91,6 +101,11 @@ class Running:
         # A load that died must not go unnoticed, nor hide the caller's own error.
         if error is None and not self._seen:
             self.result()
+
+
+def _ends(stage: Collection[Workload]) -> bool:
+    bounded = [job for job in stage if job.duration or job.has_amount]
+    return len(bounded) == len(stage) or any(job.stop_others for job in bounded)
 
 
 def start(

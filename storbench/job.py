@@ -38,7 +38,7 @@ class Control:
     """How another thread steers a run."""
 
     def __init__(self) -> None:
-        self.stop = threading.Event()  # end the load; the run is complete
+        self.stop = threading.Event()  # end the load, and wait for what is in flight
         self.interrupt = threading.Event()  # as Ctrl-C
         self.stuck = threading.Event()  # I/O was left in flight on storage that hangs
 

@@ -67,7 +67,7 @@ def execute(work: Work, scope: Scope, repeat: int = 1, cluster: Cluster = None) 
         with scope:
             site.check(plan, scope)
             _run_all(site.prepare(plan, scope), site, scope, repeat, runs)
-        result = _pooled(work, runs)
+        result = _unless_stages_remain(_pooled(work, runs), plan, runs[-1])
     except (PreparationFailed, OSError, KeyboardInterrupt) as error:
         result = _ended_by(error, work, runs)
     except Refused as error:
@@ -107,6 +107,14 @@ def _pooled(work: Work, runs: list[list[dict[str, Result]]]) -> Result:
     if not results:
         return Result(workload=_describe(work))
     return pool_runs(results) if len(runs) > 1 else results[0]
+
+
+def _unless_stages_remain(result: Result, plan: Plan, ran: list[dict[str, Result]]) -> Result:
+    """A stop ends the whole plan, however well the stage that it was in ended."""
+    left = [name for stage in plan.stages[len(ran) :] for name in stage]
+    if not left or result.status != "complete":
+        return result
+    return replace(result, status="interrupted", reason=f"stopped before {', '.join(left)} ran")
 
 
 def _describe(work: Work) -> dict[str, Any]:

@@ -9,7 +9,9 @@ from functools import partial
 from storbench.errors import PreparationFailed, Refused, describe_os_error
 from storbench.job import SLICE, Counts, Job, Scope, halt
 from storbench.results.checks import judge
+from storbench.results.findings import finding
 from storbench.results.result import Result
+from storbench.units import format_duration
 from storbench.workload import Workload
 
 
@@ -21,12 +23,16 @@ def run_stage(workloads: Mapping[str, Workload], outer: Scope) -> dict[str, Resu
             jobs = {}
             for name, workload in workloads.items():
                 jobs[name] = workload.watched(partial(_set_up, workload), scope)
-            interrupted = _drive(jobs, scope)
+            stopped: set[str] = set()
+            interrupted = _drive(jobs, scope, stopped)
             measured = {name: job.load.result() for name, job in jobs.items()}
             results.update(_marked(measured, interrupted))
             for name, job in jobs.items():
                 noted = results[name].with_findings(workloads[name].notes)
-                results[name] = judge(job.finish(noted))
+                finished = job.finish(noted)
+                if name in stopped and finished.status == "complete":
+                    finished = _cut_short(finished, job, by_caller=scope.control.stop.is_set())
+                results[name] = judge(finished)
     except KeyboardInterrupt:
         if not results:
             raise
@@ -64,14 +70,37 @@ def _marked(results: dict[str, Result], interrupted: bool) -> dict[str, Result]:
     return marked
 
 
-def _drive(jobs: Mapping[str, Job], scope: Scope) -> bool:
-    """Returns when every load is over, and says whether Ctrl-C ended them."""
+def _cut_short(result: Result, job: Job, by_caller: bool) -> Result:
+    """A shorter time is still a measurement. A part of an amount is work left undone."""
+    workload = job.workload
+    if workload.duration and result.seconds >= workload.duration:
+        return result
+    if workload.has_amount and _share_done(job, job.load.counts(), 0) >= 1:
+        return result
+    if workload.has_amount and by_caller:
+        reason = f"stopped after {result.ops:,} operations, before its amount was done"
+        return replace(result, status="interrupted", reason=reason)
+    if not (workload.has_amount or workload.duration):
+        return result
+    asked = format_duration(workload.duration) if workload.duration else "amount"
+    message = (
+        f"The job was stopped after {format_duration(result.seconds)}, short of the {asked} asked "
+        "for, so the figures are of that time alone."
+    )
+    return result.with_findings([finding("stopped", message)])
+
+
+def _drive(jobs: Mapping[str, Job], scope: Scope, stopped: set[str]) -> bool:
+    """Returns when every load is over, and says whether Ctrl-C ended them.
+
+    Adds to `stopped` the jobs that the caller or another job's end told to stop.
+    """
     try:
         for job in jobs.values():
             while not job.load.ready(SLICE):
                 scope.check_interrupt()
         if not any(job.load.counts().failure for job in jobs.values()):
-            _watch(jobs, scope, _release(jobs, scope))
+            _watch(jobs, scope, _release(jobs, scope), stopped)
     except KeyboardInterrupt:
         return True
     finally:
@@ -98,7 +127,7 @@ def _release(jobs: Mapping[str, Job], scope: Scope) -> float:
     return start / 1e9
 
 
-def _watch(jobs: Mapping[str, Job], scope: Scope, start: float) -> None:
+def _watch(jobs: Mapping[str, Job], scope: Scope, start: float, stopped: set[str]) -> None:
     with ExitStack() as bars:
         tasks = {
             name: bars.enter_context(scope.progress.task(name, 1.0, announce=False))
@@ -120,6 +149,7 @@ def _watch(jobs: Mapping[str, Job], scope: Scope, start: float) -> None:
                     stopping |= job.workload.stop_others
                 elif stopping or scope.control.stop.is_set():
                     job.load.stop(False)
+                    stopped.add(name)
 
 
 def _share_done(job: Job, counts: Counts, elapsed: float) -> float:

@@ -29,20 +29,18 @@ def _unmeasured(result: Result) -> Iterator[Finding]:
     workload = result.workload
     if result.status != "complete" or "duration" not in workload or workload.get("layout_only"):
         return
-    if not result.ops + result.errors:
-        message = "No operation completed in the measured time. Run longer, or at a higher rate."
-        yield finding("too-short", message)
+    if not result.ops:
+        remedy = "Mend its errors." if result.errors else "Run longer, or at a higher rate."
+        yield finding("unmeasured", f"No operation succeeded in the measured time. {remedy}")
     elif workload.get("warmup") and not result.details.get("warmed", True):
         yield finding(
-            "too-short",
+            "unmeasured",
             "The run ended within its warm-up, so these are the warm-up's figures. "
             "Run longer, or use a shorter warmup.",
         )
 
 
 def _too_short_for_p99(result: Result) -> Finding | None:
-    if any(found.code == "too-short" for found in result.findings):
-        return None
     # A transfer has no duration to choose: it is as long as its files.
     return too_short(result.ops, 99) if "duration" in result.workload else None
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from storbench.results.result import Result
 
 TAIL_SAMPLES = 10  # beyond a percentile, for it to be more than a few operations' luck
-INVALIDATING = ("cached", "unwritten", "errors", "corrupt", "rate-missed")
+INVALIDATING = ("cached", "unwritten", "errors", "corrupt", "rate-missed", "unmeasured")
 ADVISORY = (
     "client-bound",
     "depth-not-reached",
@@ -19,6 +19,7 @@ ADVISORY = (
     "capped",
     "other-io",
     "too-short",
+    "stopped",
     "reread",
     "buffered",
     "merged",

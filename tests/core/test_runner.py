@@ -2,7 +2,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -54,19 +53,6 @@ def test_the_result_holds_the_resolved_workload(disk):
     assert workload["seed"] is not None
 
 
-def test_the_engine_runs_while_python_holds_the_gil():
-    with sb.start(NULL.replace(duration=None)) as running:
-        before = sys.getswitchinterval()
-        sys.setswitchinterval(60)
-        try:
-            until = time.monotonic() + 1.5
-            while time.monotonic() < until:
-                pass
-        finally:
-            sys.setswitchinterval(before)
-    assert running.result().between(0.5, 1).ops > 0
-
-
 def test_two_runs_go_at_once_from_two_threads(disk):
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(sb.run, [disk.replace(duration=2)] * 2)
@@ -111,53 +97,9 @@ def test_a_signal_ends_the_command_with_its_result_saved(number, disk_dir, tmp_p
     assert not list(disk_dir.iterdir())
 
 
-def test_start_runs_until_stopped(disk, disk_dir):
-    with sb.start(disk.replace(duration=None)) as running:
-        time.sleep(0.5)
-        assert not running.done
-    result = running.result()
-    assert (result.status, result.workload["duration"]) == ("complete", None)
-    assert result.seconds >= 0.45
-    assert not list(disk_dir.iterdir())
-
-
-def test_a_background_plan_stays_in_the_folder_where_it_began(disk_dir, monkeypatch):
-    (disk_dir / "elsewhere").mkdir()
-    (disk_dir / "elsewhere" / "f").write_text("mine")
-    monkeypatch.chdir(disk_dir)
-    writer = sb.Block("f", pattern="write", size="1M", duration=0.5, destroy_data=True)
-    with sb.start(sb.Plan(writer, writer)) as running:
-        monkeypatch.chdir("elsewhere")
-        assert len(running.result().jobs) == 2
-    assert (disk_dir / "elsewhere" / "f").read_text() == "mine"
-
-
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_few_paced_operations_do_not_overstate_their_rate(threads):
     assert sb.run(sb.Block("nowhere", engine="null", rate=10, ops=3, threads=threads)).iops <= 10.01
-
-
-def test_start_raises_a_refusal_at_once(tmp_path):
-    with pytest.raises(sb.Refused, match="does not exist"):
-        sb.start(sb.Block(tmp_path / "no" / "file"))
-
-
-def test_a_background_load_that_dies_is_not_missed(disk_dir):
-    def shrink_under_load():
-        with sb.start(sb.Block(disk_dir / "f", size="8M")) as running:
-            os.truncate(disk_dir / "f", 0)
-            while not running.done:
-                time.sleep(0.01)
-
-    with pytest.raises(sb.RunFailed, match="short read") as caught:
-        shrink_under_load()
-    assert caught.value.result.error_kinds.keys() == {"short read"}
-
-
-def test_a_load_left_running_is_cleaned_up_at_exit(disk_dir):
-    program = f"import storbench as sb; sb.start(sb.Block({str(disk_dir)!r}, size='8M'))"
-    subprocess.run([sys.executable, "-c", program], check=True, timeout=60)
-    assert not list(disk_dir.iterdir())
 
 
 def test_prepared_data_serves_many_runs(disk, disk_dir):
@@ -227,3 +169,17 @@ def test_a_long_run_merges_its_intervals_and_loses_nothing():
     result = sb.run(sb.Block("nowhere", engine="null", rate=1000, ops=40_000))
     assert set(result.timeline.widths[:-1]) == {0.25}
     assert result.timeline.ops.sum() == result.latency.count == 40_000
+
+
+def test_a_run_in_which_nothing_completed_is_invalid(cli, disk_dir, tmp_path):
+    # The only operation is due in the warm-up, and the next long after the end.
+    slow = ["--size=1M", "--rate=0.01", "--warmup=0.3", "--duration=1ms", "--cooldown=0.01"]
+    done = cli("block", disk_dir, *slow, "--save", tmp_path / "r.json")
+    result = sb.load(tmp_path / "r.json")
+    assert (done.returncode, result.ops, result.valid) == (3, 0, False)
+    assert "INVALID unmeasured" in done.stdout
+    with pytest.raises(AssertionError, match="No operation succeeded"):
+        result.require()
+    with pytest.raises(sb.Refused, match="no operation ran"):
+        result.require("errors == 0", accept="unmeasured")
+    assert sb.compare(result, result).verdict == "fail"

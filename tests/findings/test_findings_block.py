@@ -182,10 +182,10 @@ def test_too_short(loop):
 
 def test_a_run_that_measured_nothing_or_only_its_warm_up_says_so(loop):
     early = sb.run(sb.Block(loop, ops=10, warmup="1h"))
-    assert "the warm-up's figures" in message(early, "too-short")
+    assert "the warm-up's figures" in message(early, "unmeasured")
     assert "too-short" not in codes(sb.run(sb.Block(loop, ops=1000, warmup=0)))
     waiting = {"first": sb.Block(loop, ops=1, stop_others=True), "late": sb.Block(loop, delay=60)}
-    assert "No operation completed" in message(sb.run(waiting).jobs["late"], "too-short")
+    assert "No operation succeeded" in message(sb.run(waiting).jobs["late"], "unmeasured")
 
 
 def test_a_cliff_is_unsteady(loop, cap):
