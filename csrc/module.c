@@ -261,7 +261,7 @@ static PyObject *describe_worker(const struct sb_worker *worker, enum sb_phase p
 
 	return Py_BuildValue("(KKKK)(KKKKKKKK)", to->time - from->time, to->user - from->user,
 			     to->system - from->system,
-			     worker->pacer.open_loop ? sb_since(worker->pacer.due, last->time) : 0,
+			     worker->pacer.backlog,
 			     worker->totals[phase].ops, worker->totals[phase].bytes,
 			     to->switches - from->switches, to->preemptions - from->preemptions,
 			     last->device_read - first->device_read,

@@ -252,7 +252,7 @@ static void work(struct sb_worker *worker)
 			    job->ops->name, config.depth, strerror(-error), remedy_for(-error));
 	} else if (sb_worker_start(worker)) {
 		sb_block_loop_run(&loop);
-		sb_worker_finish(worker);
+		sb_worker_finish(worker, sb_offsets_remain(&loop.offsets));
 		sb_run_count(worker->run, "submit_ns", loop.time_in_submit);
 		sb_run_count(worker->run, "sampled_reads", loop.sampled_reads);
 		sb_run_count(worker->run, "zero_reads", loop.zero_reads);

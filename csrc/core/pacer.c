@@ -38,7 +38,9 @@ void sb_pacer_init(struct sb_pacer *pacer, const struct sb_plan *plan, unsigned 
 
 void sb_pacer_take(struct sb_pacer *pacer, uint64_t now)
 {
-	if (!pacer->open_loop && sb_since(pacer->due, now) > CEILING_CREDIT)
+	if (pacer->open_loop)
+		pacer->backlog = sb_since(pacer->due, now);
+	else if (sb_since(pacer->due, now) > CEILING_CREDIT)
 		pacer->due = now - CEILING_CREDIT;
 	advance(pacer, next_gap(pacer));
 }

@@ -192,7 +192,8 @@ void sb_run_release(struct sb_run *run, uint64_t start)
 		/* Without a cool-down, operations in flight at the end are waited for and count. */
 		run->begins[SB_COOLDOWN] = cools ? end : SB_NEVER;
 		run->begins[SB_PHASES] = SB_NEVER;
-		run->deadline = cools ? end + plan->cooldown : end;
+		run->cutoff = cools ? end + plan->cooldown : end;
+		run->deadline = run->cutoff;
 		run->released = true;
 		pthread_cond_broadcast(&run->start_line);
 	}
@@ -212,6 +213,7 @@ void sb_run_stop(struct sb_run *run, bool hurry)
 
 	pthread_mutex_lock(&run->lock);
 	run->stopped = sb_min(run->stopped, now);
+	run->cutoff = sb_min(run->cutoff, now);
 	run->deadline = 0;
 	if (hurry && !run->hurried)
 		run->hurried = now;

@@ -67,6 +67,7 @@ struct sb_run {
 	unsigned references, spawned, waiting, exited;
 	bool released, finished, abandoned;
 	uint64_t stopped, ended; /* when a stop was asked for, or SB_NEVER; when work ceased */
+	uint64_t cutoff;	 /* when issuing ends or ended: the deadline, or an earlier stop */
 	uint64_t conductor_cpu;
 	char failure[SB_MESSAGE_SIZE];
 	struct sb_counts errors, events;

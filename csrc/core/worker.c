@@ -122,8 +122,20 @@ static void sit_out_turn(struct sb_worker *worker)
 		sb_worker_sleep(worker, sb_since((uint64_t)others, pacer->due));
 }
 
-void sb_worker_finish(struct sb_worker *worker)
+/* What fell due before the cut-off and was never issued is in no latency, so it is kept apart. */
+static void note_unissued(struct sb_worker *worker)
 {
+	struct sb_run *run = worker->run;
+
+	pthread_mutex_lock(&run->lock);
+	worker->pacer.backlog = sb_since(worker->pacer.due, sb_min(run->cutoff, sb_now()));
+	pthread_mutex_unlock(&run->lock);
+}
+
+void sb_worker_finish(struct sb_worker *worker, bool work_remains)
+{
+	if (work_remains && worker->pacer.open_loop)
+		note_unissued(worker);
 	sit_out_turn(worker);
 	sb_worker_waits(worker, 0);
 	note_usage(worker, SB_PHASES, sb_now());

@@ -33,8 +33,11 @@ void *sb_worker_main(void *worker);
  */
 bool sb_worker_start(struct sb_worker *worker);
 
-/* Stops the worker's clock. Call it before tearing down, which should not count. */
-void sb_worker_finish(struct sb_worker *worker);
+/*
+ * Stops the worker's clock. Call it before tearing down, which should not count. `work_remains`
+ * says that time ran out, not the work.
+ */
+void sb_worker_finish(struct sb_worker *worker, bool work_remains);
 
 /* Sleeps until `time`, the deadline or a stop, and returns the time then. */
 uint64_t sb_worker_sleep(struct sb_worker *worker, uint64_t time);

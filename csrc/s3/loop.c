@@ -289,7 +289,7 @@ void sb_client_run(struct sb_client *client)
 	while (!is_hurried(client) && (is_busy(client) || has_work_left(client)))
 		turn(client);
 	client->on_the_clock = false;
-	sb_worker_finish(client->worker);
+	sb_worker_finish(client->worker, client->supply != SB_PICK_NEVER);
 	report(client);
 	linger(client);
 	announce_unanswered(client);

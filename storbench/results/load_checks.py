@@ -79,9 +79,9 @@ def _mean_in_flight(result: Result) -> float:
 def rate_missed(result: Result) -> Finding | None:
     """Judged by the schedule itself, so neither chance nor a stall that was made up for counts."""
     rate = result.workload.get("rate")
-    if not rate or result.status != "complete":
+    if not rate or result.status != "complete" or not result.threads:
         return None
-    lag = _lag(result, rate)
+    lag = float(np.mean([thread.backlog for thread in result.threads]))
     if lag <= max(JITTER, BEHIND * result.seconds):
         return None
     # Under steady overload, the median operation waits half as long as the last.
@@ -100,18 +100,3 @@ def rate_missed(result: Result) -> Finding | None:
 def _service(result: Result) -> list[Figures]:
     names = (f"{name}.service" for name in result.timeline.series if is_counted(name))
     return [result[name] for name in names if name in result]
-
-
-def _lag(result: Result, rate: float) -> float:
-    """How many seconds of the schedule were still to be issued when issuing ended."""
-    duration = result.workload.get("duration")
-    if duration and result.seconds >= duration and not result.workload.get("cooldown"):
-        draining = result.seconds - duration
-    else:
-        lasts = (np.trim_zeros(s.timeline.track.most, "b")[-1:] for s in _service(result))
-        draining = max((float(last.sum()) / 1e9 for last in lasts), default=0.0)
-    if result.threads:
-        return float(np.mean([max(0.0, thread.backlog - draining) for thread in result.threads]))
-    done = result.ops + result.errors
-    chance = 5 * (done + 1) ** 0.5 if result.workload.get("arrivals") == "poisson" else 1
-    return float(result.seconds - draining - (done + chance) / rate)

@@ -31,7 +31,7 @@ class ThreadUsage:
     seconds: float
     user: float
     system: float
-    backlog: float  # how far an open loop was behind its schedule at the end, in seconds
+    backlog: float  # how far an open loop was behind its schedule when issuing ended
     ops: int
     bytes: int
     switches: int  # times that it waited

@@ -33,6 +33,7 @@ class Ledger:
         self.deadline = NEVER  # nothing begins after it
         self.due = float(NEVER)  # when the next operation may begin
         self.counters: Counter[str] = Counter()
+        self._backlog = 0  # how late the last operation of an open loop began
         self._workload, self._series, self._expected_ops = workload, series, expected_ops
         self._phases = self._warmup, self._measured, self._cooldown = Tally(), Tally(), Tally()
         self._random = random.Random(workload.seed)
@@ -56,6 +57,7 @@ class Ledger:
     def take_turn(self, now: int) -> int:
         """Moves the schedule on. Returns when the operation's latency starts."""
         workload, due = self._workload, round(self.due)
+        self._backlog = max(0, now - due)
         if workload.max_rate:
             self.due = max(due, now - _CEILING_CREDIT)
         if rate := workload.rate or workload.max_rate:
@@ -103,13 +105,15 @@ class Ledger:
         ops, moved, errors = map(sum, zip(*totals, strict=True))
         return Counts(ops, moved, errors, self.failure)
 
-    def result(self, ended: int, abandoned: bool) -> Result:
+    def result(self, ended: int, *, abandoned: bool, work_remains: bool) -> Result:
         """A run that never left its warm-up gives the figures of that."""
         warmed = ended >= self._measured.begins
         tally = self._measured if warmed else self._warmup
         began = tally.begins or ended
         timeline = tally.timeline(self._series, min(ended, self._cooldown.begins))
-        backlog = max(0.0, ended - self.due) / 1e9 if self._workload.rate else 0.0
+        unissued = max(0.0, min(ended, self.deadline) - self.due)
+        behind = unissued if work_remains else self._backlog
+        backlog = behind / 1e9 if self._workload.rate else 0.0
         # Python runs one thread at a time, so all of them are judged as one.
         usage = ThreadUsage(
             timeline.seconds, tally.user, tally.system, backlog, tally.ops, tally.bytes, 0, 0, 0, 0

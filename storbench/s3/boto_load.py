@@ -105,7 +105,7 @@ class BotoLoad:
         if hurry:
             self._hurry.set()
         with self._lock:
-            self._ledger.deadline = 0
+            self._ledger.deadline = min(self._ledger.deadline, time.monotonic_ns())
             if hurry:
                 self._hurried = min(self._hurried, time.monotonic_ns())
             self._work_came.notify_all()
@@ -116,7 +116,9 @@ class BotoLoad:
 
     def result(self) -> Result:
         with self._lock:
-            return self._ledger.result(self._ended, abandoned=bool(self._running))
+            return self._ledger.result(
+                self._ended, abandoned=bool(self._running), work_remains=not self._picker.exhausted
+            )
 
     def _new_client(self, store: Store, url: str | None) -> Any:
         def before_send(request: Any, **_: object) -> None:

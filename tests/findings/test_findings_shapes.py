@@ -65,14 +65,6 @@ def test_capped_needs_a_round_number_or_a_dead_flat_line(rate, noise, fires):
     assert ("capped" in codes(judged(noisy(np.full(80, rate), noise)))) == fires
 
 
-def test_an_engine_without_thread_figures_is_judged_by_its_count():
-    generator = np.random.default_rng(0)
-    for _ in range(100):
-        rates = generator.poisson(20 * TICK, 40) / TICK
-        assert "rate-missed" not in codes(judged(rates, rate=20, arrivals="poisson"))
-    assert "concurrency" in message(judged([800] * 40, rate=1000, concurrency=1), "rate-missed")
-
-
 @pytest.mark.parametrize(("percent", "needed"), [(50, 20), (1, 1000), (99, 1000), (99.9, 10_000)])
 def test_too_short_for_a_percentile(percent, needed):
     assert too_short(needed, percent) is None

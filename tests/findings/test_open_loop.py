@@ -57,7 +57,9 @@ def test_waiting_for_the_last_slow_operations_is_no_miss(bed):
         "cooled": job.replace(duration=0.8, cooldown=0.2),
         "counted": job.replace(ops=5),
     }
-    assert "rate-missed" not in codes(sb.run(jobs))
+    result = sb.run(jobs)
+    assert "rate-missed" not in codes(result)
+    assert max(job.threads[0].backlog for job in result.jobs.values()) < 0.25
 
 
 def stalled(disk, job, start, length):
