@@ -79,7 +79,7 @@ def _judge_best(sweep: "Sweep", metric: str, where: tuple[str, ...], flags: RunF
         best = sweep.best(metric, where)
     except AssertionError as none:
         believable = any(not run.objections() for run in sweep)
-        return complain(str(none).split(":\n")[0], BREACHED if believable else FAILED)
+        return complain(str(none).partition("\n")[0], BREACHED if believable else FAILED)
     point = next(point for point in sweep.points if point.result is best)
     click.echo(f"Best {metric} at {point.label}: {reading(best)}.", err=flags.save == "-")
     return verdict(best, flags.require)

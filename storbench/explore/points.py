@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from storbench.results.findings import too_short
 from storbench.results.result import Result
 from storbench.views.options import option_text
 
@@ -48,14 +49,19 @@ def knee_of(curve: Sequence[Point]) -> Point | None:
     throughput for its latency. A heavier run that is invalid shows a bend only if the storage could
     not keep up with it.
     """
-    valid = [point for point in curve if point.result.valid and point.result.ops]
+    valid = [point for point in curve if is_sound(point.result)]
     if len(valid) < 3:
         return None
     best = max(point.result.iops for point in valid)
     knee = next(point for point in valid if point.result.iops >= 0.9 * best)
     keenest = max(valid, key=lambda point: point.result.iops / point.result.latency.mean)
-    heaviest = [p for p in curve if (p.result.valid and p.result.ops) or _overloaded(p.result)][-1]
+    heaviest = [p for p in curve if is_sound(p.result) or _overloaded(p.result)][-1]
     return None if heaviest is knee or heaviest is keenest else knee
+
+
+def is_sound(run: Result) -> bool:
+    """Whether it can be on a curve: the knee rests on its rate and on its typical latency."""
+    return run.valid and not too_short(run.ops, 50)
 
 
 def _overloaded(run: Result) -> bool:

@@ -7,7 +7,7 @@ from typing import Self
 
 from storbench.explore.bisection import Trial, confirmed_rate
 from storbench.explore.points import Point
-from storbench.explore.series import Sweep, parse_limits
+from storbench.explore.series import Sweep, doubts, parse_limits
 from storbench.results.findings import Finding
 from storbench.results.result import Result
 from storbench.units import format_count
@@ -44,7 +44,14 @@ class LimitSearch(Sweep):
     @property
     def findings(self) -> tuple[Finding, ...]:
         """Those of the answer, if there is one: the rates above it were meant to fail."""
-        return self.result.findings if self.result else super().findings
+        if self.result is None:
+            return super().findings
+        return self.result.with_findings(self._doubts).findings
+
+    @property
+    def _doubts(self) -> list[Finding]:
+        metrics = (limit.metric for limit in parse_limits(self.limits))
+        return doubts(metrics, self.result) if self.result else []
 
     @property
     def knees(self) -> list[Point]:
@@ -57,7 +64,8 @@ class LimitSearch(Sweep):
         if self.rate:
             hosts = len(self[0].hosts)
             rate = f"{format_count(self.rate)} ops/s" + f" over {hosts:,} hosts" * (hosts > 1)
-            return f"{rate} is the highest rate that meets {limits}"
+            unsure = ", on too few operations to be sure" * bool(self._doubts)
+            return f"{rate} is the highest rate that meets {limits}{unsure}"
         if self.status != "complete":
             return f"the search for the highest rate that meets {limits} did not finish"
         if not self.trials:
@@ -83,7 +91,7 @@ class LimitSearch(Sweep):
         __tracebackhide__ = True
         if self.result is None:
             raise AssertionError(self.conclusion)
-        self.result.require(*limits, accept=accept)
+        self.result.require(*self.limits, *limits, accept=accept)
         return self
 
 

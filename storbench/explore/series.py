@@ -11,7 +11,7 @@ from storbench.explore.points import Point, curves, knee_of, load_option
 from storbench.gates.limits import Limit, parse_limit
 from storbench.gates.metrics import Metric, parse_metric
 from storbench.results.combine import summed
-from storbench.results.findings import Finding
+from storbench.results.findings import Finding, parse_codes
 from storbench.results.result import Result, Status
 from storbench.results.timeline import Timeline
 from storbench.saving import check_not_target, write_atomically
@@ -107,18 +107,25 @@ class Sweep:
     ) -> Result:
         """The valid run with the best `metric` among those that meet the limits in `where`.
 
-        Raises AssertionError if there is none.
+        A run with too few operations for a percentile that these name is passed over, unless
+        `too-short` is accepted. Raises AssertionError if there is none.
         """
         __tracebackhide__ = True
         wanted, limits = parse_metric(metric), parse_limits(where)
+        accept = parse_codes(accept)
         runs = [run for run in self.results if not run.objections(accept) and run.ops]
-        for needed in (wanted, *(limit.metric for limit in limits)):
+        metrics = [wanted, *(limit.metric for limit in limits)]
+        for needed in metrics:
             runs = having(needed, runs)
         runs = [run for run in runs if all(limit.holds(run) for limit in limits)]
-        if not runs:
-            goal = " and meets " + ", ".join(limit.text for limit in limits) if limits else ""
-            raise AssertionError(f"no run of the sweep is valid{printable(goal)}:\n{self}")
-        return (max if wanted.more_is_better else min)(runs, key=wanted.of)
+        if sure := [run for run in runs if not doubts(metrics, run, accept)]:
+            return (max if wanted.more_is_better else min)(sure, key=wanted.of)
+        goal = " and meets " + ", ".join(limit.text for limit in limits) if limits else ""
+        why = f"no run of the sweep is valid{goal}"
+        if runs:
+            short = doubts(metrics, max(runs, key=lambda run: run.ops), accept)[0]
+            why = f"each run that is valid{goal} is too-short; at best, {short.message}"
+        raise AssertionError(f"{printable(why)}\n{self}")
 
     def require(self, *limits: str, accept: str | Iterable[str] = ()) -> Self:
         """Raise AssertionError unless the sweep is whole, and every run valid and within limits."""
@@ -189,6 +196,15 @@ def having(metric: Metric, runs: list[Result]) -> list[Result]:
     if runs and not found:
         metric.of(runs[0])
     return found
+
+
+def doubts(
+    metrics: Iterable[Metric], run: Result, accept: str | Iterable[str] = ()
+) -> list[Finding]:
+    """The `too-short` findings of a run for these metrics, unless that is accepted."""
+    if "too-short" in (*parse_codes(accept), *run.workload.get("accept", ())):
+        return []
+    return [doubt for metric in metrics if (doubt := metric.doubt(run))]
 
 
 def _is(name: str, value: Any, given: Any) -> bool:

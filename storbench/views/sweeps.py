@@ -1,15 +1,17 @@
 """A sweep at a glance: findings, the answer, and a row a run. Pages show the same cells."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from storbench.explore.points import Point, load_option
+from storbench.explore.points import Point, is_sound, load_option
 from storbench.explore.search import LimitSearch
 from storbench.explore.series import Sweep, value_of
 from storbench.gates.limits import parse_limit
+from storbench.gates.metrics import Metric
 from storbench.results.result import Result
 from storbench.units import format_count, format_duration, format_throughput
 from storbench.views.cells import Grid, Notice, figure_cells, figure_headings, notices
@@ -17,6 +19,7 @@ from storbench.views.options import option_text
 from storbench.views.terminal import grid_table, notice_line, plain_text
 from storbench.views.text import headline, printable
 
+MEAN, TAIL = Metric("", "mean"), Metric("", "p99")
 _LATENCIES = ("mean", "p50", "p99", "p99.9")
 _DEPENDENT = ("engine", "queue_depth", "objects")
 
@@ -64,14 +67,21 @@ def conclusions(sweep: Sweep) -> list[str]:
     if isinstance(sweep, LimitSearch):
         return [sweep.conclusion[0].upper() + sweep.conclusion[1:] + "."]
     lines = [f"Knee at {knee.label}: {reading(knee.result)}." for knee in sweep.knees]
-    if not lines and load_option(sweep.swept) and sum(run.valid for run in sweep) > 2:
+    if not lines and load_option(sweep.swept) and sum(map(is_sound, sweep)) > 2:
         lines.append("No knee in this range: sweep more and heavier loads.")
     return lines
 
 
 def reading(run: Result) -> str:
     moved = f", {format_throughput(run.throughput)}" if run.bytes else ""
-    return f"{format_count(run.iops)} ops/s{moved}, p99 {format_duration(run.latency.p99)}"
+    return f"{format_count(run.iops)} ops/s{moved}, {latency_reading(run)}"
+
+
+def latency_reading(run: Result, metric: Metric = TAIL) -> str:
+    """The mean stands in for a percentile that the run is too short to give."""
+    if math.isnan(value_of(metric, run)) or metric.doubt(run):
+        metric = MEAN
+    return f"{metric} {format_duration(metric.of(run))}"
 
 
 def sweep_grid(sweep: Sweep) -> Grid:

@@ -128,3 +128,11 @@ def test_bad_input_is_refused_before_anything_is_made(disk_dir, limits, options,
 def test_a_limit_on_an_operation_that_never_runs_is_an_error(disk_dir):
     with pytest.raises(sb.Refused, match="no write ran"):
         sb.find_limit(sb.Block(disk_dir, size="4M", duration=0.05), "write.p99 <= 1s")
+
+
+def test_an_answer_from_too_few_operations_for_its_percentile_says_so():
+    search = search_of(*[(1000.0, made(1000))] * 2, limit="p99.9 <= 2ms")
+    assert "too-short: p99.9 rests on 1,000" in str(search)
+    assert "too few operations to be sure" in repr(search)
+    with pytest.warns(sb.GateWarning, match="too-short"):
+        search.require()

@@ -148,3 +148,20 @@ def test_where_may_be_none_but_no_bare_number():
     assert sweep.best(where=None) is sweep.best()
     with pytest.raises(sb.Refused, match="is not a limit"):
         sweep.best(where=0.002)
+
+
+def test_a_run_too_short_for_a_percentile_is_never_the_best_by_it():
+    sweep = sweep_of({1: made(999, 0.0001), 4: made(1000, 0.001), 16: made(4000, 0.004)})
+    assert sweep.best("p99").ops == sweep.best("mean", where="p99 <= 2ms").ops == 1000
+    assert sweep.best("p50").ops == sweep.best("p99", accept="too-short").ops == 999
+    with pytest.raises(AssertionError, match=r"too-short; at best, p99\.9 rests on 1,000"):
+        sweep.best(where="p99.9 <= 2ms")
+
+
+def test_a_knee_is_neither_found_nor_quoted_from_too_few_operations():
+    def curve(scale):
+        return sweep_of({d: made(min(d, 2) * scale, d / min(d, 2)) for d in (1, 2, 4, 8)})
+
+    assert curve(9).knee is None
+    assert "Knee at queue_depth=2: 200 ops/s, 800 KiB/s, mean 1 s." in str(curve(100))
+    assert "Knee at queue_depth=2: 1k ops/s, 3.91 MiB/s, p99 1 s." in str(curve(500))

@@ -226,3 +226,11 @@ def test_a_search_without_errors_counts_them_from_0_to_1(ax):
 def test_no_line_joins_values_that_have_no_order(ax, kind):
     sweep_of({"get": made(1000), "put": made(500), "head": made(2000)}, "op").plot(kind, ax=ax)
     assert {line.get_linestyle() for line in ax.lines} == {"None"}
+
+
+@pytest.mark.parametrize("kind", ["knee", "lines", "grid"])
+def test_a_percentile_from_too_few_operations_is_marked(kind):
+    def marked(metric):
+        return "too short" in " ".join(drawn(depth_sweep().plot(kind, metric=metric, ax=axes())))
+
+    assert (marked("p99"), marked("p99.9")) == (False, True)

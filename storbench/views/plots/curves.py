@@ -1,7 +1,7 @@
 """Latency against throughput: a sweep's knee, and a search's limit."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -11,7 +11,7 @@ from storbench.explore.points import LOAD_OPTIONS, Point, curves, load_option
 from storbench.explore.search import LimitSearch
 from storbench.explore.series import Sweep, parse_limits, value_of
 from storbench.gates.metrics import Metric
-from storbench.units import format_count, format_duration, format_throughput
+from storbench.units import format_count, format_throughput
 from storbench.views.options import option_text
 from storbench.views.plots.scales import (
     from_zero,
@@ -32,8 +32,8 @@ from storbench.views.plots.style import (
     pen,
     shortened,
 )
+from storbench.views.sweeps import MEAN, TAIL, latency_reading
 
-_MEAN, _TAIL = Metric("", "mean"), Metric("", "p99")
 _FAR_APART = 10  # curves whose rates differ more would be squeezed against a linear axis
 _LABEL_ROOM = (0.035, 0.05)  # shares of the axes' width and height
 
@@ -42,6 +42,16 @@ def mark_invalid(ax: Axes, places: Sequence[tuple[float, float]]) -> None:
     """Off the line: an invalid run is shown, but no curve is drawn through it."""
     if places:
         ax.plot(*zip(*places, strict=True), "x", color=INK, markersize=7, label="invalid run")
+
+
+def mark_too_short(
+    ax: Axes, sweep: Sweep, metric: Metric, place: Callable[[Point], tuple[float, float]]
+) -> None:
+    """Hollow markers, where a percentile is a few operations' luck."""
+    drawn = (p for p in sweep.points if p.result.valid and not math.isnan(place(p)[1]))
+    if places := [place(point) for point in drawn if metric.doubt(point.result)]:
+        how: dict[str, Any] = {"color": GREY, "markerfacecolor": "white", "markersize": 6}
+        ax.plot(*zip(*places, strict=True), "o", label=literal(f"too short for {metric}"), **how)
 
 
 def ring(ax: Axes, places: Sequence[tuple[float, float]], label: str) -> None:
@@ -63,7 +73,7 @@ def unjoined(points: Sequence[Point], along: str) -> dict[str, Any]:
 
 def draw_knee(ax: Axes, sweep: Sweep, latency: Metric | None) -> str:
     along = load_option(sweep.swept) or sweep.swept[-1]
-    lines, rate, tail = curves(sweep.points, along), rate_metric(sweep.results), latency or _TAIL
+    lines, rate, tail = curves(sweep.points, along), rate_metric(sweep.results), latency or TAIL
     if tail.unit.name != "s":
         raise Refused(f"a knee plot shows a latency, not {tail}; use plot('lines', metric=...)")
 
@@ -71,13 +81,14 @@ def draw_knee(ax: Axes, sweep: Sweep, latency: Metric | None) -> str:
         return value_of(rate, point.result), value_of(metric, point.result)
 
     alone, apart = len(lines) == 1, unjoined(sweep.points, along)
-    metrics = list(dict.fromkeys([tail, _MEAN])) if alone else [tail]
+    metrics = list(dict.fromkeys([tail, MEAN])) if alone else [tail]
     drawn = [(name, line, metric) for name, line in lines.items() for metric in metrics]
     for index, (name, line, metric) in enumerate(drawn):
         if places := [place(point, metric) for point in line if point.result.valid]:
             label = shortened(str(metric) if alone else name, 36)
             ax.plot(*zip(*places, strict=True), label=label, **pen(index, marked=True) | apart)
     mark_invalid(ax, [place(point) for point in sweep.points if not point.result.valid])
+    mark_too_short(ax, sweep, tail, place)
     ring(ax, [place(knee, metric) for knee in sweep.knees for metric in metrics], "knee")
     log_latency(ax, "Latency" if len(metrics) > 1 else name_of(tail))
     peaks = [max(place(point)[0] for point in line) for line in lines.values()]
@@ -91,13 +102,13 @@ def draw_knee(ax: Axes, sweep: Sweep, latency: Metric | None) -> str:
 
 def _knee_title(sweep: Sweep, rate: Metric, tail: Metric) -> str:
     knee = sweep.knees[0]
-    run, latency = knee.result, format_duration(value_of(tail, knee.result))
+    run, latency = knee.result, latency_reading(knee.result, tail)
     speed = (
         f"{format_count(run.iops)} ops/s"
         if rate.figure == "iops"
         else format_throughput(run.throughput)
     )
-    return f"Knee at {knee.label}: {speed}, {tail} {latency}"
+    return f"Knee at {knee.label}: {speed}, {latency}"
 
 
 def _rate_axis(ax: Axes, name: str, unit: str, log: bool = False) -> None:

@@ -20,6 +20,7 @@ from storbench.views.plots.curves import (
     draw_search,
     is_number,
     mark_invalid,
+    mark_too_short,
     ring,
     unjoined,
 )
@@ -102,6 +103,7 @@ def _lines(ax: Axes, sweep: Sweep, chosen: Metric | None) -> str:
             how = pen(index, marked=True) | unjoined(sweep.points, along)
             ax.plot(*zip(*places, strict=True), label=shortened(name, 36), **how)
     mark_invalid(ax, [place(point) for point in sweep.points if not point.result.valid])
+    mark_too_short(ax, sweep, metric, place)
     ring(ax, [place(knee) for knee in sweep.knees], "knee")
     if not numeric:
         ax.set_xlim(-0.5, len(xs) - 0.5)
@@ -138,6 +140,8 @@ def _grid(ax: Axes, sweep: Sweep, chosen: Metric | None) -> str:
     show = format_count if metric.figure == "iops" else metric.unit.format
     for (x, y), run in cells.items():
         text = "invalid" if not run.valid else "-" if np.isnan(values[y, x]) else show(values[y, x])
+        if not np.isnan(values[y, x]) and metric.doubt(run):
+            text += "\ntoo short"
         colour = "white" if values[y, x] > 0.55 * top else INK
         size = min(9.5, 66 / len(columns))
         note(ax, text, (x, y), (0, 0), ha="center", va="center", color=colour, fontsize=size)
