@@ -46,8 +46,10 @@ def unsteady(result: Result) -> Finding | None:
     # Steps between neighbours measure the noise, and hardly see a drift or a single cliff.
     if change < max(CHANGE * max(before, after), 2 * float(np.median(np.abs(np.diff(rates))))):
         return None
+    # A throttle's slices make neighbouring windows alternate, and a median would be one extreme.
+    before, after = float(rates[:split].mean()), float(rates[split:].mean())
     levels = f"from {format_count(before)} to {format_count(after)} operations a second"
-    if after < before and rates[split - 2] - rates[split + 1] > 0.75 * change:
+    if after < before and _is_step(rates, split):
         when = format_duration(edges[split])
         evidence = f"The rate fell {levels} after {when}, as when burst credits or a cache run out"
     else:
@@ -61,6 +63,13 @@ def _change_point(rates: Floats) -> int:
     splits = np.arange(3, len(rates) - 2)
     excess = np.cumsum(rates - rates.mean())[splits - 1]
     return int(splits[np.argmax(excess**2 / (splits * (len(rates) - splits)))])
+
+
+def _is_step(rates: Floats, split: int) -> bool:
+    """Whether two levels fit the rates better than a slope does."""
+    places = np.arange(len(rates))
+    step, slope = (abs(np.corrcoef(shape, rates)[0, 1]) for shape in (places < split, places))
+    return bool(step > slope)
 
 
 def capped(result: Result) -> Finding | None:

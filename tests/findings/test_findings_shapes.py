@@ -41,6 +41,12 @@ def test_a_cliff_is_placed(at):
     assert f"after {at * TICK:g} s" in message(judged(rates), "unsteady")
 
 
+@pytest.mark.parametrize("phase", range(4))
+def test_a_cliff_is_seen_through_a_throttles_slices(phase):
+    slices = np.roll(np.tile([4800, 4800, 3200, 3200], 4), phase)
+    assert "fell from 4k to 400" in message(judged([*slices, *[400] * 8]), "unsteady")
+
+
 @pytest.mark.parametrize(("first", "last", "word"), [(9000, 4000, "drifted"), (4000, 9000, "rose")])
 def test_a_drift(first, last, word):
     assert word in message(judged(noisy(np.linspace(first, last, 80), 0.02)), "unsteady")
