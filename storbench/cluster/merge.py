@@ -5,14 +5,20 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from storbench.results.combine import overlaid, summed
 from storbench.results.findings import Finding, finding, too_short
+from storbench.results.histogram import Ints
 from storbench.results.result import Result
 from storbench.results.timeline import TICK, Timeline, Window
+from storbench.results.track import Track
+from storbench.units import format_count
 
 HOST_INTERVALS = 2048  # for all hosts' own timelines together, which bounds their memory
 _BATCH = 8
 _SLOW = 0.75  # of the median host's rate
+_LATE = 1.0  # seconds after the median host
 
 
 def outline(result: Result) -> Result:
@@ -38,7 +44,7 @@ class Merger:
 
     def add(self, name: str, result: Result) -> None:
         start, timeline = self._start(result), result.timeline
-        self._windows.append(timeline.during(self._opens - start, self._closes - start))
+        self._windows.append(_work_between(timeline, self._opens - start, self._closes - start))
         self._parts.append((start, timeline))
         if len(self._parts) > _BATCH:
             self._parts = [(0.0, Timeline.overlay(self._parts))]
@@ -68,20 +74,44 @@ class Merger:
         return whole.with_findings(_slow_hosts(self.hosts) if whole.status == "complete" else ())
 
 
+def _work_between(timeline: Timeline, start: float, end: float) -> Window:
+    """An operation is recorded as it completes, but a long one has done part of its work before.
+
+    So the work done by some time lies between what had completed then and one latency later.
+    Within those bounds, the host is taken to have kept its mean pace.
+    """
+    times = np.array([start, end])
+
+    def work(track: Track, amounts: Ints) -> float:
+        completed = np.append(0, np.cumsum(amounts))
+        latency = track.time.sum() / max(1, track.ops.sum()) / 1e9
+        least, most = (np.interp(t, timeline.edges, completed) for t in (times, times + latency))
+        before, after = np.clip(completed[-1] * times / (timeline.seconds or 1), least, most)
+        return float(after - before)
+
+    return Window(
+        end - start,
+        {name: work(track, track.ops) for name, track in timeline.series.items()},
+        {name: work(track, track.bytes) for name, track in timeline.series.items()},
+    )
+
+
 def _slow_hosts(hosts: Mapping[str, Result]) -> Iterator[Finding]:
     rates = {name: host.iops for name, host in hosts.items()}
     usual = statistics.median_high(rates.values())
-    slow = [
-        name
-        for name, rate in rates.items()
-        # The second test keeps chance, among few operations, from counting as slowness.
-        if rate < _SLOW * usual and usual - rate > 4 * math.sqrt(usual / (hosts[name].seconds or 1))
-    ]
+    late = statistics.median_low(host.seconds for host in hosts.values()) + _LATE
+
+    def is_beyond_chance(host: Result) -> bool:
+        """A few long operations, as of a transfer, tell by their time and not by their count."""
+        return host.seconds > late or usual - host.iops > 4 * math.sqrt(usual / (host.seconds or 1))
+
+    slow = [n for n, host in hosts.items() if rates[n] < _SLOW * usual and is_beyond_chance(host)]
     if slow:
         name = min(slow, key=rates.__getitem__)
         others = f", and {len(slow) - 1:,} more fell short too" if len(slow) > 1 else ""
         yield finding(
             "slow-host",
-            f"{name} did {rates[name]:,.0f} ops/s, {rates[name] / usual:.0%} of the median host's "
-            f"{usual:,.0f}{others}. Check its network path, its CPU and what else runs on it.",
+            f"{name} did {format_count(rates[name])} ops/s, {rates[name] / usual:.0%} of the "
+            f"median host's {format_count(usual)}{others}. "
+            "Check its network path, its CPU and what else runs on it.",
         )

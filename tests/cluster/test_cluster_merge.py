@@ -33,6 +33,14 @@ def steady(rate, seconds, start=0.0, buckets=1):
     return sb.Result(timeline, workload={"kind": "block"}, started=NOON + timedelta(seconds=start))
 
 
+def one_upload(seconds):
+    """A host that put 60 MiB as one object."""
+    ns = round(seconds * 1e9)
+    cell = (0, round(seconds * 8), (1, 60 * MiB, 0, ns, ns, ns), 3300, np.ones(1, int).tobytes())
+    timeline = Timeline.from_cells(["put"], [cell], TICK_NS, ns)
+    return sb.Result(timeline, workload={"kind": "upload"}, started=NOON)
+
+
 def merged(*hosts):
     merger = Merger([outline(host) for host in hosts])
     for number, host in enumerate(hosts):
@@ -52,6 +60,18 @@ def test_rates_come_from_the_window_in_which_all_ran(tmp_path):
     assert result.between(6, 10).iops == pytest.approx(800)
 
 
+def test_an_operation_that_outlasts_the_window_counts_for_its_part():
+    result = merged(one_upload(5), one_upload(6), one_upload(10))
+    assert result.throughput == pytest.approx((12 + 10 + 6) * MiB)
+    assert [found.message[:30] for found in result.findings] == ["h2 did 0.1 ops/s, 60% of the m"]
+
+
+@pytest.mark.parametrize("rates", [(800, 8000), (8000, 800)])
+def test_a_hosts_pace_after_the_window_stays_out_of_it(rates):
+    changing = pool_runs([steady(rate, 2) for rate in rates])
+    assert merged(steady(800, 2), changing).iops == pytest.approx(800 + rates[0], rel=0.005)
+
+
 def test_hosts_that_never_overlap_are_not_credited_with_each_others_rates():
     assert merged(steady(800, 1), steady(800, 1, start=1)).iops == pytest.approx(800)
 
@@ -68,7 +88,7 @@ def test_counts_add_exactly_however_hosts_overlap(shapes):
 def test_a_slow_host_is_named():
     (found,) = merged(steady(8000, 2), steady(4000, 2), steady(8000, 2)).findings
     assert (found.code, found.invalidates) == ("slow-host", False)
-    assert found.message.startswith("h1 did 4,000 ops/s, 50% of")
+    assert found.message.startswith("h1 did 4k ops/s, 50% of")
 
 
 @pytest.mark.parametrize("rates", [(8000, 7200, 8400), (16, 8, 16), (8000,)])
