@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from storbench.errors import refusing_os_errors
 from storbench.job import Control, Scope
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 Cluster: TypeAlias = "Client | str | None"
+T = TypeVar("T")
 
 
 class Site:
@@ -36,15 +37,21 @@ def check_here(plan: Plan, scope: Scope | None = None) -> None:
     for kind in {type(workload) for workload in plan.jobs.values()}:
         if len(alike := [job for job in plan.jobs.values() if type(job) is kind]) > 1:
             look(alike[0], partial(kind.check_together, alike), scope)
-        for stage in plan.stages:
+    check_stages(plan, scope)
+
+
+def check_stages(plan: Plan, scope: Scope | None = None) -> None:
+    for stage in plan.stages:
+        for kind in {type(workload) for workload in stage.values()}:
             if len(jobs := {name: job for name, job in stage.items() if type(job) is kind}) > 1:
-                look(alike[0], partial(kind.check_at_once, jobs), scope)
+                look(next(iter(jobs.values())), partial(kind.check_at_once, jobs), scope)
 
 
-def look(workload: Workload, check: Callable[[], None], scope: Scope | None = None) -> None:
-    """Make a check that changes nothing, on storage that may hang."""
+def look(workload: Workload, step: Callable[[], T], scope: Scope | None = None) -> T:
+    """Take a step that changes nothing, on storage that may hang."""
+    scope = scope or Scope(Progress(), Control())
     with refusing_os_errors():
-        workload.watched(lambda _: check(), scope or Scope(Progress(), Control()), only_looks=True)
+        return workload.watched(lambda _: step(), scope, only_looks=True)
 
 
 class Elsewhere:

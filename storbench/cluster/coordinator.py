@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any
 
 from storbench.cluster import session
-from storbench.cluster.link import Link, Links, connect
+from storbench.cluster.link import Link, Links, connect, workers_of
 from storbench.cluster.merge import Merger
 from storbench.cluster.relay import Relay
 from storbench.cluster.session import Held, Session
@@ -41,17 +41,17 @@ class Coordinator(Site):
         self._divided: dict[str, dict[str, Any]] = {}
 
     def check(self, plan: Plan, scope: Scope) -> None:
-        jobs = {name: _for_travel(workload) for name, workload in plan.jobs.items()}
+        travelling = plan.map(_for_travel)
         self.links = self._find_workers(plan, scope)
         self.links.greet()
         scope.enter_context(self._sessions(scope))
-        self._divided = self._step(scope, Session.check, jobs)[0]
+        self._divided = self._step(scope, Session.check, travelling)[0]
 
     def _find_workers(self, plan: Plan, scope: Scope) -> Links:
         held = [job.prepared for job in plan.jobs.values() if job.prepared is not None]
         if not held:
             client = scope.enter_context(connect(self._cluster))
-            return Links(client, client.nthreads())
+            return Links(client, workers_of(client))
         holder: Coordinator = held[0].holder
         if any(other.holder is not holder for other in held):
             raise Refused("these jobs were prepared apart; give them to one sb.prepare together")

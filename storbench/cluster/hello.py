@@ -8,10 +8,6 @@ def hello(dask_worker: Any) -> dict[str, str]:
     import storbench.cluster.session  # a broken install shows now, and not under load
 
     name = str(dask_worker.name)
-    return {
-        "version": storbench.__version__,
-        "name": f"worker-{name}"
-        if name.isdigit()
-        else name,  # a bare number would read as a figure
-        "machine": os.uname().nodename,
-    }
+    if name.isdigit():  # a bare number would read as a figure
+        name = f"worker-{name}"
+    return {"version": storbench.__version__, "name": name, "machine": os.uname().nodename}

@@ -5,6 +5,7 @@ not do: the scheduler steals tasks from busy workers, and runs a dead worker's a
 """
 
 import asyncio
+import logging
 import os
 import time
 from collections import deque
@@ -26,7 +27,6 @@ PATIENCE = 10.0  # seconds of silence after which either side gives the other up
 _IMPORT_PATIENCE = 60.0  # a worker's first import may come from a slow shared disk
 _CALLS_A_SECOND = 200  # that one scheduler is asked to pass on
 _CLOCK_SAMPLES = 8
-_NO_SCHEDULER = "the connection to the scheduler closed"
 
 
 @contextmanager
@@ -52,8 +52,27 @@ def connect(cluster: object) -> Iterator[Any]:
             f"cluster: no Dask scheduler answers at {cluster} ({error}); "
             "give the address that `dask scheduler` prints, such as tcp://10.0.0.1:8786"
         ) from None
-    with client:
+    try:
         yield client
+    finally:
+        _close_quietly(client)
+
+
+def _close_quietly(client: Any) -> None:
+    """A client that has lost its scheduler logs tracebacks as it closes. The run says why."""
+    log = logging.getLogger("distributed.client")
+    log.addFilter(drop := lambda _: False)
+    try:
+        client.close()
+    finally:
+        log.removeFilter(drop)
+
+
+def workers_of(client: Any) -> list[str]:
+    try:
+        return list(client.nthreads(callback_timeout=PATIENCE))
+    except OSError as error:
+        raise Refused(f"cluster: the scheduler can't be asked: {_cause(error)}") from None
 
 
 class Link:
@@ -91,13 +110,27 @@ class Links:
         self.round = len(self.all) / _CALLS_A_SECOND  # seconds that a call to each may take
         self.patience = PATIENCE + 3 * self.round
         self._listening: Future[None] | None = None
+        self._scheduler_heard = time.monotonic()
 
     @property
     def live(self) -> list[Link]:
         if self._listening and (self._listening.done() or self.client.status != "running"):
-            for link in self.all:
-                link.lose(_NO_SCHEDULER)
+            self._lose_scheduler("its connection closed")
         return [link for link in self.all if not link.lost]
+
+    def _lose_scheduler(self, cause: str) -> None:
+        for link in self.all:
+            link.lost = link.lost or f"lost the scheduler: {cause}"
+
+    def _blame(self, link: Link, error: BaseException) -> None:
+        """Calls pass through the scheduler, so one that fails may be no fault of its worker."""
+        silence = time.monotonic() - self._scheduler_heard
+        if self.client.status != "running":
+            self._lose_scheduler("its connection closed")
+        elif self._listening and isinstance(error, TimeoutError) and silence > self.patience / 2:
+            self._lose_scheduler(_cause(error))
+        else:
+            link.lose(_cause(error))
 
     def greet(self) -> None:
         """Refuses a cluster that can't run; otherwise names and numbers its workers."""
@@ -131,7 +164,7 @@ class Links:
         replies = dict(zip(arguments, self._wait(calls, self.patience), strict=True))
         for link, reply in replies.items():
             if isinstance(reply, BaseException):
-                link.lose(_cause(reply))
+                self._blame(link, reply)
         return {link: reply for link, reply in replies.items() if not link.lost}
 
     @contextmanager
@@ -155,7 +188,7 @@ class Links:
             try:
                 report = await self._ask(link, session.report, seen, hold)
             except Exception as error:
-                link.lose(_cause(error))
+                self._blame(link, error)
                 return
             link.offsets.append((report.answered - time.time(), report.asked - sent))
             link.state, link.bars = report.state, report.bars
@@ -165,6 +198,7 @@ class Links:
         """The scheduler sees a worker die at once, while a call to it would wait."""
         while True:
             present = await self.client.nthreads(asynchronous=True)
+            self._scheduler_heard = time.monotonic()
             for link in self.all:
                 if link.address not in present:
                     link.lose("it left the cluster")
@@ -183,8 +217,7 @@ class Links:
             return (await asyncio.wait_for(call, patience))[link.address]
         except CommClosedError:  # on either leg; its text is about Dask's sockets
             await asyncio.sleep(2 * SLICE)  # for the client to notice a dead scheduler
-            cause = "its connection closed" if self.client.status == "running" else _NO_SCHEDULER
-            raise ConnectionError(cause) from None
+            raise ConnectionError("its connection closed") from None
 
     def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(work, self.client.loop.asyncio_loop)

@@ -8,21 +8,18 @@ import asyncio
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from storbench.cluster.merge import outline
-from storbench.errors import (
-    PreparationFailed,
-    Refused,
-    describe_os_error,
-    refusing_os_errors,
-)
+from storbench.errors import PreparationFailed, Refused, describe_os_error
 from storbench.job import SLICE, Control, Counts, Scope
+from storbench.plan import Plan
 from storbench.results.result import Result
-from storbench.site import look
+from storbench.site import check_here, check_stages, look
 from storbench.stage import run_stage
 from storbench.views.progress import Progress, Task
 from storbench.workload import Host, Workload
@@ -129,16 +126,14 @@ class Session(Control, Progress):
         finally:
             self.bars = before
 
-    def check(self, jobs: Mapping[str, Workload]) -> dict[str, dict[str, Any]]:
+    def check(self, plan: Plan) -> dict[str, dict[str, Any]]:
         """Returns, for each job, the options that differ from host to host, as they were given."""
-        divided = {}
-        with refusing_os_errors():
-            for name, workload in jobs.items():
-                self.jobs[name] = own = self._own(workload)
-                look(own, own.check, self._scope)
-                given, now = workload.describe(), own.describe()
-                divided[name] = {key: value for key, value in given.items() if value != now[key]}
-        return divided
+        # Undivided, since one host's part of a job may meet another host's part of another.
+        check_stages(plan.replace(prepared=None), self._scope)
+        own = plan.map(lambda job: look(job, partial(self._own, job), self._scope))
+        check_here(own, self._scope)
+        self.jobs = own.jobs
+        return {name: _differences(job, self.jobs[name]) for name, job in plan.jobs.items()}
 
     def _own(self, workload: Workload) -> Workload:
         own = workload.replace(prepared=None).for_host(self.host)
@@ -158,6 +153,11 @@ class Session(Control, Progress):
     def close(self) -> None:
         self._closed = True
         self._scope.close()
+
+
+def _differences(given: Workload, own: Workload) -> dict[str, Any]:
+    now = own.describe()
+    return {name: value for name, value in given.describe().items() if value != now[name]}
 
 
 def _portable(error: BaseException) -> Refused | PreparationFailed:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import threading
@@ -151,6 +152,26 @@ def test_a_refusal_on_one_host_touches_nothing_on_any(three, disk_dir):
     assert os.listdir(disk_dir) == ["data.host2"]
 
 
+def test_jobs_that_clash_only_across_hosts_are_refused(three, loop):
+    """The last host's part of the first job is the first host's part of the second."""
+    job = brief(loop.path, pattern="write", size="6M", verify=True, destroy_data=True)
+    with pytest.raises(sb.Refused, match="would write the same blocks"):
+        sb.run({"first": job, "second": job.replace(offset="4M")}, cluster=three.client)
+
+
+def test_files_that_fit_only_singly_are_refused(three, loop):
+    with loop.mounted("ext4") as folder:
+        job = brief(folder, size=shutil.disk_usage(folder).free * 2 // 3 // MiB * MiB)
+        with pytest.raises(sb.Refused, match="is free"):
+            sb.run({"first": job, "second": job}, cluster=three.client)
+
+
+@pytest.mark.full
+def test_storage_that_hangs_is_refused_in_time(three, nbd):
+    with nbd.paused(), pytest.raises(sb.Refused, match=r"^a: .*the storage hangs"):
+        sb.run(brief(nbd.path, timeout=2), cluster=three.client)
+
+
 def test_prepared_data_serves_many_runs_on_the_workers(three, disk_dir):
     with sb.prepare(brief(disk_dir), cluster=three.address) as ready:
         files = sorted(os.listdir(disk_dir))
@@ -260,17 +281,21 @@ def test_a_lost_worker_fails_the_run_and_is_named(three, disk_dir, nanny, how):
 
 
 @pytest.mark.full
-def test_a_dead_scheduler_is_named_and_the_hosts_clean_up(disk_dir):
+@pytest.mark.parametrize(
+    ("how", "cause"),
+    [(signal.SIGKILL, "its connection closed"), (signal.SIGSTOP, "it stopped answering")],
+)
+def test_a_lost_scheduler_is_named_in_one_line_and_the_hosts_clean_up(disk_dir, how, cause):
     with dask_cluster() as cluster:
         cluster.add_worker("a")
         cluster.wait()
         scheduler = cluster.client.run_on_scheduler(os.getpid)
-
-        def strike():
+        with subprocess.Popen(command(cluster, disk_dir), stderr=subprocess.PIPE, text=True) as run:
             wait_until(lambda: loaded(cluster), "the load", 60)
-            os.kill(scheduler, signal.SIGKILL)
-
-        threading.Thread(target=strike, daemon=True).start()
-        with pytest.raises(sb.RunFailed, match="the connection to the scheduler closed"):
-            sb.run(brief(disk_dir, duration=100, warmup=0), cluster=cluster.client)
+            os.kill(scheduler, how)
+            said = run.stderr.read()
         wait_until(lambda: not os.listdir(disk_dir), "the clean-up", 60)
+        os.kill(scheduler, signal.SIGKILL)
+    assert run.returncode == 3
+    assert said.endswith(f"lost the scheduler: {cause}\n")
+    assert "ERROR" not in said
