@@ -4,10 +4,7 @@ from dataclasses import dataclass, field
 
 from storbench.block.extents import find_gaps
 from storbench.block.ownership import Owner, owner_of
-from storbench.block.target import (
-    Target,
-    check_reach,
-)
+from storbench.block.target import Target, check_reach
 from storbench.block.workload import Block
 from storbench.errors import Refused, naming
 

@@ -4,9 +4,7 @@ import os
 from functools import cache
 
 from storbench import _engine
-from storbench.block.target import (
-    queue_setting,
-)
+from storbench.block.target import queue_setting
 from storbench.block.workload import Block
 from storbench.errors import Refused
 

@@ -80,16 +80,16 @@ def _create_scratch(target: Target, workload: Block, scope: Scope, stack: ExitSt
     # Hosts know each other's files by name: a shared mount's locks may be local to each.
     run = f"{workload.host.run % 16**4:04x}" if workload.host else ""
     if (folder, _SCRATCH) not in scope.shared:
-        scope.shared[folder, _SCRATCH] = _remove_orphans(Path(folder), spare=run)
+        scope.shared[folder, _SCRATCH] = "swept"
+        _remove_orphans(Path(folder), spare=run)
     path = Path(folder, _SCRATCH.format((run + os.urandom(6).hex())[:12])).absolute()
     scope.callback(path.unlink, missing_ok=True)
     _create(replace(target, path=str(path)), workload, scope, stack)
     return str(path)
 
 
-def _remove_orphans(folder: Path, spare: str) -> int:
+def _remove_orphans(folder: Path, spare: str) -> None:
     """Scratch files of runs that were killed: still ours, and locked by no one."""
-    removed = 0
     for path in folder.glob(_SCRATCH.format("[0-9a-f]" * 12)):
         if spare and path.match(_SCRATCH.format(f"{spare}*")):
             continue
@@ -100,8 +100,6 @@ def _remove_orphans(folder: Path, spare: str) -> int:
             idle = path.stat().st_size and Lock.CREATED.is_held(file.fileno()) is False
             if idle and owner_of(file.fileno()) is not Owner.FOREIGN:
                 path.unlink()
-                removed += 1
-    return removed
 
 
 def _lay_out(workload: Block, scope: Scope, stack: ExitStack) -> None:

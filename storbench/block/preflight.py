@@ -12,12 +12,7 @@ from storbench.block.clashes import file_of
 from storbench.block.engines import with_engine
 from storbench.block.regions import plan_regions
 from storbench.block.resources import buffer_bytes, check_aio_slots, check_buffers
-from storbench.block.target import (
-    Target,
-    direct_alignment,
-    find_targets,
-    open_target,
-)
+from storbench.block.target import Target, direct_alignment, find_targets, open_target
 from storbench.block.workload import Block
 from storbench.errors import Refused
 from storbench.units import format_size

@@ -1,5 +1,6 @@
 import os
 from functools import partial
+from itertools import filterfalse
 from typing import TYPE_CHECKING
 
 import click
@@ -8,6 +9,7 @@ from storbench.cli.dialect import dialect_command
 from storbench.cli.running import RunFlags, run_and_report
 from storbench.dialects.diskspd.command import Command, parse
 from storbench.dialects.diskspd.jobs import to_plan
+from storbench.dialects.looking import looking
 from storbench.errors import Refused
 from storbench.plan import Plan
 from storbench.units import format_size
@@ -43,7 +45,7 @@ def command(
     if "help" in parsed:
         click.echo(click.get_current_context().get_help())
         return 0
-    plan = to_plan(parsed).replace(destroy_data=destroy_data, accept=accept)
+    plan = looking(partial(to_plan, parsed)).replace(destroy_data=destroy_data, accept=accept)
     only_shown = parsed.text("report").startswith("p")
     if (only_shown or not parsed.duration) and flags != RunFlags():
         raise Refused("-d0 and -Rp measure nothing; leave out --require, --save and the like")
@@ -51,10 +53,14 @@ def command(
         return _show(parsed, plan)
     if not parsed.duration:
         return _create(parsed, plan)
-    for target in parsed.targets:
-        if not ("create" in parsed or flags.cluster or os.path.exists(target)):
-            raise Refused(f"{target} does not exist; check the path, or create it with -c, as -c1G")
+    if not ("create" in parsed or flags.cluster):
+        looking(partial(_check_present, parsed.targets))
     return run_and_report(plan, flags, partial(_report, parsed))
+
+
+def _check_present(targets: list[str]) -> None:
+    for target in filterfalse(os.path.exists, targets):
+        raise Refused(f"{target} does not exist; check the path, or create it with -c, as -c1G")
 
 
 def _show(parsed: Command, plan: Plan) -> int:
@@ -69,7 +75,7 @@ def _show(parsed: Command, plan: Plan) -> int:
 def _create(parsed: Command, plan: Plan) -> int:
     from storbench.runner import prepare
 
-    for folder in filter(os.path.isdir, parsed.targets):
+    for folder in looking(lambda: list(filter(os.path.isdir, parsed.targets))):
         raise Refused(f"{folder} is a folder; name the file that -d0 shall create in it")
     with prepare(plan, progress=True):
         for target in parsed.targets:

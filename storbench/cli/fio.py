@@ -9,6 +9,7 @@ from storbench.cli.dialect import dialect_command
 from storbench.cli.running import RunFlags, print_summary, run_and_report
 from storbench.dialects.fio.command import VERSION, Command, parse_command
 from storbench.dialects.fio.planning import Translation, translate
+from storbench.dialects.looking import looking
 from storbench.errors import Refused
 from storbench.saving import check_not_target, check_writable, write_atomically
 from storbench.views.text import printable
@@ -40,8 +41,8 @@ def command(
             VERSION if "version" in parsed.switches else click.get_current_context().get_help()
         )
         return 0
-    translation = translate(parsed)
-    _check_outputs(parsed, translation, flags)
+    translation = looking(partial(translate, parsed))
+    looking(partial(_check_outputs, parsed, translation, flags))
     for message in parsed.warnings:
         click.echo(f"storbench: warning: {printable(message)}", err=True)
     if "parse-only" not in parsed.switches:

@@ -169,6 +169,28 @@ def test_ctrl_c_works_on_storage_that_hangs_from_the_start(nbd, begin):
         begin(sb.Block(nbd, ops=1, timeout="1h"))
 
 
+@pytest.mark.parametrize(
+    ("translate", "command"),
+    [(sb.from_fio, "--name=a --readonly --filename={}"), (sb.from_diskspd, "-f1M {}")],
+    ids=["fio", "diskspd"],
+)
+def test_ctrl_c_works_while_a_dialect_looks_at_storage_that_hangs(translate, command, monkeypatch):
+    answered, real_stat = threading.Event(), os.stat
+
+    def stat(path, **options):
+        if path == "hung":
+            assert threading.current_thread() is not threading.main_thread()
+            os.kill(os.getpid(), signal.SIGINT)
+            answered.wait()
+        return real_stat("/" if path == "hung" else path, **options)
+
+    monkeypatch.setattr(os, "stat", stat)
+    with pytest.raises(KeyboardInterrupt):
+        translate(command.format("hung"))
+    monkeypatch.undo()
+    answered.set()
+
+
 @pytest.mark.parametrize("ending", [sb.RunFailed, sb.Interrupted])
 def test_a_scratch_file_that_hangs_in_the_making_goes_once_the_storage_answers(loop, bed, ending):
     folder = bed(loop.mounted())

@@ -5,7 +5,7 @@ from typing import Any
 
 from storbench.block.workload import Block
 from storbench.dialects.diskspd.command import Command
-from storbench.errors import Refused, refusing_os_errors
+from storbench.errors import Refused
 from storbench.plan import Plan
 
 
@@ -14,8 +14,7 @@ def to_plan(command: Command) -> Plan:
         raise Refused("-? runs nothing; see `storbench diskspd --help`")
     together = "all_threads" in command
     groups = [command.targets] if together else [[target] for target in command.targets]
-    with refusing_os_errors():
-        jobs = [_job(command, paths, i * command.threads) for i, paths in enumerate(groups)]
+    jobs = [_job(command, paths, i * command.threads) for i, paths in enumerate(groups)]
     return Plan({" ".join(job.paths): job for job in jobs})
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from storbench.dialects.fio.command import Command, parse_command
 from storbench.dialects.fio.planning import translate
+from storbench.dialects.looking import looking
 from storbench.errors import Refused
 from storbench.plan import Plan
 
@@ -22,7 +23,7 @@ def from_fio(source: str | Sequence[str] | os.PathLike[str], **options: Any) -> 
     size that the job leaves to its file is read now.
     """
     command = _parsed(source)
-    plan = translate(command).plan
+    plan = looking(lambda: translate(command)).plan
     for message in command.warnings:
         warnings.warn(message, stacklevel=2)
     return plan.replace(**options)

@@ -8,7 +8,7 @@ from typing import Any
 from storbench.block.target import look_at
 from storbench.block.values import MAX_FILES
 from storbench.dialects.fio.section import Section
-from storbench.errors import Refused, refusing_os_errors
+from storbench.errors import Refused
 
 MAX_FILES_IN_ALL = 2**16
 
@@ -22,8 +22,7 @@ class Files:
 
     def extent(self, job: Section, clone: int, block: int) -> dict[str, Any]:
         """Options of a Block. `block` is the smallest block size."""
-        with refusing_os_errors():
-            paths = self._names(job, clone)
+        paths = self._names(job, clone)
         sizes = [self._size(job, path) for path in paths]
         wholes = [job["filesize"] or size for size in sizes]
         if not isinstance(job["size"], int) or not job["size"]:
@@ -73,8 +72,7 @@ class Files:
     def _size(self, job: Section, path: str) -> int:
         if job["ioengine"] == "null":
             return 0
-        with refusing_os_errors():
-            kind, size = look_at(path)
+        kind, size = look_at(path)
         if kind == "folder":
             raise Refused(f"{path} is a folder; give it as directory, or name a file in it")
         if kind == "missing" and not job["allow_file_create"]:

@@ -11,7 +11,7 @@ from storbench.dialects.fio.command import Command
 from storbench.dialects.fio.files import Files
 from storbench.dialects.fio.section import Section
 from storbench.dialects.fio.verifying import check_verified
-from storbench.errors import Refused, refusing_os_errors
+from storbench.errors import Refused
 from storbench.plan import Plan
 
 LOGS = {"write_bw_log": ["bw"], "write_iops_log": ["iops"], "write_lat_log": ["lat", "clat"]}
@@ -178,10 +178,9 @@ def _check_read_only(blocks: dict[str, Block]) -> None:
     for name, block in blocks.items():
         if block.changes_data or block.unlink:
             raise Refused(f"job {name} would change its files; leave out --readonly, or only read")
-        with refusing_os_errors():
-            for target in find_targets(block):
-                if target.kind != "null" and admit(block, target).gaps:
-                    raise Refused(
-                        f"job {name}: {target.path} would have to be laid out first; "
-                        "leave out --readonly, or name a file that is written in full"
-                    )
+        for target in find_targets(block):
+            if target.kind != "null" and admit(block, target).gaps:
+                raise Refused(
+                    f"job {name}: {target.path} would have to be laid out first; "
+                    "leave out --readonly, or name a file that is written in full"
+                )
