@@ -6,46 +6,34 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "block/loop.h"
 
 #define PAGE ((size_t)4096)
 #define HUGE_PAGE ((size_t)2 << 20)
+#define IOPRIO_OF_THREAD 1 /* IOPRIO_WHO_PROCESS, which older headers lack */
 #define FIELD(member) SB_FIELD(struct sb_block_job, member)
 
 static const struct sb_field fields[] = {
-	FIELD(queue),
-	FIELD(depth),
-	FIELD(batch),
-	FIELD(descriptors),
-	FIELD(names),
-	FIELD(regions),
-	FIELD(op_limits),
-	FIELD(read_sizes),
-	FIELD(write_sizes),
-	FIELD(smallest),
-	FIELD(largest),
-	FIELD(read_share),
-	FIELD(random_reads),
-	FIELD(random_writes),
-	FIELD(align),
-	FIELD(stride),
-	FIELD(repeats),
-	FIELD(split_cursors),
-	FIELD(zipf),
-	FIELD(sync_every),
-	FIELD(sync_data_only),
-	FIELD(sync_at_end),
-	FIELD(pattern),
-	FIELD(zeros_per_sector),
-	FIELD(verify_key),
-	FIELD(zones),
-	FIELD(file_order),
-	FIELD(think_time),
-	FIELD(burst),
-	FIELD(least_idle),
-	{ 0 },
+	FIELD(queue),	       FIELD(depth),
+	FIELD(batch),	       FIELD(descriptors),
+	FIELD(names),	       FIELD(regions),
+	FIELD(op_limits),      FIELD(read_sizes),
+	FIELD(write_sizes),    FIELD(smallest),
+	FIELD(largest),	       FIELD(read_share),
+	FIELD(random_reads),   FIELD(random_writes),
+	FIELD(align),	       FIELD(stride),
+	FIELD(repeats),	       FIELD(split_cursors),
+	FIELD(zipf),	       FIELD(sync_every),
+	FIELD(sync_data_only), FIELD(sync_at_end),
+	FIELD(pattern),	       FIELD(zeros_per_sector),
+	FIELD(verify_key),     FIELD(verify_backlog),
+	FIELD(nice),	       FIELD(io_priority),
+	FIELD(zones),	       FIELD(file_order),
+	FIELD(think_time),     FIELD(burst),
+	FIELD(least_idle),     { 0 },
 };
 
 static const struct sb_queue_ops *find_queue(const char *name)
@@ -235,6 +223,21 @@ static void report_written(const struct sb_block_loop *loop)
 	}
 }
 
+/* On Linux both priorities are the calling thread's own. */
+static bool take_priority(struct sb_run *run)
+{
+	const struct sb_block_job *job = run->job;
+
+	errno = 0;
+	if ((job->nice && nice((int)job->nice) == -1 && errno) ||
+	    (job->io_priority && syscall(SYS_ioprio_set, IOPRIO_OF_THREAD, 0, job->io_priority))) {
+		sb_run_fail(run, "can't set the priority: %s; only root may raise it",
+			    strerror(errno));
+		return false;
+	}
+	return true;
+}
+
 static void work(struct sb_worker *worker)
 {
 	const struct sb_block_job *job = worker->run->job;
@@ -250,7 +253,7 @@ static void work(struct sb_worker *worker)
 	if (error) {
 		sb_run_fail(worker->run, "can't set up %s at queue depth %u: %s; %s",
 			    job->ops->name, config.depth, strerror(-error), remedy_for(-error));
-	} else if (sb_worker_start(worker)) {
+	} else if (take_priority(worker->run) && sb_worker_start(worker)) {
 		sb_block_loop_run(&loop);
 		sb_worker_finish(worker, sb_offsets_remain(&loop.offsets));
 		sb_run_count(worker->run, "submit_ns", loop.time_in_submit);

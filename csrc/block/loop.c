@@ -73,7 +73,7 @@ static bool passes_verification(struct sb_block_loop *loop, const struct sb_io *
 {
 	char detail[128];
 	const char *kind =
-		sb_verify_check(loop->job->verify_key, io, loop->spare, detail, sizeof(detail));
+		sb_verify_check(loop->job, io, loop->spare, detail, sizeof(detail));
 
 	if (kind)
 		count_error(loop, io, kind, detail);

@@ -194,15 +194,18 @@ static bool place_verified(struct sb_offsets *offsets, struct sb_region *region,
 {
 	const struct sb_block_job *job = offsets->job;
 	uint64_t blocks = region->shuffle.count, written = region->plan.written, turn;
+	uint64_t backlog = job->verify_backlog;
 	bool shuffled = job->random_writes, mixed = job->read_share < SB_CERTAIN;
 
 	if (offsets->postponed != NOTHING_POSTPONED)
 		io->op = offsets->postponed;
+	else if (backlog)
+		io->op = region->reads < written - written % backlog ? SB_READ : SB_WRITE;
 	else
 		io->op = written ? draw_op(&offsets->random, job->read_share) : SB_WRITE;
 	if (io->op == SB_WRITE || !written)
 		turn = written % blocks;
-	else if (mixed && shuffled)
+	else if (mixed && shuffled && !backlog)
 		turn = sb_random_below(&offsets->random, sb_min(written, blocks));
 	else
 		turn = region->reads % sb_min(written, blocks);
@@ -259,6 +262,8 @@ static __attribute__((noinline)) bool next_general(struct sb_offsets *offsets, s
 		place(offsets, region, io);
 	else if (!place_verified(offsets, region, io))
 		return false;
+	if (offsets->job->verify_backlog && io->op == SB_READ)
+		return true;
 	spend(offsets, region, 1, io->size);
 	choose_region(offsets, region, io->size);
 	return true;

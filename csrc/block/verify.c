@@ -53,6 +53,12 @@ void sb_verify_fill(uint64_t key, const struct sb_io *io)
 	generate(identity_of(key, io), io->buffer, io->size);
 }
 
+static const char *corrupt_at(uint64_t offset, char *detail, size_t detail_size)
+{
+	snprintf(detail, detail_size, "the first wrong byte is at offset %" PRIu64, offset);
+	return "corrupt";
+}
+
 static const char *explain(struct identity wanted, const char *data, size_t size, size_t wrong,
 			   char *detail, size_t detail_size)
 {
@@ -80,22 +86,23 @@ static const char *explain(struct identity wanted, const char *data, size_t size
 		snprintf(detail, detail_size, "it holds nothing that this run wrote");
 		return "stale";
 	}
-	snprintf(detail, detail_size, "the first wrong byte is at offset %" PRIu64,
-		 wanted.offset + wrong);
-	return "corrupt";
+	return corrupt_at(wanted.offset + wrong, detail, detail_size);
 }
 
-const char *sb_verify_check(uint64_t key, const struct sb_io *io, void *scratch, char *detail,
-			    size_t detail_size)
+const char *sb_verify_check(const struct sb_block_job *job, const struct sb_io *io, void *spare,
+			    char *detail, size_t detail_size)
 {
-	struct identity wanted = identity_of(key, io);
-	const char *data = io->buffer, *expected = scratch;
+	struct identity wanted = identity_of(job->verify_key, io);
+	const char *data = io->buffer, *expected = spare;
 	size_t wrong = 0;
 
-	generate(wanted, scratch, io->size);
+	if (!job->pattern.size)
+		generate(wanted, spare, io->size);
 	if (memcmp(data, expected, io->size) == 0)
 		return NULL;
 	while (data[wrong] == expected[wrong])
 		wrong++;
+	if (job->pattern.size)
+		return corrupt_at(io->offset + wrong, detail, detail_size);
 	return explain(wanted, data, io->size, wrong, detail, detail_size);
 }

@@ -6,16 +6,17 @@
 #ifndef SB_VERIFY_H
 #define SB_VERIFY_H
 
-#include "block/queue.h"
+#include "block/job.h"
 
 /* Fills the buffer of `io`, whose size is at least a sector, for its place and generation. */
 void sb_verify_fill(uint64_t key, const struct sb_io *io);
 
 /*
  * NULL if the buffer holds what it should. Otherwise "corrupt", "misplaced" or "stale", with the
- * particulars in `detail`. `scratch` is as large as the buffer.
+ * particulars in `detail`. `spare` is as large as the buffer. It holds the job's pattern, if that
+ * is what blocks are filled with, and is otherwise overwritten.
  */
-const char *sb_verify_check(uint64_t key, const struct sb_io *io, void *scratch, char *detail,
-			    size_t detail_size);
+const char *sb_verify_check(const struct sb_block_job *job, const struct sb_io *io, void *spare,
+			    char *detail, size_t detail_size);
 
 #endif

@@ -56,9 +56,10 @@ class BlockJob(Job):
         self.regions = plan_regions(self.workload, self.targets)
         self.verify_key = int.from_bytes(os.urandom(6)) | 1 if declared.verify else 0
         if declared.verify and declared.read_share == 1:
-            self.regions = write_first(
-                self.workload, self.files, self.regions, self.verify_key, scope
-            )
+            if not declared.verify_only:
+                write_first(self.workload, self.files, self.regions, self.verify_key, scope)
+            block = declared.sizes[0]
+            self.regions = [r._replace(written=r.length // block) for r in self.regions]
         self.expected_bytes = expected_bytes(self.regions)
         self.expected_ops = declared.ops
         load = start_load(self.workload, self.files, self.regions, self.verify_key)
@@ -115,8 +116,12 @@ class BlockJob(Job):
         result = examine(result, self.witness.evidence(self.part))
         if self.changes and not self.workload.layout_only:
             result = replace(result, details={**result.details, "changed": self.changes})
-        if not self.verify_key or result.details["abandoned"] or "write" in self._failed(result):
-            return result
+        in_doubt = result.details["abandoned"] or ("write" in result and result["write"].errors)
+        return (
+            self._verified(result) if self.verify_key and self.changes and not in_doubt else result
+        )
+
+    def _verified(self, result: Result) -> Result:
         rows = array("Q", self.load.run.collect())
         counts = {(rows[i], rows[i + 1]): rows[i + 2] for i in range(0, len(rows), 3)}
         written = Written(
@@ -128,10 +133,6 @@ class BlockJob(Job):
         if result.status != "complete" or self.workload.read_share == 1:
             return result
         return read_back(result, self.workload, written, self.scope)
-
-    @staticmethod
-    def _failed(result: Result) -> list[str]:
-        return [name for name, figures in result.by_op.items() if figures.errors]
 
 
 def _resolved(declared: Block, targets: list[Target], until_stopped: bool) -> Block:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import accumulate, chain
 
 from storbench.block.regions import UNLIMITED, Region, share_of
-from storbench.block.values import NAMED_DATA, SECTOR, Zones, shares
+from storbench.block.values import IO_PRIORITIES, NAMED_DATA, SECTOR, Zones, shares
 from storbench.block.workload import FILE_ORDERS, Block
 from storbench.native import CERTAIN, NativeLoad
 from storbench.options import Sizes
@@ -58,6 +58,9 @@ def start_load(
         "pattern": data if isinstance(data, bytes) else NAMED_DATA.get(data, b""),
         "zeros_per_sector": round(workload.compress_percent / 100 * SECTOR),
         "verify_key": verify_key,
+        "verify_backlog": workload.verify_backlog,
+        "nice": workload.nice % 2**64,
+        "io_priority": IO_PRIORITIES.get(workload.io_priority or "", 0),
     }
     most_bytes = expected_bytes(regions)
     expected_ops = workload.ops or (most_bytes or 0) // sizes[0]

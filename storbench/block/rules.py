@@ -96,8 +96,17 @@ def _of_verifying(job: "Block") -> Rules:
             f"verify needs one block size, a multiple of {SECTOR}",
         ),
         (
-            job.verify and (job.data != "random" or job.compress_percent),
-            "verify writes its own data; leave out data and compress_percent",
+            job.verify and job.compress_percent,
+            "verify writes its own data, or a pattern; leave out compress_percent",
+        ),
+        (
+            job.verify_backlog and (not job.verify or job.read_share or job.rate or job.max_rate),
+            "verify_backlog needs verify, a pattern that only writes, and no rate",
+        ),
+        (
+            job.verify_only and (not job.verify or job.read_share < 1 or job.data == "random"),
+            "verify_only needs verify, a pattern that only reads, and the data to expect; "
+            "sb.verify checks what a run wrote without data",
         ),
         (
             job.verify and job.engine == "null",

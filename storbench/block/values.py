@@ -8,6 +8,11 @@ from storbench.options import Sizes, choice, parse_path, weights, within
 from storbench.units import parse_percent, parse_size
 
 NAMED_DATA = {"zeros": b"\0", "ramp": bytes(range(256))}
+IO_PRIORITIES = {  # as ioprio_set takes them
+    **{f"realtime:{level}": 1 << 13 | level for level in range(8)},
+    **{f"best-effort:{level}": 2 << 13 | level for level in range(8)},
+    "idle": 3 << 13,
+}
 MAX_BLOCK_SIZE = 2**30
 MAX_FILES = 4096
 SECTOR = 512
@@ -39,6 +44,12 @@ def parse_data(value: object) -> str | bytes:
         except ValueError:
             raise Refused(f"{value!r} is not whole bytes in hex, such as 0xdeadbeef") from None
     return choice("random", *NAMED_DATA)(value)
+
+
+def parse_nice(value: object) -> int:
+    if str(value) not in map(str, range(-20, 21)):
+        raise Refused(f"{value!r} is not a whole number from -20 to 20")
+    return int(str(value))
 
 
 def parse_zones(value: object) -> Zones:

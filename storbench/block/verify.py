@@ -16,6 +16,7 @@ from storbench.errors import PreparationFailed, Refused, RunFailed, refusing_os_
 from storbench.job import Control, Scope, run_chore
 from storbench.results.checks import judge
 from storbench.results.combine import join_jobs
+from storbench.results.file import to_json
 from storbench.results.read_back import with_read_back
 from storbench.results.result import Result
 from storbench.views.progress import Progress, progress_for
@@ -71,15 +72,17 @@ def _read_later(workload: Block, written: Written, scope: Scope) -> Result:
 
 
 def _companion(workload: Block, op: str) -> Block:
-    """An untimed pass over the same blocks, in the same order."""
+    """A pass over the same blocks, in the same order and at the same depth."""
     size = workload.write_block_size if workload.read_share < 1 else None
     return with_engine(
         Block(
             workload.path,
             pattern=f"rand{op}" if workload.is_random else op,
-            block_size=(size := size or workload.block_size),
+            block_size=size or workload.block_size,
+            data=workload.data,
             threads=workload.threads,
-            queue_depth=workload.queue_depth if isinstance(size, int) and size > 2**20 else None,
+            engine=workload.engine,
+            queue_depth=workload.queue_depth,
             direct=workload.direct,
             timeout=workload.timeout,
             end_fsync=op == "write",
@@ -90,7 +93,7 @@ def _companion(workload: Block, op: str) -> Block:
 
 def write_first(
     workload: Block, files: Sequence[tuple[str, int]], regions: list[Region], key: int, scope: Scope
-) -> list[Region]:
+) -> None:
     """Give a job that only reads something to verify."""
     block = workload.sizes[0]
     once = [region._replace(byte_limit=region.length // block * block) for region in regions]
@@ -98,7 +101,6 @@ def write_first(
     run_chore(load, scope, "writing the data to verify", expected_bytes(once) or 0)
     for _, file in files:
         os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
-    return [region._replace(written=region.length // block) for region in regions]
 
 
 def _read(workload: Block, written: Written, scope: Scope) -> Result:
@@ -122,5 +124,12 @@ def _read(workload: Block, written: Written, scope: Scope) -> Result:
 
 
 def read_back(result: Result, workload: Block, written: Written, scope: Scope) -> Result:
-    """The run's result, with what an untimed reading of its writes found."""
-    return with_read_back(result, lambda: _read(workload, written, scope), "blocks_read_back")
+    """The run's result, with what a reading of its writes found. That has figures of its own."""
+    details = {}
+
+    def read() -> Result:
+        details["read_back"] = to_json(check := _read(workload, written, scope))
+        return check
+
+    result = with_read_back(result, read, "blocks_read_back")
+    return replace(result, details={**result.details, **details})

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 from storbench.block.rules import check_rules
 from storbench.block.values import (
+    IO_PRIORITIES,
     MAX_FILES,
     Zones,
     parse_data,
+    parse_nice,
     parse_paths,
     parse_sizes,
     parse_zones,
@@ -170,6 +172,12 @@ class Block(Workload):
     compress_percent: Option[float] = Option(
         0.0, percentage, "N", "Make this share of each sector of random data zeros."
     )
+    verify_backlog: Option[int] = Option(
+        0, _every, "N", "In a verifying job that only writes: read each N writes back at once."
+    )
+    verify_only: Option[bool] = Option(
+        False, flag, "", "In a verifying job that only reads: expect data to be there already."
+    )
     layout: Option[str] = Option(
         "write",
         choice("write", "allocate", "none"),
@@ -191,6 +199,13 @@ class Block(Workload):
     )
     drop_cache: Option[bool] = Option(
         True, flag, "", "Drop the target's clean pages from the page cache before each run."
+    )
+    nice: Option[int] = Option(0, parse_nice, "N", "Add this to the threads' niceness.")
+    io_priority: Option[str | None] = Option(
+        None,
+        choice(*IO_PRIORITIES),
+        "CLASS",
+        "As for ionice: idle, best-effort:N or realtime:N, with N from 0 (first) to 7.",
     )
 
     def __post_init__(self) -> None:
@@ -218,7 +233,7 @@ class Block(Workload):
     @property
     def changes_data(self) -> bool:
         """A job that only reads, but verifies, first writes what it will read."""
-        return self.read_share < 1 or bool(self.verify)
+        return self.read_share < 1 or (self.verify and not self.verify_only)
 
     @property
     def sizes(self) -> list[int]:

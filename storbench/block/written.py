@@ -85,9 +85,11 @@ def _stretches(job: Result, only_full: bool = False) -> dict[str, list[Span]]:
 
 
 def as_run(job: Result, paths: str | list[str]) -> Block:
-    """As much of the job's workload as decides which blocks it wrote."""
-    names = ("pattern", "block_size", "write_block_size", "threads", "direct", "timeout")
+    """As much of the job's workload as decides what it wrote."""
+    names = ("pattern", "block_size", "write_block_size", "data", "threads", "direct", "timeout")
     workload = Block(paths, **{name: job.workload[name] for name in names})
+    if workload.sizes[-1] > 2**20:  # the default depth might not fit in memory
+        workload = workload.replace(queue_depth=job.workload["queue_depth"])
     if job.workload["pattern"].endswith("read") or job.workload["read_percent"] == 100:
         return workload.replace(write_block_size=None)
     return workload

@@ -56,7 +56,7 @@ def command(
 
 def _check_outputs(parsed: Command, translation: Translation, flags: RunFlags) -> None:
     """Before the run, so that a mistake costs neither its result nor one of its files."""
-    output, logs = parsed.last("output"), list(translation.logs)
+    output, logs = parsed.last("output"), [*translation.logs, *_total_logs(parsed)]
     if flags.save == "-" and (output or logs or parsed.formats != ["normal"]):
         raise Refused("--save - replaces all of fio's output; save to a file instead")
     files = [*[output] * (output not in (*_STANDARD_OUTPUT, os.devnull)), *logs]
@@ -70,12 +70,18 @@ def _check_outputs(parsed: Command, translation: Translation, flags: RunFlags) -
         taken |= _real([path])
 
 
+def _total_logs(parsed: Command) -> dict[str, str]:
+    """Each file of --bandwidth-log, and its direction."""
+    ways = ("read", "write", "trim") if "bandwidth-log" in parsed.switches else ()
+    return {f"agg-{way}_bw.log": way for way in ways}
+
+
 def _real(paths: Iterable[str]) -> set[str]:
     return set(map(os.path.realpath, paths))
 
 
 def _report(parsed: Command, translation: Translation, result: "Result") -> None:
-    from storbench.dialects.fio.logs import log_text
+    from storbench.dialects.fio.logs import log_text, total_log_text
     from storbench.dialects.fio.report import render
     from storbench.views.terminal import console, finding_line
 
@@ -93,3 +99,5 @@ def _report(parsed: Command, translation: Translation, result: "Result") -> None
         write_atomically(output, text)
     for path, contents in translation.logs.items():
         write_atomically(path, log_text(result, contents))
+    for path, way in _total_logs(parsed).items():
+        write_atomically(path, total_log_text(result, way))

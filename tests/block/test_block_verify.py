@@ -31,6 +31,8 @@ def test_no_false_alarm_when_a_deep_queue_laps_a_few_blocks(disk_dir, engine, pa
         {"direct": False, "passes": 3, "fdatasync": 7},
         {"rate": 2000, "ops": 200, "size": "16k"},
         {"read_percent": 100},
+        {"data": "0xa5b6c7"},
+        {"read_percent": 100, "data": "zeros"},
         {"read_percent": 0, "write_block_size": "8k"},
     ],
     ids=str,
@@ -152,6 +154,26 @@ def test_the_read_back_finds_what_a_write_only_run_could_not(disk_dir):
     patch(path, 100, b"damage")
     with pytest.raises(sb.RunFailed, match=r"reading back found corrupt .* at offset 0 of"):
         run.stop()
+
+
+@pytest.mark.parametrize("pattern", ["write", "randwrite"])
+@pytest.mark.parametrize("backlog", [1, 7, 40])
+def test_a_backlog_is_read_back_during_the_run(disk_dir, pattern, backlog):
+    options = {"size": "44k", "ops": 100, "verify": True, "verify_backlog": backlog}
+    result = once(disk_dir / "file", pattern, **options)
+    assert (result["write"].ops, result["read"].ops) == (100, 99 - 99 % backlog)
+    assert sb.verify(result).ops == 11
+
+
+def test_a_pattern_is_checked_where_it_lies(disk_dir):
+    (path := disk_dir / "file").write_bytes(b"\xa5" * MiB)
+    options = {"data": "0xa5", "verify": True, "verify_only": True}
+    before = snapshot(disk_dir)
+    assert once(path, "randread", **options).bytes == MiB
+    assert snapshot(disk_dir) == before
+    patch(path, AT + 9, b"\xa4")
+    with pytest.raises(sb.RunFailed, match=f"first wrong byte is at offset {AT + 9}"):
+        once(path, "randread", **options)
 
 
 def test_the_last_of_repeated_runs_and_each_job_of_a_plan_are_verified(disk_dir):

@@ -101,6 +101,7 @@ def test_what_switches_mean(switches):
 
 
 def test_switches_that_change_only_the_report_or_nothing():
+    assert [job(f"-I{n} f").io_priority for n in (1, 2)] == ["idle", "best-effort:7"]
     assert job("-L -D -D500 -Rxml -v -vs -x -l -P -P9 -I3 -A77 -ag -a -ft f") == job("f")
 
 
@@ -184,7 +185,7 @@ REFUSED = {
     "-j10 f": "-i",
 }
 BAD_SWITCHES = "-b4KB -b4KiB -b1b -b -b0 -c0K -c1.5G -d1m -d1.5 -d-1 -w -w101 -t0 -o0 -o1k -Sx -Sm"
-BAD_SWITCHES += " -q -Lx -Rjson -p -I1 -Nv -Xp.xml -ysgo -eDISK_IO -Z1M,f -ag1,0 --size=1G -"
+BAD_SWITCHES += " -q -Lx -Rjson -p -I4 -Nv -Xp.xml -ysgo -eDISK_IO -Z1M,f -ag1,0 --size=1G -"
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,10 @@ COMMANDS = [
     "--name=70/30 --size=64k --rw=write",
     "--size=1m --bs=300k --name=a --io_size=400k --name=b --io_size=1000k --name=c --io_size=1300k",
     "--name=a --size=1m --bs=12k --io_size=100k --loops=2",
+    "--name=a --size=1m --rw=randwrite --verify=crc32c --verify_state_save=0",
+    "--name=a --size=1m --rw=write --verify=md5 --verify_backlog=16 --verify_state_save=0",
+    "--name=a --size=1m --rw=write --file_append=1 --loops=2",
+    "--name=a --filesize=4m --size=25% --offset_increment=1m --numjobs=2 --rw=write",
 ]
 
 
@@ -109,6 +113,19 @@ def test_job_file_with_includes_variables_and_a_chosen_section(disk_dir, peer):
     assert_same(disk_dir, peer, words, files, {"PAGES": "64"})
 
 
+@pytest.mark.parametrize("words", ["--size=1t", "--filesize=1t --offset=1m", "--fill_device=1"])
+def test_a_job_ends_at_the_end_of_its_device(disk_dir, peer, loop, words):
+    assert_same(disk_dir, peer, ["--name=a", f"--filename={loop}", "--bs=1m", *words.split()])
+
+
+def test_each_verifies_the_pattern_that_the_other_wrote(disk_dir, peer, cli):
+    job = ["--name=a", "--size=64k", "--rw=write", "--verify=pattern", '--verify_pattern=0xa5"bc"']
+    subprocess.run([peer("fio"), *job, "--filename=theirs"], cwd=disk_dir, check=True)
+    assert cli("fio", *job, "--filename=theirs", "--verify_only", cwd=disk_dir).returncode == 0
+    assert cli("fio", *job, "--filename=ours", cwd=disk_dir).returncode == 0
+    subprocess.run([peer("fio"), *job, "--filename=ours", "--rw=read"], cwd=disk_dir, check=True)
+
+
 MIXED = ["--name=a", "--size=1m", "--rw=randrw", "--fsync=32", "--lat_percentiles=1"]
 
 
@@ -118,9 +135,9 @@ def shape(value):
     return type(value)
 
 
-@pytest.mark.parametrize("form", ["json", "json+"])
-def test_json_has_fios_keys_and_types(disk_dir, peer, cli, form):
-    words = [*MIXED, f"--output-format={form}"]
+@pytest.mark.parametrize(("form", "unified"), [("json", "none"), ("json+", "both")])
+def test_json_has_fios_keys_and_types(disk_dir, peer, cli, form, unified):
+    words = [*MIXED, f"--output-format={form}", f"--unified_rw_reporting={unified}"]
     ours = json.loads(cli("fio", *words, cwd=disk_dir).stdout)
     theirs = json.loads(subprocess.check_output([peer("fio"), *words], cwd=disk_dir))
     assert ours.keys() >= theirs.keys()

@@ -92,6 +92,22 @@ def test_several_formats_and_logs_go_to_their_files(fio, disk_dir):
         assert re.match(r"\d+, [1-9]\d*, 0, 0, 0\n", (disk_dir / f"x_iops.{clone}.log").read_text())
 
 
+def test_logs_in_unix_time_and_of_all_jobs(fio, disk_dir):
+    words = ("--write_bw_log=x", "--log_unix_epoch=1", "--bandwidth-log", "--save=r.json")
+    assert "a row for each interval" in fio(*JOB, *words).stderr
+    result = sb.load(disk_dir / "r.json")
+    end = int((disk_dir / "x_bw.1.log").read_text().splitlines()[-1].split(",")[0]) / 1000
+    assert end - result.started.timestamp() == pytest.approx(result.seconds, abs=0.002)
+    assert re.match(r"\d+, [1-9]\d*, 0, 0, 0\n", (disk_dir / "agg-read_bw.log").read_text())
+    assert not (disk_dir / "agg-write_bw.log").read_text()
+
+
+def test_a_unified_report_adds_reads_and_writes(fio):
+    done = fio(*JOB, "--rw=rw", "--unified_rw_reporting=1", "--output-format=terse,normal")
+    assert done.stdout.split(";")[5] == "1024"
+    assert re.findall(r"(?m)^ +(\w+): (?:IOPS|bw)=", done.stdout) == ["mixed", "MIXED"]
+
+
 def test_a_windows_job_file_names_the_same_file_in_any_locale(fio, disk_dir):
     name = "caf\N{LATIN SMALL LETTER E WITH ACUTE}"
     (disk_dir / "j.fio").write_bytes(f"[a]\r\nsize=4k\r\nfilename={name}\r\n".encode("utf-8-sig"))

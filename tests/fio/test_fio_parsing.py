@@ -1,5 +1,6 @@
 """From fio's words to plans. Nothing here does I/O."""
 
+import os
 import re
 import shlex
 import warnings
@@ -80,7 +81,14 @@ def test_every_form_of_source_gives_the_same_plan():
         ("--fsync=1 --end_fsync=1", {"fsync": 0, "end_fsync": False}),
         ("--randrepeat=0 --invalidate=0", {"seed": None, "drop_cache": False}),
         ("--cpumask=5 --startdelay=3 --exitall", {"cpus": (0, 2), "delay": 3, "stop_others": True}),
-        ("--prio=3 --prio=0 --zonemode=none", {"passes": 1}),
+        ("--flow=3 --flow=0 --zonemode=none", {"passes": 1}),
+        ("--prio=0 --nice=-5", {"io_priority": "best-effort:0", "nice": -5}),
+        ("--prioclass=1 --prio=2", {"io_priority": "realtime:2"}),
+        ("--numa_cpu_nodes=all", {"cpus": tuple(sorted(os.sched_getaffinity(0)))}),
+        ("--rw=write --verify=pattern --verify_pattern=0xaa", {"data": b"\xaa", "verify": True}),
+        ("--rw=write --verify=md5 --verify_backlog=8", {"verify_backlog": 8}),
+        ("--rw=write --verify=md5 --zero_buffers", {"data": "random"}),
+        ("--filesize=4g --size=25%", {"size": 2**30, "passes": 1}),
     ],
 )
 def test_meaning(words, expected):
@@ -97,6 +105,11 @@ def test_stonewall_starts_a_stage_and_clones_differ():
     plan = sb.from_fio("--size=1m --name=a --numjobs=2 --name=b --stonewall --name=c")
     assert [list(stage) for stage in plan.stages] == [["a.0", "a.1"], ["b", "c"]]
     assert len({job.seed for job in plan.jobs.values()}) == 4
+
+
+def test_jobs_that_share_cpus_are_spread_over_them():
+    plan = sb.from_fio("--size=1m --cpus_allowed=0-3 --name=a --name=b --numjobs=2 --name=c")
+    assert [job.cpus[0] for job in plan.jobs.values()] == [0, 1, 2, 3]
 
 
 def test_wait_for_starts_a_stage_after_the_job_that_it_names():
@@ -149,7 +162,13 @@ def test_a_lowered_depth_is_noted(engine):
         ("--name=b", "size is unknown"),
         ("--verify=md5", "needs an earlier job"),
         ("--verify=md5 --rw=write --numjobs=2", "write the same blocks"),
-        ("--rw=write --verify_pattern=0xaa", "leave out verify_pattern"),
+        ("--verify_pattern=0xaa", "needs an earlier job"),
+        ("--rw=write --verify=pattern", "needs a verify_pattern"),
+        ("--rw=write --verify=md5 --verify_only", "verify_only needs"),
+        ("--rw=write --ioengine=libaio --iodepth=2 --serialize_overlap=1", "serialize_overlap"),
+        ("--fill_device=1", "only on a device"),
+        ("--numa_cpu_nodes=999", "no CPU on node 999"),
+        ("--write_hist_log=0", "not supported"),
         ("--lockmem=1g", "lockmem"),
         ("--ioengine=libaio --iodepth=8 --iodepth_low=4 --rate=1m", "iodepth_low"),
         ("--wait_for=a", "one earlier job"),
@@ -159,7 +178,7 @@ def test_a_lowered_depth_is_noted(engine):
         ("--readonly", "laid out first"),
         ("--allow_file_create=0", "is missing"),
         ("--section=b", "no job is called"),
-        ("--write_bw_log=x", "log_avg_msec"),
+        ("--write_lat_log=x", "log_avg_msec"),
         ("--time_based --warnings-fatal", "no runtime"),
     ],
 )

@@ -1,5 +1,9 @@
 """Native options that exist for the dialects' sake."""
 
+import os
+import subprocess
+from contextlib import suppress
+
 import pytest
 
 import storbench as sb
@@ -39,6 +43,25 @@ def test_stop_others_ends_the_stage(disk_dir):
 def test_notes_become_findings(disk_dir):
     note = sb.Finding("depth-not-reached", False, "Asked for more.")
     assert note in sb.run(sb.Block(disk_dir, size="1M", passes=1, notes=(note,))).findings
+
+
+def test_only_the_workers_take_the_priorities(disk_dir):
+    def priorities(threads):
+        found = []
+        for thread in map(str, threads):
+            ionice = subprocess.run(["ionice", "-p", thread], capture_output=True, text=True)
+            with suppress(ProcessLookupError):  # it helped to set up, and has ended
+                found.append((os.getpriority(os.PRIO_PROCESS, int(thread)), ionice.stdout.strip()))
+        return found
+
+    (own,), before = priorities([os.getpid()]), set(os.listdir("/proc/self/task"))
+    job = sb.Block(
+        disk_dir, size="1M", threads=2, engine="sync", max_rate=100, nice=1, io_priority="idle"
+    )
+    with sb.start(job):
+        new = set(os.listdir("/proc/self/task")) - before
+        assert priorities(new).count((min(own[0] + 1, 19), "idle")) == 2
+    assert priorities([os.getpid()]) == [own]
 
 
 def test_think_time_follows_each_burst(disk_dir):

@@ -39,6 +39,7 @@ def _job(command: Command, paths: list[str], first_thread: int) -> Block:
         max_rate=_rate(command) * command.threads * len(paths) or None,
         burst=command.count("burst") * len(paths) or 1,
         think_time=command.count("think_time") / 1000,
+        io_priority={"1": "idle", "2": "best-effort:7"}.get(command.text("priority")),
         cpus=_cpus(command, first_thread),
         seed=int(seed) + first_thread if seed else None,
         zones=_zones(command, paths, region),

@@ -34,7 +34,7 @@ SWITCHES = (
     Switch("g", rf"{_COUNT}i?", "-g2048, in bytes a millisecond, or -g500i", "throttle"),
     Switch("h", "", "-h", "caching"),
     Switch("i", _COUNT, "-i8", "burst"),
-    Switch("I", "3", "-I3; for a lower priority, run under ionice"),
+    Switch("I", "[123]", "-I1 (very low), -I2 (low) or -I3 (normal)", "priority"),
     Switch("j", _COUNT, "-j10, in milliseconds", "think_time"),
     Switch("l", "", "-l"),
     Switch("L", "", "-L", "latency"),

@@ -7,6 +7,7 @@ from storbench.block.workload import Block
 from storbench.dialects.fio.files import Files
 from storbench.dialects.fio.options import SERIAL_ENGINES
 from storbench.dialects.fio.section import Section
+from storbench.dialects.fio.verifying import is_verified, with_verification
 from storbench.errors import Refused
 from storbench.results.findings import finding
 
@@ -28,27 +29,43 @@ def clone_blocks(job: Section, clone: int, number: int, files: Files) -> list[Bl
         drop_cache=job["invalidate"],
         unlink=bool(job["unlink"]),
         max_error_rate=float(job["continue_on_error"] not in (None, "0", "none")),
-        cpus=job["cpus_allowed"],
+        cpus=job["cpus_allowed"] or job["numa_cpu_nodes"],
+        nice=job["nice"] or 0,
+        io_priority=_io_priority(job),
         seed=(job["randseed"] + number) % 2**48 if _is_seeded(job) else None,
     )
     _check_modifiers(job, block)
     if job["create_only"]:
         return [block.replace(layout_only=True, layout="write", warmup=0, delay=0)]
     if block.cpus:
-        turn = clone % len(block.cpus)
+        turn = number % len(block.cpus)
         block = block.replace(cpus=block.cpus[turn:] + block.cpus[:turn])
-    return _paced(job, _verifying(job, block))
+    return _paced(job, with_verification(job, block))
 
 
 def directions(job: Section) -> list[int]:
-    pattern = job["rw"][0]
+    pattern = _pattern(job)
     reads = job["rwmixread"] if pattern.endswith("rw") else 100 * pattern.endswith("read")
     return [READ] * (reads > 0) + [WRITE] * (reads < 100)
+
+
+def _pattern(job: Section) -> str:
+    """Under verify_only, a job reads what it would have written."""
+    pattern: str = job["rw"][0]
+    return pattern.replace("write", "read") if job["verify_only"] else pattern
 
 
 def _file_order(job: Section) -> str:
     """With one file open at a time, each is used whole before the next."""
     return "whole" if job["openfiles"] == 1 else job["file_service_type"] or "turns"
+
+
+def _io_priority(job: Section) -> str | None:
+    if job["prioclass"] == "idle":
+        return "idle"
+    if job["prioclass"] is None and job["prio"] is None:
+        return None
+    return f"{job['prioclass'] or 'best-effort'}:{job['prio'] or 0}"
 
 
 def _is_seeded(job: Section) -> bool:
@@ -60,7 +77,7 @@ def _sizes(job: Section, way: int) -> dict[int, float]:
 
 
 def _access(job: Section) -> dict[str, Any]:
-    (pattern, skip), ways = job["rw"], directions(job)
+    pattern, skip, ways = _pattern(job), job["rw"][1], directions(job)
     first, last = _sizes(job, ways[0]), _sizes(job, ways[-1])
     jumps = [job["percentage_random"][way] * pattern.startswith("rand") for way in ways]
     if skip and len(first | last) > 1:
@@ -117,8 +134,8 @@ def _timing(job: Section) -> dict[str, Any]:
 
 def _writing(job: Section) -> dict[str, Any]:
     compress = job["buffer_compress_percentage"] or 0
-    pattern = job["verify_pattern"] if job["verify"] else job["buffer_pattern"]
-    data = "zeros" if job["zero_buffers"] else "random" if compress else pattern or "random"
+    pattern = "zeros" if job["zero_buffers"] else None if compress else job["buffer_pattern"]
+    data = (job["verify_pattern"] if job["verify"] else pattern) or "random"
     fsync, fdatasync = job["fsync"] or 0, job["fdatasync"] or 0
     return {
         "fsync": fsync,
@@ -151,28 +168,16 @@ def _check_modifiers(job: Section, block: Block) -> None:
     """Options that change nothing in most jobs, and can't be honoured in the rest."""
     files = len(block.paths)
     stops_on = {"read": WRITE, "write": READ}.get(job["continue_on_error"])
+    overlaps = block.changes_data and block.queue_depth != 1
     changed = {
         "continue_on_error": stops_on in directions(job),
-        "verify_backlog": job["verify"] and job["verify_backlog"],
+        "serialize_overlap": job["serialize_overlap"] and not is_verified(job) and overlaps,
         "lockmem": job["lockmem"] and not block.direct,
         "iodepth_low": block.refill_depth and any([*job["rate"], *job["rate_iops"]]),
         "openfiles": 0 < (job["openfiles"] or 0) < files and block.file_order != "whole",
     }
     for name in (name for name, changes in changed.items() if changes):
-        raise Refused(f"{name}={job[name]} is not supported in this job; leave it out")
-
-
-def _verifying(job: Section, block: Block) -> Block:
-    if not (job["verify"] and job["do_verify"]):
-        return block
-    if block.data != "random" or block.compress_percent or job["verify_pattern"]:
-        raise Refused(
-            "verify writes its own data; leave out verify_pattern, buffer_pattern, zeros and "
-            "compression, or give do_verify=0"
-        )
-    if block.repeats:
-        raise Refused("verify visits each block once a pass; leave out norandommap and blockalign")
-    return block.replace(verify=True, cursor=None, split_cursors=False)
+        raise Refused(f"{name} is not supported in this job; leave it out")
 
 
 def _paced(job: Section, block: Block) -> list[Block]:

@@ -18,6 +18,7 @@ FORMATS = ("terse", "json", "json+", "normal")  # in the order in which fio prin
 HONOURED_SWITCHES = (
     *("output", "output-format", "minimal", "append-terse", "terse-version", "section"),
     *("readonly", "parse-only", "warnings-fatal", "version", "help", "destroy-data", "accept"),
+    "bandwidth-log",
 )
 INERT_SWITCHES = (
     *("eta", "eta-newline", "eta-interval", "status-interval"),
@@ -26,7 +27,7 @@ INERT_SWITCHES = (
 REFUSED_SWITCHES = {
     **dict.fromkeys(("client", "server", "daemonize", "remote-config"), "use --cluster"),
     **dict.fromkeys(("cmdhelp", "enghelp"), "docs/fio.md lists the options"),
-    **dict.fromkeys(("debug", "showcmd", "bandwidth-log", "idle-prof", "crctest"), "leave it out"),
+    **dict.fromkeys(("debug", "showcmd", "idle-prof", "crctest"), "leave it out"),
     **dict.fromkeys(("cpuclock-test", "inflate-log", "merge-blktrace-only"), "leave it out"),
     **dict.fromkeys(("trigger", "trigger-file", "trigger-timeout"), "leave it out"),
     "trigger-remote": "leave it out",
@@ -34,7 +35,7 @@ REFUSED_SWITCHES = {
 _SWITCHES = (*HONOURED_SWITCHES, *INERT_SWITCHES, *REFUSED_SWITCHES)
 _WITHOUT_VALUE = {
     *("minimal", "append-terse", "readonly", "parse-only", "warnings-fatal", "version", "help"),
-    *("destroy-data", *REFUSED_SWITCHES, *BARE),
+    *("destroy-data", "bandwidth-log", *REFUSED_SWITCHES, *BARE),
 }
 
 

@@ -10,12 +10,14 @@ import numpy as np
 
 from storbench.dialects.fio.command import VERSION
 from storbench.dialects.fio.planning import Entry
-from storbench.results.combine import overlaid, summed
+from storbench.results.combine import overlaid, pool_runs, summed
+from storbench.results.file import from_json
 from storbench.results.histogram import MIDPOINTS, Floats, Latency
 from storbench.results.result import Figures, Result
 from storbench.results.timeline import Timeline
 
 DIRECTIONS = ("read", "write", "trim")
+LABELS = (*DIRECTIONS, "mixed")
 SAMPLE_SECONDS = 0.5
 _STEPS = (2, 4, 10, 20, 50, 100, 250, 500, 750, 1000)
 _DEPTHS = ("1", "2", "4", "8", "16", "32", ">=64")
@@ -34,9 +36,10 @@ def document(
 ) -> dict[str, Any]:
     now = time.time()
     jobs = [_job(result, entry, bins) for entry in entries]
-    for way in DIRECTIONS:
-        for job in (job for job in jobs if job[way]["bw_bytes"]):
-            whole = sum(j[way]["bw_bytes"] for j in jobs if j["groupid"] == job["groupid"])
+    for way in LABELS:
+        active = [job for job in jobs if way in job and job[way]["bw_bytes"]]
+        for job in active:
+            whole = sum(j[way]["bw_bytes"] for j in active if j["groupid"] == job["groupid"])
             job[way]["bw_agg"] = 100 * job[way]["bw_bytes"] / whole
     findings = [vars(finding) for finding in result.findings]
     return {
@@ -59,6 +62,10 @@ def _job(result: Result, entry: Entry, bins: bool) -> dict[str, Any]:
     threads = [thread for run in runs for thread in run.threads]
     busy = sum(thread.seconds for thread in threads)
     series = {name: whole[name] if name in whole else Figures() for name in (*DIRECTIONS, "sync")}
+    timed = {name: (figures, seconds) for name, figures in {**series, "mixed": whole}.items()}
+    if "read" not in whole and (check := _read_back(parts)):
+        timed["read"] = check, check.seconds
+    ways = {"mixed": ("mixed",), "both": LABELS}.get(entry.job["unified_rw_reporting"], DIRECTIONS)
     percents = entry.job["percentile_list"]
     return {
         "jobname": entry.job.name,
@@ -68,7 +75,7 @@ def _job(result: Result, entry: Entry, bins: bool) -> dict[str, Any]:
         "eta": 0,
         "elapsed": math.ceil(seconds),
         **({"job options": entry.options} if entry.options else {}),
-        **{way: _direction(series[way], seconds, percents, bins) for way in DIRECTIONS},
+        **{way: _direction(*timed[way], percents, bins) for way in ways},
         "sync": {
             "total_ios": series["sync"].ops,
             "lat_ns": _latency(series["sync"].latency, percents, bins),
@@ -94,6 +101,13 @@ def _job(result: Result, entry: Entry, bins: bool) -> dict[str, Any]:
 def _single_runs(result: Result) -> list[Result]:
     parts = result.runs or result.hosts.values()
     return [run for part in parts for run in _single_runs(part)] or [result]
+
+
+def _read_back(parts: Sequence[Result]) -> Result | None:
+    """The readings that followed verified writes, which on one host ran one after another."""
+    runs = (run for part in parts for run in part.runs or [part])
+    checks = [from_json(run.details["read_back"]) for run in runs if "read_back" in run.details]
+    return pool_runs(checks) if checks else None
 
 
 def _depth_shares(runs: Sequence[Result]) -> dict[str, float]:

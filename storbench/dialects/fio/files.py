@@ -5,7 +5,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from storbench.block.target import look_at
+from storbench.block.target import Kind, look_at
 from storbench.block.values import MAX_FILES
 from storbench.dialects.fio.section import Section
 from storbench.errors import Refused
@@ -23,7 +23,11 @@ class Files:
     def extent(self, job: Section, clone: int, block: int) -> dict[str, Any]:
         """Options of a Block. `block` is the smallest block size."""
         paths = self._names(job, clone)
-        sizes = [self._size(job, path) for path in paths]
+        found = [self._look(job, path) for path in paths]
+        sizes = [size for _, size in found]
+        devices = [size for kind, size in found if kind == "device"]
+        if job["fill_device"] and len(devices) < len(paths):
+            raise Refused("fill_device is supported only on a device; give a size")
         wholes = [job["filesize"] or size for size in sizes]
         if not isinstance(job["size"], int) or not job["size"]:
             for path in (path for path, whole in zip(paths, wholes, strict=True) if not whole):
@@ -34,9 +38,12 @@ class Files:
             each -= each % block
         start = _start(job, clone, min(wholes) or each, block)
         start += max(sizes) if job["file_append"] else 0
-        length = each if size and not job["filesize"] else None
-        lengths = [length or whole - start for whole in wholes]
-        if min(lengths) < block or length == 0:
+        sized = size and (isinstance(job["size"], Fraction) or not job["filesize"])
+        lengths = [each if sized else whole - start for whole in wholes]
+        if devices and (size or job["filesize"]) and start + max(lengths) > min(devices):
+            job.warn(f"job {job.name} reaches past its device's end, so as in fio it stops there")
+            lengths = [min(devices) - start] * len(paths)
+        if min(lengths) < block:
             raise Refused(
                 f"after an offset of {start:,}, {paths[0]} has no room for a block of {block:,} "
                 "bytes; raise size, or lower offset or bs"
@@ -69,15 +76,15 @@ class Files:
         prefix = folder and folder.rstrip("/") + "/"
         return [prefix + name.replace("$jobname", job.title) for name in names]
 
-    def _size(self, job: Section, path: str) -> int:
+    def _look(self, job: Section, path: str) -> tuple[Kind, int]:
         if job["ioengine"] == "null":
-            return 0
+            return "null", 0
         kind, size = look_at(path)
         if kind == "folder":
             raise Refused(f"{path} is a folder; give it as directory, or name a file in it")
         if kind == "missing" and not job["allow_file_create"]:
             raise Refused(f"{path} is missing, and allow_file_create is 0; check the path")
-        return max(size, self._sizes.get(os.path.realpath(path), 0))
+        return kind, max(size, self._sizes.get(os.path.realpath(path), 0))
 
 
 def _lacks_folders(job: Section, path: str) -> bool:
@@ -102,11 +109,14 @@ def _start(job: Section, clone: int, whole: int, block: int) -> int:
 def _amount(job: Section, size: int, one_pass: int, block: int) -> dict[str, int]:
     if job["time_based"] and job["runtime"]:
         return {}
-    limits = {"ops": job["number_ios"] * job["loops"]} if job["number_ios"] else {}
+    loops = 1 if job["file_append"] else job["loops"]
+    if loops != job["loops"]:
+        job.warn("as in fio, a job with file_append runs once, whatever loops says")
+    limits = {"ops": job["number_ios"] * loops} if job["number_ios"] else {}
     moved = _of(job["io_size"], size or one_pass) or min(size or one_pass, one_pass)
     if moved - moved % block == one_pass:
-        return {**limits, "passes": job["loops"]}
+        return {**limits, "passes": loops}
     # fio starts an I/O while any of the amount is left, but no new pass for less than a block.
-    blocks, rest = divmod(moved * job["loops"], block)
+    blocks, rest = divmod(moved * loops, block)
     blocks += bool(rest and blocks * block % one_pass)
     return {**limits, "total_bytes": max(blocks, 1) * block}

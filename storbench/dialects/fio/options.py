@@ -1,5 +1,6 @@
 """Every fio job option: honoured, known to change nothing here, or refused."""
 
+from storbench.block.values import parse_nice
 from storbench.dialects.fio import values
 from storbench.dialects.fio.values import Parser, one_of, per_direction
 
@@ -30,8 +31,10 @@ ALIASES = {
 
 SERIAL_ENGINES = ("psync", "sync", "vsync", "pvsync", "pvsync2", "posixaio")
 _ENGINES = (*SERIAL_ENGINES, "libaio", "io_uring", "null")
-_CHECKSUMS = "1 md5 crc64 crc32c crc32c-intel crc32 crc16 crc7 xxhash sha1 sha256 sha512 meta"
-_CHECKSUMS += " sha3-224 sha3-256 sha3-384 sha3-512 pattern"
+_CHECKSUMS = (
+    *("1", "md5", "crc64", "crc32c", "crc32c-intel", "crc32", "crc16", "crc7", "xxhash", "meta"),
+    *("sha1", "sha256", "sha512", "sha3-224", "sha3-256", "sha3-384", "sha3-512"),
+)
 _LAYOUTS = {"none": "none", "0": "none", "keep": "keep", "truncate": "truncate"}
 _LAYOUTS |= dict.fromkeys(("native", "posix", "1"), "allocate")
 
@@ -61,8 +64,9 @@ HONOURED: dict[str, Parser] = {
     **_each(values.boolean, "direct buffered randrepeat allrandrepeat invalidate overwrite"),
     **_each(values.boolean, "end_fsync fsync_on_close unlink create_only allow_file_create"),
     **_each(values.boolean, "do_verify file_append per_job_logs create_on_open stats"),
+    **_each(values.boolean, "fill_device log_unix_epoch log_alternate_epoch serialize_overlap"),
     **_each(values.switch, "time_based group_reporting stonewall new_group exitall"),
-    **_each(values.switch, "norandommap zero_buffers"),
+    **_each(values.switch, "norandommap zero_buffers verify_only"),
     **_each(values.pattern, "buffer_pattern verify_pattern"),
     **_each(per_direction(values.number), "rate rate_iops ba"),
     "rw": values.access,
@@ -73,6 +77,16 @@ HONOURED: dict[str, Parser] = {
     "random_distribution": values.distribution,
     "percentile_list": values.percentiles,
     "cpumask": values.cpu_mask,
+    "numa_cpu_nodes": values.numa_cpus,
+    "numa_mem_policy": one_of(
+        _all("default local", None), "buffers are on their thread's node; use numa_cpu_nodes"
+    ),
+    "nice": lambda text, base: parse_nice(text),
+    "prio": one_of({str(level): level for level in range(8)}),
+    "prioclass": one_of({"0": None, "1": "realtime", "2": "best-effort", "3": "idle"}),
+    "unified_rw_reporting": one_of(
+        {**_all("0 none", None), **_all("1 mixed", "mixed"), **_all("2 both", "both")}
+    ),
     "kb_base": one_of({"1024": 1024, "1000": 1000}),
     "ioengine": one_of(
         {**{engine: engine for engine in _ENGINES}, "aio": "libaio"},
@@ -88,7 +102,7 @@ HONOURED: dict[str, Parser] = {
     ),
     "thinktime": values.microseconds,
     "rate_process": one_of({"linear": "even", "poisson": "poisson"}),
-    "verify": one_of({**_all("0 none null", False), **_all(_CHECKSUMS, True)}),
+    "verify": one_of({**_all("0 none null", None), **{n: n for n in (*_CHECKSUMS, "pattern")}}),
     "continue_on_error": one_of(
         {name: name for name in ("0", "none", "1", "all", "io", "read", "write")}
     ),
@@ -100,7 +114,7 @@ INERT = {
         "thread clocksource gtod_cpu mem mem_align hugepage-size random_generator softrandommap "
         "userspace_reap fixedbufs registerfiles nonvectored sqthread_poll sqthread_poll_cpu "
         "iodepth_batch iodepth_batch_complete_min iodepth_batch_complete_max cpus_allowed_policy "
-        "thinktime_spin",
+        "thinktime_spin force_async",
     ),
     **_because(
         "Every figure is always measured",
@@ -137,26 +151,28 @@ REFUSED = {
     **_because("gate the result with --require", "rate_min rate_iops_min max_latency"),
     **_because("use `storbench find-limit`", "latency_target"),
     **_because("give a runtime; an unsteady run gets a finding", "steadystate"),
-    **_because("give a size", "fill_device"),
     **_because("name the files with filename", "opendir"),
-    **_because("use sb.verify on a saved result", "verify_only verify_state_load"),
+    **_because("use sb.verify on a saved result", "verify_state_load"),
     **_because("run the command yourself", "exec_prerun exec_postrun ioscheduler"),
     **_because(
-        "start storbench under nice, ionice, numactl, setpriv or systemd-run",
-        "nice prio prioclass priohint cmdprio_percentage cmdprio_class cmdprio cmdprio_bssplit "
-        "numa_cpu_nodes numa_mem_policy uid gid cgroup cgroup_nodelete cgroup_weight",
+        "give each priority a job of its own, with prioclass",
+        "priohint cmdprio_percentage cmdprio_class cmdprio cmdprio_bssplit",
+    ),
+    **_because(
+        "start storbench under setpriv or systemd-run",
+        "uid gid cgroup cgroup_nodelete cgroup_weight",
     ),
     **_because(
         "use --save, which keeps a histogram for each interval",
         "write_hist_log log_hist_msec log_window_value log_max_value log_offset log_prio "
-        "log_issue_time log_compression log_compression_cpus log_store_compressed log_unix_epoch "
-        "log_alternate_epoch log_alternate_epoch_clock_id job_start_clock_id",
+        "log_issue_time log_compression log_compression_cpus log_store_compressed "
+        "log_alternate_epoch_clock_id job_start_clock_id",
     ),
     **_because(
         "leave it out",
-        "atomic bs_unaligned bs_is_seq_rand rw_sequencer io_submit_mode serialize_overlap hipri "
-        "nowait force_async uncached lockfile filetype pre_read unlink_each_loop exit_what "
-        "sync_file_range write_barrier write_hint ignore_error unified_rw_reporting unit_base "
+        "atomic bs_unaligned bs_is_seq_rand rw_sequencer io_submit_mode hipri "
+        "nowait uncached lockfile filetype pre_read unlink_each_loop exit_what "
+        "sync_file_range write_barrier write_hint ignore_error unit_base "
         "dedupe_percentage dedupe_global verify_pattern_interval sprandom profile "
         "thinktime_blocks_type rate_ignore_thinktime experimental_verify block_error_percentiles",
     ),
@@ -176,17 +192,18 @@ OFF = {
     "exit_what": "group",
     "thinktime_blocks_type": "complete",
     "unit_base": "8",
-    **_because("none", "lockfile filetype zonemode write_hint unified_rw_reporting dataplacement"),
+    **_because("none", "lockfile filetype zonemode write_hint dataplacement"),
 }
+_ZERO_IS_A_NAME = ("uid", "gid", "cgroup", "opendir", "write_hist_log", "write_iolog", "read_iolog")
 
 NAMES = (*HONOURED, *INERT, *REFUSED, *ALIASES)
 # On a command line these take a value only after `=`.
 BARE = {
     *(name for name, parser in HONOURED.items() if parser is values.switch),
     *("thread", "refill_buffers", "exitall_on_error", "userspace_reap", "fixedbufs", "hipri"),
-    *("registerfiles", "sqthread_poll", "bs_unaligned", "verify_only"),
+    *("registerfiles", "sqthread_poll", "bs_unaligned"),
 }
 
 
 def is_off(name: str, text: str) -> bool:
-    return text == OFF.get(name) or (text == "0" and name not in ("uid", "gid"))
+    return text == OFF.get(name) or (text == "0" and name not in _ZERO_IS_A_NAME)

@@ -14,7 +14,11 @@ from storbench.dialects.fio.verifying import check_verified
 from storbench.errors import Refused
 from storbench.plan import Plan
 
-LOGS = {"write_bw_log": ["bw"], "write_iops_log": ["iops"], "write_lat_log": ["lat", "clat"]}
+LOGS = {
+    "write_bw_log": ["bw"],
+    "write_iops_log": ["iops"],
+    "write_lat_log": ["lat", "clat", "slat"],
+}
 
 
 @dataclass
@@ -99,7 +103,10 @@ class Translation:
         end = f".{self._clones}.log" if job["per_job_logs"] else ".log"
         for option in (option for option in LOGS if job[option] is not None):
             if not job["log_avg_msec"]:
-                raise Refused(f"{option} can't log each I/O; add log_avg_msec=1000")
+                # Rates can be read from intervals, but percentiles can't be had from their means.
+                if option == "write_lat_log":
+                    raise Refused(f"{option} can't log each I/O; add log_avg_msec=1000")
+                job.warn(f"{option} has a row for each interval, not for each I/O")
             for kind in LOGS[option]:
                 path = f"{job[option] or job.name}_{kind}{end}"
                 self.logs.setdefault(path, []).append((kind, clone))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 from storbench.dialects.fio.command import VERSION, Command
-from storbench.dialects.fio.figures import DIRECTIONS, document
+from storbench.dialects.fio.figures import DIRECTIONS, LABELS, document
 from storbench.dialects.fio.planning import Entry
 from storbench.results.result import Result
 from storbench.views.terminal import summary_text
@@ -35,7 +35,7 @@ def render(result: Result, command: Command, entries: Sequence[Entry], summary: 
 def _terse(job: Json, entry: Entry, version: int) -> str:
     fields = [version, *[VERSION] * (version > 2), _field(job["jobname"])]
     fields += [job["groupid"], job["error"]]
-    for way in DIRECTIONS[: 2 if version == 3 else 3]:
+    for way in (way for way in LABELS if way in job and (way, version) != ("trim", 3)):
         fields += _terse_direction(job[way], entry.job["percentile_list"], version)
     fields += [f"{job['usr_cpu']:f}%", f"{job['sys_cpu']:f}%", job["ctx"], job["majf"], job["minf"]]
     fields += [f"{share:.1f}%" for share in job["iodepth_level"].values()]
@@ -73,7 +73,7 @@ def _normal(jobs: list[Json], entries: Sequence[Entry]) -> Iterator[str]:
     for job, entry in zip(jobs, entries, strict=True):
         name = printable(job["jobname"])
         yield f"{name}: (groupid={entry.group}, jobs={entry.clones}): err={job['error']:2}"
-        for label, way in ((label, job[label]) for label in DIRECTIONS if job[label]["total_ios"]):
+        for label, way in ((label, job[label]) for label in LABELS if _count(job, label)):
             yield (
                 f"  {label}: IOPS={_scaled(way['iops'], 1000, ('', 'k', 'M', 'G'))}, "
                 f"BW={_both(way['bw_bytes'], '/s')}"
@@ -87,10 +87,14 @@ def _normal(jobs: list[Json], entries: Sequence[Entry]) -> Iterator[str]:
         yield from _usage_lines(job)
     for group in dict.fromkeys(entry.group for entry in entries):
         yield f"\nRun status group {group} (all jobs):"
-        for label in DIRECTIONS:
-            ways = [j[label] for j in jobs if j["groupid"] == group and j[label]["total_ios"]]
+        for label in LABELS:
+            ways = [job[label] for job in jobs if job["groupid"] == group and _count(job, label)]
             if ways:
                 yield _group_line(label, ways)
+
+
+def _count(job: Json, label: str) -> int:
+    return int(job[label]["total_ios"]) if label in job else 0
 
 
 def _latency_lines(latency: Json, labels: Sequence[str]) -> Iterator[str]:
@@ -127,7 +131,8 @@ def _usage_lines(job: Json) -> Iterator[str]:
     ).format_map(job)
     shares = (f"{depth}={share:.1f}%" for depth, share in job["iodepth_level"].items())
     yield f"  IO depths    : {', '.join(shares)}"
-    totals = ",".join(str(job[name]["total_ios"]) for name in (*DIRECTIONS, "sync"))
+    first = "read" if "read" in job else "mixed"
+    totals = ",".join(str(_count(job, name)) for name in (first, *DIRECTIONS[1:], "sync"))
     yield f"     issued rwts: total={totals}"
 
 

@@ -84,7 +84,7 @@ class Section:
         elif name == "directory" and self.files:
             self.warn(f"directory comes after filename {self.files[0]}, so as in fio it is ignored")
         elif name == "verify_pattern":
-            self.values.setdefault("verify", True)
+            self.values.setdefault("verify", "meta")
         if name in ("bs", "bssplit", "rate", "rate_iops", "ba", "percentage_random"):
             pairs = zip(value, self[name], strict=True)
             value = [old if new is None else new for new, old in pairs]
@@ -104,6 +104,7 @@ def _canonical(name: str, value: Any) -> tuple[str, Any]:
     if name == "buffered":
         return "direct", not value
     same = {"bsrange": "bs", "cpumask": "cpus_allowed", "allrandrepeat": "randrepeat"}
+    same["log_alternate_epoch"] = "log_unix_epoch"
     return same.get(name, name), value
 
 

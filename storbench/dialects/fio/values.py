@@ -2,11 +2,14 @@
 
 import ast
 import operator
+import os
 import re
 from collections.abc import Callable, Mapping
 from fractions import Fraction
+from glob import glob
 from typing import Any, TypeAlias, TypeVar
 
+from storbench.block.workload import Block
 from storbench.errors import Refused, suggest
 
 T = TypeVar("T")
@@ -226,6 +229,21 @@ def cpu_mask(text: str, base: int) -> str:
     return ",".join(str(cpu) for cpu in range(mask.bit_length()) if mask >> cpu & 1)
 
 
+def numa_cpus(text: str, base: int) -> str:
+    """The CPUs of these nodes that this process may use."""
+    if not re.fullmatch(r"all|[0-9]{1,3}([,-][0-9]{1,3})*", text):
+        raise Refused(f"{text!r} is not a list of nodes, such as 0, 0-1 or all")
+    nodes = ["[0-9]*"] if text == "all" else Block.options()["cpus"].parse(text)
+    cpus = [
+        str(cpu)
+        for cpu in sorted(os.sched_getaffinity(0))
+        if any(glob(f"/sys/devices/system/cpu/cpu{cpu}/node{node}") for node in nodes)
+    ]
+    if not cpus:
+        raise Refused(f"this process has no CPU on node {text}; see `lscpu`")
+    return ",".join(cpus)
+
+
 def distribution(text: str, base: int) -> dict[str, object]:
     """As options of a Block."""
     if match := re.fullmatch(r"zipf(?::([0-9]{1,2}\.?[0-9]*|\.[0-9]+))?", text):
@@ -240,7 +258,7 @@ def access(text: str, base: int) -> tuple[str, int]:
     known = {kind: kind for kind in ("read", "write", "rw", "randread", "randwrite", "randrw")}
     kind, _, modifier = text.partition(":")
     if "trim" in kind:
-        raise Refused("storbench issues no trims; use a pattern that reads or writes")
+        raise Refused("storbench issues no trims; to empty a device, use blkdiscard")
     kind = one_of({**known, "readwrite": "rw"})(kind, base)
     if not kind.startswith("rand"):
         return kind, number(modifier or "0", base)
