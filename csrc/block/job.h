@@ -70,7 +70,7 @@ struct sb_block_job {
 	struct sb_bytes pattern; /* what to write over and over; empty for fresh data */
 	uint64_t zeros_per_sector;
 	uint64_t verify_key;	 /* 0 for no verification */
-	uint64_t verify_backlog; /* read back each so many writes; those reads spend no limit */
+	uint64_t verify_backlog; /* read back each so many writes; 0 for none */
 	uint64_t nice;		 /* a signed step */
 	uint64_t io_priority;	 /* as ioprio_set takes it; 0 to keep the caller's */
 

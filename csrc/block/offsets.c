@@ -186,6 +186,17 @@ static bool collides(const struct sb_offsets *offsets, const struct sb_io *io)
 	return false;
 }
 
+/* After each so many writes, and after the last that the limits allow. */
+static bool is_backlog_due(const struct sb_offsets *offsets, const struct sb_region *region)
+{
+	const struct sb_block_job *job = offsets->job;
+	uint64_t written = region->plan.written;
+	uint64_t left = sb_min(offsets->ops_left, region->bytes_left / job->smallest);
+
+	return region->reads < written - written % job->verify_backlog ||
+	       written - region->reads >= left;
+}
+
 /*
  * A verifying thread writes its blocks in one fixed order, again and again. So the count of its
  * writes alone says which blocks hold data, and how often each was written.
@@ -194,18 +205,17 @@ static bool place_verified(struct sb_offsets *offsets, struct sb_region *region,
 {
 	const struct sb_block_job *job = offsets->job;
 	uint64_t blocks = region->shuffle.count, written = region->plan.written, turn;
-	uint64_t backlog = job->verify_backlog;
 	bool shuffled = job->random_writes, mixed = job->read_share < SB_CERTAIN;
 
 	if (offsets->postponed != NOTHING_POSTPONED)
 		io->op = offsets->postponed;
-	else if (backlog)
-		io->op = region->reads < written - written % backlog ? SB_READ : SB_WRITE;
+	else if (job->verify_backlog)
+		io->op = is_backlog_due(offsets, region) ? SB_READ : SB_WRITE;
 	else
 		io->op = written ? draw_op(&offsets->random, job->read_share) : SB_WRITE;
 	if (io->op == SB_WRITE || !written)
 		turn = written % blocks;
-	else if (mixed && shuffled && !backlog)
+	else if (mixed && shuffled && !job->verify_backlog)
 		turn = sb_random_below(&offsets->random, sb_min(written, blocks));
 	else
 		turn = region->reads % sb_min(written, blocks);
@@ -262,8 +272,8 @@ static __attribute__((noinline)) bool next_general(struct sb_offsets *offsets, s
 		place(offsets, region, io);
 	else if (!place_verified(offsets, region, io))
 		return false;
-	if (offsets->job->verify_backlog && io->op == SB_READ)
-		return true;
+	if (offsets->job->verify_backlog && io->op == SB_WRITE)
+		return true; /* it counts towards the limits once it is read */
 	spend(offsets, region, 1, io->size);
 	choose_region(offsets, region, io->size);
 	return true;

@@ -104,6 +104,10 @@ def _of_verifying(job: "Block") -> Rules:
             "verify_backlog needs verify, a pattern that only writes, and no rate",
         ),
         (
+            job.verify_backlog and job.ops and (job.files or len(job.paths) > 1),
+            "verify_backlog can't share ops among files; give total_bytes",
+        ),
+        (
             job.verify_only and (not job.verify or job.read_share < 1 or job.data == "random"),
             "verify_only needs verify, a pattern that only reads, and the data to expect; "
             "sb.verify checks what a run wrote without data",

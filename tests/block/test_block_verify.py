@@ -161,7 +161,7 @@ def test_the_read_back_finds_what_a_write_only_run_could_not(disk_dir):
 def test_a_backlog_is_read_back_during_the_run(disk_dir, pattern, backlog):
     options = {"size": "44k", "ops": 100, "verify": True, "verify_backlog": backlog}
     result = once(disk_dir / "file", pattern, **options)
-    assert (result["write"].ops, result["read"].ops) == (100, 99 - 99 % backlog)
+    assert (result["write"].ops, result["read"].ops) == (100, 100)
     assert sb.verify(result).ops == 11
 
 

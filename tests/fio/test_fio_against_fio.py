@@ -47,7 +47,7 @@ COMMANDS = [
     "--size=1m --bs=300k --name=a --io_size=400k --name=b --io_size=1000k --name=c --io_size=1300k",
     "--name=a --size=1m --bs=12k --io_size=100k --loops=2",
     "--name=a --size=1m --rw=randwrite --verify=crc32c --verify_state_save=0",
-    "--name=a --size=1m --rw=write --verify=md5 --verify_backlog=16 --verify_state_save=0",
+    "--name=a --size=1m --rw=write --verify=md5 --verify_backlog=24 --verify_state_save=0",
     "--name=a --size=1m --rw=write --file_append=1 --loops=2",
     "--name=a --filesize=4m --size=25% --offset_increment=1m --numjobs=2 --rw=write",
 ]
