@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote, unquote
 
+from storbench.block.workload import Block
 from storbench.errors import Refused, refusing_os_errors
 from storbench.gates.change import judge_changes
 from storbench.gates.compare import advice, default_metrics, values_of
@@ -45,13 +46,13 @@ class Entry:
     @classmethod
     def of(cls, work: Work, result: Result, metrics: Iterable[Metric] = ()) -> Self:
         """The usual figures of each series that ran in every run, and `metrics`."""
-        figures = {str(metric): values_of(metric, result) for metric in metrics}
+        figures = {metric: values_of(metric, result) for metric in metrics}
         for metric in (Metric(series, name) for series in series_of(result) for name in _KEPT):
             try:
-                figures[str(metric)] = values_of(metric, result)
+                figures[metric] = values_of(metric, result)
             except Refused:
                 continue
-        rounded = {name: [float(f"{v:.6g}") for v in values] for name, values in figures.items()}
+        rounded = {_key(m, work): [float(f"{v:.6g}") for v in runs] for m, runs in figures.items()}
         return cls(result.started, identity(work), _circumstances(work, result), rounded)
 
     @classmethod
@@ -146,8 +147,8 @@ def history(folder: str | os.PathLike[str], metric: str) -> dict[str, list[Point
 def identity(work: Work) -> dict[str, Any]:
     """The declared options that shape the load. Defaults are left out, as releases add options."""
     if not isinstance(work, Workload):
-        stages = as_plan(work).stages
-        return {"stages": [{name: identity(job) for name, job in s.items()} for s in stages]}
+        stages, aliases = as_plan(work).stages, _aliases(work)
+        return {"stages": [{aliases.get(n, n): identity(s[n]) for n in s} for s in stages]}
     described = work.describe()
     return {
         "kind": work.kind,
@@ -159,16 +160,33 @@ def identity(work: Work) -> dict[str, Any]:
     }
 
 
+def _aliases(work: Work) -> dict[str, str]:
+    """A job that is named after its target, as DiskSpd's are, is known by its place."""
+    return {
+        name: f"target{place}"
+        for place, (name, job) in enumerate(as_plan(work).jobs.items(), start=1)
+        if isinstance(job, Block) and name == " ".join(job.paths)
+    }
+
+
+def _key(metric: Metric, work: Work) -> str:
+    """What a baseline calls this metric."""
+    for name, alias in _aliases(work).items():
+        if re.fullmatch(rf"{re.escape(name)}(\.(read|write|sync)(\.service)?)?", metric.series):
+            return alias + str(metric).removeprefix(name)
+    return str(metric)
+
+
 def _circumstances(work: Work, result: Result) -> dict[str, Any]:
     """Without the target, which may be new every time, and without what is unset."""
     options = [pair for job in as_plan(work).jobs.values() for pair in job.options().items()]
     left_out = {name for name, option in options if not option.identity}
+    aliases = _aliases(work)
 
     def pruned(value: Any) -> Any:
         if isinstance(value, Mapping):
-            return {
-                key: pruned(item) for key, item in value.items() if item and key not in left_out
-            }
+            kept = (key for key, item in value.items() if item and key not in left_out)
+            return {aliases.get(key, key): pruned(value[key]) for key in kept}
         return [pruned(item) for item in value] if isinstance(value, list | tuple) else value
 
     return dict(pruned(circumstances((result.runs or [result])[0])))
@@ -184,12 +202,12 @@ def compare_with(
 ) -> Comparison:
     """Of a result that can be believed, from the work that `check_match` passed."""
     metrics = metrics or default_metrics(result)
-    if missing := [str(metric) for metric in metrics if str(metric) not in entry.figures]:
+    if missing := [str(metric) for metric in metrics if _key(metric, work) not in entry.figures]:
         raise Refused(f"it does not hold {', '.join(missing)}")
     then, now = entry.circumstances.get("hosts", 1), len(result.hosts) or 1
     if then != now:
         raise Refused(f"it was measured from {then} client hosts, not {now}")
-    values = {m: (entry.figures[str(m)], values_of(m, result)) for m in metrics}
+    values = {m: (entry.figures[_key(m, work)], values_of(m, result)) for m in metrics}
     changes = judge_changes(values, tolerance, paired=False)
     days = max(0, (result.started - entry.saved).days)
     notes = [f"The baseline is {days} day{'s' * (days != 1)} old."] * bool(days)

@@ -4,12 +4,13 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
-from made_results import repeated
+from made_results import made, repeated
 
 import storbench as sb
 from storbench.gates import baselines
 from storbench.gates.baselines import Entry, identity
 from storbench.gates.metrics import parse_metric
+from storbench.results.combine import join_jobs, pool_runs
 
 DISK = sb.Block("/mnt/volume", size="1G", duration="5s")
 RATES = [1000, 1010, 990]
@@ -138,3 +139,18 @@ def test_a_copy_of_other_files_is_pointed_out():
     old, new = (repeated([files] * 3, workload={"kind": "upload"}) for files in (10, 20))
     judged = baselines.compare_with(Entry.of(upload, old), upload, new, [], 0.1)
     assert "copied.files 10 -> 20" in judged.differences
+
+
+def test_jobs_that_are_named_after_their_targets_match_in_a_new_folder():
+    def measured(folder, rates):
+        plan = sb.from_diskspd(f"-c1M {folder}/a {folder}/a.1")
+        runs = [{name: made(rate) for name, rate in zip(plan.jobs, rates, strict=True)}] * 2
+        return plan, pool_runs([join_jobs([run]) for run in runs])
+
+    entry = Entry.of(*measured("old", (1000, 2000)))
+    plan, result = measured("new", (1000, 1000))
+    baselines.check_match(entry, plan)
+    comparison = baselines.compare_with(entry, plan, result, (), 0.1)
+    assert [change.change for change in comparison] == pytest.approx([0, -0.5])
+    assert not comparison.differences
+    assert "old/" not in str(entry)
