@@ -61,9 +61,10 @@ class Comparison:
 
     def __getitem__(self, name: str) -> Change:
         changes = {change.metric: change for change in self.changes}
-        if (metric := parse_metric(name)) not in changes:
+        metric = parse_metric(name)
+        if (change := changes.get(metric, changes.get(metric.plain))) is None:
             raise KeyError(f"{name} was not compared; give it in metrics")
-        return changes[metric]
+        return change
 
     def __repr__(self) -> str:
         changes = "".join(f", {change.metric} {change.change:+z.1%}" for change in self.changes)

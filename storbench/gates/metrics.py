@@ -42,7 +42,7 @@ _RATES = {
 }
 _LATENCIES = ("min", "mean", "max")
 _NAME = re.compile(
-    r"(?:(?P<series>.+?)\.)??(?:latency\.)?(?P<figure>p\d+(?:[._]\d+)?|\w+)", re.ASCII | re.I
+    r"(?:(?P<series>.+?)\.)??(?P<figure>p\d+(?:[._]\d+)?|\w+)", re.ASCII | re.I | re.DOTALL
 )
 
 
@@ -53,6 +53,11 @@ class Metric:
 
     def __str__(self) -> str:
         return f"{self.series}.{self.figure}" if self.series else self.figure
+
+    @property
+    def plain(self) -> "Metric":
+        """`read.p99` for `read.latency.p99`. Only a second choice: a job may be called latency."""
+        return Metric(re.sub(r"(^|\.)latency$", "", self.series), self.figure)
 
     @property
     def unit(self) -> Unit:
@@ -69,7 +74,7 @@ class Metric:
     def figures(self, result: "Result") -> "Figures":
         """The series that this names. One in which nothing happened is an error, never a zero."""
         known = series_of(result)
-        figures = known.get(self.series)
+        figures = known.get(self.series, known.get(self.plain.series))
         if figures is None or not (figures.ops or figures.errors):
             ran = [name for name, other in known.items() if name and (other.ops or other.errors)]
             subject = f"no {self.series}" if self.series else "no operation"

@@ -45,7 +45,7 @@ SIGNS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.g
 )
 def test_a_limit_reads_as_people_write_it(text, metric, bound):
     limit = parse_limit(text)
-    assert (str(limit.metric), limit.bound) == (metric, bound)
+    assert (str(limit.metric.plain), limit.bound) == (metric, bound)
 
 
 @pytest.mark.parametrize(
@@ -207,3 +207,11 @@ def test_the_command_line_says_too_short_in_one_line(cli, tmp_path):
     done = cli("show", tmp_path / "brief.json", "--require", "p99 < 1s")
     assert (done.returncode, done.stderr.count("\n")) == (0, 1)
     assert done.stderr.startswith("storbench: too-short: p99 rests on 50 operations")
+
+
+def test_latency_in_a_name_means_a_job_where_there_is_one():
+    made().require("latency.p99 <= 1ms", "read.latency.mean <= 1ms")
+    plan = join_jobs([{"latency": made(1000, 0.5), "two\nlines": made(10**6, 0.001)}])
+    plan.require("p99 <= 2ms", "two\nlines.p99 <= 2ms", "latency.latency.p99 > 400ms")
+    with pytest.raises(AssertionError, match=r"FAIL  latency\.p99 <= 2ms: 500 ms"):
+        plan.require("latency.p99 <= 2ms")
