@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
 
 from storbench.errors import PreparationFailed, Refused, describe_os_error
@@ -25,7 +26,7 @@ def run_stage(workloads: Mapping[str, Workload], outer: Scope) -> dict[str, Resu
                 jobs[name] = workload.watched(partial(_set_up, workload), scope)
             stopped: set[str] = set()
             interrupted = _drive(jobs, scope, stopped)
-            measured = {name: job.load.result() for name, job in jobs.items()}
+            measured = {name: _measured(job) for name, job in jobs.items()}
             results.update(_marked(measured, interrupted))
             for name, job in jobs.items():
                 noted = results[name].with_findings(workloads[name].notes)
@@ -49,6 +50,12 @@ def _set_up(workload: Workload, scope: Scope) -> Job:
     job = workload.job(scope)
     scope.callback(halt, job.load)
     return job
+
+
+def _measured(job: Job) -> Result:
+    """A job that was stopped in its delay has a start still to come, which is no time measured."""
+    result = job.load.result()
+    return result if result.seconds else replace(result, started=datetime.now(UTC))
 
 
 def _failed_afterwards(result: Result, reason: str) -> Result:

@@ -183,3 +183,8 @@ def test_a_run_in_which_nothing_completed_is_invalid(cli, disk_dir, tmp_path):
     with pytest.raises(sb.Refused, match="no operation ran"):
         result.require("errors == 0", accept="unmeasured")
     assert sb.compare(result, result).verdict == "fail"
+
+
+def test_a_job_that_never_began_adds_no_time_to_its_stage():
+    first = NULL.replace(duration=None, ops=1, stop_others=True)
+    assert sb.run({"first": first, "late": NULL.replace(delay="1h")}).seconds < 600
