@@ -234,3 +234,8 @@ def test_a_percentile_from_too_few_operations_is_marked(kind):
         return "too short" in " ".join(drawn(depth_sweep().plot(kind, metric=metric, ax=axes())))
 
     assert (marked("p99"), marked("p99.9")) == (False, True)
+
+
+def test_a_trial_under_the_limit_that_fell_behind_says_so(ax):
+    search_of((2000.0, made(1500)), (1200.0, made(1200, 0.003))).plot(ax=ax)
+    assert (line(ax, "fell behind")[0], line(ax, "missed")[0]) == ([2000], [1200])

@@ -25,6 +25,7 @@ from storbench.views.plots.style import (
     BLUE,
     GREY,
     INK,
+    ORANGE,
     VERMILION,
     legend,
     literal,
@@ -34,6 +35,7 @@ from storbench.views.plots.style import (
 )
 from storbench.views.sweeps import MEAN, TAIL, latency_reading
 
+_OUTCOMES = {"met": ("o", BLUE), "missed": ("X", VERMILION), "fell behind": ("v", ORANGE)}
 _FAR_APART = 10  # curves whose rates differ more would be squeezed against a linear axis
 _LABEL_ROOM = (0.035, 0.05)  # shares of the axes' width and height
 
@@ -127,10 +129,16 @@ def _label_points(ax: Axes, labels: Sequence[tuple[str, tuple[float, float]]]) -
     for text, place in labels:
         x, y = to_share.transform(place)
         width, height = _LABEL_ROOM[0] * max(1, len(text) / 2), _LABEL_ROOM[1]
+        side = 1 if x < 1.5 * width else -1
+        x += side * width * 0.8  # the label's middle
         if y == y and all(abs(x - u) > width or abs(y - v) > height for u, v in taken):
             taken.append((x, y))
-            side = 1 if x < 1.5 * width else -1
             note(ax, text, place, (8 * side, 7), ha="left" if side > 0 else "right")
+
+
+def _outcome(misses: Sequence[str]) -> str:
+    """A trial that fell behind can lie under the limit's line, where `missed` would puzzle."""
+    return "fell behind" if "rate-missed" in misses else "missed" if misses else "met"
 
 
 def draw_search(ax: Axes, search: LimitSearch, metric: Metric | None) -> str:
@@ -138,12 +146,12 @@ def draw_search(ax: Axes, search: LimitSearch, metric: Metric | None) -> str:
     limits = parse_limits(search.limits)
     metric = metric or limits[0].metric
     trials = [point for point in search.points if point.options["rate"]]
-    groups: dict[str, list[tuple[float, float]]] = {"met": [], "missed": []}
+    groups: dict[str, list[tuple[float, float]]] = {name: [] for name in _OUTCOMES}
     for point in trials:
         place = point.options["rate"], value_of(metric, point.result)
-        groups["missed" if search.misses(point) else "met"].append(place)
-    for (name, places), marker, colour in zip(groups.items(), "oX", (BLUE, VERMILION), strict=True):
-        if places:
+        groups[_outcome(search.misses(point))].append(place)
+    for name, (marker, colour) in _OUTCOMES.items():
+        if places := groups[name]:
             how: dict[str, Any] = {"color": colour, "markersize": 7, "clip_on": False}
             ax.plot(*zip(*places, strict=True), marker, label=name, **how)
     for limit in (limit for limit in limits if limit.metric == metric):
