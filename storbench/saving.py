@@ -9,9 +9,13 @@ from typing import Any
 from storbench.errors import Refused
 
 
+def _real(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(path)))
+
+
 def check_writable(path: str | os.PathLike[str]) -> None:
     """Refuse before a run what would lose its result afterwards."""
-    file = Path(os.path.realpath(path))
+    file = _real(path)
     if file.is_dir():
         raise Refused(f"{path} is a folder; give a file name")
     if not file.parent.is_dir():
@@ -42,7 +46,7 @@ def check_not_target(
         for job in stage.values():
             check_not_target(path, job, resolve)
     given = workload.get("path") or ()
-    outputs = {os.path.abspath(path), os.path.realpath(path)}
+    outputs = {os.path.abspath(os.path.expanduser(path)), str(_real(path))}
     numbered = r"(\.\d+)?" if workload.get("files") or workload.get("file_per_thread") else ""
     for target in [given] if isinstance(given, str) else given:
         if any(re.fullmatch(re.escape(resolve(target)) + numbered, name) for name in outputs):
@@ -52,7 +56,7 @@ def check_not_target(
 def write_atomically(path: str | os.PathLike[str], text: str) -> None:
     """The file is whole, old or new, whenever the process or the machine dies."""
     check_writable(path)
-    file = Path(os.path.realpath(path))
+    file = _real(path)
     draft = file.with_name(f".storbench-{os.urandom(6).hex()}.tmp")
     try:
         with draft.open("x", encoding="utf-8", errors="backslashreplace", newline="") as stream:

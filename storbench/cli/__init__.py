@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import signal
 import sys
@@ -75,6 +76,8 @@ def main() -> NoReturn:
     # Collections among the imports, and the last one at exit, are a fifth of a short command.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a name that the locale lacks
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         sys.exit(group.main(prog_name="storbench", standalone_mode=False))

@@ -6,7 +6,7 @@ import math
 import os
 import zlib
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,6 +20,7 @@ from storbench.results.result import Figures, Result, ThreadUsage
 from storbench.results.timeline import Timeline, Window
 from storbench.results.track import Track
 from storbench.saving import check_not_target, write_atomically
+from storbench.views.text import headline
 
 T = TypeVar("T")
 FORMAT = 1
@@ -27,15 +28,15 @@ FORMAT = 1
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 _RATES = ("ops", "bytes", "errors", "iops", "throughput")
 _LATENCY_FIGURES = ("min", "mean", "max", "p50", "p90", "p99", "p99.9")
-_PLAIN_FIELDS = (
-    "workload",
-    "environment",
-    "status",
-    "reason",
-    "error_kinds",
-    "counters",
-    "details",
-)
+_PLAIN_FIELDS = {
+    "workload": dict,
+    "environment": dict,
+    "status": str,
+    "reason": str,
+    "error_kinds": dict,
+    "counters": dict,
+    "details": dict,
+}
 
 
 def save(result: Result, path: str | os.PathLike[str]) -> None:
@@ -54,7 +55,7 @@ def load(path: str | os.PathLike[str]) -> Result:
 
 def read(path: str | os.PathLike[str], convert: Callable[[Any], T]) -> T:
     with refusing_os_errors():
-        content = Path(path).read_bytes()
+        content = Path(os.path.expanduser(path)).read_bytes()
     try:
         return convert(json.loads(content))
     except Refused as error:
@@ -124,8 +125,15 @@ def _check_whole(result: Result, total: dict[str, Any]) -> None:
     for name in _RATES:
         if not math.isclose(getattr(result, name), total[name], rel_tol=1e-6):
             raise ValueError(f"its timeline does not give its total's {name}")
-    if not all(isinstance(f.code, str) and isinstance(f.message, str) for f in result.findings):
-        raise ValueError("a finding's code or message is not text")
+    for name in ("min", "mean", "max") if result.ops else ():
+        if not math.isclose(getattr(result.latency, name), total["latency"][name], rel_tol=1e-6):
+            raise ValueError(f"its timeline does not give its total's {name} latency")
+    for name, kind in _PLAIN_FIELDS.items():
+        if not isinstance(getattr(result, name), kind):
+            raise ValueError(f"its {name} is not {'text' if kind is str else 'an object'}")
+    if not all(tuple(map(type, astuple(f))) == (str, bool, str, bool) for f in result.findings):
+        raise ValueError("a finding's code or message is not text, or its flags are not booleans")
+    headline(result.workload)  # every view starts with it
     if not isinstance(result.workload.get("accept", []), list | tuple):
         raise ValueError("its workload's accept is not a list")
 

@@ -3,10 +3,13 @@ import math
 import pickle
 from dataclasses import replace
 from datetime import timedelta
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import numpy as np
 import pytest
+from gates.made_results import made
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -142,3 +145,36 @@ def test_names_stay_text_in_the_summary(result):
     text = str(replace(result, jobs={name: result.jobs["one"], "two": result.jobs["two"]}))
     assert r"[red]x\x1b[2J\n:smile:" in text
     assert "\x1b" not in text
+
+
+@pytest.mark.parametrize(
+    ("place", "value"),
+    [
+        ("reason", None),
+        ("details", []),
+        ("environment", "x"),
+        ("workload/size", "large"),
+        ("findings/0/invalidates", None),
+        ("timeline/series/read/latency_sum_ns/0", 1),
+    ],
+)
+def test_a_value_of_the_wrong_kind_is_refused_on_loading(tmp_path, place, value):
+    made(findings=["cached"]).save(file := tmp_path / "r.json")
+    content = json.loads(file.read_text())
+    *outer, last = (int(key) if key.isdigit() else key for key in place.split("/"))
+    reduce(getitem, outer, content)[last] = value
+    file.write_text(json.dumps(content))
+    with pytest.raises(sb.Refused, match="is damaged"):
+        sb.load(file)
+
+
+def test_a_file_may_be_named_from_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    made(7).save("~/r.json")
+    assert sb.load("~/r.json").ops == sb.load(tmp_path / "r.json").ops == 7
+
+
+def test_a_name_that_the_terminal_cannot_encode_is_still_shown(cli, tmp_path):
+    made(workload={"path": "caf\xe9"}).save(file := tmp_path / "r.json")
+    done = cli("show", file, env={"PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, "caf\\xe9" in done.stdout) == (0, True)
