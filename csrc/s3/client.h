@@ -125,6 +125,8 @@ void sb_operation_assign(struct sb_client *client, struct sb_request *request);
 void sb_operation_advance(struct sb_request *request, const struct sb_fault *fault);
 /* Tells Python of an upload that this successful request began or ended, if it did. */
 void sb_operation_note_upload(const struct sb_request *request);
+/* Tells Python that this request, whose answer never came, may leave an object or an upload. */
+void sb_operation_note_unanswered(const struct sb_request *request);
 void sb_operation_free(struct sb_operation *operation);
 
 /* False if memory ran out. `number` counts the slots of all threads. */

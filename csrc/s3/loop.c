@@ -68,12 +68,30 @@ static bool put_off(struct sb_request *request, const struct sb_fault *fault)
 	return true;
 }
 
+static bool is_past_recall(const struct sb_request *request)
+{
+	bool changes = request->step == SB_STEP_PUT || request->step >= SB_STEP_CREATE;
+
+	return request->state == SB_REQUEST_SENT && changes && request->sends &&
+	       request->moved == sb_body_size(request);
+}
+
+/* The store may have acted on it, or may yet, and has not said so. */
+static bool is_unanswered(const struct sb_request *request, CURLcode code)
+{
+	/* A put that libcurl sent again makes the same object; a create makes another upload. */
+	return (request->step == SB_STEP_CREATE && request->sends > 1) ||
+	       (code != CURLE_OK && request->reply.status < 300 && is_past_recall(request));
+}
+
 static void conclude(struct sb_request *request, CURLcode code)
 {
 	struct sb_client *client = request->client;
 	struct sb_fault fault;
 	bool faulty = sb_fault_find(request, code, &fault);
 
+	if (is_unanswered(request, code))
+		sb_operation_note_unanswered(request);
 	sb_request_withdraw(request, code == CURLE_OK);
 	if (faulty && put_off(request, &fault))
 		return;
@@ -223,14 +241,6 @@ static void open_connections(struct sb_client *client)
 	client->poller.connections = client->resends = 0;
 }
 
-static bool is_past_recall(const struct sb_request *request)
-{
-	bool changes = request->step == SB_STEP_PUT || request->step >= SB_STEP_CREATE;
-
-	return request->state == SB_REQUEST_SENT && changes && request->sends &&
-	       request->moved == sb_body_size(request);
-}
-
 /* Otherwise an object or an upload could appear after the clean-up has looked. */
 static void linger(struct sb_client *client)
 {
@@ -243,22 +253,9 @@ static void linger(struct sb_client *client)
 	for (unsigned i = 0; i < client->slots; i++)
 		while (client->requests[i].state == SB_REQUEST_SENT && client->now < until)
 			turn(client);
-}
-
-/* Tells Python "unanswered 0 0" if an object or an upload may still appear. */
-static void announce_unanswered(const struct sb_client *client)
-{
-	static const char line[] = "unanswered 0 0\n";
-
-	for (unsigned i = 0; i < client->slots; i++) {
-		const struct sb_request *request = &client->requests[i];
-
-		if (is_past_recall(request) && request->step != SB_STEP_PART &&
-		    request->step != SB_STEP_ABORT) {
-			sb_run_emit(client->worker->run, line, sizeof(line) - 1);
-			return;
-		}
-	}
+	for (unsigned i = 0; i < client->slots; i++)
+		if (is_past_recall(&client->requests[i]))
+			sb_operation_note_unanswered(&client->requests[i]);
 }
 
 static void report(struct sb_client *client)
@@ -292,5 +289,4 @@ void sb_client_run(struct sb_client *client)
 	sb_worker_finish(client->worker, client->supply != SB_PICK_NEVER);
 	report(client);
 	linger(client);
-	announce_unanswered(client);
 }

@@ -153,19 +153,19 @@ void sb_operation_assign(struct sb_client *client, struct sb_request *request)
 		unready(client, operation);
 }
 
-/* Tells Python "EVENT KEY ID", for the journal: an upload that is left behind is billed. */
-static void announce(struct sb_client *client, const struct sb_operation *operation,
-		     const char *event)
+/* Tells Python "EVENT KEY VALUE", for the journal: what is left behind is billed. */
+static void announce(const struct sb_request *request, const char *event, const char *value)
 {
+	struct sb_client *client = request->client;
 	struct sb_text *line = &client->words;
 
 	sb_text_clear(&client->path);
-	sb_task_add_key(&operation->task, &client->path);
+	sb_task_add_key(&request->operation->task, &client->path);
 	sb_text_clear(line);
 	sb_text_add(line, event);
 	sb_text_add_encoded(line, sb_text_string(&client->path), true);
 	sb_text_add(line, " ");
-	sb_text_add_encoded(line, sb_text_string(&operation->token), false);
+	sb_text_add_encoded(line, value, false);
 	sb_text_add(line, "\n");
 	if (!line->failed)
 		sb_run_emit(client->worker->run, line->data, line->size);
@@ -222,10 +222,18 @@ void sb_operation_note_upload(const struct sb_request *request)
 {
 	if (request->step == SB_STEP_CREATE) {
 		keep_token(request->operation, &request->reply);
-		announce(request->client, request->operation, "began ");
+		announce(request, "began ", request->reply.token);
 	} else if (request->step == SB_STEP_COMPLETE || request->step == SB_STEP_ABORT) {
-		announce(request->client, request->operation, "ended ");
+		announce(request, "ended ", sb_text_string(&request->operation->token));
 	}
+}
+
+void sb_operation_note_unanswered(const struct sb_request *request)
+{
+	if (request->step == SB_STEP_CREATE)
+		announce(request, "unanswered ", "create");
+	else if (request->step == SB_STEP_PUT || request->step == SB_STEP_COMPLETE)
+		announce(request, "unanswered ", "put");
 }
 
 /* Keeps what a successful reply says. False if memory ran out. */

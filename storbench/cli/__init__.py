@@ -34,7 +34,7 @@ COMMANDS = {
     "report": ("report", "Write saved results as one HTML page."),
     "s3": ("s3", "Load an S3 store."),
     "demo": ("demo", "Measure this disk and a throwaway MinIO, in under a minute."),
-    "show": ("show", "Print a saved result or sweep."),
+    "show": ("show", "Print a saved result, sweep or validation."),
     "sweep": ("sweep", "Run a workload over several values of its options."),
     "validate": ("validate", "Check that a store works with boto3, and time both clients."),
 }

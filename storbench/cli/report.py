@@ -17,14 +17,14 @@ from storbench.errors import Refused
 @click.option("--title", metavar="TEXT", help="The page's heading.")
 def command(files: tuple[str, ...], output: str, title: str | None) -> int:
     """Write saved results and sweeps as one self-contained HTML page."""
-    from storbench.explore.file import load
+    from storbench.explore.file import load_figures
     from storbench.views.frames import named_records, save_csv
     from storbench.views.report import TITLE, report
 
     # The likely slip is `report -o old.json new.json`, with the page's name forgotten.
     if not output.lower().endswith((".html", ".htm", ".csv")):
         raise Refused(f"{output} is no name for a report; end it in .html or .csv")
-    named = {name: load(file) for name, file in _by_name(files).items()}
+    named = {name: load_figures(file) for name, file in _by_name(files).items()}
     if output.lower().endswith(".csv"):
         save_csv(named_records(named), output)
     else:

@@ -103,10 +103,16 @@ def verdict(result: "Result", limits: tuple[str, ...]) -> int:
         reason = result.reason or f"the run is invalid ({codes}); mend the cause, or --accept it"
         click.echo(f"storbench: {printable(reason)}", err=True)
         return INTERRUPTED if result.status == "interrupted" else FAILED
+    return gate(lambda: result.require(*limits)) if limits else 0
+
+
+def gate(require: Callable[[], object]) -> int:
+    """The exit status, with any breach or doubt on standard error."""
+    from storbench.views.text import printable
+
     try:
         with warnings.catch_warnings(record=True, action="always", category=GateWarning) as doubts:
-            if limits:
-                result.require(*limits)
+            require()
     except AssertionError as breach:
         click.echo(breach, err=True)
         return BREACHED

@@ -1,12 +1,17 @@
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from storbench.cli import BREACHED
+from storbench.cli import BREACHED, FAILED
 from storbench.cli.flags import given, workload_flags
+from storbench.cli.running import gate
+from storbench.errors import Refused
 from storbench.s3.workload import S3
 from storbench.saving import check_writable
 from storbench.validation import OPTIONS
+
+if TYPE_CHECKING:
+    from storbench.validation.report import Validation
 
 
 @click.command()
@@ -15,24 +20,46 @@ from storbench.validation import OPTIONS
 @click.option("--duration", metavar="TIME", help="With --speed: of each load. Default: 2s.")
 @click.option("--concurrency", metavar="N", help="With --speed: requests in flight. Default: 16.")
 @workload_flags(S3, only={*OPTIONS} - {"duration", "concurrency"})
+@click.option(
+    "--require", metavar="EXPR", multiple=True, help="With --speed: a limit on storbench's loads."
+)
 @click.option("--save", metavar="FILE", help="Write the findings as JSON; - is standard output.")
-def command(url: str, speed: bool, save: str | None, **options: Any) -> int:
+def command(
+    url: str, speed: bool, require: tuple[str, ...], save: str | None, **options: Any
+) -> int:
     """Check that a store gives storbench and boto3 the same, right answers.
 
     URL is s3://BUCKET[/PREFIX], an mc alias such as local/BUCKET, or a server such as
     http://localhost:9000. It writes under a new prefix, and removes that afterwards. If URL names
     no bucket, it makes a temporary one.
     """
+    from storbench.gates.limits import parse_limit
     from storbench.validation.run import validate
-    from storbench.views.terminal import console
-    from storbench.views.validation import validation_summary
 
+    if [parse_limit(limit) for limit in require] and not speed:
+        raise Refused("--require is for the timed loads; add --speed")
     if save not in (None, "-"):
         check_writable(str(save))
     validation = validate(url, speed=speed, progress=True, **given(options))
-    console(stderr=save == "-").print(validation_summary(validation))
+    print_validation(validation, stderr=save == "-")
     if save == "-":
         click.echo(validation.to_json(), nl=False)
     elif save:
         validation.save(save)
-    return 0 if validation.passed else BREACHED
+    return validation_verdict(validation, require)
+
+
+def print_validation(validation: "Validation", stderr: bool = False) -> None:
+    from storbench.views.terminal import console
+    from storbench.views.validation import validation_summary
+
+    console(stderr=stderr).print(validation_summary(validation))
+
+
+def validation_verdict(validation: "Validation", limits: tuple[str, ...]) -> int:
+    """The exit status. The summary has said why a validation failed."""
+    if not all(race.storbench.valid and race.boto3.valid for race in validation.speed):
+        return FAILED
+    if not validation.passed:
+        return BREACHED
+    return gate(lambda: validation.require(*limits))

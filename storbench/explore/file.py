@@ -11,8 +11,25 @@ from storbench.results import file
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read the Result or the Sweep that `save` or `--save` wrote."""
-    return file.read(path, lambda data: (from_json if "swept" in data else file.from_json)(data))
+    """Read the Result, Sweep or Validation that `save` or `--save` wrote."""
+    return file.read(path, _from_any_json)
+
+
+def load_figures(path: str | os.PathLike[str]) -> Any:
+    """Only a Result or a Sweep."""
+    return file.read(path, _from_figures_json)
+
+
+def _from_figures_json(data: dict[str, Any]) -> object:
+    return from_json(data) if "swept" in data else file.from_json(data)
+
+
+def _from_any_json(data: dict[str, Any]) -> object:
+    if "checks" not in data:
+        return _from_figures_json(data)
+    from storbench.validation.report import Validation
+
+    return Validation.from_json(data)
 
 
 def dumps(sweep: Sweep) -> str:

@@ -90,9 +90,15 @@ def to_json(result: Result) -> dict[str, Any]:
     }
 
 
-def check_header(data: dict[str, Any]) -> None:
+def check_format(data: dict[str, Any]) -> None:
     if data["format"] != FORMAT:
         raise Refused(f"its format is {data['format']!r}, not {FORMAT}; upgrade storbench")
+
+
+def check_header(data: dict[str, Any]) -> None:
+    check_format(data)
+    if "checks" in data:
+        raise Refused("it holds a validation, not a result; open it with `storbench show`")
     if data["status"] not in ("complete", "interrupted", "failed"):
         raise ValueError(f"its status is {data['status']!r}")
 

@@ -76,7 +76,7 @@ def parse_url(value: object) -> str:
 
 def check_key(key: str) -> None:
     if re.search("[\0\ud800-\udfff]", key):
-        raise Refused(f"{key!r} can't be a key, which is UTF-8 text; rename it")
+        raise Refused("the name can't be a key, which is UTF-8 text; rename it")
     if len(key.encode()) > MAX_KEY_BYTES:
         raise Refused(f"{key[:40]!r}... is over a key's {MAX_KEY_BYTES:,} bytes; shorten it")
 

@@ -38,10 +38,12 @@ class Body(io.RawIOBase):
         return self._at
 
     def read(self, size: int = -1, /) -> bytes:
-        check_hurry(self._hurry)
         size = min(self._length - self._at, self._length if size < 0 else size)
+        if not size:
+            return b""  # even in a hurry: the store has it all, so its answer matters
+        check_hurry(self._hurry)
         self._at += size
-        return self._make(self._offset + self._at - size, size) if size else b""
+        return self._make(self._offset + self._at - size, size)
 
 
 class Generated:

@@ -18,7 +18,7 @@ from storbench.job import SLICE, Counts
 from storbench.native import NEVER
 from storbench.results.result import Result
 from storbench.s3.boto_bodies import check_hurry
-from storbench.s3.boto_faults import Fault, as_fault
+from storbench.s3.boto_faults import LOST_ANSWERS, Fault, as_fault
 from storbench.s3.boto_ledger import Ledger
 from storbench.s3.boto_operation import Context, Operation
 from storbench.s3.boto_picker import Picker
@@ -157,9 +157,9 @@ class BotoLoad:
         if self._ended:
             return
         self._ended = min(time.monotonic_ns(), self._hurried, self._drained)
-        if self._journal and self._running:
-            self._journal.has_unanswered = True
         for operation in self._open:
+            if operation.awaits_answer:
+                self._note_unanswered(operation)
             if operation.file:
                 operation.file.discard()
         for client in self._clients:
@@ -170,6 +170,11 @@ class BotoLoad:
         with self._lock:
             if self._journal and not self._ended:
                 self._journal.note_upload(key, upload_id, unfinished)
+
+    def _note_unanswered(self, operation: Operation) -> None:
+        if self._journal:
+            key, creates = operation.task.target.key, operation.step.makes == "upload"
+            self._journal.note_unanswered(key, creates)
 
     def _work(self, number: int) -> None:
         try:
@@ -219,9 +224,12 @@ class BotoLoad:
         tries = 0
         while True:
             try:
-                return operation.step.send(self._clients[endpoint], part) or 0
+                return operation.send(self._clients[endpoint], part)
             except Exception as error:
                 fault = as_fault(error)
+            if operation.step.makes and fault.kind in LOST_ANSWERS:
+                with self._lock:
+                    self._note_unanswered(operation)
             may_retry = fault.passing and tries < self._context.traffic.retries
             if not may_retry or self._hurry.wait(_FIRST_REST * 2**tries):
                 return fault

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from botocore.exceptions import ClientError
 
@@ -35,6 +35,7 @@ class Step(NamedTuple):
     series: str = ""  # that times each request
     works: bool = True  # unlike the requests around an upload
     promises: int = 0  # further threads that the next step will need
+    makes: Literal["", "object", "upload"] = ""  # in the store, even if its answer is lost
 
 
 def _local(action: Callable[[], None]) -> Step:
@@ -45,7 +46,7 @@ class Operation:
     def __init__(self, task: Task, context: Context, due: int, began: int) -> None:
         self.task, self.due, self.began = task, due, began
         self.first_byte = self.keys = self.sent = self.in_flight = 0
-        self.failed = False
+        self.failed = self.awaits_answer = False
         self.file = LocalFile(task) if task.target.path else None
         self._context = context
         self._data = self.file or Generated(task, context.traffic.verify)
@@ -63,6 +64,14 @@ class Operation:
         self.step, self.sent = step or self.step, 0
         return step is not None
 
+    def send(self, client: Any, part: int) -> int:
+        """One request of this step. Returns the bytes moved."""
+        self.awaits_answer = bool(self.step.makes)
+        try:
+            return self.step.send(client, part) or 0
+        finally:
+            self.awaits_answer = False
+
     def _all_steps(self) -> Iterator[Step]:
         if self.file:
             yield _local(self.file.open)._replace(promises=self._parts - 1)
@@ -79,19 +88,21 @@ class Operation:
             yield Step(self._get, self._parts, "get.part" * split)
         elif verb == "put" and split:
             yield from self._upload()
+        elif verb == "put":
+            yield Step(self._put, makes="object")
         elif verb == "list":
             yield Step(self._list, series="list.page")
             while self._token and not self.failed:
                 yield Step(self._list, series="list.page")
         else:
-            yield Step({"put": self._put, "head": self._head, "delete": self._delete}[verb])
+            yield Step(self._head if verb == "head" else self._delete)
 
     def _upload(self) -> Iterator[Step]:
-        yield Step(self._create, works=False, promises=self._parts - 1)
+        yield Step(self._create, works=False, promises=self._parts - 1, makes="upload")
         if not self.failed:
             yield Step(self._put_part, self._parts, "put.part")
         if not self.failed:
-            yield Step(self._complete, works=False)
+            yield Step(self._complete, works=False, makes="object")
         if self.failed and self._token:
             yield Step(self._abort, works=False)
 
@@ -133,9 +144,8 @@ class Operation:
 
     def _check_headers(self, reply: Any, offset: int, length: int) -> None:
         target = self.task.target
-        if target.detail and reply.get("ETag", target.detail).strip('"') != target.detail.strip(
-            '"'
-        ):
+        etag = target.detail.strip('"')
+        if etag and reply.get("ETag", etag).strip('"') != etag:
             raise Fault("changed", "the object changed meanwhile", RUN_AGAIN)
         if length != target.size:
             span, _, total = reply.get("ContentRange", "").partition("/")

@@ -7,6 +7,7 @@ a lock on it, which the kernel drops when the process dies. It holds no credenti
 import fcntl
 import json
 import os
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -28,6 +29,7 @@ class Place:
     profile: str | None
     ca_bundle: str | None
     signer: str = ""  # the fingerprint of its credentials, to find the mc alias that it used
+    owns_bucket: bool = False  # it is removed, if it is empty
 
     def __str__(self) -> str:
         return f"s3://{self.bucket}/{self.prefix} at {self.endpoint_url or 'AWS'}"
@@ -43,13 +45,15 @@ class Journal:
     def __init__(self, path: Path, file: TextIO, place: Place) -> None:
         self.place = place
         self.uploads: set[tuple[str, str]] = set()  # the keys and ids of those unfinished
-        self.has_unanswered = False  # a put that was sent whole may yet take effect
+        self.unanswered_at = 0.0  # when a request was last given up on, if ever
+        self.unanswered_creates: set[str] = set()  # keys that may have an upload of unknown id
+        self.is_discarded = False
         self.path = path
         self._file = file
 
     @classmethod
     def begin(cls, place: Place) -> Self:
-        path = folder() / f"{os.urandom(8).hex()}.jsonl"
+        path = folder() / f"{time.time_ns()}-{os.urandom(4).hex()}.jsonl"
         draft = path.with_suffix(".new")  # so that `clean` never sees it unlocked
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -67,8 +71,11 @@ class Journal:
 
     @classmethod
     def orphans(cls) -> Iterator[Self]:
-        """This user's journals whose runs are dead, each locked while the caller has it."""
-        for path in sorted(folder().glob("*.jsonl")):
+        """This user's journals whose runs are dead, each locked while the caller has it.
+
+        The newest comes first, so a prefix comes before the bucket that was made for it.
+        """
+        for path in sorted(folder().glob("*.jsonl"), reverse=True):
             try:
                 file = path.open("r+", encoding="utf-8")
             except (FileNotFoundError, PermissionError):
@@ -95,11 +102,20 @@ class Journal:
 
     def note_upload(self, key: str, upload_id: str, unfinished: bool) -> None:
         self._apply(key, upload_id, unfinished)
-        print(json.dumps([key, upload_id, unfinished]), file=self._file, flush=True)
+        with suppress(OSError):  # a full disk must not stop the clean-up, which has it in memory
+            print(json.dumps([key, upload_id, unfinished]), file=self._file, flush=True)
+
+    def note_unanswered(self, key: str, creates_upload: bool) -> None:
+        """The store got this request whole, so it may take effect, now or later."""
+        self.unanswered_at = time.monotonic()
+        if creates_upload:
+            self.unanswered_creates.add(key)
 
     def discard(self) -> None:
         """Nothing is left to remove."""
         self.path.unlink(missing_ok=True)
+        self.is_discarded = True
 
     def close(self) -> None:
-        self._file.close()
+        with suppress(OSError):
+            self._file.close()

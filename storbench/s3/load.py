@@ -131,7 +131,7 @@ class EngineLoad(NativeLoad):
             elif event == "moved":
                 self._moved += int(value)
             elif self._journal and event == "unanswered":
-                self._journal.has_unanswered = True
+                self._journal.note_unanswered(unquote(subject), value == "create")
             elif self._journal:
                 self._journal.note_upload(unquote(subject), unquote(value), event == "began")
 

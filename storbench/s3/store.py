@@ -34,6 +34,7 @@ _REMEDIES = {
     "InvalidAccessKeyId": "check the access key",
     "SignatureDoesNotMatch": "check the secret key",
     "AccessDenied": "check the credentials and the bucket's policy",
+    "BucketNotEmpty": "remove what else was put in it",
     "ExpiredToken": "renew the credentials",
     "RequestTimeTooSkewed": "set this machine's clock",
 }

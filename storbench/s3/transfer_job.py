@@ -51,9 +51,7 @@ class TransferJob(Job):
         journal = None
         if traffic.has_uploads:
             prefix = declared.location.key
-            journal = scope.enter_context(
-                claim(store, prefix, scope.progress, owns_prefix=False, has_uploads=True)
-            )
+            journal = scope.enter_context(claim(store, prefix, scope.progress, has_uploads=True))
         self.expected_bytes = traffic.total_size or None
         self.expected_ops = None if self.expected_bytes else len(files)
         super().__init__(workload, start_load(workload, store, traffic, journal))

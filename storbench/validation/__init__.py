@@ -12,4 +12,5 @@ OPTIONS = (
     "timeout",
     "duration",
     "concurrency",
+    "accept",
 )

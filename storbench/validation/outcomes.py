@@ -1,10 +1,12 @@
 """From what each client met to a row of the table."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from storbench.s3.boto_faults import Fault
 from storbench.validation.checks import Check, Renamed, Wrong
+
+Verdict: TypeAlias = Literal["ok", "unsupported", "setting", "failed"]
 
 # Unlike a 404, a 412 or a 500, these say that the store won't do such a thing.
 _REFUSALS = ("400", "403", "405", "411", "414", "501")
@@ -15,7 +17,7 @@ class Row(NamedTuple):
     """`setting` means that boto3 works there once it is set as the note says."""
 
     check: str
-    verdict: Literal["ok", "unsupported", "setting", "failed"]
+    verdict: Verdict
     storbench: str
     boto3: str
     note: str = ""

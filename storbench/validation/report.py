@@ -3,15 +3,22 @@
 import json
 import os
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Self
+from datetime import datetime
+from typing import Any, Self, get_args
 
-from storbench.results.file import dumps
+import botocore
+
+from storbench.errors import Refused
+from storbench.results import file
 from storbench.saving import write_atomically
-from storbench.validation.outcomes import Row
+from storbench.validation.outcomes import Row, Verdict
 from storbench.validation.speed import Race
 from storbench.validation.target import Bucket
 from storbench.views.text import printable
+
+_TEXTS = ("url", "endpoint_url", "region", "boto3_version")
 
 
 @dataclass(repr=False, eq=False)
@@ -24,6 +31,7 @@ class Validation:
     buckets: list[Bucket] | None = None  # None if this key may not list them
     rows: list[Row] = field(default_factory=list)
     speed: list[Race] = field(default_factory=list)
+    boto3_version: str = botocore.__version__
 
     def __getitem__(self, check: str) -> Row:
         return {row.check: row for row in self.rows}[check]
@@ -67,26 +75,61 @@ class Validation:
         parts = (f"{counts[verdict]} {word}" for verdict, word in words.items() if counts[verdict])
         return f"{'passed' if self.passed else 'FAILED'}: {', '.join(parts)}"
 
-    def require(self) -> Self:
-        """Raise AssertionError if the clients differed or any data was wrong."""
+    def require(self, *limits: str) -> Self:
+        """Raise AssertionError if the clients differed, or any data was wrong.
+
+        A limit must hold on each of the engine's timed loads that has its figure.
+        """
         __tracebackhide__ = True
         if not self.passed:
             lines = [f"{self.url} at {self.endpoint_url} {self.conclusion()}", *self.failures]
             raise AssertionError("\n  ".join(map(printable, lines)))
+        if breaches := [breach for limit in limits for breach in self._breaches(limit)]:
+            raise AssertionError("\n".join(breaches))
         return self
 
+    def _breaches(self, limit: str) -> Iterator[str]:
+        refusals = []
+        for race in self.speed:
+            try:
+                race.storbench.require(limit)
+            except AssertionError as breach:
+                yield f"{printable(race.load)}: {breach}"
+            except Refused as refusal:
+                refusals.append(refusal)
+        if len(refusals) == len(self.speed):
+            raise next(iter(refusals), Refused("limits are for the timed loads; add speed"))
+
     def to_json(self) -> str:
-        buckets = [
+        listed = [
             {"name": name, "created": created and created.isoformat()}
             for name, created in self.buckets or ()
         ]
+        buckets = None if self.buckets is None else listed
         speed = [
-            {"load": load, "storbench": json.loads(dumps(ours)), "boto3": json.loads(dumps(theirs))}
+            {"load": load, "storbench": file.to_json(ours), "boto3": file.to_json(theirs)}
             for load, ours, theirs in self.speed
         ]
-        where = {"url": self.url, "endpoint_url": self.endpoint_url, "region": self.region}
+        texts = {name: getattr(self, name) for name in _TEXTS}
         found = {"buckets": buckets, "checks": [row._asdict() for row in self.rows], "speed": speed}
-        return json.dumps({"format": 1, "passed": self.passed, **where, **found}) + "\n"
+        return json.dumps({"format": file.FORMAT, "passed": self.passed, **texts, **found}) + "\n"
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        file.check_format(data)
+        rows = [Row._make(str(row[name]) for name in Row._fields) for row in data["checks"]]
+        if not rows or {row.verdict for row in rows} - {*get_args(Verdict)}:
+            raise ValueError("its checks are missing, or a verdict is not known")
+        buckets = data["buckets"] and [
+            Bucket(str(b["name"]), datetime.fromisoformat(b["created"]) if b["created"] else None)
+            for b in data["buckets"]
+        ]
+        speed = [
+            Race(str(r["load"]), file.from_json(r["storbench"]), file.from_json(r["boto3"]))
+            for r in data["speed"]
+        ]
+        texts = {name: str(data[name]) for name in _TEXTS}
+        return cls(buckets=buckets, rows=rows, speed=speed, **texts)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as JSON, atomically."""

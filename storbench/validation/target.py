@@ -1,6 +1,5 @@
 """What is validated: a bucket by URL or by mc alias, or a server, which gets a bucket of ours."""
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -10,9 +9,11 @@ from typing import Any, NamedTuple
 from botocore.exceptions import ClientError
 
 from storbench.dialects.mc.aliases import Aliases
-from storbench.errors import PreparationFailed, Refused
+from storbench.errors import Refused
+from storbench.s3.cleanup import claim, new_name
 from storbench.s3.store import STORE_ERRORS, Store, explain, open_store, patiently, status_of
 from storbench.s3.workload import S3
+from storbench.views.progress import Progress
 
 
 class Bucket(NamedTuple):
@@ -37,7 +38,7 @@ def resolve(url: str, options: dict[str, Any], stack: ExitStack) -> tuple[S3, bo
             )
         _refuse_given(options, "endpoint_url", "credentials", "profile")
         options, place = {**remote.options, **options}, remote.place
-    return S3(f"s3://{place or f'storbench-{os.urandom(8).hex()}'}", **options), not place
+    return S3(f"s3://{place or new_name()}", **options), not place
 
 
 def _refuse_given(options: dict[str, Any], *names: str) -> None:
@@ -69,29 +70,20 @@ def with_server_region(workload: S3) -> S3:
 
 @contextmanager
 def scratch_bucket(workload: S3) -> Iterator[None]:
-    with closing(open_store(workload)) as store:
+    with (
+        closing(open_store(workload)) as store,
+        claim(store, "", Progress(), owns_bucket=True) as journal,
+    ):
         where: Any = {"CreateBucketConfiguration": {"LocationConstraint": store.region}}
         try:
             store.client.create_bucket(
                 Bucket=store.bucket, **({} if store.region == "us-east-1" else where)
             )
         except STORE_ERRORS as error:
+            if status_of(error) // 100 == 4 or status_of(error) == 501:  # it surely made none
+                journal.discard()
             raise Refused(
                 f"no bucket was named, and {store.endpoints[0]} would not make one: "
                 f"{explain(error)}, or name a bucket that exists"
             ) from None
-        except KeyboardInterrupt:
-            _remove_bucket(store)
-            raise
-        try:
-            yield
-        finally:
-            _remove_bucket(store)
-
-
-def _remove_bucket(store: Store) -> None:
-    try:
-        patiently(lambda: store.client.delete_bucket(Bucket=store.bucket))
-    except STORE_ERRORS as error:
-        if status_of(error) != 404:
-            raise PreparationFailed(f"bucket {store.bucket} is left: {explain(error)}") from None
+        yield

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from datetime import UTC
 
-import botocore
 from rich.console import Group, RenderableType
 from rich.text import Text
 
@@ -23,7 +22,7 @@ _COLOURS = {"ok": "green", "FAILED": "bold red", "unsupported": "yellow", "setti
 
 def _title(validation: Validation) -> str:
     where = f"{validation.url} at {validation.endpoint_url}, region {validation.region}"
-    return printable(f"{where}, boto3 {botocore.__version__}")
+    return printable(f"{where}, boto3 {validation.boto3_version}")
 
 
 def _bucket_grid(validation: Validation) -> Grid:

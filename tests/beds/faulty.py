@@ -9,6 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, quote, unquote
 from xml.etree import ElementTree
 
+from beds.access import unchecked_env
+
 BUCKET = "faulty"
 
 
@@ -155,11 +157,7 @@ class FaultyStore(ThreadingHTTPServer):
 
     @property
     def env(self):
-        return {
-            "AWS_ENDPOINT_URL": self.endpoint_url,
-            "AWS_ACCESS_KEY_ID": "anyone",
-            "AWS_SECRET_ACCESS_KEY": "unchecked",
-        }
+        return unchecked_env(self.endpoint_url)
 
     def inject(self, step, fault, turns=range(10**9), any_client=False):
         """Give `fault` the engine's requests of this step whose turn, from 0, is in `turns`."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
+from beds.access import unchecked_env
 from beds.host import daemon
 from storbench.minio import free_port
 
@@ -50,13 +51,7 @@ class StaticBucket:
 
     @property
     def env(self):
-        return {
-            "AWS_ENDPOINT_URL": self.endpoint_url,
-            "AWS_ACCESS_KEY_ID": "anyone",
-            "AWS_SECRET_ACCESS_KEY": "unchecked",
-            "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_EC2_METADATA_DISABLED": "true",
-        }
+        return unchecked_env(self.endpoint_url)
 
 
 @contextmanager

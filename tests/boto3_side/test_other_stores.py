@@ -3,6 +3,7 @@
 import pytest
 
 import storbench as sb
+from beds.access import mc_host
 from beds.stores import garage, seaweedfs
 from beds.trees import awkward_tree, fingerprint, large_file, small_files
 
@@ -57,7 +58,7 @@ def test_each_operation_runs_and_leaves_nothing(server, client, options):
 def test_a_round_trip_is_identical(cli, server, disk_dir):
     tree = small_files(awkward_tree(disk_dir / "tree"), 1100)
     large_file(tree / "large", 100)
-    login = server.endpoint_url.replace("://", f"://{server.access_key}:{server.secret_key}@")
+    login = mc_host(server)
     place = f"there/{server.bucket}/copied/"
     for ends in ((tree, place), (place, disk_dir / "back")):
         done = cli("mc", "cp", "-r", *ends, env={"MC_HOST_there": login})

@@ -1,6 +1,8 @@
 """`validate` on a real MinIO, and on one that a proxy makes misbehave."""
 
 import json
+import re
+import signal
 import subprocess
 import threading
 from datetime import UTC, datetime, timedelta
@@ -8,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import storbench as sb
+from beds.access import mc_host, remains
 from beds.host import VENV_BIN
 from beds.proxy import flip_one_bit, meddling_proxy, refusal
 from storbench.validation.outcomes import Row
@@ -20,23 +23,8 @@ def not_ok(validation):
     return {row.check: row.verdict for row in validation.rows if row.verdict != "ok"}
 
 
-def leftovers(minio, bucket):
-    client = minio.client()
-    objects = client.list_object_versions(Bucket=bucket)
-    uploads = client.list_multipart_uploads(Bucket=bucket).get("Uploads", [])
-    return [
-        e["Key"] for e in objects.get("Versions", []) + objects.get("DeleteMarkers", []) + uploads
-    ]
-
-
 def is_boto3(request):
     return "Botocore" in request.headers.get("user-agent", "")
-
-
-def login(server, secret=None):
-    return server.endpoint_url.replace(
-        "://", f"://{server.access_key}:{secret or server.secret_key}@"
-    )
 
 
 @pytest.fixture
@@ -63,7 +51,7 @@ def test_minio_passes_with_both_clients_at_work_under_one_prefix(minio, bucket, 
         assert methods >= {"GET", "PUT", "POST", "HEAD", "DELETE"}
     changed = {target for _, method, target in seen if method in ("PUT", "DELETE")}
     assert all(target.startswith(f"/{bucket}/data/storbench-") for target in changed)
-    assert leftovers(minio, bucket) == ["data/precious"]
+    assert remains(minio, bucket) == ["data/precious"]
 
 
 def test_one_corrupt_byte_fails_the_command(cli, minio, bucket, behind):
@@ -80,7 +68,7 @@ def test_one_corrupt_byte_fails_the_command(cli, minio, bucket, behind):
     assert done.returncode == 1
     assert "bytes: boto3 read a wrong byte at offset 2,048 of 4,097" in done.stdout
     assert "FAILED: 1 failed" in done.stdout
-    assert leftovers(minio, bucket) == []
+    assert remains(minio, bucket) == []
 
 
 def test_each_misdeed_gets_its_own_verdict(minio, bucket, behind):
@@ -119,7 +107,7 @@ def test_an_alias_with_no_bucket_gets_a_temporary_one_over_https(cli, minio_tls,
     (tmp_path / "certs/CAs").mkdir(parents=True)
     (tmp_path / "certs/CAs/ca.crt").symlink_to(minio_tls.ca_bundle)
     before = minio_tls.client().list_buckets()["Buckets"]
-    env = {"MC_HOST_safe": login(minio_tls), "MC_CONFIG_DIR": str(tmp_path)}
+    env = {"MC_HOST_safe": mc_host(minio_tls), "MC_CONFIG_DIR": str(tmp_path)}
     done = cli("validate", "safe", "--save=-", env=env)
     saved = json.loads(done.stdout)
     assert (done.returncode, saved["passed"]) == (0, True)
@@ -128,7 +116,7 @@ def test_an_alias_with_no_bucket_gets_a_temporary_one_over_https(cli, minio_tls,
     assert minio_tls.secret_key not in done.stdout + done.stderr
 
 
-def test_speed_shows_both_clients_side_by_side(minio, bucket):
+def test_speed_shows_both_clients_side_by_side(cli, minio, bucket, tmp_path):
     validation = sb.validate(f"s3://{bucket}", speed=True, duration=0.2, concurrency=2).require()
     assert [r.load for r in validation.speed] == [
         "get 4 KiB",
@@ -140,10 +128,41 @@ def test_speed_shows_both_clients_side_by_side(minio, bucket):
         assert [side.workload["client"] for side in race[1:]] == ["native", "boto3"]
         assert min(race.storbench.throughput, race.boto3.throughput, race.boto3.cpu_seconds) > 0
     assert all(word in str(validation) for word in ("throughput", "p99", "CPU/op", "boto3's limit"))
-    assert leftovers(minio, bucket) == []
+    assert remains(minio, bucket) == []
+
+    validation.save(saved := tmp_path / "saved.json")
+    assert str(sb.load(saved).require("errors == 0", "get.iops > 0")) == str(validation)
+    with pytest.raises(sb.Refused, match="head"):
+        validation.require("head.iops > 0")
+    shown = cli("show", saved, "--require", "put.iops <= 0")
+    assert (shown.returncode, validation.conclusion() in shown.stdout) == (1, True)
+    assert re.findall("(?m)^(.*): a limit is not met", shown.stderr) == ["put 4 KiB", "put 4 MiB"]
 
 
-def test_ctrl_c_in_the_middle_of_an_upload_leaves_nothing(minio, behind):
+def test_a_saved_validation_keeps_its_verdict_and_is_no_result(cli, tmp_path):
+    rows, saved = [Row("bytes", "failed", "a", "b", "wrong")], tmp_path / "saved.json"
+    sb.Validation(rows=rows, boto3_version="1.2").save(saved)
+    loaded = sb.load(saved)
+    assert (loaded.rows, loaded.buckets, loaded.passed) == (rows, None, False)
+    assert "boto3 1.2" in str(loaded)
+    assert "holds a validation" in cli("report", saved, "-o", tmp_path / "page.html").stderr
+    saved.write_text(saved.read_text().replace('"failed"', '"Failed"'))
+    with pytest.raises(sb.Refused, match="a verdict is not known"):
+        sb.load(saved)
+
+
+def test_a_limit_needs_timed_loads(cli, faulty):
+    done = cli("validate", faulty.url, "--require", "iops > 1")
+    assert (done.returncode, "add --speed" in done.stderr) == (2, True)
+    with pytest.raises(sb.Refused, match="add speed"):
+        sb.Validation().require("iops > 1")
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_in_the_middle_of_an_upload_leaves_nothing(
+    cli, minio, behind, ending, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     uploading, over = threading.Event(), threading.Event()
 
     def stall(request, forward):
@@ -155,9 +174,12 @@ def test_ctrl_c_in_the_middle_of_an_upload_leaves_nothing(minio, behind):
     before = minio.client().list_buckets()["Buckets"]
     with subprocess.Popen([VENV_BIN / "storbench", "validate", behind(stall)]) as process:
         assert uploading.wait(100)
-        process.terminate()  # as Ctrl-C, which a background job would ignore
-        assert process.wait(30) == 130
+        process.send_signal(ending)
+        assert process.wait(30) == (130 if ending == signal.SIGTERM else -ending)
     over.set()
+    if ending == signal.SIGKILL:
+        assert minio.client().list_buckets()["Buckets"] != before
+        cli("clean", check=True)
     assert minio.client().list_buckets()["Buckets"] == before
 
 
@@ -174,7 +196,7 @@ def test_a_key_that_may_not_write_passes_nothing(bucket, behind):
     [
         ("s3://no-such-bucket", {}, "NoSuchBucket"),
         ("typo/bucket", {}, "not s3://BUCKET, a server's URL or an mc alias"),
-        ("http://key:hun/ter2@127.0.0.1:1/b", {}, "pass the key as credentials"),
+        ("http://key:hun/ter2@MINIO/b", {}, "pass the key as credentials"),
         ("wrong/bucket", {}, "check the secret key"),
         ("wrong", {}, "check the secret key"),
         ("wrong/bucket", {"profile": "p"}, "already gives profile"),
@@ -183,9 +205,9 @@ def test_a_key_that_may_not_write_passes_nothing(bucket, behind):
     ],
 )
 def test_bad_input_is_refused_without_its_secret(minio, bucket, monkeypatch, url, options, message):
-    monkeypatch.setenv("MC_HOST_wrong", login(minio, "hunter2"))
+    monkeypatch.setenv("MC_HOST_wrong", mc_host(minio, secret="hunter2"))
     with pytest.raises(sb.Refused, match=message) as refused:
-        sb.validate(url, **options)
+        sb.validate(url.replace("MINIO", minio.endpoint_url.removeprefix("http://")), **options)
     assert "ter2" not in str(refused.value)
 
 

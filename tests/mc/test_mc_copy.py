@@ -10,6 +10,7 @@ import pytest
 
 import storbench as sb
 from beds import disk_folder
+from beds.access import mc_host
 from beds.host import run
 from beds.proxy import meddling_proxy, refusal
 from beds.trees import awkward_tree, fingerprint, large_file, small_files
@@ -21,8 +22,7 @@ from storbench.minio import MinioServer
 
 @pytest.fixture(autouse=True)
 def _local_alias(minio, monkeypatch, disk_dir):
-    login = minio.endpoint_url.replace("://", f"://{minio.access_key}:{minio.secret_key}@")
-    monkeypatch.setenv("MC_HOST_local", login)
+    monkeypatch.setenv("MC_HOST_local", mc_host(minio))
     monkeypatch.chdir(disk_dir)
 
 
@@ -143,8 +143,7 @@ def test_a_listing_that_falters_still_gives_each_key_once(
     page = AliasStore._page
     monkeypatch.setattr(AliasStore, "_page", lambda s, p, q: page(s, p, {"max-keys": "2", **q}))
     proxy = bed(meddling_proxy(minio.endpoint_url, falter))
-    login = proxy.replace("://", f"://{minio.access_key}:{minio.secret_key}@")
-    monkeypatch.setenv("MC_HOST_local", login)
+    monkeypatch.setenv("MC_HOST_local", mc_host(minio, proxy))
     assert copy("-r", f"local/{bucket}/d/", "out").ops == 5
     assert refused
     assert fingerprint(disk_dir / "out") == fingerprint(disk_dir / "d")
@@ -152,8 +151,7 @@ def test_a_listing_that_falters_still_gives_each_key_once(
 
 def test_https_trusts_the_certificates_that_mc_does(minio_tls, disk_dir, monkeypatch):
     make_files(disk_dir, "f")
-    login = f"://{minio_tls.access_key}:{minio_tls.secret_key}@"
-    monkeypatch.setenv("MC_HOST_safe", minio_tls.endpoint_url.replace("://", login))
+    monkeypatch.setenv("MC_HOST_safe", mc_host(minio_tls))
     monkeypatch.setenv("MC_CONFIG_DIR", str(disk_dir))
     place = f"safe/{minio_tls.bucket}/{disk_dir.name}"
     with pytest.raises(sb.Refused, match="TLS failed"):
@@ -204,8 +202,7 @@ def test_a_secret_of_odd_characters_works_wherever_mc_takes_it(disk_dir, monkeyp
         server = MinioServer(parent=folder)
         server.secret_key = "p@ss/w+rd #%41?&\"\\'\u00e9"
         with server:
-            login = f"://{server.access_key}:{server.secret_key}@"
-            monkeypatch.setenv("MC_HOST_env", server.endpoint_url.replace("://", login))
+            monkeypatch.setenv("MC_HOST_env", mc_host(server))
             monkeypatch.setenv("MC_CONFIG_DIR", str(folder / "mc"))
             run(
                 "mc",

@@ -7,25 +7,18 @@ import subprocess
 import threading
 import time
 from types import SimpleNamespace
+from xml.etree import ElementTree
 
 import pytest
 
 import storbench as sb
+from beds.access import mc_host, remains
 from beds.faulty import xml
+from beds.proxy import meddling_proxy
 from storbench.s3 import cleanup, journal
 
 TWO_PUTS = {"op": "put", "object_size": 10, "ops": 2, "concurrency": 1}
 IN_PARTS = ["--op=put", "--object-size=100M", "--part-size=5M", "--concurrency=2", "--duration=2m"]
-
-
-def remains(minio, bucket):
-    client = minio.client()
-    page = client.list_object_versions(Bucket=bucket)
-    uploads = client.list_multipart_uploads(Bucket=bucket).get("Uploads", [])
-    # MinIO lists the uploads of all its buckets.
-    uploads = [upload for upload in uploads if upload["Key"].startswith(bucket)]
-    entries = [*page.get("Versions", []), *page.get("DeleteMarkers", []), *uploads]
-    return sorted(entry["Key"] for entry in entries)
 
 
 def test_versions_and_delete_markers_are_removed_too(minio, bucket):
@@ -55,6 +48,8 @@ def test_nothing_remains_after_a_signal(minio, bucket, cli, ending):
         assert "removed" in cli("clean", check=True).stdout
     else:
         assert process.returncode == 130
+        if any(journal.folder().iterdir()):  # a busy store had left a request unanswered
+            cli("clean", check=True)
     assert remains(minio, bucket) == [f"{bucket}/theirs"]
     assert list(journal.folder().iterdir()) == []
 
@@ -68,6 +63,13 @@ def test_clean_refuses_a_journal_that_names_another_prefix(faulty, cli):
     assert (cleaned.returncode, "not a run's own prefix" in cleaned.stderr) == (3, True)
     assert f"remove {journal.folder()}/" in cleaned.stderr
     assert faulty.objects == {"data/precious": b"1"}
+
+
+def test_clean_removes_no_bucket_but_a_runs_own(minio, bucket, cli):
+    how = (minio.endpoint_url, "us-east-1", "path", None, None)
+    journal.Journal.begin(journal.Place(bucket, "", False, False, *how, owns_bucket=True)).close()
+    assert "not a run's own bucket" in cli("clean").stderr
+    minio.client().head_bucket(Bucket=bucket)
 
 
 def test_keep_says_where_the_objects_are(faulty, cli):
@@ -92,7 +94,7 @@ def test_a_bucket_that_locks_objects_is_refused_unless_they_are_kept(minio, buck
 
 @pytest.fixture
 def user_without(peer, minio, bucket, tmp_path):
-    alias = minio.endpoint_url.replace("://", f"://{minio.access_key}:{minio.secret_key}@")
+    alias = mc_host(minio)
 
     def make(action):
         rules = [("Allow", "s3:*"), ("Deny", action)]
@@ -167,12 +169,71 @@ def test_a_put_that_lands_after_a_failure_is_removed(faulty, monkeypatch, client
         waited.set()
         landed.wait(60)
 
-    monkeypatch.setattr(cleanup, "time", SimpleNamespace(sleep=wait_for_the_store))
+    monkeypatch.setattr(cleanup, "time", SimpleNamespace(sleep=wait_for_the_store, monotonic=int))
     faulty.inject("put", land_late, turns=[0], any_client=True)
     faulty.inject("put", lambda e: arrived.wait(60) and e.error(503, "SlowDown"), any_client=True)
     with pytest.raises(sb.RunFailed, match="SlowDown"):
         sb.run(sb.S3(faulty.url, client=client, **{**TWO_PUTS, "concurrency": 2}))
     assert (landed.is_set(), faulty.objects) == (True, {})
+
+
+@pytest.mark.parametrize("client", ["native", "boto3"])
+@pytest.mark.parametrize("ending", ["dropped", "cut off"])
+def test_clean_removes_a_put_that_lands_after_the_run(faulty, cli, caplog, client, ending):
+    held, arrived = {}, threading.Event()
+
+    def hold(exchange):
+        held[exchange.key] = exchange.body
+        arrived.set()
+        return exchange.stall() if ending == "dropped" else exchange.reset()
+
+    if ending == "dropped":
+        faulty.inject("put", hold, turns=[0], any_client=True)
+        faulty.inject("put", lambda e: arrived.wait(60) and e.error(503, "Busy"), any_client=True)
+    else:
+        faulty.inject("put", hold, any_client=True)
+    with pytest.raises(sb.RunFailed):
+        sb.run(sb.S3(faulty.url, client=client, **{**TWO_PUTS, "concurrency": 2}))
+    assert "storbench clean" in caplog.text
+    faulty.objects.update({next(iter(held.copy())): b"late", "theirs": b""})
+    assert "removed 1" in cli("clean", check=True).stdout
+    assert ([*faulty.objects], [*journal.folder().iterdir()]) == (["theirs"], [])
+
+
+@pytest.fixture
+def loses_an_upload_id(minio, bed):
+    """An endpoint that hangs up on the first create, which takes effect, and that upload's id."""
+    lost = []
+
+    def lose(request, forward):
+        reply = forward(request)
+        if request.method == "POST" and "?uploads" in request.target and not lost:
+            return lost.append(ElementTree.fromstring(reply.body).findtext("{*}UploadId"))
+        return reply
+
+    return bed(meddling_proxy(minio.endpoint_url, lose)), lost
+
+
+@pytest.mark.parametrize("client", ["native", "boto3"])
+def test_an_upload_that_may_be_anothers_is_named_and_left(
+    minio, bucket, loses_an_upload_id, tmp_path, caplog, client
+):
+    (endpoint, lost), key = loses_an_upload_id, {"Bucket": bucket, "Key": "file"}
+    theirs = minio.client().create_multipart_upload(**key)["UploadId"]
+    (tmp_path / "file").write_bytes(bytes(5 * 2**20 + 1))
+    how = {"endpoint_url": endpoint, "part_size": "5M", "client": client}
+    assert sb.run(sb.Upload(tmp_path / "file", f"s3://{bucket}", **how)).ops == 1
+    assert lost[0] in caplog.text
+    assert minio.client().list_parts(**key, UploadId=theirs)["UploadId"] == theirs
+
+
+def test_an_upload_of_unknown_id_is_aborted_under_the_runs_own_prefix(
+    minio, bucket, loses_an_upload_id
+):
+    endpoint, lost = loses_an_upload_id
+    put = {"op": "put", "object_size": "6M", "part_size": "5M", "ops": 1, "concurrency": 1}
+    sb.run(sb.S3(f"s3://{bucket}/{bucket}", endpoint_url=endpoint, **put))
+    assert (len(lost), remains(minio, bucket)) == (1, [])
 
 
 def test_clean_finds_the_mc_alias_of_a_killed_copy(faulty, cli, tmp_path, monkeypatch):

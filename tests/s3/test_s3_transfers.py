@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import storbench as sb
+from beds.access import mc_host
 
 MIB = 2**20
 AWKWARD = ["plain.txt", "empty", "a b+c%20d", "ü/日本語?#&=.json", "-x/'q\"<>*", "n\nl", "x" * 255]
@@ -32,7 +33,7 @@ def keys(minio, bucket, prefix=""):
 @pytest.fixture
 def mc(peer, minio, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    alias = minio.endpoint_url.replace("://", f"://{minio.access_key}:{minio.secret_key}@")
+    alias = mc_host(minio)
 
     def copy(*args):
         command = [peer("mc"), "cp", "--quiet", *args]
@@ -134,6 +135,16 @@ def test_what_can_not_be_copied_is_refused_untouched(minio, bucket, tmp_path):
             sb.run(workload)
     assert keys(minio, bucket) == {}
     assert not (tmp_path / "back").exists()
+
+
+def test_mc_too_refuses_a_name_that_is_not_utf8_and_ours_may_be_given_a_key(mc, bucket):
+    name = os.fsdecode(b"latin-\xe9")
+    Path(name).write_bytes(b"1")
+    with pytest.raises(subprocess.CalledProcessError):
+        mc(name, f"m/{bucket}/")
+    sb.run(sb.Upload(name, f"s3://{bucket}/named"))
+    sb.run(sb.Download(f"s3://{bucket}/named", f"{name}.back"))
+    assert Path(f"{name}.back").read_bytes() == b"1"
 
 
 @pytest.mark.full
