@@ -34,6 +34,8 @@ def prepare(workload: Block, scope: Scope) -> dict[tuple[str, int], str]:
     with ExitStack() as stack:
         for index, target in enumerate(find_targets(workload)):
             scope.check_interrupt()
+            if workload.verify_only and target.is_new:  # known only now: a plan may make it
+                raise Refused(f"{target.path} holds no data to verify; name a file that does")
             if target.kind == "folder":
                 scratch[anchor(target.path), index] = _create_scratch(
                     target, workload, scope, stack

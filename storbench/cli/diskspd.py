@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from storbench.block.target import look_at
 from storbench.cli.dialect import dialect_command
 from storbench.cli.running import RunFlags, run_and_report
 from storbench.dialects.diskspd.command import Command, parse
@@ -75,8 +76,9 @@ def _show(parsed: Command, plan: Plan) -> int:
 def _create(parsed: Command, plan: Plan) -> int:
     from storbench.runner import prepare
 
-    for folder in looking(lambda: list(filter(os.path.isdir, parsed.targets))):
-        raise Refused(f"{folder} is a folder; name the file that -d0 shall create in it")
+    for target in parsed.targets:
+        if (kind := looking(partial(look_at, target))[0]) in ("folder", "device"):
+            raise Refused(f"{target} is a {kind}; name the file that -d0 shall create")
     with prepare(plan, progress=True):
         for target in parsed.targets:
             click.echo(f"{printable(target)} holds {format_size(parsed.size('create'))} of data")

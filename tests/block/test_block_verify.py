@@ -174,6 +174,8 @@ def test_a_pattern_is_checked_where_it_lies(disk_dir):
     patch(path, AT + 9, b"\xa4")
     with pytest.raises(sb.RunFailed, match=f"first wrong byte is at offset {AT + 9}"):
         once(path, "randread", **options)
+    with pytest.raises(sb.Refused, match="no data to verify"):
+        once(disk_dir / "missing", **options)
 
 
 def test_the_last_of_repeated_runs_and_each_job_of_a_plan_are_verified(disk_dir):

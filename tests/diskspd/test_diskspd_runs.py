@@ -249,3 +249,10 @@ def test_the_elastic_san_commands_read_at_the_cap(bed, switches, column, cap):
     report = subprocess.run(argv, capture_output=True, text=True, check=True).stdout
     print(report)
     assert float(totals(report)[0][column]) == pytest.approx(cap, rel=0.02)
+
+
+@pytest.mark.parametrize("bound", ["-f1T", "-c1T"])
+def test_the_region_ends_with_the_device(loop, bound):
+    (job,) = sb.from_diskspd(f"{bound} -B1M {loop}").jobs.values()
+    assert job.size == loop.size - 2**20
+    assert sb.run(job.replace(ops=1, warmup=0)).ops == 1

@@ -76,6 +76,13 @@ def test_iodepth_low_lets_the_queue_drain(disk_dir, monkeypatch):
     assert result.details["ios_by_depth"][1] >= 2 * 256 // 16
 
 
+def test_a_job_that_ends_within_its_ramp_is_reported_whole(fio):
+    done = fio(*JOB, "--ramp_time=1h", "--output-format=json")
+    assert done.returncode == 0
+    assert json.loads(done.stdout)["jobs"][0]["read"]["io_bytes"] == 2**20
+    assert "unmeasured" in done.stderr
+
+
 def test_a_job_without_stats_runs_but_is_not_reported(fio):
     words = ("--size=64k", "--name=fill", "--stats=0", "--name=b", "--stonewall")
     jobs = json.loads(fio(*words, "--output-format=json").stdout)["jobs"]

@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from storbench.block.target import look_at
 from storbench.block.workload import Block
 from storbench.dialects.diskspd.command import Command
 from storbench.errors import Refused
@@ -70,11 +71,12 @@ def _region(command: Command, paths: list[str]) -> dict[str, Any]:
     base, _, length = command.text("bounds").partition(":")
     start, created = command.bytes_of(base), command.size("create")
     end = start + command.bytes_of(length) if command.bytes_of(length) else command.size("end")
-    if end and not created:
-        # -f is a ceiling: it never lengthens a file.
-        created_before = (os.path.getsize(path) for path in paths if os.path.isfile(path))
-        end = min([end, *filter(None, created_before)])
-    end = min(filter(None, (end, created)), default=0)
+    found = [look_at(path) for path in paths] if end or created else []
+    devices = [size for kind, size in found if kind == "device"]
+    # -f is a ceiling, which never lengthens a file, and -c can't lengthen a device.
+    ceilings = devices if created else [size for _, size in found]
+    end = min(filter(None, (end, created, *ceilings)), default=0)
+    created = min([created, *devices])
     if end and end - start < command.block:
         raise Refused(
             f"from byte {start:,} to byte {end:,} there is no room for a block of "
@@ -112,17 +114,10 @@ def _zones(
     pairs = [zone.split("/") for zone in given.split(":") if zone]
     if "size_zones" not in command:
         return [(int(share), int(part)) for share, part in pairs] or None
-    lengths = {region["size"] or _size_of(path) - region["offset"] for path in paths}
+    lengths = {region["size"] or look_at(path)[1] - region["offset"] for path in paths}
     if len(lengths) > 1 or min(lengths) <= 0:
         raise Refused("-rdabs needs to know one size for the targets; give it with -c or -f")
     return _fitted([(int(share), command.bytes_of(size)) for share, size in pairs], lengths.pop())
-
-
-def _size_of(path: str) -> int:
-    if not os.path.exists(path) or os.path.isdir(path):
-        return 0
-    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
-        return file.seek(0, os.SEEK_END)
 
 
 def _fitted(zones: list[tuple[int, int]], length: int) -> list[tuple[float, float]]:

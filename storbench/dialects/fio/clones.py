@@ -35,6 +35,9 @@ def clone_blocks(job: Section, clone: int, number: int, files: Files) -> list[Bl
         seed=(job["randseed"] + number) % 2**48 if _is_seeded(job) else None,
     )
     _check_modifiers(job, block)
+    if block.warmup and block.has_amount and not block.max_error_rate:
+        # A job that moves all of its size within the ramp is reported whole, as in fio.
+        block = block.replace(accept=["unmeasured"])
     if job["create_only"]:
         return [block.replace(layout_only=True, layout="write", warmup=0, delay=0)]
     if block.cpus:
@@ -166,7 +169,8 @@ def _layout(job: Section) -> str:
 
 def _check_modifiers(job: Section, block: Block) -> None:
     """Options that change nothing in most jobs, and can't be honoured in the rest."""
-    files = len(block.paths)
+    if 0 < (job["openfiles"] or 0) < len(block.paths) and block.file_order != "whole":
+        job.warn(f"openfiles={job['openfiles']}: the I/O goes round all of the files, not so many")
     stops_on = {"read": WRITE, "write": READ}.get(job["continue_on_error"])
     overlaps = block.changes_data and block.queue_depth != 1
     changed = {
@@ -174,7 +178,6 @@ def _check_modifiers(job: Section, block: Block) -> None:
         "serialize_overlap": job["serialize_overlap"] and not is_verified(job) and overlaps,
         "lockmem": job["lockmem"] and not block.direct,
         "iodepth_low": block.refill_depth and any([*job["rate"], *job["rate_iops"]]),
-        "openfiles": 0 < (job["openfiles"] or 0) < files and block.file_order != "whole",
     }
     for name in (name for name, changes in changed.items() if changes):
         raise Refused(f"{name} is not supported in this job; leave it out")

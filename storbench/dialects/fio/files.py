@@ -45,7 +45,7 @@ class Files:
             lengths = [min(devices) - start] * len(paths)
         if min(lengths) < block:
             raise Refused(
-                f"after an offset of {start:,}, {paths[0]} has no room for a block of {block:,} "
+                f"from byte {start:,} on, {paths[0]} has no room for a block of {block:,} "
                 "bytes; raise size, or lower offset or bs"
             )
         for path, before, used in zip(paths, sizes, lengths, strict=True):

@@ -121,14 +121,10 @@ class Translation:
 
 def translate(command: Command) -> Translation:
     translation, files, number = Translation(), Files(), 0
-    consent = {
-        "destroy_data": "destroy-data" in command.switches,
-        "accept": command.switches.get("accept", ()),
-    }
     for job in command.jobs:
         try:
             clones = [clone_blocks(job, i, number + i, files) for i in range(job["numjobs"])]
-            translation.add(job, [[b.replace(**consent) for b in blocks] for blocks in clones])
+            translation.add(job, [[_consented(command, b) for b in blocks] for blocks in clones])
         except Refused as error:
             raise Refused(f"job {job.name}: {error}") from None
         number += job["numjobs"]
@@ -139,6 +135,11 @@ def translate(command: Command) -> Translation:
     if "warnings-fatal" in command.switches and command.warnings:
         raise Refused(f"--warnings-fatal: {command.warnings[0]}")
     return translation
+
+
+def _consented(command: Command, block: Block) -> Block:
+    accept = [*block.accept, *command.switches.get("accept", ())]
+    return block.replace(destroy_data="destroy-data" in command.switches, accept=accept)
 
 
 def _together(job: Section, clones: list[list[Block]]) -> list[Block] | None:
