@@ -14,6 +14,7 @@ from storbench.block.engines import with_engine
 from storbench.block.load import start_load
 from storbench.block.ownership import Lock, Owner, owner_of, writing
 from storbench.block.regions import Region
+from storbench.block.resources import lift_descriptor_limit
 from storbench.block.target import Target, check_reach, find_targets, open_target
 from storbench.block.workload import Block
 from storbench.errors import Refused, naming
@@ -28,6 +29,7 @@ _SCRATCH = "storbench-{}.scratch"
 
 def prepare(workload: Block, scope: Scope) -> dict[tuple[str, int], str]:
     """Returns the scratch files, by the folder and place that each stands in for."""
+    lift_descriptor_limit()
     scratch = dict(workload.prepared or {})
     if workload.engine == "null":
         return scratch

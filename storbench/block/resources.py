@@ -1,7 +1,9 @@
-"""The machine's limits on what a job holds in flight: buffer memory and aio slots."""
+"""The machine's limits on what a job holds in flight: buffer memory, aio slots and descriptors."""
 
 import os
+import resource
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from storbench.block.environment import SYSFS, setting
@@ -19,6 +21,13 @@ def buffer_bytes(workload: Block) -> int:
     largest = workload.sizes[-1]
     buffers: int = workload.threads * ((workload.queue_depth or 1) + spare)
     return buffers * (largest + -largest % _PAGE)
+
+
+def lift_descriptor_limit() -> None:
+    """A run opens each file a few times, and the soft limit is often only 1,024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # a sandbox may forbid it
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def check_aio_slots(workload: Block) -> None:

@@ -9,6 +9,7 @@ from functools import partial
 from storbench.block.engines import with_engine
 from storbench.block.load import expected_bytes, start_load
 from storbench.block.regions import Region
+from storbench.block.resources import lift_descriptor_limit
 from storbench.block.target import open_target
 from storbench.block.workload import Block
 from storbench.block.written import Written, as_run, jobs_to_verify
@@ -68,6 +69,7 @@ def _verify_job(job: Result, path: str | os.PathLike[str] | None, scope: Scope) 
 def _read_later(workload: Block, written: Written, scope: Scope) -> Result:
     for missing in (name for name in written.paths if not os.path.exists(name)):
         raise Refused(f"{missing} is gone; to verify later, run on a named file, not a folder")
+    lift_descriptor_limit()
     return _read(workload, written, scope)
 
 

@@ -39,6 +39,11 @@ def test_too_few_descriptors(disk_dir, hungry):
     assert not list(disk_dir.iterdir())
 
 
+def test_a_low_soft_limit_on_descriptors_is_lifted(disk_dir):
+    limit = [find_program("prlimit"), "--nofile=64:1024"]
+    assert block(limit, disk_dir, "--size", "4k", "--ops", 100, "--files", 40).returncode == 0
+
+
 def test_no_locked_pages(disk_dir):
     """Registered buffers only save CPU, so the run goes on without; a ring may need them too."""
     need_root("dropping a capability")
