@@ -19,6 +19,10 @@ HEADERS = {
     "curl/curl.h": ("libcurl4-openssl-dev", "libcurl-devel"),
     "openssl/evp.h": ("libssl-dev", "openssl-devel"),
 }
+NEW_ENOUGH_CURL = """
+#include <curl/curlver.h>
+_Static_assert(CURL_AT_LEAST_VERSION(7, 81, 0), "");
+"""
 # Not strict C11, in which the headers of older liburings do not compile.
 FLAGS = [
     "-std=gnu11",
@@ -59,6 +63,11 @@ class BuildEngine(build_ext):
         if missing:
             advice = install_advice([HEADERS[header] for header in missing])
             raise CompileError(f"storbench needs {', '.join(missing)}: {advice}")
+        if not self.compiles(NEW_ENOUGH_CURL, "-c", *includes):
+            raise CompileError(
+                "storbench needs libcurl 7.81 or later, and this system's is older: "
+                "point CFLAGS and LDFLAGS at a newer one, as docs/install.md shows"
+            )
 
     def compiles(self, source: str, *flags: str) -> bool:
         with tempfile.TemporaryDirectory() as folder:
@@ -93,7 +102,7 @@ engine = Extension(
 )
 
 setup(
-    ext_modules=[engine] if engine.sources else [],
+    ext_modules=[engine],
     cmdclass={"build_ext": BuildEngine},
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 
 import pytest
 
@@ -49,10 +50,32 @@ def test_what_this_cpu_wrote_verifies_on_aarch64(arm64, disk_dir, cli):
     assert arm64("-c", check, saved) == "256"
 
 
-def test_it_builds_against_the_oldest_libcurl(user_env, tmp_path):
+def test_the_s3_engine_runs_on_the_oldest_libcurl(user_env, tmp_path, disk_dir, bucket):
     prefix = run(ROOT / "scripts/conda-prefix", "libcurl=7.81.0", env=user_env)
-    # Only curl's headers: the folder has an old OpenSSL's too.
+    # Only curl's files: the folder has another OpenSSL's too.
     (tmp_path / "curl").symlink_to(f"{prefix}/include/curl")
-    assert '"7.81.0' in (tmp_path / "curl/curlver.h").read_text()
-    env = {**os.environ, "CFLAGS": f"-I{tmp_path}", "STORBENCH_WERROR": "1"}
-    subprocess.run([ROOT / "scripts/build", tmp_path / "package"], env=env, check=True)
+    (tmp_path / "libcurl.so").symlink_to(f"{prefix}/lib/libcurl.so")
+    flags = {"CFLAGS": f"-I{tmp_path}", "LDFLAGS": f"-L{tmp_path} -Wl,-rpath,{prefix}/lib"}
+    env = {**os.environ, **flags, "STORBENCH_WERROR": "1", "PYTHONPATH": f"{tmp_path}/package"}
+    run(ROOT / "scripts/build", tmp_path / "package", env=env)
+    ask = "from storbench import _engine; print(_engine.s3_versions()['libcurl'])"
+    assert run(sys.executable, "-Pc", ask, env=env) == "7.81.0"
+    workout = [ROOT / "tests/native/workout.py", disk_dir, f"s3://{bucket}"]
+    assert f"{tmp_path}/package" in run(sys.executable, *workout, env=env)
+
+
+@pytest.mark.parametrize(
+    ("header", "text", "advice"),
+    [
+        ("libaio.h", "#include <absent.h>", "apt-get install libaio-dev"),
+        ("curl/curlver.h", "#define CURL_AT_LEAST_VERSION(...) 0", "libcurl 7.81 or later"),
+    ],
+)
+def test_a_missing_or_old_library_stops_the_build_with_advice(tmp_path, header, text, advice):
+    (tmp_path / "curl").mkdir()
+    (tmp_path / header).write_text(f"{text}\n")
+    command = [ROOT / "scripts/build", tmp_path / "package"]
+    env = {**os.environ, "CFLAGS": f"-I{tmp_path}"}
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode
+    assert advice in done.stderr.splitlines()[-1]

@@ -12,6 +12,7 @@ import pytest
 from botocore.credentials import InstanceMetadataProvider, RefreshableCredentials
 
 import storbench as sb
+from storbench import _engine
 from storbench.minio import free_port
 
 TINY = {"op": "put", "object_size": 100, "ops": 2, "concurrency": 1}
@@ -136,6 +137,8 @@ def test_the_region_is_discovered(faulty):
 
 def test_virtual_addressing_names_the_bucket_in_the_host(faulty, monkeypatch):
     # libcurl takes any name under localhost for loopback, and Python is told the same.
+    if tuple(map(int, _engine.s3_versions()["libcurl"].split(".")[:2])) < (7, 85):
+        pytest.skip("this libcurl would ask DNS for a name under localhost")
     resolve = socket.getaddrinfo
     monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest: resolve("127.0.0.1", *rest))
     endpoint = f"http://LocalHost:{faulty.server_port}/"
