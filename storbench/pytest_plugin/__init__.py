@@ -67,10 +67,16 @@ def storage_dir(pytestconfig: pytest.Config) -> Path:
 @pytest.fixture
 def storage_url(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> str:
     """The s3:// URL under test: --storbench-s3, or else the bucket of storbench_minio."""
-    url = settings.value(request.config, "s3")
+    url, endpoint = (settings.value(request.config, name) for name in ("s3", "endpoint_url"))
+    if settings.value(request.config, "cluster") and (url is None or endpoint):
+        pytest.fail(
+            "--storbench-cluster: each host would go to the store of its own AWS settings; name "
+            "the server there, and give --storbench-s3 without --storbench-endpoint-url",
+            pytrace=False,
+        )
     if url is None:
         return str(request.getfixturevalue("storbench_minio").url)
-    if endpoint := settings.value(request.config, "endpoint_url"):
+    if endpoint:
         monkeypatch.setenv("AWS_ENDPOINT_URL_S3", endpoint)
         monkeypatch.setenv("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", "false")
     return str(url)

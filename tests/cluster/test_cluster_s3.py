@@ -87,6 +87,16 @@ def test_credentials_do_not_travel(site):
         sb.run(work, cluster=cluster.client)
 
 
+@pytest.mark.parametrize(
+    "flags", [[], ["--storbench-s3=s3://b", "--storbench-endpoint-url=http://127.0.0.1:1"]]
+)
+def test_pytest_refuses_a_server_that_the_hosts_would_not_hear_of(pytester, flags):
+    pytester.makepyfile("def test_store(storage_url): pass")
+    done = pytester.runpytest("--storbench-cluster=tcp://127.0.0.1:1", *flags)
+    done.assert_outcomes(errors=1)
+    done.stdout.fnmatch_lines(["*its own AWS settings*"])
+
+
 def test_a_missing_bucket_is_refused_with_the_hosts_name(site):
     with pytest.raises(sb.Refused, match=r"^a: .*no-such-bucket"):
         sb.run(sb.S3("s3://no-such-bucket"), cluster=site[0].client)
