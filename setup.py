@@ -19,10 +19,12 @@ HEADERS = {
     "curl/curl.h": ("libcurl4-openssl-dev", "libcurl-devel"),
     "openssl/evp.h": ("libssl-dev", "openssl-devel"),
 }
-NEW_ENOUGH_CURL = """
-#include <curl/curlver.h>
-_Static_assert(CURL_AT_LEAST_VERSION(7, 81, 0), "");
-"""
+# The oldest versions, each with source that no older one compiles. liburing 0.7 would build, but
+# its timed wait spins for ever on a ring that defers completions.
+OLDEST = {
+    "libcurl 7.81": "#include <curl/curl.h>\nchar is[CURL_AT_LEAST_VERSION(7, 81, 0) ? 1 : -1];",
+    "liburing 2.1": "#include <liburing.h>\nvoid *since = io_uring_mlock_size;",
+}
 # Not strict C11, in which the headers of older liburings do not compile.
 FLAGS = [
     "-std=gnu11",
@@ -63,10 +65,11 @@ class BuildEngine(build_ext):
         if missing:
             advice = install_advice([HEADERS[header] for header in missing])
             raise CompileError(f"storbench needs {', '.join(missing)}: {advice}")
-        if not self.compiles(NEW_ENOUGH_CURL, "-c", *includes):
+        old = [name for name, text in OLDEST.items() if not self.compiles(text, "-c", *includes)]
+        if old:
             raise CompileError(
-                "storbench needs libcurl 7.81 or later, and this system's is older: "
-                "point CFLAGS and LDFLAGS at a newer one, as docs/install.md shows"
+                f"storbench needs at least {' and '.join(old)}, as in Ubuntu 22.04 or Debian 12: "
+                "use such a system, or point CFLAGS and LDFLAGS at newer libraries"
             )
 
     def compiles(self, source: str, *flags: str) -> bool:

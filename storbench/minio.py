@@ -194,8 +194,6 @@ def _find_minio() -> str:
 
 def _make_certificates(folder: Path, host: str) -> Path:
     """Make a CA, and a server certificate in `folder`/certs signed by it. Return the CA's."""
-    if shutil.which("openssl") is None:
-        raise Refused("https needs the openssl command to make a certificate: install openssl")
 
     def issue(name: str, key: str, certificate: str, extensions: list[str], *signer: str) -> None:
         command = ["openssl", "req", "-x509", "-config", os.devnull, "-days", "30", "-nodes"]
@@ -203,7 +201,10 @@ def _make_certificates(folder: Path, host: str) -> Path:
         command += ["-keyout", key, "-out", certificate, *signer]
         for extension in extensions:
             command += ["-addext", extension]
-        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+        try:
+            subprocess.run(command, cwd=folder, check=True, capture_output=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            raise Refused("https needs a certificate: install OpenSSL 3's openssl") from error
 
     (folder / "certs").mkdir()
     authority = ["basicConstraints=critical,CA:TRUE", "keyUsage=critical,keyCertSign"]

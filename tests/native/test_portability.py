@@ -68,7 +68,8 @@ def test_the_s3_engine_runs_on_the_oldest_libcurl(user_env, tmp_path, disk_dir, 
     ("header", "text", "advice"),
     [
         ("libaio.h", "#include <absent.h>", "apt-get install libaio-dev"),
-        ("curl/curlver.h", "#define CURL_AT_LEAST_VERSION(...) 0", "libcurl 7.81 or later"),
+        ("curl/curl.h", "#define CURL_AT_LEAST_VERSION(...) 0", "at least libcurl 7.81,"),
+        ("liburing.h", "", "at least liburing 2.1,"),
     ],
 )
 def test_a_missing_or_old_library_stops_the_build_with_advice(tmp_path, header, text, advice):
