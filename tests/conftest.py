@@ -56,10 +56,11 @@ def is_alone(item):
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_protocol(item):
     """Among parallel workers, a test that is alone waits for the others, and they for it."""
-    (ROOT / "build").mkdir(exist_ok=True)
+    # Not under ROOT: a session inside a test would wait for one that waits for that test.
+    (locks := item.config.rootpath / "build").mkdir(exist_ok=True)
     with (
-        (ROOT / "build/queue.lock").open("w") as queue,
-        (ROOT / "build/floor.lock").open("w") as floor,
+        (locks / "queue.lock").open("w") as queue,
+        (locks / "floor.lock").open("w") as floor,
     ):
         fcntl.flock(queue, fcntl.LOCK_EX)  # so that the others can't keep it waiting for ever
         fcntl.flock(floor, fcntl.LOCK_EX if is_alone(item) else fcntl.LOCK_SH)
