@@ -4,7 +4,7 @@
 
 #include "s3/client.h"
 
-#define CHECK_STORE "check the store, or raise max_error_rate if errors are expected"
+#define CHECK_STORE "check the store"
 #define CHECK_ACCESS "check the credentials and the bucket's policy"
 #define MAKE_ROOM "free some space, or use fewer or smaller objects"
 #define RUN_AGAIN "run again when nothing else is writing to it"

@@ -58,10 +58,10 @@ def _judge_errors(result: Result) -> Result:
         )
     elif result.error_rate > result.workload.get("max_error_rate", 0):
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in result.error_kinds.items())
-        code = "errors"
+        code, has_budget = "errors", "max_error_rate" in result.workload
         message = (
             f"{result.errors:,} of {result.ops + result.errors:,} operations failed ({kinds}). "
-            "Mend the cause, or raise max_error_rate if errors are expected."
+            f"Mend the cause{', or raise max_error_rate if errors are expected' * has_budget}."
         )
     else:
         return result

@@ -4,7 +4,7 @@ from botocore import exceptions
 
 from storbench.s3.store import code_of, status_of
 
-CHECK_STORE = "check the store, or raise max_error_rate if errors are expected"
+CHECK_STORE = "check the store"
 RUN_AGAIN = "run again when nothing else is writing to it"
 DISTRUST = "don't trust this store, unless something else wrote to it"
 LOST_ANSWERS = ("timeout", "reset", "short body")  # the store may have acted all the same

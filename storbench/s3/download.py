@@ -43,11 +43,17 @@ def plan_download(workload: Download, store: Store) -> tuple[str, list[Named]]:
     """The folder that nothing may leave, and the files."""
     location, path = workload.location, workload.path
     if single := store.find(location.key):
+        if workload.recursive and store.is_folder(location.key):
+            raise Refused(
+                f"{workload.url} is both an object and a folder; "
+                "add a final slash for the folder, or turn recursive off for the object"
+            )
         if os.path.basename(path) in ("", ".", "..") or os.path.isdir(path):
             top = os.path.realpath(path)
             return top, [_named(single, top, location.key.rpartition("/")[2])]
-        top, name = os.path.split(os.path.realpath(path))
-        return top, [_named(single, top, name)]
+        _check_replaceable(os.path.realpath(path))  # a link to a device stands for the device
+        top = os.path.realpath(os.path.dirname(path))
+        return top, [_named(single, top, os.path.basename(path))]
     if not workload.recursive:
         raise Refused(
             f"{workload.url} is not an object; check its name, or add --recursive for a folder"

@@ -8,7 +8,6 @@ from itertools import accumulate
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
-from storbench.errors import Refused
 from storbench.job import Counts, Load
 from storbench.native import CERTAIN, NEVER, NativeLoad
 from storbench.s3.journal import Journal
@@ -137,7 +136,7 @@ class EngineLoad(NativeLoad):
 
     def _renew(self) -> None:
         # The old ones may last until the next try. If not, the store says so and the run ends.
-        with suppress(*STORE_ERRORS, RuntimeError, Refused):
+        with suppress(*STORE_ERRORS, RuntimeError, ValueError, OSError):
             if (fresh := _credentials(self._store)) != self._credentials:
                 self._credentials = fresh
                 self.run.send(fresh)

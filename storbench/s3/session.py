@@ -85,6 +85,8 @@ class Settings:
             or self._source.get_config_variable("ca_bundle")
             or os.environ.get("REQUESTS_CA_BUNDLE")
         )
+        if not isinstance(self._source.get_scoped_config().get("s3", {}), dict):
+            raise Refused("s3 in the AWS profile holds no settings; indent them on the lines below")
         configured = (self._source.get_config_variable("s3") or {}).get("addressing_style", "auto")
         self.addressing: str = configured if workload.addressing == "auto" else workload.addressing
         self.credentials = self._find_credentials(given)

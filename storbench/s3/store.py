@@ -5,6 +5,7 @@ Of botocore only the exceptions load with this module, since `mc cp` can mostly 
 
 import base64
 import hashlib
+import json
 import os
 import re
 import time
@@ -58,6 +59,13 @@ class Stored(NamedTuple):
     etag: str
 
 
+def as_stored(key: str | None, size: int | None, etag: str | None) -> Stored:
+    """From what a store said, which may be anything."""
+    if not key or size is None or not 0 <= size <= MAX_OBJECT_SIZE:
+        raise NotS3
+    return Stored(key, size, etag or "")
+
+
 def code_of(error: Exception) -> str:
     return error.response.get("Error", {}).get("Code", "") if isinstance(error, ClientError) else ""
 
@@ -81,7 +89,9 @@ def explain(error: Exception) -> str:
     if isinstance(error, exceptions.ReadTimeoutError | exceptions.ConnectTimeoutError):
         return "no answer in time; check the endpoint, or raise timeout"
     if isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError):
-        return "the connection failed; check the endpoint, and that the server is running"
+        return (
+            "the connection failed; check http or https, the port, and that the server is running"
+        )
     return " ".join(str(error).split())
 
 
@@ -242,15 +252,23 @@ class Store:
         while True:
             page = patiently(lambda: self.client.list_objects_v2(**query))
             for entry in page.get("Contents", ()):
-                if not entry.get("Key") or not 0 <= entry.get("Size", -1) <= MAX_OBJECT_SIZE:
-                    raise NotS3
-                if entry["Key"].startswith(prefix):
-                    yield Stored(entry["Key"], entry["Size"], entry.get("ETag", ""))
+                stored = as_stored(entry.get("Key"), entry.get("Size"), entry.get("ETag"))
+                if stored.key.startswith(prefix):
+                    yield stored
             if not page.get("IsTruncated"):
                 return
             if page.get("NextContinuationToken") in (None, query.get("ContinuationToken")):
                 raise Refused(f"the listing of bucket {self.bucket} never ends; check the store")
             query["ContinuationToken"] = page["NextContinuationToken"]
+
+    def is_folder(self, key: str) -> bool:
+        """Whether objects lie under it, as far as this user may know."""
+        try:
+            return any(self.listing(f"{key}/"))
+        except ClientError as error:
+            if code_of(error) != "AccessDenied":
+                raise
+            return False
 
     def find(self, key: str) -> Stored | None:
         """The object with exactly this key, if there is one."""
@@ -262,7 +280,7 @@ class Store:
             if status_of(error) != 404:
                 raise
             return None
-        return Stored(key, head["ContentLength"], head.get("ETag", ""))
+        return as_stored(key, head.get("ContentLength"), head.get("ETag"))
 
 
 def open_store(workload: StoreWorkload, is_aws: bool = False) -> Store:
@@ -271,6 +289,8 @@ def open_store(workload: StoreWorkload, is_aws: bool = False) -> Store:
         return Store(workload, is_aws)
     except STORE_ERRORS as error:
         raise Refused(f"{explain(error).rstrip('.')}; check the AWS settings") from None
+    except json.JSONDecodeError:
+        raise Refused("a source of credentials gave no JSON; check credential_process") from None
 
 
 @contextmanager

@@ -5,12 +5,10 @@ import os
 import stat
 from collections.abc import Iterator
 
-from botocore.exceptions import ClientError
-
 from storbench.errors import Refused, refusing_os_errors
 from storbench.job import Scope
 from storbench.s3.address import check_key
-from storbench.s3.store import Store, code_of, connect
+from storbench.s3.store import Store, connect
 from storbench.s3.traffic import Named
 from storbench.s3.transfer import Upload
 from storbench.s3.transfer_job import TransferJob, gather
@@ -43,20 +41,9 @@ def plan_upload(workload: Upload, store: Store) -> Iterator[Named]:
     if os.path.isdir(path):
         yield from _walk(path, location.folder + (name and name + "/"))
     else:
-        key = location.folder + name if _is_folder(workload, store) else location.key
+        into_folder = location.key == location.folder or store.is_folder(location.key)
+        key = location.folder + name if into_folder else location.key
         yield _named(path, key, os.stat(path).st_size)
-
-
-def _is_folder(workload: Upload, store: Store) -> bool:
-    location = workload.location
-    if location.key == location.folder:
-        return True
-    try:
-        return any(store.listing(location.folder))
-    except ClientError as error:
-        if code_of(error) != "AccessDenied":
-            raise
-        return False
 
 
 def _walk(top: str, top_prefix: str) -> Iterator[Named]:

@@ -115,7 +115,12 @@ def test_downloads_get_the_paths_that_mc_gives(minio, bucket, disk_dir, words):
 def test_sources_may_be_in_several_buckets(minio, bucket, disk_dir):
     minio.client().put_object(Bucket=bucket, Key="a", Body=b"1")
     minio.client().put_object(Bucket=minio.bucket, Key=bucket, Body=b"2")
-    copy(f"local/{bucket}/a", f"local/{minio.bucket}/{bucket}", "out")
+    minio.client().put_object(Bucket=bucket, Key=bucket, Body=b"3")
+    other = f"local/{minio.bucket}/{bucket}"
+    for second, message in [(other, "2 sources would"), (f"{other}-absent", "not an object")]:
+        with pytest.raises(sb.Refused, match=message):
+            copy(f"local/{bucket}/{bucket}", second, "out")
+    copy(f"local/{bucket}/a", other, "out")
     minio.client().delete_object(Bucket=minio.bucket, Key=bucket)
     assert fingerprint(disk_dir / "out").keys() == {"a", bucket}
 

@@ -56,6 +56,17 @@ def test_credentials_travel_with_a_workload_and_never_show():
     assert "hunter" not in f"{workload} {workload.credentials} {workload.describe()}"
 
 
+@pytest.mark.parametrize(
+    ("setting", "remedy"),
+    [("credential_process = echo hunter2", "credential_process"), ("s3 = path", "indent them")],
+)
+def test_a_broken_profile_is_one_line(faulty, tmp_path, monkeypatch, setting, remedy):
+    (tmp_path / "config").write_text(f"[profile broken]\n{setting}\n")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    message = refusal(sb.S3(faulty.url, profile="broken", **TINY))
+    assert (remedy in message, "hunter2" in message) == (True, False)
+
+
 def test_a_bad_bucket_key_or_endpoint_is_one_line(minio, bucket):
     workload = sb.S3(f"s3://{bucket}", **TINY)
     nobody = f"http://127.0.0.1:{free_port()}"

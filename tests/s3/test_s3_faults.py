@@ -8,6 +8,7 @@ import pytest
 
 import storbench as sb
 from beds.faulty import Exchange, xml
+from storbench.dialects.mc.copying import Downloads
 
 MIB = 2**20
 SIZE = 10_000
@@ -246,6 +247,7 @@ def test_a_failed_download_leaves_no_trace(faulty, tmp_path, fault, kind):
     faulty.inject("get", fault)
     result = failure(sb.Download(f"{faulty.url}/", tmp_path, retries=1))
     assert result.error_kinds.keys() == {kind}
+    assert "max_error_rate" not in str(result.objections())  # a transfer has none
     assert os.listdir(tmp_path) == ["old"]
     assert (tmp_path / "old").read_text() == "precious"
 
@@ -269,6 +271,14 @@ def test_a_key_that_is_no_file_inside_the_destination_is_refused(faulty, tmp_pat
     assert os.listdir(tmp_path) == []
 
 
+def test_an_object_does_not_hide_the_folder_of_its_name(faulty, tmp_path):
+    faulty.objects.update({"d": b"", "d/a": b"1", "d/b": b"2"})
+    with pytest.raises(sb.Refused, match="both an object and a folder"):
+        sb.run(sb.Download(f"{faulty.url}/d", tmp_path))
+    assert sb.run(sb.Download(f"{faulty.url}/d", tmp_path, recursive=False)).ops == 1
+    assert sb.run(sb.Download(f"{faulty.url}/d/", tmp_path)).ops == 2
+
+
 @pytest.mark.parametrize("page", [b"", b"<html><body>Welcome</body></html>"])
 def test_a_server_that_says_200_to_anything_is_refused(faulty, page):
     faulty.choose_fault = lambda _: lambda exchange: exchange.reply(200, page)
@@ -290,11 +300,14 @@ def test_existing_objects_that_are_empty_can_not_run_for_ever(faulty):
         *(f"<Key>a</Key><Size>{n}</Size>" for n in (-1, "x", 2**64)),
     ],
 )
-def test_a_malformed_listing_is_refused(faulty, entry):
+def test_a_malformed_listing_is_refused(faulty, entry, tmp_path):
     page = xml("ListBucketResult", IsTruncated="false", Contents=entry)
     faulty.inject("list", lambda exchange: exchange.reply(200, page), any_client=True)
     with pytest.raises(sb.Refused, match="not S3's"):
         sb.run(sb.S3(faulty.url, existing=True, ops=1))
+    alias = {"endpoint_url": faulty.endpoint_url, "credentials": sb.Credentials("a", "b")}
+    with pytest.raises(sb.Refused, match="not S3's"):
+        sb.run(Downloads(faulty.url, tmp_path, **alias))
 
 
 @pytest.mark.parametrize("client", ["native", "boto3"])

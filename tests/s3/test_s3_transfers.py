@@ -110,6 +110,19 @@ def test_a_replaced_file_stays_private(minio, bucket, tmp_path):
     assert (tmp_path / "file").stat().st_mode & 0o777 == 0o600
 
 
+def test_a_download_replaces_a_link_as_mc_does_and_not_what_it_points_to(mc, minio, bucket):
+    minio.client().put_object(Bucket=bucket, Key="new", Body=b"new")
+    Path("other").write_text("precious")
+    os.mkfifo("pipe")
+    for name, target in {"mc": "other", "sb": "other", "special": "pipe"}.items():
+        os.symlink(target, name)
+    mc(f"m/{bucket}/new", "mc")
+    sb.run(sb.Download(f"s3://{bucket}/new", "sb"))
+    assert [Path(name).read_text() for name in ("mc", "sb", "other")] == ["new", "new", "precious"]
+    with pytest.raises(sb.Refused, match="not a file"):
+        sb.run(sb.Download(f"s3://{bucket}/new", "special"))
+
+
 def test_a_link_can_not_lead_a_download_outside(minio, bucket, tmp_path):
     minio.client().put_object(Bucket=bucket, Key="link/file", Body=b"new")
     write_tree(tmp_path, ["outside/file", "inside/other"])

@@ -15,6 +15,8 @@ from storbench.s3.workload import MAX_PUT
 
 if TYPE_CHECKING:
     from storbench.job import Job, Scope
+    from storbench.s3.store import Store
+    from storbench.s3.traffic import Named
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,14 +61,19 @@ class Downloads(Download):
 
     def job(self, scope: "Scope") -> "Job":
         from storbench.dialects.mc.lookups import reach
-        from storbench.s3.download import fetch, plan_download
+        from storbench.s3.download import fetch
 
         store = scope.enter_context(reach(self))
+        top, files = self.plan(store)
+        _refuse_clashes(file.path for file in files)
+        return fetch(self, top, files, store, scope)
+
+    def plan(self, store: "Store") -> tuple[str, list["Named"]]:
+        from storbench.s3.download import plan_download
+
         with refusing_os_errors(), store.refusing():
             plans = [plan_download(self.replace(url=url), store) for url in (self.url, *self.more)]
-        files = [file for _, planned in plans for file in planned]
-        _refuse_clashes(file.path for file in files)
-        return fetch(self, plans[0][0], files, store, scope)
+        return plans[0][0], [file for _, files in plans for file in files]
 
 
 def _refuse_clashes(destinations: Iterable[str]) -> None:
@@ -111,4 +118,15 @@ def _downloads(remotes: list[Remote], target: str, options: dict[str, Any]) -> W
         name: Downloads(_url(one), target, more=tuple(map(_url, rest)), **one.options, **options)
         for name, (one, *rest) in buckets.items()
     }
-    return Plan([{name: job} for name, job in jobs.items()]) if len(jobs) > 1 else jobs.popitem()[1]
+    if len(jobs) == 1:
+        return jobs.popitem()[1]
+    # One bucket is copied after another, so no job would see the faults of a later one in time.
+    _refuse_clashes(path for job in jobs.values() for path in _destinations(job))
+    return Plan([{name: job} for name, job in jobs.items()])
+
+
+def _destinations(job: Downloads) -> list[str]:
+    from storbench.dialects.mc.lookups import reach
+
+    with reach(job) as store:
+        return [file.path for file in job.plan(store)[1]]

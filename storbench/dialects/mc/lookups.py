@@ -17,7 +17,15 @@ from xml.etree import ElementTree
 
 from storbench import _engine
 from storbench.s3.address import Credentials
-from storbench.s3.store import CONNECT_SECONDS, Store, Stored, connect, trusted_certificates
+from storbench.s3.store import (
+    CONNECT_SECONDS,
+    NotS3,
+    Store,
+    Stored,
+    as_stored,
+    connect,
+    trusted_certificates,
+)
 from storbench.s3.transfer import Transfer
 
 _NO_BODY = hashlib.sha256().hexdigest()
@@ -86,8 +94,8 @@ class AliasStore(Store):
         try:
             reply, _ = self._ask("HEAD", f"{self._route.bucket_path}/{key}", {}, (200, 404))
             size, etag = reply.getheader("Content-Length", ""), reply.getheader("ETag", "")
-            return Stored(key, int(size), etag) if reply.status == 200 else None
-        except (_Unusual, ValueError):
+            return as_stored(key, int(size), etag) if reply.status == 200 else None
+        except (_Unusual, NotS3, ValueError):
             return self.usual.find(key)
 
     def listing(self, prefix: str) -> Iterator[Stored]:
@@ -114,7 +122,7 @@ class AliasStore(Store):
             root = ElementTree.fromstring(body)
             encoded = root.findtext("{*}EncodingType") == "url"
             page = [_stored(entry, encoded) for entry in root.iterfind("{*}Contents")]
-        except (ElementTree.ParseError, ValueError):
+        except (ElementTree.ParseError, NotS3, ValueError):
             raise _Unusual from None
         if (truncated := root.findtext("{*}IsTruncated")) not in ("true", "false"):
             raise _Unusual
@@ -146,7 +154,7 @@ class AliasStore(Store):
 
 def _stored(entry: ElementTree.Element, encoded: bool) -> Stored:
     key, size, etag = (entry.findtext("{*}" + name, "") for name in ("Key", "Size", "ETag"))
-    return Stored(unquote_plus(key, errors="strict") if encoded else key, int(size), etag)
+    return as_stored(unquote_plus(key, errors="strict") if encoded else key, int(size), etag)
 
 
 @contextmanager
