@@ -231,7 +231,8 @@ def test_no_line_joins_values_that_have_no_order(ax, kind):
 @pytest.mark.parametrize("kind", ["knee", "lines", "grid"])
 def test_a_percentile_from_too_few_operations_is_marked(kind):
     def marked(metric):
-        return "too short" in " ".join(drawn(depth_sweep().plot(kind, metric=metric, ax=axes())))
+        texts = drawn(depth_sweep().plot(kind, metric=metric, ax=axes()))
+        return any(text.startswith("too short") for text in texts)
 
     assert (marked("p99"), marked("p99.9")) == (False, True)
 

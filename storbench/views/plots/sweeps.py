@@ -140,11 +140,12 @@ def _grid(ax: Axes, sweep: Sweep, chosen: Metric | None) -> str:
     show = format_count if metric.figure == "iops" else metric.unit.format
     for (x, y), run in cells.items():
         text = "invalid" if not run.valid else "-" if np.isnan(values[y, x]) else show(values[y, x])
-        if not np.isnan(values[y, x]) and metric.doubt(run):
-            text += "\ntoo short"
         colour = "white" if values[y, x] > 0.55 * top else INK
         size = min(9.5, 66 / len(columns))
-        note(ax, text, (x, y), (0, 0), ha="center", va="center", color=colour, fontsize=size)
+        how: dict[str, Any] = {"ha": "center", "va": "center", "color": colour}
+        note(ax, text, (x, y), (0, 0), fontsize=size, **how)
+        if not np.isnan(values[y, x]) and metric.doubt(run):
+            note(ax, "too short", (x, y), (0, -size), fontsize=0.8 * size, **how)
     _option_axis(ax, along, {text: x for x, text in enumerate(columns)})
     others = [name for name in sweep.swept if name != along]
     names = [
