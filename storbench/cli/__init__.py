@@ -65,9 +65,13 @@ def group() -> None:
     """
 
 
-def fail(message: str, status: int) -> NoReturn:
+def complain(message: str, status: int = 0) -> int:
     click.echo(f"storbench: {printable(message)}", err=True)
-    sys.exit(status)
+    return status
+
+
+def fail(message: str, status: int) -> NoReturn:
+    sys.exit(complain(message, status))
 
 
 def main() -> NoReturn:

@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any, cast
 import click
 
 from storbench.block.workload import Block
-from storbench.cli import BREACHED, FAILED, INTERRUPTED
+from storbench.cli import BREACHED, FAILED, INTERRUPTED, complain
 from storbench.cli.flags import workload_flags
 from storbench.cli.running import RunFlags, check_flags, run_flags, verdict
 from storbench.errors import Interrupted, RunFailed
 from storbench.s3.workload import S3
-from storbench.views.text import printable
 from storbench.workload import Workload
 
 if TYPE_CHECKING:
@@ -64,11 +63,6 @@ def print_sweep(sweep: "Sweep") -> None:
     from storbench.views.terminal import console
 
     console().print(sweep_summary(sweep))
-
-
-def complain(message: str, status: int) -> int:
-    click.echo(f"storbench: {printable(message)}", err=True)
-    return status
 
 
 def sweep_verdict(sweep: "Sweep", limits: Sequence[str]) -> int:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from storbench.cli import BREACHED, FAILED, INTERRUPTED
+from storbench.cli import BREACHED, FAILED, INTERRUPTED, complain
 from storbench.errors import GateWarning, Interrupted, RunFailed
 from storbench.saving import check_not_target, check_writable
 
@@ -96,20 +96,15 @@ def run_and_report(
 
 def verdict(result: "Result", limits: tuple[str, ...]) -> int:
     """The exit status, with the reason for a bad one on standard error."""
-    from storbench.views.text import printable
-
     if not result.valid:
         codes = ", ".join(dict.fromkeys(finding.code for finding in result.invalidating()))
         reason = result.reason or f"the run is invalid ({codes}); mend the cause, or --accept it"
-        click.echo(f"storbench: {printable(reason)}", err=True)
-        return INTERRUPTED if result.status == "interrupted" else FAILED
+        return complain(reason, INTERRUPTED if result.status == "interrupted" else FAILED)
     return gate(lambda: result.require(*limits)) if limits else 0
 
 
 def gate(require: Callable[[], object]) -> int:
     """The exit status, with any breach or doubt on standard error."""
-    from storbench.views.text import printable
-
     try:
         with warnings.catch_warnings(record=True, action="always", category=GateWarning) as doubts:
             require()
@@ -117,5 +112,5 @@ def gate(require: Callable[[], object]) -> int:
         click.echo(breach, err=True)
         return BREACHED
     for doubt in doubts:
-        click.echo(f"storbench: {printable(str(doubt.message))}", err=True)
+        complain(str(doubt.message))
     return 0

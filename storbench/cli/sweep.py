@@ -3,8 +3,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from storbench.cli import BREACHED, FAILED
-from storbench.cli.exploring import complain, explore_and_report, for_each_kind, sweep_verdict
+from storbench.cli import BREACHED, FAILED, complain
+from storbench.cli.exploring import explore_and_report, for_each_kind, sweep_verdict
 from storbench.cli.flags import given
 from storbench.cli.running import RunFlags, verdict
 from storbench.errors import Refused

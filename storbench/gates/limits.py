@@ -42,9 +42,6 @@ class Limit:
     def holds(self, result: "Result") -> bool:
         return self.check(result).holds
 
-    def describe(self, result: "Result") -> str:
-        return str(self.check(result))
-
 
 @dataclass(frozen=True)
 class Check:
