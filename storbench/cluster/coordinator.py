@@ -45,7 +45,21 @@ class Coordinator(Site):
         self.links = self._find_workers(plan, scope)
         self.links.greet()
         scope.enter_context(self._sessions(scope))
-        self._divided = self._step(scope, Session.check, travelling)[0]
+        divided = self._step(scope, Session.check, travelling)
+        for job in plan.jobs:
+            self._check_same_target([own[job].get("path") for own in divided])
+        self._divided = divided[0]
+
+    def _check_same_target(self, renamed: list[object]) -> None:
+        """A host that lacks the others' folder would measure a new file on the disk beneath."""
+        hosts = list(zip(self.links.all, renamed, strict=True))
+        if any(renamed) and not all(renamed):
+            maker, path = next((link, path) for link, path in hosts if path)
+            other = next(link for link, path in hosts if not path)
+            raise Refused(
+                f"{maker.name} would make its own file for {path}, where {other.name} has a "
+                f"folder or a file of yours; mount or create that on {maker.name} too"
+            )
 
     def _find_workers(self, plan: Plan, scope: Scope) -> Links:
         held = [job.prepared for job in plan.jobs.values() if job.prepared is not None]

@@ -152,6 +152,18 @@ def test_a_refusal_on_one_host_touches_nothing_on_any(three, disk_dir):
     assert os.listdir(disk_dir) == ["data.host2"]
 
 
+def test_a_folder_that_one_host_lacks_is_refused(three, disk_dir):
+    (disk_dir / "mounted/volume").mkdir(parents=True)
+    three.client.run(os.chdir, disk_dir / "mounted")
+    on_worker(three, "b", "import os; os.chdir('..')")
+    try:
+        with pytest.raises(sb.Refused, match=r"^b would make its own file for volume, where a has"):
+            sb.run(brief("volume"), cluster=three.client)
+    finally:
+        three.client.run(os.chdir, os.getcwd())
+    assert os.listdir(disk_dir) == ["mounted"]
+
+
 def test_jobs_that_clash_only_across_hosts_are_refused(three, loop):
     """The last host's part of the first job is the first host's part of the second."""
     job = brief(loop.path, pattern="write", size="6M", verify=True, destroy_data=True)
