@@ -49,7 +49,7 @@ def _take_or_share(path: str, run: int) -> int | None:
             lock_byte(device, run, fcntl.F_OFD_SETLK, fcntl.F_RDLCK)
             return device
         device = os.open(path, os.O_RDONLY | os.O_CLOEXEC)
-        if lock_byte(device, run, fcntl.F_OFD_GETLK, fcntl.F_WRLCK) == fcntl.F_RDLCK:
+        if lock_byte(device, run, fcntl.F_OFD_GETLK, fcntl.F_WRLCK)[0] == fcntl.F_RDLCK:
             return device
         os.close(device)
         time.sleep(0.05)

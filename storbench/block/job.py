@@ -17,7 +17,7 @@ from storbench.block.ownership import writing
 from storbench.block.regions import default_cursor, plan_regions
 from storbench.block.resources import buffer_bytes, check_buffers
 from storbench.block.target import Target, find_targets, open_target
-from storbench.block.verify import read_back, write_first
+from storbench.block.verify import fill_for_reader, read_back
 from storbench.block.workload import Block
 from storbench.block.written import Written
 from storbench.errors import Refused
@@ -56,10 +56,9 @@ class BlockJob(Job):
         self.regions = plan_regions(self.workload, self.targets)
         self.verify_key = int.from_bytes(os.urandom(6)) | 1 if declared.verify else 0
         if declared.verify and declared.read_share == 1:
-            if not declared.verify_only:
-                write_first(self.workload, self.files, self.regions, self.verify_key, scope)
-            block = declared.sizes[0]
-            self.regions = [r._replace(written=r.length // block) for r in self.regions]
+            self.regions = fill_for_reader(
+                self.workload, self.files, self.regions, self.verify_key, scope
+            )
         self.expected_bytes = expected_bytes(self.regions)
         self.expected_ops = declared.ops
         load = start_load(self.workload, self.files, self.regions, self.verify_key)
@@ -116,10 +115,9 @@ class BlockJob(Job):
         result = examine(result, self.witness.evidence(self.part))
         if self.changes and not self.workload.layout_only:
             result = replace(result, details={**result.details, "changed": self.changes})
-        in_doubt = result.details["abandoned"] or ("write" in result and result["write"].errors)
-        return (
-            self._verified(result) if self.verify_key and self.changes and not in_doubt else result
-        )
+        if result.details["abandoned"] or ("write" in result and result["write"].errors):
+            return result  # no one knows what the blocks hold
+        return self._verified(result) if self.verify_key and self.changes else result
 
     def _verified(self, result: Result) -> Result:
         rows = array("Q", self.load.run.collect())

@@ -35,9 +35,9 @@ class Owner(enum.Enum):
     OURS_WITH_BLANKS = enum.auto()
 
 
-def lock_byte(file: int, byte: int, command: int, kind: int) -> int:
-    reply = fcntl.fcntl(file, command, _FLOCK.pack(kind, os.SEEK_SET, byte, 1, 0))
-    return int(_FLOCK.unpack(reply)[0])
+def lock_byte(file: int, byte: int, command: int, kind: int) -> tuple[int, ...]:
+    """The kernel's reply: kind, whence, start, length and pid."""
+    return _FLOCK.unpack(fcntl.fcntl(file, command, _FLOCK.pack(kind, os.SEEK_SET, byte, 1, 0)))
 
 
 class Lock(enum.IntEnum):
@@ -47,14 +47,10 @@ class Lock(enum.IntEnum):
     LAYING_OUT = 2**62 + 2
     CREATED = 2**62 + 4  # by a run that is not over
 
-    def _request(self, file: int, command: int, kind: int) -> tuple[int, ...]:
-        request = _FLOCK.pack(kind, os.SEEK_SET, self, 1, 0)
-        return _FLOCK.unpack(fcntl.fcntl(file, command, request))
-
     def take(self, file: int, kind: int = fcntl.F_RDLCK) -> bool:
         """False if another holds it. Where the file system has no locks, none can."""
         try:
-            self._request(file, fcntl.F_OFD_SETLK, kind)
+            lock_byte(file, self, fcntl.F_OFD_SETLK, kind)
         except OSError as error:
             return not isinstance(error, BlockingIOError)
         return True
@@ -62,7 +58,7 @@ class Lock(enum.IntEnum):
     def is_held(self, file: int) -> bool | None:
         """By another open file of storbench's; None where that can't be known."""
         try:
-            kind, _, start, length, _ = self._request(file, fcntl.F_OFD_GETLK, fcntl.F_WRLCK)
+            kind, _, start, length, _ = lock_byte(file, self, fcntl.F_OFD_GETLK, fcntl.F_WRLCK)
         except OSError:
             return None
         if kind == fcntl.F_UNLCK:

@@ -93,16 +93,18 @@ def _companion(workload: Block, op: str) -> Block:
     )
 
 
-def write_first(
+def fill_for_reader(
     workload: Block, files: Sequence[tuple[str, int]], regions: list[Region], key: int, scope: Scope
-) -> None:
-    """Give a job that only reads something to verify."""
+) -> list[Region]:
+    """Give a job that only reads something to verify, unless that is there already."""
     block = workload.sizes[0]
-    once = [region._replace(byte_limit=region.length // block * block) for region in regions]
-    load = start_load(_companion(workload, "write"), files, once, key)
-    run_chore(load, scope, "writing the data to verify", expected_bytes(once) or 0)
-    for _, file in files:
-        os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
+    if not workload.verify_only:
+        once = [region._replace(byte_limit=region.length // block * block) for region in regions]
+        load = start_load(_companion(workload, "write"), files, once, key)
+        run_chore(load, scope, "writing the data to verify", expected_bytes(once) or 0)
+        for _, file in files:
+            os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
+    return [region._replace(written=region.length // block) for region in regions]
 
 
 def _read(workload: Block, written: Written, scope: Scope) -> Result:

@@ -138,6 +138,7 @@ def test_a_job_file_on_standard_input(fio):
         ("--output-format=xml",),
         ("--minimal", "--terse-version=9"),
         ("--exec_prerun=true",),
+        ("--verify=md5", "--rw=write", "--numjobs=2"),
         ("--require=nonsense",),
     ],
     ids=" ".join,

@@ -161,7 +161,6 @@ def test_a_lowered_depth_is_noted(engine):
         ("--name=b --nrfiles=5000 --size=1g", "4,096 files"),
         ("--name=b", "size is unknown"),
         ("--verify=md5", "needs an earlier job"),
-        ("--verify=md5 --rw=write --numjobs=2", "write the same blocks"),
         ("--verify_pattern=0xaa", "needs an earlier job"),
         ("--rw=write --verify=pattern", "needs a verify_pattern"),
         ("--rw=write --verify=md5 --verify_only", "verify_only needs"),

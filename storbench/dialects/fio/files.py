@@ -25,24 +25,8 @@ class Files:
         paths = self._names(job, clone)
         found = [self._look(job, path) for path in paths]
         sizes = [size for _, size in found]
-        devices = [size for kind, size in found if kind == "device"]
-        if job["fill_device"] and len(devices) < len(paths):
-            raise Refused("fill_device is supported only on a device; give a size")
-        wholes = [job["filesize"] or size for size in sizes]
-        if not isinstance(job["size"], int) or not job["size"]:
-            for path in (path for path, whole in zip(paths, wholes, strict=True) if not whole):
-                raise Refused(f"{path} is missing or empty, so its size is unknown; give size")
-        size = _of(job["size"], sum(wholes))
-        each = size // len(paths)
-        if isinstance(job["size"], Fraction):
-            each -= each % block
-        start = _start(job, clone, min(wholes) or each, block)
-        start += max(sizes) if job["file_append"] else 0
-        sized = size and (isinstance(job["size"], Fraction) or not job["filesize"])
-        lengths = [each if sized else whole - start for whole in wholes]
-        if devices and (size or job["filesize"]) and start + max(lengths) > min(devices):
-            job.warn(f"job {job.name} reaches past its device's end, so as in fio it stops there")
-            lengths = [min(devices) - start] * len(paths)
+        size, start, lengths = _region(job, clone, block, paths, sizes)
+        lengths = _within_devices(job, start, lengths, [n for kind, n in found if kind == "device"])
         if min(lengths) < block:
             raise Refused(
                 f"from byte {start:,} on, {paths[0]} has no room for a block of {block:,} "
@@ -85,6 +69,35 @@ class Files:
         if kind == "missing" and not job["allow_file_create"]:
             raise Refused(f"{path} is missing, and allow_file_create is 0; check the path")
         return kind, max(size, self._sizes.get(os.path.realpath(path), 0))
+
+
+def _region(
+    job: Section, clone: int, block: int, paths: list[str], sizes: list[int]
+) -> tuple[int, int, list[int]]:
+    """The job's size in bytes or 0, where it starts in its files, and its length in each."""
+    wholes, is_share = (
+        [job["filesize"] or size for size in sizes],
+        isinstance(job["size"], Fraction),
+    )
+    if (is_share or not job["size"]) and 0 in wholes:
+        path = paths[wholes.index(0)]
+        raise Refused(f"{path} is missing or empty, so its size is unknown; give size")
+    size = _of(job["size"], sum(wholes))
+    each = size // len(paths)
+    each -= each % block if is_share else 0
+    start = _start(job, clone, min(wholes) or each, block)
+    start += max(sizes) if job["file_append"] else 0
+    sized = size and (is_share or not job["filesize"])
+    return size, start, [each if sized else whole - start for whole in wholes]
+
+
+def _within_devices(job: Section, start: int, lengths: list[int], devices: list[int]) -> list[int]:
+    if job["fill_device"] and len(devices) < len(lengths):
+        raise Refused("fill_device is supported only on a device; give a size")
+    if devices and (job["size"] or job["filesize"]) and start + max(lengths) > min(devices):
+        job.warn(f"job {job.name} reaches past its device's end, so as in fio it stops there")
+        return [min(devices) - start] * len(lengths)
+    return lengths
 
 
 def _lacks_folders(job: Section, path: str) -> bool:

@@ -1,8 +1,7 @@
-"""fio's verification as storbench's, and which of a command's jobs can be verified together."""
+"""fio's verification as storbench's, and whether a reader has anything to verify."""
 
 import os
 from collections.abc import Iterator
-from itertools import combinations
 
 from storbench.block.workload import Block
 from storbench.dialects.fio.section import Section
@@ -49,32 +48,24 @@ def _stretches(block: Block) -> Iterator[tuple[str, int, int]]:
 
 
 def check_verified(stages: list[dict[str, Block]]) -> None:
-    """A verifying workload owns its blocks, and one that only reads first writes them."""
+    """Without a pattern a reader writes its blocks first, so the command must mean to change them."""
     if not any(block.verify for stage in stages for block in stage.values()):
         return
     written: list[tuple[str, int, int]] = []
     for stage in stages:
-        used = {name: list(_stretches(block)) for name, block in stage.items()}
-        for name in (n for n, block in stage.items() if block.verify and block.read_share == 1):
-            for path, start, end in used[name]:
-                if stage[name].verify_only and os.path.exists(path):
-                    continue
-                if not any(p == path and s <= start and end <= e for p, s, e in written):
-                    raise Refused(
-                        f"job {name}: verify in a job that only reads needs an earlier job that "
-                        "writes the same blocks, or a verify_pattern that they hold already; "
-                        "use verify=0, or sb.verify on a saved result"
-                    )
-        writers = [name for name, block in stage.items() if block.changes_data]
-        for one, other in combinations(writers, 2):
-            if (stage[one].verify or stage[other].verify) and _overlap(used[one], used[other]):
+        for name, block in stage.items():
+            if block.verify and block.read_share == 1 and not _has_data(block, written):
                 raise Refused(
-                    f"jobs {one} and {other} write the same blocks at once, so they can't be "
-                    "verified; part them with offset_increment or stonewall"
+                    f"job {name}: verify in a job that only reads needs an earlier job that "
+                    "writes the same blocks, or a verify_pattern that they hold already; "
+                    "use verify=0, or sb.verify on a saved result"
                 )
-        written += (stretch for name in writers for stretch in used[name])
+        written += (s for block in stage.values() if block.changes_data for s in _stretches(block))
 
 
-def _overlap(one: list[tuple[str, int, int]], other: list[tuple[str, int, int]]) -> bool:
-    spans = {path: (start, end) for path, start, end in one}
-    return any(p in spans and spans[p][0] < end and start < spans[p][1] for p, start, end in other)
+def _has_data(reader: Block, written: list[tuple[str, int, int]]) -> bool:
+    return all(
+        (reader.verify_only and os.path.exists(path))
+        or any(p == path and s <= start and end <= e for p, s, e in written)
+        for path, start, end in _stretches(reader)
+    )
