@@ -48,7 +48,7 @@ def _stretches(block: Block) -> Iterator[tuple[str, int, int]]:
 
 
 def check_verified(stages: list[dict[str, Block]]) -> None:
-    """Without a pattern a reader writes its blocks first, so the command must mean to change them."""
+    """Without a pattern a reader writes its blocks first, so they must be a writer's too."""
     if not any(block.verify for stage in stages for block in stage.values()):
         return
     written: list[tuple[str, int, int]] = []
