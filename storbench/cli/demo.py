@@ -1,3 +1,4 @@
+import os
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
@@ -17,11 +18,15 @@ def command(duration: str) -> int:
 
     It writes under 1 GiB there, and removes it all.
     """
+    from tempfile import TemporaryDirectory
+
     import storbench as sb
     from storbench.minio import MinioServer
 
     disk = sb.Block(".", size="256M", duration=duration)
     with ExitStack() as stack:
+        # A journal that outlived this server would be one that `storbench clean` can never finish.
+        os.environ["XDG_STATE_HOME"] = stack.enter_context(TemporaryDirectory())
         server = stack.enter_context(MinioServer(parent="."))
         store = sb.S3(
             server.url,
