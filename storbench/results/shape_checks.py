@@ -94,7 +94,7 @@ def capped(result: Result) -> Finding | None:
 
 def _level(result: Result, amounts: Floats) -> tuple[float, float]:
     """The median rate, and how far from it three windows in four stay, as a share."""
-    _, rates = _windows(result, amounts, 0.5)
+    rates = _windows(result, amounts, 0.5)[1][:-1]  # in the last, the queue drains
     level = float(np.median(rates)) if len(rates) else 0.0
     if not level:
         return 0.0, math.inf

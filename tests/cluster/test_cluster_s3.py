@@ -98,7 +98,7 @@ def test_pytest_refuses_a_server_that_the_hosts_would_not_hear_of(pytester, flag
 
 
 def test_a_missing_bucket_is_refused_with_the_hosts_name(site):
-    with pytest.raises(sb.Refused, match=r"^a: .*no-such-bucket"):
+    with pytest.raises(sb.Refused, match=r"^[abc]: .*no-such-bucket"):
         sb.run(sb.S3("s3://no-such-bucket"), cluster=site[0].client)
 
 

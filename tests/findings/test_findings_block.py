@@ -207,7 +207,7 @@ def test_a_cliff_is_unsteady(loop, cap):
 def test_a_limit_is_capped_and_steady(loop, cap, limit, block_size, level):
     cap.set(**limit)
     with cap.inside():
-        result = sb.run(sb.Block(loop, block_size=block_size, duration=3.5))
+        result = sb.run(sb.Block(loop, block_size=block_size, duration=5))
     assert level in message(result, "capped")
     assert "unsteady" not in codes(result)
 

@@ -3,12 +3,15 @@
 import os
 import stat
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
 import storbench as sb
 from beds import MiB, loop_device, loop_over
 from beds.host import run
+
+SWAP_KIB = 64
 
 
 def write(path, **options):
@@ -18,7 +21,7 @@ def write(path, **options):
 
 @contextmanager
 def swap(path):
-    run("mkswap", path)
+    run("mkswap", path, SWAP_KIB)
     run("swapon", path)
     try:
         yield
@@ -41,6 +44,12 @@ def second_node(device, folder):
     return folder / "node"
 
 
+def beyond_swap(device):
+    """What a `write` would change, less the part that the kernel may page out to."""
+    with open(device, "rb") as file:
+        return file.read(MiB)[SWAP_KIB * 1024 :]
+
+
 @pytest.fixture
 def disk(bed):
     return bed(loop_device(16 * MiB, partitions=2))
@@ -61,13 +70,14 @@ def test_a_device_in_use_is_refused_under_every_name(disk, disk_dir, use, used):
     (disk_dir / "link").symlink_to(disk)
     names = [disk, first, disk_dir / "link", second_node(disk, disk_dir)]
     with USES[use](disk if used == "disk" else first):
-        before = disk.counters()
+        before, contents = disk.counters(), [beyond_swap(disk), beyond_swap(first)]
         for name in names:
             with pytest.raises(sb.Refused, match="is in use"):
                 write(name)
         with pytest.raises(sb.Refused, match="is in use"):
             write(disk, pattern="read", verify=True)
-        assert (disk.counters() - before).write_bytes == 0
+        assert [beyond_swap(disk), beyond_swap(first)] == contents
+        assert use == "swap" or (disk.counters() - before).write_bytes == 0
         assert sb.run(sb.Block(disk, ops=10)).ops == 10
         if used == "partition":
             assert write(second).bytes == MiB
@@ -104,13 +114,14 @@ def test_our_own_file_in_use_is_refused(bed, loop, use):
     os.link(path, folder / "hard")
     (folder / "soft").symlink_to(path)
     with USES[use](path):
-        content = path.read_bytes()
+        kept = beyond_swap if use == "swap" else Path.read_bytes
+        content = kept(path)
         for name in (path, folder / "hard", folder / "soft"):
             with pytest.raises(sb.Refused, match="is in use"):
                 write(name)
         with pytest.raises(sb.Refused, match="is in use"):  # laying out more of it is a write too
             write(path, pattern="read", size="2M")
-        assert path.read_bytes() == content
+        assert (kept(path), path.stat().st_size) == (content, MiB)
         assert write(path, pattern="read").bytes == MiB
 
 
