@@ -37,6 +37,8 @@ def verify(
     if not isinstance(result, Result):
         raise Refused(f"can't verify this {type(result).__name__}; give a result, or sb.load(file)")
     last = result.runs[-1] if result.runs else result
+    if last.hosts:
+        raise Refused("each host wrote its own blocks; verify result.hosts[NAME] on that host")
     jobs = jobs_to_verify(last)
     if not jobs:
         raise Refused("this result records no verified writes; run a block job with verify=True")

@@ -59,9 +59,22 @@ def storage_dir(pytestconfig: pytest.Config) -> Path:
     if folder is None:
         return _scratch(pytestconfig)
     # It is never created: a volume that isn't mounted would be measured as the disk beneath.
-    if not folder.is_dir() and not settings.value(pytestconfig, "cluster"):
+    if cluster := settings.value(pytestconfig, "cluster"):
+        _check_on_hosts(folder, cluster)
+    elif not folder.is_dir():
         pytest.fail(f"--storbench-dir: {folder} is not a folder; mount or create it", pytrace=False)
     return folder
+
+
+def _check_on_hosts(folder: Path, cluster: str) -> None:
+    import storbench as sb
+
+    try:
+        # With the slash, a missing folder can't be taken for a file to make.
+        with sb.prepare(sb.Block(f"{folder}/", size="4k", direct=False), cluster=cluster):
+            pass
+    except sb.Refused as refusal:
+        pytest.fail(f"--storbench-dir: {refusal}", pytrace=False)
 
 
 @pytest.fixture

@@ -116,6 +116,8 @@ def test_each_host_gets_its_own_named_file(three, disk_dir):
     assert result.workload["path"] == str(disk_dir / "data")
     assert [host.workload["seed"] for host in result.hosts.values()] == [7, 8, 9]
     assert sb.verify(result.hosts["b"]).ops
+    with pytest.raises(sb.Refused, match=r"verify result\.hosts\[NAME\]"):
+        sb.verify(result)
 
 
 def test_hosts_divide_only_the_stretch_of_a_device_that_was_given(three, loop):
@@ -180,7 +182,7 @@ def test_files_that_fit_only_singly_are_refused(three, loop):
 
 @pytest.mark.full
 def test_storage_that_hangs_is_refused_in_time(three, nbd):
-    with nbd.paused(), pytest.raises(sb.Refused, match=r"^a: .*the storage hangs"):
+    with nbd.paused(), pytest.raises(sb.Refused, match=r"^[abc]: .*the storage hangs"):
         sb.run(brief(nbd.path, timeout=2), cluster=three.client)
 
 

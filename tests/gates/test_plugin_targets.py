@@ -78,3 +78,7 @@ def test_runs_and_pairs_go_to_the_cluster(pytester, two_workers, disk_dir):
     )
     alone.assert_outcomes(failed=1, deselected=1)
     alone.stdout.fnmatch_lines(["*measured from 2 client hosts, not 1*"])
+    unmounted = pytester.runpytest_subprocess(f"--storbench-dir={disk_dir}/volume", cluster)
+    unmounted.assert_outcomes(errors=2)
+    unmounted.stdout.fnmatch_lines(["*--storbench-dir: *volume*"])
+    assert not list(disk_dir.iterdir())
