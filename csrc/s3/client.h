@@ -144,8 +144,6 @@ void sb_body_hash(struct sb_request *request, char hex[SB_HASH_HEX_SIZE]);
 /* Each fills in the fault. The first says whether there is one. */
 bool sb_fault_find(const struct sb_request *request, CURLcode code, struct sb_fault *fault);
 void sb_fault_of_file(const struct sb_task *task, int error, struct sb_fault *fault);
-bool sb_fault_set(struct sb_fault *fault, const char *kind, const char *remedy, const char *format,
-		  ...) __attribute__((format(printf, 4, 5)));
 
 static inline bool sb_request_is_ranged(const struct sb_request *request)
 {

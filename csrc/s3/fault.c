@@ -29,8 +29,8 @@ static const struct {
 	{ 507, NULL, MAKE_ROOM },
 };
 
-bool sb_fault_set(struct sb_fault *fault, const char *kind, const char *remedy, const char *format,
-		  ...)
+static __attribute__((format(printf, 4, 5))) bool
+set_fault(struct sb_fault *fault, const char *kind, const char *remedy, const char *format, ...)
 {
 	va_list arguments;
 
@@ -48,10 +48,10 @@ void sb_fault_of_file(const struct sb_task *task, int error, struct sb_fault *fa
 	char reason[128];
 
 	if (error == SB_FILE_CHANGED)
-		sb_fault_set(fault, "changed", RUN_AGAIN, "%s changed meanwhile", task->path);
+		set_fault(fault, "changed", RUN_AGAIN, "%s changed meanwhile", task->path);
 	else
-		sb_fault_set(fault, "local file", "check the path and its free space", "%s: %s",
-			     task->path, strerror_r(-error, reason, sizeof(reason)));
+		set_fault(fault, "local file", "check the path and its free space", "%s: %s",
+			  task->path, strerror_r(-error, reason, sizeof(reason)));
 }
 
 static bool refused(const struct sb_reply *reply, struct sb_fault *fault)
@@ -60,7 +60,7 @@ static bool refused(const struct sb_reply *reply, struct sb_fault *fault)
 	char kind[sizeof(fault->kind)];
 
 	snprintf(kind, sizeof(kind), "%u%s%s", status, reply->code[0] ? " " : "", reply->code);
-	sb_fault_set(fault, kind, CHECK_STORE, "%s", reply->message);
+	set_fault(fault, kind, CHECK_STORE, "%s", reply->message);
 	for (size_t i = 0; i < sizeof(final_faults) / sizeof(*final_faults); i++) {
 		const char *code = final_faults[i].code;
 
@@ -100,20 +100,18 @@ static bool broke_off(const struct sb_request *request, CURLcode code, struct sb
 	double timeout = (double)request->client->worker->run->plan.timeout / SB_SECOND;
 
 	if (code == CURLE_OPERATION_TIMEDOUT)
-		sb_fault_set(fault, "timeout",
-			     "check the store, or raise timeout if it is that slow",
-			     "%s was silent for %g s", request->host, timeout);
+		set_fault(fault, "timeout", "check the store, or raise timeout if it is that slow",
+			  "%s was silent for %g s", request->host, timeout);
 	else
-		sb_fault_set(fault, transport_kind(code), CHECK_STORE, "%s",
-			     request->curl_error[0] ? request->curl_error
-						    : curl_easy_strerror(code));
+		set_fault(fault, transport_kind(code), CHECK_STORE, "%s",
+			  request->curl_error[0] ? request->curl_error : curl_easy_strerror(code));
 	fault->passing = code != CURLE_PEER_FAILED_VERIFICATION;
 	return true;
 }
 
 static bool bad_reply(struct sb_fault *fault, const char *what)
 {
-	sb_fault_set(fault, "bad reply", CHECK_STORE, "%s", what);
+	set_fault(fault, "bad reply", CHECK_STORE, "%s", what);
 	return fault->passing = true;
 }
 
@@ -123,10 +121,10 @@ static bool wrong_size(const struct sb_request *request, uint64_t size, uint64_t
 	const struct sb_s3_job *job = request->client->job;
 	const char *kind = job->files ? "changed" : "wrong size";
 
-	return sb_fault_set(
-		fault, job->verify ? "corrupt" : kind, job->verify ? DISTRUST : RUN_AGAIN,
-		"it has %s%" PRIu64 " bytes, not %" PRIu64, size == SB_UNKNOWN ? "over " : "",
-		size == SB_UNKNOWN ? wanted : size, wanted);
+	return set_fault(fault, job->verify ? "corrupt" : kind, job->verify ? DISTRUST : RUN_AGAIN,
+			 "it has %s%" PRIu64 " bytes, not %" PRIu64,
+			 size == SB_UNKNOWN ? "over " : "", size == SB_UNKNOWN ? wanted : size,
+			 wanted);
 }
 
 /* Stores differ in whether they quote an ETag. */
@@ -164,7 +162,7 @@ static bool find_in_get(const struct sb_request *request, struct sb_fault *fault
 		const char *kind = sb_content_diagnose(&task->content, &request->comparison,
 						       evidence, sizeof(evidence));
 
-		return sb_fault_set(fault, kind, DISTRUST, "%s", evidence);
+		return set_fault(fault, kind, DISTRUST, "%s", evidence);
 	}
 	if (ranged && reply->range_total != SB_UNKNOWN && reply->range_total != task->size)
 		return wrong_size(request, reply->range_total, task->size, fault);
@@ -190,8 +188,8 @@ static bool find_in_listing(const struct sb_request *request, struct sb_fault *f
 		     strcmp(reply->token, sb_text_string(&request->operation->token)) == 0))
 		return bad_reply(fault, "the listing does not say where it goes on");
 	if (wanted && (more ? keys > wanted : keys != wanted))
-		return sb_fault_set(fault, "wrong count", CHECK_STORE,
-				    "the listing has %" PRIu64 " keys, not %" PRIu64, keys, wanted);
+		return set_fault(fault, "wrong count", CHECK_STORE,
+				 "the listing has %" PRIu64 " keys, not %" PRIu64, keys, wanted);
 	return false;
 }
 
@@ -234,10 +232,10 @@ bool sb_fault_find(const struct sb_request *request, CURLcode code, struct sb_fa
 		return true;
 	}
 	if (request->step == SB_STEP_GET && has_changed(request))
-		return sb_fault_set(fault, "changed", RUN_AGAIN, "the object changed meanwhile");
+		return set_fault(fault, "changed", RUN_AGAIN, "the object changed meanwhile");
 	if (request->step == SB_STEP_GET && request->client->job->verify &&
 	    strcmp(reply->code, "NoSuchKey") == 0)
-		return sb_fault_set(fault, "stale", DISTRUST, "it was put, and is not there");
+		return set_fault(fault, "stale", DISTRUST, "it was put, and is not there");
 	/* A store that refuses an upload may hang up on it: its answer says more than the reset. */
 	if (reply->status >= 300 || strcmp(reply->root, "Error") == 0)
 		return refused(reply, fault);

@@ -135,22 +135,13 @@ class Timeline:
         whole = self._gather([(self, np.arange(len(self)) // group)], edges)
         return replace(whole, window=self.window)
 
-    def during(self, start: float, end: float) -> Window:
-        """What was done between two times. An interval that they cut counts in proportion."""
-
-        def amount(amounts: Ints) -> float:
-            before, after = np.interp([start, end], self.edges, np.append(0, np.cumsum(amounts)))
-            return float(after - before)
-
-        return Window(
-            end - start,
-            {name: amount(track.ops) for name, track in self.series.items()},
-            {name: amount(track.bytes) for name, track in self.series.items()},
-        )
-
     @property
     def rated(self) -> Window:
-        return self.window or self.during(0, self.seconds)
+        return self.window or Window(
+            self.seconds,
+            {name: float(track.ops.sum()) for name, track in self.series.items()},
+            {name: float(track.bytes.sum()) for name, track in self.series.items()},
+        )
 
     def mean_rates(self) -> tuple[float, float]:
         """Operations and bytes a second."""
