@@ -71,16 +71,17 @@ def disk_rows(seconds, folder):
     disk = partial(ours, seconds, file)
     disk_fio = partial(fio, seconds, f"--filename={file}", "--readonly", "--rw=randread")
     cheaper = partial(Ratio, "CPU an I/O", "cpu_per_op", format_duration)
-    yield Row(
-        "disk, 4k random, libaio, 8 x 64",
-        {
-            "ours": partial(disk, "--engine=libaio", "--threads=8", "--queue-depth=64"),
-            "fio": partial(
-                disk_fio, "--direct=1", "--ioengine=libaio", "--numjobs=8", "--iodepth=64"
-            ),
-        },
-        [cheaper(("fio",), at_most=0.6), faster("fio", 0.97)],
-    )
+    for engine, most_cpu in (("libaio", 0.6), ("io_uring", 1)):
+        yield Row(
+            f"disk, 4k random, {engine}, 8 x 64",
+            {
+                "ours": partial(disk, f"--engine={engine}", "--threads=8", "--queue-depth=64"),
+                "fio": partial(
+                    disk_fio, "--direct=1", f"--ioengine={engine}", "--numjobs=8", "--iodepth=64"
+                ),
+            },
+            [cheaper(("fio",), at_most=most_cpu), faster("fio", 0.97)],
+        )
     yield Row(
         "disk, 4k random, io_uring, 1 x 128",
         {

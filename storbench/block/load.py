@@ -12,7 +12,7 @@ from storbench.native import CERTAIN, NativeLoad
 from storbench.options import Sizes
 
 SERIES = ("read", "write", "sync", "read.service", "write.service")
-MAX_BATCH = 32
+ROOMY_DEPTH = 64  # over all threads; a disk's own queue commonly holds 128
 
 
 def start_load(
@@ -102,9 +102,14 @@ def _batch(workload: Block, regions: Sequence[Region]) -> int:
 
     The kernel holds a batch back until it has all of it, and merges those that are adjacent. So
     sequential I/Os go singly, and random ones in batches too small to let the device run dry or to
-    hold neighbours more than once in a thousand.
+    hold neighbours more than once in a thousand. Batches that overflow the device's queue cost it
+    up to a quarter of its rate, the more so from several threads; see docs/performance.md.
     """
     if min(_random_shares(workload)) < 1:
         return 1
     blocks = min(region.length for region in regions) // workload.sizes[-1]
-    return max(1, min((workload.queue_depth or 1) // 4, blocks // 1000, MAX_BATCH))
+    depth, threads = workload.queue_depth or 1, workload.threads
+    batch = max(1, min(depth // 4, blocks // 1000))
+    if depth * threads <= ROOMY_DEPTH:
+        return batch
+    return min(batch, 8 if threads == 1 else 2)

@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -160,3 +161,25 @@ def test_max_rate_is_a_ceiling_over_all_threads(device, engine):
     result = once(device, "randread", engine=engine, threads=3, max_rate=1000, ops=300)
     assert result.ops == 300
     assert result.seconds >= 0.29
+
+
+@pytest.mark.parametrize(
+    ("threads", "depth", "batch"), [(1, 64, 16), (2, 32, 8), (1, 128, 8), (8, 64, 2)]
+)
+def test_batches_shrink_where_they_would_overflow_the_device(
+    loop, peer, tmp_path, threads, depth, batch
+):
+    job = ["--engine=libaio", f"--threads={threads}", f"--queue-depth={depth}", "--ops=1000"]
+    strace = [
+        peer("strace"),
+        "-f",
+        "-e",
+        "trace=io_submit",
+        "-e",
+        "raw=all",
+        "-o",
+        tmp_path / "log",
+    ]
+    subprocess.run([*strace, peer("storbench"), "block", loop, *job], check=True)
+    counts = re.findall(r"io_submit\(\w+, (\w+),", (tmp_path / "log").read_text())
+    assert max(int(count, 0) for count in counts) == batch
