@@ -259,15 +259,13 @@ static PyObject *describe_worker(const struct sb_worker *worker, enum sb_phase p
 	const struct sb_usage *from = &worker->usage[phase], *to = from + 1;
 	const struct sb_usage *first = &worker->usage[0], *last = &worker->usage[SB_PHASES];
 
-	return Py_BuildValue("(KKKK)(KKKKKKKK)", to->time - from->time, to->user - from->user,
-			     to->system - from->system,
-			     worker->pacer.backlog,
-			     worker->totals[phase].ops, worker->totals[phase].bytes,
-			     to->switches - from->switches, to->preemptions - from->preemptions,
-			     last->device_read - first->device_read,
-			     last->device_written - first->device_written,
-			     to->major_faults - from->major_faults,
-			     to->minor_faults - from->minor_faults);
+	return Py_BuildValue(
+		"(KKKK)(KKKKKKKK)", to->time - from->time, to->user - from->user,
+		to->system - from->system, worker->pacer.backlog, worker->totals[phase].ops,
+		worker->totals[phase].bytes, to->switches - from->switches,
+		to->preemptions - from->preemptions, last->device_read - first->device_read,
+		last->device_written - first->device_written, to->major_faults - from->major_faults,
+		to->minor_faults - from->minor_faults);
 }
 
 static PyObject *list_workers(const struct sb_run *run, enum sb_phase phase)

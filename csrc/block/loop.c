@@ -72,8 +72,7 @@ static __attribute__((cold)) void fail(struct sb_block_loop *loop, const struct 
 static bool passes_verification(struct sb_block_loop *loop, const struct sb_io *io)
 {
 	char detail[128];
-	const char *kind =
-		sb_verify_check(loop->job, io, loop->spare, detail, sizeof(detail));
+	const char *kind = sb_verify_check(loop->job, io, loop->spare, detail, sizeof(detail));
 
 	if (kind)
 		count_error(loop, io, kind, detail);
