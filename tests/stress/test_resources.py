@@ -139,14 +139,24 @@ def test_too_few_threads(loop):
 
 
 USAGE = """
-import gc, json, os, re, sys, time
+import ctypes, gc, json, os, re, sys, time
 import storbench as sb
+
+class Mallinfo(ctypes.Structure):
+    _fields_ = [("words", ctypes.c_size_t * 10)]
+
+mallinfo = ctypes.CDLL(None).mallinfo2
+mallinfo.restype = Mallinfo
 
 def usage():
     gc.collect()
+    _, _, _, _, large, _, _, small, _, _ = mallinfo().words
     status = dict(re.findall(r"(\\w+):\\s+(\\d+)", open("/proc/self/status").read()))
     return {
         "memory": int(status["RssAnon"]) * 1024,
+        "allocated": small + large,
+        "objects": sys.getallocatedblocks(),
+        "buffers": open("/proc/self/smaps").read().count(" dc "),  # only they are kept from a fork
         "peak": int(status["VmHWM"]) * 1024,
         "threads": int(status["Threads"]),
         "descriptors": len(os.listdir("/proc/self/fd")),
@@ -164,6 +174,7 @@ def test_memory_is_flat_over_a_run_ten_times_as_long(loop, seconds, measure):
 with sb.start(sb.Block(sys.argv[1], max_rate=5000)):
     time.sleep(float(sys.argv[2]))
     under_load = usage()["memory"]
+    assert usage()["buffers"]
 print(json.dumps(usage() | {"memory": under_load}))
 """
     # A process each, or what the first result left on the heap would count against the second.
@@ -201,4 +212,7 @@ print(json.dumps([run(20), run(int(sys.argv[2]))]))
     assert after["descriptors"] == before["descriptors"]
     assert after["threads"] == before["threads"]
     assert after["mappings"] <= before["mappings"] + 16
-    assert after["memory"] - before["memory"] < 2 * MiB
+    # Not the resident size: how much freed memory malloc's arenas keep varies by megabytes.
+    assert after["allocated"] - before["allocated"] < MiB
+    assert after["objects"] - before["objects"] < 1500
+    assert after["buffers"] == 0
