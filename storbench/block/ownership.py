@@ -24,7 +24,8 @@ _MARK = "user.storbench"
 _BUSY = b"busy"
 _SAMPLES = 256
 _SAMPLE_SIZE = 64 * 1024
-_SETTLING = 0.1  # seconds
+_SETTLING, _CLAIMING = 0.1, 1.0  # seconds
+_SECOND_LOOKS = 2
 _FLOCK = struct.Struct("hhqqi4x")
 
 
@@ -69,12 +70,17 @@ class Lock(enum.IntEnum):
 
 def owner_of(file: int) -> Owner:
     """`file` is open for buffered reading."""
-    owner = _judge(file)
-    if owner is Owner.FOREIGN and 0 <= (age := time.time() - os.fstat(file).st_ctime) < _SETTLING:
-        # Another run may be between creating the file and claiming it.
-        time.sleep(_SETTLING - age)
-        return _judge(file)
-    return owner
+    for _ in range(_SECOND_LOOKS):
+        began = time.time()
+        if (owner := _judge(file)) is not Owner.FOREIGN:
+            return owner
+        # Another run may have begun to write meanwhile, or be between creating and claiming it.
+        status = os.fstat(file)
+        settled = status.st_ctime + (_SETTLING if status.st_size else _CLAIMING)
+        if settled <= began or status.st_ctime > time.time():
+            return owner
+        time.sleep(max(0, settled - time.time()))
+    return _judge(file)
 
 
 def _judge(file: int) -> Owner:

@@ -6,6 +6,8 @@ import os
 import shutil
 import struct
 import subprocess
+import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -25,6 +27,7 @@ from blocktools import (
 
 import storbench as sb
 from beds import Unavailable
+from storbench.block import ownership
 
 CHANGING = [
     {"pattern": "write"},
@@ -241,3 +244,23 @@ def test_nothing_is_created_under_dev(disk_dir, path):
     done = subprocess.run([*private, script, "sh", *argv], cwd=disk_dir, capture_output=True)
     assert done.stdout == b"status 2\n"
     assert b"there is no device" in done.stderr
+
+
+@pytest.mark.parametrize("content", [b"", b"torn"], ids=["created", "written"])
+def test_a_file_that_another_run_claims_while_it_is_judged(disk_dir, monkeypatch, content):
+    path = disk_dir / "file"
+    path.write_bytes(content)
+    judge = ownership._judge
+    with ExitStack() as other_run, path.open("r+b") as theirs, path.open("rb") as ours:
+
+        def slowly(file):
+            monkeypatch.setattr(ownership, "_judge", judge)
+            verdict = judge(file)
+            other_run.enter_context(ownership.writing(theirs.fileno()))
+            time.sleep(0.15)
+            return verdict
+
+        monkeypatch.setattr(ownership, "_judge", slowly)
+        owner = ownership.owner_of(ours.fileno())
+        other_run.close()
+    assert owner is ownership.Owner.OURS
