@@ -12,7 +12,7 @@ from storbench.units import format_size
 REACHED = 0.9  # of the bytes of direct I/O
 OTHER_SHARE, OTHER_BYTES = 0.1, 2**21
 MERGED = 0.1
-SMALL_SET, SMALL_SET_PASSES, ANY_SET_PASSES = 2**30, 3, 20
+REREAD_PASSES = 3
 SHARED_READS = 0.2
 _SAMPLES = ("sampled_reads", "zero_reads")
 _DEPTHS = tuple(f"depth_{2**level}" for level in range(7))
@@ -154,7 +154,9 @@ def _buffered(part: Part, shares: dict[str, float | None]) -> Iterator[Finding]:
 
 
 def _zeros(part: Part, sampled: int, zero: int) -> Iterator[Finding]:
-    intended = part.workload.data != "random" or part.workload.compress_percent == 100
+    data = part.workload.data
+    zero_pattern = data == "zeros" or (isinstance(data, bytes) and not any(data))
+    intended = zero_pattern or part.workload.compress_percent == 100
     if zero > sampled / 2 and not (intended or part.unwritten):
         yield finding(
             "zeros",
@@ -199,7 +201,7 @@ def _reread(result: Result, evidence: Evidence) -> Iterator[Finding]:
             f"{evidence.shared_reads:.0%} of the blocks read were also read by another thread or "
             "job, so a cache in the storage may have served them. Give each its own blocks.",
         )
-    elif passes >= (SMALL_SET_PASSES if size < SMALL_SET else ANY_SET_PASSES):
+    elif passes >= REREAD_PASSES:
         yield finding(
             "reread",
             f"The same {format_size(size)} was read {passes:,.0f} times, so a cache in the storage "

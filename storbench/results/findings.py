@@ -11,7 +11,16 @@ if TYPE_CHECKING:
     from storbench.results.result import Result
 
 TAIL_SAMPLES = 10  # beyond a percentile, for it to be more than a few operations' luck
-INVALIDATING = ("cached", "unwritten", "errors", "corrupt", "rate-missed", "unmeasured")
+INVALIDATING = (
+    "cached",
+    "unwritten",
+    "zeros",
+    "errors",
+    "corrupt",
+    "rate-missed",
+    "client-stalled",
+    "unmeasured",
+)
 ADVISORY = (
     "client-bound",
     "depth-not-reached",
@@ -23,7 +32,6 @@ ADVISORY = (
     "reread",
     "buffered",
     "merged",
-    "zeros",
     "slow-host",
     "null-engine",
 )

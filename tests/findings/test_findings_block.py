@@ -46,9 +46,25 @@ def test_zeros(bed, loop, bound):
     blank = bed(loop_device(fill=False))
     result = sb.run(sb.Block(blank, **bound))
     assert "gave only zeros" in message(result, "zeros")
-    assert result.valid
+    assert not result.valid
+    assert sb.run(sb.Block(blank, accept="zeros", **bound)).valid
     assert set(result.counters) == {"submit_ns"}
     assert "zeros" not in codes(sb.run(sb.Block(loop, **bound)))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "block {} --ops 64",
+        "block {} --ops 64 --data ramp --pattern randrw --destroy-data",
+        "fio --name=job --filename={} --rw=randread --direct=1 --number_ios=64",
+    ],
+)
+def test_a_device_that_was_never_written_passes_no_gate(bed, cli, command):
+    blank = bed(loop_device(fill=False))
+    done = cli(*command.format(blank).split(), "--require", "iops > 1")
+    assert done.returncode == 3
+    assert "zeros" in done.stderr
 
 
 def test_zeros_that_were_asked_for_are_no_finding(disk_dir):
@@ -104,6 +120,13 @@ def test_merged(bed):
 
 def test_sequential_io_is_not_merged_by_default(loop):
     assert "merged" not in codes(sb.run(sb.Block(loop, pattern="read", ops=2000)))
+
+
+def test_reread_of_the_default_size(bed):
+    device = bed(loop_device(1024 * MiB, fill=False))
+    assert "1 GiB was read 4 times" in message(
+        sb.run(sb.Block(device, block_size="1M", passes=4)), "reread"
+    )
 
 
 def test_reread_of_a_small_set(loop):
