@@ -1,5 +1,6 @@
 """The three ways in which a run does not complete."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -48,9 +49,19 @@ def describe_os_error(error: OSError) -> str:
         errno.ENOENT: "check the path",
         errno.ENOSPC: "free some space, or use a smaller size",
     }
+    if error.errno == errno.ENOSPC and error.filename and _is_out_of_inodes(str(error.filename)):
+        remedies[errno.ENOSPC] = "its file system is out of inodes (see df -i); remove some files"
     subject = "" if error.filename is None else f"{error.filename}: "
     remedy = f"; {remedies[error.errno]}" if error.errno in remedies else ""
     return f"{subject}{error.strerror or error}{remedy}"
+
+
+def _is_out_of_inodes(path: str) -> bool:
+    try:
+        system = os.statvfs(os.path.dirname(path) or ".")
+    except OSError:
+        return False
+    return system.f_files > 0 and system.f_favail == 0
 
 
 @contextmanager
