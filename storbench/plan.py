@@ -1,7 +1,8 @@
 """Different jobs, at once or in sequence."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any, Self, TypeAlias
 
 from storbench.errors import Refused
@@ -84,3 +85,13 @@ def map_work(work: Work, change: Callable[[Workload], Workload]) -> Work:
         return change(work)
     changed = as_plan(work).map(change)
     return changed if isinstance(work, Plan) else changed.jobs
+
+
+def comparable(work: Work, variants: Sequence[Work]) -> Work:
+    """`work` with each job `compared_with` the jobs at its position in `variants`."""
+    positions = zip_longest(*(as_plan(variant).jobs.values() for variant in variants))
+
+    def compared(job: Workload) -> Workload:
+        return job.compared_with([other for other in next(positions) if type(other) is type(job)])
+
+    return map_work(work, compared)

@@ -179,6 +179,10 @@ class Workload(ABC):
         """A copy whose paths mean what they do now, whatever becomes the current folder."""
         return self
 
+    def compared_with(self, others: Sequence[Self]) -> Self:
+        """A copy that settles what is left to storbench, such as the engine, as `others` will."""
+        return self
+
     def for_host(self, host: Host) -> Self:
         """This host's part, which no other host's overwrites. Called there; changes nothing."""
         seed = None if self.seed is None else (self.seed + host.number) % 2**64

@@ -5,10 +5,9 @@ from functools import cache
 
 from storbench import _engine
 from storbench.block.target import queue_setting
-from storbench.block.workload import Block
+from storbench.block.workload import DEFAULT_DEPTH, Block, Demand
 from storbench.errors import Refused
 
-DEFAULT_DEPTH = 32
 _probe = cache(_engine.probe_queue)  # libaio's takes 30 ms, and a plan may have many jobs
 
 
@@ -32,8 +31,16 @@ def with_engine(workload: Block, probe: bool = False) -> Block:
 
 
 def _best_first(workload: Block) -> tuple[str, ...]:
-    """io_uring falls short of a cgroup's cap once it has more in flight than the device queues."""
-    slots = queue_setting(workload.paths[0], "nr_requests") if workload.direct else None
-    if slots and workload.threads * (workload.queue_depth or DEFAULT_DEPTH) > slots:
+    """io_uring falls short of a cgroup's cap once it has more in flight than the device queues.
+
+    libaio does not, but it keeps only one buffered I/O in flight.
+    """
+    demands = {workload.demand, *workload.compared}
+    if all(demand.direct for demand in demands) and any(map(_overflows_queue, demands)):
         return "libaio", "io_uring", "sync"
     return "io_uring", "libaio", "sync"
+
+
+def _overflows_queue(demand: Demand) -> bool:
+    slots = queue_setting(demand.path, "nr_requests")
+    return slots is not None and demand.in_flight > slots

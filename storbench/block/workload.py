@@ -1,8 +1,8 @@
 """The block workload's options."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, MISSING, dataclass
-from typing import TYPE_CHECKING, ClassVar, Self
+from dataclasses import KW_ONLY, MISSING, dataclass, field
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 from storbench.block.rules import check_rules
 from storbench.block.values import (
@@ -28,11 +28,19 @@ PATTERNS = ("randread", "randwrite", "randrw", "read", "write", "rw")
 ENGINES = ("auto", "io_uring", "libaio", "sync", "null")
 CURSORS = ("shared", "sliced", "independent")
 FILE_ORDERS = ("turns", "whole", "random")  # enum sb_file_order
-MAX_DEPTH = 4096
+DEFAULT_DEPTH, MAX_DEPTH = 32, 4096
 
 _size = within(parse_size, 1, LARGEST)
 _offset = within(parse_size, 0, LARGEST)
 _every = within(parse_count, 0, LARGEST)
+
+
+class Demand(NamedTuple):
+    """What the choice of an engine rests on."""
+
+    path: str
+    direct: bool
+    in_flight: int
 
 
 @dataclass(frozen=True, repr=False)
@@ -207,6 +215,8 @@ class Block(Workload):
         "CLASS",
         "As for ionice: idle, best-effort:N or realtime:N, with N from 0 (first) to 7.",
     )
+    # Of the workloads that this one is compared with, so that `auto` is one engine for all.
+    compared: frozenset[Demand] = field(default=frozenset(), compare=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -241,6 +251,14 @@ class Block(Workload):
         reads = shares(self.block_size) if self.read_share > 0 else ()
         writes = shares(self.write_block_size or self.block_size) if self.read_share < 1 else ()
         return sorted(size for size, _ in (*reads, *writes))
+
+    @property
+    def demand(self) -> Demand:
+        in_flight = self.threads * (self.queue_depth or DEFAULT_DEPTH)
+        return Demand(self.paths[0], self.direct, in_flight)
+
+    def compared_with(self, others: Sequence[Self]) -> Self:
+        return self.replace(compared=frozenset(job.demand for job in others))
 
     def anchored(self) -> Self:
         return self.replace(path=[anchor(path) for path in self.paths])

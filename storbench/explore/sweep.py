@@ -10,7 +10,7 @@ from typing import Any
 from storbench.errors import Refused, suggest
 from storbench.explore.bench import STOPS, Bench, Runnable, runnable
 from storbench.explore.series import Sweep
-from storbench.plan import Work, as_plan
+from storbench.plan import Work, as_plan, comparable
 from storbench.site import Cluster, Elsewhere, look
 from storbench.views.progress import Progress
 
@@ -33,6 +33,7 @@ def sweep(
     """
     base = runnable(work)
     settings = _combinations(base, options)
+    base = runnable(comparable(base, [base.replace(**setting) for setting in settings]))
     described = [_checked(base, setting, cluster) for setting in settings]
     empty = Sweep(swept=tuple(options), workload=base.describe())
     bench = Bench(base, repeat, progress, cluster)
