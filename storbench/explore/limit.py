@@ -9,6 +9,7 @@ from storbench.explore.bench import STOPS, Bench, Runnable, runnable
 from storbench.explore.bisection import Bisection, Trial, rounded
 from storbench.explore.search import LimitSearch
 from storbench.explore.series import parse_limits
+from storbench.gates.expected import check_limits
 from storbench.gates.limits import Limit
 from storbench.plan import Plan, Work, as_plan
 from storbench.results.result import Result
@@ -38,6 +39,7 @@ def find_limit(
     base, share = runnable(work), _precision(precision)
     texts = tuple(limit.text for limit in _ceilings(limits))
     _check_searchable(as_plan(base))
+    check_limits(texts, _closed_loop(base))
     search = LimitSearch(swept=("rate",), workload=base.describe(), limits=texts)
     bench = Bench(base, repeat, progress, cluster)
     try:
@@ -53,10 +55,8 @@ def find_limit(
 def _search(
     bench: Bench, search: LimitSearch, declared: dict[str, Workload], precision: float
 ) -> None:
-    closed = bench.measure(
-        lambda work: work.replace(rate=None, arrivals="even"), {"rate": None}, "run 1"
-    )
-    # A limit on an operation that never runs is an error here, before the long part.
+    closed = bench.measure(_closed_loop, {"rate": None}, "run 1")
+    # A limit on an operation that did not run is an error here, before the long part.
     search.misses(bench.points[-1])
     if not closed.ops or (closed.status == "complete" and closed.objections()):
         return
@@ -71,6 +71,10 @@ def _search(
         paced = partial(_paced, declared=declared, rate=rate, shares=shares)
         bench.measure(paced, {"rate": rate}, f"run {len(trials) + 2}")
         trials.append((rate, not search.misses(bench.points[-1])))
+
+
+def _closed_loop(work: Runnable) -> Runnable:
+    return work.replace(rate=None, arrivals="even")
 
 
 def _bisection(closed: Result, jobs: Sequence[Workload], precision: float) -> Bisection:

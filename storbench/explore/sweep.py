@@ -49,6 +49,11 @@ def sweep(
     return replace(empty, points=tuple(bench.points))
 
 
+def swept_work(base: Runnable, options: Mapping[str, Iterable[Any]]) -> list[Runnable]:
+    """The work of each run that a sweep would make."""
+    return [base.replace(**setting) for setting in _combinations(base, options)]
+
+
 def _combinations(base: Runnable, options: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
     if not options:
         raise Refused("name an option to sweep, as in sweep(workload, queue_depth=[1, 4, 16])")

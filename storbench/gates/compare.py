@@ -12,6 +12,7 @@ from storbench.errors import Refused
 from storbench.gates.change import Change, judge_changes, parse_tolerance
 from storbench.gates.comparison import Comparison
 from storbench.gates.differences import circumstances, differences
+from storbench.gates.expected import check_metrics
 from storbench.gates.limits import referee
 from storbench.gates.metrics import Metric, job_label, parse_compared
 from storbench.plan import Work, as_plan, map_work
@@ -57,6 +58,9 @@ def compare(
     if isinstance(old, Result) or isinstance(new, Result):
         raise Refused("can't pair a result with a workload; give two of the one or of the other")
     pairs = parse_repeat(DEFAULT_PAIRS if repeat is None else repeat)
+    for work in (old, new):
+        if not callable(work):
+            check_metrics(chosen, work)
     seed = int.from_bytes(os.urandom(6)) if seed is None else seed
     runs: tuple[list[Result], list[Result]] = [], []
     with _measures(old, new, cluster, progress) as measures:

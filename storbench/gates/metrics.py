@@ -79,10 +79,14 @@ class Metric:
             ran = [name for name, other in known.items() if name and (other.ops or other.errors)]
             subject = f"no {self.series}" if self.series else "no operation"
             raise Refused(f"{self}: {subject} ran; this result has {', '.join(ran) or 'nothing'}")
-        if self.figure in _RATES and is_timing(figures):
+        self.check_applies_to(figures.timeline.only or "")
+        return figures
+
+    def check_applies_to(self, series: str) -> None:
+        """A timing such as `get.ttfb` has latencies, but no counts or rates."""
+        if self.figure in _RATES and "." in series:
             operation = self.series.rpartition(".")[0]
             raise Refused(f"{self}: {self.series} has only times; use {operation}.{self.figure}")
-        return figures
 
     def of(self, result: "Result") -> float:
         figures = self.figures(result)
@@ -110,11 +114,6 @@ def series_of(result: "Result") -> dict[str, "Figures"]:
         for inner, figures in series_of(job).items():
             found[job_label(result, name) + (f".{inner}" if inner else "")] = figures
     return found
-
-
-def is_timing(figures: "Figures") -> bool:
-    """Whether it times a part of an operation, as `get.ttfb` does, and so counts nothing."""
-    return "." in (figures.timeline.only or "")
 
 
 def parse_metric(name: str) -> Metric:

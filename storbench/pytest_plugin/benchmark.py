@@ -12,6 +12,7 @@ from storbench.errors import GateWarning, Interrupted, Refused, RunFailed
 from storbench.gates import baselines
 from storbench.gates.compare import DEFAULT_PAIRS, DEFAULT_TOLERANCE, Names, Side, compare
 from storbench.gates.comparison import Comparison
+from storbench.gates.expected import check_metrics
 from storbench.gates.limits import Check, Referee
 from storbench.plan import Work, map_work
 from storbench.pytest_plugin import settings
@@ -50,6 +51,7 @@ class StorageBenchmark(Referee):
         entry = self._entry(record, work) if self._option("compare") else None
         repeat = _enough(chosen) if kept else chosen.get("repeat", 1) if self.enforces else 1
         with _recording_failure(record):
+            check_metrics(chosen.get("metrics", ()), work)
             result = run(
                 self._adapted(work, chosen), repeat=repeat, cluster=self._option("cluster")
             )

@@ -126,8 +126,9 @@ def test_bad_input_is_refused_before_anything_is_made(disk_dir, limits, options,
 
 
 def test_a_limit_on_an_operation_that_never_runs_is_an_error(disk_dir):
-    with pytest.raises(sb.Refused, match="no write ran"):
-        sb.find_limit(sb.Block(disk_dir, size="4M", duration=0.05), "write.p99 <= 1s")
+    with pytest.raises(sb.Refused, match="has no write"):
+        sb.find_limit(sb.Block(disk_dir / "file", size="4M", duration=0.05), "write.p99 <= 1s")
+    assert not list(disk_dir.iterdir())
 
 
 def test_an_answer_from_too_few_operations_for_its_percentile_says_so():

@@ -130,7 +130,7 @@ def test_smoke_finds_an_operation_that_never_ran_even_in_an_invalid_run(suite, g
     test = f"def test_gate(storage_benchmark, null): storage_benchmark{gate}"
     done = suite(null, test)("--storbench-smoke")
     done.assert_outcomes(failed=1)
-    done.stdout.fnmatch_lines(["*no write ran*"])
+    done.stdout.fnmatch_lines(["E *write.p99: *no write*"])
 
 
 def test_a_gate_that_asks_for_the_fixture_by_name_is_skipped_too(suite):
