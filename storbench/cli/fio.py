@@ -1,23 +1,28 @@
 import os
-from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING
 
 import click
 
 from storbench.cli.dialect import dialect_command
-from storbench.cli.running import RunFlags, print_summary, run_and_report
+from storbench.cli.running import (
+    RunFlags,
+    output_name,
+    print_summary,
+    reserve_outputs,
+    run_and_report,
+)
 from storbench.dialects.fio.command import VERSION, Command, parse_command
 from storbench.dialects.fio.planning import Translation, translate
 from storbench.dialects.looking import looking
 from storbench.errors import Refused
-from storbench.saving import check_not_target, check_writable, write_atomically
+from storbench.saving import write_atomically
 from storbench.views.text import printable
 
 if TYPE_CHECKING:
     from storbench.results.result import Result
 
-_STANDARD_OUTPUT = ("", "-", "/dev/stdout")
+_STANDARD_OUTPUT = ("", "-")
 
 
 @dialect_command("[FIO OPTION | JOB FILE]...")
@@ -42,7 +47,7 @@ def command(
         )
         return 0
     translation = looking(partial(translate, parsed))
-    looking(partial(_check_outputs, parsed, translation, flags))
+    _check_outputs(parsed, translation, flags)
     for message in parsed.warnings:
         click.echo(f"storbench: warning: {printable(message)}", err=True)
     if "parse-only" not in parsed.switches:
@@ -56,18 +61,15 @@ def command(
 
 def _check_outputs(parsed: Command, translation: Translation, flags: RunFlags) -> None:
     """Before the run, so that a mistake costs neither its result nor one of its files."""
-    output, logs = parsed.last("output"), [*translation.logs, *_total_logs(parsed)]
+    output, logs = _output(parsed), [*translation.logs, *_total_logs(parsed)]
     if flags.save == "-" and (output or logs or parsed.formats != ["normal"]):
         raise Refused("--save - replaces all of fio's output; save to a file instead")
-    files = [*[output] * (output not in (*_STANDARD_OUTPUT, os.devnull)), *logs]
-    targets = (path for block in translation.blocks.values() for path in block.paths)
-    taken = _real([*targets, *parsed.job_files])
-    for path in [*files, *[str(flags.save)] * (flags.save not in (None, "-"))]:
-        check_writable(path)
-        if _real([path]) <= taken:
-            raise Refused(f"{path} would be overwritten by the results; give them another name")
-        check_not_target(path, translation.plan.describe())
-        taken |= _real([path])
+    files = [] if output in (*_STANDARD_OUTPUT, os.devnull) else [("--output", output)]
+    reserve_outputs([*files, *(("a log", log) for log in logs), *flags.outputs], translation.plan)
+
+
+def _output(parsed: Command) -> str:
+    return output_name(parsed.last("output"))
 
 
 def _total_logs(parsed: Command) -> dict[str, str]:
@@ -76,16 +78,12 @@ def _total_logs(parsed: Command) -> dict[str, str]:
     return {f"agg-{way}_bw.log": way for way in ways}
 
 
-def _real(paths: Iterable[str]) -> set[str]:
-    return set(map(os.path.realpath, paths))
-
-
 def _report(parsed: Command, translation: Translation, result: "Result") -> None:
     from storbench.dialects.fio.logs import log_text, total_log_text
     from storbench.dialects.fio.report import render
     from storbench.views.terminal import console, finding_line
 
-    output = parsed.last("output")
+    output = _output(parsed)
     on_screen = output in _STANDARD_OUTPUT and parsed.formats == ["normal"]
     if on_screen:
         print_summary(result)

@@ -9,6 +9,7 @@ from storbench.dialects.mc.copying import to_work
 from storbench.dialects.mc.flags import screen, screen_environment
 from storbench.dialects.mc.report import summary
 from storbench.errors import Refused
+from storbench.saving import protect
 
 
 class _Screened(click.Command):
@@ -58,6 +59,8 @@ def command(
     options: dict[str, Any] = {"recursive": recursive, "accept": accept}
     if max_workers:
         options["concurrency"] = max_workers
+    if config_dir:
+        protect(os.path.expanduser(os.path.join(config_dir, "config.json")), "mc's configuration")
     with Aliases(config_dir) as aliases:
         work = to_work(words[1:], aliases, disable_multipart, **options)
         return run_and_report(work, flags, lambda result: click.echo(summary(result)), not quiet)

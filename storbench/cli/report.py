@@ -26,7 +26,7 @@ def command(files: tuple[str, ...], output: str, title: str | None) -> int:
         raise Refused(f"{output} is no name for a report; end it in .html or .csv")
     named = {name: load_figures(file) for name, file in _by_name(files).items()}
     if output.lower().endswith(".csv"):
-        save_csv(named_records(named), output)
+        save_csv(named_records(named), output, named.values())
     else:
         report(named, output, title=title or TITLE)
     return 0

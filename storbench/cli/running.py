@@ -2,26 +2,38 @@
 
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from os.path import realpath
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from storbench.cli import BREACHED, FAILED, INTERRUPTED, complain
 from storbench.errors import GateWarning, Interrupted, RunFailed
-from storbench.saving import check_not_target, check_writable
+from storbench.inputs import check_reserved, reserve
+from storbench.saving import check_distinct, check_writable, is_stdout
 
 if TYPE_CHECKING:
     from storbench.plan import Work
     from storbench.results.result import Result
 
+
+def output_name(given: str) -> str:
+    """Standard output is `-`, whatever it was called."""
+    return "-" if is_stdout(given) else given
+
+
+SAVE_FLAG = click.option(
+    "--save",
+    metavar="FILE",
+    type=output_name,
+    help="Write the result as JSON; - is standard output.",
+)
 _FLAGS = (
     click.option(
         "--require", metavar="EXPR", multiple=True, help="Fail unless, say, 'p99 <= 10ms' holds."
     ),
-    click.option("--save", metavar="FILE", help="Write the result as JSON; - is standard output."),
+    SAVE_FLAG,
     click.option("--repeat", metavar="N", default=1, help="Run N times, and pool the runs."),
     click.option("--cluster", metavar="ADDRESS", help="Run on all of a Dask scheduler's workers."),
 )
@@ -33,6 +45,11 @@ class RunFlags:
     save: str | None = None
     repeat: int = 1
     cluster: str | None = None
+
+    @property
+    def outputs(self) -> list[tuple[str, str]]:
+        """The files to write, each with its flag."""
+        return [] if self.save is None or self.save == "-" else [("--save", self.save)]
 
 
 def run_flags(function: Callable[..., int]) -> Callable[..., int]:
@@ -55,16 +72,29 @@ def print_summary(result: "Result") -> None:
 def check_flags(flags: RunFlags, work: "Work") -> None:
     """Refuse now what would fail after the run."""
     from storbench.gates.limits import parse_limit
-    from storbench.plan import as_plan
-    from storbench.site import look
 
     for limit in flags.require:
         parse_limit(limit)
-    if flags.save not in (None, "-"):
-        for job in as_plan(work).jobs.values():
-            apart = functools.partial(check_not_target, str(flags.save), job.describe(), realpath)
-            look(job, apart)
-        check_writable(str(flags.save))
+    reserve_outputs(flags.outputs, work)
+
+
+def reserve_outputs(outputs: Sequence[tuple[str, str]], work: "Work") -> None:
+    """Refuse outputs that can't be written, or that the work uses at any time in this command."""
+    from storbench.plan import as_plan
+    from storbench.site import look
+
+    if not outputs:
+        return
+    click.get_current_context().with_resource(reserve(path for _, path in outputs))
+    plan = as_plan(work)
+
+    def check() -> None:
+        check_reserved(plan.describe())
+        for _, path in outputs:
+            check_writable(path)
+        check_distinct(outputs)
+
+    look(next(iter(plan.jobs.values())), check)
 
 
 def run_and_report(

@@ -4,8 +4,9 @@ import click
 
 from storbench.cli import BREACHED, FAILED
 from storbench.cli.flags import given, workload_flags
-from storbench.cli.running import gate
+from storbench.cli.running import SAVE_FLAG, gate
 from storbench.errors import Refused
+from storbench.inputs import check_workload
 from storbench.s3.workload import S3
 from storbench.saving import check_writable
 from storbench.validation import OPTIONS
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 @click.option(
     "--require", metavar="EXPR", multiple=True, help="With --speed: a limit on storbench's loads."
 )
-@click.option("--save", metavar="FILE", help="Write the findings as JSON; - is standard output.")
+@SAVE_FLAG
 def command(
     url: str, speed: bool, require: tuple[str, ...], save: str | None, **options: Any
 ) -> int:
@@ -39,6 +40,7 @@ def command(
     if [parse_limit(limit) for limit in require] and not speed:
         raise Refused("--require is for the timed loads; add --speed")
     if save not in (None, "-"):
+        check_workload(str(save), {"ca_bundle": options["ca_bundle"]})
         check_writable(str(save))
     validation = validate(url, speed=speed, progress=True, **given(options))
     print_validation(validation, stderr=save == "-")

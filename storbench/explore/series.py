@@ -10,11 +10,13 @@ from storbench.errors import Refused, suggest
 from storbench.explore.points import Point, curves, knee_of, load_option
 from storbench.gates.limits import Limit, parse_limit
 from storbench.gates.metrics import Metric, parse_metric
+from storbench.inputs import check_results
 from storbench.results.combine import summed
+from storbench.results.file import SAVED_RESULT
 from storbench.results.findings import Finding, parse_codes
 from storbench.results.result import Result, Status
 from storbench.results.timeline import Timeline
-from storbench.saving import check_not_target, write_atomically
+from storbench.saving import write_atomically
 from storbench.views.options import option_text, quantity_of
 from storbench.views.text import printable
 
@@ -150,8 +152,7 @@ class Sweep:
         """Write the same rows, with names that no spreadsheet takes for formulas."""
         from storbench.views.frames import save_csv, sweep_records
 
-        self._check_not_target(path)
-        save_csv(sweep_records(self), path)
+        save_csv(sweep_records(self), path, [self])
 
     def plot(
         self, kind: str | None = None, *, metric: str | None = None, ax: "Axes | None" = None
@@ -168,12 +169,8 @@ class Sweep:
         """Write the sweep as JSON, atomically, for `sb.load`."""
         from storbench.explore.file import dumps
 
-        self._check_not_target(path)
-        write_atomically(path, dumps(self))
-
-    def _check_not_target(self, path: str | os.PathLike[str]) -> None:
-        for workload in (self.workload, *(run.workload for run in self)):
-            check_not_target(path, workload)
+        check_results(path, [self])
+        write_atomically(path, dumps(self), updates=SAVED_RESULT)
 
 
 def parse_limits(texts: str | Iterable[str] | None) -> list[Limit]:

@@ -145,6 +145,10 @@ def check(config: pytest.Config) -> None:
                 raise ValueError(f"it can't go with {flag(other)}; leave one out")
             _check_rootdir(config, name, setting)
             _check_one(config, name, setting)
+    if given.keys() & {"save", "json", "markdown", "github"}:
+        from storbench.pytest_plugin.sources import guard_outputs
+
+        guard_outputs(config)
 
 
 def _check_rootdir(config: pytest.Config, name: str, setting: object) -> None:
@@ -170,14 +174,3 @@ def _check_one(config: pytest.Config, name: str, setting: Any) -> None:
         entries = read_baseline(file) if file.exists() else {}
         if name == "compare":
             config.stash[_BASELINE] = entries
-        else:
-            _check_output(file)
-    if name in ("json", "markdown", "github") and (target := path(config, name)):
-        _check_output(target / "any.json" if name == "github" else target)
-
-
-def _check_output(file: Path) -> None:
-    """Its missing folders are made when it is written."""
-    from storbench.saving import check_writable
-
-    check_writable(next(place for place in (file, *file.parents) if place.parent.exists()))

@@ -14,16 +14,18 @@ from typing import Any, TypeVar
 import numpy as np
 
 from storbench.errors import Refused, refusing_os_errors
+from storbench.inputs import check_results
 from storbench.results.findings import Finding
 from storbench.results.histogram import BUCKETS, Ints
 from storbench.results.result import Figures, Result, ThreadUsage
 from storbench.results.timeline import Timeline, Window
 from storbench.results.track import Track
-from storbench.saving import check_not_target, write_atomically
+from storbench.saving import protect, write_atomically
 from storbench.views.text import headline
 
 T = TypeVar("T")
 FORMAT = 1
+SAVED_RESULT = "a saved result that was read as input"
 # What reading JSON of the wrong shape can raise.
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 _RATES = ("ops", "bytes", "errors", "iops", "throughput")
@@ -40,8 +42,8 @@ _PLAIN_FIELDS = {
 
 
 def save(result: Result, path: str | os.PathLike[str]) -> None:
-    check_not_target(path, result.workload)
-    write_atomically(path, dumps(result))
+    check_results(path, [result])
+    write_atomically(path, dumps(result), updates=SAVED_RESULT)
 
 
 def dumps(result: Result) -> str:
@@ -56,6 +58,7 @@ def load(path: str | os.PathLike[str]) -> Result:
 def read(path: str | os.PathLike[str], convert: Callable[[Any], T]) -> T:
     with refusing_os_errors():
         content = Path(os.path.expanduser(path)).read_bytes()
+    protect(os.path.expanduser(path), SAVED_RESULT)
     try:
         return convert(json.loads(content))
     except Refused as error:

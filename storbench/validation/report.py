@@ -133,4 +133,4 @@ class Validation:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as JSON, atomically."""
-        write_atomically(path, self.to_json())
+        write_atomically(path, self.to_json(), updates=file.SAVED_RESULT)

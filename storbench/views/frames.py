@@ -4,13 +4,14 @@ import csv
 import io
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from storbench.errors import Refused, suggest
 from storbench.explore.search import LimitSearch
 from storbench.explore.series import Sweep
 from storbench.gates.comparison import Comparison
+from storbench.inputs import check_results
 from storbench.results.result import Figures, Result
 from storbench.saving import write_atomically
 from storbench.views.extras import needing_plot_extra
@@ -107,7 +108,11 @@ def frame(records: Sequence[Record]) -> "DataFrame":
     return pandas.DataFrame(list(records))
 
 
-def save_csv(records: Sequence[Record], path: str | os.PathLike[str]) -> None:
+def save_csv(
+    records: Sequence[Record], path: str | os.PathLike[str], sources: Iterable[Result | Sweep] = ()
+) -> None:
+    """`sources` are what the records were made from."""
+    check_results(path, sources)
     columns = list(dict.fromkeys(name for record in records for name in record))
     text = io.StringIO()
     # With text in quotes, a spreadsheet that splits at semicolons finds no new cell inside it.

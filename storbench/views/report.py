@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import storbench
 from storbench.errors import Refused
 from storbench.explore.series import Sweep
 from storbench.gates.comparison import Comparison
+from storbench.inputs import check_results
 from storbench.results.result import Result
 from storbench.saving import check_writable, write_atomically
 from storbench.units import format_count, format_duration, format_size, format_throughput
@@ -70,11 +70,13 @@ def report(
                 f"can't report this {type(item).__name__}; give a result, a sweep or a "
                 "comparison, or a dict of them by name"
             )
+        sides = (item.old, item.new) if isinstance(item, Comparison) else (item,)
+        check_results(path, [side for side in sides if side is not None])
     check_writable(path)
     body = "\n".join(_body({str(name): item for name, item in named.items()}, title))
     head = _HEAD + element("title", title) + wrap("style", STYLE + _PAGE_STYLE)
     page = wrap("head", head) + wrap("body", wrap("div", body, "sb"))
-    write_atomically(Path(path), f'<!doctype html>\n<html lang="en">{page}</html>\n')
+    write_atomically(path, f'<!doctype html>\n<html lang="en">{page}</html>\n')
 
 
 def _body(named: Mapping[str, Shown], title: str) -> Iterator[str]:

@@ -12,6 +12,8 @@ from pathlib import Path
 from storbench.dialects.fio.section import Setting
 from storbench.dialects.fio.values import evaluate
 from storbench.errors import Refused, describe_os_error
+from storbench.reading import check_readable
+from storbench.saving import protect
 
 MAX_BYTES = 2**20  # of all job files and their includes together
 MAX_INCLUDE_DEPTH = 8
@@ -25,10 +27,13 @@ class Reader:
 
     def read(self, path: str, where: str = "") -> str:
         try:
+            if path != "-":
+                check_readable(path, "a job file")
             with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as f:
                 data = f.read(self.budget + 1)
         except OSError as error:
             raise Refused(f"{where}can't read the job file {describe_os_error(error)}") from None
+        protect("/dev/stdin" if path == "-" else path, "a job file")
         self.paths.append(path)
         return os.fsdecode(data.removeprefix(codecs.BOM_UTF8))  # its text is mostly file names
 
