@@ -300,19 +300,47 @@ static PyObject *list_issued(const struct sb_run *run)
 	return list;
 }
 
+static PyObject *list_work(const struct sb_window *window)
+{
+	const struct sb_timeline *timeline = window->timeline;
+	PyObject *list = PyList_New(0);
+
+	for (unsigned i = 0; list && window->totals && i < timeline->series; i++) {
+		const struct sb_window_totals *totals = &window->totals[i];
+		struct sb_amount work[SB_INTERVALS];
+
+		for (unsigned interval = 0; interval < SB_INTERVALS; interval++)
+			work[interval] = sb_timeline_cell(timeline, interval, i)->work;
+		list = append(list, Py_BuildValue("y#(dd)(dd)", work, (Py_ssize_t)sizeof(work),
+						  totals->completed.ops, totals->completed.bytes,
+						  totals->overrun.ops, totals->overrun.bytes));
+	}
+	return list;
+}
+
+static PyObject *describe_window(const struct sb_run *run)
+{
+	const struct sb_window *window = &run->window;
+	uint64_t end = sb_min(window->end, run->ended);
+
+	return Py_BuildValue("{sK sK sN}", "length", sb_since(window->begin, end), "overrun",
+			     run->ended - end, "series", list_work(window));
+}
+
 static PyObject *read_snapshot(struct sb_run *run)
 {
 	enum sb_phase phase = sb_run_reported_phase(run);
 	uint64_t begin = run->begins[phase], end = sb_min(run->ended, run->begins[phase + 1]);
 
 	return Py_BuildValue(
-		"{sK sK sK sK sN sN sN sN sN sN sN}", "began", begin, "elapsed",
+		"{sK sK sK sK sN sN sN sN sN sN sN sN sK}", "began", begin, "elapsed",
 		sb_since(begin, end), "interval", SB_TICK << run->timelines[phase].shift,
 		"conductor_cpu", run->conductor_cpu, "warmed",
 		PyBool_FromLong(phase == SB_MEASURED), "abandoned", PyBool_FromLong(run->abandoned),
 		"cells", list_cells(&run->timelines[phase]), "errors",
 		list_counts(&run->errors, phase), "events", list_counts(&run->events, SB_MEASURED),
-		"workers", list_workers(run, phase), "issued", list_issued(run));
+		"workers", list_workers(run, phase), "issued", list_issued(run), "window",
+		describe_window(run), "suspended", run->suspended);
 }
 
 static PyObject *run_snapshot(PyObject *self, PyObject *Py_UNUSED(none))

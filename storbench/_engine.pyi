@@ -2,6 +2,15 @@ from collections.abc import Mapping
 from typing import TypedDict, final, type_check_only
 
 @type_check_only
+class MeasuredWindow(TypedDict):
+    """See csrc/core/window.h. Each amount is a pair of operations and bytes."""
+
+    length: int
+    overrun: int  # from its end to the last completion
+    # each interval's work as doubles, what completed inside the window, and the work after it
+    series: list[tuple[bytes, tuple[float, float], tuple[float, float]]]
+
+@type_check_only
 class Snapshot(TypedDict):
     """A finished run's counters. Times are nanoseconds of the monotonic clock."""
 
@@ -9,6 +18,8 @@ class Snapshot(TypedDict):
     elapsed: int
     interval: int
     conductor_cpu: int
+    suspended: int
+    window: MeasuredWindow
     warmed: bool
     abandoned: bool
     # series, interval, (ops, bytes, errors, sum, min, max), first bucket, uint64 counts

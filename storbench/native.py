@@ -1,13 +1,16 @@
 """A load on one of the C engines: the plan going in, and the Result coming out."""
 
+import math
 import time
 from array import array
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from storbench import _engine
-from storbench.job import Counts
+from storbench.job import SLICE, Counts
+from storbench.quota import throttled_seconds, throttled_since
 from storbench.workload import Workload
 
 if TYPE_CHECKING:
@@ -44,10 +47,17 @@ class NativeLoad:
         self._workload = workload
         self._series = series
         self._epoch = time.time_ns() - time.monotonic_ns()
+        self._measures_from = 0
+        self._throttled_before: dict[Path, float] = {}
+        self._throttled: float | None = None
+        self._described = workload.describe()
+        concurrency = math.ceil(self._described.get("concurrency", 1) / workload.threads)
         common = {
             "threads": workload.threads,
             "series": len(series),
             "op_series": sum(name.isidentifier() for name in series),
+            "in_flight": self._described.get("queue_depth") or concurrency,
+            "flushes": False,
             "warmup": _ns(workload.warmup),
             "cooldown": _ns(workload.cooldown),
             "duration": _ns(workload.duration) or NEVER,
@@ -68,11 +78,18 @@ class NativeLoad:
 
     def release(self, start_ns: int) -> None:
         """Start at that time of the monotonic clock."""
+        self._measures_from = start_ns + _ns(self._workload.warmup)
+        self._throttled_before = throttled_seconds()
         self.run.release(start_ns)
 
     def wait(self, timeout: float) -> bool:
         """Wait until the load is over."""
-        return self.run.wait(timeout)
+        if 0 < self._measures_from - time.monotonic_ns() < _ns(2 * SLICE):
+            self._throttled_before = throttled_seconds()  # leaves out the warm-up
+        over = self.run.wait(timeout)
+        if over and self._throttled is None:
+            self._throttled = throttled_since(self._throttled_before)
+        return over
 
     def stop(self, hurry: bool) -> None:
         """Issue nothing more. In a hurry, the load is over within a second."""
@@ -96,14 +113,15 @@ class NativeLoad:
         errors = [(_text(kind), count, _text(first)) for kind, count, first in snapshot["errors"]]
         issued = zip(self._series, snapshot["issued"], strict=True)
         began = self._epoch + (snapshot["began"] or time.monotonic_ns())
+        timeline = Timeline.from_cells(
+            self._series, snapshot["cells"], snapshot["interval"], snapshot["elapsed"]
+        )
         return Result(
-            workload=self._workload.describe(),
+            workload=self._described,
             status="failed" if failure else "complete",
             reason=failure,
             started=datetime.fromtimestamp(began / 1e9, UTC),
-            timeline=Timeline.from_cells(
-                self._series, snapshot["cells"], snapshot["interval"], snapshot["elapsed"]
-            ),
+            timeline=timeline,
             cpu_seconds=sum(t.user + t.system for t in threads) + snapshot["conductor_cpu"] / 1e9,
             threads=threads,
             error_kinds={kind: count for kind, count, _ in errors if count},
@@ -113,5 +131,7 @@ class NativeLoad:
                 "issued": {name: {"ops": n, "bytes": size} for name, (n, size) in issued if n},
                 "warmed": snapshot["warmed"],
                 "abandoned": snapshot["abandoned"],
+                "suspended_seconds": snapshot["suspended"] / 1e9,
+                "throttled_seconds": self._throttled or 0.0,
             },
         )

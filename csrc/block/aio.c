@@ -49,10 +49,11 @@ static void describe(const struct aio *queue, struct iocb *block, struct sb_io *
 	block->data = io;
 }
 
-static int aio_submit(void *state, struct sb_io **ios, unsigned count)
+static unsigned aio_submit(void *state, struct sb_io **ios, unsigned count, int *error)
 {
 	struct aio *queue = state;
 
+	(void)error;
 	for (unsigned i = 0; i < count; i++)
 		describe(queue, &queue->blocks[i], ios[i]);
 	for (unsigned sent = 0; sent < count;) {
@@ -66,7 +67,7 @@ static int aio_submit(void *state, struct sb_io **ios, unsigned count)
 			queue->refused[queue->refused_count++] = ios[sent++];
 		}
 	}
-	return 0;
+	return count;
 }
 
 static int aio_reap(void *state, struct sb_io **done, uint64_t timeout)

@@ -44,30 +44,32 @@ static ssize_t perform(const struct sb_queue_config *config, const struct sb_io 
 	return config->sync_data_only ? fdatasync(file) : fsync(file);
 }
 
-static int sync_submit(void *state, struct sb_io **ios, unsigned count)
+static unsigned sync_submit(void *state, struct sb_io **ios, unsigned count, int *error)
 {
 	struct immediate *queue = state;
 
+	(void)error;
 	for (unsigned i = 0; i < count; i++) {
 		ssize_t result = perform(&queue->config, ios[i]);
 
 		ios[i]->result = result < 0 ? -errno : (int32_t)result;
 		queue->done[queue->count++] = ios[i];
 	}
-	return 0;
+	return count;
 }
 
-static int null_submit(void *state, struct sb_io **ios, unsigned count)
+static unsigned null_submit(void *state, struct sb_io **ios, unsigned count, int *error)
 {
 	struct immediate *queue = state;
 	struct sb_io **done = queue->done + queue->count;
 
+	(void)error;
 	for (unsigned i = 0; i < count; i++) {
 		ios[i]->result = (int32_t)ios[i]->size;
 		done[i] = ios[i];
 	}
 	queue->count += count;
-	return 0;
+	return count;
 }
 
 const struct sb_queue_ops sb_sync_queue = {

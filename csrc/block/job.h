@@ -51,9 +51,10 @@ struct sb_block_job {
 	uint64_t depth;
 	uint64_t batch;		     /* the most to submit in one call */
 	struct sb_bytes descriptors; /* int each */
-	struct sb_bytes names;	     /* the files', for messages: each ends with a NUL */
-	struct sb_bytes regions;     /* struct sb_region_plan each, sorted by thread */
-	struct sb_bytes op_limits;   /* uint64_t for each thread */
+	uint64_t claims; /* the last so many of them are only held, until no I/O is in flight */
+	struct sb_bytes names;	   /* the files', for messages: each ends with a NUL */
+	struct sb_bytes regions;   /* struct sb_region_plan each, sorted by thread */
+	struct sb_bytes op_limits; /* uint64_t for each thread */
 	struct sb_bytes read_sizes, write_sizes; /* struct sb_size_share each, smallest first */
 	uint64_t smallest, largest;		 /* of the sizes in use */
 	uint64_t read_share, random_reads, random_writes; /* probabilities */

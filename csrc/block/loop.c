@@ -11,6 +11,7 @@
 
 #define MOST_SAMPLED 16
 #define SAMPLE_SIZE 4096
+#define REAP_PAUSE (100 * SB_MILLISECOND)
 
 static const char *const op_names[] = { "read", "write", "sync" };
 
@@ -102,18 +103,19 @@ static inline uint64_t submit(struct sb_block_loop *loop, struct sb_io **ios, un
 			      uint64_t now)
 {
 	uint64_t after;
-	int error;
+	unsigned taken;
+	int error = 0;
 
 	for (unsigned i = 0; i < count; i++)
 		ios[i]->submitted = now;
 	sb_worker_waits(loop->worker, now);
-	error = loop->job->ops->submit(loop->queue, ios, count);
-	if (error) {
+	taken = loop->job->ops->submit(loop->queue, ios, count, &error);
+	loop->in_flight += taken;
+	if (taken < count) {
 		sb_run_fail(loop->worker->run, "%s can't submit: %s; try another engine",
 			    loop->job->ops->name, strerror(-error));
 		return now;
 	}
-	loop->in_flight += count;
 	if (loop->worker->recorder.phase == SB_MEASURED)
 		loop->by_depth[sb_min(31 - __builtin_clz(loop->in_flight), SB_DEPTH_LEVELS - 1)] +=
 			count;
@@ -199,19 +201,30 @@ static void complete(struct sb_block_loop *loop, struct sb_io *io, uint64_t now)
 	loop->idle[loop->idle_count++] = io;
 }
 
+static __attribute__((cold)) void complete_rare(struct sb_block_loop *loop, struct sb_io *io,
+						uint64_t now)
+{
+	sb_worker_tick(loop->worker, now);
+	if (io->result == (int32_t)io->size)
+		sb_worker_record(loop->worker, io->op, now - io->submitted, io->size);
+	else
+		fail(loop, io);
+}
+
 /* With no schedule, verification or syncs, an I/O that succeeded only needs to be counted. */
 static inline void complete_plain(struct sb_block_loop *loop, struct sb_io **done, int count,
 				  uint64_t now)
 {
 	struct sb_tally *series = loop->worker->recorder.series;
+	uint64_t opens = loop->worker->recorder.opens;
 
 	for (int i = 0; i < count; i++) {
-		const struct sb_io *io = done[i];
+		struct sb_io *io = done[i];
 
-		if (__builtin_expect(io->result == (int32_t)io->size, 1))
+		if (__builtin_expect(io->result == (int32_t)io->size && io->submitted >= opens, 1))
 			sb_tally_add(&series[io->op], now - io->submitted, io->size);
 		else
-			fail(loop, io);
+			complete_rare(loop, io, now);
 	}
 	loop->idle_count += count;
 }
@@ -237,7 +250,8 @@ static inline uint64_t patience(const struct sb_block_loop *loop, uint64_t now)
 {
 	const struct sb_pacer *pacer = &loop->worker->pacer;
 
-	if (pacer->due > now && loop->idle_count && sb_offsets_remain(&loop->offsets))
+	if (pacer->due > now && loop->idle_count && sb_offsets_remain(&loop->offsets) &&
+	    sb_worker_may_issue(loop->worker, now))
 		return pacer->due - now;
 	return SB_NEVER;
 }
@@ -252,8 +266,9 @@ static inline uint64_t reap(struct sb_block_loop *loop, uint64_t now)
 	if (count < 0) {
 		sb_run_fail(loop->worker->run, "%s can't reap: %s; try another engine",
 			    job->ops->name, strerror(-count));
-		loop->in_flight = 0;
-		return now;
+		/* The kernel may still use the buffers, so this is waited out like a hang. */
+		sb_sleep(REAP_PAUSE);
+		return sb_now();
 	}
 	loop->in_flight -= count;
 	if (count)

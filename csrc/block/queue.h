@@ -41,8 +41,11 @@ struct sb_queue_ops {
 	const char *name;
 	size_t (*size)(unsigned depth); /* of its state, which the caller provides, zeroed */
 	int (*open)(void *queue, const struct sb_queue_config *config);
-	/* Takes all `count`. One that the kernel turns down completes with its error. */
-	int (*submit)(void *queue, struct sb_io **ios, unsigned count);
+	/*
+	 * Returns how many it took: all `count`, unless the queue itself failed and set `error`.
+	 * An I/O that the kernel turns down is taken, and completes with its error.
+	 */
+	unsigned (*submit)(void *queue, struct sb_io **ios, unsigned count, int *error);
 	/* Returns how many it put in `done`, after waiting up to `timeout` ns for the first. */
 	int (*reap)(void *queue, struct sb_io **done, uint64_t timeout);
 	/* Optional. Called only after a successful open(). */

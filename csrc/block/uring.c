@@ -91,21 +91,22 @@ static void describe(const struct uring *queue, struct io_uring_sqe *entry, stru
 	io_uring_sqe_set_data(entry, io);
 }
 
-static int uring_submit(void *state, struct sb_io **ios, unsigned count)
+static unsigned uring_submit(void *state, struct sb_io **ios, unsigned count, int *error)
 {
 	struct uring *queue = state;
+	unsigned sent = 0;
 
 	for (unsigned i = 0; i < count; i++)
 		describe(queue, io_uring_get_sqe(&queue->ring), ios[i]);
-	while (count) {
+	while (sent < count && !*error) {
 		int taken = io_uring_submit(&queue->ring);
 
 		if (taken >= 0)
-			count -= sb_min(taken, count);
+			sent += sb_min(taken, count - sent);
 		else if (taken != -EINTR && taken != -EAGAIN)
-			return taken;
+			*error = taken;
 	}
-	return 0;
+	return sent;
 }
 
 /*

@@ -1,14 +1,51 @@
 #include "core/conductor.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "core/worker.h"
 
 #define ROUND (50 * SB_MILLISECOND)
+/* A round that ends later than this was held up by more than timers and hypervisors commonly are.
+ */
+#define LATE (20 * SB_MILLISECOND)
 /* How long a hurried run waits for its workers: short enough for Ctrl-C to take under a second. */
 #define GRACE (500 * SB_MILLISECOND)
 /* A run with no known end is judged once its budget allows this many errors. */
 #define ERRORS_TO_JUDGE 100
+
+/* The conductor's own clocks. */
+struct moment {
+	uint64_t time, cpu;
+	uint64_t queued; /* ready to run, but waiting for a CPU */
+};
+
+static uint64_t time_queued(void)
+{
+	int file = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
+	char line[80] = "", *second;
+
+	if (file < 0)
+		return 0;
+	second = read(file, line, sizeof(line) - 1) > 0 ? strchr(line, ' ') : NULL;
+	close(file);
+	return second ? strtoull(second, NULL, 10) : 0;
+}
+
+static struct moment read_moment(void)
+{
+	struct timespec cpu;
+
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &cpu);
+	return (struct moment){
+		.time = sb_now(),
+		.cpu = (uint64_t)cpu.tv_sec * SB_SECOND + (uint64_t)cpu.tv_nsec,
+		.queued = time_queued(),
+	};
+}
 
 static void add_totals(struct sb_totals *totals, const struct sb_cell *cell)
 {
@@ -26,14 +63,15 @@ static bool gather_slice(struct sb_worker *worker, const struct sb_slice *slice)
 
 		if (!cell.ops && !cell.errors)
 			continue;
-		if (sb_timeline_add(&run->timelines[slice->phase], slice->tick, series, &cell))
+		if (sb_timeline_add(&run->timelines[slice->phase], slice->tick, series, &cell) ||
+		    sb_window_add_completed(&run->window, slice, series, &cell))
 			return false;
 		if (series < run->plan.op_series) {
 			add_totals(&run->totals[slice->phase], &cell);
 			add_totals(&worker->totals[slice->phase], &cell);
 		}
 	}
-	return true;
+	return sb_window_spread_carried(&run->window, slice) == 0;
 }
 
 /* Slices that come after the run was given up are dropped: its figures are already out. */
@@ -84,12 +122,15 @@ static void watch_errors(struct sb_run *run, uint64_t now)
 			    run->plan.max_error_rate * 100);
 }
 
-static void watch_for_hang(const struct sb_worker *worker, uint64_t now)
+/* Silence is counted round by round, so that time in which we did not run is not the storage's. */
+static void watch_for_hang(struct sb_worker *worker, uint64_t round)
 {
 	uint64_t since = atomic_load_explicit(&worker->waiting_since, memory_order_relaxed);
 	struct sb_run *run = worker->run;
 
-	if (since && sb_since(since, now) > run->plan.timeout)
+	worker->silence = since && since == worker->watched_wait ? worker->silence + round : 0;
+	worker->watched_wait = since;
+	if (worker->silence > run->plan.timeout)
 		sb_run_fail(run,
 			    "the storage hangs: thread %u saw nothing complete for %g s; "
 			    "check the device, or raise timeout if it is that slow",
@@ -98,9 +139,8 @@ static void watch_for_hang(const struct sb_worker *worker, uint64_t now)
 
 static void finish(struct sb_run *run, bool abandoned)
 {
-	struct timespec cpu;
+	uint64_t cpu = read_moment().cpu;
 
-	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &cpu);
 	pthread_mutex_lock(&run->lock);
 	if (!run->finished) {
 		for (unsigned i = 0; i < run->spawned; i++)
@@ -109,7 +149,7 @@ static void finish(struct sb_run *run, bool abandoned)
 					sb_max(run->ended, run->workers[i].usage[SB_PHASES].time);
 		if (abandoned)
 			run->ended = sb_max(run->ended, run->hurried);
-		run->conductor_cpu = (uint64_t)cpu.tv_sec * SB_SECOND + (uint64_t)cpu.tv_nsec;
+		run->conductor_cpu = cpu;
 		run->abandoned = abandoned;
 		run->finished = true;
 		pthread_cond_broadcast(&run->changed);
@@ -117,14 +157,31 @@ static void finish(struct sb_run *run, bool abandoned)
 	pthread_mutex_unlock(&run->lock);
 }
 
-/* Waits out one round; false once every worker has exited. */
-static bool next_round(struct sb_run *run)
+/* A round that ends late, and not for want of a free CPU, shows that the process was stopped. */
+static void note_suspension(struct sb_run *run, const struct moment *from, const struct moment *to)
 {
+	uint64_t queued = sb_since(from->queued, to->queued), ran = to->cpu - from->cpu;
+	uint64_t late = sb_since(from->time + ROUND + queued + ran, to->time);
+	bool measuring =
+		to->time > run->begins[SB_MEASURED] && from->time < run->begins[SB_COOLDOWN];
+
+	if (run->released && !run->finished && measuring && late > LATE)
+		run->suspended += late;
+}
+
+/* Waits out one round, and moves `moment` to its end. False once every worker has exited. */
+static bool next_round(struct sb_run *run, struct moment *moment)
+{
+	struct moment before = *moment;
 	bool working;
 
 	pthread_mutex_lock(&run->lock);
 	if (run->exited < run->spawned)
-		sb_run_wait_change(run, sb_now() + ROUND);
+		sb_run_wait_change(run, before.time + ROUND);
+	pthread_mutex_unlock(&run->lock);
+	*moment = read_moment();
+	pthread_mutex_lock(&run->lock);
+	note_suspension(run, &before, moment);
 	working = run->exited < run->spawned;
 	pthread_mutex_unlock(&run->lock);
 	return working;
@@ -133,13 +190,14 @@ static bool next_round(struct sb_run *run)
 void *sb_conductor_main(void *argument)
 {
 	struct sb_run *run = argument;
+	struct moment moment = read_moment();
 
-	while (next_round(run)) {
-		uint64_t now = sb_now(), hurried = run->hurried;
+	for (uint64_t last = moment.time; next_round(run, &moment); last = moment.time) {
+		uint64_t now = moment.time, hurried = run->hurried;
 
 		for (unsigned i = 0; i < run->spawned; i++) {
 			gather(&run->workers[i]);
-			watch_for_hang(&run->workers[i], now);
+			watch_for_hang(&run->workers[i], sb_min(now - last, 2 * ROUND));
 		}
 		watch_errors(run, now);
 		if (hurried && sb_since(hurried, now) > GRACE)

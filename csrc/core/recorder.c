@@ -4,6 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* The most that one request adds to: its operation, service time, first byte, part and endpoint. */
+#define SERIES_PER_OPERATION 5
+
 static void empty_tally(struct sb_tally *tally)
 {
 	if (sb_tally_has_samples(tally)) {
@@ -15,17 +18,25 @@ static void empty_tally(struct sb_tally *tally)
 	tally->min = UINT64_MAX;
 }
 
-int sb_recorder_init(struct sb_recorder *recorder, unsigned series)
+int sb_recorder_init(struct sb_recorder *recorder, unsigned series, unsigned in_flight)
 {
 	/* One large zeroed block, of which only the pages for latencies that occur are touched. */
 	struct sb_tally *tallies = calloc((size_t)SB_SLICES * series, sizeof(*tallies));
+	struct sb_span *spans;
 
-	if (!tallies)
+	recorder->carried_limit = in_flight * sb_min(series, SERIES_PER_OPERATION);
+	spans = calloc((size_t)SB_SLICES * recorder->carried_limit, sizeof(*spans));
+	if (!tallies || !spans) {
+		free(tallies);
+		free(spans);
 		return -ENOMEM;
+	}
 	for (unsigned i = 0; i < SB_SLICES * series; i++)
 		tallies[i].min = UINT64_MAX;
-	for (unsigned i = 0; i < SB_SLICES; i++)
+	for (unsigned i = 0; i < SB_SLICES; i++) {
 		recorder->slices[i].series = tallies + (size_t)i * series;
+		recorder->slices[i].carried = spans + (size_t)i * recorder->carried_limit;
+	}
 	recorder->series = tallies;
 	return 0;
 }
@@ -33,6 +44,7 @@ int sb_recorder_init(struct sb_recorder *recorder, unsigned series)
 void sb_recorder_free(struct sb_recorder *recorder)
 {
 	free(recorder->slices[0].series);
+	free(recorder->slices[0].carried);
 }
 
 void sb_recorder_close(struct sb_recorder *recorder)
@@ -41,7 +53,7 @@ void sb_recorder_close(struct sb_recorder *recorder)
 }
 
 void sb_recorder_open(struct sb_recorder *recorder, enum sb_phase phase, uint64_t tick,
-		      uint64_t closes)
+		      uint64_t opens, uint64_t closes)
 {
 	unsigned next = atomic_load_explicit(&recorder->opened, memory_order_relaxed);
 	struct sb_slice *slice = &recorder->slices[next % SB_SLICES];
@@ -51,9 +63,21 @@ void sb_recorder_open(struct sb_recorder *recorder, enum sb_phase phase, uint64_
 		sb_sleep(SB_MILLISECOND);
 	slice->phase = phase;
 	slice->tick = tick;
+	slice->opens = opens;
+	slice->carried_count = 0;
 	recorder->series = slice->series;
 	recorder->phase = phase;
+	recorder->opens = opens;
 	recorder->closes = closes;
+}
+
+void sb_recorder_carry(struct sb_recorder *recorder, struct sb_span span)
+{
+	unsigned open = atomic_load_explicit(&recorder->opened, memory_order_relaxed);
+	struct sb_slice *slice = &recorder->slices[open % SB_SLICES];
+
+	if (slice->carried_count < recorder->carried_limit)
+		slice->carried[slice->carried_count++] = span;
 }
 
 struct sb_slice *sb_recorder_peek(struct sb_recorder *recorder)

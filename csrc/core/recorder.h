@@ -27,28 +27,42 @@ struct sb_tally {
 	uint64_t counts[SB_BUCKETS];
 };
 
+/* When one operation was in flight. */
+struct sb_span {
+	uint64_t began, ended, bytes;
+	unsigned series;
+};
+
 struct sb_slice {
 	enum sb_phase phase;
 	uint64_t tick; /* counted from the start of the phase */
+	uint64_t opens;
 	struct sb_tally *series;
+	struct sb_span *carried; /* those of its operations that began before it opened */
+	unsigned carried_count;
 };
 
 struct sb_recorder {
 	struct sb_tally *series; /* the open slice's */
-	uint64_t closes;	 /* when the open slice's tick is over */
+	uint64_t opens, closes;	 /* the time that it covers */
+	uint64_t now;		 /* of the completions that are being recorded */
 	enum sb_phase phase;
+	unsigned carried_limit;
 	atomic_uint opened, drained;
 	struct sb_slice slices[SB_SLICES];
 };
 
 /* Returns 0 or -ENOMEM; either way the recorder is later given to sb_recorder_free(). */
-int sb_recorder_init(struct sb_recorder *recorder, unsigned series);
+int sb_recorder_init(struct sb_recorder *recorder, unsigned series, unsigned in_flight);
 void sb_recorder_free(struct sb_recorder *recorder);
 
 /* The worker's side: hand over the open slice; open the next. */
 void sb_recorder_close(struct sb_recorder *recorder);
 void sb_recorder_open(struct sb_recorder *recorder, enum sb_phase phase, uint64_t tick,
-		      uint64_t closes);
+		      uint64_t opens, uint64_t closes);
+
+/* Notes an operation that the open slice counts, but that began before it. */
+void sb_recorder_carry(struct sb_recorder *recorder, struct sb_span span);
 
 /* The conductor's side: the oldest closed slice or NULL; give it back, emptied. */
 struct sb_slice *sb_recorder_peek(struct sb_recorder *recorder);

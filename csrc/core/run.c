@@ -52,6 +52,7 @@ void sb_run_drop(struct sb_run *run)
 	pthread_cond_destroy(&run->changed);
 	pthread_cond_destroy(&run->start_line);
 	pthread_mutex_destroy(&run->lock);
+	free(run->window.totals);
 	free(run->outbox.data);
 	free(run->workers);
 	free(run->job);
@@ -69,13 +70,16 @@ static bool allocate_counters(struct sb_run *run)
 	for (unsigned i = 0; i < run->plan.threads; i++) {
 		run->workers[i].run = run;
 		run->workers[i].index = i;
-		if (sb_recorder_init(&run->workers[i].recorder, run->plan.series))
+		if (sb_recorder_init(&run->workers[i].recorder, run->plan.series,
+				     run->plan.in_flight))
 			return false;
 	}
 	for (int phase = 0; phase < SB_PHASES; phase++)
 		if (sb_timeline_init(&run->timelines[phase], run->plan.series))
 			return false;
-	return true;
+	run->window.timeline = &run->timelines[SB_MEASURED];
+	run->window.totals = calloc(run->plan.series, sizeof(*run->window.totals));
+	return run->window.totals;
 }
 
 /* Signals belong to the caller's threads; a fault must still be able to report itself. */
@@ -192,6 +196,9 @@ void sb_run_release(struct sb_run *run, uint64_t start)
 		/* Without a cool-down, operations in flight at the end are waited for and count. */
 		run->begins[SB_COOLDOWN] = cools ? end : SB_NEVER;
 		run->begins[SB_PHASES] = SB_NEVER;
+		run->duration_ends = end;
+		run->window.begin = measured;
+		run->window.end = plan->flushes && !cools ? SB_NEVER : end;
 		run->cutoff = cools ? end + plan->cooldown : end;
 		run->deadline = run->cutoff;
 		run->released = true;
@@ -214,6 +221,8 @@ void sb_run_stop(struct sb_run *run, bool hurry)
 	pthread_mutex_lock(&run->lock);
 	run->stopped = sb_min(run->stopped, now);
 	run->cutoff = sb_min(run->cutoff, now);
+	if (!run->plan.flushes)
+		sb_window_cut(&run->window, now);
 	run->deadline = 0;
 	if (hurry && !run->hurried)
 		run->hurried = now;

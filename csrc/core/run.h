@@ -12,7 +12,7 @@
 #include <pthread.h>
 
 #include "core/plan.h"
-#include "core/timeline.h"
+#include "core/window.h"
 
 #define SB_MESSAGE_SIZE 1536
 #define SB_MAX_NAMES 64
@@ -58,6 +58,7 @@ struct sb_run {
 
 	/* Fixed before the workers leave the start line. A phase that never comes is SB_NEVER. */
 	uint64_t begins[SB_PHASES + 1];
+	uint64_t duration_ends;
 	_Atomic uint64_t deadline; /* nothing is issued from then on; a stop makes it 0 */
 	_Atomic uint64_t hurried;  /* when operations in flight ceased to be wanted, or 0 */
 
@@ -69,6 +70,8 @@ struct sb_run {
 	uint64_t stopped, ended; /* when a stop was asked for, or SB_NEVER; when work ceased */
 	uint64_t cutoff;	 /* when issuing ends or ended: the deadline, or an earlier stop */
 	uint64_t conductor_cpu;
+	uint64_t suspended; /* how long the process was kept from running while it measured */
+	struct sb_window window;
 	char failure[SB_MESSAGE_SIZE];
 	struct sb_counts errors, events;
 	struct sb_totals totals[SB_PHASES]; /* over the series that are operations */

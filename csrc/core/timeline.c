@@ -62,6 +62,7 @@ static int add_cell(struct sb_cell *to, const struct sb_cell *from)
 	uint64_t *counts;
 
 	to->errors += from->errors;
+	sb_amount_add(&to->work, from->work);
 	if (!from->ops)
 		return 0;
 	if (widen(to, to->ops ? sb_min(to->min, from->min) : from->min, sb_max(to->max, from->max)))

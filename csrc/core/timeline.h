@@ -9,10 +9,15 @@
 
 #define SB_INTERVALS 256
 
+struct sb_amount {
+	double ops, bytes;
+};
+
 /* One series over one interval; `counts` covers only the buckets from `min` to `max`. */
 struct sb_cell {
 	uint64_t ops, bytes, errors, sum, min, max;
 	uint64_t *counts;
+	struct sb_amount work; /* see window.h */
 };
 
 struct sb_timeline {
@@ -29,6 +34,12 @@ void sb_timeline_free(struct sb_timeline *timeline);
 
 /* A view of a tally, which keeps its counts. */
 struct sb_cell sb_cell_of(struct sb_tally *tally);
+
+static inline void sb_amount_add(struct sb_amount *to, struct sb_amount amount)
+{
+	to->ops += amount.ops;
+	to->bytes += amount.bytes;
+}
 
 static inline unsigned sb_cell_buckets(const struct sb_cell *cell)
 {

@@ -50,21 +50,38 @@ static void open_slice(struct sb_worker *worker, uint64_t now)
 {
 	const uint64_t *begins = worker->run->begins;
 	enum sb_phase phase = worker->recorder.phase;
-	uint64_t tick;
+	uint64_t end = worker->run->duration_ends, tick, opens, closes;
 
 	while (now >= begins[phase + 1])
 		phase++;
 	if (phase != worker->recorder.phase)
 		note_usage(worker, phase, now);
 	tick = sb_since(begins[phase], now) / SB_TICK;
-	sb_recorder_open(&worker->recorder, phase, tick,
-			 sb_min(begins[phase] + (tick + 1) * SB_TICK, begins[phase + 1]));
+	opens = begins[phase] + tick * SB_TICK;
+	closes = sb_min(opens + SB_TICK, begins[phase + 1]);
+	/* No slice spans the end of the duration, so each is inside the window or outside it. */
+	if (now < end)
+		closes = sb_min(closes, end);
+	else
+		opens = sb_max(opens, end);
+	sb_recorder_open(&worker->recorder, phase, tick, opens, closes);
 }
 
 void sb_worker_turn_slice(struct sb_worker *worker, uint64_t now)
 {
 	sb_recorder_close(&worker->recorder);
 	open_slice(worker, now);
+}
+
+void sb_worker_carry(struct sb_worker *worker, unsigned series, uint64_t ns, uint64_t bytes)
+{
+	uint64_t now = worker->recorder.now;
+
+	/* On a schedule these run from when they were due. Their service times say when they ran.
+	 */
+	if (worker->pacer.open_loop && series < worker->run->plan.op_series)
+		return;
+	sb_recorder_carry(&worker->recorder, (struct sb_span){ now - ns, now, bytes, series });
 }
 
 static uint64_t nap(const struct sb_worker *worker, uint64_t now, uint64_t time)

@@ -23,6 +23,8 @@ struct sb_worker {
 	struct sb_usage usage[SB_PHASES + 1]; /* as each phase began, and at the end */
 	atomic_bool finished;		      /* `usage` is complete */
 	struct sb_totals totals[SB_PHASES];   /* the conductor's, under the run's lock */
+	uint64_t watched_wait,
+		silence; /* the conductor's: `waiting_since`, and how long it saw it */
 };
 
 void *sb_worker_main(void *worker);
@@ -50,10 +52,12 @@ void sb_worker_error(struct sb_worker *worker, unsigned series, const char *kind
 		     const char *format, ...) __attribute__((format(printf, 4, 5)));
 
 void sb_worker_turn_slice(struct sb_worker *worker, uint64_t now);
+void sb_worker_carry(struct sb_worker *worker, unsigned series, uint64_t ns, uint64_t bytes);
 
 /* Tells the recorder the time. Call it before recording what completed at `now`. */
 static inline void sb_worker_tick(struct sb_worker *worker, uint64_t now)
 {
+	worker->recorder.now = now;
 	if (__builtin_expect(now >= worker->recorder.closes, 0))
 		sb_worker_turn_slice(worker, now);
 }
@@ -63,6 +67,8 @@ static inline void sb_worker_record(struct sb_worker *worker, unsigned series, u
 				    uint64_t bytes)
 {
 	sb_tally_add(&worker->recorder.series[series], ns, bytes);
+	if (__builtin_expect(worker->recorder.now - ns < worker->recorder.opens, 0))
+		sb_worker_carry(worker, series, ns, bytes);
 }
 
 static inline bool sb_worker_may_issue(const struct sb_worker *worker, uint64_t now)

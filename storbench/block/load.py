@@ -20,18 +20,24 @@ def start_load(
     files: Sequence[tuple[str, int]],
     regions: Sequence[Region],
     verify_key: int = 0,
+    claims: Sequence[int] = (),
 ) -> NativeLoad:
-    """`files` are names and descriptors, which the engine duplicates."""
+    """`files` are names and descriptors, which the engine duplicates.
+
+    It holds the descriptors in `claims` until its last I/O is over, even after it is abandoned.
+    """
     threads, sizes = workload.threads, workload.sizes
     random_reads, random_writes = _random_shares(workload)
     ops = 0 if workload.layout_only else workload.ops
     limits = (UNLIMITED if ops is None else share_of(ops, t, threads) for t in range(threads))
     data, depth = workload.data, workload.queue_depth or 1
+    sync_at_end = workload.end_fsync and workload.engine != "null"
     fields = {
         "queue": workload.engine.encode(),
         "depth": depth,
         "batch": _batch(workload, regions),
-        "descriptors": array("i", (descriptor for _, descriptor in files)),
+        "descriptors": array("i", [*(descriptor for _, descriptor in files), *claims]),
+        "claims": len(claims),
         "names": b"".join(os.fsencode(name) + b"\0" for name, _ in files),
         "regions": array("Q", chain.from_iterable(regions)),
         "op_limits": array("Q", limits),
@@ -54,7 +60,8 @@ def start_load(
         "least_idle": max(0, depth - (workload.refill_depth or depth)),
         "sync_every": workload.fsync or workload.fdatasync,
         "sync_data_only": bool(workload.fdatasync),
-        "sync_at_end": workload.end_fsync and workload.engine != "null",
+        "sync_at_end": sync_at_end,
+        "flushes": sync_at_end,
         "pattern": data if isinstance(data, bytes) else NAMED_DATA.get(data, b""),
         "zeros_per_sector": round(workload.compress_percent / 100 * SECTOR),
         "verify_key": verify_key,

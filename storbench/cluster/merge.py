@@ -11,8 +11,9 @@ from storbench.results.combine import overlaid, summed
 from storbench.results.findings import Finding, finding, too_short
 from storbench.results.histogram import Ints
 from storbench.results.result import Result
-from storbench.results.timeline import TICK, Timeline, Window
+from storbench.results.timeline import TICK, Timeline
 from storbench.results.track import Track
+from storbench.results.work import Window, Work
 from storbench.units import format_count
 
 HOST_INTERVALS = 2048  # for all hosts' own timelines together, which bounds their memory
@@ -23,7 +24,8 @@ _LATE = 1.0  # seconds after the median host
 
 def outline(result: Result) -> Result:
     """When a result ran and how it ended, without its figures."""
-    timeline = Timeline(result.timeline.edges)
+    work = result.timeline.work
+    timeline = Timeline(result.timeline.edges, work=work and Work(work.seconds, {}, {}))
     return Result(timeline, workload={}, status=result.status, started=result.started)
 
 
@@ -34,7 +36,7 @@ class Merger:
         self.hosts: dict[str, Result] = {}
         self._origin = min(part.started for part in outlines)
         self._opens = max(map(self._start, outlines))
-        self._closes = min(self._start(part) + part.seconds for part in outlines)
+        self._closes = min(self._start(part) + part.timeline.rated.seconds for part in outlines)
         self._intervals = max(1, HOST_INTERVALS // len(outlines))
         self._parts = [(0.0, overlaid(outlines))]
         self._windows: list[Window] = []
@@ -75,6 +77,12 @@ class Merger:
 
 
 def _work_between(timeline: Timeline, start: float, end: float) -> Window:
+    if timeline.work:
+        return timeline.work.between(start, end)
+    return _estimated_work(timeline, start, end)
+
+
+def _estimated_work(timeline: Timeline, start: float, end: float) -> Window:
     """An operation is recorded as it completes, but a long one has done part of its work before.
 
     So the work done by some time lies between what had completed then and one latency later.

@@ -5,7 +5,12 @@ from dataclasses import replace
 
 from storbench.results.environment import describe_host
 from storbench.results.findings import Finding, finding, too_short
-from storbench.results.load_checks import client_bound, depth_not_reached, rate_missed
+from storbench.results.load_checks import (
+    client_bound,
+    client_stalled,
+    depth_not_reached,
+    rate_missed,
+)
 from storbench.results.result import Result
 from storbench.results.shape_checks import capped, unsteady
 
@@ -19,10 +24,16 @@ def judge(result: Result) -> Result:
     environment = {**host, **result.environment, "versions": versions}
     result = _judge_errors(replace(result, environment=environment))
     result = result.with_findings(_unmeasured(result))
+    checks = [rate_missed, client_bound]
+    if stalled := client_stalled(result):
+        result = result.with_findings([stalled])
+    else:  # these would take the client's pauses for the storage's doing
+        checks += [depth_not_reached, unsteady, capped]
     if not result.ops:
         return result
-    checks = (rate_missed, client_bound, depth_not_reached, unsteady, capped, _too_short_for_p99)
-    return result.with_findings(found for check in checks if (found := check(result)))
+    return result.with_findings(
+        found for check in [*checks, _too_short_for_p99] if (found := check(result))
+    )
 
 
 def _unmeasured(result: Result) -> Iterator[Finding]:

@@ -14,6 +14,31 @@ STUCK_IN_SUBMIT = 0.75
 BEHIND = 0.01  # of the schedule
 JITTER = 0.05  # seconds behind that a busy client can always be
 HICCUP = 0.25  # and that one pause at the very end can leave it
+STALL_SHARE = 0.01  # of the measured time
+STALL_SHARE_ON_SCHEDULE = 0.001  # all that falls due in a stall is late, so this much moves p99.9
+LEAST_THROTTLED = 0.05  # seconds
+LEAST_SUSPENDED = 0.2  # and of these, more than a busy hypervisor takes
+
+
+def client_stalled(result: Result) -> Finding | None:
+    share = STALL_SHARE_ON_SCHEDULE if result.workload.get("rate") else STALL_SHARE
+    throttled = result.details.get("throttled_seconds", 0)
+    suspended = result.details.get("suspended_seconds", 0)
+    if throttled >= max(LEAST_THROTTLED, share * result.seconds):
+        cause, seconds = "A cgroup CPU quota held storbench back", throttled
+        remedy = "Raise or remove the CPU limit of its container or service, or use a lower rate."
+    elif suspended >= max(LEAST_SUSPENDED, share * result.seconds):
+        cause, seconds = "storbench was suspended", suspended
+        remedy = "Run it again without stopping the process, its container or its virtual machine."
+    else:
+        return None
+    # The kernel adds up the time of every CPU that it throttled.
+    stalled = format_duration(min(seconds, result.seconds))
+    return finding(
+        "client-stalled",
+        f"{cause} for up to {stalled} of the {format_duration(result.seconds)} measured, so the "
+        f"rate and latency show the client's pauses, not the storage. {remedy}",
+    )
 
 
 def client_bound(result: Result) -> Finding | None:

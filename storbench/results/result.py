@@ -71,12 +71,12 @@ class Figures:
 
     @property
     def iops(self) -> float:
-        """Operations a second; of several hosts, while all of them ran."""
+        """Operations per second in the measured window; of several hosts, while all ran."""
         return self.timeline.mean_rates()[0]
 
     @property
     def throughput(self) -> float:
-        """Bytes a second."""
+        """Bytes per second."""
         return self.timeline.mean_rates()[1]
 
     @cached_property

@@ -1,15 +1,20 @@
 """A run over time: the tracks of all its series, on one set of intervals."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from storbench.results.histogram import Floats, Ints
 from storbench.results.track import Track
+from storbench.results.work import Window as Window
+from storbench.results.work import Work, seconds_before, settled
+
+if TYPE_CHECKING:
+    from storbench._engine import MeasuredWindow
 
 TICK = 0.125  # the narrowest interval, as in csrc/core/recorder.h
 MAX_INTERVALS = 256
@@ -26,35 +31,18 @@ def even_edges(seconds: float, width: float) -> Floats:
     return np.append(np.arange(count) * width, seconds)
 
 
-@dataclass(frozen=True)
-class Window:
-    """The part of a run that its rates are taken from, with what each series did in it."""
-
-    seconds: float
-    ops: Mapping[str, float]
-    bytes: Mapping[str, float]
-
-    @classmethod
-    def added(cls, parts: Sequence["Window"], seconds: float) -> Self:
-        names = dict.fromkeys(name for part in parts for name in part.ops)
-        return cls(
-            seconds,
-            {name: sum(part.ops.get(name, 0) for part in parts) for name in names},
-            {name: sum(part.bytes.get(name, 0) for part in parts) for name in names},
-        )
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Timeline:
     """Arrays with one entry an interval, for the total or, as `timeline["read"]`, for one series.
 
-    An operation belongs to the interval in which it completed.
+    An operation is counted in the interval in which it completed. Rates come from `work`.
     """
 
     edges: Floats = field(default_factory=lambda: np.zeros(2))  # seconds from the start
     series: Mapping[str, Track] = field(default_factory=dict)
     only: str | None = None
     window: Window | None = None  # of several hosts: while all of them ran
+    work: Work | None = None  # None where only completions were recorded
 
     @classmethod
     def from_cells(
@@ -78,6 +66,26 @@ class Timeline:
                 series[name] = Track.gather([(Track.from_cells(rows), places)], len(edges) - 1)
         return cls(edges, series)
 
+    def with_work(self, names: Sequence[str], measured: "MeasuredWindow") -> Self:
+        """A copy with the work from an engine's snapshot."""
+        seconds = seconds_before(measured["length"] / 1e9, self.edges)
+        overrun = measured["overrun"] / 1e9
+        recorded = dict(zip(names, measured["series"], strict=True))
+        ops: dict[str, Floats] = {}
+        moved: dict[str, Floats] = {}
+        for name, track in self.series.items():
+            # At a rate, only the service time says when an operation ran.
+            source = f"{name}.service" if f"{name}.service" in self.series else name
+            spread, completed, after = recorded[source]
+            pairs = np.frombuffer(spread).reshape(-1, 2)
+            work = np.add.reduceat(pairs, np.arange(len(self)))
+            for column, (amounts, counts) in enumerate([(ops, track.ops), (moved, track.bytes)]):
+                inside = np.diff(np.minimum(np.cumsum(counts), completed[column]), prepend=0)
+                amounts[name] = settled(
+                    work[:, column], inside, after[column], seconds, self.widths, overrun
+                )
+        return replace(self, work=Work(seconds, ops, moved))
+
     @classmethod
     def overlay(cls, parts: Sequence[tuple[float, Self]]) -> Self:
         """The sum of timelines that ran at once, each with its start in seconds."""
@@ -86,9 +94,12 @@ class Timeline:
         while seconds / width > MAX_INTERVALS:
             width *= 2
         edges = even_edges(seconds, width)
-        whole = cls._gather(
-            [(part, _places(edges, start + part.times)) for start, part in parts], edges
-        )
+        placed = [(part, _places(edges, start + part.times)) for start, part in parts]
+        whole = cls._gather(placed, edges)
+        if any(part.work for _, part in parts):
+            end = max(start + part.done.seconds.sum() for start, part in parts)
+            works = [(part.done, places) for part, places in placed]
+            whole = replace(whole, work=Work.gather(works, seconds_before(end, edges)))
         if not any(part.window for _, part in parts):
             return whole
         rated = max(start + part.rated.seconds for start, part in parts)
@@ -104,7 +115,7 @@ class Timeline:
             (part, (first + np.arange(len(part))) // group)
             for part, first in zip(parts, firsts, strict=False)
         ]
-        whole = cls._gather(placed, np.append(edges[:-1:group], edges[-1]))
+        whole = cls._regroup(placed, np.append(edges[:-1:group], edges[-1]))
         if not any(part.window for part in parts):
             return whole
         rated = [part.rated for part in parts]
@@ -122,35 +133,59 @@ class Timeline:
         }
         return cls(edges, series)
 
+    @classmethod
+    def _regroup(cls, parts: Sequence[tuple[Self, Ints]], edges: Floats) -> Self:
+        """As `_gather`, for intervals that follow each other in time."""
+        whole = cls._gather(parts, edges)
+        if not any(part.work for part, _ in parts):
+            return whole
+        works = [(part.done, places) for part, places in parts]
+        seconds = np.zeros(len(whole))
+        for work, places in works:
+            np.add.at(seconds, places[places >= 0], work.seconds[places >= 0])
+        return replace(whole, work=Work.gather(works, seconds))
+
     def cut(self, first: int, end: int) -> Self:
         """The intervals from `first` up to `end`, with time counted from the first."""
         places = np.arange(len(self)) - first
         places[end:] = -1
-        return self._gather([(self, places)], self.edges[first : end + 1] - self.edges[first])
+        return self._regroup([(self, places)], self.edges[first : end + 1] - self.edges[first])
 
     def coarsened(self, most: int) -> Self:
         """The same figures, in at most this many intervals."""
         group = math.ceil(len(self) / most)
         edges = np.append(self.edges[:-1:group], self.seconds)
-        whole = self._gather([(self, np.arange(len(self)) // group)], edges)
+        whole = self._regroup([(self, np.arange(len(self)) // group)], edges)
         return replace(whole, window=self.window)
 
     @property
-    def rated(self) -> Window:
-        return self.window or Window(
-            self.seconds,
-            {name: float(track.ops.sum()) for name, track in self.series.items()},
-            {name: float(track.bytes.sum()) for name, track in self.series.items()},
+    def done(self) -> Work:
+        """The work of each interval, or else what completed in it."""
+        return self.work or Work(
+            self.widths,
+            {name: track.ops.astype(float) for name, track in self.series.items()},
+            {name: track.bytes.astype(float) for name, track in self.series.items()},
         )
 
+    @cached_property
+    def rated(self) -> Window:
+        if self.window:
+            return self.window
+        work = self.done
+        # A part that is cut from the drain alone has no other time.
+        return (work if work.seconds.any() else replace(work, seconds=self.widths)).total()
+
     def mean_rates(self) -> tuple[float, float]:
-        """Operations and bytes a second."""
+        """Operations and bytes per second."""
         rated = self.rated
-        names = [n for n in rated.ops if (n == self.only if self.only else is_counted(n))]
         if not rated.seconds:
             return 0.0, 0.0
+        names = self._own_names(rated.ops)
         ops, moved = (sum(amounts[name] for name in names) for amounts in (rated.ops, rated.bytes))
         return ops / rated.seconds, moved / rated.seconds
+
+    def _own_names(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if (name == self.only if self.only else is_counted(name))]
 
     def __len__(self) -> int:
         return len(self.edges) - 1
@@ -202,18 +237,20 @@ class Timeline:
 
     @property
     def iops(self) -> Floats:
-        return self._per_second(self.ops)
+        return self._per_second(self.done.ops)
 
     @property
     def throughput(self) -> Floats:
-        return self._per_second(self.bytes)
+        return self._per_second(self.done.bytes)
 
     def percentile(self, percent: float) -> Floats:
         """Latency in seconds; NaN for an interval in which nothing completed."""
         return np.array([self.track.latency(i).percentile(percent) for i in range(len(self))])
 
-    def _per_second(self, amounts: Ints) -> Floats:
-        rates: Floats = amounts / np.where(self.widths > 0, self.widths, np.inf)
+    def _per_second(self, amounts: Mapping[str, Floats]) -> Floats:
+        total = sum((amounts[name] for name in self._own_names(amounts)), np.zeros(len(self)))
+        seconds = np.where(self.done.seconds > 0, self.done.seconds, self.widths)
+        rates: Floats = total / np.where(seconds > 0, seconds, np.inf)
         return rates
 
 

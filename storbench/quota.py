@@ -1,0 +1,52 @@
+"""How long a cgroup's CPU quota, such as a container's CPU limit, has held this process back."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+_SECONDS = {b"throttled_time": 1e-9, b"throttled_usec": 1e-6}  # cgroup v1 and v2
+
+
+def throttled_seconds() -> dict[Path, float]:
+    """For this process's cgroup and each visible one above it, since any may hold the quota."""
+    found = {}
+    with suppress(OSError):  # no cgroups, or none with a CPU controller from here up
+        for file in _stat_files(Path("/proc/self/cgroup").read_text(errors="surrogateescape")):
+            for key, value in map(bytes.split, file.read_bytes().splitlines()):
+                if key in _SECONDS:
+                    found[file] = int(value) * _SECONDS[key]
+    return found
+
+
+def throttled_since(before: dict[Path, float]) -> float:
+    now = throttled_seconds()
+    return max((now[file] - before[file] for file in now.keys() & before.keys()), default=0.0)
+
+
+@cache
+def _stat_files(membership: str) -> list[Path]:
+    groups = {}
+    for line in membership.splitlines():
+        _, controllers, path = line.split(":", 2)
+        groups.update(dict.fromkeys(controllers.split(","), Path(path)))
+    files = []
+    for controller, root, mount_point in _cpu_mounts():
+        group = groups.get(controller)
+        if group and group.is_relative_to(root):
+            below = group.relative_to(root)
+            files += [mount_point / level / "cpu.stat" for level in (below, *below.parents)]
+    return [file for file in files if _takes_quota(file.parent)]
+
+
+def _takes_quota(group: Path) -> bool:
+    return (group / "cpu.max").exists() or (group / "cpu.cfs_quota_us").exists()
+
+
+def _cpu_mounts() -> Iterator[tuple[str, Path, Path]]:
+    """Each one's controller as /proc/self/cgroup names it, the group at its top, and its place."""
+    for line in Path("/proc/self/mountinfo").read_text(errors="surrogateescape").splitlines():
+        found = re.match(r"(?:\S+ ){3}(\S+) (\S+) .* - (cgroup2|cgroup \S+ \S*\bcpu\b)", line)
+        if found:
+            yield "" if found[3] == "cgroup2" else "cpu", Path(found[1]), Path(found[2])
