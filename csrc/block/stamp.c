@@ -16,14 +16,30 @@ static uint64_t stamp_of(const char *sector, uint64_t offset)
 	return (check & ~(uint64_t)UINT32_MAX) | word;
 }
 
+/* Two writes that each hold a part of a stamp can agree on it only if it has no random bits. */
+static void stamp_part(char *data, size_t size, uint64_t offset)
+{
+	static const char fixed[sizeof(uint64_t)];
+	size_t within = offset % SB_SECTOR;
+	uint64_t stamp = stamp_of(fixed, offset - within);
+
+	memcpy(data, (char *)&stamp + within, sb_min(size, sizeof(stamp) - within));
+}
+
 void sb_stamp(void *data, size_t size, uint64_t offset)
 {
-	for (size_t at = -offset % SB_SECTOR; at + sizeof(uint64_t) <= size; at += SB_SECTOR) {
+	size_t at = -offset % SB_SECTOR;
+
+	if (at > SB_SECTOR - sizeof(uint64_t))
+		stamp_part(data, size, offset);
+	for (; at + sizeof(uint64_t) <= size; at += SB_SECTOR) {
 		char *sector = (char *)data + at;
 		uint64_t stamp = stamp_of(sector, offset + at);
 
 		memcpy(sector, &stamp, sizeof(stamp));
 	}
+	if (at < size)
+		stamp_part((char *)data + at, size - at, offset + at);
 }
 
 static bool is_zero(const char *data, size_t size)
