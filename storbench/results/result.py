@@ -14,7 +14,6 @@ from storbench.errors import Refused
 from storbench.results.findings import Finding, parse_codes
 from storbench.results.histogram import Latency
 from storbench.results.timeline import Timeline
-from storbench.saving import check_not_target
 from storbench.units import format_count, format_duration, format_throughput, parse_duration
 
 if TYPE_CHECKING:
@@ -108,6 +107,7 @@ class Result(Figures):
     jobs: Mapping[str, "Result"] = field(default_factory=dict)
     runs: tuple["Result", ...] = ()
     hosts: Mapping[str, "Result"] = field(default_factory=dict)
+    inputs: tuple[str, ...] = ()  # absolute paths of the local files that the run used; not saved
 
     def __getitem__(self, name: str) -> Figures:
         return Figures(self.timeline[name])
@@ -212,8 +212,7 @@ class Result(Figures):
         """Write the same rows, with names that no spreadsheet takes for formulas."""
         from storbench.views.frames import result_records, save_csv
 
-        check_not_target(path, self.workload)
-        save_csv(result_records(self, by), path)
+        save_csv(result_records(self, by), path, [self])
 
     def plot(
         self, kind: str | None = None, *, ax: "Axes | None" = None, label: str | None = None

@@ -127,4 +127,5 @@ def settled(
     most = max(completed.sum(), whole * window / (window + overrun))
     work = limited(without_stalls(work, completed, seconds), completed, most)
     drain = (whole - work.sum()) * widths / (overrun or np.inf)
-    return np.where(seconds > 0, work, drain).clip(min=0)  # rounding can leave less than nothing
+    amounts: Floats = np.where(seconds > 0, work, drain)
+    return amounts.clip(min=0)  # rounding can leave less than nothing
