@@ -3,32 +3,42 @@
 A baseline is FOLDER/NAME.json, or FOLDER/TESTBED/NAME.json. docs/pytest.md gives the format.
 """
 
+import errno
+import fcntl
 import json
 import math
 import os
 import re
+import time
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Self
 from urllib.parse import quote, unquote
 
 from storbench.block.workload import Block
-from storbench.errors import Refused, refusing_os_errors
+from storbench.errors import Refused
 from storbench.gates.change import judge_changes
 from storbench.gates.compare import advice, default_metrics, values_of
 from storbench.gates.comparison import Comparison
 from storbench.gates.differences import circumstances, differences
-from storbench.gates.metrics import Metric, parse_metric, series_of
+from storbench.gates.masking import client_bound_jobs, jobs_of, withhold_passes
+from storbench.gates.metrics import NO_RATIO, Metric, job_label, parse_metric, series_of
 from storbench.plan import Work, as_plan
+from storbench.reading import read_limited
 from storbench.results.file import DAMAGE
 from storbench.results.result import Result
 from storbench.saving import write_atomically
+from storbench.units import format_size
 from storbench.workload import Workload
 
 FORMAT = 1
+MAX_BYTES = 32 * 2**20
+LOCK_SECONDS = 30
 _KEPT = ("iops", "throughput", "mean", "p50", "p90", "p99", "p99.9")
 _LIST_OF_NUMBERS = re.compile(r"\[\n[-+\d.e,\s]+\]")  # a JSON string holds no line break
 _LONGEST_NAME = 200
@@ -42,6 +52,7 @@ class Entry:
     options: Mapping[str, Any]  # what a later run must match
     circumstances: Mapping[str, Any]  # whose differences are only pointed out
     figures: Mapping[str, Sequence[float]]  # by metric, a value for each run
+    client_bound: Sequence[str] | None = None  # the jobs that were; None if the file doesn't say
 
     @classmethod
     def of(cls, work: Work, result: Result, metrics: Iterable[Metric] = ()) -> Self:
@@ -53,20 +64,29 @@ class Entry:
             except Refused:
                 continue
         rounded = {_key(m, work): [float(f"{v:.6g}") for v in runs] for m, runs in figures.items()}
-        return cls(result.started, identity(work), _circumstances(work, result), rounded)
+        bound = tuple(_aliases(work).get(name, name) for name in client_bound_jobs(result))
+        return cls(result.started, identity(work), _circumstances(work, result), rounded, bound)
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         figures = {name: _runs(name, values) for name, values in data["figures"].items()}
         saved = datetime.fromisoformat(data["saved"]).astimezone(UTC)
-        return cls(saved, dict(data["options"]), dict(data["circumstances"]), figures)
+        bound = _names(data["client_bound"]) if "client_bound" in data else None
+        return cls(saved, dict(data["options"]), dict(data["circumstances"]), figures, bound)
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "saved": self.saved.isoformat(timespec="milliseconds")}
+        known = {name: value for name, value in vars(self).items() if value is not None}
+        return {**known, "saved": self.saved.isoformat(timespec="milliseconds")}
+
+
+def _names(jobs: object) -> tuple[str, ...]:
+    if not isinstance(jobs, list | tuple) or not all(isinstance(name, str) for name in jobs):
+        raise ValueError("client_bound is not a list of job names")
+    return tuple(jobs)
 
 
 def _runs(name: str, values: object) -> tuple[float, ...]:
-    """Against a single run every comparison is inconclusive, so the gate could never fail."""
+    """A single run gives no interval, so the gate could never pass, and would miss most losses."""
     if not isinstance(values, list | tuple) or len(values) < 2:
         raise ValueError(f"{name} is not a list of two or more runs")
     if not all(type(value) in (int, float) and 0 <= value < math.inf for value in values):
@@ -105,8 +125,7 @@ def baseline_path(folder: str | os.PathLike[str], name: str, testbed: str | None
 
 def read_baseline(path: str | os.PathLike[str]) -> dict[str, Entry]:
     """The entries by test id."""
-    with refusing_os_errors():
-        content = Path(path).read_bytes()
+    content = read_limited(path, MAX_BYTES, "a baseline")
     try:
         data = json.loads(content, object_pairs_hook=_unique)
         if data["format"] == FORMAT:
@@ -121,13 +140,47 @@ def read_baseline(path: str | os.PathLike[str]) -> dict[str, Entry]:
 
 def update_baseline(path: Path, entries: Mapping[str, Entry]) -> None:
     """Other tests' entries stay, so that a part of a suite can be saved again."""
-    merged = {**(read_baseline(path) if path.exists() else {}), **entries}
-    tests = {test: merged[test].to_json() for test in sorted(merged)}
-    text = json.dumps({"format": FORMAT, "tests": tests}, indent=1, allow_nan=False)
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(
-        path, _LIST_OF_NUMBERS.sub(lambda m: json.dumps(json.loads(m[0])), text) + "\n"
+    with _locked(path):
+        merged = {**(read_baseline(path) if path.exists() else {}), **entries}
+        tests = {test: merged[test].to_json() for test in sorted(merged)}
+        text = json.dumps({"format": FORMAT, "tests": tests}, indent=1, allow_nan=False)
+        text = _LIST_OF_NUMBERS.sub(lambda m: json.dumps(json.loads(m[0])), text) + "\n"
+        if len(text) > MAX_BYTES:
+            raise Refused(f"{path} would be over {format_size(MAX_BYTES)}; use several baselines")
+        write_atomically(path, text)
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """Keeps other processes from saving meanwhile. The baseline itself can't hold the lock, since
+    it is replaced, and on NFS a lock on its directory would not reach other hosts."""
+    real = path.resolve()
+    lock = real.with_name(f".{real.name}.lock")
+    deadline = time.monotonic() + LOCK_SECONDS
+    while time.monotonic() < deadline:
+        with open(os.open(lock, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "wb", 0) as file:
+            if _acquire(file.fileno(), lock):
+                try:
+                    yield
+                finally:
+                    lock.unlink(missing_ok=True)
+                return
+        time.sleep(0.02)
+    raise Refused(
+        f"another process has held {lock} for {LOCK_SECONDS} s; resume or end it, and save again"
     )
+
+
+def _acquire(file: int, lock: Path) -> bool:
+    """Each holder removes the file, so a lock counts only if it is on the one that is there now."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return os.path.samestat(os.fstat(file), lock.stat())
+    except OSError as error:
+        if error.errno in (errno.EAGAIN, errno.ENOENT, errno.ESTALE):
+            return False
+        raise
 
 
 def history(folder: str | os.PathLike[str], metric: str) -> dict[str, list[Point]]:
@@ -197,18 +250,45 @@ def check_match(entry: Entry, work: Work) -> None:
         raise Refused(f"it is of another workload ({', '.join(changed)})")
 
 
+def comparable_metrics(metrics: Iterable[Metric], result: Result) -> list[Metric]:
+    """Those of the metrics of a test's limits that have a ratio: above zero in every run."""
+    found = []
+    for metric in dict.fromkeys(metric.as_named_in(result) for metric in metrics):
+        with suppress(Refused):
+            if metric.figure not in NO_RATIO and min(values_of(metric, result)) > 0:
+                found.append(metric)
+    return found
+
+
 def compare_with(
-    entry: Entry, work: Work, result: Result, metrics: Sequence[Metric], tolerance: float
+    entry: Entry,
+    work: Work,
+    result: Result,
+    metrics: Sequence[Metric],
+    tolerance: float,
+    gated: Sequence[Metric] = (),
 ) -> Comparison:
-    """Of a result that can be believed, from the work that `check_match` passed."""
+    """Of a result that can be believed, from the work that `check_match` passed.
+
+    Without `metrics` it compares the default ones and `gated`, which the test has limits on.
+    """
+    gated = [] if metrics else comparable_metrics(gated, result)
     metrics = metrics or default_metrics(result)
     if missing := [str(metric) for metric in metrics if _key(metric, work) not in entry.figures]:
         raise Refused(f"it does not hold {', '.join(missing)}")
     then, now = entry.circumstances.get("hosts", 1), len(result.hosts) or 1
     if then != now:
         raise Refused(f"it was measured from {then} client hosts, not {now}")
-    values = {m: (entry.figures[_key(m, work)], values_of(m, result)) for m in metrics}
-    changes = judge_changes(values, tolerance, paired=False)
+    held = [metric for metric in gated if min(entry.figures.get(_key(metric, work), [0])) > 0]
+    values = {m: (entry.figures[_key(m, work)], values_of(m, result)) for m in (*metrics, *held)}
+    measured = judge_changes(values, tolerance, paired=False, tails=[m for m in held if m.is_tail])
+    bound, iops = _client_bound_then(entry, work, result), _iops_then(entry, work, result)
+    changes, reasons = withhold_passes(measured, result, bound, iops)
+    reasons += (
+        f"{metric} was not compared, since the baseline does not hold it. Save it again."
+        for metric in gated
+        if metric not in held
+    )
     days = max(0, (result.started - entry.saved).days)
     notes = [f"The baseline is {days} day{'s' * (days != 1)} old."] * bool(days)
     notes += (
@@ -222,5 +302,19 @@ def compare_with(
         paired=False,
         new=result,
         differences=differences(entry.circumstances, _circumstances(work, result)),
-        notes=(*advice(changes, result), *notes),
+        notes=(*reasons, *advice(measured, result), *notes),
     )
+
+
+def _client_bound_then(entry: Entry, work: Work, result: Result) -> list[str]:
+    """If the entry doesn't say, a job that is client-bound at this speed was so then too."""
+    if entry.client_bound is None:
+        return client_bound_jobs(result)
+    aliases = _aliases(work)
+    return [name for name in jobs_of(result) if aliases.get(name, name) in entry.client_bound]
+
+
+def _iops_then(entry: Entry, work: Work, result: Result) -> dict[str, float]:
+    labels = {name: job_label(result, name) for name in result.jobs} or {"": ""}
+    keys = {name: _key(Metric(label, "iops"), work) for name, label in labels.items()}
+    return {name: fmean(entry.figures[key]) for name, key in keys.items() if key in entry.figures}

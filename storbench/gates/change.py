@@ -4,7 +4,7 @@ One run is one observation. The arithmetic is on logarithms, so that a change is
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, geometric_mean, variance
 from typing import Literal, NamedTuple, TypeAlias
@@ -19,6 +19,7 @@ Values: TypeAlias = Sequence[float]
 
 ALPHA = 0.05  # the chance that a bound is wrong
 MISS = 0.2  # the chance of overlooking a change of the detectable size
+TAIL_ALLOWANCE = 5  # times the tolerance, for a tail that was not asked for by name
 # Runs whose percentiles fall in one bucket of the histogram are not known to agree exactly.
 _BUCKET_ERROR = 0.004
 
@@ -53,6 +54,12 @@ class Change:
         """Whether it is surely better by more than the tolerance."""
         return self.low > -self.limit if self.metric.more_is_better else self.high < -self.limit
 
+    @property
+    def fails_on_estimate(self) -> bool:
+        """Whether it fails for its size alone, where the interval would not have failed it."""
+        shown = self.high < self.limit if self.metric.more_is_better else self.low > self.limit
+        return self.verdict == "fail" and not shown
+
 
 class _Loss(NamedTuple):
     """The logarithm of the factor by which a metric got worse."""
@@ -61,6 +68,7 @@ class _Loss(NamedTuple):
     error: float
     degrees: float  # zero if nothing is known of the noise
     tolerated: float
+    gross: float  # a mean beyond this fails, whatever the noise
 
     def margin(self, chance: float) -> float:
         return student.critical(chance, self.degrees) * self.error if self.degrees else math.nan
@@ -82,10 +90,19 @@ def parse_tolerance(value: object) -> float:
 
 
 def judge_changes(
-    values: Mapping[Metric, tuple[Values, Values]], tolerance: float, paired: bool
+    values: Mapping[Metric, tuple[Values, Values]],
+    tolerance: float,
+    paired: bool,
+    tails: Collection[Metric] = (),
 ) -> tuple[Change, ...]:
-    """A change for each metric, from its old and its new values."""
-    losses = {metric: _loss(metric, *sides, tolerance, paired) for metric, sides in values.items()}
+    """A change for each metric, from its old and its new values.
+
+    The metrics in `tails` get an allowance for their noise.
+    """
+    losses = {
+        metric: (_tail_loss if metric in tails else _loss)(metric, *sides, tolerance, paired)
+        for metric, sides in values.items()
+    }
     alphas = _holm({metric: loss.p_value() for metric, loss in losses.items()})
     return tuple(_change(m, *values[m], losses[m], alphas[m]) for m in values)
 
@@ -106,7 +123,21 @@ def _loss(metric: Metric, old: Values, new: Values, tolerance: float, paired: bo
         max(error, 1e-12 if metric.percentile is None else _BUCKET_ERROR),
         degrees,
         abs(math.log1p(_worse(metric) * tolerance)),
+        _gross(metric, tolerance),
     )
+
+
+def _gross(metric: Metric, tolerance: float) -> float:
+    """Twice the tolerance. A rate can't lose 100%, so half of the tolerated rate also counts."""
+    if metric.more_is_better:
+        return -math.log(max(1 - 2 * tolerance, (1 - tolerance) / 2))
+    return math.log1p(2 * tolerance)
+
+
+def _tail_loss(metric: Metric, old: Values, new: Values, tolerance: float, paired: bool) -> _Loss:
+    """One stall can multiply a run's tail, so the estimate counts only if all the runs agree."""
+    loss = _loss(metric, old, new, TAIL_ALLOWANCE * tolerance, paired)
+    return loss if min(new) > max(old) else loss._replace(gross=math.inf)
 
 
 def _paired_noise(old: Values, new: Values) -> tuple[float, float]:
@@ -137,14 +168,15 @@ def _holm(p_values: Mapping[Metric, float]) -> dict[Metric, float]:
 
 def _change(metric: Metric, old: Values, new: Values, loss: _Loss, alpha: float) -> Change:
     least, most = loss.mean - loss.margin(alpha), loss.mean + loss.margin(ALPHA)
-    verdict: Verdict = (
-        "fail" if least > loss.tolerated else "pass" if most < loss.tolerated else "inconclusive"
-    )
+    verdict: Verdict = "pass" if most < loss.tolerated else "inconclusive"
+    if least > loss.tolerated or loss.mean > loss.gross:
+        verdict = "fail"
 
     def share(log_loss: float) -> float:
         return math.expm1(min(_worse(metric) * log_loss, 700))
 
     low, high = sorted((share(least), share(most)))
-    detectable = abs(share(loss.margin(alpha) + loss.margin(MISS)))
+    to_fail = min(loss.margin(alpha), loss.gross - loss.tolerated)
+    detectable = abs(share(to_fail + loss.margin(MISS)))
     change, limit = share(loss.mean), share(loss.tolerated)
     return Change(metric, tuple(old), tuple(new), change, low, high, limit, detectable, verdict)

@@ -1,5 +1,6 @@
 """The regression gate: two workloads in shuffled pairs, or two results that were repeated."""
 
+import math
 import os
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,8 +15,9 @@ from storbench.gates.comparison import Comparison
 from storbench.gates.differences import circumstances, differences
 from storbench.gates.expected import check_metrics
 from storbench.gates.limits import referee
+from storbench.gates.masking import ceiling, client_bound_jobs, jobs_of, withhold_passes
 from storbench.gates.metrics import Metric, job_label, parse_compared
-from storbench.plan import Work, as_plan, map_work
+from storbench.plan import Work, as_plan, comparable, map_work
 from storbench.results.combine import pool_runs
 from storbench.results.findings import parse_codes
 from storbench.results.result import Result
@@ -90,7 +92,7 @@ def default_metrics(result: Result) -> list[Metric]:
     speed, median = Metric("", "throughput" if result.bytes else "iops"), Metric("", "p50")
     if workload.get("rate"):
         return [median]
-    return [speed, median] if workload.get("max_rate") else [speed]
+    return [speed, median] if workload.get("max_rate") or workload.get("think_time") else [speed]
 
 
 def pair_order(pairs: int, seed: int) -> list[int]:
@@ -111,6 +113,11 @@ def advice(changes: Sequence[Change], new: Result) -> tuple[str, ...]:
     if all(change.verdict == "pass" for change in changes):
         return tuple(notes)
     notes += (f"new: {finding.code}: {finding.message}" for finding in new.findings)
+    notes += (
+        f"{change.metric} fails on its estimate, which is far past the tolerance."
+        for change in changes
+        if change.fails_on_estimate
+    )
     if min(len(changes[0].old_values), len(changes[0].new_values)) < 2:
         notes.append("One run says nothing of the noise between runs. Repeat each side 10 times.")
     elif all(change.verdict != "fail" for change in changes):
@@ -130,9 +137,15 @@ def _judge(
     objections = [f"{name}: {why}" for name in sides for why in sides[name].objections(accept)]
     metrics = metrics or list(dict.fromkeys(default_metrics(old) + default_metrics(new)))
     changes: tuple[Change, ...] = ()
+    notes: tuple[str, ...] = ()
     if not objections:
         values = {metric: (values_of(metric, old), values_of(metric, new)) for metric in metrics}
-        changes = judge_changes(values, tolerance, paired)
+        measured = judge_changes(values, tolerance, paired)
+        # Against a side that is not paced, the pacing is the very thing being compared.
+        both_paced = any(math.isfinite(ceiling(job)) for job in jobs_of(new).values())
+        iops = {name: job.iops for name, job in jobs_of(old).items() if both_paced}
+        changes, reasons = withhold_passes(measured, old, client_bound_jobs(old), iops, accept)
+        notes = (*reasons, *advice(measured, new))
     return Comparison(
         changes=changes,
         tolerance=tolerance,
@@ -141,7 +154,7 @@ def _judge(
         new=new,
         differences=differences(*(circumstances((s.runs or [s])[0]) for s in (old, new))),
         objections=tuple(objections),
-        notes=advice(changes, new),
+        notes=notes,
     )
 
 
@@ -163,6 +176,8 @@ def _measure(
 def _measures(
     old: Work | Measure, new: Work | Measure, cluster: Cluster, progress: Progress | bool | None
 ) -> Iterator[list[Measure]]:
+    works = [side for side in (old, new) if not callable(side)]
+    old, new = (side if callable(side) else comparable(side, works) for side in (old, new))
     for workload in (*_jobs(old), *_jobs(new)):
         if cluster is None and workload.prepared is None:
             look(workload, workload.check)  # or the first side's data would be made for nothing

@@ -96,8 +96,12 @@ class Comparison:
         """The verdict's reason, and what it rests on."""
         if self.objections:
             return "a run can't be believed, so nothing was compared"
-        names = ", ".join(str(c.metric) for c in self.changes if c.verdict == self.verdict)
+        deciding = [change for change in self.changes if change.verdict == self.verdict]
+        names = ", ".join(str(change.metric) for change in deciding)
         tolerance = f"{self.tolerance * 100:g}%"
+        widest = max(abs(change.limit) for change in deciding)
+        if not math.isclose(widest, self.tolerance):
+            tolerance += f" ({widest * 100:g}% for a tail)"
         claim = {
             "pass": f"nothing is more than {tolerance} worse",
             "fail": f"more than {tolerance} worse in {names}",

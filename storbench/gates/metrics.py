@@ -40,6 +40,7 @@ _RATES = {
     "errors": (_COUNT, False),
     "error_rate": (_SHARE, False),
 }
+NO_RATIO = ("errors", "error_rate")  # often zero
 _LATENCIES = ("min", "mean", "max")
 _NAME = re.compile(
     r"(?:(?P<series>.+?)\.)??(?P<figure>p\d+(?:[._]\d+)?|\w+)", re.ASCII | re.I | re.DOTALL
@@ -70,6 +71,17 @@ class Metric:
     @property
     def percentile(self) -> float | None:
         return float(self.figure[1:]) if re.fullmatch(r"p[\d.]+", self.figure) else None
+
+    @property
+    def is_tail(self) -> bool:
+        """Whether it rests on the slowest or fastest tenth of the operations, which vary most."""
+        percentile = self.percentile
+        return self.figure in ("min", "max") or (
+            percentile is not None and not 10 < percentile < 90
+        )
+
+    def as_named_in(self, result: "Result") -> "Metric":
+        return self if self.series in series_of(result) else self.plain
 
     def figures(self, result: "Result") -> "Figures":
         """The series that this names. One in which nothing happened is an error, never a zero."""
@@ -133,6 +145,6 @@ def parse_compared(names: object) -> list[Metric]:
     """The metrics of a comparison, from a sequence or comma-separated text."""
     metrics = list(dict.fromkeys(map(parse_metric, items(names))))
     for metric in metrics:
-        if metric.figure in ("errors", "error_rate"):
+        if metric.figure in NO_RATIO:
             raise Refused(f"{metric} is often zero and has no ratio; give it a limit with require")
     return metrics

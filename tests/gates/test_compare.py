@@ -67,8 +67,8 @@ def test_the_default_metric_is_one_that_a_slowdown_shows_in():
     ]
 
 
-def test_a_single_run_gets_no_verdict():
-    comparison = sb.compare(made(1000), made(10))
+def test_a_single_run_gets_no_interval_and_cannot_pass():
+    comparison = sb.compare(made(1000), made(1000))
     assert comparison.verdict == "inconclusive"
     assert math.isnan(comparison["throughput"].low)
     assert "One run says nothing" in str(comparison)
