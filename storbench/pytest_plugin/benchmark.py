@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,10 +11,19 @@ import pytest
 
 from storbench.errors import GateWarning, Interrupted, Refused, RunFailed
 from storbench.gates import baselines
-from storbench.gates.compare import DEFAULT_PAIRS, DEFAULT_TOLERANCE, Names, Side, compare
+from storbench.gates.compare import (
+    DEFAULT_PAIRS,
+    DEFAULT_TOLERANCE,
+    Names,
+    Side,
+    compare,
+    values_of,
+)
 from storbench.gates.comparison import Comparison
 from storbench.gates.expected import check_metrics
 from storbench.gates.limits import Check, Referee
+from storbench.gates.masking import client_bound_jobs
+from storbench.gates.metrics import Metric
 from storbench.plan import Work, map_work
 from storbench.pytest_plugin import settings
 from storbench.pytest_plugin.record import Record
@@ -23,6 +33,21 @@ from storbench.results.result import Result
 from storbench.runner import run
 
 _PARALLEL = "Measured while xdist ran other tests, which may have slowed it."
+_UNSAVED = "Not saved in the baseline, since the test did not pass."
+_CLIENT_BOUND = "Saved, but client-bound: no later run can pass against it unless that is accepted."
+
+
+@dataclass
+class _Kept:
+    """A valid run that is to be saved in a baseline, or compared with one."""
+
+    record: Record
+    work: Work
+    result: Result
+    entry: baselines.Entry | None  # to compare with
+    metrics: Sequence[Metric]
+    tolerance: float
+    strict: bool
 
 
 class StorageBenchmark(Referee):
@@ -31,9 +56,14 @@ class StorageBenchmark(Referee):
         self._item = item
         self._option = partial(settings.value, item.config)
         self._records: list[Record] = []
-        self._handed_over = 0
-        self._doubts: list[str] = []
-        self.breaches: list[str] = []  # against the baseline
+        self._kept: list[_Kept] = []
+        self._invalid: list[str] = []  # why a run can't be kept
+        self._unmatched: list[str] = []  # why a run can't be compared
+        self._reported: set[object] = set()
+        self._reports: list[pytest.TestReport] = []  # of each phase and subtest
+        self._excused: list[pytest.TestReport] = []  # those that failed only for lack of an entry
+        self._strict_pairs = False
+        self._lack_of_entry: BaseException | None = None
         self.enforces = not self._option("smoke")
 
     def __repr__(self) -> str:
@@ -88,6 +118,7 @@ class StorageBenchmark(Referee):
             )
         record.measured(comparison.new, chosen.get("accept", ()))
         record.comparison = comparison
+        self._strict_pairs |= chosen.get("strict", False)
         return comparison.require(chosen.get("strict", False))
 
     def saw(self, result: Result, checks: Sequence[Check], believed: bool) -> None:
@@ -98,22 +129,54 @@ class StorageBenchmark(Referee):
     def settle(self) -> None:
         """Fail or warn for what the baseline showed."""
         __tracebackhide__ = True
-        if self.breaches:
-            pytest.fail("\n".join(self.breaches), pytrace=False)
+        if breaches := self.breaches():
+            failure = pytest.fail.Exception("\n".join(breaches), pytrace=False)
+            if set(breaches) <= set(self._unmatched):
+                self._lack_of_entry = failure
+            raise failure
         file, line, _ = self._item.reportinfo()
-        for doubt in self._doubts:
+        for doubt in self._against_baseline(failing=False).values():
             warnings.warn_explicit(doubt, GateWarning, str(file), (line or 0) + 1)
+
+    def breaches(self) -> list[str]:
+        """Why the test fails against the baseline, given the limits that it has named so far."""
+        self._compare()
+        faults = [text for text in (*self._invalid, *self._unmatched) if text not in self._reported]
+        return [*faults, *self._against_baseline(failing=True).values()]
 
     def forget(self) -> None:
         """What was reported with the test is not reported again with its teardown."""
-        self.breaches, self._doubts = [], []
+        self._compare()
+        self._reported.update(self._against_baseline(True), self._against_baseline(False))
+        self._reported.update(self._unmatched)
+        self._invalid = []
 
-    def hand_over(self) -> list[dict[str, Any]]:
-        """The records that are new since the last call, as plain data."""
-        fresh, self._handed_over = self._records[self._handed_over :], len(self._records)
-        if not self._option("no_properties"):
-            self._item.user_properties += [pair for r in fresh for pair in r.properties()]
-        return [record.to_json(whole=bool(self._option("json"))) for record in fresh]
+    def reported(self, report: pytest.TestReport, error: BaseException | None) -> None:
+        self._reports.append(report)
+        if error is not None and error is self._lack_of_entry:
+            self._excused.append(report)
+
+    def hand_over(self, finished: bool = True) -> list[dict[str, Any]]:
+        """The records as plain data. Only the end of the test settles their verdicts."""
+        self._compare()
+        outcome = _outcome(self._reports) if finished else "failed"
+        verdicts = {record.verdict for record in self._records}
+        strict = any(kept.strict for kept in self._kept) or self._strict_pairs
+        explained = verdicts & {"error", "invalid", "fail", *(["inconclusive"] if strict else [])}
+        for record in self._records:
+            record.test_failed = outcome == "failed" and not explained
+        if self._option("save"):
+            # A missing entry fails the test, and saving is the remedy for that.
+            others = [r for r in self._reports if not any(r is e for e in self._excused)]
+            self._save(passed=finished and _outcome(others) == "passed")
+        whole = bool(self._option("json"))
+        return [{**record.to_json(whole), "outcome": outcome} for record in self._records]
+
+    def properties(self) -> list[tuple[str, object]]:
+        """For JUnit XML, once the records have been handed over."""
+        if self._option("no_properties"):
+            return []
+        return [pair for record in self._records for pair in record.properties()]
 
     def _chosen(self, **arguments: object) -> dict[str, Any]:
         return {**settings.for_test(self._item), **settings.parsed(arguments)}
@@ -157,7 +220,7 @@ class StorageBenchmark(Referee):
         name = self._option("compare")
         file = settings.baseline_file(self._item.config, name)
         record.fault = f"can't compare with {file}: {cause}; save it with --storbench-save={name}"
-        self.breaches.append(record.fault)
+        self._unmatched.append(record.fault)
 
     def _keep(
         self,
@@ -169,38 +232,67 @@ class StorageBenchmark(Referee):
     ) -> None:
         if record.objections:
             heading = "this result can neither be a baseline nor pass against one:"
-            remedy = ["To accept a finding here, name it in the workload or the marker."]
-            lines = [heading, *record.objections, *remedy * bool(result.invalidating())]
-            self.breaches.append("\n  ".join(lines))
+            lines = [heading, *record.objections]
+            if result.invalidating():
+                lines.append("To accept a finding here, name it in the workload or the marker.")
+            self._invalid.append("\n  ".join(lines))
             return
-        fresh = baselines.Entry.of(work, result, chosen.get("metrics", ()))
-        regressed = entry is not None and self._judge(record, entry, work, result, chosen)
-        # A loss must not become the standard just because the job ran twice.
-        if self._option("save") and not (
-            regressed and self._option("save") == self._option("compare")
-        ):
-            record.entry = fresh
-
-    def _judge(
-        self,
-        record: Record,
-        entry: baselines.Entry,
-        work: Work,
-        result: Result,
-        chosen: dict[str, Any],
-    ) -> bool:
-        """Whether the run may be worse than the baseline."""
         metrics, tolerance = chosen.get("metrics", ()), chosen.get("tolerance", DEFAULT_TOLERANCE)
-        try:
-            record.comparison = baselines.compare_with(entry, work, result, metrics, tolerance)
-        except Refused as error:
-            self._unusable(record, error)
-            return False
-        verdict = record.comparison.verdict
-        if verdict != "pass":
-            outlet = self.breaches if verdict == "fail" or chosen.get("strict") else self._doubts
-            outlet.append(f"against the baseline {self._option('compare')}, {record.comparison}")
-        return verdict != "pass"
+        for metric in metrics:
+            values_of(metric, result)  # an operation that did not run fails the test here
+        strict = chosen.get("strict", False)
+        self._kept.append(_Kept(record, work, result, entry, metrics, tolerance, strict))
+
+    def _compare(self) -> None:
+        """Done again at each step, since the test names its limits after the run."""
+        for kept in self._kept:
+            record = kept.record
+            if kept.entry is None or record.fault:
+                continue
+            try:
+                record.comparison = baselines.compare_with(
+                    kept.entry, kept.work, kept.result, kept.metrics, kept.tolerance, record.gated
+                )
+            except Refused as error:
+                self._unusable(record, error)
+
+    def _against_baseline(self, failing: bool) -> dict[object, str]:
+        """The comparisons that fail the test, or else those that warn, and are not yet reported."""
+        found: dict[object, str] = {}
+        for kept in self._kept:
+            comparison = kept.record.comparison
+            if comparison is None or comparison.verdict == "pass":
+                continue
+            key = (kept.record.id, comparison.verdict)
+            if (
+                comparison.verdict == "fail" or kept.strict
+            ) == failing and key not in self._reported:
+                found[key] = f"against the baseline {self._option('compare')}, {comparison}"
+        return found
+
+    def _save(self, passed: bool) -> None:
+        replaces = self._option("save") == self._option("compare")
+        for kept in self._kept:
+            record = kept.record
+            # A loss must not become the standard just because the job ran twice.
+            doubtful = record.comparison is not None and record.comparison.verdict != "pass"
+            if not passed:
+                record.notes.append(_UNSAVED)
+            elif not (replaces and doubtful):
+                gated = baselines.comparable_metrics(record.gated, kept.result)
+                record.entry = baselines.Entry.of(kept.work, kept.result, [*kept.metrics, *gated])
+                if client_bound_jobs(kept.result):
+                    record.notes.append(_CLIENT_BOUND)
+
+
+def _outcome(reports: Sequence[pytest.TestReport]) -> str:
+    """Of a whole test. A subtest may be skipped, but one that fails, even as expected, counts."""
+    if any(report.failed for report in reports):
+        return "failed"
+    last_of_phase = {report.when: report for report in reports}
+    expected_failure = any(r.skipped and hasattr(r, "wasxfail") for r in reports)
+    skipped = expected_failure or any(report.skipped for report in last_of_phase.values())
+    return "skipped" if skipped else "passed"
 
 
 def _enough(chosen: dict[str, Any]) -> int:

@@ -104,7 +104,7 @@ def _save_baseline(path: Path, records: Records) -> str:
 
     entries = {r["id"]: Entry.from_json(r["entry"]) for r in records if r["entry"]}
     if not entries:
-        raise Refused(f"no test recorded a run to keep, so nothing was saved in {path}")
+        raise Refused(f"no test recorded a run and passed, so nothing was saved in {path}")
     update_baseline(path, entries)
     return f"saved {len(entries)} of {len(records)} measurements in {path}"
 

@@ -11,7 +11,7 @@ from storbench.gates.change import Change
 from storbench.gates.compare import default_metrics, values_of
 from storbench.gates.comparison import Comparison, cells
 from storbench.gates.limits import Check
-from storbench.gates.metrics import Metric
+from storbench.gates.metrics import Metric, job_label
 from storbench.results.file import to_json
 from storbench.results.result import Result
 
@@ -32,7 +32,8 @@ class Record:
     entry: Entry | None = None  # to be saved
     looked_up: bool = False  # in the baseline to compare with
     notes: list[str] = field(default_factory=list)
-    _named_metrics: list[Metric] = field(default_factory=list)
+    gated: list[Metric] = field(default_factory=list)  # what the test's limits name in `result`
+    test_failed: bool = False  # for a reason that none of the test's records shows
 
     @property
     def id(self) -> str:
@@ -43,26 +44,29 @@ class Record:
         self.objections = result.objections(accept)
 
     def holds(self, result: Result) -> bool:
-        whole = self.result
-        if whole is None:
-            return False
-        return result in (whole, *whole.runs, *whole.jobs.values(), *whole.hosts.values())
+        return self.result is not None and _job_names(self.result, result) is not None
 
     def checked(self, result: Result, checks: Sequence[Check], believed: bool) -> None:
         self.checks += checks
         if result is self.result:
-            self._named_metrics += (check.limit.metric for check in checks)
             self.objections = [] if believed else self.objections or result.objections()
+        if self.result is None or (names := _job_names(self.result, result)) is None:
+            return
+        labels = [job_label(self.result, name) for name in names]
+        for metric in (check.limit.metric for check in checks):
+            inner = metric.as_named_in(result) if labels else metric
+            series = ".".join(filter(None, [*labels, inner.series]))
+            self.gated.append(Metric(series, metric.figure))
 
     @property
     def verdict(self) -> str:
         compared = self.comparison.verdict if self.comparison is not None else ""
+        unbelieved = self.comparison is not None and self.comparison.objections
         verdicts = {
             "error": self.fault or self.result is None,
-            "smoke": self.smoke,
-            "invalid": self.objections
-            or (self.comparison is not None and self.comparison.objections),
-            "fail": compared == "fail" or not all(check.holds for check in self.checks),
+            "smoke": self.smoke and not self.test_failed,
+            "invalid": not self.smoke and (self.objections or unbelieved),
+            "fail": compared == "fail" or self.test_failed or not all(c.holds for c in self.checks),
             "inconclusive": compared == "inconclusive",
             "pass": compared or self.checks,
         }
@@ -74,7 +78,7 @@ class Record:
             return {}
         compared = (change.metric for change in self._changes())
         found = {}
-        for metric in (*_USUAL, *self._named_metrics, *compared):
+        for metric in (*_USUAL, *self.gated, *compared):
             with suppress(Refused):
                 found[str(metric)] = {"value": metric.of(self.result), "runs": []}
                 found[str(metric)]["runs"] = values_of(metric, self.result)
@@ -115,7 +119,10 @@ class Record:
         findings = dict.fromkeys(f"{f.code}: {f.message}" for f in (*self.result.findings, *doubts))
         compared = [] if self.comparison is None else self.comparison.remarks()
         others = (line for line in compared if line.removeprefix("new: ") not in findings)
-        return [*filter(None, [self.fault]), *findings, *others, *self.notes]
+        failed = (
+            ["The test failed for a reason other than these results."] if self.test_failed else []
+        )
+        return [*filter(None, [self.fault]), *failed, *findings, *others, *self.notes]
 
     def _rows(self) -> list[tuple[str, ...]]:
         """Under the summary's headings, less the test: a row for each limit and each change."""
@@ -125,11 +132,22 @@ class Record:
                 with suppress(Refused):
                     value = metric.unit.format(metric.of(self.result))
                     rows.append((str(metric), value, "", "", self.verdict))
-        if self.verdict in ("smoke", "invalid"):
-            rows = [(*row[:-1], self.verdict) for row in rows]
+        if self.verdict in ("smoke", "invalid") or (self.smoke and self.test_failed):
+            rows = [(*row[:-1], "smoke" if self.smoke else "invalid") for row in rows]
         if not any(row[-1] == self.verdict for row in rows):
             rows.append(("", "", "", "", self.verdict))
         return rows
+
+
+def _job_names(whole: Result, part: Result) -> list[str] | None:
+    """The job of `whole` that `part` belongs to, if only one; None if it is no part of `whole`."""
+    if part is whole:
+        return []
+    for name, job in whole.jobs.items():
+        if _job_names(job, part) is not None:
+            return [name]
+    found = (_job_names(inner, part) for inner in (*whole.runs, *whole.hosts.values()))
+    return next((names for names in found if names is not None), None)
 
 
 def _check_row(check: Check) -> tuple[str, ...]:

@@ -43,7 +43,7 @@ def _explain(error: Exception, item: pytest.Item) -> None:
     """Add what the baseline showed. A refusal is about the test's line, so drop our frames."""
     from storbench.errors import Refused, RunFailed
 
-    for breach in item.stash[BENCHMARK].breaches:
+    for breach in item.stash[BENCHMARK].breaches():
         error.add_note(breach)
     if isinstance(error, Refused | RunFailed) and not item.config.option.fulltrace:
         entry, last = error.__traceback__, None
@@ -58,7 +58,8 @@ def _explain(error: Exception, item: pytest.Item) -> None:
 class Session:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
-        self.records: dict[str, dict[str, Any]] = {}  # by id, so that a test's last try counts
+        self.records: dict[str, list[dict[str, Any]]] = {}  # by test, so that its last try counts
+        self.running: pytest.Item | None = None
         self.messages: list[str] = []
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
@@ -70,6 +71,7 @@ class Session:
                 item.add_marker(pytest.mark.skip(reason="--storbench-skip"))
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        self.running = item
         if is_gate(item):
             refuse_if_parallel(self.config)
             with settings.usage_errors("storbench"):
@@ -92,34 +94,46 @@ class Session:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, Any, None]:
-        records = []
-        if BENCHMARK in item.stash and (call.when != "setup" or call.excinfo):
-            records = item.stash[BENCHMARK].hand_over()
-            if call.when == "teardown":
-                del item.stash[BENCHMARK]  # its results are large
-            elif call.excinfo and isinstance(call.excinfo.value, Exception):
-                _explain(call.excinfo.value, item)
-        outcome = yield
-        if records:
-            outcome.get_result().storbench = records
+        """Called for each phase and each subtest. The records go with the last, the teardown."""
+        benchmark = item.stash.get(BENCHMARK, None)
+        error = call.excinfo.value if call.excinfo else None
+        if benchmark and call.when != "teardown" and isinstance(error, Exception):
+            _explain(error, item)
+        report = (yield).get_result()
+        if benchmark is None:
+            return
+        benchmark.reported(report, error)
+        if call.when == "teardown":
+            del item.stash[BENCHMARK]  # its results are large
+            report.storbench = benchmark.hand_over()
+            report.user_properties += benchmark.properties()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        for record in getattr(report, "storbench", ()):
-            self.records[record["id"]] = {**record, "outcome": report.outcome}
+        if report.when == "teardown":
+            self.records.pop(report.nodeid, None)
+            if records := getattr(report, "storbench", None):
+                self.records[report.nodeid] = records
+
+    def _all_records(self) -> list[dict[str, Any]]:
+        return [record for records in self.records.values() for record in records]
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self.running and BENCHMARK in self.running.stash:  # interrupted before its teardown
+            benchmark = self.running.stash[BENCHMARK]
+            benchmark.forget()
+            self.records[self.running.nodeid] = benchmark.hand_over(finished=False)
         outputs = ("save", "compare", "json", "markdown", "github")
         wanted = any(settings.value(self.config, name) for name in outputs)
         if not wanted or hasattr(self.config, "workerinput") or self.config.option.collectonly:
             return
         from storbench.pytest_plugin.outputs import write_outputs
 
-        self.messages, written = write_outputs(self.config, list(self.records.values()))
+        self.messages, written = write_outputs(self.config, self._all_records())
         if not written and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if self.records or self.messages:
+        if (records := self._all_records()) or self.messages:
             from storbench.pytest_plugin.outputs import write_summary
 
-            write_summary(terminalreporter, list(self.records.values()), self.messages)
+            write_summary(terminalreporter, records, self.messages)
