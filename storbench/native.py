@@ -116,6 +116,8 @@ class NativeLoad:
         timeline = Timeline.from_cells(
             self._series, snapshot["cells"], snapshot["interval"], snapshot["elapsed"]
         )
+        if snapshot["warmed"] and snapshot["window"]["length"]:
+            timeline = timeline.with_work(self._series, snapshot["window"])
         return Result(
             workload=self._described,
             status="failed" if failure else "complete",

@@ -153,10 +153,13 @@ class Timeline:
 
     def coarsened(self, most: int) -> Self:
         """The same figures, in at most this many intervals."""
-        group = math.ceil(len(self) / most)
-        edges = np.append(self.edges[:-1:group], self.seconds)
-        whole = self._regroup([(self, np.arange(len(self)) // group)], edges)
-        return replace(whole, window=self.window)
+        return self.grouped(np.arange(0, len(self), math.ceil(len(self) / most)))
+
+    def grouped(self, firsts: Ints) -> Self:
+        """The same figures, in intervals that each begin where one of these does."""
+        places = firsts.searchsorted(np.arange(len(self)), side="right") - 1
+        whole = self._regroup([(self, places)], np.append(self.edges[firsts], self.seconds))
+        return replace(whole, only=self.only, window=self.window)
 
     @property
     def done(self) -> Work:

@@ -52,7 +52,7 @@ class Work:
         ops, moved = ({name: np.zeros(len(seconds)) for name in names} for _ in range(2))
         for part, places in parts:
             # The drain must not join an interval of the window.
-            kept = (places >= 0) & ((part.seconds > 0) | (seconds[places] == 0))
+            kept = (places >= 0) & ((part.seconds > 0) | (seconds[places.clip(min=0)] == 0))
             for name in part.ops:
                 np.add.at(ops[name], places[kept], part.ops[name][kept])
                 np.add.at(moved[name], places[kept], part.bytes[name][kept])
@@ -110,7 +110,8 @@ def without_stalls(work: Floats, completed: Floats, seconds: Floats) -> Floats:
 def limited(work: Floats, completed: Floats, most: float) -> Floats:
     """Cut the total down to `most`, first where the work ran ahead of the completions."""
     ahead = np.cumsum(np.maximum(work - completed, 0))
-    return work - np.diff(np.minimum(ahead, max(0.0, work.sum() - most)), prepend=0)
+    excess: Floats = np.diff(np.minimum(ahead, max(0.0, work.sum() - most)), prepend=0)
+    return work - excess
 
 
 def settled(
@@ -127,5 +128,5 @@ def settled(
     most = max(completed.sum(), whole * window / (window + overrun))
     work = limited(without_stalls(work, completed, seconds), completed, most)
     drain = (whole - work.sum()) * widths / (overrun or np.inf)
-    amounts: Floats = np.where(seconds > 0, work, drain)
-    return amounts.clip(min=0)  # rounding can leave less than nothing
+    amounts: Floats = np.where(seconds > 0, work, drain).clip(min=0)  # against rounding errors
+    return amounts

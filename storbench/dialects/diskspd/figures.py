@@ -62,7 +62,9 @@ def sampled_iops(figures: Figures, seconds: float) -> Floats:
     """For each whole sample."""
     timeline = figures.timeline
     edges = np.arange(int(timeline.seconds / seconds + 1e-6) + 1) * seconds
-    done = np.interp(edges, timeline.edges, np.append(0, np.cumsum(timeline.ops)))
+    done = np.interp(
+        edges, timeline.edges, np.append(0, np.cumsum(timeline.iops * timeline.widths))
+    )
     rates: Floats = np.diff(done) / seconds
     return rates
 

@@ -94,8 +94,9 @@ def _by_thread(result: Result) -> Iterator[str]:
     yield from ("", "Each thread", heading, "-" * (len(heading) + 6))
     for numbers, name, _, job in rows:
         for number, thread in zip(numbers, job.threads, strict=True):
-            rates = (count / (job.seconds or 1) for count in (thread.bytes, thread.ops))
-            cells = _counts(thread.bytes, thread.ops, *rates)
+            throughput = job.throughput * thread.bytes / (job.bytes or 1)
+            iops = job.iops * thread.ops / (job.ops or 1)
+            cells = _counts(thread.bytes, thread.ops, throughput, iops)
             yield " | ".join([f"{number:6}", *cells, printable(name)])
 
 

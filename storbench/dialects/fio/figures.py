@@ -130,15 +130,14 @@ def _direction(
     figures: Figures, seconds: float, percents: Sequence[float], bins: bool
 ) -> dict[str, Any]:
     seconds = seconds if figures.ops else 0.0
-    rate = figures.bytes / (seconds or 1)
     latency = _latency(figures.latency, percents, bins)
     _, iops, throughput, _ = samples(figures.timeline, SAMPLE_SECONDS)
     return {
         "io_bytes": figures.bytes,
         "io_kbytes": figures.bytes // 1024,
-        "bw_bytes": int(rate),
-        "bw": int(rate / 1024),
-        "iops": figures.ops / (seconds or 1),
+        "bw_bytes": int(figures.throughput),
+        "bw": int(figures.throughput / 1024),
+        "iops": figures.iops,
         "runtime": max(round(seconds * 1000), int(figures.ops > 0)),
         "total_ios": figures.ops,
         "short_ios": 0,
@@ -156,10 +155,9 @@ def samples(timeline: Timeline, width: float) -> tuple[Floats, Floats, Floats, F
     """Each sample's end, IOPS, throughput and mean latency in ns, over at least about `width`."""
     step = max(1, round(width / (timeline.widths[0] or width)))
     firsts = np.arange(max(1, len(timeline) // step)) * step
-    columns = (timeline.widths, timeline.ops, timeline.bytes, timeline.track.time)
-    seconds, ops, moved, waited = (np.add.reduceat(column, firsts) for column in columns)
-    spans = np.where(seconds > 0, seconds, np.inf)
-    return np.cumsum(seconds), ops / spans, moved / spans, waited / np.maximum(ops, 1)
+    wider = timeline.grouped(firsts)
+    latency = wider.track.time / np.maximum(wider.ops, 1)
+    return wider.edges[1:], wider.iops, wider.throughput, latency
 
 
 def _sampled(prefix: str, deviation: str, rates: Floats) -> dict[str, float]:

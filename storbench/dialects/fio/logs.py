@@ -38,8 +38,8 @@ def _rows(result: Result, kind: str, way: str, width: float) -> Iterator[_Row]:
         return
     ends, iops, throughput, latency = samples(result[way].timeline, width)
     values = {"bw": throughput / 1024, "iops": iops}.get(kind, latency)
-    for end, value, rate in zip(ends, values, iops, strict=True):
-        if rate or kind in ("bw", "iops"):
+    for end, value in zip(ends, values, strict=True):
+        if value or kind in ("bw", "iops"):
             yield _Row(round(end * 1000), DIRECTIONS.index(way), round(value))
 
 
