@@ -289,12 +289,11 @@ static inline uint64_t reap(struct sb_block_loop *loop, uint64_t now)
 
 static void sync_at_end(struct sb_block_loop *loop)
 {
-	/* Flushing a large cache may rightly take longer than any timeout. */
-	sb_worker_waits(loop->worker, 0);
 	for (unsigned i = 0; i < loop->offsets.region_count; i++) {
 		struct sb_io io = { .op = SB_SYNC, .file = loop->offsets.regions[i].plan.file };
 		uint64_t began = sb_now(), now;
 
+		sb_worker_waits(loop->worker, began + loop->job->flush_time);
 		io.result = fsync(loop->job->files[io.file]) ? -errno : 0;
 		now = sb_now();
 		sb_worker_tick(loop->worker, now);

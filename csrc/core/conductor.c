@@ -123,12 +123,15 @@ static void watch_errors(struct sb_run *run, uint64_t now)
 }
 
 /* Silence is counted round by round, so that time in which we did not run is not the storage's. */
-static void watch_for_hang(struct sb_worker *worker, uint64_t round)
+static void watch_for_hang(struct sb_worker *worker, uint64_t now, uint64_t round)
 {
 	uint64_t since = atomic_load_explicit(&worker->waiting_since, memory_order_relaxed);
 	struct sb_run *run = worker->run;
 
-	worker->silence = since && since == worker->watched_wait ? worker->silence + round : 0;
+	if (since && since < now && since == worker->watched_wait)
+		worker->silence += round;
+	else
+		worker->silence = 0;
 	worker->watched_wait = since;
 	if (worker->silence > run->plan.timeout)
 		sb_run_fail(run,
@@ -197,7 +200,7 @@ void *sb_conductor_main(void *argument)
 
 		for (unsigned i = 0; i < run->spawned; i++) {
 			gather(&run->workers[i]);
-			watch_for_hang(&run->workers[i], sb_min(now - last, 2 * ROUND));
+			watch_for_hang(&run->workers[i], now, sb_min(now - last, 2 * ROUND));
 		}
 		watch_errors(run, now);
 		if (hurried && sb_since(hurried, now) > GRACE)

@@ -13,6 +13,8 @@ from storbench.options import Sizes
 
 SERIES = ("read", "write", "sync", "read.service", "write.service")
 ROOMY_DEPTH = 64  # over all threads; a disk's own queue commonly holds 128
+LEAST_FLUSH_SECONDS = 5
+SLOWEST_FLUSH = 2**20  # bytes per second
 
 
 def start_load(
@@ -62,6 +64,7 @@ def start_load(
         "sync_data_only": bool(workload.fdatasync),
         "sync_at_end": sync_at_end,
         "flushes": sync_at_end,
+        "flush_time": round(_flush_seconds(workload, regions) * 1e9),
         "pattern": data if isinstance(data, bytes) else NAMED_DATA.get(data, b""),
         "zeros_per_sector": round(workload.compress_percent / 100 * SECTOR),
         "verify_key": verify_key,
@@ -77,6 +80,15 @@ def start_load(
 def expected_bytes(regions: Sequence[Region]) -> int | None:
     limits = [region.byte_limit for region in regions]
     return None if UNLIMITED in limits else sum(limits)
+
+
+def _flush_seconds(workload: Block, regions: Sequence[Region]) -> float:
+    """Nothing completes while the last sync writes out the page cache, however long that takes."""
+    if workload.direct:
+        return LEAST_FLUSH_SECONDS
+    in_range = sum(length for _, _, length in {(r.file, r.start, r.length) for r in regions})
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return LEAST_FLUSH_SECONDS + min(in_range, memory) / SLOWEST_FLUSH
 
 
 def _random_shares(workload: Block) -> tuple[float, float]:

@@ -75,3 +75,11 @@ def test_an_abandoned_run_keeps_its_device_until_its_writes_end(bed, nbd, engine
             running.result()
         assert is_claimed(device)
     wait_until(lambda: not is_claimed(device), "the claim to end")
+
+
+def test_the_last_sync_is_not_waited_for_without_end(bed, nbd):
+    device = bed(loop_over(nbd))
+    job = sb.Block(device, pattern="write", size="64k", max_rate=100, direct=False, duration=0.5)
+    job = job.replace(end_fsync=True, timeout=0.2, destroy_data=True)
+    with sb.start(job) as running, nbd.paused(), pytest.raises(sb.RunFailed, match="hangs"):
+        running.result()
