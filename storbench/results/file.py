@@ -18,8 +18,9 @@ from storbench.inputs import check_results
 from storbench.results.findings import Finding
 from storbench.results.histogram import BUCKETS, Ints
 from storbench.results.result import Figures, Result, ThreadUsage
-from storbench.results.timeline import Timeline, Window
+from storbench.results.timeline import Timeline
 from storbench.results.track import Track
+from storbench.results.work import Window, Work
 from storbench.saving import protect, write_atomically
 from storbench.views.text import headline
 
@@ -85,12 +86,30 @@ def to_json(result: Result) -> dict[str, Any]:
         "findings": [asdict(finding) for finding in result.findings],
         "threads": [asdict(thread) for thread in result.threads],
         **{name: part for name, part in parts.items() if part},
-        "timeline": {
-            "edges": result.timeline.edges.tolist(),
-            "series": {name: _track_to_json(t) for name, t in result.timeline.series.items()},
-            "window": asdict(result.timeline.window) if result.timeline.window else None,
-        },
+        "timeline": _timeline_to_json(result.timeline),
     }
+
+
+def _timeline_to_json(timeline: Timeline) -> dict[str, Any]:
+    return {
+        "edges": timeline.edges.tolist(),
+        "series": {name: _track_to_json(track) for name, track in timeline.series.items()},
+        "window": asdict(timeline.rated) if timeline.window or timeline.work else None,
+        "work": timeline.work.to_json() if timeline.work else None,
+    }
+
+
+def _timeline_from_json(data: dict[str, Any]) -> Timeline:
+    edges = np.array(data["edges"], np.float64)
+    intervals = len(edges) - 1
+    series = {name: _track_from_json(track, intervals) for name, track in data["series"].items()}
+    window, work = data.get("window"), data.get("work")
+    return Timeline(
+        edges,
+        series,
+        window=Window(**window) if window else None,
+        work=Work.from_json(work, series, intervals) if work else None,
+    )
 
 
 def check_format(data: dict[str, Any]) -> None:
@@ -110,12 +129,8 @@ def from_json(data: dict[str, Any]) -> Result:
     check_header(data)
     if "swept" in data:
         raise Refused("it holds a sweep, not one result; save one of its results by itself")
-    edges = np.array(data["timeline"]["edges"], np.float64)
-    tracks = data["timeline"]["series"].items()
-    series = {name: _track_from_json(track, len(edges) - 1) for name, track in tracks}
-    window = data["timeline"].get("window")
     result = Result(
-        Timeline(edges, series, window=Window(**window) if window else None),
+        _timeline_from_json(data["timeline"]),
         **{name: data[name] for name in _PLAIN_FIELDS},
         started=datetime.fromisoformat(data["started"]),
         cpu_seconds=math.nan if data["cpu_seconds"] is None else data["cpu_seconds"],

@@ -10,8 +10,7 @@ import numpy as np
 
 from storbench.results.histogram import Floats, Ints
 from storbench.results.track import Track
-from storbench.results.work import Window as Window
-from storbench.results.work import Work, seconds_before, settled
+from storbench.results.work import Window, Work, seconds_before, settled
 
 if TYPE_CHECKING:
     from storbench._engine import MeasuredWindow
