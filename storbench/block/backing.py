@@ -1,4 +1,4 @@
-"""Keeping writes off a swap file, and off whatever a loop device stands on."""
+"""What a target is built on, and keeping writes off swap files and what loop devices stand on."""
 
 import fcntl
 import os
@@ -10,8 +10,8 @@ from glob import glob
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-from storbench.block.device import claim
 from storbench.block.environment import SYSFS, find_device, unescape, whole_disk
+from storbench.block.volume import aliases, intersect, node_name, number_of, other_paths
 from storbench.errors import Refused
 
 _LOOP_GET_STATUS64 = 0x4C05
@@ -21,43 +21,83 @@ Identity: TypeAlias = tuple[int, int]
 
 
 def identity(status: os.stat_result) -> Identity:
-    """The same under any name. A device has its number, and no inode."""
+    """The same under any name and path. A device has its first path's number, and no inode."""
+    own = _own_identity(status)
+    device = _device(own)
+    return (min(map(number_of, aliases(device))), 0) if device else own
+
+
+def canonical_name(path: str) -> str:
+    """The same for every link to a file, and for every node and path of a device."""
+    device = _device(identity(os.stat(path)))
+    return node_name(device) if device else os.path.realpath(path)
+
+
+def _own_identity(status: os.stat_result) -> Identity:
     return (status.st_rdev, 0) if stat.S_ISBLK(status.st_mode) else (status.st_dev, status.st_ino)
 
 
-class _Loop(NamedTuple):
-    name: str
-    backing: Identity
-    backing_path: str
+class Layer(NamedTuple):
+    """A file or device that holds a target's data."""
+
+    identity: Identity
+    device: Path | None
+    loop: str | None  # the loop device that the target reaches it through
+
+
+def layers(status: os.stat_result) -> list[Layer]:
+    """The target, then all that it is built on through device-mapper, md and loop devices."""
+    return list(_layers(_own_identity(status), dict(_loops())))
+
+
+def _layers(top: Identity, loops: dict[str, Identity], loop: str | None = None) -> Iterator[Layer]:
+    yield Layer(top, device := _device(top), loop)
+    if device is None:
+        return
+    disk = whole_disk(device)
+    for lower in sorted(disk.glob("slaves/*")):
+        yield from _layers((number_of(lower), 0), loops)
+    if disk.name in loops:
+        yield from _layers(loops[disk.name], loops, disk.name)
 
 
 def check_not_backing(paths: Iterable[str]) -> None:
-    """Refuse the uses that `claim` can't see."""
-    wanted = {path: identity(os.stat(path)) for path in paths}
+    """Refuse the uses that `device.claim` can't see."""
+    wanted = {path: _own_identity(os.stat(path)) for path in paths}
     if not wanted:
         return
-    loops, swaps = list(_loops()), set(_swaps())
+    loops, swaps = dict(_loops()), set(_swaps())
+    looped = {name: list(_layers(backing, loops)) for name, backing in loops.items()}
     for path, target in wanted.items():
-        if target in swaps:
+        own = list(_layers(target, loops))
+        if any(layer.identity in swaps for layer in own):
             raise Refused(f"{path} is in use as swap; run swapoff on it, or choose another target")
-        _check_loops(path, target, loops, through=None)
+        _check_loops(path, own, looped)
 
 
-def _check_loops(path: str, target: Identity, loops: list[_Loop], through: _Loop | None) -> None:
-    """A loop device is one more name for what is under it, so that must be free as well."""
-    for loop in loops:
-        if loop is not through and _overlap(loop.backing, target):
-            name = f"/dev/{loop.name}"
+def _check_loops(path: str, own: list[Layer], looped: dict[str, list[Layer]]) -> None:
+    """A loop device is one more name for what is under it, and does not claim that."""
+    beneath = {layer.loop for layer in own}
+    for name, theirs in looped.items():
+        if name not in beneath and _share_data(own, theirs):
             raise Refused(
-                f"{path} is in use: its data is behind the loop device {name}; "
-                f"detach that with `losetup -d {name}`, or choose another target"
+                f"{path} is in use: its data is behind the loop device /dev/{name}; "
+                f"detach that with `losetup -d /dev/{name}`, or choose another target"
             )
-    device = _device(target)
-    for loop in (loop for loop in loops if device and loop.name == whole_disk(device).name):
-        if _device(loop.backing):
-            with suppress(FileNotFoundError, PermissionError):
-                os.close(claim(loop.backing_path))
-        _check_loops(path, loop.backing, loops, through=loop)
+
+
+def _share_data(one: list[Layer], other: list[Layer]) -> bool:
+    """Whether either is built on the other. Two logical volumes on one disk share nothing."""
+    return any(_overlap(one[0], layer) for layer in other) or any(
+        _overlap(other[0], layer) for layer in one
+    )
+
+
+def _overlap(one: Layer, other: Layer) -> bool:
+    if not (one.device and other.device):
+        return one.identity == other.identity
+    a, b = whole_disk(one.device), whole_disk(other.device)
+    return intersect(one.device, other.device) and (a == b or b in other_paths(a))
 
 
 def _device(target: Identity) -> Path | None:
@@ -65,28 +105,20 @@ def _device(target: Identity) -> Path | None:
     return None if inode else find_device(number)
 
 
-def _overlap(one: Identity, other: Identity) -> bool:
-    """The same, or a disk and a partition of it."""
-    if one == other:
-        return True
-    a, b = _device(one), _device(other)
-    return bool(a and b and (whole_disk(a) == b or whole_disk(b) == a))
-
-
 def _swaps() -> Iterator[Identity]:
     with suppress(FileNotFoundError):  # a kernel without swap
         for line in Path("/proc/swaps").read_bytes().splitlines()[1:]:
             with suppress(OSError):  # a name from outside this container
-                yield identity(os.stat(unescape(os.fsdecode(line.split()[0]))))
+                yield _own_identity(os.stat(unescape(os.fsdecode(line.split()[0]))))
 
 
-def _loops() -> Iterator[_Loop]:
+def _loops() -> Iterator[tuple[str, Identity]]:
+    """Each attached loop device, and what it stands on."""
     for name in glob("loop*", root_dir=SYSFS / "block"):
         # Not attached, or beyond this user's sight.
         with suppress(OSError), open(f"{SYSFS}/block/{name}/loop/backing_file", "rb") as link:
             path = os.fsdecode(link.read().removesuffix(b"\n"))
-            backing = identity(os.stat(path)) if os.path.exists(path) else _ask_loop(name)
-            yield _Loop(name, backing, path)
+            yield name, _own_identity(os.stat(path)) if os.path.exists(path) else _ask_loop(name)
 
 
 def _ask_loop(name: str) -> Identity:

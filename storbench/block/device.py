@@ -1,56 +1,213 @@
-"""Keeping writes off a block device that something else is using."""
+"""Keeping writes off a block device that something else is using, under any name or path."""
 
 import errno
 import fcntl
 import os
+import re
 import sys
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
 
+from storbench.block.backing import Layer, layers
+from storbench.block.environment import mount_point, setting, whole_disk
 from storbench.block.ownership import lock_byte
+from storbench.block.volume import (
+    find_node,
+    intersect,
+    node_name,
+    number_of,
+    other_paths,
+    partitions,
+    sectors,
+)
 from storbench.errors import Refused
+from storbench.forks import owned
 from storbench.workload import Host
 
 _BLKROGET = 0x125E
-_ATTEMPTS = 20
+_ATTEMPTS, _PAUSE = 20, 0.05
+# Locked on a device that is claimed only to keep others off it. Any runs may share such a claim,
+# as those on two logical volumes of one disk must.
+_UNWRITTEN = 2**62 + 6
+_GONE = (errno.ENXIO, errno.ENODEV, errno.ENOMEDIUM)
 
 
-def claim(path: str, host: Host | None = None) -> int:
-    """A descriptor that keeps others from mounting the device until it is closed.
+class _Busy(Exception):
+    pass
 
-    The kernel grants it, whatever name the device goes by, only if neither the device nor a
-    partition of it is mounted, swap, or part of another device. Hosts of one run that share a
-    kernel share the claim: its holder locks the byte that is numbered after the run.
+
+def check_free(path: str, host: Host | None) -> None:
+    with claim(path, host, {}):
+        pass
+
+
+@contextmanager
+def claim(path: str, host: Host | None, held: dict[Any, Any]) -> Iterator[list[int]]:
+    """Keep others from mounting the device, or any other path to its data, until the block ends.
+
+    The kernel grants a claim only if neither the device nor a partition of it is mounted in any
+    namespace, is swap, or is held by another device or program. It does not know that two paths
+    lead to one volume, so each is claimed. The jobs of a stage share their claims through `held`.
+    Hosts of one run that share a kernel do so by locking the byte that is numbered after the run.
+    Gives the descriptors that hold the claims.
     """
-    device = _take(path) if host is None else _take_or_share(path, host.run)
-    if device is None:
-        raise Refused(
-            f"{path} is in use: it or a partition of it is mounted, is swap, or is held by another "
-            "device or program; release it, or test a file on it instead"
-        )
-    if int.from_bytes(fcntl.ioctl(device, _BLKROGET, bytes(4)), sys.byteorder):
-        os.close(device)
-        raise Refused(f"{path} is read-only; use a pattern that only reads")
-    return device
+    status, run = os.stat(path), [host.run] if host else []
+    stack = layers(status)
+    descriptors: list[int] = []
+    with ExitStack() as claims:
+
+        def hold(node: str, number: int, locks: list[int]) -> None:
+            if ("device", number) not in held:
+                held["device", number] = claims.enter_context(_claimed(node, locks))
+            descriptors.extend(held["device", number])
+
+        maps = _partition_maps(stack[0].device)
+        try:
+            if not maps:
+                hold(path, status.st_rdev, run)
+        except _Busy:
+            raise Refused(
+                f"{path} is in use: it or a partition of it {_use_of(stack[0].device)}; "
+                "release it, or test a file on it instead"
+            ) from None
+        _check_writable(path)
+        for other in dict.fromkeys([*maps, *_other_ways_in(stack)]):
+            with _explained(path, other):
+                locks = run if other in maps else [*run, _UNWRITTEN]
+                hold(find_node(other), number_of(other), locks)
+        yield descriptors
 
 
-def _take(path: str) -> int | None:
+def _partition_maps(device: Path | None) -> list[Path]:
+    """kpartx makes the partitions of a multipath map as devices that hold it, used or not."""
+    holders = _holders(device) if device else []
+    only_partitions = all(re.match(r"part\d+-", str(setting(h / "dm/uuid"))) for h in holders)
+    return holders if only_partitions else []
+
+
+def _other_ways_in(stack: list[Layer]) -> Iterator[Path]:
+    """The devices that reach the target's data, and that no layer of it has claimed already."""
+    own = [layer.device for layer in stack if layer.device]
+    yield from (layer.device for layer in stack if layer.device and layer.loop)
+    seen: set[Path] = set()  # so that a map of 32 paths is searched for once
+    for device in own:
+        if device not in seen:
+            for other in other_paths(whole_disk(device)):
+                counterparts = _counterparts(device, other)
+                yield from (each for each in counterparts if each not in own)
+                seen.update(each for each in counterparts if sectors(each) == sectors(device))
+
+
+def _counterparts(device: Path, other: Path) -> list[Path]:
+    """What to claim on another path, whose partition table the kernel may not have read again."""
+    if device == whole_disk(device):
+        return [other]
+    if overlapping := [part for part in partitions(other) if intersect(device, part)]:
+        return overlapping
+    # While one of its partitions is in use, nothing can hold the whole of it.
+    return [] if any(map(_known_use, partitions(other))) else [other]
+
+
+@contextmanager
+def _explained(path: str, other: Path) -> Iterator[None]:
+    name = node_name(other)
     try:
-        return os.open(path, os.O_RDONLY | os.O_EXCL | os.O_CLOEXEC)
+        yield
+    except _Busy:
+        raise Refused(
+            f"{path} is in use: {name} leads to the same data, and it or a partition of it "
+            f"{_use_of(other)}; release that, or test a file on it instead"
+        ) from None
+    except (FileNotFoundError, PermissionError):
+        if other.exists():
+            raise Refused(
+                f"{path} may be in use: {name} leads to the same data, and can't be opened to "
+                "check; give this user or container read access to it too"
+            ) from None
+    except OSError as error:
+        if error.errno not in _GONE:  # an offline path that is in use gives EBUSY first
+            raise
+
+
+def _use_of(device: Path | None) -> str:
+    uses = map(_known_use, [device, *partitions(device)] if device else [])
+    unknown = "is mounted, is swap, or is held by another device, program or run"
+    return next(filter(None, uses), unknown)
+
+
+def _known_use(device: Path) -> str | None:
+    if point := mount_point(device):
+        return f"is mounted on {point}"
+    return next((f"is held by {node_name(holder)}" for holder in _holders(device)), None)
+
+
+def _holders(device: Path) -> list[Path]:
+    return sorted(holder.resolve() for holder in device.glob("holders/*"))
+
+
+def _check_writable(path: str) -> None:
+    with open(path, "rb", buffering=0) as device:
+        if int.from_bytes(fcntl.ioctl(device, _BLKROGET, bytes(4)), sys.byteorder):
+            raise Refused(f"{path} is read-only; use a pattern that only reads")
+
+
+@contextmanager
+def _claimed(node: str, locks: list[int]) -> Iterator[list[int]]:
+    """Take the claim, or share that of a holder who has locked one of these bytes."""
+    # More than once, since a holder takes and drops the claim and its locks in two steps.
+    for _ in range(_ATTEMPTS if locks else 1):
+        with ExitStack() as stack:
+            if (device := _take(node, locks, stack)) is not None:
+                yield [device]
+                return
+        if _is_shared(node, locks):
+            with _next_in_line(node, locks):
+                yield []
+            return
+        time.sleep(_PAUSE)
+    raise _Busy
+
+
+def _take(node: str, locks: list[int], stack: ExitStack) -> int | None:
+    try:
+        device = os.open(node, os.O_RDONLY | os.O_EXCL | os.O_CLOEXEC)
     except OSError as error:
         if error.errno != errno.EBUSY:
             raise
         return None
+    stack.enter_context(owned(device))
+    for byte in locks:
+        lock_byte(device, byte, fcntl.F_OFD_SETLK, fcntl.F_RDLCK)
+    return device
 
 
-def _take_or_share(path: str, run: int) -> int | None:
-    # More than once, since a holder takes and drops the claim and its lock in two steps.
-    for _ in range(_ATTEMPTS):
-        if (device := _take(path)) is not None:
-            lock_byte(device, run, fcntl.F_OFD_SETLK, fcntl.F_RDLCK)
-            return device
-        device = os.open(path, os.O_RDONLY | os.O_CLOEXEC)
-        if lock_byte(device, run, fcntl.F_OFD_GETLK, fcntl.F_WRLCK)[0] == fcntl.F_RDLCK:
-            return device
-        os.close(device)
-        time.sleep(0.05)
-    return None
+def _is_shared(node: str, locks: list[int]) -> bool:
+    with suppress(OSError), open(node, "rb", buffering=0) as device:
+        replies = [lock_byte(device.fileno(), b, fcntl.F_OFD_GETLK, fcntl.F_WRLCK) for b in locks]
+        # Another program's lock on the whole device covers these bytes too.
+        return any(kind == fcntl.F_RDLCK and length == 1 for kind, _, _, length, _ in replies)
+    return False
+
+
+@contextmanager
+def _next_in_line(node: str, locks: list[int]) -> Iterator[None]:
+    """Take over a shared claim if its holder ends first."""
+    ended = threading.Event()
+
+    def wait_and_take() -> None:
+        with suppress(OSError), ExitStack() as stack:
+            while not ended.wait(_PAUSE):
+                if _take(node, locks, stack) is not None:
+                    ended.wait()
+
+    thread = threading.Thread(target=wait_and_take, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join(1)

@@ -68,8 +68,19 @@ def mount_id(file: int) -> str:
     return found[1] if found else ""
 
 
+def _mount_lines() -> list[str]:
+    return os.fsdecode(Path("/proc/self/mountinfo").read_bytes()).removesuffix("\n").split("\n")
+
+
+def mount_point(device: Path) -> str | None:
+    """Where it is mounted, if this process can see that."""
+    number = setting(device / "dev")
+    mounts = (Mount.parse(line) for line in _mount_lines() if line.split(" ")[2:3] == [number])
+    return next((mount.point for mount in mounts), None)
+
+
 def find_mount(identity: str) -> Mount:
-    for line in os.fsdecode(Path("/proc/self/mountinfo").read_bytes()).split("\n"):
+    for line in _mount_lines():
         if line.startswith(f"{identity} "):
             return Mount.parse(line)
     return Mount("an unlisted file system", "", "", ())  # outside a chroot, or lazily unmounted

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from storbench.block import device
 from storbench.block.admission import admit
-from storbench.block.backing import check_not_backing
+from storbench.block.backing import canonical_name, check_not_backing
 from storbench.block.engines import with_engine
 from storbench.block.evidence import Part, Witness
 from storbench.block.findings import examine
@@ -42,6 +42,7 @@ class BlockJob(Job):
         self.targets = find_targets(declared)
         self.workload = _resolved(declared, self.targets, scope.until_stopped)
         self.unwritten: dict[str, int] = {}
+        self.claims: list[int] = []
         scope.shared["buffers"] = scope.shared.get("buffers", 0) + buffer_bytes(self.workload)
         check_buffers(scope.shared["buffers"])
         if declared.changes_data:
@@ -50,7 +51,7 @@ class BlockJob(Job):
         self.paths = [os.path.abspath(t.path) for t in self.targets]  # the caller may chdir
         # For `verify`, which must know what later jobs did to the blocks of earlier ones.
         stored = (t for t in self.targets if declared.changes_data and t.kind != "null")
-        self.changes = [[os.path.realpath(t.path), t.start, t.end] for t in stored]
+        self.changes = [[canonical_name(t.path), t.start, t.end] for t in stored]
         self.witness: Witness = scope.shared.setdefault(Witness, Witness())
         places = [self.witness.locate(path, file) for path, file in self.files]
         self.regions = plan_regions(self.workload, self.targets)
@@ -83,7 +84,8 @@ class BlockJob(Job):
             own = self._hold(open_target(f"/proc/self/fd/{file}", os.O_RDWR))
             self.scope.enter_context(writing(own, self.scope.control.stuck))
         if workload.changes_data and target.kind == "device":
-            self._claim(target.path, os.fstat(file).st_rdev)
+            claim = device.claim(target.path, workload.host, self.scope.shared)
+            self.claims += self.scope.enter_context(claim)
         if unwritten := needs.unwritten or (workload.read_share and sum(map(len, needs.gaps))):
             self.unwritten[target.path] = int(unwritten)
         self._advise(file, target)
@@ -92,10 +94,6 @@ class BlockJob(Job):
     def _hold(self, file: int) -> int:
         self.scope.callback(os.close, file)
         return file
-
-    def _claim(self, path: str, number: int) -> None:
-        if ("device", number) not in self.scope.shared:
-            self.scope.shared["device", number] = self._hold(device.claim(path, self.workload.host))
 
     def _advise(self, file: int, target: Target) -> None:
         if self.workload.drop_cache:

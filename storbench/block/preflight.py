@@ -26,7 +26,7 @@ def check(workload: Block) -> None:
     plan_regions(resolved, targets)
     if workload.engine == "null":
         return
-    _check_distinct(targets)
+    _check_distinct(workload, targets)
     for target in targets:
         _check_access(workload, target)
     needs = [(target, admit(workload, target)) for target in targets]
@@ -50,7 +50,7 @@ def _check_access(workload: Block, target: Target) -> None:
     else:
         os.close(open_target(target.path, os.O_RDONLY | (os.O_DIRECT if workload.direct else 0)))
     if target.kind == "device" and workload.changes_data:
-        os.close(device.claim(target.path, workload.host))
+        device.check_free(target.path, workload.host)
     if workload.changes_data and not os.access(target.home, os.W_OK):
         raise Refused(f"{target.path} is not writable; check its permissions and its mount")
     if workload.direct:
@@ -83,12 +83,18 @@ def _check_alignment(workload: Block, target: Target) -> None:
             )
 
 
-def _check_distinct(targets: list[Target]) -> None:
-    named = [(file_of(target), target.path) for target in targets if target.kind != "folder"]
-    counts = Counter(file for file, _ in named)
-    for file, path in named:
-        if counts[file] > 1:
-            raise Refused(f"{path} is given {counts[file]} times; name each target once")
+def _check_distinct(workload: Block, targets: list[Target]) -> None:
+    names: dict[object, list[str]] = {}
+    for target in targets:
+        if target.kind == "device" and not workload.changes_data:
+            # Reading several paths of one volume is how to load them all without multipath.
+            names.setdefault(os.stat(target.path).st_rdev, []).append(target.path)
+        elif target.kind != "folder":
+            names.setdefault(file_of(target), []).append(target.path)
+    for first, *others in names.values():
+        if others:
+            alias = next((f", also as {other}" for other in others if other != first), "")
+            raise Refused(f"{first} is given {len(others) + 1} times{alias}; name each target once")
 
 
 def _check_space(needs: list[tuple[Target, Needs]]) -> None:

@@ -1,0 +1,144 @@
+"""Which block devices are one volume: the paths that SCSI or NVMe shows as separate disks."""
+
+import mmap
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from storbench.block import environment
+from storbench.block.environment import setting, whole_disk
+
+_REGISTERED = ("naa.", "eui.", "uuid.")  # the forms of WWID that are meant to be unique
+_FILLER = re.compile(r"(\w+\.)?.?[0fF -]*.?")  # such as naa.5000000000000001
+_NO_IDENTIFIER = "none"
+_COMPARED, _PAGE = 2**20, 4096
+
+
+def other_paths(disk: Path) -> list[Path]:
+    """The other whole disks that hold the very same blocks. Doubt means that they do."""
+    if not (identifier := _identifier(disk)):
+        return []
+    disks = (link.resolve() for link in sorted((environment.SYSFS / "block").iterdir()))
+    # The paths under NVMe's own multipath are hidden, and nothing can open them.
+    visible = (other for other in disks if other != disk and not setting(other / "hidden"))
+    return [other for other in visible if _is_same_volume(disk, identifier, other)]
+
+
+def aliases(device: Path) -> list[Path]:
+    """A disk or partition, and the same one on each other path that shows it."""
+    disks = other_paths(whole_disk(device))
+    if device == whole_disk(device):
+        return [device, *disks]
+    return [device, *(p for d in disks for p in partitions(d) if sectors(p) == sectors(device))]
+
+
+def partitions(disk: Path) -> list[Path]:
+    return sorted(marker.parent for marker in disk.glob("*/partition"))
+
+
+def sectors(device: Path) -> range:
+    """Of its whole disk."""
+    start = int(setting(device / "start") or 0)
+    return range(start, start + int(setting(device / "size") or 0))
+
+
+def intersect(one: Path, other: Path) -> bool:
+    """Whether two disks or partitions of one volume have a sector in common."""
+    if one == whole_disk(one) or other == whole_disk(other):
+        return True
+    a, b = sectors(one), sectors(other)
+    return a.start < b.stop and b.start < a.stop
+
+
+def number_of(device: Path) -> int:
+    major, minor = str(setting(device / "dev")).split(":")
+    return os.makedev(int(major), int(minor))
+
+
+def node_name(device: Path) -> str:
+    if name := setting(device / "dm/name"):
+        return f"/dev/mapper/{name}"
+    return f"/dev/{device.name.replace('!', '/')}"
+
+
+def find_node(device: Path) -> str:
+    """Its file in /dev. In a container, that name may be missing or another device's."""
+    for name in (node_name(device), f"/dev/{device.name}"):
+        with suppress(FileNotFoundError):
+            if os.stat(name).st_rdev == number_of(device):
+                return name
+    raise FileNotFoundError(node_name(device))
+
+
+def _identifier(disk: Path) -> str:
+    """What all the paths of a volume report alike. Empty for a device that can have only one."""
+    for name in ("wwid", "device/wwid", "serial"):  # of NVMe, SCSI and virtio
+        if value := setting(disk / name):
+            return _NO_IDENTIFIER if _FILLER.fullmatch(str(value)) else str(value)
+    return _NO_IDENTIFIER if (disk / "device/scsi_level").exists() else ""
+
+
+def _is_same_volume(disk: Path, identifier: str, other: Path) -> bool:
+    """Identifiers repeat: tgt's defaults and USB enclosures give unrelated disks the same one.
+
+    Nor does a different size or address prove a different volume, since a path keeps its old size
+    until it is rescanned and an array may have a target per port. There the data decides.
+    """
+    if _identifier(other) != identifier:
+        return False
+    target, unit = _address(disk)
+    same_address = (target, unit) == _address(other)
+    same_size = sectors(disk) == sectors(other)
+    registered = identifier.startswith(_REGISTERED) and "/usb" not in str(disk)
+    if same_address and same_size and (target or registered):
+        return True
+    if identifier != _NO_IDENTIFIER or (same_address and target):
+        return not _differ(disk, other)
+    if not same_size or setting(disk / "device/model") != setting(other / "device/model"):
+        return False
+    try:
+        pages = _first_pages(disk, other)
+    except OSError:
+        return same_address
+    # Any two new disks hold the same zeros.
+    return all(a == b for a, b in pages) and any(any(a) for a, _ in pages)
+
+
+def _address(disk: Path) -> tuple[object, object]:
+    """The name of its iSCSI target or NVMe subsystem, if any, and its number there."""
+    if nsid := setting(disk / "nsid"):
+        return setting(disk / "device/subsysnqn"), nsid
+    sessions = (part for part in disk.parts if re.fullmatch(r"session\d+", part))
+    names = (
+        setting(environment.SYSFS / "class/iscsi_session" / s / "targetname") for s in sessions
+    )
+    return next(names, None), (disk / "device").resolve().name.rpartition(":")[2]
+
+
+def _differ(one: Path, other: Path) -> bool:
+    """Whether they are seen to hold different data."""
+    try:
+        return any(a != b for a, b in _first_pages(one, other))
+    except OSError:
+        return False
+
+
+def _first_pages(one: Path, other: Path) -> list[tuple[bytes, bytes]]:
+    """Pairs from both disks. They are read twice, to leave out the pages being written."""
+    first = zip(_read_start(one), _read_start(other), strict=False)
+    second = zip(_read_start(one), _read_start(other), strict=False)
+    return [pair for pair, again in zip(first, second, strict=False) if pair == again]
+
+
+def _read_start(disk: Path) -> list[bytes]:
+    if setting(disk / "device/state") not in (None, "running", "live"):
+        raise BlockingIOError(f"a read of {disk.name} would wait for its path to come back")
+    # Direct, since each path has a page cache of its own.
+    file = os.open(find_node(disk), os.O_RDONLY | os.O_DIRECT | os.O_CLOEXEC)
+    try:
+        with mmap.mmap(-1, _COMPARED) as aligned:
+            length = os.preadv(file, [aligned], 0)
+            return [aligned[start : start + _PAGE] for start in range(0, length, _PAGE)]
+    finally:
+        os.close(file)
