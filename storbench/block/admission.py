@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 
 from storbench.block.extents import find_gaps
-from storbench.block.ownership import Owner, owner_of
+from storbench.block.ownership import Owner, confirm, owner_of, was_overwritten
+from storbench.block.scanning import find_blanks
 from storbench.block.target import Target, check_reach
 from storbench.block.workload import Block
 from storbench.errors import Refused, naming
+from storbench.job import Scope
 
 _CONSENT = "--destroy-data (destroy_data=True)"
 
@@ -19,27 +21,67 @@ class Needs:
     size: int  # that a file must grow to
     gaps: list[range] = field(default_factory=list)  # to be written, or only allocated
     unwritten: int = 0  # bytes of holes that must stay, and that the user accepted
+    adopted: bool = False  # ours only because the user gives up all that it holds
 
 
-def admit(workload: Block, target: Target) -> Needs:
-    size = max(target.end, workload.file_size or 0)
+def span_of(workload: Block, target: Target) -> range:
+    """The part of a file that is laid out."""
+    if workload.file_size:
+        return range(max(target.end, workload.file_size))
+    return range(target.start, target.end)
+
+
+def admit(
+    workload: Block, target: Target, scope: Scope | None = None, blanks: bool = False
+) -> Needs:
+    """Without `scope` this is a quick check, which trusts samples and is not enough to write on.
+
+    `blanks` also looks for unwritten blocks that the file system does not report.
+    """
     if target.kind == "device":
         _admit_device(workload, target)
         return Needs(ours=False, size=0)
-    span = range(0 if workload.file_size else target.start, size)
+    span = span_of(workload, target)
     wanted = workload.read_share > 0 or workload.layout != "none"
     if target.is_new:
-        return Needs(True, size, [span]) if wanted else Needs(True, 0)
-    with naming(target.path), open(target.path, "rb", buffering=0) as file:
-        check_reach(file.fileno(), workload, target)
-        gaps = find_gaps(file.fileno(), span.start, span.stop, workload.drop_cache)
-        owner = owner_of(file.fileno())
-    if owner is Owner.FOREIGN and not workload.destroy_data:
-        return _admit_reader(workload, target, size, gaps)
-    if owner is Owner.OURS_WITH_BLANKS:
-        gaps = [span]
-    ours = owner is not Owner.FOREIGN
-    return Needs(ours, size, gaps) if wanted else Needs(ours, 0)
+        return Needs(True, span.stop, [span]) if wanted else Needs(True, 0)
+    with naming(target.path), open(target.path, "rb", buffering=0) as opened:
+        file = opened.fileno()
+        check_reach(file, workload, target)
+        gaps = find_gaps(file, span.start, span.stop, workload.drop_cache)
+        owner, hidden = owner_of(file), []
+        if scope and blanks and owner is not Owner.FOREIGN and not workload.verify_only:
+            hidden = find_blanks(file, span, target.path, scope)
+        if workload.changes_data or workload.unlink or gaps or hidden:
+            owner = _owner_before_change(file, owner, workload, target, scope)
+    if owner is not Owner.FOREIGN:
+        return Needs(True, span.stop, hidden + gaps) if wanted else Needs(True, 0)
+    if not workload.destroy_data:
+        return _admit_reader(workload, target, span.stop, gaps)
+    adopted = _gives_up_whole_file(workload, target)
+    if not wanted:
+        return Needs(False, 0, adopted=adopted)
+    return Needs(False, span.stop, gaps, adopted=adopted)
+
+
+def _owner_before_change(
+    file: int, owner: Owner, workload: Block, target: Target, scope: Scope | None
+) -> Owner:
+    if owner is Owner.OURS and was_overwritten(file):
+        return Owner.FOREIGN
+    if owner is not Owner.PROBABLY_OURS or scope is None:
+        return owner
+    if _gives_up_whole_file(workload, target):
+        return Owner.FOREIGN  # and adopted, which spares reading it
+    return confirm(file, target.path, scope)
+
+
+def _gives_up_whole_file(workload: Block, target: Target) -> bool:
+    """Consent covers only the job's range. The hosts of a cluster each have a part of it."""
+    writes = workload.changes_data and not workload.layout_only and workload.host is None
+    has_no_gaps = len(target.threads) == 1 or workload.offset_increment <= target.length
+    covers = target.start == 0 and has_no_gaps and target.end >= target.size
+    return workload.destroy_data and writes and covers
 
 
 def _admit_reader(workload: Block, target: Target, size: int, gaps: list[range]) -> Needs:

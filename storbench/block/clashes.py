@@ -1,11 +1,12 @@
-"""Jobs of a plan that write over blocks which another job verifies."""
+"""Jobs that write over blocks which another job verifies, in one plan or in separate runs."""
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from storbench.block.backing import Identity, identity
+from storbench.block.locks import Zone
 from storbench.block.target import Target, find_targets
 from storbench.block.workload import Block
 from storbench.errors import Refused
@@ -62,5 +63,38 @@ def check_at_once(jobs: Mapping[str, Block]) -> None:
 def _spans(job: Block, target: Target) -> list[Span]:
     if not (job.size or job.file_size):
         return [Span(target.start, math.inf)]  # another job may make the file longer first
-    starts = {target.start + rank * job.offset_increment for rank in range(len(target.threads))}
-    return [Span(start, start + target.length) for start in starts]
+    return [Span(used.start, used.stop) for used in ranges_of(job, target)]
+
+
+def ranges_of(job: Block, target: Target) -> list[range]:
+    """The parts of the target that the job's threads use."""
+    if job.offset_increment <= target.length:
+        return [range(target.start, target.end)]
+    starts = range(target.start, target.end, job.offset_increment)
+    return [range(start, start + target.length) for start in starts]
+
+
+def claim_for_writing(file: int, path: str, ranges: Sequence[range]) -> None:
+    """Until `file` is closed. Claims made through one descriptor never clash."""
+    Zone.WRITER_PIDS.publish_pid(file)
+    if not _claim(file, ranges, Zone.WRITTEN, against=Zone.VERIFIED):
+        raise Refused(
+            f"{Zone.VERIFIER_PIDS.name_run(file)} is verifying the blocks of {path} that this job "
+            "would write; wait for it to end, or use another file"
+        )
+
+
+def claim_for_verifying(file: int, path: str, ranges: Sequence[range]) -> None:
+    Zone.VERIFIER_PIDS.publish_pid(file)
+    if not _claim(file, ranges, Zone.VERIFIED, against=Zone.WRITTEN):
+        raise Refused(
+            f"{Zone.WRITER_PIDS.name_run(file)} is writing to the blocks of {path} that this job "
+            "would verify; wait for it to end, or use another file"
+        )
+
+
+def _claim(file: int, ranges: Sequence[range], zone: Zone, against: Zone) -> bool:
+    # Published before looking, so that of two runs that start together at least one sees the other.
+    for offsets in ranges:
+        zone.publish(file, offsets)
+    return all(against.find(file, offsets) is None for offsets in ranges)

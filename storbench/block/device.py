@@ -14,7 +14,7 @@ from typing import Any
 
 from storbench.block.backing import Layer, layers
 from storbench.block.environment import mount_point, setting, whole_disk
-from storbench.block.ownership import lock_byte
+from storbench.block.locks import lock_byte
 from storbench.block.volume import (
     find_node,
     intersect,

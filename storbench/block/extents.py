@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 MAX_GAPS = 4096
@@ -27,8 +27,12 @@ def find_gaps(file: int, start: int, end: int, drop_cache: bool = True) -> list[
     if drop_cache:
         # An unwritten extent counts as data for as long as its zeros are cached.
         os.posix_fadvise(file, start, end - start, os.POSIX_FADV_DONTNEED)
+    return gaps_between(data_extents(file, start, end), start, end)
+
+
+def gaps_between(extents: Iterable[range], start: int, end: int) -> list[range]:
     gaps = []
-    for extent in islice(data_extents(file, start, end), MAX_GAPS):
+    for extent in islice(extents, MAX_GAPS):
         gaps.append(range(start, extent.start))
         start = extent.stop
     return [gap for gap in (*gaps, range(start, end)) if gap]

@@ -5,24 +5,35 @@ import errno
 import fcntl
 import os
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-from storbench.block.admission import Needs, admit
+from storbench.block import marks
+from storbench.block.admission import Needs, admit, span_of
+from storbench.block.clashes import claim_for_writing
 from storbench.block.engines import with_engine
 from storbench.block.load import start_load
-from storbench.block.ownership import Lock, Owner, owner_of, writing
+from storbench.block.locks import Lock, Zone
+from storbench.block.marks import Mark
+from storbench.block.ownership import Owner, confirm, owner_of, writing
 from storbench.block.regions import Region
 from storbench.block.resources import lift_descriptor_limit
-from storbench.block.target import Target, check_reach, find_targets, open_target
+from storbench.block.target import Target, check_reach, find_targets, missing_folders, open_target
+from storbench.block.values import SECTOR
 from storbench.block.workload import Block
 from storbench.errors import Refused, naming
-from storbench.job import SLICE, Scope, run_chore
+from storbench.forks import owned
+from storbench.job import SLICE, Control, Scope, run_chore
 from storbench.options import anchor
 from storbench.units import format_size
+from storbench.views.progress import Progress
 
 _UNIT = 4096  # satisfies direct I/O on any device
+_LEAST_WAIT = 3.0  # seconds; file times can be as coarse as 2
 _WRITE_SIZE = 2**20
 _SCRATCH = "storbench-{}.scratch"
 
@@ -33,53 +44,83 @@ def prepare(workload: Block, scope: Scope) -> dict[tuple[str, int], str]:
     scratch = dict(workload.prepared or {})
     if workload.engine == "null":
         return scratch
-    with ExitStack() as stack:
+    with _undoing(scope) as made:
         for index, target in enumerate(find_targets(workload)):
             scope.check_interrupt()
-            if workload.verify_only and target.is_new:  # known only now: a plan may make it
+            # Known only now: a plan may make it.
+            if workload.verify_only and (target.is_new or not target.size):
                 raise Refused(f"{target.path} holds no data to verify; name a file that does")
             if target.kind == "folder":
-                scratch[anchor(target.path), index] = _create_scratch(
-                    target, workload, scope, stack
-                )
+                scratch[anchor(target.path), index] = _create_scratch(target, workload, scope)
             elif target.kind == "missing":
-                _create(target, workload, scope, stack)
+                _create(target, workload, scope, made)
             if workload.unlink and target.kind in ("missing", "file"):
                 scope.callback(_remove, Path(target.path).absolute(), workload)
-        _lay_out(workload.replace(prepared=scratch), scope, stack)
+        with ExitStack() as stack:
+            _lay_out(workload.replace(prepared=scratch), scope, stack)
     return scratch
 
 
-def _create(target: Target, workload: Block, scope: Scope, stack: ExitStack) -> None:
-    path = target.path
-    if workload.make_folders:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
+@contextmanager
+def _undoing(scope: Scope) -> Iterator[list[Path]]:
+    """Gives a list for the files and directories that are made, and removes them on a failure.
+
+    After Ctrl-C, a file that has been begun stays, for the next run to finish.
+    """
+    made: list[Path] = []
     try:
-        file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_CLOEXEC, 0o666)
+        yield made
+    except BaseException as error:
+        failed = isinstance(error, Exception) and not scope.control.stuck.is_set()
+        for path in reversed(made):
+            with suppress(OSError):
+                if path.is_dir():
+                    path.rmdir()
+                elif not path.stat().st_size or failed:
+                    _remove_unfinished(path)
+        raise
+
+
+def _remove_unfinished(path: Path) -> None:
+    """Unless another run has taken it up, or someone has written to it."""
+    with path.open("rb", buffering=0) as opened:
+        file = opened.fileno()
+        mark = marks.load(file)
+        in_use = Lock.WRITING.is_held(file) or (mark and (mark.complete or mark.writer))
+        if not in_use and owner_of(file) is Owner.OURS:
+            path.unlink()
+
+
+def _create(target: Target, workload: Block, scope: Scope, made: list[Path]) -> None:
+    path = Path(target.path).absolute()
+    if workload.make_folders:
+        made += missing_folders(target)
+        path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.close(os.open(target.path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_CLOEXEC, 0o666))
     except FileExistsError:
         return  # someone was quicker; it is judged like any file
-    stack.callback(os.close, file)
-    stack.enter_context(writing(file))
-    try:
-        probe = open_target(path, os.O_RDONLY | (os.O_DIRECT if workload.direct else 0))
-        scope.callback(os.close, probe)
-        Lock.CREATED.take(probe)
-        check_reach(probe, workload, target)
-    except Refused:
-        os.unlink(path)
-        raise
+    made.append(path)
+    flags = os.O_RDONLY | (os.O_DIRECT if workload.direct else 0)
+    probe = scope.enter_context(owned(open_target(target.path, flags)))
+    Lock.CREATED.take(probe)
+    check_reach(probe, workload, target)
 
 
 def _remove(path: Path, workload: Block) -> None:
     """Judged anew, since the name may by now be another file's."""
     if not path.is_file():
         return
-    with path.open("rb", buffering=0) as file:
-        if workload.destroy_data or owner_of(file.fileno()) is not Owner.FOREIGN:
+    with path.open("rb", buffering=0) as opened:
+        file = opened.fileno()
+        owner = Owner.OURS if workload.destroy_data else owner_of(file)
+        if owner is Owner.PROBABLY_OURS:
+            owner = confirm(file, str(path), Scope(Progress(), Control()))
+        if owner is Owner.OURS:
             path.unlink()
 
 
-def _create_scratch(target: Target, workload: Block, scope: Scope, stack: ExitStack) -> str:
+def _create_scratch(target: Target, workload: Block, scope: Scope) -> str:
     folder = target.path
     # Hosts know each other's files by name: a shared mount's locks may be local to each.
     run = f"{workload.host.run % 16**4:04x}" if workload.host else ""
@@ -88,7 +129,7 @@ def _create_scratch(target: Target, workload: Block, scope: Scope, stack: ExitSt
         _remove_orphans(Path(folder), spare=run)
     path = Path(folder, _SCRATCH.format((run + os.urandom(6).hex())[:12])).absolute()
     scope.callback(path.unlink, missing_ok=True)
-    _create(replace(target, path=str(path)), workload, scope, stack)
+    _create(replace(target, path=str(path)), workload, scope, made=[])
     return str(path)
 
 
@@ -106,6 +147,14 @@ def _remove_orphans(folder: Path, spare: str) -> None:
                 path.unlink()
 
 
+class _Work(NamedTuple):
+    target: Target
+    file: int
+    needs: Needs
+    size: int  # when it is done
+    mark: Mark | None  # if the file is ours
+
+
 def _lay_out(workload: Block, scope: Scope, stack: ExitStack) -> None:
     """`stack` holds the files open and marked as being written until all is done."""
     targets = [target for target in find_targets(workload) if target.kind == "file"]
@@ -113,21 +162,57 @@ def _lay_out(workload: Block, scope: Scope, stack: ExitStack) -> None:
     # In one order for all runs, so that none waits for a file while holding the other's.
     for target in sorted(targets, key=lambda target: os.path.realpath(target.path)):
         scope.check_interrupt()
-        if admit(workload, target).gaps or _is_being_laid_out(target):
-            file = _reserve(target, scope, stack)
-            needs = admit(workload, target)
-            if needs.ours:
-                stack.enter_context(writing(file))
-            work.append((target, file, needs))
-    for target, file, needs in work:
-        with naming(target.path):
-            _allocate(file, needs)
-    if workload.read_share > 0 or workload.layout == "write":
-        _fill([(target, needs) for target, _, needs in work if needs.gaps], workload, scope)
-    for target, file, needs in work:
-        # Writes are rounded up to whole units.
-        if needs.gaps and os.fstat(file).st_size > (size := max(needs.size, target.size)):
-            os.ftruncate(file, size)
+        if item := _begin(workload, target, targets, scope, stack):
+            work.append(item)
+    for item in work:
+        with naming(item.target.path):
+            _allocate(item.file, item.needs)
+    if not (work and _fills(workload)):
+        return
+    _fill([(item.target, item.needs) for item in work], workload, scope)
+    for item in work:
+        if item.mark:
+            item.mark.add_complete(span_of(workload, item.target))
+        # Writes are rounded up to whole units. Anything beyond that is someone else's.
+        if item.size < os.fstat(item.file).st_size <= _in_units(range(item.size)).stop:
+            os.ftruncate(item.file, item.size)
+
+
+def _begin(
+    workload: Block, target: Target, targets: list[Target], scope: Scope, stack: ExitStack
+) -> _Work | None:
+    """Reserve and mark the file, if it needs anything."""
+    judge = partial(admit, workload, target, scope, blanks=_fills(workload))
+    before = os.stat(target.path)
+    needs = judge() if not _is_being_laid_out(target) else None
+    # Asked again: the gaps may only seem filled, by another run that began meanwhile.
+    if needs and not needs.gaps and not _is_being_laid_out(target):
+        return None
+    file = stack.enter_context(owned(open_target(target.path, os.O_RDWR)))
+    _reserve(file, target, targets, workload.timeout, scope)
+    if not needs or _version(os.fstat(file)) != _version(before):
+        needs = judge()
+    if not needs.gaps:
+        return None
+    claim_for_writing(file, target.path, needs.gaps)
+    size = max(needs.size, os.fstat(file).st_size)
+    if not needs.ours:
+        return _Work(target, file, needs, size, None)
+    end = _in_units(range(size)).stop
+    marking = writing(file, scope.control.stuck, end, stamped=not size % SECTOR)
+    return _Work(target, file, needs, size, stack.enter_context(marking))
+
+
+def _fills(workload: Block) -> bool:
+    return workload.read_share > 0 or workload.layout == "write"
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _in_units(span: range) -> range:
+    return range(span.start - span.start % _UNIT, span.stop + -span.stop % _UNIT)
 
 
 def _is_being_laid_out(target: Target) -> bool:
@@ -135,24 +220,38 @@ def _is_being_laid_out(target: Target) -> bool:
         return bool(Lock.LAYING_OUT.is_held(file.fileno()))
 
 
-def _reserve(target: Target, scope: Scope, stack: ExitStack) -> int:
-    """Open the file for laying out, once no other run is doing so."""
-    file = open_target(target.path, os.O_RDWR)
-    stack.callback(os.close, file)
-    while not Lock.LAYING_OUT.take(file, fcntl.F_WRLCK):
-        if Lock.LAYING_OUT.is_held(file) is None:
-            raise Refused(
-                f"{target.path} is locked by another program; close it, or use a new file"
-            )
-        time.sleep(SLICE)
-        scope.check_interrupt()
-    return file
+def _reserve(
+    file: int, target: Target, targets: list[Target], timeout: float, scope: Scope
+) -> None:
+    """Take the right to lay the file out, waiting for another run for as long as it writes."""
+    timeout = max(timeout, _LEAST_WAIT)
+    seen, since, announced = None, time.monotonic(), False
+    with ExitStack() as waiting:
+        while not Lock.LAYING_OUT.take(file, fcntl.F_WRLCK):
+            if Lock.LAYING_OUT.is_held(file) is None:
+                raise Refused(
+                    f"{target.path} is locked by another program; close it, or use a new file"
+                )
+            # It keeps all of its files until the last is done.
+            if (times := [os.stat(each.path).st_mtime_ns for each in targets]) != seen:
+                seen, since = times, time.monotonic()
+            if time.monotonic() - since > timeout:
+                other = Zone.LAYOUT_PIDS.name_run(file)
+                raise Refused(
+                    f"{other} is laying out {target.path}, and has written nothing for "
+                    f"{timeout:g} s; resume or end it, or use another file"
+                )
+            time.sleep(SLICE)
+            scope.check_interrupt()
+            if not announced:
+                label = f"waiting for {Zone.LAYOUT_PIDS.name_run(file)} to lay out {target.path}"
+                waiting.enter_context(scope.progress.task(label, 1))
+                announced = True
+    Zone.LAYOUT_PIDS.publish_pid(file)
 
 
 def _allocate(file: int, needs: Needs) -> None:
     """Size the file first: writes that extend it would go one at a time."""
-    if not needs.gaps:
-        return
     if os.fstat(file).st_size < needs.size:
         os.ftruncate(file, needs.size)
     # Not os.posix_fallocate: where that isn't supported it writes zeros, which pass for data.
@@ -164,14 +263,10 @@ def _allocate(file: int, needs: Needs) -> None:
 
 
 def _fill(work: list[tuple[Target, Needs]], workload: Block, scope: Scope) -> None:
-    if not work:
-        return
     regions = []
     for file, (_, needs) in enumerate(work):
-        for gap in needs.gaps:
-            start = gap.start - gap.start % _UNIT
-            length = gap.stop + -gap.stop % _UNIT - start
-            regions.append(Region(0, file, start, length, byte_limit=length))
+        for gap in map(_in_units, needs.gaps):
+            regions.append(Region(0, file, gap.start, len(gap), byte_limit=len(gap)))
     # The small size is all but never drawn; the engine falls back on it at a region's end.
     writer = Block(
         workload.path,
@@ -197,5 +292,4 @@ def _open_for_filling(path: str, stack: ExitStack) -> int:
         file = open_target(path, os.O_WRONLY | os.O_DIRECT)
     except Refused:  # only a buffered job gets this far on such a file system
         file = open_target(path, os.O_WRONLY)
-    stack.callback(os.close, file)
-    return file
+    return stack.enter_context(owned(file))

@@ -1,71 +1,36 @@
 """Whether a file is storbench's own, and so may be changed. Doubt means that it is not.
 
-At rest, our file has a mark in an extended attribute with the size and mtime that we left: the
-attribute alone would survive `cp precious testfile`. While we write, the mark only says "busy".
-If it still does after a kill, or there is none, the stamps in sampled sectors decide. Locks tell
-other runs which files are being written, or are too new to have a stamp.
+At rest, our file has a mark with the size and mtime that we left: a mark alone would survive
+`cp precious testfile`. While we write, the mark says "busy", and how large the file may get. If it
+still does after a kill, or is on a copy, or can't be kept at all, the stamps in its sectors decide.
 """
 
 import enum
 import fcntl
 import os
-import struct
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import islice
+from pathlib import Path
 
-from storbench import _engine
-from storbench.block.extents import MAX_GAPS, data_extents
+from storbench.block import marks
+from storbench.block.locks import Lock, Zone, is_locked_by_another_program
+from storbench.block.marks import Mark
+from storbench.block.scanning import count_sectors, read_all, read_samples
 from storbench.block.values import SECTOR
+from storbench.job import Scope
 
-_MARK = "user.storbench"
-_BUSY = b"busy"
-_SAMPLES = 256
-_SAMPLE_SIZE = 64 * 1024
-_SETTLING, _CLAIMING = 0.1, 1.0  # seconds
+_SETTLING = 0.1  # seconds
+_COARSEST_TICK = 2.0  # seconds, of the file times on FAT
 _SECOND_LOOKS = 2
-_FLOCK = struct.Struct("hhqqi4x")
+_SPOT_CHECKS = 16
 
 
 class Owner(enum.Enum):
     FOREIGN = enum.auto()
     OURS = enum.auto()
-    # Ours, but half-written on a file system that doesn't say where: some sectors are zeros.
-    OURS_WITH_BLANKS = enum.auto()
-
-
-def lock_byte(file: int, byte: int, command: int, kind: int) -> tuple[int, ...]:
-    """The kernel's reply: kind, whence, start, length and pid."""
-    return _FLOCK.unpack(fcntl.fcntl(file, command, _FLOCK.pack(kind, os.SEEK_SET, byte, 1, 0)))
-
-
-class Lock(enum.IntEnum):
-    """Advisory locks that die with their process, each on a byte that no file reaches."""
-
-    WRITING = 2**62
-    LAYING_OUT = 2**62 + 2
-    CREATED = 2**62 + 4  # by a run that is not over
-
-    def take(self, file: int, kind: int = fcntl.F_RDLCK) -> bool:
-        """False if another holds it. Where the file system has no locks, none can."""
-        try:
-            lock_byte(file, self, fcntl.F_OFD_SETLK, kind)
-        except OSError as error:
-            return not isinstance(error, BlockingIOError)
-        return True
-
-    def is_held(self, file: int) -> bool | None:
-        """By another open file of storbench's; None where that can't be known."""
-        try:
-            kind, _, start, length, _ = lock_byte(file, self, fcntl.F_OFD_GETLK, fcntl.F_WRLCK)
-        except OSError:
-            return None
-        if kind == fcntl.F_UNLCK:
-            return False
-        # Another program's lock on the whole file covers this byte too.
-        return (start, length) == (self, 1) or None
+    PROBABLY_OURS = enum.auto()  # going by samples; `confirm` before changing it
 
 
 def owner_of(file: int) -> Owner:
@@ -74,87 +39,119 @@ def owner_of(file: int) -> Owner:
         began = time.time()
         if (owner := _judge(file)) is not Owner.FOREIGN:
             return owner
-        # Another run may have begun to write meanwhile, or be between creating and claiming it.
-        status = os.fstat(file)
-        settled = status.st_ctime + (_SETTLING if status.st_size else _CLAIMING)
-        if settled <= began or status.st_ctime > time.time():
+        # Another run may have begun or ended its writing meanwhile.
+        changed = os.fstat(file).st_ctime
+        if changed + _SETTLING <= began or changed > time.time():
             return owner
-        time.sleep(max(0, settled - time.time()))
+        time.sleep(max(0, changed + _SETTLING - time.time()))
     return _judge(file)
 
 
 def _judge(file: int) -> Owner:
-    if Lock.WRITING.is_held(file):
+    status, mark = os.fstat(file), marks.load(file)
+    if not status.st_size:
+        return Owner.OURS if _holds_nothing(file) else Owner.FOREIGN
+    if Zone.SIZES.find(file, range(status.st_size, status.st_size + 1)) is not None:
         return Owner.OURS
-    mark = None
-    with suppress(OSError):
-        mark = os.getxattr(file, _MARK)
-    if mark not in (None, _BUSY):
-        return Owner.OURS if mark == _resting_mark(file) else Owner.FOREIGN
-    stamped, zero, other = _sample(file)
-    if other or not (stamped or (mark == _BUSY and not zero) or Lock.CREATED.is_held(file)):
+    if mark is None:
+        owner = _by_samples(file, was_busy=False)
+        return Owner.FOREIGN if owner is Owner.FOREIGN or marks.can_have_attributes(file) else owner
+    if mark.is_busy:
+        if status.st_size > mark.size:
+            return Owner.FOREIGN
+        return Owner.OURS if Lock.WRITING.is_held(file) else _by_samples(file, was_busy=True)
+    if not mark.describes(status):
         return Owner.FOREIGN
-    return Owner.OURS_WITH_BLANKS if zero else Owner.OURS
+    return Owner.OURS if mark.inode in (0, status.st_ino) else _by_samples(file, was_busy=False)
+
+
+def _holds_nothing(file: int) -> bool:
+    """The kernel's own files have no size, and a database may be about to fill an empty one."""
+    top = Path(f"/proc/self/fd/{file}").readlink().parts[1]
+    if top in ("proc", "sys") or is_locked_by_another_program(file):
+        return False
+    return not os.pread(file, 1, 0)
+
+
+def _by_samples(file: int, was_busy: bool) -> Owner:
+    stamped, zero, other = count_sectors(read_samples(file, range(os.fstat(file).st_size)))
+    if other or not (stamped or (was_busy and not zero) or Lock.CREATED.is_held(file)):
+        return Owner.FOREIGN
+    return Owner.PROBABLY_OURS
+
+
+def confirm(file: int, path: str, scope: Scope) -> Owner:
+    """Settle PROBABLY_OURS by reading every sector."""
+    status, began = os.fstat(file), time.time()
+    if count_sectors(read_all(file, range(status.st_size), f"checking {path}", scope)).other:
+        return Owner.FOREIGN
+    if status.st_ctime + _COARSEST_TICK < began:  # so any write from then on shows in the mtime
+        stamped = not status.st_size % SECTOR
+        marks.remember(status, Mark(status.st_size, status.st_mtime_ns, stamped=stamped))
+    return Owner.OURS
+
+
+def was_overwritten(file: int) -> bool:
+    """Of a file that is ours by its mark, which can't show what others wrote while we did."""
+    mark = marks.load(file)
+    if mark is None or mark.is_busy or not mark.stamped:
+        return False
+    found = count_sectors(read_samples(file, range(mark.size), _SPOT_CHECKS))
+    # Another run may have begun to write a pattern meanwhile.
+    return bool(found.other) and marks.load(file) == mark and not Lock.WRITING.is_held(file)
 
 
 @contextmanager
-def writing(file: int, stuck: threading.Event | None = None) -> Iterator[None]:
-    """Around writes to a file that is ours. An exception leaves it to be judged by its stamps.
+def writing(
+    file: int, stuck: threading.Event | None = None, end: int = 0, stamped: bool = True
+) -> Iterator[Mark]:
+    """Around writes, up to `end`, to a file that is ours. Gives the mark, for the caller to add to.
 
-    So do writes that are stuck, since they may yet land and change its mtime.
+    Writes that are stuck leave the file busy, since they may yet land and change its mtime. So does
+    a size that no run gave it: someone else has appended to it, or cut it short.
     """
+    before = os.fstat(file)
+    limit = max(before.st_size, end)
+    Zone.SIZES.publish(file, range(limit + 1))
     deadline = time.monotonic() + 1
     while not Lock.WRITING.take(file) and time.monotonic() < deadline:
         time.sleep(0.001)  # another run is setting the resting mark
-    _set_mark(file, _BUSY)
+    mark = _inherited(file, before)
+    mark.size = max(mark.size, limit)
+    mark.stamped = mark.stamped and stamped and not limit % SECTOR
+    marks.store_busy(file, mark)
     try:
-        yield
-        Lock.WRITING.take(file, fcntl.F_UNLCK)
-        # Only the last writer can have the lock to itself.
-        if not (stuck and stuck.is_set()) and Lock.WRITING.take(file, fcntl.F_WRLCK):
-            _put_to_rest(file)
+        yield mark
     finally:
+        if not (stuck and stuck.is_set()):
+            with suppress(OSError):  # it stays busy
+                _finish(file, mark, before.st_size)
         Lock.WRITING.take(file, fcntl.F_UNLCK)
 
 
-def _put_to_rest(file: int) -> None:
-    # Set back, so that even a write within the same tick of the clock changes the mtime.
-    with suppress(PermissionError):
-        os.utime(file, ns=(os.fstat(file).st_atime_ns, time.time_ns() - 2 * 10**9))
-    _set_mark(file, _resting_mark(file))
+def _inherited(file: int, status: os.stat_result) -> Mark:
+    """What is known of the file as a writer finds it."""
+    mark = marks.load(file)
+    if mark and mark.is_busy and Lock.WRITING.is_held(file):
+        return mark
+    if mark and mark.describes(status) and status.st_size:
+        return mark
+    return Mark(0, stamped=not status.st_size)
 
 
-def _resting_mark(file: int) -> bytes:
-    status = os.fstat(file)
-    return b"%d %d" % (status.st_size, status.st_mtime_ns)
+def _finish(file: int, mark: Mark, size_before: int) -> None:
+    _merge_other_writers(file, mark)
+    marks.store_busy(file, mark)
+    Lock.WRITING.take(file, fcntl.F_UNLCK)
+    # Only the last writer can have the lock to itself.
+    if Lock.WRITING.take(file, fcntl.F_WRLCK):
+        _merge_other_writers(file, mark)
+        if size_before <= os.fstat(file).st_size <= mark.size:
+            marks.store_at_rest(file, mark)
 
 
-def _set_mark(file: int, mark: bytes) -> None:
-    with suppress(OSError):  # no extended attributes here: the stamps will do
-        os.setxattr(file, _MARK, mark)
-
-
-def _sample(file: int) -> tuple[int, int, int]:
-    """Counts of stamped, zero and other sectors; it stops at the first of the others."""
-    size = os.fstat(file).st_size
-    os.posix_fadvise(file, 0, 0, os.POSIX_FADV_RANDOM)
-    stamped = zero = other = 0
-    for piece in _pieces(file, size):
-        start = piece.start - piece.start % SECTOR
-        counts = _engine.count_stamps(os.pread(file, piece.stop - start, start), start)
-        stamped, zero, other = stamped + counts[0], zero + counts[1], counts[2]
-        if other:
-            break
-    return stamped, zero, other
-
-
-def _pieces(file: int, size: int) -> Iterator[range]:
-    """The data at both ends and at even steps between: all of it, in a file up to 16 MiB."""
-    step = max(_SAMPLE_SIZE, size // _SAMPLES // _SAMPLE_SIZE * _SAMPLE_SIZE)
-    for start in (*range(0, size, step), max(0, size - _SAMPLE_SIZE)):
-        wanted = _SAMPLE_SIZE
-        os.posix_fadvise(file, start, step, os.POSIX_FADV_DONTNEED)
-        for extent in islice(data_extents(file, start, min(start + step, size)), MAX_GAPS):
-            yield extent[:wanted]
-            if (wanted := wanted - len(extent)) <= 0:
-                break
+def _merge_other_writers(file: int, mark: Mark) -> None:
+    if (theirs := marks.load(file)) and theirs.is_busy:
+        mark.size = max(mark.size, theirs.size)
+        mark.stamped = mark.stamped and theirs.stamped
+        mark.add_complete(theirs.complete)

@@ -12,7 +12,13 @@ from storbench.block.clashes import file_of
 from storbench.block.engines import with_engine
 from storbench.block.regions import plan_regions
 from storbench.block.resources import buffer_bytes, check_aio_slots, check_buffers
-from storbench.block.target import Target, direct_alignment, find_targets, open_target
+from storbench.block.target import (
+    Target,
+    direct_alignment,
+    find_targets,
+    missing_folders,
+    open_target,
+)
 from storbench.block.workload import Block
 from storbench.errors import Refused
 from storbench.units import format_size
@@ -36,12 +42,15 @@ def check(workload: Block) -> None:
         if not target.is_new and (workload.changes_data or need.gaps)
     )
     _check_space(needs)
+    _check_inodes(targets)
 
 
 def check_together(workloads: Sequence[Block]) -> None:
     """Files that each fit may not all fit."""
     stored = (workload for workload in workloads if workload.engine != "null")
-    _check_space([(t, admit(workload, t)) for workload in stored for t in find_targets(workload)])
+    needs = [(t, admit(workload, t)) for workload in stored for t in find_targets(workload)]
+    _check_space(needs)
+    _check_inodes([target for target, _ in needs])
 
 
 def _check_access(workload: Block, target: Target) -> None:
@@ -115,4 +124,25 @@ def _check_space(needs: list[tuple[Target, Needs]]) -> None:
             raise Refused(
                 f"laying out {target.path} needs {format_size(wanted[status.st_dev])}, and "
                 f"{format_size(free)} is free; use a smaller size, or free some space"
+            )
+
+
+def _check_inodes(targets: list[Target]) -> None:
+    wanted: Counter[int] = Counter()
+    counted: set[str] = set()  # jobs may share a file or a directory
+    for target in targets:
+        if not target.is_new:
+            continue
+        number = os.stat(target.home).st_dev
+        if target.kind == "folder":
+            wanted[number] += 1
+        else:
+            names = {os.path.realpath(new) for new in (Path(target.path), *missing_folders(target))}
+            wanted[number] += len(names - counted)
+            counted |= names
+        system = os.statvfs(target.home)
+        if system.f_files and wanted[number] > system.f_favail:
+            raise Refused(
+                f"the file system of {target.path} has too few free inodes for this run's files "
+                f"({system.f_favail:,}; see df -i); use fewer files, or remove some"
             )

@@ -77,6 +77,11 @@ def _target(workload: Block, path: str, index: int) -> Target:
     return Target(path, kind, size, threads, start, length, last + length)
 
 
+def missing_folders(target: Target) -> list[Path]:
+    """Those that a new file needs, outermost first."""
+    return [folder for folder in Path(target.path).absolute().parents[::-1] if not folder.exists()]
+
+
 def look_at(path: str) -> tuple[Kind, int]:
     try:
         status = os.stat(path)

@@ -1,11 +1,14 @@
 """Reading back what a verifying block run wrote, at its end or at any later time."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
+from storbench.block import marks
+from storbench.block.clashes import claim_for_verifying
 from storbench.block.engines import with_engine
 from storbench.block.load import expected_bytes, start_load
 from storbench.block.regions import Region
@@ -14,6 +17,7 @@ from storbench.block.target import open_target
 from storbench.block.workload import Block
 from storbench.block.written import Written, as_run, jobs_to_verify
 from storbench.errors import PreparationFailed, Refused, RunFailed, refusing_os_errors
+from storbench.forks import owned
 from storbench.job import Control, Scope, run_chore
 from storbench.results.checks import judge
 from storbench.results.combine import join_jobs
@@ -65,14 +69,29 @@ def _verify_job(job: Result, path: str | os.PathLike[str] | None, scope: Scope) 
             check = workload.watched(partial(_read_later, workload, written), scope)
     except PreparationFailed as error:
         return Result(workload=workload.describe(), status="failed", reason=str(error))
-    return judge(replace(check, workload={**check.workload, "max_error_rate": 0.0}))
+    check = judge(replace(check, workload={**check.workload, "max_error_rate": 0.0}))
+    if check.status == "failed" and (rewritten := check.details["written_by_another_job"]):
+        cause = f"another storbench job was the last to write to {rewritten[0]}"
+        return replace(check, reason=f"{cause}: {check.reason}")
+    return check
 
 
 def _read_later(workload: Block, written: Written, scope: Scope) -> Result:
     for missing in (name for name in written.paths if not os.path.exists(name)):
         raise Refused(f"{missing} is gone; to verify later, run on a named file, not a folder")
     lift_descriptor_limit()
-    return _read(workload, written, scope)
+    ranges = defaultdict(list)
+    for region in written.regions:
+        ranges[region.file].append(range(region.start, region.start + region.length))
+    rewritten = []
+    with ExitStack() as stack:
+        for number, path in enumerate(written.paths):
+            file = stack.enter_context(owned(open_target(path, os.O_RDONLY)))
+            claim_for_verifying(file, path, ranges[number])
+            if (mark := marks.load(file)) and mark.writer not in (0, marks.writer_id(written.key)):
+                rewritten.append(path)
+        check = _read(workload, written, scope)
+    return replace(check, details={**check.details, "written_by_another_job": rewritten})
 
 
 def _companion(workload: Block, op: str) -> Block:

@@ -1,11 +1,16 @@
 """What the tests of the block engine share."""
 
+import errno
 import os
 import subprocess
+import tempfile
 from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
 
 import storbench as sb
-from beds.host import VENV_BIN, wait_until
+from beds.host import VENV_BIN, need_root, run, wait_until
 
 KiB, MiB = 2**10, 2**20
 BLOCK = 4 * KiB
@@ -53,9 +58,18 @@ def snapshot(folder):
 
 
 def strip_mark(path):
-    """As on a file system without extended attributes."""
     for name in os.listxattr(path):
         os.removexattr(path, name)
+
+
+def without_xattrs(monkeypatch):
+    """From now on, this process sees no extended attributes."""
+
+    def unsupported(*_, **__):
+        raise OSError(errno.EOPNOTSUPP, "no extended attributes")
+
+    monkeypatch.setattr(os, "setxattr", unsupported)
+    monkeypatch.setattr(os, "getxattr", unsupported)
 
 
 def patch(path, offset, data):
@@ -86,3 +100,22 @@ def kill_while_writing(path):
     writer = command(path, "--pattern=write", "--max-rate=200", "--duration=1m")
     with running(writer, until=lambda: path.read_bytes() != before):
         pass
+
+
+def assert_refuses_to_write(path):
+    before = path.read_bytes()
+    with pytest.raises(sb.Refused, match="not created by storbench"):
+        once(path, "write")
+    assert path.read_bytes() == before
+
+
+@contextmanager
+def memory_file_system(kind, options="defaults"):
+    """A directory on a fresh tmpfs, or on ramfs, which has no extended attributes."""
+    need_root("a mount")
+    with tempfile.TemporaryDirectory(prefix="storbench-mount-") as folder:
+        run("mount", "-t", kind, "-o", options, "none", folder)
+        try:
+            yield Path(folder)
+        finally:
+            run("umount", "--lazy", folder)

@@ -17,7 +17,7 @@ from blocktools import (
     pieces,
     running,
     snapshot,
-    strip_mark,
+    without_xattrs,
 )
 
 import storbench as sb
@@ -52,11 +52,11 @@ def test_reads_of_a_new_file_reach_the_device(volume):
 
 @pytest.mark.parametrize("marked", [True, False])
 @pytest.mark.parametrize("size", [MiB, MiB + 700, MiB + 520])
-def test_our_file_grows_and_keeps_what_it_had(disk_dir, size, marked):
+def test_our_file_grows_and_keeps_what_it_had(disk_dir, monkeypatch, size, marked):
     path = laid_out(disk_dir / "file", size)
     before = path.read_bytes()
     if not marked:
-        strip_mark(path)
+        without_xattrs(monkeypatch)
     once(path, size="2M")
     assert path.stat().st_size == 2 * MiB
     assert is_fully_written(path)
@@ -94,7 +94,7 @@ def test_offset_and_file_size_decide_what_is_laid_out(disk_dir):
 
 
 @pytest.mark.parametrize("marked", [True, False])
-def test_a_lay_out_that_was_killed_is_finished(bed, marked):
+def test_a_lay_out_that_was_killed_is_finished(bed, monkeypatch, marked):
     device = bed(loop_device(128 * MiB, fill=False))
     path = bed(device.mounted()) / "file"
     before, cap = device.counters(), bed(io_cap(device, write_bytes=2 * MiB))
@@ -111,7 +111,7 @@ def test_a_lay_out_that_was_killed_is_finished(bed, marked):
     assert any(partial[0])
     assert not any(partial[-1])
     if not marked:
-        strip_mark(path)
+        without_xattrs(monkeypatch)
     once(path, ops=1)
     assert starts()[0] == partial[0]
     assert is_fully_written(path)

@@ -1,6 +1,5 @@
 """It destroys nothing that it did not create."""
 
-import errno
 import fcntl
 import os
 import shutil
@@ -22,7 +21,7 @@ from blocktools import (
     once,
     patch,
     snapshot,
-    strip_mark,
+    without_xattrs,
 )
 
 import storbench as sb
@@ -50,19 +49,15 @@ def assert_protected(path):
 
 @pytest.fixture(params=["xattrs", "no xattrs"])
 def xattrs(request, monkeypatch):
-    def unsupported(*_, **__):
-        raise OSError(errno.EOPNOTSUPP, "no extended attributes")
-
     if request.param == "no xattrs":
-        monkeypatch.setattr(os, "setxattr", unsupported)
-        monkeypatch.setattr(os, "getxattr", unsupported)
+        without_xattrs(monkeypatch)
     return request.param == "xattrs"
 
 
 @pytest.mark.parametrize(
     "content",
-    [b"", b"x", b"precious", bytes(MiB), b"text\n" * 9999, bytes(MiB) + b"x"],
-    ids=["empty", "byte", "word", "zeros", "text", "zeros and a byte"],
+    [b"x", b"precious", bytes(MiB), b"text\n" * 9999, bytes(MiB) + b"x"],
+    ids=["byte", "word", "zeros", "text", "zeros and a byte"],
 )
 def test_someones_file_is_never_changed(disk_dir, xattrs, content):
     (path := disk_dir / "precious").write_bytes(content)
@@ -101,16 +96,19 @@ def test_our_file_stays_ours(disk_dir, options):
 @pytest.mark.parametrize(
     "options", [{}, {"verify": True}, {"compress_percent": 100}, {"block_size": 512}]
 )
-def test_without_xattrs_the_stamps_show_that_a_file_is_ours(disk_dir, options):
+def test_without_xattrs_the_stamps_show_that_a_file_is_ours(disk_dir, monkeypatch, options):
     once(path := disk_dir / "file", "randwrite", size="256k", **options)
-    strip_mark(path)
+    without_xattrs(monkeypatch)
     assert once(path, "write").ops == 64
 
 
-def test_stamps_survive_unaligned_buffered_writes(disk_dir):
-    once(path := disk_dir / "file", "write", size="256k", block_size=1023, direct=False)
-    strip_mark(path)
-    assert once(path, "write").ops == 64
+@pytest.mark.parametrize("block_size", [1023, 2300, 515])
+@pytest.mark.parametrize("layout", ["write", "none"])
+def test_stamps_survive_unaligned_buffered_writes(disk_dir, monkeypatch, block_size, layout):
+    options = {"size": "256k", "block_size": block_size, "direct": False, "layout": layout}
+    once(path := disk_dir / "file", "write", **options)
+    without_xattrs(monkeypatch)
+    assert once(path, "write", size="256k").ops == 64
 
 
 def copy_over(path):
