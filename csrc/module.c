@@ -3,9 +3,11 @@
 #include <Python.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "block/block.h"
 #include "block/stamp.h"
+#include "core/signals.h"
 #include "core/worker.h"
 #include "s3/content.h"
 #include "s3/s3.h"
@@ -16,6 +18,7 @@ static const struct sb_engine *const engines[] = { &sb_block_engine, &sb_s3_engi
 struct run_object {
 	PyObject base;
 	struct sb_run *run;
+	pid_t owner;
 };
 
 static struct sb_run *run_of(PyObject *self)
@@ -93,6 +96,7 @@ static PyObject *run_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED
 		return NULL;
 	}
 	((struct run_object *)self)->run = run;
+	((struct run_object *)self)->owner = getpid();
 	/* With the GIL held, so that an engine's one-time set-up can't race with another's. */
 	sb_run_spawn(run);
 	return self;
@@ -102,8 +106,11 @@ static void run_dealloc(PyObject *self)
 {
 	PyTypeObject *type = Py_TYPE(self);
 
-	sb_run_stop(run_of(self), true);
-	sb_run_drop(run_of(self));
+	/* A forked child has none of the run's threads, and one of them may have held its lock. */
+	if (((struct run_object *)self)->owner == getpid()) {
+		sb_run_stop(run_of(self), true);
+		sb_run_drop(run_of(self));
+	}
 	PyObject_Free(self);
 	Py_DECREF(type);
 }
@@ -453,6 +460,49 @@ static PyObject *sign(PyObject *Py_UNUSED(module), PyObject *args)
 	return signature;
 }
 
+static PyObject *catch_signal(PyObject *Py_UNUSED(module), PyObject *args)
+{
+	int number, replace;
+
+	if (!PyArg_ParseTuple(args, "ip", &number, &replace))
+		return NULL;
+	return PyBool_FromLong(sb_signal_catch(number, replace, PyErr_SetInterruptEx));
+}
+
+static PyObject *with_signal(PyObject *args, void (*action)(int))
+{
+	int number;
+
+	if (!PyArg_ParseTuple(args, "i", &number))
+		return NULL;
+	action(number);
+	Py_RETURN_NONE;
+}
+
+static PyObject *release_signal(PyObject *Py_UNUSED(module), PyObject *args)
+{
+	return with_signal(args, sb_signal_release);
+}
+
+static PyObject *post_signal(PyObject *Py_UNUSED(module), PyObject *args)
+{
+	return with_signal(args, sb_signal_post);
+}
+
+static PyObject *wait_for_signal(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
+{
+	PyThreadState *state = PyEval_SaveThread();
+
+	sb_signal_wait();
+	PyEval_RestoreThread(state);
+	Py_RETURN_NONE;
+}
+
+static PyObject *caught_signal(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
+{
+	return PyLong_FromLong(sb_signal_caught());
+}
+
 /* storbench/_engine.pyi says what these do. */
 static PyMethodDef run_methods[] = {
 	{ "ready", run_ready, METH_O, NULL },
@@ -473,6 +523,11 @@ static PyMethodDef module_methods[] = {
 	{ "s3_content", s3_content, METH_VARARGS, NULL },
 	{ "s3_diagnose", s3_diagnose, METH_VARARGS, NULL },
 	{ "sign", sign, METH_VARARGS, NULL },
+	{ "catch_signal", catch_signal, METH_VARARGS, NULL },
+	{ "release_signal", release_signal, METH_VARARGS, NULL },
+	{ "post_signal", post_signal, METH_VARARGS, NULL },
+	{ "wait_for_signal", wait_for_signal, METH_NOARGS, NULL },
+	{ "caught_signal", caught_signal, METH_NOARGS, NULL },
 	{ 0 },
 };
 

@@ -87,3 +87,21 @@ def sign(
 
     Nothing is encoded beforehand, and the headers have lower-case names.
     """
+
+def catch_signal(number: int, replace: bool, /) -> bool:
+    """From any thread, if it has its default action or with `replace`. Says if it is caught now.
+
+    A handler that Python has on record for it still runs on the main thread.
+    """
+
+def release_signal(number: int, /) -> None:
+    """Restore its default action, unless another handler has replaced ours."""
+
+def post_signal(number: int, /) -> None:
+    """Act as if it had been caught. 0 only ends one `wait_for_signal`."""
+
+def wait_for_signal() -> None:
+    """Wait without the GIL for a signal or a post. Only after `catch_signal`."""
+
+def caught_signal() -> int:
+    """The first signal that this process caught, or 0."""

@@ -1,18 +1,20 @@
 """A load that runs while the caller does something else."""
 
-import atexit
+import os
 import threading
 from collections.abc import Collection
 from concurrent.futures import Future
 from typing import Self
 
-from storbench.errors import Interrupted
+from storbench import ending
+from storbench.errors import Interrupted, Refused
 from storbench.job import SLICE, Control, Scope
 from storbench.plan import Work, as_plan, map_work
 from storbench.results.result import Result
 from storbench.runner import execute
 from storbench.site import Cluster, Elsewhere
 from storbench.views.progress import Progress, progress_for
+from storbench.watch import start_thread
 from storbench.workload import Workload
 
 
@@ -35,10 +37,12 @@ class Running:
         self._over = threading.Event()
         self._seen = False
         scope = Scope(progress, self._control, until_stopped=True)
-        # A daemon would otherwise be cut off at exit, before it has cleaned up.
-        atexit.register(self._interrupt)
-        threading.Thread(target=self._run, args=(work, scope, cluster), daemon=True).start()
-        self._wait_for(self._control.started)
+        self._process = os.getpid()
+        # A daemon, so that the program can exit. `ending` then interrupts it and waits for it.
+        thread = threading.Thread(target=self._run, args=(work, scope, cluster), daemon=True)
+        with ending.working(self._control.interrupt):
+            start_thread(thread)
+            self._wait_for(self._control.started)
         if self.done and self._outcome.exception():
             self.result()
 
@@ -53,7 +57,6 @@ class Running:
                 self._outcome.set_exception(error)
         except BaseException as error:
             self._outcome.set_exception(error)
-        atexit.unregister(self._interrupt)
         self._over.set()
         self._control.started.set()
 
@@ -63,12 +66,17 @@ class Running:
 
     def _wait_for(self, event: threading.Event) -> None:
         try:
-            while not event.wait(SLICE):
-                pass
+            with ending.holding():
+                while not event.wait(SLICE):
+                    pass
         except KeyboardInterrupt:
             self._interrupt()
             self._outcome.result()
             raise
+
+    def _check_process(self) -> None:
+        if os.getpid() != self._process:
+            raise Refused("this run belongs to the parent process; stop it or get its result there")
 
     @property
     def done(self) -> bool:
@@ -79,11 +87,13 @@ class Running:
 
         Its status is `interrupted` if that left an amount or a stage undone.
         """
+        self._check_process()
         self._control.stop.set()
         return self.result()
 
     def result(self) -> Result:
         """Wait for the run to end; one with no end of its own is stopped. Raises as `run` does."""
+        self._check_process()
         if self._endless:
             self._control.stop.set()
         self._wait_for(self._over)
@@ -94,6 +104,8 @@ class Running:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if os.getpid() != self._process:
+            return
         if isinstance(error, KeyboardInterrupt):
             self._interrupt()
         self._control.stop.set()

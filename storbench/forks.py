@@ -1,22 +1,26 @@
 """A forked child inherits the runs of its parent, but must neither end them nor hold them open."""
 
+import fcntl
 import os
+import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from weakref import WeakSet
 
-_descriptors: set[int] = set()
+# The signal for asynchronous I/O is kept with the open file, so as a tag it also marks the
+# engine's duplicates. It is never sent, since O_ASYNC is off, and no program would choose this one.
+_TAG = signal.SIGSTKFLT
+_tagged = False
 _owners: WeakSet[object] = WeakSet()
 
 
 @contextmanager
 def not_inherited(descriptor: int) -> Iterator[int]:
-    """Keep an open file from children forked in the block, where it would keep its locks."""
-    _descriptors.add(descriptor)
-    try:
-        yield descriptor
-    finally:
-        _descriptors.discard(descriptor)
+    """Keep an open file from forked children, where it would keep its locks or its device."""
+    global _tagged
+    _tagged = True
+    fcntl.fcntl(descriptor, fcntl.F_SETSIG, _TAG)
+    yield descriptor
 
 
 @contextmanager
@@ -34,13 +38,18 @@ def never_finalize_in_child(owner: object) -> None:
     _owners.add(owner)
 
 
+def _drop_descriptors() -> None:
+    """They are not closed: whatever still has a number must not reach another file through it."""
+    with open(os.devnull, "r+b", buffering=0) as null:
+        for descriptor in map(int, os.listdir("/proc/self/fd")):
+            with suppress(OSError):  # the listing's own is closed
+                if fcntl.fcntl(descriptor, fcntl.F_GETSIG) == _TAG:
+                    os.dup2(null.fileno(), descriptor, inheritable=False)
+
+
 def _disown() -> None:
-    if _descriptors:
-        # Not closed: whatever still has the number must not reach another file through it.
-        null = os.open(os.devnull, os.O_RDWR)
-        while _descriptors:
-            os.dup2(null, _descriptors.pop(), inheritable=False)
-        os.close(null)
+    if _tagged:
+        _drop_descriptors()
     if owners := list(_owners):
         import ctypes
 

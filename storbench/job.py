@@ -1,19 +1,25 @@
 """What the runner and a kind of workload know of each other."""
 
+import os
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
+from storbench import ending
 from storbench.errors import PreparationFailed
+from storbench.forks import never_finalize_in_child
 from storbench.views.progress import Progress
 from storbench.workload import Workload
 
 if TYPE_CHECKING:
     from storbench.results.result import Result
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
 SLICE = 0.05  # seconds between looks at signals and progress
-TIDYING = 0.1  # seconds that a scope waits for storage that hangs
 
 
 class Counts(NamedTuple):
@@ -41,6 +47,7 @@ class Control:
         self.stop = threading.Event()  # end the load, and wait for what is in flight
         self.interrupt = threading.Event()  # as Ctrl-C
         self.stuck = threading.Event()  # I/O was left in flight on storage that hangs
+        self.hanging: set[str] = set()  # paths whose clean-up waits for such storage
 
     def start_time(self) -> int:
         """Called when all of a stage is at the start line: when to go, on the monotonic clock."""
@@ -51,7 +58,10 @@ class Control:
 
 
 class Scope(ExitStack):
-    """The life of some prepared data, or of one stage: what it holds ends when it closes."""
+    """The life of some prepared data, or of one stage: what it holds ends when it closes.
+
+    Only the process that made it can close it. In a forked child, closing does nothing.
+    """
 
     def __init__(self, progress: Progress, control: Control, until_stopped: bool = False) -> None:
         super().__init__()
@@ -59,15 +69,30 @@ class Scope(ExitStack):
         self.control = control
         self.until_stopped = until_stopped
         self.shared: dict[Any, Any] = {}  # for what the jobs of a stage must hold only once
+        self._process = os.getpid()
+        never_finalize_in_child(self)
+
+    def callback(
+        self, callback: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Callable[P, T]:
+        """A failure is raised if it is the first. Otherwise it is logged, so that none is lost."""
+
+        def call(kind: object, earlier: BaseException | None, traceback: object) -> None:
+            try:
+                callback(*args, **kwargs)
+            except OSError as error:
+                if earlier is None:
+                    raise
+                ending.report_leftover(error)
+
+        self.push(call)
+        return callback
 
     def __exit__(self, *error: Any) -> bool | None:
-        if not self.control.stuck.is_set():
+        if os.getpid() != self._process:
+            return None
+        with ending.uninterrupted(bounded=True):
             return super().__exit__(*error)
-        # Even an unlink can hang there. It ends when the storage answers; the result can't wait.
-        tidying = threading.Thread(target=super().__exit__, args=error, daemon=False)
-        tidying.start()
-        tidying.join(TIDYING)
-        return None
 
     def inner(self) -> "Scope":
         return Scope(self.progress, self.control, self.until_stopped)

@@ -6,6 +6,7 @@ import ipaddress
 import os
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -13,15 +14,18 @@ import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import IO, TYPE_CHECKING, Self, cast
 
+from storbench import ending
 from storbench.errors import Refused
+from storbench.forks import not_inherited
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 REGION = "us-east-1"
 START_SECONDS = 60
+STOP_SECONDS = 60
 START_ATTEMPTS = 3  # another process may take the port between our choosing and MinIO's binding
 
 # Runs MinIO until standard input gives a line or closes, as it does however the parent ends, then
@@ -66,6 +70,7 @@ class MinioServer:
         self._parent = parent
         self._host = ipaddress.IPv4Address(host).compressed
         self._cleanup = ExitStack()
+        self._process = 0  # the one that started it
 
     def __repr__(self) -> str:
         return f"<MinioServer {getattr(self, 'endpoint_url', 'not started')}>"
@@ -74,14 +79,17 @@ class MinioServer:
         program = _find_minio()
         for _ in range(START_ATTEMPTS):
             with ExitStack() as cleanup:
+                cleanup.enter_context(ending.holding(self.__exit__))
                 complaint = self._start(program, cleanup)
                 if complaint is None:
-                    self._cleanup = cleanup.pop_all()
+                    self._cleanup, self._process = cleanup.pop_all(), os.getpid()
                     return self
         raise Refused(f"MinIO did not start: {complaint}")
 
     def __exit__(self, *exc_info: object) -> None:
-        self._cleanup.close()
+        if os.getpid() == self._process:
+            with ending.uninterrupted(bounded=True):
+                self._cleanup.close()
 
     @property
     def env(self) -> dict[str, str]:
@@ -143,8 +151,9 @@ class MinioServer:
             stderr=log,
             start_new_session=True,  # Ctrl-C must leave it up while a run removes its objects
         )
-        # A line, since closing its input does nothing while a forked child holds a copy.
-        cleanup.callback(supervisor.communicate, b"\n")
+        cleanup.callback(_stop, supervisor)
+        # A forked child's copy would keep the server up after its parent was killed.
+        cleanup.enter_context(not_inherited(cast(IO[bytes], supervisor.stdin).fileno()))
         if self._make_bucket(supervisor):
             return None
         log.seek(0)
@@ -176,6 +185,13 @@ class MinioServer:
         return False
 
 
+def _stop(supervisor: subprocess.Popen[bytes]) -> None:
+    try:
+        supervisor.communicate(b"\n", timeout=STOP_SECONDS)
+    except subprocess.TimeoutExpired:
+        os.killpg(supervisor.pid, signal.SIGKILL)
+
+
 def free_port(host: str = "127.0.0.1") -> int:
     """A TCP port that nothing on `host` uses now."""
     with socket.create_server((host, 0)) as listener:
@@ -202,8 +218,8 @@ def _make_certificates(folder: Path, host: str) -> Path:
         for extension in extensions:
             command += ["-addext", extension]
         try:
-            subprocess.run(command, cwd=folder, check=True, capture_output=True)
-        except (OSError, subprocess.CalledProcessError) as error:
+            subprocess.run(command, cwd=folder, check=True, capture_output=True, timeout=60)
+        except (OSError, subprocess.SubprocessError) as error:
             raise Refused("https needs a certificate: install OpenSSL 3's openssl") from error
 
     (folder / "certs").mkdir()

@@ -1,10 +1,12 @@
 """The one way through: check everything, prepare, run the stages, clean up."""
 
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
+from storbench import ending
 from storbench.errors import Interrupted, PreparationFailed, Refused, RunFailed, describe_os_error
 from storbench.job import Control, Scope
 from storbench.plan import Plan, Work, as_plan
@@ -41,10 +43,13 @@ def prepare(
     """
     plan = _plan(work)
     site = site_for(plan, cluster)
-    with Scope(progress_for(progress), Control()) as scope:
+    scope = Scope(progress_for(progress), Control())
+    with ending.holding(scope.close), scope:
         try:
-            site.check(plan, scope)
-            ready = site.prepare(plan, scope)
+            with ending.working(scope.control.interrupt):
+                scope.check_interrupt()
+                site.check(plan, scope)
+                ready = site.prepare(plan, scope)
         except (PreparationFailed, OSError, KeyboardInterrupt) as error:
             _raise_unless_complete(_ended_by(error, work, []))
         if isinstance(work, Workload):
@@ -64,7 +69,8 @@ def execute(work: Work, scope: Scope, repeat: int = 1, cluster: Cluster = None) 
     site = site_for(plan, cluster)
     runs: list[list[dict[str, Result]]] = []
     try:
-        with scope:
+        with ending.working(scope.control.interrupt), scope:
+            scope.check_interrupt()
             site.check(plan, scope)
             _run_all(site.prepare(plan, scope), site, scope, repeat, runs)
         result = _unless_stages_remain(_pooled(work, runs), plan, runs[-1])
@@ -134,7 +140,10 @@ def _ended_by(error: BaseException, work: Work, runs: list[list[dict[str, Result
 
 def _raise_unless_complete(result: Result) -> Result:
     if result.status == "interrupted":
-        raise Interrupted(result.reason, result) from None
+        interrupted = Interrupted(result.reason, result)
+        if number := ending.requested():
+            interrupted.add_note(f"The process got signal {number} ({signal.strsignal(number)}).")
+        raise interrupted from None
     if result.status == "failed":
         raise RunFailed(result.reason, result) from None
     return result

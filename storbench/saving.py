@@ -182,6 +182,8 @@ def write_atomically(path: Name, text: str, *, append: bool = False, updates: st
 
     It keeps its owner and permissions. A stream such as /dev/stdout is written where it stands.
     """
+    from storbench.ending import uninterrupted
+
     check_writable(path, updates)
     content, descriptor = text.encode(errors="backslashreplace"), _descriptor(path)
     try:
@@ -193,7 +195,8 @@ def write_atomically(path: Name, text: str, *, append: bool = False, updates: st
             with open(real_path(path), "ab") as stream:
                 stream.write(content)
         else:
-            _replace(Path(real_path(path)), content)
+            with uninterrupted(bounded=False):
+                _replace(Path(real_path(path)), content)
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from storbench.errors import refusing_os_errors
+from storbench.inputs import check_reserved
 from storbench.job import Control, Scope
 from storbench.plan import Plan
 from storbench.results.result import Result
@@ -34,6 +35,7 @@ class Site:
 def check_here(plan: Plan, scope: Scope | None = None) -> None:
     for workload in plan.jobs.values():
         look(workload, workload.check, scope)
+        look(workload, partial(check_reserved, workload.describe()), scope)
     for kind in {type(workload) for workload in plan.jobs.values()}:
         if len(alike := [job for job in plan.jobs.values() if type(job) is kind]) > 1:
             look(alike[0], partial(kind.check_together, alike), scope)

@@ -1,18 +1,24 @@
 """Steps that call on storage which may hang, where the kernel lets no signal through."""
 
 import errno
+import logging
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any, Generic, TypeVar
 
+from storbench import ending
 from storbench.job import SLICE, Scope
+from storbench.views.text import printable
 
 T = TypeVar("T")
 _LEAST_TIMEOUT = 2.0  # seconds; a busy machine can keep a thread waiting for less
 _GRACE = 0.3  # seconds of silence that Ctrl-C waits out
+_STUCK_GRACE = 0.1  # the same for a clean-up on storage that is known to hang
+_log = logging.getLogger(__name__)
 
 
 class _Step(threading.Thread, Generic[T]):
@@ -25,7 +31,7 @@ class _Step(threading.Thread, Generic[T]):
         self.scope.shared = outer.shared
         self.outcome: Future[T] = Future()
         self._clock: int | None = None
-        self._cpu, self._moved = 0, time.monotonic()
+        self._cpu, self._silence, self._looked = 0, 0.0, time.monotonic()
 
     def run(self) -> None:
         self._clock = time.pthread_getcpuclockid(threading.get_ident())
@@ -37,8 +43,10 @@ class _Step(threading.Thread, Generic[T]):
             else:
                 self.outcome.set_result(value)
         if self.outcome.cancelled():
-            with suppress(OSError):  # no one is left to tell
+            try:
                 self.close(None, None, None)
+            except OSError as error:
+                ending.report_leftover(error)
 
     def close(self, *error: Any) -> None:
         """On the caller's thread, however long it takes."""
@@ -46,11 +54,15 @@ class _Step(threading.Thread, Generic[T]):
 
     def silence(self) -> float:
         """How long it has been asleep in one call. Long work is no hang: it uses some CPU."""
+        now = time.monotonic()
+        # Counted slice by slice, so that time in which the process was stopped is left out.
+        self._silence += min(now - self._looked, 2 * SLICE)
+        self._looked = now
         with suppress(OSError):  # the clock goes with the thread
             cpu = time.clock_gettime_ns(self._clock) if self._clock else 0
             if not cpu or cpu != self._cpu:
-                self._cpu, self._moved = cpu, time.monotonic()
-        return time.monotonic() - self._moved
+                self._cpu, self._silence = cpu, 0.0
+        return self._silence
 
 
 def watch(
@@ -60,7 +72,7 @@ def watch(
     thread, interrupt = _Step(step, scope, only_looks), scope.control.interrupt
     timeout = max(timeout, _LEAST_TIMEOUT)
     try:
-        _start(thread)
+        start_thread(thread)
         while not (thread.outcome.done() or interrupt.is_set() or thread.silence() > timeout):
             wait([thread.outcome], SLICE)
         scope.check_interrupt()
@@ -75,8 +87,10 @@ def watch(
         if thread.outcome.cancel():
             interrupt.set()
             scope.control.stuck.set()
-        else:
+        elif only_looks:
             scope.push(thread.close)
+        else:
+            scope.push(partial(_close, thread, timeout, path))
     if not thread.outcome.cancelled():
         return thread.outcome.result()
     raise TimeoutError(
@@ -87,7 +101,45 @@ def watch(
     )
 
 
-def _start(thread: threading.Thread) -> None:
+def _close(step: _Step[Any], timeout: float, path: str, *error: Any) -> None:
+    """Even an unlink can hang. It ends when the storage answers, but the result can't wait."""
+    control = step.scope.control
+    closing = _Step(lambda _: step.close(*error), step.scope, only_looks=False)
+    try:
+        start_thread(closing)
+    except OSError:
+        step.close(*error)
+        return
+    if control.stuck.is_set():
+        timeout = _STUCK_GRACE / (1 + len(control.hanging))  # many targets must not add up
+    interrupted = False
+    while not closing.outcome.done() and closing.silence() < timeout:
+        try:
+            wait([closing.outcome], min(SLICE, timeout))
+        except KeyboardInterrupt:
+            interrupted = True
+        if interrupted or ending.requested():
+            timeout = min(timeout, _LEAST_TIMEOUT)
+    if closing.outcome.done():
+        closing.outcome.result()
+    else:
+        control.stuck.set()
+        closing.outcome.add_done_callback(_report_failure)
+        if path not in control.hanging:
+            control.hanging.add(path)
+            _log.warning(
+                "clean-up of %s will finish only when its storage answers", printable(path)
+            )
+    if interrupted:
+        raise KeyboardInterrupt
+
+
+def _report_failure(outcome: Future[None]) -> None:
+    if isinstance(error := outcome.exception(), Exception):
+        ending.report_leftover(error)
+
+
+def start_thread(thread: threading.Thread) -> None:
     try:
         thread.start()
     except RuntimeError:

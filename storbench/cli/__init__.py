@@ -2,16 +2,17 @@
 
 import atexit
 import gc
-import io
 import os
 import signal
 import sys
+import time
 from importlib import import_module
 from typing import NoReturn
 
 import click
 
 import storbench
+from storbench.cli.streams import unfailing
 from storbench.errors import Refused, RunFailed, describe_os_error
 from storbench.views.text import printable
 
@@ -20,6 +21,9 @@ INTERRUPTED = 130
 REFUSED = 2
 FAILED = 3
 BREACHED = 1
+
+_GRACE = 30.0  # seconds to save and print a partial result after a signal
+_REPEAT = 0.5  # seconds within which a second Ctrl-C is the first one again, passed on by a wrapper
 
 # Name: the module under storbench.cli whose `command` it is, and its line in --help.
 COMMANDS = {
@@ -57,21 +61,24 @@ class _LazyGroup(click.Group):
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(storbench.__version__, message="storbench %(version)s")
-def group() -> None:
+@click.pass_context
+def group(context: click.Context) -> None:
     """Storage performance as a test.
 
     Exit status: 0 passed, 1 a limit or a validation failed, 2 bad input or a refusal, 3 the run
-    failed or is invalid, 130 interrupted.
+    failed or is invalid, 130 interrupted by Ctrl-C or SIGTERM.
     """
+    # These only read, so they are spared the loading of the engine.
+    if context.invoked_subcommand not in ("show", "compare"):
+        from storbench import ending
+
+        ending.exit_statuses[signal.SIGTERM] = INTERRUPTED
+        context.with_resource(ending.holding(grace=_GRACE))
 
 
 def complain(message: str, status: int = 0) -> int:
     click.echo(f"storbench: {printable(message)}", err=True)
     return status
-
-
-def fail(message: str, status: int) -> NoReturn:
-    sys.exit(complain(message, status))
 
 
 def main() -> NoReturn:
@@ -80,22 +87,48 @@ def main() -> NoReturn:
     # Collections among the imports, and the last one at exit, are a fifth of a short command.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # for a name that the locale lacks
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    output = None
+    if sys.stdout is sys.__stdout__:
+        sys.stdout, output = unfailing(sys.stdout)
+    if sys.stderr is sys.__stderr__:
+        sys.stderr, _ = unfailing(sys.stderr)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _CtrlC())
+    status = _run()
+    sys.stdout.flush()
+    if output and output.lost:
+        complain(f"can't write to standard output: {output.lost.strerror}")
+        status = FAILED if status in (0, BREACHED) else status
+    sys.exit(status)
+
+
+class _CtrlC:
+    """`timeout` and `uv run` pass on a signal that the command also gets from its process group."""
+
+    def __init__(self) -> None:
+        self._next = 0.0
+
+    def __call__(self, number: int, frame: object) -> None:
+        if time.monotonic() >= self._next:
+            self._next = time.monotonic() + _REPEAT
+            raise KeyboardInterrupt
+
+
+def _run() -> int:
+    """The exit status."""
     try:
-        sys.exit(group.main(prog_name="storbench", standalone_mode=False))
+        return group.main(prog_name="storbench", standalone_mode=False) or 0
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
-        sys.exit(REFUSED)
+        return REFUSED
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "storbench"
-        fail(f"{error.format_message()} See `{command} --help`.", REFUSED)
+        return complain(f"{error.format_message()} See `{command} --help`.", REFUSED)
     except (click.Abort, KeyboardInterrupt):
-        fail("interrupted", INTERRUPTED)
+        return complain("interrupted", INTERRUPTED)
     except Refused as error:
-        fail(str(error), REFUSED)
+        return complain(str(error), REFUSED)
     except RunFailed as error:
-        fail(str(error), FAILED)
+        return complain(str(error), FAILED)
     except OSError as error:
-        fail(describe_os_error(error), FAILED)
+        return complain(describe_os_error(error), FAILED)

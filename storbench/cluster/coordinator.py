@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
+from storbench import ending
 from storbench.cluster import session
 from storbench.cluster.link import Link, Links, connect, workers_of
 from storbench.cluster.merge import Merger
@@ -20,6 +21,7 @@ from storbench.site import Elsewhere, Site
 from storbench.workload import Workload
 
 _LEAD = 0.25  # seconds from the order to the start, so that it reaches everyone
+_STOPPING = 600.0  # seconds that a host which still answers may take to stop and clean up
 _BATCH = 16  # hosts whose full figures are in memory at once
 
 
@@ -81,14 +83,28 @@ class Coordinator(Site):
                 self._open = True
                 try:
                     yield
-                finally:
-                    self._open = False
-                    self._abort()
-                    self._order(Session.close)
-                    self._wait_for_step()
-                self._raise_first_error()
+                except BaseException:
+                    if failures := self._close():
+                        ending.report_leftover(PreparationFailed(failures))
+                    raise
+                if failures := self._close():
+                    raise PreparationFailed(failures)
         finally:
             self.links.call(session.forget)
+
+    def _close(self) -> str:
+        """Have every host clean up. Returns what went wrong on those that could not."""
+        self._open = False
+        hosts = self.links.live
+        self._abort()
+        self._order(Session.close)
+        self._wait_for_step()
+        for link in hosts:
+            if self._busy(link):
+                unheard = f"{link.name} did not confirm its clean-up: {link.lost}"
+                ending.report_leftover(PreparationFailed(unheard))
+        failed = (link for link in hosts if link.state.error and not self._busy(link))
+        return "; ".join(f"{link.name}: {link.state.error}" for link in failed)
 
     def prepare(self, plan: Plan, scope: Scope) -> Plan:
         self._step(scope, Session.prepare)
@@ -141,8 +157,12 @@ class Coordinator(Site):
             self.links.call(session.stop, True)
 
     def _wait_for_step(self) -> None:
-        while any(map(self._busy, self.links.live)):
-            time.sleep(SLICE / 5 + self.links.round / 50)
+        waited, pause = 0.0, SLICE / 5 + self.links.round / 50
+        while any(map(self._busy, self.links.live)) and waited < _STOPPING:
+            time.sleep(pause)
+            waited += pause
+        for link in filter(self._busy, self.links.live):
+            link.lose(f"it had not stopped after {_STOPPING:g} s, and goes on by itself")
 
     def _follow(self, scope: Scope, show: Callable[[], None]) -> None:
         """Until all are done, or one is in trouble."""
@@ -177,8 +197,8 @@ class Coordinator(Site):
 
     def _raise_if_lost(self) -> None:
         live = set(self.links.live)
-        for link in (link for link in self.links.all if link not in live):
-            raise PreparationFailed(f"{link.name}: {link.lost}")
+        if lost := [link for link in self.links.all if link not in live]:
+            raise PreparationFailed(f"{lost[0].name}: {lost[0].lost}")
 
     def _raise_first_error(self, kind: type[Exception] = Exception) -> None:
         for link in self.links.live:

@@ -6,16 +6,18 @@ not do: the scheduler steals tasks from busy workers, and runs a dead worker's a
 
 import asyncio
 import logging
+import math
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import storbench
 from storbench.cluster import session
+from storbench.cluster.address import check_address, redacted
 from storbench.cluster.hello import hello
 from storbench.errors import Refused
 from storbench.job import SLICE
@@ -42,14 +44,18 @@ def connect(cluster: object) -> Iterator[Any]:
         yield cluster
         return
     if not isinstance(cluster, str) or not cluster.strip():
-        raise Refused(f"cluster: {cluster!r} is no dask.distributed Client or scheduler's address")
+        # Not its repr, which may hold an address with a password.
+        given = "an empty text" if isinstance(cluster, str) else f"a {type(cluster).__name__}"
+        raise Refused(f"cluster: {given} is no dask.distributed Client or scheduler's address")
+    check_address(cluster)
     try:
         client = Client(  # type: ignore[no-untyped-call]
             cluster.strip(), timeout=PATIENCE, set_as_default=False
         )
     except (OSError, ValueError, TypeError, RuntimeError) as error:
+        cause = "" if "@" in cluster else f" ({error})"  # Dask quotes parts of the address
         raise Refused(
-            f"cluster: no Dask scheduler answers at {cluster} ({error}); "
+            f"cluster: no Dask scheduler answers at {redacted(cluster)}{cause}; "
             "give the address that `dask scheduler` prints, such as tcp://10.0.0.1:8786"
         ) from None
     try:
@@ -63,7 +69,8 @@ def _close_quietly(client: Any) -> None:
     log = logging.getLogger("distributed.client")
     log.addFilter(drop := lambda _: False)
     try:
-        client.close()
+        with suppress(TimeoutError):
+            client.close(timeout=PATIENCE)
     finally:
         log.removeFilter(drop)
 
@@ -214,7 +221,7 @@ class Links:
 
         call = self.client.run(function, *arguments, workers=[link.address], asynchronous=True)
         try:
-            return (await asyncio.wait_for(call, patience))[link.address]
+            return (await _within(patience, call))[link.address]
         except CommClosedError:  # on either leg; its text is about Dask's sockets
             await asyncio.sleep(2 * SLICE)  # for the client to notice a dead scheduler
             raise ConnectionError("its connection closed") from None
@@ -231,13 +238,25 @@ class Links:
         if not calls:
             return []
         replies = self._submit(gather())
-        deadline = time.monotonic() + 2 * patience  # for a loop that has been stopped
-        while time.monotonic() < deadline:
+        for _ in range(math.ceil(2 * patience / SLICE)):  # for a loop that has been stopped
             try:
                 return replies.result(SLICE)
             except TimeoutError:
                 continue
         return [TimeoutError()] * len(calls)
+
+
+async def _within(seconds: float, call: Awaitable[T]) -> T:
+    """Counts seconds one by one, so that our own suspension is not taken for a host's silence."""
+    task = asyncio.ensure_future(call)
+    try:
+        for _ in range(math.ceil(seconds)):
+            await asyncio.wait([task], timeout=1)
+            if task.done():
+                return task.result()
+        raise TimeoutError
+    finally:
+        task.cancel()
 
 
 def _cause(error: BaseException) -> str:

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
+from storbench import ending
 from storbench.cluster.merge import outline
 from storbench.errors import PreparationFailed, Refused, describe_os_error
 from storbench.job import SLICE, Control, Counts, Scope
@@ -73,7 +74,7 @@ class Session(Control, Progress):
         self.host = host
         self.state = State()
         self.bars: list[Bar] = []
-        self.heard = time.monotonic()
+        self.silence = 0.0  # of the coordinator, without time in which this process was stopped
         self.steps: queue.SimpleQueue[tuple[int, Step, tuple[Any, ...]]] = queue.SimpleQueue()
         self.start_at: float | None = None
         self.jobs: dict[str, Workload] = {}
@@ -86,6 +87,10 @@ class Session(Control, Progress):
         threading.Thread(target=self._guard, args=(patience, worker), daemon=False).start()
 
     def _work(self) -> None:
+        with ending.working(self.interrupt, grace=0):
+            self._take_steps()
+
+    def _take_steps(self) -> None:
         while not self._closed:
             number, step, arguments = self.steps.get()
             outcome, error = None, None
@@ -100,14 +105,16 @@ class Session(Control, Progress):
     def _guard(self, patience: float, worker: Any) -> None:
         while (
             self.host in _sessions
-            and time.monotonic() - self.heard < patience
+            and self.silence < patience
             and not worker.status.name.startswith(("clos", "fail"))
             and threading.main_thread().is_alive()
+            and not ending.requested()
         ):
             time.sleep(2 * SLICE)
+            self.silence += 2 * SLICE
         _sessions.pop(self.host, None)
         self.interrupt.set()
-        self.steps.put((0, Session.close, ()))
+        self.steps.put((0, Session.abandon, ()))
 
     def start_time(self) -> int:
         self.start_at = None
@@ -154,6 +161,13 @@ class Session(Control, Progress):
         self._closed = True
         self._scope.close()
 
+    def abandon(self) -> None:
+        """Close with no coordinator to hear of a failure, so it goes to the worker's log."""
+        try:
+            self.close()
+        except (PreparationFailed, OSError) as error:
+            ending.report_leftover(error)
+
 
 def _differences(given: Workload, own: Workload) -> dict[str, Any]:
     now = own.describe()
@@ -174,7 +188,7 @@ def _portable(error: BaseException) -> Refused | PreparationFailed:
 def _session(host: Host) -> Session:
     if host not in _sessions:
         raise ConnectionError("it restarted, is closing, or gave up waiting for this process")
-    _sessions[host].heard = time.monotonic()
+    _sessions[host].silence = 0.0
     return _sessions[host]
 
 

@@ -59,7 +59,8 @@ class Bench(ExitStack):
         except (RunFailed, Interrupted) as error:
             result = error.result
             if not _only_overloaded(result):
-                self.points += [Point(options, result)] * bool(result.timeline.series)
+                if result.timeline.series:
+                    self.points.append(Point(options, result))
                 raise
         self.points.append(Point(options, result))
         return result
@@ -70,7 +71,7 @@ class Bench(ExitStack):
             return error
         interrupted = isinstance(error, KeyboardInterrupt)
         done = sum(point.result.status == "complete" for point in self.points)
-        after = f"after {done} whole run{'s' * (done != 1)}"
+        after = "after 1 whole run" if done == 1 else f"after {done} whole runs"
         cause = describe_os_error(error) if isinstance(error, OSError) else error
         partial = replace(
             sweep,

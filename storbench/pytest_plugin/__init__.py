@@ -7,20 +7,23 @@ they import the rest of storbench only when a gate runs.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from storbench.pytest_plugin import settings
-from storbench.pytest_plugin.session import BENCHMARK, Session
+from storbench.pytest_plugin.session import BENCHMARK, Session, is_gate
 
 if TYPE_CHECKING:
     from storbench.minio import MinioServer
     from storbench.pytest_plugin.benchmark import StorageBenchmark
 
 SCRATCH = ".storbench-scratch"
+_GRACE = 30.0  # seconds for fixtures' teardown and the reports after a signal
+_HELD: pytest.StashKey[ExitStack] = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -34,7 +37,48 @@ def pytest_configure(config: pytest.Config) -> None:
         "a storage gate, and how it is judged",
     )
     settings.check(config)
+    if cluster := settings.value(config, "cluster"):
+        from storbench.cluster.address import check_address
+
+        # Now, since a test's traceback would show a password among its arguments.
+        with settings.usage_errors("--storbench-cluster"):
+            check_address(cluster)
     config.pluginmanager.register(Session(config), "storbench-session")
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    """The controller of xdist runs no gate, but it writes the reports."""
+    outputs = ("save", "json", "markdown", "github")
+    if any(settings.value(session.config, name) for name in outputs):
+        _hold(session.config)
+
+
+def _hold(config: pytest.Config) -> None:
+    """From now on a fatal signal acts as Ctrl-C, and ends pytest only after its reports."""
+    if _HELD not in config.stash:
+        from storbench import ending
+
+        held = config.stash[_HELD] = ExitStack()
+        held.enter_context(ending.holding(grace=_GRACE))
+        config.add_cleanup(held.close)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, None]:
+    """pytest makes no report of a test that is interrupted, and its partial result needs one."""
+    if is_gate(item) and not settings.value(item.config, "skip"):
+        _hold(item.config)
+    outcome = yield
+    interrupted = outcome.excinfo and isinstance(outcome.excinfo[1], KeyboardInterrupt)
+    if interrupted and BENCHMARK in item.stash:
+        _report_interruption(item)
+
+
+def _report_interruption(item: pytest.Item) -> None:
+    call = pytest.CallInfo.from_call(lambda: pytest.fail("interrupted", pytrace=False), "call")
+    report = item.ihook.pytest_runtest_makereport(item=item, call=call)
+    if getattr(report, "storbench", None):
+        item.ihook.pytest_runtest_logreport(report=report)
 
 
 @pytest.fixture
