@@ -1,52 +1,114 @@
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from storbench.cli import FAILED
+from storbench.cli import FAILED, complain
+from storbench.cli.flags import given, workload_flags
 from storbench.errors import Refused
+from storbench.s3.workload import S3
+from storbench.units import parse_duration
 from storbench.views.text import printable
 
 if TYPE_CHECKING:
     from storbench.dialects.mc.aliases import Aliases
     from storbench.s3.journal import Journal, Place
 
+DEFAULT_AGE = "1h"
+_WHERE = ("endpoint_url", "region", "addressing")  # a journal holds these itself
+_HOW = ("profile", "ca_bundle", "timeout")
+
 
 @click.command()
-@click.option("--profile", metavar="NAME", help="Use this AWS profile, not each run's own.")
+@click.argument("url", required=False)
+@click.option(
+    "--older-than",
+    metavar="TIME",
+    help=f"With URL: how long a run must have been silent. Default: {DEFAULT_AGE}.",
+)
 @click.option("--dry-run", is_flag=True, help="Only say what would be cleaned up.")
-def command(profile: str | None, dry_run: bool) -> int:
+@workload_flags(S3, only=_WHERE + _HOW)
+def command(url: str | None, older_than: str | None, dry_run: bool, **options: Any) -> int:
     """Remove what killed S3 runs left behind: objects, versions and unfinished uploads.
 
-    Only runs in your own journal whose process is dead are touched. The journal holds no
-    credentials, so they are found as for a run, or in the mc alias that it used.
+    Without URL, it cleans up after the dead runs in your own journals, with each run's profile or
+    mc alias. With URL (s3://BUCKET[/PREFIX], or ALIAS/BUCKET), it finds the dead runs of any
+    machine by the leases that they left in the bucket. It never touches a live run's objects,
+    those kept with --keep, or anything else.
     """
-    from storbench.s3.journal import Journal
+    access = given(options)
+    if url is not None:
+        return _clean_bucket(
+            url, DEFAULT_AGE if older_than is None else older_than, dry_run, access
+        )
+    if older_than is not None or access.keys() & _WHERE:
+        raise Refused(
+            "--older-than, --endpoint-url, --region and --addressing apply to a bucket; "
+            "add s3://BUCKET"
+        )
+    S3("s3://bucket", **access)  # a bad flag is refused once, not blamed on each journal
+    return _clean_journals(dry_run, access)
 
+
+def _clean_bucket(url: str, older_than: str, dry_run: bool, access: dict[str, Any]) -> int:
+    from storbench.s3.abandoned import clean_abandoned
+    from storbench.s3.store import connect
+    from storbench.validation.target import resolve
+    from storbench.views.progress import progress_for
+
+    try:
+        seconds = parse_duration(older_than)
+    except Refused as error:
+        raise Refused(f"--older-than: {error}") from None
     status, found = 0, False
-    for journal in Journal.orphans():
-        found = True
-        try:
-            outcome = "left behind" if dry_run else f"removed {_clean(journal, profile):,}"
-            click.echo(printable(f"{journal.place}: {outcome}"))
-        except Refused as error:
-            complaint = (
-                f"can't clean {journal.place}: {error}. To give it up, remove {journal.path}"
-            )
-            click.echo(printable(f"storbench: {complaint}"), err=True)
-            status = FAILED
+    with ExitStack() as stack:
+        workload, lacks_bucket = resolve(url, access, stack)
+        if lacks_bucket:
+            raise Refused("the URL names no bucket; give s3://BUCKET or s3://BUCKET/PREFIX")
+        store = stack.enter_context(connect(workload))
+        progress = progress_for(True)
+        for outcome in clean_abandoned(store, workload.location, seconds, dry_run, progress):
+            found = found or outcome.state != "skipped"
+            where = f"s3://{store.bucket}/{outcome.prefix}"
+            if outcome.state == "failed":
+                status = complain(f"can't clean {where}: {outcome.detail}", FAILED)
+            elif outcome.state == "skipped":
+                click.echo(printable(f"{where}: skipped; {outcome.detail}"))
+            else:
+                click.echo(printable(f"{where}: {outcome.detail}"))
     if not found:
         click.echo("Nothing to clean up.")
     return status
 
 
-def _clean(journal: "Journal", profile: str | None) -> int:
+def _clean_journals(dry_run: bool, access: dict[str, Any]) -> int:
+    from storbench.s3.journal import DamagedJournal, Journal
+
+    status, found = 0, False
+    for journal in Journal.orphans():
+        found = True
+        if isinstance(journal, DamagedJournal):
+            advice = "remove it, and run `storbench clean s3://BUCKET` for what it recorded"
+            status = complain(f"the journal {journal.path} is damaged; {advice}", FAILED)
+            continue
+        try:
+            outcome = "left behind" if dry_run else f"removed {_clean(journal, access):,}"
+            click.echo(printable(f"{journal.place}: {outcome}"))
+        except Refused as error:
+            advice = f"To give it up, remove {journal.path}"
+            status = complain(f"can't clean {journal.place}: {error}. {advice}", FAILED)
+    if not found:
+        click.echo("Nothing to clean up.")
+    return status
+
+
+def _clean(journal: "Journal", access: dict[str, Any]) -> int:
     from storbench.dialects.mc.aliases import Aliases
     from storbench.s3.cleanup import clean_orphan
 
     with Aliases() as aliases:
-        access = {"profile": profile} if profile else _alias_access(aliases, journal.place)
-        return clean_orphan(journal, **access)
+        from_alias = {} if "profile" in access else _alias_access(aliases, journal.place)
+        return clean_orphan(journal, **{**from_alias, **access})
 
 
 def _alias_access(aliases: "Aliases", place: "Place") -> dict[str, Any]:

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from storbench.errors import Refused
 from storbench.options import items
+from storbench.s3.redaction import remember
 
 if TYPE_CHECKING:
     import boto3
@@ -28,6 +29,7 @@ class Credentials:
         parts = (self.key, self.secret, *([self.token] if self.token else []))
         if not all(isinstance(part, str) and part and part.isprintable() for part in parts):
             raise Refused("a key, secret or token is empty or not one line of text; check them")
+        remember(*parts)
 
     def __repr__(self) -> str:
         return "Credentials(...)"

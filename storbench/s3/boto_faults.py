@@ -2,6 +2,7 @@
 
 from botocore import exceptions
 
+from storbench.s3.redaction import excerpt
 from storbench.s3.store import code_of, status_of
 
 CHECK_STORE = "check the store"
@@ -60,7 +61,7 @@ def as_fault(error: Exception) -> Fault:
         return cause
     if isinstance(error, exceptions.ClientError):
         return _refusal(error)
-    said = " ".join(str(error).split())[:200]
+    said = excerpt(error)
     if "IncompleteRead" in str(cause):
         return Fault("short body", said, passing=True)
     for family, kind in _TRANSPORT:
@@ -75,8 +76,8 @@ def as_fault(error: Exception) -> Fault:
 
 def _refusal(error: exceptions.ClientError) -> Fault:
     status, code = status_of(error), code_of(error)
-    kind = str(status) if code.isdigit() or not code else f"{status} {code}"
-    message = " ".join(str(error.response.get("Error", {}).get("Message") or "").split())[:200]
+    kind = str(status) if code.isdigit() or not code else f"{status} {excerpt(code, 64)}"
+    message = excerpt(error.response.get("Error", {}).get("Message") or "")
     if remedy := _FINAL.get(code) or _FINAL.get(status):
         return Fault(kind, message, remedy, final=True)
     passing = status in (408, 429) or (status >= 500 and status != 501) or code == "RequestTimeout"

@@ -5,15 +5,25 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from botocore.exceptions import ClientError
+from botocore.exceptions import BotoCoreError, ClientError
 
 from storbench.errors import PreparationFailed, Refused
-from storbench.s3.deleting import NOT_OFFERED, check_removable, empty
+from storbench.forks import not_inherited
+from storbench.s3.deleting import VersionsRemain, abort, empty, unfinished_uploads
 from storbench.s3.journal import Journal, Place
+from storbench.s3.lease import OWN_NAME, Lease, remove_lease
+from storbench.s3.redaction import redact
+from storbench.s3.removability import (
+    REMEDY,
+    check_bucket_removable,
+    check_nothing_is_hidden,
+    check_removable,
+    try_plain_delete,
+)
 from storbench.s3.store import (
     STORE_ERRORS,
     Store,
@@ -28,8 +38,12 @@ from storbench.views.progress import Progress
 from storbench.views.text import printable
 
 SETTLING_SECONDS = 0.3  # for puts that a run gave up on; more would hold Ctrl-C over a second
-_OWN_NAME = "storbench-[0-9a-f]{16}"
+_MOST_NAMED = 3  # uploads in one message
 _log = logging.getLogger(__name__)
+
+
+class UploadsRemain(BotoCoreError):
+    fmt = "can't abort {uploads}: {why}"
 
 
 def new_name() -> str:
@@ -57,19 +71,53 @@ def claim(
     how = (endpoint, store.region, store.addressing, store.profile, bundle)
     signer = store.frozen_credentials().fingerprint
     place = Place(store.bucket, prefix, owns_prefix, has_uploads, *how, signer, owns_bucket)
-    if owns_prefix:
-        check_removable(store, prefix)
-    with closing(Journal.begin(place)) as journal:
+    if owns_bucket:
+        check_bucket_removable(store)
+    may_hide_versions = owns_prefix and check_removable(store, prefix, has_uploads)
+    with closing(Journal.begin(place)) as journal, not_inherited(journal.fileno()):
         try:
-            yield journal
+            with ExitStack() as stack:
+                if owns_prefix:
+                    stack.enter_context(_first_lease(store, journal, may_hide_versions).renewing())
+                yield journal
         except BaseException as cause:
             _leave(store, journal, progress, cause)
             raise
         _leave(store, journal, progress, None)
 
 
+def _first_lease(store: Store, journal: Journal, may_hide_versions: bool) -> Lease:
+    """Where versions are or may be kept, removing the lease once proves that clean-up will work.
+
+    That finds what a key may not ask about: versioning, and a default retention.
+    """
+    place = journal.place
+    lease = Lease(store, place.prefix, place.has_uploads)
+    try:
+        if may_hide_versions:
+            try_plain_delete(store, place.prefix)
+        if lease.try_write() and (lease.version or may_hide_versions):
+            remove_lease(store, place.prefix)
+            lease.version = None
+            lease.try_write()
+    except Refused:
+        journal.discard()
+        raise
+    except STORE_ERRORS as error:
+        if not isinstance(error, VersionsRemain) and status_of(error) not in (200, 400, 403):
+            return lease
+        journal.is_settled = True
+        raise Refused(
+            f"what the run writes could not be removed: {explain(error).rpartition(';')[0]}; "
+            f"{REMEDY}. The probe left a delete marker or a small object at "
+            f"s3://{place.bucket}/{place.prefix[:-1]}*, "
+            "which `storbench clean` removes with a key that may"
+        ) from None
+    return lease
+
+
 def _leave(store: Store, journal: Journal, progress: Progress, cause: BaseException | None) -> None:
-    if journal.is_discarded:
+    if journal.is_settled:
         return
     try:
         with progress.task("cleaning up", 1.0, announce=False):
@@ -106,31 +154,29 @@ def _doubtful_uploads(store: Store, journal: Journal) -> Iterator[str]:
     """Under a user's own key, only its id tells our upload from another client's."""
     with suppress(*STORE_ERRORS):
         for key in sorted(journal.unanswered_creates):
-            for found, upload_id in sorted(_uploads_under(store, key)):
-                if found == key:
-                    yield (
-                        f"the store's answer was lost, so the unfinished upload {upload_id} of "
-                        f"s3://{store.bucket}/{key} may be an empty one of this run; "
-                        "abort it if no other client began it"
-                    )
+            uploads, denied = unfinished_uploads(store, key)
+            names = [f"upload {redact(name)}" for found, name in sorted(uploads) if found == key]
+            for name in ["upload, if there is one,"] if denied else names:
+                yield (
+                    f"the store's answer was lost, so the unfinished {name} of "
+                    f"s3://{store.bucket}/{key} may be an empty one of this run; "
+                    "abort it if no other client began it"
+                )
 
 
 def _remove(store: Store, journal: Journal) -> int:
     """Returns how many objects, versions, uploads and buckets it removed."""
     place, removed = journal.place, 0
-    if place.owns_prefix and not re.fullmatch(f"(?s)(.*/)?{_OWN_NAME}/", place.prefix):
-        raise Refused(f"{place} is not a run's own prefix, so its journal is damaged")
-    if place.owns_bucket and not re.fullmatch(_OWN_NAME, place.bucket):
-        raise Refused(f"{place} is not a run's own bucket, so its journal is damaged")
     try:
-        uploads = set(journal.uploads)
-        if place.owns_prefix and place.has_uploads:
-            uploads |= _uploads_under(store, place.prefix)
-        for upload in uploads:
-            removed += _abort(store, *upload)
-            journal.note_upload(*upload, False)
+        try:
+            removed += _abort_uploads(store, journal)
+        except UploadsRemain:
+            if place.owns_prefix:
+                empty(store, place.prefix)
+            raise
         if place.owns_prefix:
             removed += empty(store, place.prefix)
+            remove_lease(store, place.prefix)  # last, so that `clean` can find what remains
         if place.owns_bucket:
             patiently(partial(store.client.delete_bucket, Bucket=place.bucket))
             removed += 1
@@ -140,44 +186,41 @@ def _remove(store: Store, journal: Journal) -> int:
     return removed
 
 
+def _abort_uploads(store: Store, journal: Journal) -> int:
+    place, aborted = journal.place, 0
+    if place.owns_prefix and place.has_uploads:  # some ids may never have reached the journal
+        journal.uploads |= unfinished_uploads(store, place.prefix)[0]
+    try:
+        for upload in sorted(journal.uploads):
+            aborted += abort(store, *upload)
+            journal.note_upload(*upload, False)
+    except ClientError as error:
+        left = sorted(journal.uploads)
+        names = ", ".join(f"{redact(name)} of {key}" for key, name in left[:_MOST_NAMED])
+        more = f" and {len(left) - _MOST_NAMED:,} more" if len(left) > _MOST_NAMED else ""
+        uploads = f"the unfinished upload {names}{more}"
+        raise UploadsRemain(uploads=uploads, why=explain(error)) from None
+    return aborted
+
+
 def clean_orphan(journal: Journal, **access: Any) -> int:
     """Clean up after a dead run, with these options for who we are, or else as its profile."""
     place = journal.place
+    if place.owns_prefix and not re.fullmatch(f"(?s)(.*/)?{OWN_NAME}/", place.prefix):
+        raise Refused(f"{place} is not a run's own prefix, so its journal is damaged")
+    if place.owns_bucket and not re.fullmatch(OWN_NAME, place.bucket):
+        raise Refused(f"{place} is not a run's own bucket, so its journal is damaged")
+    profile = None if "credentials" in access else place.profile
     workload = S3(
         f"s3://{place.bucket}",
         endpoint_url=place.endpoint_url,
         region=place.region,
         addressing=place.addressing,
-        **{"ca_bundle": place.ca_bundle, **(access or {"profile": place.profile})},
+        **{"ca_bundle": place.ca_bundle, "profile": profile, **access},
     )
     with closing(open_store(workload, is_aws=not place.endpoint_url)) as store, store.refusing():
+        if place.owns_prefix:
+            check_nothing_is_hidden(store, place.prefix)
         removed = _remove(store, journal)
     journal.discard()
     return removed
-
-
-def _uploads_under(store: Store, prefix: str) -> set[tuple[str, str]]:
-    """Those whose ids never reached the journal. MinIO finds them only without a prefix."""
-    found: set[tuple[str, str]] = set()
-    pages = store.client.get_paginator("list_multipart_uploads")
-    try:
-        for asked in (prefix, ""):
-            listing = pages.paginate(Bucket=store.bucket, Prefix=asked).search("Uploads[]")
-            found |= {
-                (u["Key"], u["UploadId"]) for u in listing if u and u["Key"].startswith(prefix)
-            }
-    except ClientError as error:
-        if status_of(error) not in (*NOT_OFFERED, 404, 429, 503):
-            raise
-    return found
-
-
-def _abort(store: Store, key: str, upload_id: str) -> bool:
-    abort = partial(store.client.abort_multipart_upload, Bucket=store.bucket, Key=key)
-    try:
-        patiently(partial(abort, UploadId=upload_id))
-    except ClientError as error:
-        if status_of(error) != 404:
-            raise
-        return False
-    return True

@@ -5,9 +5,12 @@ import stat
 from collections.abc import Iterator
 from contextlib import suppress
 
+from botocore.exceptions import ClientError
+
 from storbench.errors import Refused, refusing_os_errors
 from storbench.job import Scope
-from storbench.s3.store import Store, Stored, connect
+from storbench.s3.redaction import redact
+from storbench.s3.store import Store, Stored, connect, status_of
 from storbench.s3.traffic import Named
 from storbench.s3.transfer import Download
 from storbench.s3.transfer_job import TransferJob, gather
@@ -42,7 +45,7 @@ def fetch(
 def plan_download(workload: Download, store: Store) -> tuple[str, list[Named]]:
     """The folder that nothing may leave, and the files."""
     location, path = workload.location, workload.path
-    if single := store.find(location.key):
+    if single := _find_object(workload, store):
         if workload.recursive and store.is_folder(location.key):
             raise Refused(
                 f"{workload.url} is both an object and a folder; "
@@ -62,6 +65,17 @@ def plan_download(workload: Download, store: Store) -> tuple[str, list[Named]]:
     return top, gather(_tree(workload, store, top), workload.url)
 
 
+def _find_object(workload: Download, store: Store) -> Stored | None:
+    key = workload.location.key
+    try:
+        return store.find(key)
+    except ClientError as error:
+        # A policy that allows `team/*` denies a look at the key `team`.
+        if status_of(error) == 403 and workload.recursive and store.is_folder(key):
+            return None
+        raise
+
+
 def _tree(workload: Download, store: Store, top: str) -> Iterator[Named]:
     name, prefix = workload.url.rpartition("/")[2], workload.location.folder
     for stored in store.listing(prefix):
@@ -73,7 +87,7 @@ def _named(stored: Stored, top: str, relative: str) -> Named:
     for part in relative.split("/"):
         if part in ("", ".", "..") or "\0" in part or len(os.fsencode(part)) > MAX_NAME_BYTES:
             raise Refused(
-                f"the key {stored.key!r} can't be a file inside {top}; "
+                f"the key {redact(stored.key)!r} can't be a file inside {top}; "
                 "rename it, or copy a prefix that leaves it out"
             )
     etag = stored.etag if stored.etag.isascii() and stored.etag.isprintable() else ""

@@ -7,14 +7,22 @@ a lock on it, which the kernel drops when the process dies. It holds no credenti
 import fcntl
 import json
 import os
+import stat
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
+from functools import partial
 from pathlib import Path
-from typing import Self, TextIO
+from typing import NamedTuple, Self, TextIO
 
 from storbench.errors import Refused
+
+MAX_LINE = 2**16  # characters; a journal is read line by line, since a long run makes a long one
+
+
+class DamagedJournal(NamedTuple):
+    path: Path
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,11 @@ class Place:
     ca_bundle: str | None
     signer: str = ""  # the fingerprint of its credentials, to find the mc alias that it used
     owns_bucket: bool = False  # it is removed, if it is empty
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if not isinstance(getattr(self, field.name), field.type):  # type: ignore[arg-type]
+                raise TypeError(field.name)
 
     def __str__(self) -> str:
         return f"s3://{self.bucket}/{self.prefix} at {self.endpoint_url or 'AWS'}"
@@ -47,7 +60,7 @@ class Journal:
         self.uploads: set[tuple[str, str]] = set()  # the keys and ids of those unfinished
         self.unanswered_at = 0.0  # when a request was last given up on, if ever
         self.unanswered_creates: set[str] = set()  # keys that may have an upload of unknown id
-        self.is_discarded = False
+        self.is_settled = False  # its run has nothing more to try
         self.path = path
         self._file = file
 
@@ -70,32 +83,46 @@ class Journal:
         return cls(path, file, place)
 
     @classmethod
-    def orphans(cls) -> Iterator[Self]:
+    def orphans(cls) -> Iterator[Self | DamagedJournal]:
         """This user's journals whose runs are dead, each locked while the caller has it.
 
         The newest comes first, so a prefix comes before the bucket that was made for it.
         """
         for path in sorted(folder().glob("*.jsonl"), reverse=True):
             try:
-                file = path.open("r+", encoding="utf-8")
+                file = path.open("r+", encoding="utf-8", errors="replace")
             except (FileNotFoundError, PermissionError):
+                continue
+            except OSError:  # a directory or a pipe
+                yield DamagedJournal(path)
                 continue
             with file:
                 if journal := cls._adopt(path, file):
                     yield journal
 
     @classmethod
-    def _adopt(cls, path: Path, file: TextIO) -> Self | None:
+    def _adopt(cls, path: Path, file: TextIO) -> Self | DamagedJournal | None:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            journal = cls(path, file, Place(**json.loads(file.readline())))
-        except (BlockingIOError, ValueError, TypeError):
+        except BlockingIOError:
             return None
-        for line in file:
-            with suppress(ValueError, TypeError):  # a kill can cut the last line short
-                journal._apply(*json.loads(line))
         status = os.fstat(file.fileno())
-        return journal if status.st_uid == os.geteuid() and status.st_nlink else None
+        if status.st_uid != os.geteuid() or not status.st_nlink:
+            return None
+        if not stat.S_ISREG(status.st_mode):
+            return DamagedJournal(path)
+        lines = iter(partial(file.readline, MAX_LINE), "")
+        try:
+            journal = cls(path, file, Place(**json.loads(next(lines, ""))))
+        except (ValueError, TypeError, RecursionError):
+            return DamagedJournal(path)
+        for line in lines:
+            if len(line) == MAX_LINE:
+                return DamagedJournal(path)
+            with suppress(ValueError, TypeError, RecursionError):  # a kill can cut a line short
+                key, upload_id, unfinished = json.loads(line)
+                journal._apply(str(key), str(upload_id), unfinished)
+        return journal
 
     def _apply(self, key: str, upload_id: str, unfinished: bool) -> None:
         (self.uploads.add if unfinished else self.uploads.discard)((key, upload_id))
@@ -111,10 +138,13 @@ class Journal:
         if creates_upload:
             self.unanswered_creates.add(key)
 
+    def fileno(self) -> int:
+        return self._file.fileno()
+
     def discard(self) -> None:
         """Nothing is left to remove."""
         self.path.unlink(missing_ok=True)
-        self.is_discarded = True
+        self.is_settled = True
 
     def close(self) -> None:
         with suppress(OSError):

@@ -1,7 +1,7 @@
 """The AWS settings and credentials that apply to a workload, found as boto3 finds them."""
 
 import os
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import botocore.credentials
@@ -12,10 +12,14 @@ from botocore.loaders import Loader, create_loader
 from botocore.parsers import ResponseParserError, ResponseParserFactory
 
 from storbench.errors import Refused
-from storbench.s3.address import Credentials, parse_endpoint
+from storbench.s3.address import Credentials, parse_endpoint, parse_region
+from storbench.s3.credentials import MIN_SECONDS, LimitedCredentials, limit_processes
+from storbench.s3.redaction import remember
+from storbench.s3.replies import limit_replies
 from storbench.s3.store import NotS3
 from storbench.s3.workload import StoreWorkload
 
+MAX_SETTINGS_BYTES = 16 * 2**20
 _HOW = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give a profile or credentials"
 _SYSTEM_BUNDLES = (
     "/etc/ssl/certs/ca-certificates.crt",  # Debian, Ubuntu, Arch
@@ -47,6 +51,27 @@ class _Known:
         self.load_credentials = lambda: credentials
 
 
+class _Session(botocore.session.Session):
+    def create_client(self, *args: Any, **options: Any) -> Any:
+        """botocore makes clients of its own too, to assume a role with other credentials."""
+        client = super().create_client(*args, **options)
+        limit_replies(client)
+        client.meta.events.register("before-send.sts", _remember_signer)
+        return client
+
+
+def _remember_signer(request: Any, **_: object) -> None:
+    key = request.headers.get("Authorization", b"").partition(b"=")[2].partition(b"/")[0]
+    remember(key.decode(), request.headers.get("X-Amz-Security-Token", b"").decode())
+
+
+def _check_file_sizes(session: botocore.session.Session) -> None:
+    for name in ("config_file", "credentials_file"):
+        path = os.path.expanduser(os.path.expandvars(session.get_config_variable(name)))
+        if os.path.isfile(path) and os.path.getsize(path) > MAX_SETTINGS_BYTES:
+            raise Refused(f"{path} is over 16 MiB, so it is not an AWS settings file; check it")
+
+
 class _Parsers(ResponseParserFactory):
     """botocore's own errors for bad XML or a bad number in an answer are no BotoCoreError."""
 
@@ -57,7 +82,7 @@ class _Parsers(ResponseParserFactory):
         def parse_or_complain(response: object, shape: object) -> Any:
             try:
                 return parse(response, shape)
-            except (ResponseParserError, ValueError):
+            except (ResponseParserError, ValueError, TypeError, RuntimeError, AttributeError):
                 raise NotS3 from None
 
         parser.parse = parse_or_complain
@@ -72,7 +97,8 @@ class Settings:
 
     def __init__(self, workload: StoreWorkload, is_aws: bool) -> None:
         given = workload.credentials
-        self.session = botocore.session.Session(profile=workload.profile)
+        self.session = _Session(profile=workload.profile)
+        _check_file_sizes(self.session)
         self.session.register_component("data_loader", _loader())
         self.session.register_component("response_parser_factory", _Parsers())
         self.session.set_config_variable("defaults_mode", "legacy")  # auto asks instance metadata
@@ -89,12 +115,17 @@ class Settings:
             raise Refused("s3 in the AWS profile holds no settings; indent them on the lines below")
         configured = (self._source.get_config_variable("s3") or {}).get("addressing_style", "auto")
         self.addressing: str = configured if workload.addressing == "auto" else workload.addressing
-        self.credentials = self._find_credentials(given)
+        seconds = max(workload.timeout, MIN_SECONDS)
+        find = partial(self._find_credentials, given, seconds)
+        self.credentials = LimitedCredentials(find, seconds)
         self.session.register_component("credential_provider", _Known(self.credentials))
 
     def _configured_region(self) -> str:
         region = self._source.get_config_variable("region") or os.environ.get("AWS_REGION")
-        return str(region or "us-east-1")
+        try:
+            return parse_region(region or "us-east-1")
+        except Refused as error:
+            raise Refused(f"the region in the AWS settings: {error}") from None
 
     def _configured_endpoints(self) -> tuple[str, ...]:
         source = self._source
@@ -109,9 +140,11 @@ class Settings:
         except Refused as error:
             raise Refused(f"the endpoint in the AWS settings: {error}") from None
 
-    def _find_credentials(self, given: object) -> botocore.credentials.Credentials:
+    def _find_credentials(self, given: object, seconds: float) -> botocore.credentials.Credentials:
         if isinstance(given, Credentials):
             return botocore.credentials.Credentials(given.key, given.secret, given.token or None)
+        if self._source is self.session:  # the caller's own session is not ours to change
+            limit_processes(self._source.get_component("credential_provider").providers, seconds)
         found: botocore.credentials.Credentials | None
         if not self.endpoints or self._source._credentials:
             found = self._source.get_credentials()

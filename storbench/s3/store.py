@@ -5,7 +5,6 @@ Of botocore only the exceptions load with this module, since `mc cp` can mostly 
 
 import base64
 import hashlib
-import json
 import os
 import re
 import time
@@ -20,6 +19,8 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from storbench.errors import Refused
 from storbench.s3.address import Credentials, parse_endpoint
+from storbench.s3.paging import PageLimit
+from storbench.s3.redaction import excerpt
 from storbench.s3.workload import MAX_OBJECT_SIZE, StoreWorkload
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 STORE_ERRORS = (BotoCoreError, ClientError)
 CONNECT_SECONDS = 10
+MAX_BUNDLE_BYTES = 16 * 2**20
 _RESTS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 _CONNECT_TRIES = 3
 _REMEDIES = {
@@ -38,6 +40,13 @@ _REMEDIES = {
     "BucketNotEmpty": "remove what else was put in it",
     "ExpiredToken": "renew the credentials",
     "RequestTimeTooSkewed": "set this machine's clock",
+}
+
+# Each listing's fields of entries, and its parameters that continue it.
+_LISTINGS = {
+    "list_objects_v2": (("Contents",), ("ContinuationToken",)),
+    "list_object_versions": (("Versions", "DeleteMarkers"), ("KeyMarker", "VersionIdMarker")),
+    "list_multipart_uploads": (("Uploads",), ("KeyMarker", "UploadIdMarker")),
 }
 
 
@@ -78,10 +87,12 @@ def status_of(error: Exception) -> int:
 def explain(error: Exception) -> str:
     """A failed chore in one line, with a remedy."""
     if isinstance(error, ClientError):
-        kind = " ".join(dict.fromkeys([str(status_of(error)), code_of(error)]))
-        said = " ".join(str(error.response.get("Error", {}).get("Message") or "").split())[:200]
+        kind = " ".join(dict.fromkeys([str(status_of(error)), excerpt(code_of(error), 64)]))
+        said = excerpt(error.response.get("Error", {}).get("Message") or "")
         remedy = _REMEDIES.get(code_of(error), "check the endpoint and the bucket")
         return f"{kind}{f' ({said})' if said else ''}; {remedy}"
+    if isinstance(cause := getattr(error, "kwargs", {}).get("error"), BotoCoreError):
+        return explain(cause)  # botocore wraps what a connection raises
     if isinstance(error, exceptions.SSLError):
         reason = re.search(r"\[\w+: \w+\] ([^(]*)", str(error))
         why = reason[1].strip() if reason else "no secure connection"
@@ -92,7 +103,7 @@ def explain(error: Exception) -> str:
         return (
             "the connection failed; check http or https, the port, and that the server is running"
         )
-    return " ".join(str(error).split())
+    return excerpt(error, 400)
 
 
 def patiently(call: Callable[[], T]) -> T:
@@ -108,6 +119,12 @@ def patiently(call: Callable[[], T]) -> T:
                 raise
         time.sleep(rest)
     return call()
+
+
+def read_body(reply: Any) -> bytes:
+    """A whole object, from a client that limits its size."""
+    chunks = iter(partial(reply["Body"].read, 2**20), b"")
+    return b"".join(chunks)
 
 
 def use_md5(request: Any, **_: object) -> None:
@@ -127,6 +144,8 @@ def trusted_certificates(bundle: str | None) -> str:
     path = os.path.abspath(os.path.expanduser(bundle))
     if not os.path.isfile(path):
         raise Refused(f"ca_bundle: {bundle} is not a file; give the CA's certificate, as PEM")
+    if os.path.getsize(path) > MAX_BUNDLE_BYTES:
+        raise Refused(f"ca_bundle: {bundle} is over 16 MiB; give the CA's certificate, as PEM")
     return path
 
 
@@ -143,8 +162,7 @@ class Store:
         self.timeout = workload.timeout
         self.ca_bundle = trusted_certificates(self.settings.ca_bundle)
         self.addressing = self._choose_addressing()
-        self.frozen_credentials()
-        self.client = self.new_client(next(iter(self.settings.endpoints), None))
+        self.client = self.new_client(next(iter(self.settings.endpoints), None), timed=False)
 
     def _choose_addressing(self) -> str:
         fits_host = re.fullmatch(r"[a-z0-9][a-z0-9-]{1,61}[a-z0-9]", self.bucket)
@@ -156,9 +174,14 @@ class Store:
                 raise Refused(f"a bucket can't be part of the address {url}; use addressing path")
         return self.settings.addressing
 
-    def new_client(self, endpoint_url: str | None, **config: Any) -> "S3Client":
-        """A client that reaches the store as the engine does, and never retries by itself."""
+    def new_client(self, endpoint_url: str | None, timed: bool = True, **config: Any) -> "S3Client":
+        """A client that reaches the store as the engine does, and never retries by itself.
+
+        Every reply is limited in size and time, except an object's body if the client is `timed`.
+        """
         from botocore.config import Config
+
+        from storbench.s3.replies import limit_replies
 
         options: dict[str, Any] = {
             "signature_version": "s3v4",
@@ -179,6 +202,7 @@ class Store:
             verify=self.ca_bundle,
             config=Config(**options),
         )
+        limit_replies(client, streams_objects=timed)
         client.meta.events.register("before-sign.s3.DeleteObjects", use_md5)
         typed: S3Client = client
         return typed
@@ -210,11 +234,13 @@ class Store:
         with self.refusing():
             region = self._probe(self.client, prefix, must_list)
         if region != self.region:
+            if excerpt(region) != region:  # it came from the server, and would reach the result
+                raise Refused(f"bucket {self.bucket} names no usable region; check the endpoint")
             self.region = region
             self.client.close()
-            self.client = self.new_client(next(iter(self.settings.endpoints), None))
+            self.client = self.new_client(next(iter(self.settings.endpoints), None), timed=False)
         for url in self.endpoints[1:]:
-            with self.refusing(url), closing(self.new_client(url)) as client:
+            with self.refusing(url), closing(self.new_client(url, timed=False)) as client:
                 self._probe(client, prefix, must_list)
 
     def _probe(self, client: "S3Client", prefix: str, must_list: bool) -> str:
@@ -246,20 +272,28 @@ class Store:
             where = endpoint or self.endpoints[0]
             raise Refused(f"bucket {self.bucket} at {where}: {explain(error)}") from None
 
-    def listing(self, prefix: str) -> Iterator[Stored]:
-        """What the prefix holds, and nothing else, whatever the store sends."""
-        query: dict[str, Any] = {"Bucket": self.bucket, "Prefix": prefix}
+    def entries(self, operation: str, prefix: str) -> Iterator[dict[str, Any]]:
+        """One of `_LISTINGS`: what the prefix holds, and nothing else, whatever the store sends."""
+        fields, markers = _LISTINGS[operation]
+        call = partial(getattr(self.client, operation), Bucket=self.bucket, Prefix=prefix)
+        limit = PageLimit(self.timeout)
+        position: dict[str, str] = {}
         while True:
-            page = patiently(lambda: self.client.list_objects_v2(**query))
-            for entry in page.get("Contents", ()):
-                stored = as_stored(entry.get("Key"), entry.get("Size"), entry.get("ETag"))
-                if stored.key.startswith(prefix):
-                    yield stored
+            page = patiently(partial(call, **position))
+            listed = [entry for field in fields for entry in page.get(field, ())]
+            if not all(entry.get("Key") for entry in listed):
+                raise NotS3
+            inside = [entry for entry in listed if entry["Key"].startswith(prefix)]
+            yield from inside
             if not page.get("IsTruncated"):
                 return
-            if page.get("NextContinuationToken") in (None, query.get("ContinuationToken")):
-                raise Refused(f"the listing of bucket {self.bucket} never ends; check the store")
-            query["ContinuationToken"] = page["NextContinuationToken"]
+            position = {name: page[f"Next{name}"] for name in markers if page.get(f"Next{name}")}
+            names = [(e["Key"], e.get("VersionId"), e.get("UploadId")) for e in inside]
+            limit.check(names, tuple(position.items()))
+
+    def listing(self, prefix: str) -> Iterator[Stored]:
+        for entry in self.entries("list_objects_v2", prefix):
+            yield as_stored(entry["Key"], entry.get("Size"), entry.get("ETag"))
 
     def is_folder(self, key: str) -> bool:
         """Whether objects lie under it, as far as this user may know."""
@@ -289,13 +323,19 @@ def open_store(workload: StoreWorkload, is_aws: bool = False) -> Store:
         return Store(workload, is_aws)
     except STORE_ERRORS as error:
         raise Refused(f"{explain(error).rstrip('.')}; check the AWS settings") from None
-    except json.JSONDecodeError:
-        raise Refused("a source of credentials gave no JSON; check credential_process") from None
+    except Refused:
+        raise
+    except Exception as error:  # botocore uses its settings unchecked, so anything can be raised
+        raise Refused(
+            f"the AWS settings or credentials are malformed ({excerpt(error)}); check the AWS_ "
+            "variables, the profile and what its credential_process prints"
+        ) from None
 
 
 @contextmanager
 def connect(workload: StoreWorkload, must_list: bool = True) -> Iterator[Store]:
     """The workload's bucket, reached. Raises Refused, with nothing touched."""
     with closing(open_store(workload)) as store:
-        store.reach(workload.location.key, must_list)
+        # A policy that allows `team/*` denies a listing of `team`.
+        store.reach(workload.location.folder if must_list else workload.location.key, must_list)
         yield store

@@ -67,6 +67,7 @@ def checksum_rows(
 ) -> Iterator[Row]:
     client = store.new_client(
         next(iter(store.settings.endpoints), None),
+        timed=False,
         request_checksum_calculation="when_supported",
         response_checksum_validation="when_supported",
     )

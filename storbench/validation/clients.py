@@ -10,13 +10,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
+from urllib3.exceptions import HTTPError
+
 from storbench.errors import PreparationFailed
 from storbench.job import Control, Scope, run_chore
 from storbench.results.result import Result
 from storbench.s3.boto_faults import Fault, as_fault
 from storbench.s3.journal import Journal
 from storbench.s3.load import EngineLoad
-from storbench.s3.store import STORE_ERRORS, Store, patiently
+from storbench.s3.redaction import excerpt
+from storbench.s3.store import STORE_ERRORS, Store, patiently, read_body
 from storbench.s3.traffic import Named, Numbered, Traffic
 from storbench.s3.workload import S3
 from storbench.views.progress import Progress
@@ -98,6 +101,9 @@ def ask(call: Callable[[], T]) -> T:
         return patiently(call)
     except STORE_ERRORS as error:
         raise as_fault(error) from None
+    except HTTPError as error:  # botocore lets these through while it reads a failed get's body
+        kind = "timeout" if "Timeout" in type(error).__name__ else "bad reply"
+        raise Fault(kind, excerpt(error)) from None
 
 
 class Boto:
@@ -131,8 +137,7 @@ class Boto:
 
     def get(self, key: str, size: int, range_size: int = 0, etag: str = "") -> bytes:
         def read(**asked: str) -> bytes:
-            reply = self._client.get_object(Bucket=self._bucket, Key=key, **asked)
-            return bytes(reply["Body"].read())
+            return read_body(self._client.get_object(Bucket=self._bucket, Key=key, **asked))
 
         if not range_size:
             return ask(partial(read, **({"IfMatch": etag} if etag else {})))

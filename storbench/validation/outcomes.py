@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeAlias
 
 from storbench.s3.boto_faults import Fault
+from storbench.s3.redaction import redact
 from storbench.validation.checks import Check, Renamed, Wrong
 
 Verdict: TypeAlias = Literal["ok", "unsupported", "setting", "failed"]
@@ -31,6 +32,12 @@ class Outcome(NamedTuple):
 
 
 def attempt(check: Callable[[], str]) -> Outcome:
+    """A check may quote anything that the store sent: an error, an ETag or a key."""
+    outcome = _attempt(check)
+    return outcome._replace(cell=redact(outcome.cell), why=redact(outcome.why[:1000]))
+
+
+def _attempt(check: Callable[[], str]) -> Outcome:
     try:
         return Outcome("ok", check())
     except Renamed as renamed:

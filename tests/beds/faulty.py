@@ -27,6 +27,7 @@ class Exchange(BaseHTTPRequestHandler):
     """One request. A fault answers it with `reply`, `error`, `reset` or `stall`, or calls `serve`.
 
     `step` is get, put, head, delete, list, create, part, complete or abort, or else bucket.
+    Any request for a run's lease is the step lease, so that faults meant for a load spare it.
     """
 
     protocol_version = "HTTP/1.1"
@@ -58,6 +59,8 @@ class Exchange(BaseHTTPRequestHandler):
     def name_step(self):
         if not self.key:
             return "list" if "list-type" in self.query else "bucket"
+        if self.key.endswith(".lease"):
+            return "lease"
         if "uploadId" in self.query:
             return {"PUT": "part", "POST": "complete", "DELETE": "abort"}[self.command]
         return "create" if "uploads" in self.query else self.command.lower()
@@ -79,6 +82,13 @@ class Exchange(BaseHTTPRequestHandler):
 
     def stall(self):
         self.server.over.wait()
+        self.reset()
+
+    def send_for_ever(self, start, piece, pause=0):
+        """Raw bytes: `start`, and then `piece` again and again."""
+        self.wfile.write(start)
+        while not self.server.over.wait(pause):
+            self.wfile.write(piece)
         self.reset()
 
     def serve(self):
@@ -103,6 +113,9 @@ class Exchange(BaseHTTPRequestHandler):
     def serve_delete(self):
         self.server.objects.pop(self.key, None)
         self.reply(204)
+
+    def serve_lease(self):
+        getattr(self, f"serve_{self.command.lower()}")()
 
     def serve_create(self):
         name = f"id+/{next(self.server.numbers)}"

@@ -8,7 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from storbench.errors import Refused, refusing_os_errors
+from storbench.errors import Refused
+from storbench.reading import read_limited
 from storbench.s3.address import Credentials, parse_endpoint
 
 _PREFIX = "MC_HOST_"
@@ -25,11 +26,7 @@ class Remote(NamedTuple):
 
 
 def _read(path: Path) -> bytes:
-    with refusing_os_errors(), path.open("rb") as file:
-        data = file.read(_MOST_BYTES + 1)
-    if len(data) > _MOST_BYTES:
-        raise Refused(f"{path} is over 16 MiB, so it is not one of mc's settings; check the path")
-    return data
+    return read_limited(path, _MOST_BYTES, "an mc settings file")
 
 
 class Aliases(ExitStack):

@@ -9,7 +9,7 @@ import http.client
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any
 from urllib.parse import unquote_plus
@@ -17,6 +17,8 @@ from xml.etree import ElementTree
 
 from storbench import _engine
 from storbench.s3.address import Credentials
+from storbench.s3.paging import PageLimit
+from storbench.s3.replies import LimitedConnection, ReplyTooLarge, limited
 from storbench.s3.store import (
     CONNECT_SECONDS,
     NotS3,
@@ -29,7 +31,6 @@ from storbench.s3.store import (
 from storbench.s3.transfer import Transfer
 
 _NO_BODY = hashlib.sha256().hexdigest()
-_MOST_BYTES = 2**24
 
 
 class _Unusual(Exception):
@@ -65,14 +66,13 @@ class AliasStore(Store):
     def _connection(self) -> http.client.HTTPConnection:
         host, timeout = self._route.host, min(self.timeout, CONNECT_SECONDS)
         if not self.ca_bundle:
-            return self._stack.enter_context(
-                closing(http.client.HTTPConnection(host, None, timeout))
-            )
+            return self._stack.enter_context(closing(LimitedConnection(host, None, timeout)))
         import ssl
 
         context = ssl.create_default_context(cafile=self.ca_bundle)
-        secure = http.client.HTTPSConnection(host, timeout=timeout, context=context)
-        return self._stack.enter_context(closing(secure))
+        secure = limited(http.client.HTTPSConnection)
+        connection: http.client.HTTPConnection = secure(host, timeout=timeout, context=context)
+        return self._stack.enter_context(closing(connection))
 
     def close(self) -> None:
         self._stack.close()
@@ -100,7 +100,7 @@ class AliasStore(Store):
 
     def listing(self, prefix: str) -> Iterator[Stored]:
         given: set[str] = set()
-        token = ""
+        token, limit = "", PageLimit(self.timeout)
         try:
             while True:
                 page, after = self._page(prefix, {"continuation-token": token} if token else {})
@@ -110,6 +110,7 @@ class AliasStore(Store):
                     return
                 if after in ("", token):
                     raise _Unusual
+                limit.check([stored.key for stored in page], after)
                 token = after
         except _Unusual:
             yield from (stored for stored in self.usual.listing(prefix) if stored.key not in given)
@@ -144,8 +145,9 @@ class AliasStore(Store):
         try:
             self._connection.request(method, target, None, {**headers, "authorization": signature})
             reply = self._connection.getresponse()
-            body = reply.read(_MOST_BYTES)
-        except (OSError, ValueError, http.client.HTTPException):
+            body = b"".join(iter(partial(reply.read, 2**16), b""))
+        except (OSError, ValueError, http.client.HTTPException, ReplyTooLarge):
+            self._connection.close()
             raise _Unusual from None
         if reply.status not in expected:
             raise _Unusual

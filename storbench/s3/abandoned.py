@@ -1,0 +1,107 @@
+"""Finding and removing the prefixes of dead runs by their leases, without any journal."""
+
+import re
+import time
+from collections.abc import Iterator
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from storbench.s3.address import Location
+from storbench.s3.deleting import abort, empty, unfinished_uploads
+from storbench.s3.lease import (
+    EXPIRY_SECONDS,
+    OWN_NAME,
+    Evidence,
+    leased_prefix,
+    read_lease,
+    remove_lease,
+)
+from storbench.s3.removability import check_nothing_is_hidden
+from storbench.s3.store import STORE_ERRORS, Store, explain
+from storbench.views.progress import Progress
+
+MAX_PREFIXES = 10_000  # for one clean-up
+# What loads and validations call their objects.
+_GENERATED = re.compile(r"(?s)\d{8}|(\d+-(storbench|boto3)|checksums)/.*")
+
+
+class Outcome(NamedTuple):
+    prefix: str
+    state: Literal["removed", "abandoned", "skipped", "failed"]
+    detail: str
+
+
+def clean_abandoned(
+    store: Store, location: Location, older_than: float, dry_run: bool, progress: Progress
+) -> Iterator[Outcome]:
+    """One outcome for each prefix that is named as a run's. Raises Refused if it can't list."""
+    with store.refusing(), progress.task("looking for leases", 1.0, announce=False):
+        prefixes = _find_prefixes(store, location)
+    expiring: list[tuple[float, str, Evidence]] = []
+    for prefix, has_lease in prefixes.items():
+        try:
+            lease = read_lease(store, prefix) if has_lease else None
+        except STORE_ERRORS as error:
+            yield Outcome(prefix, "failed", f"reading its lease: {explain(error)}")
+            continue
+        if lease is None:
+            yield Outcome(prefix, "skipped", "it has no lease, so it was kept or is not a run's")
+        elif lease.runs_here:
+            yield Outcome(prefix, "skipped", "its run is alive")
+        elif lease.age < older_than:
+            why = f"its run was alive {lease.age:,.0f} s ago, which is within --older-than"
+            yield Outcome(prefix, "skipped", why)
+        else:
+            expiring.append((time.monotonic() + EXPIRY_SECONDS - lease.age, prefix, lease))
+    for expiry, prefix, lease in sorted(expiring):
+        if expiry > time.monotonic():
+            with progress.task("waiting to see whether a run is alive", 1.0):
+                time.sleep(max(0, expiry - time.monotonic()))
+        try:
+            yield _clean_unless_renewed(store, prefix, lease, dry_run)
+        except STORE_ERRORS as error:
+            yield Outcome(prefix, "failed", explain(error))
+    if len(prefixes) == MAX_PREFIXES:
+        why = f"only the first {MAX_PREFIXES:,} prefixes were examined; run it again, or narrow it"
+        yield Outcome(location.folder, "failed", why)
+
+
+def _find_prefixes(store: Store, location: Location) -> dict[str, bool]:
+    """Each prefix with a run's name, and whether a key beside it has the name of its lease."""
+    if re.fullmatch(f"(?s)(.*/)?{OWN_NAME}/", location.folder):
+        return {location.folder: True}
+    if prefix := leased_prefix(location.key):
+        return {prefix: True}
+    found: dict[str, bool] = {}
+    inside = re.compile(f"(?s)(.*/)?{OWN_NAME}/")
+    for stored in store.listing(location.folder):
+        if prefix := leased_prefix(stored.key):
+            found[prefix] = True
+        elif (match := inside.match(stored.key)) and match[0].startswith(location.folder):
+            found.setdefault(match[0], False)
+        if len(found) == MAX_PREFIXES:
+            break
+    return found
+
+
+def _clean_unless_renewed(store: Store, prefix: str, lease: Evidence, dry_run: bool) -> Outcome:
+    latest = read_lease(store, prefix)
+    if latest is None:
+        return Outcome(prefix, "skipped", "its run has cleaned up")
+    if latest.renewed != lease.renewed:
+        return Outcome(prefix, "skipped", "its run is alive")
+    if dry_run:
+        return Outcome(prefix, "abandoned", "left behind")
+    check_nothing_is_hidden(store, prefix)
+    removed = empty(store, prefix, lambda key: _GENERATED.fullmatch(key, len(prefix)))
+    if lease.has_uploads:
+        uploads, denied = unfinished_uploads(store, prefix)
+        own = [upload for upload in uploads if _GENERATED.fullmatch(upload[0], len(prefix))]
+        removed += sum(abort(store, *upload) for upload in own)
+        if denied:
+            why = "unfinished uploads may remain; use a key with s3:ListBucketMultipartUploads"
+            return Outcome(prefix, "failed", f"removed {removed:,}, but {why}")
+    remove_lease(store, prefix)  # last, so that a clean-up that fails can be repeated
+    foreign = [stored.key for stored in islice(store.listing(prefix), 1)]
+    note = f"; left what no run wrote, such as {foreign[0]}" if foreign else ""
+    return Outcome(prefix, "removed", f"removed {removed:,}{note}")

@@ -1,0 +1,116 @@
+"""Limits on the size and duration of a reply, for Python's HTTP clients.
+
+Their timeouts apply to each read, so a server that keeps sending could hold them for ever.
+"""
+
+import http.client
+import io
+import time
+from typing import Any
+
+from botocore.exceptions import BotoCoreError
+
+MAX_REPLY_BYTES = 16 * 2**20  # several times a page of 1,000 keys of the greatest length
+MAX_ERROR_BYTES = 2**20
+_TIMEOUTS_PER_REPLY = 2
+_TIMEOUTS_PER_COMPLETION = 10  # S3 sends blanks for as long as it takes to join an upload's parts
+_SLOWEST_RATE = 64 * 2**10  # bytes per second; a reply that is faster earns more time
+
+
+class ReplyTooLarge(BotoCoreError):
+    fmt = "the reply is over {mebibytes} MiB; check the endpoint"
+
+
+class _Reader(io.RawIOBase):
+    """One reply, headers included."""
+
+    def __init__(self, raw: io.RawIOBase, seconds: float) -> None:
+        self.max_bytes: int | None = MAX_REPLY_BYTES  # None lifts both limits
+        self._raw = raw
+        self._deadline = time.monotonic() + seconds
+        self._received = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int | None:
+        if self.max_bytes is not None:
+            self.check_size(self._received)
+            if time.monotonic() > self._deadline + self._received / _SLOWEST_RATE:
+                raise TimeoutError("the reply is too slow")
+        size = self._raw.readinto(buffer)
+        self._received += size or 0
+        return size
+
+    def check_size(self, size: int) -> None:
+        if self.max_bytes is not None and size > self.max_bytes:
+            raise ReplyTooLarge(mebibytes=self.max_bytes // 2**20)
+
+    def fileno(self) -> int:
+        return self._raw.fileno()
+
+    def close(self) -> None:
+        self._raw.close()
+        super().close()
+
+
+class _Socket:
+    """Every reply is read through `makefile`, botocore's wait for 100 Continue included."""
+
+    def __init__(self, sock: Any, connection: "LimitedConnection") -> None:
+        self._sock, self._connection = sock, connection
+        self.sendall, self.settimeout = sock.sendall, sock.settimeout
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._sock, name)
+
+    def makefile(self, mode: str, buffering: int = -1) -> io.IOBase:
+        seconds = self._sock.gettimeout() * self._connection.timeouts_per_reply
+        reader = self._connection.reader = _Reader(self._sock.makefile(mode, 0), seconds)
+        return io.BufferedReader(reader) if buffering else reader
+
+
+class LimitedConnection(http.client.HTTPConnection):
+    """It must have a timeout, from which the time limit follows."""
+
+    streams_objects = False  # if so, the caller reads and limits an object's body itself
+    timeouts_per_reply: int
+    reader: _Reader
+
+    def connect(self) -> None:
+        super().connect()
+        self.sock = _Socket(self.sock, self)
+
+    def putrequest(self, method: str, url: str, *args: Any, **options: Any) -> None:
+        self._wants_body = method != "HEAD"
+        self._streams = self.streams_objects and method == "GET" and "?" not in url
+        completes = method == "POST" and "?uploadId=" in url
+        self.timeouts_per_reply = _TIMEOUTS_PER_COMPLETION if completes else _TIMEOUTS_PER_REPLY
+        super().putrequest(method, url, *args, **options)
+
+    def getresponse(self) -> http.client.HTTPResponse:
+        response = super().getresponse()
+        if response.status >= 300:
+            self.reader.max_bytes = MAX_ERROR_BYTES
+        elif self._streams:
+            self.reader.max_bytes = None
+        elif self._wants_body:  # reading a whole body allocates its declared length at once
+            declared = response.headers.get("Content-Length", "")
+            self.reader.check_size(int(declared[:20]) if declared.isdecimal() else 0)
+        return response
+
+
+def limited(connection: type[Any], streams_objects: bool = False) -> type[Any]:
+    """That kind of HTTPConnection, with the limits."""
+    bases = (LimitedConnection, connection)
+    return type(connection.__name__, bases, {"streams_objects": streams_objects})
+
+
+def limit_replies(client: Any, streams_objects: bool = False) -> None:
+    """Apply the limits to a new botocore client, which has no public way to its connections."""
+    from botocore.awsrequest import AWSHTTPConnectionPool, AWSHTTPSConnectionPool
+
+    pools = client._endpoint.http_session._manager.pool_classes_by_scheme
+    for scheme, pool in (("http", AWSHTTPConnectionPool), ("https", AWSHTTPSConnectionPool)):
+        connection = limited(pool.ConnectionCls, streams_objects)
+        pools[scheme] = type(pool.__name__, (pool,), {"ConnectionCls": connection})
