@@ -100,7 +100,7 @@ engine = Extension(
     include_dirs=["csrc"],
     define_macros=[("_GNU_SOURCE", None), ("Py_LIMITED_API", "0x030B0000")],
     extra_compile_args=FLAGS,
-    libraries=["uring", "aio", "curl", "crypto", "m"],
+    libraries=["uring", "aio", "curl", "ssl", "crypto", "m"],
     py_limited_api=True,
 )
 

@@ -1,12 +1,8 @@
-#include <stdlib.h>
-
 #include "s3/client.h"
 
-/* libcurl hands over ragged pieces; whole pages, few enough to stay in cache, write fastest. */
-#define WRITE_SIZE ((size_t)32 << 10)
-#define HASH_STEP ((size_t)64 << 10)
-/* A store may trickle blanks while it completes an upload, but not for ever. */
-#define TRICKLE_TIMEOUTS 10
+#define LARGEST_HEAD ((uint64_t)256 << 10)
+#define LARGEST_XML ((uint64_t)1 << 20)
+#define LARGEST_PAGE ((uint64_t)16 << 20)
 
 uint64_t sb_body_size(const struct sb_request *request)
 {
@@ -15,49 +11,16 @@ uint64_t sb_body_size(const struct sb_request *request)
 	return request->step == SB_STEP_PUT || request->step == SB_STEP_PART ? request->length : 0;
 }
 
-/* The last bytes are held back from a file that changed, so the store never accepts them. */
-static bool read_file(struct sb_request *request, uint64_t at, char *out, size_t size)
-{
-	const struct sb_file *file = &request->operation->file;
-
-	sb_worker_waits(request->client->worker, sb_now());
-	request->file_error = sb_file_read(file, request->offset + at, out, size);
-	if (!request->file_error && at + size == request->length)
-		request->file_error = sb_file_check_unchanged(file);
-	sb_worker_waits(request->client->worker, 0);
-	return !request->file_error;
-}
-
-static bool produce(struct sb_request *request, uint64_t at, char *out, size_t size)
+void sb_body_copy(const struct sb_request *request, uint64_t at, char *out, size_t size)
 {
 	const struct sb_operation *operation = request->operation;
 
 	if (request->step == SB_STEP_COMPLETE)
 		memcpy(out, operation->manifest.data + at, size);
 	else if (request->client->job->files)
-		return read_file(request, at, out, size);
+		memcpy(out, operation->contents.data + request->offset + at, size);
 	else
 		sb_content_fill(&operation->task.content, request->offset + at, out, size);
-	return true;
-}
-
-/* A file that can't be read now fails the request when it is sent. */
-void sb_body_hash(struct sb_request *request, char hex[SB_HASH_HEX_SIZE])
-{
-	uint64_t size = sb_body_size(request);
-	char piece[HASH_STEP];
-	SHA256_CTX hash;
-
-	SHA256_Init(&hash);
-	for (uint64_t at = 0; at < size; at += sizeof(piece)) {
-		size_t step = sb_min(sizeof(piece), size - at);
-
-		if (sb_run_is_hurried(request->client->worker->run) ||
-		    !produce(request, at, piece, step))
-			break;
-		SHA256_Update(&hash, piece, step);
-	}
-	sb_hash_finish_hex(&hash, hex);
 }
 
 static size_t on_read(char *out, size_t one, size_t room, void *argument)
@@ -65,10 +28,22 @@ static size_t on_read(char *out, size_t one, size_t room, void *argument)
 	struct sb_request *request = argument;
 	size_t size = sb_min(one * room, sb_body_size(request) - request->moved);
 
-	if (request->file_error || (size && !produce(request, request->moved, out, size)))
+	if (request->file_error)
 		return CURL_READFUNC_ABORT;
+	if (!size)
+		return 0;
+	if (sb_transfer_is_streamed(request))
+		size = sb_transfer_read(request, out, size);
+	else
+		sb_body_copy(request, request->moved, out, size);
+	if (request->file_error)
+		return CURL_READFUNC_ABORT;
+	if (!size) {
+		request->is_paused = true;
+		return CURL_READFUNC_PAUSE;
+	}
 	request->moved += size;
-	request->heard = request->client->now;
+	sb_request_credit(request, size);
 	return size;
 }
 
@@ -82,79 +57,94 @@ static int on_seek(void *argument, curl_off_t offset, int origin)
 	return CURL_SEEKFUNC_OK;
 }
 
-/* `moved` already counts what is pending. */
-static bool flush(struct sb_request *request)
+/* This and the next two return what libcurl's write callback does. */
+static size_t save(struct sb_request *request, const char *data, size_t size)
 {
-	uint64_t offset = request->offset + request->moved - request->pending_size;
-
-	sb_worker_waits(request->client->worker, sb_now());
-	request->file_error = sb_file_write(&request->operation->file, offset, request->pending,
-					    request->pending_size);
-	sb_worker_waits(request->client->worker, 0);
-	request->pending_size = 0;
-	return !request->file_error;
+	if (!sb_transfer_is_streamed(request)) {
+		memcpy(request->operation->contents.data + request->offset + request->moved, data,
+		       size);
+		request->moved += size;
+		return size;
+	}
+	if (!request->file_error && sb_transfer_write(request, data, size))
+		return size;
+	if (request->file_error)
+		return 0;
+	request->is_paused = true;
+	return CURL_WRITEFUNC_PAUSE;
 }
 
-static bool save(struct sb_request *request, const char *data, size_t size)
-{
-	if (!request->pending && !(request->pending = malloc(WRITE_SIZE))) {
-		request->file_error = -ENOMEM;
-		return false;
-	}
-	for (size_t piece; size; data += piece, size -= piece) {
-		piece = sb_min(size, WRITE_SIZE - request->pending_size);
-		memcpy(request->pending + request->pending_size, data, piece);
-		request->pending_size += piece;
-		request->moved += piece;
-		if ((request->pending_size == WRITE_SIZE || request->moved == request->length) &&
-		    !flush(request))
-			return false;
-	}
-	return true;
-}
-
-static bool consume(struct sb_request *request, const char *data, size_t size)
+static size_t read_object(struct sb_request *request, const char *data, size_t size)
 {
 	const struct sb_s3_job *job = request->client->job;
 	size_t wanted = sb_min(size, request->length - request->moved);
 
-	request->heard = request->client->now;
+	sb_request_credit(request, size);
 	request->overran = wanted < size;
 	if (job->files)
-		return !request->overran && save(request, data, size);
+		return request->overran ? 0 : save(request, data, size);
 	if (job->verify)
 		sb_content_compare(&request->operation->task.content,
 				   request->offset + request->moved, data, wanted,
 				   &request->comparison);
 	request->moved += wanted;
-	return !request->overran;
+	return wanted;
+}
+
+static size_t read_xml(struct sb_request *request, const char *data, size_t size)
+{
+	const struct sb_client *client = request->client;
+	bool succeeds = sb_request_has_status_ok(request);
+	bool is_page = succeeds && request->step == SB_STEP_LIST;
+
+	if (!request->xml_size)
+		request->body_began = client->awake;
+	request->xml_size += size;
+	if (request->xml_size > (is_page ? LARGEST_PAGE : LARGEST_XML)) {
+		request->too_long = is_page ? "a page of the listing is over 16 MiB" :
+					      "the reply's body is over 1 MiB";
+		return 0;
+	}
+	if ((client->awake - request->body_began) / SB_LONGEST_TIMEOUTS >=
+	    client->worker->run->plan.timeout)
+		sb_request_credit(request, 0);
+	else if (succeeds && request->step == SB_STEP_COMPLETE)
+		sb_request_restart_timeout(request);
+	else
+		sb_request_credit(request, size);
+	sb_reply_read_xml(&request->reply, data, size);
+	return size;
 }
 
 static size_t on_write(char *data, size_t one, size_t count, void *argument)
 {
 	struct sb_request *request = argument;
-	const struct sb_client *client = request->client;
-	size_t size = one * count;
 
+	if (!count)
+		return 0;
 	if (!request->first_byte)
 		request->first_byte = sb_now();
 	if (request->step == SB_STEP_GET && sb_request_has_status_ok(request))
-		return consume(request, data, size) ? size : 0;
-	if (sb_since(request->first_byte, client->now) / TRICKLE_TIMEOUTS <
-	    client->worker->run->plan.timeout)
-		request->heard = client->now;
-	sb_reply_read_xml(&request->reply, data, size);
-	return size;
+		return read_object(request, data, one * count);
+	return read_xml(request, data, one * count);
 }
 
+/* Interim replies and trailers come here too, and share the limit. */
 static size_t on_header(char *line, size_t one, size_t count, void *argument)
 {
 	struct sb_request *request = argument;
+	size_t size = one * count;
 
-	if (!request->reply.status)
-		request->heard = request->client->now;
-	sb_reply_read_header(&request->reply, line, one * count);
-	return one * count;
+	if (!request->head_size)
+		sb_request_restart_timeout(request);
+	sb_request_credit(request, size);
+	request->head_size += size;
+	if (request->head_size > LARGEST_HEAD) {
+		request->too_long = "the reply's headers are over 256 KiB";
+		return 0;
+	}
+	sb_reply_read_header(&request->reply, line, size);
+	return size;
 }
 
 void sb_body_attach(struct sb_request *request)

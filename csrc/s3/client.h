@@ -6,6 +6,8 @@
  *	operation.c	an operation's next request, and its figures
  *	request.c	a request, signed and handed to libcurl
  *	body.c		the bytes that go out and come in
+ *	hash.c		a signed body's hash, a slice at a time
+ *	transfer.c	a transfer's file I/O, which the pool's threads make
  *	fault.c		whether a reply is a success, and if not, what kind of fault
  */
 #ifndef SB_S3_CLIENT_H
@@ -16,11 +18,17 @@
 #include "s3/file.h"
 #include "s3/picker.h"
 #include "s3/poller.h"
+#include "s3/pool.h"
 #include "s3/reply.h"
 #include "s3/sigv4.h"
 
 /* The signed headers, Authorization, and those that libcurl must leave out. */
 #define SB_HEADER_LINES (SB_MAX_PAIRS + 4)
+
+/* A request times out once it is `timeout` behind a pace of one byte in this time: 1 kB/s. */
+#define SB_SLOWEST_BYTE SB_MILLISECOND
+/* A store may send blanks while it completes an upload, or list a large bucket, but not for ever. */
+#define SB_LONGEST_TIMEOUTS 10
 
 enum sb_step {
 	SB_STEP_CONNECT, /* a HEAD of the bucket, before the clock starts */
@@ -35,14 +43,24 @@ enum sb_step {
 	SB_STEP_ABORT
 };
 
+/* Part of a body, on its way to or from a file. */
+struct sb_chunk {
+	char *data;
+	size_t size, capacity;
+	uint64_t offset; /* in the body */
+};
+
 struct sb_operation {
 	struct sb_task task;
 	uint64_t due, began, first_byte;
 	enum sb_step step;		 /* of its next request */
 	uint64_t parts, sent, in_flight; /* requests of this step */
 	uint64_t keys;			 /* listed so far */
-	bool failed, is_ready;
+	uint64_t list_began, last_key;	 /* on the client's `awake` clock */
+	bool failed, is_ready, is_closing;
 	struct sb_file file;
+	struct sb_call call;
+	struct sb_chunk contents; /* all of a small file */
 	struct sb_text token;	 /* the upload's id, or where the listing goes on */
 	struct sb_text manifest; /* the body that completes the upload */
 	char (*etags)[SB_ETAG_SIZE];
@@ -52,8 +70,11 @@ struct sb_operation {
 
 enum sb_request_state {
 	SB_REQUEST_IDLE,
+	SB_REQUEST_HASHING,
 	SB_REQUEST_SENT,
-	SB_REQUEST_RESTING /* before a retry */
+	SB_REQUEST_SETTLING, /* libcurl is done with it, and its file I/O is not */
+	SB_REQUEST_RESTING,  /* before a retry */
+	SB_REQUEST_OFFLINE   /* its connection failed, so the slot sits out until `retry_at` */
 };
 
 struct sb_request {
@@ -63,13 +84,23 @@ struct sb_request {
 	enum sb_step step;
 	uint64_t part, offset, length; /* of the body, in the object */
 	uint64_t moved;
-	uint64_t began, first_byte, heard, retry_at;
-	unsigned retries, sends;
+	uint64_t began, first_byte, retry_at;
+	/* On the client's `awake` clock. `paid_until` is how far its bytes have kept up the pace. */
+	uint64_t heard, paid_until, body_began, failing_since;
+	uint64_t head_size, xml_size;
+	unsigned retries, sends, failed_connects;
 	int file_error;
-	bool overran; /* more came than was asked for */
+	bool overran;	      /* more came than was asked for */
+	const char *too_long; /* which limit on a reply's size it broke, or NULL */
 	struct sb_comparison comparison;
-	char *pending; /* downloaded bytes, gathered into larger writes */
-	size_t pending_size;
+	SHA256_CTX hash;
+	uint64_t hashed;
+
+	struct sb_call call;
+	struct sb_chunk chunk;	  /* what the call reads or writes */
+	struct sb_chunk gathered; /* downloaded bytes that the next call will write */
+	bool is_paused;		  /* libcurl waits for the call */
+	CURLcode outcome;	  /* while it settles */
 
 	unsigned endpoint;
 	const char *url, *host, *bucket_path;
@@ -84,6 +115,8 @@ struct sb_request {
 	struct sb_reply reply;
 };
 
+TAILQ_HEAD(sb_requests, sb_request);
+
 struct sb_fault {
 	char kind[64], detail[512];
 	bool passing; /* a retry may succeed */
@@ -95,22 +128,26 @@ struct sb_client {
 	struct sb_worker *worker;
 	struct sb_s3_job *job;
 	uint64_t now, listened; /* the clock as last read; and as last read after a wait */
+	uint64_t awake;		/* the clock for timeouts: it stops while the loop is not running */
 	bool on_the_clock;
 	struct sb_poller poller;
+	struct sb_pool pool;
 	struct sb_picker picker;
 	struct sb_signer signer;
 	struct sb_text session_token;
 	unsigned renewals;
 	struct sb_text path, target, words; /* scratch */
 
-	unsigned slots, idle_count;
-	uint64_t promised; /* slots that uploads being created are about to need */
+	unsigned slots, idle_count, offline_count;
+	uint64_t promised; /* slots that files being opened and uploads being created are about to need */
 	struct sb_request *requests;
 	struct sb_operation *operations;
-	TAILQ_HEAD(, sb_request) idle;
+	struct sb_requests idle, hashing;
 	TAILQ_HEAD(, sb_operation) spare, ready;
 	enum sb_pick supply; /* what the picker last said */
 	bool unsent;	     /* libcurl holds a request that it has not looked at */
+	bool has_reply;	     /* since the last patrol */
+	uint64_t next_sample; /* on the `awake` clock */
 	uint64_t next_patrol, requests_done, resends, keys_listed;
 };
 
@@ -119,6 +156,8 @@ void sb_client_run(struct sb_client *client);
 
 /* Takes a spare operation whose task is set, and makes it ready, or fails it. */
 void sb_operation_begin(struct sb_client *client, struct sb_operation *operation, uint64_t due);
+/* Takes the outcome of the operation's call. */
+void sb_operation_resume(struct sb_client *client, struct sb_operation *operation);
 /* Gives the first ready operation's next request to this slot. */
 void sb_operation_assign(struct sb_client *client, struct sb_request *request);
 /* Takes the outcome of a request; `fault` is NULL for a success. */
@@ -131,6 +170,8 @@ void sb_operation_free(struct sb_operation *operation);
 
 /* False if memory ran out. `number` counts the slots of all threads. */
 bool sb_request_init(struct sb_request *request, struct sb_client *client, uint64_t number);
+/* Forgets the last attempt. */
+void sb_request_reset(struct sb_request *request);
 bool sb_request_send(struct sb_request *request);
 /* Takes it back from libcurl, finished or not. */
 void sb_request_withdraw(struct sb_request *request, bool went_well);
@@ -139,11 +180,43 @@ void sb_request_free(struct sb_request *request);
 void sb_body_attach(struct sb_request *request);
 /* How much the request sends. */
 uint64_t sb_body_size(const struct sb_request *request);
-void sb_body_hash(struct sb_request *request, char hex[SB_HASH_HEX_SIZE]);
+/* For a body that is not streamed from a file. */
+void sb_body_copy(const struct sb_request *request, uint64_t at, char *out, size_t size);
+
+bool sb_hash_is_wanted(const struct sb_request *request);
+/* Each says whether the hash is complete. The second is for after the request's call. */
+bool sb_hash_begin(struct sb_request *request);
+bool sb_hash_resume(struct sb_request *request);
+/* Hashes one slice of the waiting bodies. Returns the request that this completed, or NULL. */
+struct sb_request *sb_hash_advance(struct sb_client *client);
+
+/* Each may leave the operation's call pending. The first returns 0 or a negative errno. */
+int sb_transfer_open(struct sb_client *client, struct sb_operation *operation);
+void sb_transfer_close(struct sb_client *client, struct sb_operation *operation);
+/* The rest are for a body that is streamed. They may set `file_error` or leave a call pending. */
+bool sb_transfer_is_streamed(const struct sb_request *request);
+void sb_transfer_hash(struct sb_request *request);
+/* Returns how many bytes it had at hand. */
+size_t sb_transfer_read(struct sb_request *request, char *out, size_t size);
+/* Takes all the bytes, or says that it has no room for them yet. */
+bool sb_transfer_write(struct sb_request *request, const char *data, size_t size);
+void sb_transfer_flush(struct sb_request *request);
 
 /* Each fills in the fault. The first says whether there is one. */
 bool sb_fault_find(const struct sb_request *request, CURLcode code, struct sb_fault *fault);
 void sb_fault_of_file(const struct sb_task *task, int error, struct sb_fault *fault);
+
+/* Bytes that moved put the request's timeout off, but never buy time in advance. */
+static inline void sb_request_credit(struct sb_request *request, uint64_t bytes)
+{
+	request->heard = request->client->awake;
+	request->paid_until = sb_min(request->heard, request->paid_until + bytes * SB_SLOWEST_BYTE);
+}
+
+static inline void sb_request_restart_timeout(struct sb_request *request)
+{
+	request->heard = request->paid_until = request->client->awake;
+}
 
 static inline bool sb_request_is_ranged(const struct sb_request *request)
 {

@@ -3,11 +3,14 @@
 #include <stdio.h>
 
 #include "s3/client.h"
+#include "s3/redact.h"
 
 #define CHECK_STORE "check the store"
+#define RAISE_TIMEOUT "check the store, or raise timeout if it is that slow"
 #define CHECK_ACCESS "check the credentials and the bucket's policy"
 #define MAKE_ROOM "free some space, or use fewer or smaller objects"
 #define RUN_AGAIN "run again when nothing else is writing to it"
+#define KEEP_ENCODED "give the object Cache-Control: no-transform, or leave it out"
 #define DISTRUST "don't trust this store, unless something else wrote to it"
 
 /* Faults that no wait will heal, by status or by code. */
@@ -54,13 +57,58 @@ void sb_fault_of_file(const struct sb_task *task, int error, struct sb_fault *fa
 			  task->path, strerror_r(-error, reason, sizeof(reason)));
 }
 
-static bool refused(const struct sb_reply *reply, struct sb_fault *fault)
+/* For a fault that quotes the server. */
+static void redact(const struct sb_request *request, struct sb_fault *fault)
 {
+	const struct sb_client *client = request->client;
+
+	pthread_mutex_lock(&client->worker->run->lock);
+	sb_redact(fault->kind, sizeof(fault->kind), &client->job->secrets);
+	sb_redact(fault->detail, sizeof(fault->detail), &client->job->secrets);
+	pthread_mutex_unlock(&client->worker->run->lock);
+}
+
+/* Google Cloud Storage and R2 answer 429 to a second write of a key within a second. */
+static bool may_be_key_limit(const struct sb_request *request)
+{
+	const struct sb_task *task = &request->operation->task;
+
+	if (task->key || (task->verb != SB_PUT && task->verb != SB_DELETE))
+		return false;
+	return request->reply.status == 429 ||
+	       (request->reply.status == 503 && task->content.version > 1);
+}
+
+/* For a fault that a healthy store has now and then. */
+static const char *transient_remedy(const struct sb_request *request)
+{
+	const struct sb_client *client = request->client;
+	unsigned status = request->reply.status;
+
+	if (!request->operation || client->job->retries)
+		return CHECK_STORE;
+	if (client->job->files)
+		return "check the store, or raise retries";
+	if (may_be_key_limit(request))
+		return "some stores allow one write per key per second: raise objects, lower the "
+		       "load, or allow such errors with max_error_rate";
+	if (status == 429 || status == 503)
+		return "the store is busy: lower the load, or allow such errors with max_error_rate";
+	if (client->worker->run->plan.max_error_rate > 0)
+		return CHECK_STORE;
+	return "a healthy store fails a few requests too: to count them and go on, set "
+	       "max_error_rate, such as 0.1%";
+}
+
+static bool refused(const struct sb_request *request, struct sb_fault *fault)
+{
+	const struct sb_reply *reply = &request->reply;
 	unsigned status = reply->status;
 	char kind[sizeof(fault->kind)];
 
 	snprintf(kind, sizeof(kind), "%u%s%s", status, reply->code[0] ? " " : "", reply->code);
 	set_fault(fault, kind, CHECK_STORE, "%s", reply->message);
+	redact(request, fault);
 	for (size_t i = 0; i < sizeof(final_faults) / sizeof(*final_faults); i++) {
 		const char *code = final_faults[i].code;
 
@@ -71,6 +119,8 @@ static bool refused(const struct sb_reply *reply, struct sb_fault *fault)
 	}
 	fault->passing = (status >= 500 && status != 501) || status == 429 || status == 408 ||
 			 status == 200 || strcmp(reply->code, "RequestTimeout") == 0;
+	if (fault->passing)
+		fault->remedy = transient_remedy(request);
 	return true;
 }
 
@@ -95,16 +145,34 @@ static const char *transport_kind(CURLcode code)
 	}
 }
 
+static double timeout_seconds(const struct sb_request *request)
+{
+	return (double)request->client->worker->run->plan.timeout / SB_SECOND;
+}
+
+static bool timed_out(const struct sb_request *request, struct sb_fault *fault)
+{
+	if (request->heard > request->paid_until)
+		set_fault(fault, "timeout", RAISE_TIMEOUT,
+			  "%s was too slow: the request fell %g s behind a pace of 1 kB/s",
+			  request->host, timeout_seconds(request));
+	else
+		set_fault(fault, "timeout", RAISE_TIMEOUT, "%s was silent for %g s", request->host,
+			  timeout_seconds(request));
+	return fault->passing = true;
+}
+
 static bool broke_off(const struct sb_request *request, CURLcode code, struct sb_fault *fault)
 {
-	double timeout = (double)request->client->worker->run->plan.timeout / SB_SECOND;
+	const char *kind = transport_kind(code);
+	const char *said = request->curl_error[0] ? request->curl_error : curl_easy_strerror(code);
+	bool is_routine = strcmp(kind, "reset") == 0 || strcmp(kind, "short body") == 0;
 
 	if (code == CURLE_OPERATION_TIMEDOUT)
-		set_fault(fault, "timeout", "check the store, or raise timeout if it is that slow",
-			  "%s was silent for %g s", request->host, timeout);
-	else
-		set_fault(fault, transport_kind(code), CHECK_STORE, "%s",
-			  request->curl_error[0] ? request->curl_error : curl_easy_strerror(code));
+		return timed_out(request, fault);
+	set_fault(fault, kind, is_routine ? transient_remedy(request) : CHECK_STORE, "%s",
+		  request->too_long ? request->too_long : said);
+	redact(request, fault);
 	fault->passing = code != CURLE_PEER_FAILED_VERIFICATION;
 	return true;
 }
@@ -138,14 +206,52 @@ static bool is_same_etag(const char *a, const char *b)
 	return size == strcspn(b, "\"") && memcmp(a, b, size) == 0;
 }
 
+static bool is_weak(const char *etag)
+{
+	return strncmp(etag, "W/", 2) == 0;
+}
+
+/* A weak ETag names the same object in another encoding. */
+static bool has_other_etag(const struct sb_request *request)
+{
+	const char *wanted = request->operation->task.detail, *etag = request->reply.etag;
+
+	return wanted && *wanted && *etag &&
+	       !is_same_etag(is_weak(wanted) ? wanted + 2 : wanted, is_weak(etag) ? etag + 2 : etag);
+}
+
 static bool has_changed(const struct sb_request *request)
 {
-	const char *etag = request->operation->task.detail;
+	const char *wanted = request->operation->task.detail;
 
-	return etag && *etag &&
-	       (request->reply.status == 412 ||
-		(sb_request_has_status_ok(request) && request->reply.etag[0] &&
-		 !is_same_etag(etag, request->reply.etag)));
+	if (request->reply.status == 412)
+		return wanted && *wanted;
+	return sb_request_has_status_ok(request) && has_other_etag(request);
+}
+
+/* A store that decompresses an object gives it another size and ETag, and ignores a range. */
+static bool find_in_encoding(const struct sb_request *request, struct sb_fault *fault)
+{
+	const struct sb_reply *reply = &request->reply;
+	bool succeeds = sb_request_has_status_ok(request);
+	bool differs = request->overran || (reply->length != SB_UNKNOWN && request->step == SB_STEP_GET &&
+					    reply->length != request->length);
+
+	if (reply->is_stored_gzip && !reply->is_encoded && (succeeds || reply->status == 412))
+		return set_fault(fault, "encoding", KEEP_ENCODED,
+				 "it is stored with Content-Encoding: gzip, and the store "
+				 "decompresses it");
+	if (!succeeds || !request->operation->task.key)
+		return false;
+	if (!reply->is_encoded && request->overran && reply->length == SB_UNKNOWN &&
+	    !has_other_etag(request))
+		return set_fault(fault, "encoding", KEEP_ENCODED,
+				 "it arrives larger than it is listed, as when a store decompresses "
+				 "an object that has Content-Encoding: gzip");
+	if (reply->is_encoded && (differs || is_weak(reply->etag)) && !has_other_etag(request))
+		return set_fault(fault, "encoding", "turn off compression in the store or its proxy",
+				 "it arrives with a Content-Encoding that it is not stored with");
+	return false;
 }
 
 static bool find_in_get(const struct sb_request *request, struct sb_fault *fault)
@@ -175,6 +281,25 @@ static bool find_in_get(const struct sb_request *request, struct sb_fault *fault
 	return wrong_size(request, request->moved, request->length, fault);
 }
 
+/* A page may be empty, and a prefix may hold any number of keys, so only time bounds a listing. */
+static bool find_endless_listing(const struct sb_request *request, struct sb_fault *fault)
+{
+	const struct sb_operation *operation = request->operation;
+	const struct sb_client *client = request->client;
+	uint64_t timeout = client->worker->run->plan.timeout;
+
+	if (!request->reply.keys && client->awake - operation->last_key > timeout)
+		return set_fault(fault, "timeout", RAISE_TIMEOUT,
+				 "the listing gave only empty pages for %g s",
+				 timeout_seconds(request));
+	if (!client->job->listed &&
+	    (client->awake - operation->list_began) / SB_LONGEST_TIMEOUTS > timeout)
+		return set_fault(fault, "timeout", "list a smaller prefix, or raise timeout",
+				 "the listing had not ended after %" PRIu64 " keys and %g s",
+				 operation->keys, SB_LONGEST_TIMEOUTS * timeout_seconds(request));
+	return false;
+}
+
 static bool find_in_listing(const struct sb_request *request, struct sb_fault *fault)
 {
 	const struct sb_reply *reply = &request->reply;
@@ -190,7 +315,7 @@ static bool find_in_listing(const struct sb_request *request, struct sb_fault *f
 	if (wanted && (more ? keys > wanted : keys != wanted))
 		return set_fault(fault, "wrong count", CHECK_STORE,
 				 "the listing has %" PRIu64 " keys, not %" PRIu64, keys, wanted);
-	return false;
+	return more && find_endless_listing(request, fault);
 }
 
 static bool find_in_success(const struct sb_request *request, struct sb_fault *fault)
@@ -231,6 +356,9 @@ bool sb_fault_find(const struct sb_request *request, CURLcode code, struct sb_fa
 		sb_fault_of_file(&request->operation->task, request->file_error, fault);
 		return true;
 	}
+	if ((request->step == SB_STEP_GET || request->step == SB_STEP_HEAD) &&
+	    find_in_encoding(request, fault))
+		return true;
 	if (request->step == SB_STEP_GET && has_changed(request))
 		return set_fault(fault, "changed", RUN_AGAIN, "the object changed meanwhile");
 	if (request->step == SB_STEP_GET && request->client->job->verify &&
@@ -238,7 +366,7 @@ bool sb_fault_find(const struct sb_request *request, CURLcode code, struct sb_fa
 		return set_fault(fault, "stale", DISTRUST, "it was put, and is not there");
 	/* A store that refuses an upload may hang up on it: its answer says more than the reset. */
 	if (reply->status >= 300 || strcmp(reply->root, "Error") == 0)
-		return refused(reply, fault);
+		return refused(request, fault);
 	if (code != CURLE_OK && !request->overran)
 		return broke_off(request, code, fault);
 	if (!sb_request_has_status_ok(request))

@@ -1,8 +1,11 @@
 #include "s3/file.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #define WORTH_ALLOCATING (UINT64_C(1) << 20)
@@ -11,6 +14,7 @@
 static int adopt(struct sb_file *file, int descriptor)
 {
 	file->descriptor = descriptor;
+	file->replaces = false;
 	file->is_open = descriptor >= 0;
 	return file->is_open ? 0 : -errno;
 }
@@ -53,13 +57,49 @@ int sb_file_read(const struct sb_file *file, uint64_t offset, char *out, size_t 
 	return 0;
 }
 
+static ssize_t read_with(const struct sb_file *file, uint64_t offset, void *out, size_t size,
+			 int flags)
+{
+	return preadv2(file->descriptor, &(struct iovec){ out, size }, 1, (off_t)offset, flags);
+}
+
+void sb_file_probe_cache(struct sb_file *file)
+{
+	struct statfs system;
+	char byte;
+
+	if (read_with(file, 0, &byte, 1, RWF_NOWAIT) >= 0 || errno == EAGAIN)
+		file->cache = SB_CACHE_NOWAIT;
+	else if (fstatfs(file->descriptor, &system) == 0 && system.f_type == TMPFS_MAGIC)
+		file->cache = SB_CACHE_MEMORY;
+	else
+		file->cache = SB_CACHE_UNKNOWN;
+}
+
+size_t sb_file_read_cached(const struct sb_file *file, uint64_t offset, char *out, size_t size)
+{
+	ssize_t moved;
+
+	if (file->cache == SB_CACHE_UNKNOWN)
+		return 0;
+	moved = read_with(file, offset, out, size, file->cache == SB_CACHE_NOWAIT ? RWF_NOWAIT : 0);
+	return moved > 0 ? (size_t)moved : 0;
+}
+
 int sb_file_write(const struct sb_file *file, uint64_t offset, const char *data, size_t size)
 {
-	for (ssize_t moved; size; offset += moved, data += moved, size -= moved) {
-		moved = pwrite(file->descriptor, data, size, (off_t)offset);
+	for (size_t done = 0; done < size;) {
+		ssize_t moved =
+			pwrite(file->descriptor, data + done, size - done, (off_t)(offset + done));
+
 		if (moved <= 0)
 			return moved ? -errno : -EIO;
+		done += moved;
 	}
+	/* Otherwise the sync at the end has the whole file to write, and could outlast `timeout`. */
+	if (file->replaces)
+		(void)sync_file_range(file->descriptor, (off_t)offset, (off_t)size,
+				      SYNC_FILE_RANGE_WRITE);
 	return 0;
 }
 
@@ -101,14 +141,25 @@ static int open_hidden(struct sb_file *file, const char *path)
 	return error;
 }
 
+/* A private file stays private. A file system without modes may refuse. */
+static bool inherit_mode(const struct sb_file *file, const char *path)
+{
+	struct stat old;
+
+	if (lstat(path, &old))
+		return false;
+	if (S_ISREG(old.st_mode))
+		(void)fchmod(file->descriptor, old.st_mode & 0777);
+	return true;
+}
+
 int sb_file_open_draft(struct sb_file *file, const char *path, uint64_t size)
 {
 	int error = open_nameless(file, path) ? open_hidden(file, path) : 0;
-	struct stat old;
 
-	/* A private file stays private. A file system without modes may refuse. */
-	if (!error && lstat(path, &old) == 0 && S_ISREG(old.st_mode))
-		(void)fchmod(file->descriptor, old.st_mode & 0777);
+	/* Nobody can open a nameless file, so a small one is spared this look-up. */
+	if (!error && (file->has_draft || size >= WORTH_ALLOCATING))
+		file->replaces = inherit_mode(file, path);
 	/* Cheaper than reserving block by block. If it can't be done, the writes will say why. */
 	if (!error && size >= WORTH_ALLOCATING)
 		(void)fallocate(file->descriptor, 0, 0, (off_t)size);
@@ -127,9 +178,12 @@ int sb_file_publish(struct sb_file *file, const char *path)
 {
 	int error;
 
+	if (!file->has_draft && (error = link_as(file, path)) != -EEXIST)
+		return error;
+	/* EINVAL: the file system has no sync. */
+	if (inherit_mode(file, path) && fsync(file->descriptor) && errno != EINVAL)
+		return -errno;
 	if (!file->has_draft) {
-		if ((error = link_as(file, path)) != -EEXIST)
-			return error;
 		if ((error = name_draft(file, path, false)) ||
 		    (error = link_as(file, file->draft.data)))
 			return error;

@@ -1,6 +1,7 @@
 /*
  * The local side of a transfer. A download has no name, or a hidden one, until it is whole, so a
- * failure leaves nothing behind and harms nothing. Calls return 0 or a negative errno.
+ * failure leaves nothing behind and harms nothing. Calls return 0 or a negative errno, and may
+ * block, unless they say otherwise.
  */
 #ifndef SB_S3_FILE_H
 #define SB_S3_FILE_H
@@ -13,9 +14,18 @@
 /* The source is no longer the file that was planned. */
 #define SB_FILE_CHANGED (-ESTALE)
 
+/* How a source can be read without waiting for storage. */
+enum sb_file_cache {
+	SB_CACHE_UNKNOWN, /* it can't: FUSE and network file systems, among others */
+	SB_CACHE_NOWAIT,  /* the kernel refuses a read that would wait */
+	SB_CACHE_MEMORY	  /* the file is in memory */
+};
+
 struct sb_file {
 	int descriptor;
 	bool is_open, has_draft;
+	bool replaces;		  /* a file was at the destination when this one was opened */
+	enum sb_file_cache cache; /* of a source */
 	uint64_t size;
 	struct timespec modified;
 	struct sb_text draft;
@@ -24,9 +34,14 @@ struct sb_file {
 int sb_file_open_source(struct sb_file *file, const char *path, uint64_t size);
 int sb_file_read(const struct sb_file *file, uint64_t offset, char *out, size_t size);
 int sb_file_check_unchanged(const struct sb_file *file);
+/* Sets `cache`. Unless that is unknown, sb_file_check_unchanged() does not block either. */
+void sb_file_probe_cache(struct sb_file *file);
+/* Never blocks. Returns how many bytes it could read. */
+size_t sb_file_read_cached(const struct sb_file *file, uint64_t offset, char *out, size_t size);
 
 int sb_file_open_draft(struct sb_file *file, const char *path, uint64_t size);
 int sb_file_write(const struct sb_file *file, uint64_t offset, const char *data, size_t size);
+/* A file that replaces another is synced first, so that a power cut leaves one of the two. */
 int sb_file_publish(struct sb_file *file, const char *path);
 
 /* Discards a draft that was not published. Safe on a file that is not open. */

@@ -6,6 +6,7 @@
 
 #include "core/plan.h"
 #include "s3/text.h"
+#include "s3/trust.h"
 
 enum sb_verb {
 	SB_GET,
@@ -28,7 +29,7 @@ struct sb_s3_job {
 	struct sb_bytes endpoints; /* of each: its URL, its Host header, the bucket's path */
 	uint64_t endpoint_count;
 	uint64_t endpoint_series; /* the first endpoint's */
-	struct sb_bytes region, ca_bundle;
+	struct sb_bytes region, ca_bundle; /* the bundle is empty without https */
 	struct sb_bytes credentials; /* key, secret and token */
 	uint64_t clock_shift;	     /* seconds added to the time of signing */
 	uint64_t signed_payload;
@@ -57,8 +58,11 @@ struct sb_s3_job {
 	/* Not from the plan. */
 	bool opened;
 	struct sb_text renewed; /* the credentials now, under the run's lock */
+	struct sb_text secrets; /* those and the earlier ones, for sb_redact(); under it too */
+	struct sb_trust trust;
 	atomic_uint renewals;
 	char apart[128]; /* keeps the counters off the cache lines that are only read */
+	_Atomic uint64_t last_reply; /* about when any thread last had one */
 	_Atomic uint64_t ops_taken, bytes_taken, cursors[SB_VERBS];
 };
 

@@ -6,6 +6,11 @@
 #define PATROL (20 * SB_MILLISECOND)
 #define FIRST_REST (50 * SB_MILLISECOND)
 #define CONNECT_RETRIES 2
+/* A slot whose connection keeps failing sits out for FIRST_REST, doubled up to so many times. */
+#define OFFLINE_DOUBLINGS 2
+/* A turn of the loop that took longer was held up: by a suspension, say, or a CPU quota. */
+#define LONGEST_TURN (3 * SB_LONGEST_WAIT)
+#define SAMPLES_PER_TIMEOUT 8
 /* Each look-up takes a thread and descriptors, and a server's backlog may be short. */
 #define CONNECTING_AT_ONCE 16
 /* How long a hurried run waits to hear of changes that it can no longer call back. */
@@ -23,10 +28,18 @@ static void read_clock(struct sb_client *client)
 		sb_worker_tick(client->worker, client->now);
 }
 
-static void send_request(struct sb_request *request)
+static void send_hashed(struct sb_request *request)
 {
 	if (!sb_request_send(request))
 		sb_run_fail(request->client->worker->run, "out of memory; use less concurrency");
+}
+
+static void send_request(struct sb_request *request)
+{
+	sb_request_reset(request);
+	request->state = SB_REQUEST_HASHING;
+	if (!sb_hash_is_wanted(request) || sb_hash_begin(request))
+		send_hashed(request);
 }
 
 static struct sb_request *take_slot(struct sb_client *client)
@@ -47,25 +60,84 @@ static void return_slot(struct sb_request *request)
 	request->client->idle_count++;
 }
 
-/* Rests the request, if it may be tried again: longer each time, and by a random amount. */
+/* When a rest ends: later each time, and by a random amount. */
+static uint64_t after_rest(const struct sb_client *client, unsigned doublings)
+{
+	uint64_t rest = FIRST_REST << doublings;
+
+	return client->now + rest + sb_scale(sb_mix(client->now), rest);
+}
+
+/* Rests the request, if it may be tried again. */
 static bool put_off(struct sb_request *request, const struct sb_fault *fault)
 {
 	struct sb_client *client = request->client;
 	uint64_t allowed = request->operation ? client->job->retries : CONNECT_RETRIES;
-	uint64_t rest = FIRST_REST << sb_min(request->retries, 8);
 	char name[sizeof(fault->kind) + 16];
 
 	if (!fault->passing || request->retries >= allowed)
 		return false;
-	request->retries++;
 	request->state = SB_REQUEST_RESTING;
-	request->retry_at = client->now + rest + sb_scale(sb_mix(client->now), rest);
+	request->retry_at = after_rest(client, sb_min(request->retries++, 8));
 	if (request->operation) {
 		snprintf(name, sizeof(name), "retries: %s", fault->kind);
 		sb_run_count(client->worker->run, "retries", 1);
 		sb_run_count(client->worker->run, name, 1);
 	}
 	return true;
+}
+
+/*
+ * A store that is down fails requests as fast as a closed loop can make them, so the slot sits
+ * out. An open loop keeps to its schedule.
+ */
+static void take_offline(struct sb_request *request)
+{
+	struct sb_client *client = request->client;
+
+	request->state = SB_REQUEST_OFFLINE;
+	request->retry_at = after_rest(client, sb_min(request->failed_connects++, OFFLINE_DOUBLINGS));
+	client->offline_count++;
+}
+
+static void bring_online(struct sb_request *request)
+{
+	request->state = SB_REQUEST_IDLE;
+	request->client->offline_count--;
+	return_slot(request);
+}
+
+/* With those pauses, a run that has only an amount to end it could take days to fail it all. */
+static void check_outage(const struct sb_request *request, const struct sb_fault *fault)
+{
+	const struct sb_client *client = request->client;
+	struct sb_run *run = client->worker->run;
+	uint64_t down = sb_min(client->awake - request->failing_since,
+			       sb_since(client->job->last_reply, client->now));
+
+	if (run->plan.duration == SB_NEVER && (run->plan.expected_ops || client->job->byte_limit) &&
+	    down > run->plan.timeout)
+		sb_run_fail(run,
+			    "can't reach %s for %g s: %s; check the store, or raise timeout to wait "
+			    "longer",
+			    request->url, (double)run->plan.timeout / SB_SECOND, fault->detail);
+}
+
+static void release_slot(struct sb_request *request, CURLcode code, const struct sb_fault *fault)
+{
+	struct sb_client *client = request->client;
+	bool is_down = code != CURLE_OK && code != CURLE_OPERATION_TIMEDOUT && !request->reply.status;
+
+	if (!is_down || !client->on_the_clock || client->worker->pacer.open_loop) {
+		request->failed_connects = 0;
+		client->has_reply |= request->reply.status != 0;
+		return_slot(request);
+		return;
+	}
+	if (!request->failed_connects)
+		request->failing_since = client->awake;
+	check_outage(request, fault);
+	take_offline(request);
 }
 
 static bool is_past_recall(const struct sb_request *request)
@@ -84,18 +156,24 @@ static bool is_unanswered(const struct sb_request *request, CURLcode code)
 	       (code != CURLE_OK && request->reply.status < 300 && is_past_recall(request));
 }
 
-static void conclude(struct sb_request *request, CURLcode code)
+/* Judges a request that libcurl has given back, once its file I/O is done too. */
+static void settle(struct sb_request *request)
 {
 	struct sb_client *client = request->client;
 	struct sb_fault fault;
-	bool faulty = sb_fault_find(request, code, &fault);
+	bool faulty;
 
-	if (is_unanswered(request, code))
-		sb_operation_note_unanswered(request);
-	sb_request_withdraw(request, code == CURLE_OK);
+	if (request->outcome == CURLE_OK)
+		sb_transfer_flush(request);
+	if (request->call.is_pending) {
+		request->state = SB_REQUEST_SETTLING;
+		return;
+	}
+	request->state = SB_REQUEST_IDLE;
+	faulty = sb_fault_find(request, request->outcome, &fault);
 	if (faulty && put_off(request, &fault))
 		return;
-	return_slot(request);
+	release_slot(request, request->outcome, &fault);
 	if (request->operation && client->on_the_clock) {
 		client->requests_done++;
 		sb_operation_advance(request, faulty ? &fault : NULL);
@@ -108,17 +186,31 @@ static void conclude(struct sb_request *request, CURLcode code)
 	}
 }
 
+static void conclude(struct sb_request *request, CURLcode code)
+{
+	if (is_unanswered(request, code))
+		sb_operation_note_unanswered(request);
+	sb_request_withdraw(request, code == CURLE_OK);
+	request->outcome = code;
+	settle(request);
+}
+
+static struct sb_request *request_of(CURL *easy)
+{
+	char *request = NULL;
+
+	curl_easy_getinfo(easy, CURLINFO_PRIVATE, &request);
+	return (struct sb_request *)request;
+}
+
 static void reap(struct sb_client *client)
 {
 	struct CURLMsg *message;
 	int left;
 
 	while ((message = curl_multi_info_read(client->poller.multi, &left))) {
-		char *request;
-
-		curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &request);
 		read_clock(client);
-		conclude((struct sb_request *)request, message->data.result);
+		conclude(request_of(message->easy_handle), message->data.result);
 	}
 }
 
@@ -129,19 +221,96 @@ static void kick(struct sb_client *client)
 	reap(client);
 }
 
+/* libcurl may call back at once, and reports a failure there only to this caller. */
+static void unpause(struct sb_request *request)
+{
+	CURLcode code;
+
+	request->is_paused = false;
+	sb_request_restart_timeout(request);
+	if ((code = curl_easy_pause(request->easy, CURLPAUSE_CONT)))
+		conclude(request, code);
+	request->client->unsent = true;
+}
+
+static void resume_request(struct sb_request *request)
+{
+	request->file_error = request->call.result;
+	if (request->state == SB_REQUEST_HASHING) {
+		if (sb_hash_resume(request))
+			send_hashed(request);
+	} else if (request->state == SB_REQUEST_SETTLING) {
+		settle(request);
+	} else if (request->is_paused) {
+		unpause(request);
+	}
+}
+
+/* What the client does besides waiting for the store: finished file I/O, and a slice of hashing. */
+static void do_local_work(struct sb_client *client)
+{
+	struct sb_request *hashed;
+	struct sb_call *call;
+
+	while (!is_hurried(client) && (call = sb_pool_collect(&client->pool))) {
+		read_clock(client);
+		if (call->request)
+			resume_request(call->request);
+		else
+			sb_operation_resume(client, call->operation);
+	}
+	if (!is_hurried(client) && (hashed = sb_hash_advance(client)))
+		send_hashed(hashed);
+}
+
+/* On a slow link the socket's buffer drains for a long time, and libcurl sees none of that. */
+static void credit_upload(CURL *easy, uint64_t acknowledged)
+{
+	struct sb_request *request = request_of(easy);
+
+	if (request && request->state == SB_REQUEST_SENT && sb_body_size(request))
+		sb_request_credit(request, acknowledged);
+}
+
+static void check_call(const struct sb_client *client, const struct sb_call *call)
+{
+	struct sb_run *run = client->worker->run;
+
+	if (call->is_pending && client->awake - call->submitted > run->plan.timeout)
+		sb_run_fail(run,
+			    "the storage hangs: no answer for %g s from %.800s; "
+			    "check the device, or raise timeout if it is that slow",
+			    (double)run->plan.timeout / SB_SECOND, call->operation->task.path);
+}
+
+static void check_request(struct sb_request *request)
+{
+	const struct sb_client *client = request->client;
+
+	if (request->state == SB_REQUEST_RESTING && request->retry_at <= client->now)
+		send_request(request);
+	else if (request->state == SB_REQUEST_OFFLINE && request->retry_at <= client->now)
+		bring_online(request);
+	else if (request->state == SB_REQUEST_SENT && !request->is_paused &&
+		 client->awake - request->paid_until > client->worker->run->plan.timeout)
+		conclude(request, CURLE_OPERATION_TIMEDOUT);
+}
+
 static void patrol(struct sb_client *client)
 {
-	uint64_t timeout = client->worker->run->plan.timeout;
-
 	client->next_patrol = client->now + PATROL;
+	if (client->has_reply)
+		client->job->last_reply = client->now;
+	client->has_reply = false;
+	if (client->awake >= client->next_sample && sb_verb_plan(client->job, SB_PUT)->weight) {
+		client->next_sample =
+			client->awake + client->worker->run->plan.timeout / SAMPLES_PER_TIMEOUT;
+		sb_poller_sample(&client->poller, credit_upload);
+	}
 	for (unsigned i = 0; i < client->slots && !is_hurried(client); i++) {
-		struct sb_request *request = &client->requests[i];
-
-		if (request->state == SB_REQUEST_RESTING && request->retry_at <= client->now)
-			send_request(request);
-		else if (request->state == SB_REQUEST_SENT &&
-			 sb_since(request->heard, client->listened) > timeout)
-			conclude(request, CURLE_OPERATION_TIMEDOUT);
+		check_call(client, &client->operations[i].call);
+		check_call(client, &client->requests[i].call);
+		check_request(&client->requests[i]);
 	}
 }
 
@@ -196,7 +365,7 @@ static void issue(struct sb_client *client)
 /* When there is something to issue, if no reply comes first. */
 static uint64_t next_issue(const struct sb_client *client)
 {
-	if (client->unsent ||
+	if (client->unsent || (client->on_the_clock && !TAILQ_EMPTY(&client->hashing)) ||
 	    (client->on_the_clock && client->idle_count && !TAILQ_EMPTY(&client->ready)))
 		return 0;
 	if (!has_room(client))
@@ -209,13 +378,14 @@ static void turn(struct sb_client *client)
 	int events = sb_poller_wait(&client->poller, client->now, next_issue(client));
 
 	read_clock(client);
-	/* Silence is judged up to here: time spent on other requests is not the store's. */
+	client->awake += sb_min(client->now - client->listened, LONGEST_TURN);
 	client->listened = client->now;
 	for (int event = 0; event < events; event++) {
 		sb_poller_handle(&client->poller, event);
 		reap(client);
 		issue(client);
 	}
+	do_local_work(client);
 	if (client->now >= client->next_patrol)
 		patrol(client);
 	if (client->unsent || client->now >= client->poller.curl_due)
@@ -225,7 +395,8 @@ static void turn(struct sb_client *client)
 
 static bool is_busy(const struct sb_client *client)
 {
-	return client->idle_count < client->slots || !TAILQ_EMPTY(&client->ready);
+	return client->idle_count + client->offline_count < client->slots ||
+	       !TAILQ_EMPTY(&client->ready) || client->pool.pending;
 }
 
 static void open_connections(struct sb_client *client)
@@ -233,6 +404,7 @@ static void open_connections(struct sb_client *client)
 	unsigned left = client->slots;
 
 	read_clock(client);
+	client->listened = client->now;
 	while ((left || is_busy(client)) && !is_hurried(client)) {
 		for (; left && client->slots - client->idle_count < CONNECTING_AT_ONCE; left--)
 			send_request(take_slot(client));
@@ -268,6 +440,11 @@ static void report(struct sb_client *client)
 	if (client->keys_listed)
 		sb_run_count(run, "keys_listed", client->keys_listed);
 	sb_text_clear(&client->words);
+	if (client->pool.started) {
+		sb_text_add(&client->words, "cpu pool ");
+		sb_text_add_number(&client->words, sb_pool_cpu(&client->pool), 1);
+		sb_text_add(&client->words, "\n");
+	}
 	if (client->job->verify)
 		sb_picker_report(&client->picker, &client->words);
 	if (client->words.failed)
@@ -282,6 +459,7 @@ void sb_client_run(struct sb_client *client)
 	if (!sb_worker_start(client->worker))
 		return;
 	client->on_the_clock = true;
+	client->listened = sb_now();
 	issue(client);
 	while (!is_hurried(client) && (is_busy(client) || has_work_left(client)))
 		turn(client);

@@ -61,13 +61,10 @@ static void fail(struct sb_client *client, struct sb_operation *operation,
 		sb_run_fail(client->worker->run, "%s", message);
 }
 
-/* Takes the outcome of a call on the local file, which began with sb_worker_waits(). */
 static void check_file(struct sb_client *client, struct sb_operation *operation, int error)
 {
 	struct sb_fault fault;
 
-	sb_worker_waits(client->worker, 0);
-	sb_worker_tick(client->worker, client->now = sb_now());
 	if (error) {
 		sb_fault_of_file(&operation->task, error, &fault);
 		fail(client, operation, &fault);
@@ -87,46 +84,29 @@ static void record_success(struct sb_client *client, const struct sb_operation *
 	client->keys_listed += operation->keys;
 }
 
-static void end(struct sb_client *client, struct sb_operation *operation)
+static void finish(struct sb_client *client, struct sb_operation *operation)
 {
-	const struct sb_task *task = &operation->task;
-
-	if (client->job->files && task->verb == SB_GET && !operation->failed) {
-		sb_worker_waits(client->worker, client->now);
-		check_file(client, operation, sb_file_publish(&operation->file, task->path));
-	}
-	sb_file_close(&operation->file);
 	if (!operation->failed)
 		record_success(client, operation);
-	sb_picker_settle(&client->picker, task, !operation->failed);
+	sb_picker_settle(&client->picker, &operation->task, !operation->failed);
 	if (client->supply == SB_PICK_LATER)
 		client->supply = SB_PICKED;
 	TAILQ_INSERT_HEAD(&client->spare, operation, link);
 }
 
-static void open_file(struct sb_client *client, struct sb_operation *operation)
+static void end(struct sb_client *client, struct sb_operation *operation)
 {
-	const struct sb_task *task = &operation->task;
-
-	sb_worker_waits(client->worker, client->now);
-	check_file(client, operation,
-		   task->verb == SB_GET
-			   ? sb_file_open_draft(&operation->file, task->path, task->size)
-			   : sb_file_open_source(&operation->file, task->path, task->size));
+	operation->is_closing = true;
+	if (client->job->files)
+		sb_transfer_close(client, operation);
+	if (!operation->call.is_pending)
+		finish(client, operation);
 }
 
-void sb_operation_begin(struct sb_client *client, struct sb_operation *operation, uint64_t due)
+static void start(struct sb_client *client, struct sb_operation *operation)
 {
 	uint64_t parts = count_parts(client->job, &operation->task);
 
-	TAILQ_REMOVE(&client->spare, operation, link);
-	operation->due = due;
-	operation->began = client->now;
-	operation->first_byte = operation->keys = 0;
-	operation->failed = false;
-	sb_text_clear(&operation->token);
-	if (client->job->files)
-		open_file(client, operation);
 	if (operation->failed) {
 		end(client, operation);
 	} else if (operation->task.verb == SB_PUT && parts > 1) {
@@ -134,6 +114,34 @@ void sb_operation_begin(struct sb_client *client, struct sb_operation *operation
 		go_on(client, operation, SB_STEP_CREATE, 1);
 	} else {
 		go_on(client, operation, first_steps[operation->task.verb], parts);
+	}
+}
+
+void sb_operation_begin(struct sb_client *client, struct sb_operation *operation, uint64_t due)
+{
+	TAILQ_REMOVE(&client->spare, operation, link);
+	operation->due = due;
+	operation->began = client->now;
+	operation->list_began = operation->last_key = client->awake;
+	operation->first_byte = operation->keys = 0;
+	operation->failed = operation->is_closing = false;
+	sb_text_clear(&operation->token);
+	if (client->job->files)
+		check_file(client, operation, sb_transfer_open(client, operation));
+	if (operation->call.is_pending)
+		client->promised += count_parts(client->job, &operation->task);
+	else
+		start(client, operation);
+}
+
+void sb_operation_resume(struct sb_client *client, struct sb_operation *operation)
+{
+	check_file(client, operation, operation->call.result);
+	if (operation->is_closing) {
+		finish(client, operation);
+	} else {
+		client->promised -= count_parts(client->job, &operation->task);
+		start(client, operation);
 	}
 }
 
@@ -250,6 +258,8 @@ static bool absorb(const struct sb_request *request)
 		return true;
 	case SB_STEP_LIST:
 		operation->keys += request->reply.keys;
+		if (request->reply.keys)
+			operation->last_key = client->awake;
 		keep_token(operation, &request->reply);
 		if (strcmp(request->reply.truncated, "true") == 0)
 			go_on(client, operation, SB_STEP_LIST, 1);
@@ -328,5 +338,6 @@ void sb_operation_free(struct sb_operation *operation)
 	sb_text_free(&operation->file.draft);
 	sb_text_free(&operation->token);
 	sb_text_free(&operation->manifest);
+	free(operation->contents.data);
 	free(operation->etags);
 }

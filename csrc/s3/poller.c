@@ -1,19 +1,20 @@
 #include "s3/poller.h"
 
 #include <errno.h>
+#include <linux/tcp.h>
+#include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
-
-#include "core/clock.h"
-
-#define LONGEST_WAIT (20 * SB_MILLISECOND)
 
 struct sb_socket {
 	uint32_t registered; /* the events that epoll has */
 	bool wanted;
 	bool is_connection; /* so we hear when it closes, unlike the resolver's */
+	CURL *easy;	    /* that wants it */
+	uint64_t acknowledged;
 };
 
 static struct sb_socket *socket_of(struct sb_poller *poller, int descriptor)
@@ -52,9 +53,10 @@ static int on_socket(CURL *easy, curl_socket_t descriptor, int what, void *argum
 	struct sb_poller *poller = argument;
 	struct sb_socket *state = socket_of(poller, descriptor);
 
-	(void)easy, (void)unused;
+	(void)unused;
 	if (!state)
 		return -1;
+	state->easy = easy;
 	state->wanted = what != CURL_POLL_REMOVE;
 	if (!state->wanted)
 		return state->is_connection ? 0 : register_for(poller, descriptor, 0);
@@ -112,15 +114,20 @@ void sb_poller_adopt(struct sb_poller *poller, CURL *easy)
 	curl_easy_setopt(easy, CURLOPT_CLOSESOCKETDATA, poller);
 }
 
+/* Edge-triggered, so that it need never be read. */
+static int watch_counter(struct sb_poller *poller, int descriptor)
+{
+	struct epoll_event event = { .events = EPOLLIN | EPOLLET, .data.fd = descriptor };
+
+	return descriptor < 0 ? -1 : epoll_ctl(poller->epoll, EPOLL_CTL_ADD, descriptor, &event);
+}
+
 int sb_poller_init(struct sb_poller *poller, unsigned handles)
 {
-	/* Edge-triggered, so the timer need never be read. */
-	struct epoll_event event = { .events = EPOLLIN | EPOLLET };
-
-	*poller = (struct sb_poller){ .epoll = -1, .timer = -1, .curl_due = SB_NEVER };
+	*poller = (struct sb_poller){ .epoll = -1, .timer = -1, .wake = -1, .curl_due = SB_NEVER };
 	if ((poller->epoll = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
-	    (poller->timer = event.data.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)) < 0 ||
-	    epoll_ctl(poller->epoll, EPOLL_CTL_ADD, poller->timer, &event))
+	    watch_counter(poller, poller->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)) ||
+	    watch_counter(poller, poller->wake = eventfd(0, EFD_CLOEXEC)))
 		return -errno;
 	if (!(poller->multi = curl_multi_init()))
 		return -ENOMEM;
@@ -136,6 +143,8 @@ int sb_poller_init(struct sb_poller *poller, unsigned handles)
 void sb_poller_free(struct sb_poller *poller)
 {
 	curl_multi_cleanup(poller->multi);
+	if (poller->wake >= 0)
+		close(poller->wake);
 	if (poller->timer >= 0)
 		close(poller->timer);
 	if (poller->epoll >= 0)
@@ -145,7 +154,7 @@ void sb_poller_free(struct sb_poller *poller)
 
 int sb_poller_wait(struct sb_poller *poller, uint64_t now, uint64_t due)
 {
-	uint64_t wait = due <= now ? 0 : sb_min(sb_since(now, poller->curl_due), LONGEST_WAIT);
+	uint64_t wait = due <= now ? 0 : sb_min(sb_since(now, poller->curl_due), SB_LONGEST_WAIT);
 	int count;
 
 	/* epoll_wait() counts whole milliseconds, which would be added to a paced latency. */
@@ -164,7 +173,7 @@ void sb_poller_handle(struct sb_poller *poller, int event)
 	uint32_t events = poller->events[event].events;
 	int descriptor = poller->events[event].data.fd, running;
 
-	if (descriptor == poller->timer)
+	if (descriptor == poller->timer || descriptor == poller->wake)
 		return;
 	if (!poller->sockets[descriptor].wanted) {
 		register_for(poller, descriptor, 0);
@@ -175,6 +184,22 @@ void sb_poller_handle(struct sb_poller *poller, int event)
 				 (events & (EPOLLIN | EPOLLHUP | EPOLLERR) ? CURL_CSELECT_IN : 0) |
 					 (events & EPOLLOUT ? CURL_CSELECT_OUT : 0),
 				 &running);
+}
+
+void sb_poller_sample(struct sb_poller *poller, void (*report)(CURL *easy, uint64_t bytes))
+{
+	for (size_t descriptor = 0; descriptor < poller->socket_count; descriptor++) {
+		struct sb_socket *state = &poller->sockets[descriptor];
+		struct tcp_info info = { 0 };
+		socklen_t size = sizeof(info);
+
+		if (!state->wanted || !state->is_connection ||
+		    getsockopt((int)descriptor, IPPROTO_TCP, TCP_INFO, &info, &size) ||
+		    info.tcpi_bytes_acked <= state->acknowledged)
+			continue;
+		report(state->easy, info.tcpi_bytes_acked - state->acknowledged);
+		state->acknowledged = info.tcpi_bytes_acked;
+	}
 }
 
 void sb_poller_kick(struct sb_poller *poller)

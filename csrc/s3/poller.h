@@ -11,11 +11,15 @@
 #include <stdint.h>
 #include <sys/epoll.h>
 
+#include "core/clock.h"
+
 #define SB_POLLER_EVENTS 128
+#define SB_LONGEST_WAIT (20 * SB_MILLISECOND)
 
 struct sb_poller {
 	CURLM *multi;
 	int epoll, timer;
+	int wake;	   /* an eventfd, by which another thread ends a wait */
 	uint64_t curl_due; /* when libcurl wants to be called, or SB_NEVER */
 	uint64_t armed;	   /* when the timer fires */
 	uint64_t connections;
@@ -34,6 +38,9 @@ void sb_poller_adopt(struct sb_poller *poller, CURL *easy);
 /* Waits a few milliseconds at most, and no later than `due` exactly. Returns how many events. */
 int sb_poller_wait(struct sb_poller *poller, uint64_t now, uint64_t due);
 void sb_poller_handle(struct sb_poller *poller, int event);
+
+/* Reports each connection in use whose peer has acknowledged more bytes since the last sample. */
+void sb_poller_sample(struct sb_poller *poller, void (*report)(CURL *easy, uint64_t bytes));
 
 /* Runs libcurl's timers, which also sends the requests that were just added. */
 void sb_poller_kick(struct sb_poller *poller);

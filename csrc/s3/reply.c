@@ -94,10 +94,16 @@ void sb_reply_read_header(struct sb_reply *reply, const char *line, size_t size)
 			reply->length = take_number(&span);
 		else if (skip(&span, "content-range:"))
 			read_range(reply, span);
+		else if (skip(&span, "content-encoding:"))
+			reply->is_encoded = !skip(&span, "identity");
 		break;
 	case 'e':
 		if (skip(&span, "etag:"))
 			read_etag(reply, span);
+		break;
+	case 'x':
+		if (skip(&span, "x-goog-stored-content-encoding:"))
+			reply->is_stored_gzip = skip(&span, "gzip");
 	}
 }
 

@@ -26,6 +26,8 @@ struct sb_reply {
 	unsigned status;
 	uint64_t length, range_start, range_total; /* or SB_UNKNOWN */
 	char etag[SB_ETAG_SIZE];		   /* empty if absent, too long or unprintable */
+	bool is_encoded;			   /* it has a Content-Encoding */
+	bool is_stored_gzip;			   /* as Google Cloud Storage says of an object */
 
 	char root[48], code[48], message[256], truncated[8];
 	uint64_t keys; /* of a listing */

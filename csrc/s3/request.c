@@ -8,6 +8,8 @@
 #define HEAD_ROOM 4096
 /* MinIO closes a connection that has been idle for 30 s, and AWS sooner. */
 #define IDLE_SECONDS 20L
+/* In place of libcurl's 300 s, which would ignore `timeout` and count a suspension. */
+#define CONNECT_SECONDS 2000000L
 
 /* Methods are compared by address. */
 static const char get[] = "GET", put[] = "PUT", head[] = "HEAD", post[] = "POST",
@@ -53,16 +55,13 @@ static void configure(struct sb_request *request)
 	curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
 	curl_easy_setopt(easy, CURLOPT_HTTP_CONTENT_DECODING, 0L);
 	curl_easy_setopt(easy, CURLOPT_MAXAGE_CONN, IDLE_SECONDS);
+	curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT, CONNECT_SECONDS);
 	curl_easy_setopt(easy, CURLOPT_DNS_SHUFFLE_ADDRESSES, 1L);
 	curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, buffer_size(job, SB_GET));
 	curl_easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, buffer_size(job, SB_PUT));
 	curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, on_send);
 	curl_easy_setopt(easy, CURLOPT_PREREQDATA, request);
-	if (job->ca_bundle.size) {
-		/* With a CAPATH, libcurl would parse the bundle again for every connection. */
-		curl_easy_setopt(easy, CURLOPT_CAINFO, job->ca_bundle.data);
-		curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
-	}
+	sb_trust_apply(&job->trust, easy);
 	sb_poller_adopt(&request->client->poller, easy);
 	sb_body_attach(request);
 	request->method = NULL;
@@ -103,7 +102,8 @@ void sb_request_free(struct sb_request *request)
 	if (request->pool)
 		curl_share_cleanup(request->pool);
 	sb_text_free(&request->headers);
-	free(request->pending);
+	free(request->chunk.data);
+	free(request->gathered.data);
 }
 
 /* A POST goes as an upload, which keeps libcurl from calling it a form. */
@@ -248,13 +248,11 @@ static bool compose(struct sb_request *request)
 	};
 	char hash[SB_HASH_HEX_SIZE];
 
-	if (sb_body_size(request)) {
+	if (sb_hash_is_wanted(request)) {
+		sb_hash_finish_hex(&request->hash, hash);
+		message.payload_hash = hash;
+	} else if (sb_body_size(request)) {
 		message.payload_hash = "UNSIGNED-PAYLOAD";
-		if (client->job->signed_payload || request->step == SB_STEP_COMPLETE) {
-			sb_body_hash(request, hash);
-			message.payload_hash = hash;
-			client->now = sb_now();
-		}
 	}
 	update_signer(client);
 	add_query(request, &message.query);
@@ -268,20 +266,26 @@ static bool compose(struct sb_request *request)
 	       !client->words.failed && !client->session_token.failed;
 }
 
+void sb_request_reset(struct sb_request *request)
+{
+	request->moved = request->first_byte = request->head_size = request->xml_size = 0;
+	request->sends = request->file_error = 0;
+	request->overran = request->is_paused = false;
+	request->too_long = NULL;
+	request->comparison = (struct sb_comparison){ 0 };
+	sb_reply_reset(&request->reply);
+}
+
 bool sb_request_send(struct sb_request *request)
 {
 	struct sb_client *client = request->client;
 
-	request->moved = request->first_byte = request->pending_size = 0;
-	request->sends = request->file_error = 0;
-	request->overran = false;
-	request->comparison = (struct sb_comparison){ 0 };
-	sb_reply_reset(&request->reply);
+	request->chunk.size = request->gathered.size = 0;
 	if (!compose(request) ||
 	    curl_easy_setopt(request->easy, CURLOPT_REQUEST_TARGET, client->target.data) ||
 	    curl_multi_add_handle(client->poller.multi, request->easy))
 		return false;
-	request->heard = client->now;
+	sb_request_restart_timeout(request);
 	request->state = SB_REQUEST_SENT;
 	client->unsent = true;
 	return true;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "s3/client.h"
+#include "s3/redact.h"
 
 /* After sigv4.h, which says how OpenSSL is to be included. */
 #include <openssl/crypto.h>
@@ -34,8 +35,11 @@ static void renew_credentials(struct sb_run *run, const void *message, size_t si
 	/* The run's lock keeps this apart from close(), which Python can't foresee. */
 	pthread_mutex_lock(&run->lock);
 	if (job->opened && !fresh.failed) {
+		const char *secret = sb_string_after(fresh.data);
 		struct sb_text old = job->renewed;
 
+		sb_secrets_add(&job->secrets, secret);
+		sb_secrets_add(&job->secrets, sb_string_after(secret));
 		job->renewed = fresh;
 		job->renewals++;
 		fresh = old;
@@ -58,9 +62,16 @@ static int open_job(struct sb_run *run)
 	pthread_once(&once, start_curl);
 	job->opened = true;
 	renew_credentials(run, job->credentials.data, job->credentials.size);
-	if (!job->renewals)
+	if (!job->renewals) {
 		sb_run_fail(run, "out of memory");
-	return !job->renewals;
+		return -1;
+	}
+	if (job->ca_bundle.size && !sb_trust_load(&job->trust, job->ca_bundle.data)) {
+		sb_run_fail(run, "ca_bundle: can't read certificates from %s; give the CA's, as PEM",
+			    (const char *)job->ca_bundle.data);
+		return -1;
+	}
+	return 0;
 }
 
 static void close_job(struct sb_run *run)
@@ -70,7 +81,9 @@ static void close_job(struct sb_run *run)
 	pthread_mutex_lock(&run->lock);
 	job->opened = false;
 	sb_text_free(&job->renewed);
+	sb_text_free(&job->secrets);
 	pthread_mutex_unlock(&run->lock);
+	sb_trust_free(&job->trust);
 }
 
 /* Slots are numbered thread by thread, so that each thread's spread over the endpoints. */
@@ -103,7 +116,9 @@ static int set_up(struct sb_client *client)
 		sb_share(client->job->concurrency, worker->run->plan.threads, worker->index);
 	int error = sb_poller_init(&client->poller, slots);
 
+	sb_pool_init(&client->pool, client->poller.wake);
 	TAILQ_INIT(&client->idle);
+	TAILQ_INIT(&client->hashing);
 	TAILQ_INIT(&client->spare);
 	TAILQ_INIT(&client->ready);
 	client->signer.region = client->job->region.data;
@@ -115,6 +130,8 @@ static int set_up(struct sb_client *client)
 
 static void tear_down(struct sb_client *client)
 {
+	/* First: its threads use the rest. If one hangs, the run is abandoned meanwhile. */
+	sb_pool_free(&client->pool);
 	for (unsigned slot = 0; slot < client->slots; slot++)
 		sb_request_free(&client->requests[slot]);
 	for (unsigned slot = 0; slot < client->slots; slot++)

@@ -102,6 +102,8 @@ class LocalFile:
 
     def publish(self) -> None:
         with self._faults():
+            if os.path.lexists(self._path):  # or a power cut could lose both files
+                os.fsync(self._file.fileno())
             self._file.close()
             os.replace(self._draft, self._path)
 

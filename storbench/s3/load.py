@@ -4,6 +4,7 @@ import os
 import time
 from array import array
 from contextlib import suppress
+from dataclasses import replace
 from itertools import accumulate
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
@@ -81,19 +82,21 @@ class EngineLoad(NativeLoad):
     ) -> None:
         self.versions: dict[int, int] = {}  # of the objects that a verifying load left
         self._moved = 0  # by a transfer, with the finished parts of unfinished files
+        self._pool_cpu = 0.0  # seconds, of the threads that do a transfer's file I/O
         self._store = store
         self._journal = journal
         self._credentials = _credentials(store)
         self._next_renewal = time.monotonic() + RENEWAL_SECONDS
         endpoints = len(store.endpoints)
         series = traffic.series(workload.rate is not None, store.endpoints)
+        has_tls = any(url.startswith("https:") for url, _, _ in store.routes)
         fields = {
             **_object_fields(traffic),
             "endpoints": b"".join(_strings(*route) for route in store.routes),
             "endpoint_count": endpoints,
             "endpoint_series": len(series) - endpoints if endpoints > 1 else NEVER,
             "region": store.region.encode(),
-            "ca_bundle": os.fsencode(store.ca_bundle),
+            "ca_bundle": os.fsencode(store.ca_bundle) if has_tls else b"",
             "credentials": self._credentials,
             "clock_shift": CLOCK_SHIFT,
             "signed_payload": workload.signed_payload,
@@ -120,13 +123,16 @@ class EngineLoad(NativeLoad):
 
     def result(self) -> "Result":
         self._collect()
-        return super().result()
+        result = super().result()
+        return replace(result, cpu_seconds=result.cpu_seconds + self._pool_cpu)
 
     def _collect(self) -> None:
         for line in self.run.collect().decode().splitlines():
             event, subject, value = line.split(" ")
             if event == "holds":
                 self.versions[int(subject)] = int(value)
+            elif event == "cpu":
+                self._pool_cpu += int(value) / 1e9
             elif event == "moved":
                 self._moved += int(value)
             elif self._journal and event == "unanswered":
