@@ -8,7 +8,7 @@ import click
 from storbench.block.workload import Block
 from storbench.cli import BREACHED, FAILED, INTERRUPTED, complain
 from storbench.cli.flags import workload_flags
-from storbench.cli.running import RunFlags, check_flags, run_flags, verdict
+from storbench.cli.running import RunFlags, reserve_outputs, run_flags, verdict
 from storbench.errors import Interrupted, RunFailed
 from storbench.s3.workload import S3
 from storbench.workload import Workload
@@ -41,7 +41,7 @@ def explore_and_report(explore: Callable[..., "Sweep"], work: Workload, flags: R
     """A partial sweep is saved and shown like a whole one."""
     from storbench.explore.file import dumps
 
-    check_flags(flags, work)
+    reserve_outputs(flags.outputs, work)
     try:
         sweep = explore(repeat=flags.repeat, cluster=flags.cluster, progress=True)
     except (RunFailed, Interrupted) as error:

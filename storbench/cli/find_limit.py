@@ -28,6 +28,7 @@ def _find_limit(
     **options: Any,
 ) -> int:
     from storbench.explore.limit import find_limit
+    from storbench.gates.expected import check_limits
 
     fixed = given(options)
     if "rate" in fixed:
@@ -35,6 +36,7 @@ def _find_limit(
     if "arrivals" in fixed and "max_rate" not in fixed:
         fixed["rate"] = 1  # arrivals need one, and each trial has its own
     workload = kind(target, **fixed)  # type: ignore[call-arg]
+    check_limits(flags.require, workload.replace(rate=1, max_rate=None))
     search = explore_and_report(
         partial(find_limit, workload, *limit, precision=precision), workload, flags
     )

@@ -69,15 +69,6 @@ def print_summary(result: "Result") -> None:
     console().print(summary(result))
 
 
-def check_flags(flags: RunFlags, work: "Work") -> None:
-    """Refuse now what would fail after the run."""
-    from storbench.gates.limits import parse_limit
-
-    for limit in flags.require:
-        parse_limit(limit)
-    reserve_outputs(flags.outputs, work)
-
-
 def reserve_outputs(outputs: Sequence[tuple[str, str]], work: "Work") -> None:
     """Refuse outputs that can't be written, or that the work uses at any time in this command."""
     from storbench.plan import as_plan
@@ -107,7 +98,11 @@ def run_and_report(
     from storbench.results.file import dumps
     from storbench.runner import run
 
-    check_flags(flags, work)
+    if flags.require:
+        from storbench.gates.expected import check_limits
+
+        check_limits(flags.require, work)
+    reserve_outputs(flags.outputs, work)
     try:
         result = run(work, repeat=flags.repeat, cluster=flags.cluster, progress=progress)
     except (RunFailed, Interrupted) as error:

@@ -33,19 +33,24 @@ def _sweep(
     where: tuple[str, ...],
     **options: Any,
 ) -> int:
-    from storbench.explore.series import parse_limits
-    from storbench.explore.sweep import sweep
+    from storbench.explore.sweep import sweep, swept_work
+    from storbench.gates.expected import check_limits, check_metrics
     from storbench.gates.metrics import parse_metric
 
     metric = best or ("iops" if where else None)
-    parse_metric(metric or "iops")
-    parse_limits(where)
     fixed = given(options)
     swept: dict[str, Any] = _switches(kind, both) | _lists(kind, fixed)
     if not swept:
         raise Refused("nothing to sweep; give an option several values, as in --threads 1,2,4")
     firsts = {name: values[0] for name, values in swept.items()}
     workload = kind(target, **fixed | firsts)  # type: ignore[call-arg]
+    works = swept_work(workload, swept)
+    if metric:
+        check_metrics([parse_metric(metric)], *works)
+        check_limits([*where, *flags.require], *works)
+    else:
+        for work in works:
+            check_limits(flags.require, work)
     done = explore_and_report(partial(sweep, workload, **swept), workload, flags)
     if metric and done.status == "complete":
         return _judge_best(done, metric, where, flags)

@@ -34,11 +34,15 @@ def command(
     http://localhost:9000. It writes under a new prefix, and removes that afterwards. If URL names
     no bucket, it makes a temporary one.
     """
-    from storbench.gates.limits import parse_limit
+    from storbench.gates.expected import check_limits
     from storbench.validation.run import validate
 
-    if [parse_limit(limit) for limit in require] and not speed:
+    if require and not speed:
         raise Refused("--require is for the timed loads; add --speed")
+    if require:  # the timed loads are gets and puts
+        check_limits(
+            require, S3("s3://bucket", op="get=1,put=1", endpoint_url=options["endpoint_url"])
+        )
     if save not in (None, "-"):
         check_workload(str(save), {"ca_bundle": options["ca_bundle"]})
         check_writable(str(save))

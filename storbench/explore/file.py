@@ -8,6 +8,7 @@ from storbench.explore.points import Point
 from storbench.explore.search import LimitSearch
 from storbench.explore.series import Sweep, parse_limits
 from storbench.results import file
+from storbench.results.schema import check, list_of, option_schemas
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -51,7 +52,11 @@ def dumps(sweep: Sweep) -> str:
 
 def from_json(data: dict[str, Any]) -> Sweep:
     file.check_header(data)
+    check(data, {"swept": list_of(str), "limits": list_of(str), "rate": float | None})
+    check(data, {"points": list_of({"options": option_schemas()})})
     swept = tuple(data["swept"])
+    if not swept or ("limits" in data and "rate" not in swept):
+        raise ValueError("it does not name the options that were swept")
     points = tuple(
         Point({name: point["options"][name] for name in swept}, file.from_json(point["result"]))
         for point in data["points"]

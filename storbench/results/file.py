@@ -5,40 +5,72 @@ import json
 import math
 import os
 import zlib
-from collections.abc import Callable
-from dataclasses import asdict, astuple
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
 from datetime import datetime
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
-from storbench.errors import Refused, refusing_os_errors
+from storbench.errors import Refused
 from storbench.inputs import check_results
+from storbench.reading import CHUNK, read_limited
 from storbench.results.findings import Finding
 from storbench.results.histogram import BUCKETS, Ints
 from storbench.results.result import Figures, Result, ThreadUsage
+from storbench.results.schema import check, check_bounds, check_workload, fields_of, list_of, map_of
 from storbench.results.timeline import Timeline
 from storbench.results.track import Track
 from storbench.results.work import Window, Work
 from storbench.saving import protect, write_atomically
-from storbench.views.text import headline
+from storbench.views.text import headline, printable
 
 T = TypeVar("T")
 FORMAT = 1
+MAX_BYTES = 2**30
+MAX_INTERVALS = 1024
+MAX_SECONDS = 1e10  # so that every moment of a run has a date
+# Measured histograms expand to about ten times their share of the file.
+_MAX_EXPANSION = 32
+_SPARE_BYTES = 2**23
 SAVED_RESULT = "a saved result that was read as input"
 # What reading JSON of the wrong shape can raise.
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 _RATES = ("ops", "bytes", "errors", "iops", "throughput")
 _LATENCY_FIGURES = ("min", "mean", "max", "p50", "p90", "p99", "p99.9")
-_PLAIN_FIELDS = {
-    "workload": dict,
-    "environment": dict,
-    "status": str,
-    "reason": str,
-    "error_kinds": dict,
-    "counters": dict,
-    "details": dict,
+_PLAIN_FIELDS = (
+    "workload",
+    "environment",
+    "status",
+    "reason",
+    "error_kinds",
+    "counters",
+    "details",
+)
+_FIGURES = {**dict.fromkeys(_RATES, float), "latency": dict[str, float | None]}
+_TRACK = {
+    **dict.fromkeys(("ops", "bytes", "errors"), list_of(int)),
+    **dict.fromkeys(("latency_sum_ns", "latency_min_ns", "latency_max_ns"), list_of(float)),
+    **dict.fromkeys(("histogram_keys", "histogram_counts"), str),
+}
+_WINDOW = {"seconds": float, "ops": dict[str, float], "bytes": dict[str, float]}
+_SCHEMA = {
+    "started": str,
+    "seconds": float,
+    "cpu_seconds": float | None,
+    "environment": dict[str, Any],
+    "error_kinds": dict[str, int],
+    "counters": dict[str, int],
+    "details": {"unknown": dict[str, str]},
+    "total": _FIGURES,
+    "by_op": map_of(_FIGURES),
+    "findings": list_of(fields_of(Finding)),
+    "threads": list_of(fields_of(ThreadUsage)),
+    "jobs": dict[str, Any],
+    "runs": tuple[Any, ...],
+    "hosts": dict[str, Any],
+    "timeline": {"edges": tuple[float, ...], "series": map_of(_TRACK)},
 }
 
 
@@ -57,16 +89,56 @@ def load(path: str | os.PathLike[str]) -> Result:
 
 
 def read(path: str | os.PathLike[str], convert: Callable[[Any], T]) -> T:
-    with refusing_os_errors():
-        content = Path(os.path.expanduser(path)).read_bytes()
-    protect(os.path.expanduser(path), SAVED_RESULT)
     try:
-        return convert(json.loads(content))
+        content = read_limited(path, MAX_BYTES, "a saved result", _check_start)
+        data = json.loads(content)
+        with _naming(path):
+            check_bounds(data)
+            _check_expansion(data, len(content))
+            loaded = convert(data)
+    except Refused:
+        raise
+    except (*DAMAGE, zlib.error) as error:
+        cause = (
+            f"it has no {error}" if isinstance(error, KeyError) else printable(f"{error!s:.200}")
+        )
+        raise Refused(f"{path} is not a storbench result, or is damaged: {cause}") from None
+    protect(os.path.expanduser(path), SAVED_RESULT)
+    return loaded
+
+
+@contextmanager
+def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
     except Refused as error:
         raise Refused(f"{path}: {error}") from None
-    except (*DAMAGE, zlib.error) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise Refused(f"{path} is not a storbench result, or is damaged: {cause}") from None
+
+
+def _check_start(start: bytes) -> None:
+    """So that a test file, or a large file of other JSON, is not read whole."""
+    text = start.decode(json.detect_encoding(start), errors="replace")
+    if "\0" in text or not text.lstrip().startswith("{"):
+        raise ValueError("it does not hold a JSON object")
+    if len(start) == CHUNK and '"format"' not in text:
+        raise KeyError("format")
+
+
+def _check_expansion(data: Any, size: int) -> None:
+    """zlib can expand a thousandfold, so the histograms are measured before any is kept."""
+    room = _SPARE_BYTES + _MAX_EXPANSION * size
+    for packed in _histograms(data):
+        room -= len(_inflate(packed, MAX_INTERVALS))
+        if room < 0:
+            raise ValueError(f"its histograms expand to over {_MAX_EXPANSION} times its size")
+
+
+def _histograms(data: Any) -> Iterator[str]:
+    for key, value in data.items() if isinstance(data, dict) else enumerate(data):
+        if isinstance(value, dict | list):
+            yield from _histograms(value)
+        elif key in ("histogram_keys", "histogram_counts") and isinstance(value, str):
+            yield value
 
 
 def to_json(result: Result) -> dict[str, Any]:
@@ -99,20 +171,8 @@ def _timeline_to_json(timeline: Timeline) -> dict[str, Any]:
     }
 
 
-def _timeline_from_json(data: dict[str, Any]) -> Timeline:
-    edges = np.array(data["edges"], np.float64)
-    intervals = len(edges) - 1
-    series = {name: _track_from_json(track, intervals) for name, track in data["series"].items()}
-    window, work = data.get("window"), data.get("work")
-    return Timeline(
-        edges,
-        series,
-        window=Window(**window) if window else None,
-        work=Work.from_json(work, series, intervals) if work else None,
-    )
-
-
 def check_format(data: dict[str, Any]) -> None:
+    check(data, {"format": int})
     if data["format"] != FORMAT:
         raise Refused(f"its format is {data['format']!r}, not {FORMAT}; upgrade storbench")
 
@@ -121,6 +181,8 @@ def check_header(data: dict[str, Any]) -> None:
     check_format(data)
     if "checks" in data:
         raise Refused("it holds a validation, not a result; open it with `storbench show`")
+    check(data, {"status": str, "reason": str})
+    check_workload(data["workload"], "workload")
     if data["status"] not in ("complete", "interrupted", "failed"):
         raise ValueError(f"its status is {data['status']!r}")
 
@@ -129,10 +191,12 @@ def from_json(data: dict[str, Any]) -> Result:
     check_header(data)
     if "swept" in data:
         raise Refused("it holds a sweep, not one result; save one of its results by itself")
+    check(data, _SCHEMA)
+    headline(data["workload"])  # every view starts with it
     result = Result(
         _timeline_from_json(data["timeline"]),
         **{name: data[name] for name in _PLAIN_FIELDS},
-        started=datetime.fromisoformat(data["started"]),
+        started=_time_from_json(data["started"]),
         cpu_seconds=math.nan if data["cpu_seconds"] is None else data["cpu_seconds"],
         findings=tuple(Finding(**finding) for finding in data["findings"]),
         threads=tuple(ThreadUsage(**thread) for thread in data["threads"]),
@@ -144,6 +208,32 @@ def from_json(data: dict[str, Any]) -> Result:
     return result
 
 
+def _time_from_json(text: str) -> datetime:
+    time = datetime.fromisoformat(text)
+    if time.tzinfo is None or not 1900 < time.year < 9000:
+        raise ValueError(f"started is {text!r}, not a plausible time with its time zone")
+    return time
+
+
+def _timeline_from_json(data: dict[str, Any]) -> Timeline:
+    edges = np.array(data["edges"], np.float64)
+    if not 1 <= len(edges) - 1 <= MAX_INTERVALS:
+        raise ValueError(f"its timeline does not have 1 to {MAX_INTERVALS:,} intervals")
+    if edges[0] != 0 or edges[-1] > MAX_SECONDS or (np.diff(edges) < 0).any():
+        raise ValueError("its timeline's edges do not ascend from 0, or span centuries")
+    intervals = len(edges) - 1
+    series = {name: _track_from_json(track, intervals) for name, track in data["series"].items()}
+    window, work = data.get("window"), data.get("work")
+    if window is not None:
+        check(window, _WINDOW, "timeline.window")
+    return Timeline(
+        edges,
+        series,
+        window=None if window is None else Window(**window),
+        work=None if work is None else Work.from_json(work, series, intervals),
+    )
+
+
 def _check_whole(result: Result, total: dict[str, Any]) -> None:
     """Gates judge the timeline, so it must say what a reader of the file sees."""
     for name in _RATES:
@@ -152,14 +242,8 @@ def _check_whole(result: Result, total: dict[str, Any]) -> None:
     for name in ("min", "mean", "max") if result.ops else ():
         if not math.isclose(getattr(result.latency, name), total["latency"][name], rel_tol=1e-6):
             raise ValueError(f"its timeline does not give its total's {name} latency")
-    for name, kind in _PLAIN_FIELDS.items():
-        if not isinstance(getattr(result, name), kind):
-            raise ValueError(f"its {name} is not {'text' if kind is str else 'an object'}")
-    if not all(tuple(map(type, astuple(f))) == (str, bool, str, bool) for f in result.findings):
-        raise ValueError("a finding's code or message is not text, or its flags are not booleans")
-    headline(result.workload)  # every view starts with it
-    if not isinstance(result.workload.get("accept", []), list | tuple):
-        raise ValueError("its workload's accept is not a list")
+    if result.ops and not result.seconds:
+        raise ValueError("its operations took no time")
 
 
 def figures_to_json(figures: Figures) -> dict[str, Any]:
@@ -175,9 +259,13 @@ def _pack(numbers: Ints) -> str:
     return base64.b64encode(zlib.compress(numbers.astype("<i8").tobytes())).decode()
 
 
-def _unpack(packed: str, most: int) -> Ints:
-    content = zlib.decompressobj().decompress(base64.b64decode(packed), 8 * most + 8)
-    return np.frombuffer(content, "<i8").astype(np.int64)
+def _unpack(packed: str, intervals: int) -> Ints:
+    return np.frombuffer(_inflate(packed, intervals), "<i8").astype(np.int64)
+
+
+def _inflate(packed: str, intervals: int) -> bytes:
+    """At most one number more than that many intervals can hold."""
+    return zlib.decompressobj().decompress(base64.b64decode(packed), 8 * intervals * BUCKETS + 8)
 
 
 def _track_to_json(track: Track) -> dict[str, Any]:
@@ -198,11 +286,13 @@ def _track_from_json(data: dict[str, Any], intervals: int) -> Track:
     time, least, most = np.array(
         [data[f"latency_{name}_ns"] for name in ("sum", "min", "max")], np.float64
     )
-    keys = np.cumsum(_unpack(data["histogram_keys"], intervals * BUCKETS))
-    counts = _unpack(data["histogram_counts"], intervals * BUCKETS)
+    keys = np.cumsum(_unpack(data["histogram_keys"], intervals))
+    counts = _unpack(data["histogram_counts"], intervals)
     in_range = not len(keys) or 0 <= keys.min() <= keys.max() < intervals * BUCKETS
     if not (len(ops) == len(time) == intervals and len(keys) == len(counts) and in_range):
         raise ValueError("its timeline's arrays differ in length")
-    if counts.sum() != ops.sum():
+    if any((numbers < 0).any() for numbers in (ops, moved, errors, time, least, most, counts)):
+        raise ValueError("its timeline has a negative count or latency")
+    if counts.sum() != ops.sum() or (np.diff(keys) <= 0).any():
         raise ValueError("its histograms and counts disagree")
     return Track(ops, moved, errors, time, np.where(ops > 0, least, np.inf), most, keys, counts)

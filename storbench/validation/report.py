@@ -12,6 +12,7 @@ import botocore
 
 from storbench.errors import Refused
 from storbench.results import file
+from storbench.results.schema import check, list_of
 from storbench.saving import write_atomically
 from storbench.validation.outcomes import Row, Verdict
 from storbench.validation.speed import Race
@@ -19,6 +20,13 @@ from storbench.validation.target import Bucket
 from storbench.views.text import printable
 
 _TEXTS = ("url", "endpoint_url", "region", "boto3_version")
+_SCHEMA = {
+    **dict.fromkeys(_TEXTS, str),
+    "passed": bool,
+    "buckets": tuple[dict[str, Any], ...] | None,
+    "checks": list_of(dict.fromkeys(Row._fields, str)),
+    "speed": list_of({"load": str}),
+}
 
 
 @dataclass(repr=False, eq=False)
@@ -117,18 +125,20 @@ class Validation:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         file.check_format(data)
-        rows = [Row._make(str(row[name]) for name in Row._fields) for row in data["checks"]]
+        check(data, _SCHEMA)
+        rows = [Row._make(row[name] for name in Row._fields) for row in data["checks"]]
         if not rows or {row.verdict for row in rows} - {*get_args(Verdict)}:
             raise ValueError("its checks are missing, or a verdict is not known")
+        check(data["buckets"] or [], list_of({"name": str, "created": str | None}), "buckets")
         buckets = data["buckets"] and [
-            Bucket(str(b["name"]), datetime.fromisoformat(b["created"]) if b["created"] else None)
+            Bucket(b["name"], datetime.fromisoformat(b["created"]) if b["created"] else None)
             for b in data["buckets"]
         ]
         speed = [
-            Race(str(r["load"]), file.from_json(r["storbench"]), file.from_json(r["boto3"]))
+            Race(r["load"], file.from_json(r["storbench"]), file.from_json(r["boto3"]))
             for r in data["speed"]
         ]
-        texts = {name: str(data[name]) for name in _TEXTS}
+        texts = {name: data[name] for name in _TEXTS}
         return cls(buckets=buckets, rows=rows, speed=speed, **texts)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -46,7 +46,7 @@ def option_text(name: str, value: Any) -> str:
         return "flat out" if quantity_of(name) is _RATE else "default"
     if isinstance(value, list):
         weighted = all(isinstance(item, list) and len(item) == 2 for item in value)
-        if weighted:
+        if weighted and all(isinstance(share, int | float) for _, share in value):
             return ",".join(f"{option_text(name, key)}={share:g}" for key, share in value)
         return ",".join(option_text(name, item) for item in value)
     if isinstance(value, int | float) and not isinstance(value, bool):

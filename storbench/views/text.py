@@ -61,5 +61,5 @@ def headline(workload: Mapping[str, Any]) -> str:
         stages = (" + ".join(stage) for stage in workload["stages"])
         return printable(", then ".join(stages))
     shown = [show(workload[n]) for n, show in _HEADLINE.items() if workload.get(n) is not None]
-    kind = [] if {"pattern", "op"} & workload.keys() else [workload["kind"]]
+    kind = [] if {"pattern", "op"} & workload.keys() else [workload.get("kind", "")]
     return printable(", ".join(kind + shown))
