@@ -466,7 +466,8 @@ static PyObject *catch_signal(PyObject *Py_UNUSED(module), PyObject *args)
 
 	if (!PyArg_ParseTuple(args, "ip", &number, &replace))
 		return NULL;
-	return PyBool_FromLong(sb_signal_catch(number, replace, PyErr_SetInterruptEx));
+	/* If Python has no handler for the signal, this call needs the GIL, and crashes without. */
+	return PyBool_FromLong(sb_signal_catch(number, replace ? PyErr_SetInterruptEx : NULL));
 }
 
 static PyObject *with_signal(PyObject *args, void (*action)(int))

@@ -91,7 +91,7 @@ def sign(
 def catch_signal(number: int, replace: bool, /) -> bool:
     """From any thread, if it has its default action or with `replace`. Says if it is caught now.
 
-    A handler that Python has on record for it still runs on the main thread.
+    `replace` needs a handler on record in Python, which then still runs on the main thread.
     """
 
 def release_signal(number: int, /) -> None:

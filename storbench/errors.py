@@ -1,5 +1,6 @@
 """The three ways in which a run does not complete."""
 
+import errno
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -40,8 +41,6 @@ class PreparationFailed(Exception):
 
 def describe_os_error(error: OSError) -> str:
     """One line, without Python's `[Errno 2]`."""
-    import errno
-
     remedies: dict[int | None, str] = {
         errno.EACCES: "check the permissions, or run as a user who has them",
         errno.EIO: "check the device and the kernel's log",
@@ -49,16 +48,18 @@ def describe_os_error(error: OSError) -> str:
         errno.ENOENT: "check the path",
         errno.ENOSPC: "free some space, or use a smaller size",
     }
-    if error.errno == errno.ENOSPC and error.filename and _is_out_of_inodes(str(error.filename)):
+    if _is_out_of_inodes(error):
         remedies[errno.ENOSPC] = "its file system is out of inodes (see df -i); remove some files"
     subject = "" if error.filename is None else f"{error.filename}: "
     remedy = f"; {remedies[error.errno]}" if error.errno in remedies else ""
     return f"{subject}{error.strerror or error}{remedy}"
 
 
-def _is_out_of_inodes(path: str) -> bool:
+def _is_out_of_inodes(error: OSError) -> bool:
+    if error.errno != errno.ENOSPC or not error.filename:
+        return False
     try:
-        system = os.statvfs(os.path.dirname(path) or ".")
+        system = os.statvfs(os.path.dirname(error.filename) or ".")
     except OSError:
         return False
     return system.f_files > 0 and system.f_favail == 0

@@ -6,7 +6,7 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
@@ -234,9 +234,3 @@ def _copy_permissions(old: Path, new: Path) -> None:
         os.setxattr(new, _ACL, os.getxattr(old, _ACL))
     if new.stat().st_mode != wanted.st_mode:
         new.chmod(stat.S_IMODE(wanted.st_mode))
-
-
-def check_not_target(path: Name, workload: Mapping[str, object]) -> None:
-    from storbench.inputs import check_workload
-
-    check_workload(path, workload)

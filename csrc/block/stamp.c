@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/clock.h"
+#include "core/random.h"
 
 static uint64_t stamp_of(const char *sector, uint64_t offset)
 {
@@ -16,12 +17,12 @@ static uint64_t stamp_of(const char *sector, uint64_t offset)
 	return (check & ~(uint64_t)UINT32_MAX) | word;
 }
 
-/* Two writes that each hold a part of a stamp can agree on it only if it has no random bits. */
+/* Two writes that each hold a part of a stamp can agree on it only if its offset decides it. */
 static void stamp_part(char *data, size_t size, uint64_t offset)
 {
-	static const char fixed[sizeof(uint64_t)];
 	size_t within = offset % SB_SECTOR;
-	uint64_t stamp = stamp_of(fixed, offset - within);
+	uint64_t word = sb_mix(offset - within + 1);
+	uint64_t stamp = stamp_of((const char *)&word, offset - within);
 
 	memcpy(data, (char *)&stamp + within, sb_min(size, sizeof(stamp) - within));
 }

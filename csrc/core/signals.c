@@ -10,7 +10,7 @@
 static struct {
 	_Atomic pid_t owner;
 	atomic_int first;
-	int (*_Atomic notify)(int);
+	int (*_Atomic notify[NSIG])(int);
 	sem_t posted;
 } catcher;
 
@@ -44,11 +44,13 @@ static bool has_action(int number, void (*handler)(int))
 
 static void on_signal(int number)
 {
+	int (*notify)(int) = catcher.notify[number];
 	int error = errno;
 
 	if (catcher.owner == getpid()) {
 		record(number);
-		catcher.notify(number);
+		if (notify)
+			notify(number);
 		sem_post(&catcher.posted);
 	} else {
 		set_action(number, SIG_DFL);
@@ -57,12 +59,15 @@ static void on_signal(int number)
 	errno = error;
 }
 
-bool sb_signal_catch(int number, bool replace, int (*notify)(int))
+bool sb_signal_catch(int number, int (*notify)(int))
 {
+	if (number <= 0 || number >= NSIG)
+		return false;
 	adopt();
-	catcher.notify = notify;
-	if (replace || has_action(number, SIG_DFL))
+	if (notify || has_action(number, SIG_DFL)) {
+		catcher.notify[number] = notify;
 		set_action(number, on_signal);
+	}
 	return has_action(number, on_signal);
 }
 

@@ -7,10 +7,10 @@
 #include <stdbool.h>
 
 /*
- * Catches the signal if it has its default action, or whatever its action is with `replace`.
- * Returns whether it is caught now. The handler calls `notify`, which must be async-signal-safe.
+ * Catches the signal if it has its default action. With `notify`, which must be async-signal-safe,
+ * it replaces any action and calls that too. Returns whether the signal is caught now.
  */
-bool sb_signal_catch(int number, bool replace, int (*notify)(int));
+bool sb_signal_catch(int number, int (*notify)(int));
 
 /* Gives the signal its default action again, unless another handler has replaced ours. */
 void sb_signal_release(int number);

@@ -101,8 +101,8 @@ static size_t read_xml(struct sb_request *request, const char *data, size_t size
 		request->body_began = client->awake;
 	request->xml_size += size;
 	if (request->xml_size > (is_page ? LARGEST_PAGE : LARGEST_XML)) {
-		request->too_long = is_page ? "a page of the listing is over 16 MiB" :
-					      "the reply's body is over 1 MiB";
+		request->too_long = is_page ? "a page of the listing is over 16 MiB"
+					    : "the reply's body is over 1 MiB";
 		return 0;
 	}
 	if ((client->awake - request->body_began) / SB_LONGEST_TIMEOUTS >=

@@ -27,7 +27,8 @@
 
 /* A request times out once it is `timeout` behind a pace of one byte in this time: 1 kB/s. */
 #define SB_SLOWEST_BYTE SB_MILLISECOND
-/* A store may send blanks while it completes an upload, or list a large bucket, but not for ever. */
+/* A store may send blanks while it completes an upload, or list a large bucket, but not for ever.
+ */
 #define SB_LONGEST_TIMEOUTS 10
 
 enum sb_step {
@@ -61,8 +62,8 @@ struct sb_operation {
 	struct sb_file file;
 	struct sb_call call;
 	struct sb_chunk contents; /* all of a small file */
-	struct sb_text token;	 /* the upload's id, or where the listing goes on */
-	struct sb_text manifest; /* the body that completes the upload */
+	struct sb_text token;	  /* the upload's id, or where the listing goes on */
+	struct sb_text manifest;  /* the body that completes the upload */
 	char (*etags)[SB_ETAG_SIZE];
 	uint64_t etag_capacity;
 	TAILQ_ENTRY(sb_operation) link;
@@ -85,7 +86,8 @@ struct sb_request {
 	uint64_t part, offset, length; /* of the body, in the object */
 	uint64_t moved;
 	uint64_t began, first_byte, retry_at;
-	/* On the client's `awake` clock. `paid_until` is how far its bytes have kept up the pace. */
+	/* On the client's `awake` clock. `paid_until` is how far its bytes have kept up the pace.
+	 */
 	uint64_t heard, paid_until, body_began, failing_since;
 	uint64_t head_size, xml_size;
 	unsigned retries, sends, failed_connects;
@@ -139,14 +141,15 @@ struct sb_client {
 	struct sb_text path, target, words; /* scratch */
 
 	unsigned slots, idle_count, offline_count;
-	uint64_t promised; /* slots that files being opened and uploads being created are about to need */
+	uint64_t promised; /* slots that files being opened and uploads being created are about to
+			      need */
 	struct sb_request *requests;
 	struct sb_operation *operations;
 	struct sb_requests idle, hashing;
 	TAILQ_HEAD(, sb_operation) spare, ready;
-	enum sb_pick supply; /* what the picker last said */
-	bool unsent;	     /* libcurl holds a request that it has not looked at */
-	bool has_reply;	     /* since the last patrol */
+	enum sb_pick supply;  /* what the picker last said */
+	bool unsent;	      /* libcurl holds a request that it has not looked at */
+	bool has_reply;	      /* since the last patrol */
 	uint64_t next_sample; /* on the `awake` clock */
 	uint64_t next_patrol, requests_done, resends, keys_listed;
 };

@@ -217,7 +217,8 @@ static bool has_other_etag(const struct sb_request *request)
 	const char *wanted = request->operation->task.detail, *etag = request->reply.etag;
 
 	return wanted && *wanted && *etag &&
-	       !is_same_etag(is_weak(wanted) ? wanted + 2 : wanted, is_weak(etag) ? etag + 2 : etag);
+	       !is_same_etag(is_weak(wanted) ? wanted + 2 : wanted,
+			     is_weak(etag) ? etag + 2 : etag);
 }
 
 static bool has_changed(const struct sb_request *request)
@@ -234,8 +235,9 @@ static bool find_in_encoding(const struct sb_request *request, struct sb_fault *
 {
 	const struct sb_reply *reply = &request->reply;
 	bool succeeds = sb_request_has_status_ok(request);
-	bool differs = request->overran || (reply->length != SB_UNKNOWN && request->step == SB_STEP_GET &&
-					    reply->length != request->length);
+	bool differs =
+		request->overran || (reply->length != SB_UNKNOWN && request->step == SB_STEP_GET &&
+				     reply->length != request->length);
 
 	if (reply->is_stored_gzip && !reply->is_encoded && (succeeds || reply->status == 412))
 		return set_fault(fault, "encoding", KEEP_ENCODED,
@@ -245,11 +247,13 @@ static bool find_in_encoding(const struct sb_request *request, struct sb_fault *
 		return false;
 	if (!reply->is_encoded && request->overran && reply->length == SB_UNKNOWN &&
 	    !has_other_etag(request))
-		return set_fault(fault, "encoding", KEEP_ENCODED,
-				 "it arrives larger than it is listed, as when a store decompresses "
-				 "an object that has Content-Encoding: gzip");
+		return set_fault(
+			fault, "encoding", KEEP_ENCODED,
+			"it arrives larger than it is listed, as when a store decompresses "
+			"an object that has Content-Encoding: gzip");
 	if (reply->is_encoded && (differs || is_weak(reply->etag)) && !has_other_etag(request))
-		return set_fault(fault, "encoding", "turn off compression in the store or its proxy",
+		return set_fault(fault, "encoding",
+				 "turn off compression in the store or its proxy",
 				 "it arrives with a Content-Encoding that it is not stored with");
 	return false;
 }

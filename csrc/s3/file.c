@@ -96,7 +96,8 @@ int sb_file_write(const struct sb_file *file, uint64_t offset, const char *data,
 			return moved ? -errno : -EIO;
 		done += moved;
 	}
-	/* Otherwise the sync at the end has the whole file to write, and could outlast `timeout`. */
+	/* Otherwise the sync at the end has the whole file to write, and could outlast `timeout`.
+	 */
 	if (file->replaces)
 		(void)sync_file_range(file->descriptor, (off_t)offset, (off_t)size,
 				      SYNC_FILE_RANGE_WRITE);

@@ -28,10 +28,10 @@ struct sb_s3_job {
 	/* Strings lie end to end, each with its NUL. */
 	struct sb_bytes endpoints; /* of each: its URL, its Host header, the bucket's path */
 	uint64_t endpoint_count;
-	uint64_t endpoint_series; /* the first endpoint's */
+	uint64_t endpoint_series;	   /* the first endpoint's */
 	struct sb_bytes region, ca_bundle; /* the bundle is empty without https */
-	struct sb_bytes credentials; /* key, secret and token */
-	uint64_t clock_shift;	     /* seconds added to the time of signing */
+	struct sb_bytes credentials;	   /* key, secret and token */
+	uint64_t clock_shift;		   /* seconds added to the time of signing */
 	uint64_t signed_payload;
 
 	struct sb_bytes verbs; /* struct sb_verb_plan[SB_VERBS] */
@@ -61,7 +61,7 @@ struct sb_s3_job {
 	struct sb_text secrets; /* those and the earlier ones, for sb_redact(); under it too */
 	struct sb_trust trust;
 	atomic_uint renewals;
-	char apart[128]; /* keeps the counters off the cache lines that are only read */
+	char apart[128];	     /* keeps the counters off the cache lines that are only read */
 	_Atomic uint64_t last_reply; /* about when any thread last had one */
 	_Atomic uint64_t ops_taken, bytes_taken, cursors[SB_VERBS];
 };

@@ -96,7 +96,8 @@ static void take_offline(struct sb_request *request)
 	struct sb_client *client = request->client;
 
 	request->state = SB_REQUEST_OFFLINE;
-	request->retry_at = after_rest(client, sb_min(request->failed_connects++, OFFLINE_DOUBLINGS));
+	request->retry_at =
+		after_rest(client, sb_min(request->failed_connects++, OFFLINE_DOUBLINGS));
 	client->offline_count++;
 }
 
@@ -117,16 +118,18 @@ static void check_outage(const struct sb_request *request, const struct sb_fault
 
 	if (run->plan.duration == SB_NEVER && (run->plan.expected_ops || client->job->byte_limit) &&
 	    down > run->plan.timeout)
-		sb_run_fail(run,
-			    "can't reach %s for %g s: %s; check the store, or raise timeout to wait "
-			    "longer",
-			    request->url, (double)run->plan.timeout / SB_SECOND, fault->detail);
+		sb_run_fail(
+			run,
+			"can't reach %s for %g s: %s; check the store, or raise timeout to wait "
+			"longer",
+			request->url, (double)run->plan.timeout / SB_SECOND, fault->detail);
 }
 
 static void release_slot(struct sb_request *request, CURLcode code, const struct sb_fault *fault)
 {
 	struct sb_client *client = request->client;
-	bool is_down = code != CURLE_OK && code != CURLE_OPERATION_TIMEDOUT && !request->reply.status;
+	bool is_down =
+		code != CURLE_OK && code != CURLE_OPERATION_TIMEDOUT && !request->reply.status;
 
 	if (!is_down || !client->on_the_clock || client->worker->pacer.open_loop) {
 		request->failed_connects = 0;

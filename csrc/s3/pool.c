@@ -124,7 +124,8 @@ uint64_t sb_pool_cpu(const struct sb_pool *pool)
 		struct timespec time;
 		clockid_t clock;
 
-		if (!pthread_getcpuclockid(pool->threads[i], &clock) && !clock_gettime(clock, &time))
+		if (!pthread_getcpuclockid(pool->threads[i], &clock) &&
+		    !clock_gettime(clock, &time))
 			total += (uint64_t)time.tv_sec * SB_SECOND + (uint64_t)time.tv_nsec;
 	}
 	return total;

@@ -67,7 +67,8 @@ static int open_job(struct sb_run *run)
 		return -1;
 	}
 	if (job->ca_bundle.size && !sb_trust_load(&job->trust, job->ca_bundle.data)) {
-		sb_run_fail(run, "ca_bundle: can't read certificates from %s; give the CA's, as PEM",
+		sb_run_fail(run,
+			    "ca_bundle: can't read certificates from %s; give the CA's, as PEM",
 			    (const char *)job->ca_bundle.data);
 		return -1;
 	}

@@ -55,8 +55,8 @@ static void submit_for_operation(struct sb_client *client, struct sb_operation *
 static int open_source(struct sb_call *call)
 {
 	struct sb_operation *operation = call->operation;
-	int error = sb_file_open_source(&operation->file, operation->task.path,
-					operation->task.size);
+	int error =
+		sb_file_open_source(&operation->file, operation->task.path, operation->task.size);
 
 	if (!error)
 		sb_file_probe_cache(&operation->file);

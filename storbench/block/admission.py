@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from storbench.block.extents import find_gaps
-from storbench.block.ownership import Owner, confirm, owner_of, was_overwritten
+from storbench.block.ownership import Owner, confirm, owner_of
 from storbench.block.scanning import find_blanks
 from storbench.block.target import Target, check_reach
 from storbench.block.workload import Block
@@ -67,8 +67,6 @@ def admit(
 def _owner_before_change(
     file: int, owner: Owner, workload: Block, target: Target, scope: Scope | None
 ) -> Owner:
-    if owner is Owner.OURS and was_overwritten(file):
-        return Owner.FOREIGN
     if owner is not Owner.PROBABLY_OURS or scope is None:
         return owner
     if _gives_up_whole_file(workload, target):

@@ -14,7 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from storbench.block import environment
+from storbench.block import environment, topology
 from storbench.block.backing import Identity, identity
 from storbench.block.environment import Mount, setting, whole_disk
 from storbench.block.overlap import Walk, shared_share, walks
@@ -47,8 +47,25 @@ class Storage:
     devices: list[Path]
 
     @cached_property
+    def counting(self) -> set[Path]:
+        return {found for device in self.devices for found in topology.counting_devices(device)}
+
+    @cached_property
+    def layers(self) -> set[Path]:
+        return {layer for device in self.devices for layer in topology.stack(device)}
+
+    @cached_property
+    def lowest(self) -> set[Path]:
+        return {layer for device in self.devices for layer in topology.lowest_devices(device)}
+
+    @cached_property
     def disks(self) -> set[Path]:
-        return set(map(whole_disk, self.devices))
+        return {disk for device in self.devices for disk in topology.shared_disks(device)}
+
+    @cached_property
+    def write_copies(self) -> int:
+        """How many times a written byte shows on `disks`."""
+        return max((topology.write_copies(device) or 1 for device in self.devices), default=1)
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -121,6 +138,7 @@ class Evidence(NamedTuple):
 
     part: Part
     devices: Traffic | None  # all that its devices did, for anyone
+    lowest: Traffic | None  # what the lowest of them got, with the merges of every layer
     process: dict[str, int] | None  # bytes that this process sent to any device
     own_bytes: int  # that the stage moved on its disks
     other_bytes: int  # that someone else did, at the least
@@ -148,12 +166,23 @@ class Witness:
     def evidence(self, part: Part) -> Evidence:
         """Once every load of the stage is over."""
         during = self._during
-        devices = _total(during.devices, {d for s in part.storages for d in s.devices})
+        devices = _total(during.devices, {d for s in part.storages for d in s.counting})
         shared = max((self._shared_reads.get(p.identity, 0.0) for p in part.places), default=0.0)
-        return Evidence(part, devices, during.process, *self._use[part.disks], shared)
+        lowest = self._lowest(part.storages)
+        return Evidence(part, devices, lowest, during.process, *self._use[part.disks], shared)
+
+    def _lowest(self, storages: list[Storage]) -> Traffic | None:
+        """LVM and md leave merging to the disks below them. A multipath map does it itself."""
+        counted = self._during.devices
+        lowest = _total(counted, {device for storage in storages for device in storage.lowest})
+        layers = [t for d in {d for s in storages for d in s.layers} if (t := counted.get(d))]
+        return lowest and {
+            op: flow._replace(merges=sum(traffic[op].merges for traffic in layers))
+            for op, flow in lowest.items()
+        }
 
     def _read(self) -> "_Reading":
-        watched = {d for s in self._storages.values() for d in (*s.devices, *s.disks)}
+        watched = {d for s in self._storages.values() for d in (*s.layers, *s.disks)}
         return _Reading({device: _traffic(device) for device in watched}, _process_bytes())
 
     @cached_property
@@ -172,11 +201,17 @@ class Witness:
         users = [p for p in self.parts if p.disks & disks or (p.storages and not p.disks)]
         own, seen = sum(part.moved for part in users), _total(self._during.devices, disks)
         if seen and all(part.is_exact for part in users):
-            return own, seen["read"].bytes + seen["write"].bytes - own
+            mirrored = sum(map(self._mirrored, {s for part in users for s in part.storages}))
+            return own, seen["read"].bytes + seen["write"].bytes - own - mirrored
         # Writes can't be told from the journal's, but a read is charged to whoever caused it.
         if seen and self._during.process and all(s.is_plain for p in users for s in p.storages):
             return own, seen["read"].bytes - self._during.process["read"]
         return own, 0
+
+    def _mirrored(self, storage: Storage) -> int:
+        """The most bytes that mirrors added to its writes."""
+        top = _total(self._during.devices, storage.counting)
+        return (storage.write_copies - 1) * top["write"].bytes if top else 0
 
     @cached_property
     def _shared_reads(self) -> dict[Identity, float]:
@@ -206,12 +241,16 @@ class _Reading(NamedTuple):
                 op: Flow(*(b - a for a, b in zip(then[op], now[op], strict=True))) for op in now
             }
             for device, now in self.devices.items()
-            # A driver that counts nothing shows zeros for ever.
-            if now and any(map(any, now.values())) and (then := start.devices[device])
+            if now and (then := start.devices[device]) and _is_counting(device, now)
         }
         if not (self.process and start.process):
             return _Reading(devices, None)
         return _Reading(devices, {op: n - start.process[op] for op, n in self.process.items()})
+
+
+def _is_counting(device: Path, totals: Traffic) -> bool:
+    """A driver that counts nothing shows zeros for ever. So does an NVMe path that is not used."""
+    return any(map(any, totals.values())) or bool(setting(device / "hidden"))
 
 
 def _total(counted: dict[Path, Traffic | None], devices: Iterable[Path]) -> Traffic | None:

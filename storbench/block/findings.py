@@ -168,7 +168,8 @@ def _zeros(part: Part, sampled: int, zero: int) -> Iterator[Finding]:
 
 def _other_io(evidence: Evidence) -> Iterator[Finding]:
     if evidence.other_bytes > max(OTHER_BYTES, OTHER_SHARE * evidence.own_bytes):
-        names = ", ".join(sorted(disk.name for disk in evidence.part.disks))
+        disks = sorted(disk.name for disk in evidence.part.disks)
+        names = ", ".join(disks[:4]) + (f" and {len(disks) - 4} more" if len(disks) > 4 else "")
         yield finding(
             "other-io",
             f"Something else moved {format_size(evidence.other_bytes)} on {names} beside this "
@@ -177,15 +178,17 @@ def _other_io(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _merged(result: Result, evidence: Evidence) -> Iterator[Finding]:
-    if not (evidence.devices and evidence.part.workload.direct):
+    if not (evidence.lowest and evidence.part.workload.direct):
         return
-    for op, flow in evidence.devices.items():
+    mirrors = max(storage.write_copies for storage in evidence.part.storages)
+    for op, flow in evidence.lowest.items():
         ops = _issued(result, op, "ops")
+        requests = flow.requests // (mirrors if op == "write" else 1)
         # Others' I/O adds to both counts, so it can hide merging but not feign it.
-        if flow.merges > MERGED * ops and flow.requests < (1 - MERGED) * ops:
+        if flow.merges > MERGED * ops and requests < (1 - MERGED) * ops:
             yield finding(
                 "merged",
-                f"The kernel merged {ops:,} {op}s into {flow.requests:,} requests, so the device "
+                f"The kernel merged {ops:,} {op}s into {requests:,} requests, so the device "
                 "did fewer, larger I/Os than shown. Use a random pattern, or judge by throughput.",
             )
             return

@@ -25,7 +25,7 @@ from storbench.block.resources import lift_descriptor_limit
 from storbench.block.target import Target, check_reach, find_targets, missing_folders, open_target
 from storbench.block.values import SECTOR
 from storbench.block.workload import Block
-from storbench.errors import Refused, naming
+from storbench.errors import PreparationFailed, Refused, describe_os_error, naming
 from storbench.forks import owned
 from storbench.job import SLICE, Control, Scope, run_chore
 from storbench.options import anchor
@@ -71,6 +71,8 @@ def _undoing(scope: Scope) -> Iterator[list[Path]]:
     try:
         yield made
     except BaseException as error:
+        # Now, since the removals hide whether it was inodes or space that ran out.
+        reason = describe_os_error(error) if isinstance(error, OSError) else ""
         failed = isinstance(error, Exception) and not scope.control.stuck.is_set()
         for path in reversed(made):
             with suppress(OSError):
@@ -78,6 +80,8 @@ def _undoing(scope: Scope) -> Iterator[list[Path]]:
                     path.rmdir()
                 elif not path.stat().st_size or failed:
                     _remove_unfinished(path)
+        if reason:
+            raise PreparationFailed(reason) from None
         raise
 
 

@@ -17,14 +17,13 @@ from pathlib import Path
 from storbench.block import marks
 from storbench.block.locks import Lock, Zone, is_locked_by_another_program
 from storbench.block.marks import Mark
-from storbench.block.scanning import count_sectors, read_all, read_samples
+from storbench.block.scanning import count_sectors, read_all, read_samples, read_spots
 from storbench.block.values import SECTOR
 from storbench.job import Scope
 
 _SETTLING = 0.1  # seconds
 _COARSEST_TICK = 2.0  # seconds, of the file times on FAT
 _SECOND_LOOKS = 2
-_SPOT_CHECKS = 16
 
 
 class Owner(enum.Enum):
@@ -70,7 +69,7 @@ def _holds_nothing(file: int) -> bool:
     top = Path(f"/proc/self/fd/{file}").readlink().parts[1]
     if top in ("proc", "sys") or is_locked_by_another_program(file):
         return False
-    return not os.pread(file, 1, 0)
+    return not os.preadv(file, [bytearray(1)], 0)
 
 
 def _by_samples(file: int, was_busy: bool) -> Owner:
@@ -91,16 +90,6 @@ def confirm(file: int, path: str, scope: Scope) -> Owner:
     return Owner.OURS
 
 
-def was_overwritten(file: int) -> bool:
-    """Of a file that is ours by its mark, which can't show what others wrote while we did."""
-    mark = marks.load(file)
-    if mark is None or mark.is_busy or not mark.stamped:
-        return False
-    found = count_sectors(read_samples(file, range(mark.size), _SPOT_CHECKS))
-    # Another run may have begun to write a pattern meanwhile.
-    return bool(found.other) and marks.load(file) == mark and not Lock.WRITING.is_held(file)
-
-
 @contextmanager
 def writing(
     file: int, stuck: threading.Event | None = None, end: int = 0, stamped: bool = True
@@ -108,7 +97,7 @@ def writing(
     """Around writes, up to `end`, to a file that is ours. Gives the mark, for the caller to add to.
 
     Writes that are stuck leave the file busy, since they may yet land and change its mtime. So does
-    a size that no run gave it: someone else has appended to it, or cut it short.
+    a size or data that no run gave it: someone else has written to it meanwhile.
     """
     before = os.fstat(file)
     limit = max(before.st_size, end)
@@ -146,7 +135,10 @@ def _finish(file: int, mark: Mark, size_before: int) -> None:
     # Only the last writer can have the lock to itself.
     if Lock.WRITING.take(file, fcntl.F_WRLCK):
         _merge_other_writers(file, mark)
-        if size_before <= os.fstat(file).st_size <= mark.size:
+        if not size_before <= os.fstat(file).st_size <= mark.size:
+            return
+        # The mtime can't show what others wrote while we did, such as a copy over the file.
+        if not (mark.stamped and count_sectors(read_spots(file)).other):
             marks.store_at_rest(file, mark)
 
 

@@ -39,16 +39,24 @@ def count_sectors(pieces: Iterable[Piece]) -> Sectors:
     return Sectors(stamped, zero, other)
 
 
-def read_samples(file: int, span: range, count: int = _SAMPLES) -> Iterator[Piece]:
-    """64 KiB of data at both ends, and at about `count` even steps between."""
+def read_samples(file: int, span: range) -> Iterator[Piece]:
+    """64 KiB of data at both ends, and at even steps between."""
     os.posix_fadvise(file, 0, 0, os.POSIX_FADV_RANDOM)
-    step = max(_SAMPLE_SIZE, len(span) // count // _SAMPLE_SIZE * _SAMPLE_SIZE)
+    step = max(_SAMPLE_SIZE, len(span) // _SAMPLES // _SAMPLE_SIZE * _SAMPLE_SIZE)
     for start in (*span[::step], max(span.start, span.stop - _SAMPLE_SIZE)):
         wanted = _SAMPLE_SIZE
         for extent in islice(data_extents(file, start, min(start + step, span.stop)), MAX_GAPS):
             yield _read(file, extent[:wanted])
             if (wanted := wanted - len(extent)) <= 0:
                 break
+
+
+def read_spots(file: int) -> Iterator[Piece]:
+    """A sector at each end and one in the middle: few enough for every file of every run."""
+    os.posix_fadvise(file, 0, 0, os.POSIX_FADV_RANDOM)
+    size = os.fstat(file).st_size
+    for offset in (0, size // 2, size - 1) if size else ():
+        yield _read(file, range(offset, offset - offset % SECTOR + SECTOR))
 
 
 def read_all(file: int, span: range, label: str, scope: Scope) -> Iterator[Piece]:
@@ -65,7 +73,8 @@ def read_all(file: int, span: range, label: str, scope: Scope) -> Iterator[Piece
 
 def _read(file: int, span: range) -> Piece:
     start = span.start - span.start % SECTOR
-    return Piece(start, os.pread(file, span.stop - start, start))
+    data = bytearray(span.stop - start)
+    return Piece(start, bytes(data[: os.preadv(file, [data], start)]))
 
 
 def find_blanks(file: int, span: range, path: str, scope: Scope) -> list[range]:

@@ -71,6 +71,10 @@ def find_node(device: Path) -> str:
     raise FileNotFoundError(node_name(device))
 
 
+def has_identifier(disk: Path) -> bool:
+    return _identifier(disk) not in ("", _NO_IDENTIFIER)
+
+
 def _identifier(disk: Path) -> str:
     """What all the paths of a volume report alike. Empty for a device that can have only one."""
     for name in ("wwid", "device/wwid", "serial"):  # of NVMe, SCSI and virtio

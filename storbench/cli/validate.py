@@ -1,11 +1,11 @@
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from storbench.cli import BREACHED, FAILED
+from storbench.cli import BREACHED, FAILED, INTERRUPTED, complain
 from storbench.cli.flags import given, workload_flags
 from storbench.cli.running import SAVE_FLAG, gate
-from storbench.errors import Refused
+from storbench.errors import Interrupted, Refused
 from storbench.inputs import check_workload
 from storbench.s3.workload import S3
 from storbench.saving import check_writable
@@ -46,13 +46,17 @@ def command(
     if save not in (None, "-"):
         check_workload(str(save), {"ca_bundle": options["ca_bundle"]})
         check_writable(str(save))
-    validation = validate(url, speed=speed, progress=True, **given(options))
+    status = 0
+    try:
+        validation = validate(url, speed=speed, progress=True, **given(options))
+    except Interrupted as error:
+        validation, status = cast("Validation", error.result), INTERRUPTED
     print_validation(validation, stderr=save == "-")
     if save == "-":
         click.echo(validation.to_json(), nl=False)
     elif save:
         validation.save(save)
-    return validation_verdict(validation, require)
+    return complain("interrupted", status) if status else validation_verdict(validation, require)
 
 
 def print_validation(validation: "Validation", stderr: bool = False) -> None:

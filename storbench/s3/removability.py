@@ -8,6 +8,7 @@ from botocore.exceptions import ClientError
 
 from storbench.errors import Refused
 from storbench.s3.deleting import VERSION_RIGHTS, Entry, VersionsRemain, abort, delete
+from storbench.s3.lease import lease_key
 from storbench.s3.store import STORE_ERRORS, Store, code_of, patiently, status_of
 
 REMEDY = "use another key or bucket, or run a load with --existing (only read) or --keep"
@@ -42,7 +43,7 @@ def try_plain_delete(store: Store, prefix: str) -> None:
 def check_nothing_is_hidden(store: Store, prefix: str) -> None:
     """Before cleaning up after another process, where an empty listing would prove nothing."""
     if _is_denied(partial(_list_versions, store, prefix)):
-        if _says_it_is_versioned(store):
+        if _says_it_is_versioned(store) or _has_versions(store, lease_key(prefix)):
             raise VersionsRemain
         delete(store, [{"Key": f"{prefix}absent"}])
 
@@ -70,6 +71,15 @@ def _says_it_is_versioned(store: Store) -> bool:
         status = store.client.get_bucket_versioning(Bucket=store.bucket).get("Status")
         return status in ("Enabled", "Suspended")
     return False
+
+
+def _has_versions(store: Store, key: str) -> bool:
+    """HEAD shows the latest version or delete marker even to a key that may not list them."""
+    try:
+        reply = patiently(partial(store.client.head_object, Bucket=store.bucket, Key=key))
+    except ClientError as error:
+        return "x-amz-delete-marker" in error.response["ResponseMetadata"]["HTTPHeaders"]
+    return reply.get("VersionId", "null") != "null"
 
 
 def _lacks_version_rights(store: Store, prefix: str) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import islice
 
 from storbench.errors import Refused
+from storbench.inputs import check_reserved
 from storbench.job import Job, Scope
 from storbench.results.result import Result
 from storbench.s3.cleanup import claim
@@ -33,6 +34,8 @@ class TransferJob(Job):
     def __init__(
         self, declared: Transfer, op: str, files: list[Named], store: Store, scope: Scope
     ) -> None:
+        self.paths = tuple(file.path for file in files)
+        check_reserved({}, self.paths)
         sizes = [file.size for file in files]
         part_size = max(declared.part_size, math.ceil(max(sizes) / MAX_PARTS / MIB) * MIB)
         requests = sum(max(1, math.ceil(size / part_size)) for size in sizes)
@@ -59,7 +62,7 @@ class TransferJob(Job):
     def finish(self, result: Result) -> Result:
         total = self.traffic.objects
         counters = {"retries": 0, **result.counters, "files": total}
-        result = with_libraries(replace(result, counters=counters))
+        result = with_libraries(replace(result, counters=counters, inputs=self.paths))
         if result.status != "complete" or result.ops == total:
             return result
         reason = f"stopped after {result.ops:,} of {total:,} files"

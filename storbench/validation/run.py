@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from storbench.errors import Interrupted, PreparationFailed, Refused, RunFailed, suggest
 from storbench.s3.cleanup import claim, new_prefix
@@ -30,7 +30,8 @@ def validate(
     `url` is s3://BUCKET[/PREFIX], an mc alias such as local/BUCKET, or a server's URL. If it names
     no bucket, one is made and removed. `options` say how to reach the store, as for `S3`:
     endpoint_url, credentials and so on. `speed` also times both clients, each load for `duration`
-    at `concurrency`. Raises Refused if the store can't be reached or written to.
+    at `concurrency`. Raises Refused if the store can't be reached or written to, and
+    Interrupted, with the checks so far as its `result`, on Ctrl-C.
     """
     for name in options.keys() - OPTIONS:
         raise Refused(f"validate has no option {name}; {suggest(name, OPTIONS)}")
@@ -47,8 +48,9 @@ def validate(
                 report.speed.extend(races(workload, shown))
     except (PreparationFailed, RunFailed) as error:
         report.rows.append(Row("set-up and clean-up", "failed", "", "", str(error)))
-    except Interrupted:
-        raise KeyboardInterrupt from None  # one load's partial result is no validation
+    except KeyboardInterrupt:
+        report.rows.append(Row("the rest", "failed", "", "", "not tried: interrupted"))
+        raise Interrupted("interrupted", cast(Any, report)) from None
     return report
 
 

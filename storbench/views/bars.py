@@ -1,9 +1,11 @@
 """Progress bars for a terminal."""
 
+import sys
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any, TextIO, cast
 
 import rich.progress
 from rich.console import Console
@@ -37,6 +39,21 @@ class Speedometer:
         return f"{ops} ops/s  {moved}" + (f"  {last.errors:,} errors" if last.errors else "")
 
 
+class _Terminal:
+    """Standard error. If it hangs up, that must not cost the run its result or its clean-up."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
+
+    def write(self, text: str) -> None:
+        with suppress(OSError):
+            sys.stderr.write(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            sys.stderr.flush()
+
+
 class _Bar(Task):
     def __init__(self, bars: rich.progress.Progress, label: str, total: float) -> None:
         self._bars = bars
@@ -56,7 +73,7 @@ class BarProgress(Progress):
             rich.progress.BarColumn(bar_width=20),
             rich.progress.TimeRemainingColumn(compact=True),
             rich.progress.TextColumn("{task.fields[rates]}"),
-            console=Console(stderr=True),
+            console=Console(file=cast(TextIO, _Terminal())),
             transient=True,
             redirect_stdout=False,
             refresh_per_second=4,  # drawing takes CPU from the load

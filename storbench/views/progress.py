@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -29,7 +29,8 @@ class LineProgress(Progress):
         from storbench.views.text import printable
 
         if announce:
-            print(printable(label), file=sys.stderr, flush=True)
+            with suppress(OSError):  # a log that is full or closed must not end the run
+                print(printable(label), file=sys.stderr, flush=True)
         yield Task()
 
 

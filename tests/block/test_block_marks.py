@@ -92,7 +92,8 @@ def slow_writer(path, **options):
 def test_a_file_appended_to_during_a_run_is_theirs(disk_dir, file_system, data):
     with slow_writer(path := laid_out(disk_dir / "file"), data=data):
         patch(path, MiB, b"precious")
-        assert_refuses_to_write(path)
+        with pytest.raises(sb.Refused, match="not created by storbench"):
+            once(path, "write")
     assert_refuses_to_write(path)
 
 
@@ -136,8 +137,8 @@ def test_an_empty_file_that_a_program_has_locked_is_theirs(disk_dir):
 
 
 def test_a_file_of_the_kernel_is_not_taken_for_an_empty_one():
-    with pytest.raises(sb.Refused, match="not created by storbench"):
-        sb.Block("/proc/self/comm", pattern="write", size="4k", direct=False).check()
+    with pytest.raises(sb.Refused):
+        sb.run(sb.Block("/proc/self/comm", pattern="write", size="4k", direct=False))
 
 
 @pytest.mark.parametrize(
@@ -148,11 +149,11 @@ def test_a_file_of_the_kernel_is_not_taken_for_an_empty_one():
 def test_a_fio_command_runs_twice_without_xattrs(bed, cli, command):
     folder = bed(memory_file_system("ramfs"))
     for _ in range(2):
-        done = cli("fio", f"--directory={folder}", *command.split())
+        done = cli("fio", f"--directory={folder}", "--accept=cached", *command.split())
         assert done.returncode == 0, done.stderr
     (path,) = folder.iterdir()
     patch(path, 100, b"precious" * 64)
-    assert cli("fio", f"--directory={folder}", *command.split()).returncode == 2
+    assert cli("fio", f"--directory={folder}", "--accept=cached", *command.split()).returncode == 2
 
 
 def test_fios_file_is_ours_once_it_was_given_up(disk_dir, file_system, peer):

@@ -79,7 +79,8 @@ def test_payloads_are_fresh_and_requests_are_plain(minio, bucket, bed):
     puts = []
 
     def watch(request, forward):
-        puts.extend([request] * (request.method == "PUT"))
+        if request.method == "PUT" and not request.target.endswith(".lease"):
+            puts.append(request)
         return forward(request)
 
     url = bed(meddling_proxy(minio.endpoint_url, watch))
@@ -148,7 +149,8 @@ def test_a_failed_part_aborts_its_upload(minio, bucket, bed):
     aborts = []
 
     def refuse(request, forward):
-        aborts.extend([request] * (request.method == "DELETE"))
+        if request.method == "DELETE" and "uploadId=absent" not in request.target:  # the probe's
+            aborts.append(request)
         return refusal(500, "InternalError") if "Number=2" in request.target else forward(request)
 
     url = bed(meddling_proxy(minio.endpoint_url, refuse))

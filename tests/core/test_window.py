@@ -45,15 +45,16 @@ def test_gets_that_began_in_the_warm_up_give_only_their_share(faulty):
 
 @pytest.fixture
 def slow(bed):
-    """Each read takes 0.6 s, however many there are at once."""
-    return bed(loop_over(bed(nbd_file(read_delay=0.6)), direct=True))
+    """Each read takes 0.6 s."""
+    return bed(nbd_file(read_delay=0.6))
 
 
-def test_slow_reads_on_every_engine(slow, tmp_path):
-    job = sb.Block(slow, queue_depth=1, warmup=0.55, duration=0.6)
+def test_slow_reads_on_every_engine(bed, tmp_path):
+    job = sb.Block("replaced", queue_depth=1, warmup=0.55, duration=0.6)
     jobs = {engine: job.replace(engine=engine) for engine in ("io_uring", "libaio", "sync")}
     jobs["cooled"] = job.replace(warmup=0.1, duration=0.45, cooldown=0.2, accept="unmeasured")
     jobs["paced"] = job.replace(rate=1 / 0.6, queue_depth=2, warmup=0.7)
+    jobs = {name: it.replace(path=bed(nbd_file(read_delay=0.6))) for name, it in jobs.items()}
     result = sb.run(jobs, repeat=2)
     result.save(tmp_path / "slow.json")
     for kept in (result, sb.load(tmp_path / "slow.json")):
@@ -79,8 +80,9 @@ def test_waiting_in_a_queue_is_not_work(bed, warmup):
     """One read at a time is served, so no depth can give more than 50 per second."""
     serial = bed(loop_over(bed(nbd_file(read_delay=0.02, threads=1)), direct=True))
     result = sb.run(sb.Block(serial, queue_depth=32, warmup=warmup, duration=1))
-    assert 40 < result.iops <= 51
-    assert 35 < result.between(0, 0.5).iops <= 53
+    # FUSE hands completions over in bursts, so up to three can slip across an edge.
+    assert 40 < result.iops <= 50 + 3
+    assert 35 < result.between(0, 0.5).iops <= 50 + 3 / 0.5
 
 
 def test_short_repeats_on_a_capped_device(loop, cap):

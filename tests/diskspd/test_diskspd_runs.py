@@ -48,7 +48,7 @@ def test_the_text_report_has_the_saved_figures(cli, disk_dir):
     result = sb.load(disk_dir / "r.json")
     parts = (result, result["read"], result["write"])
     for cells, figures in zip(totals(done.stdout), parts, strict=True):
-        rates = [figures.bytes / MiB / result.seconds, figures.ops / result.seconds]
+        rates = [figures.throughput / MiB, figures.iops]
         times = [figures.latency.mean * 1000, figures.latency.stddev * 1000]
         assert cells[:2] == [str(figures.ops * 8192), str(figures.ops)]
         assert list(map(float, cells[2:4])) == pytest.approx(rates, abs=0.006)

@@ -21,7 +21,7 @@ def say_loaded():
 class Loaded(Progress, Task):
     @contextlib.contextmanager
     def task(self, label, total, announce=True):
-        yield Task() if announce else self
+        yield self if total == 1 else Task()  # a chore counts bytes
 
     def update(self, done, counts=None):
         if counts and counts.ops:

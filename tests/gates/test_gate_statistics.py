@@ -42,7 +42,7 @@ def test_the_interval_is_scipys_on_the_logarithms(seed, count, other, paired):
 
 
 @given(st.integers(0, 10**6), st.integers(1, 5), st.floats(0.7, 1.4))
-def test_a_verdict_is_what_its_interval_shows(seed, count, factor):
+def test_a_verdict_is_what_its_interval_or_a_gross_loss_shows(seed, count, factor):
     chance = np.random.default_rng(seed)
     metrics = [Metric(f"job{n}", "mean" if n % 2 else "iops") for n in range(count)]
     values = {m: chance.lognormal(0, NOISE, (2, 6)) * [[1], [factor]] for m in metrics}
@@ -51,7 +51,11 @@ def test_a_verdict_is_what_its_interval_shows(seed, count, factor):
         least, most = sorted((sign * change.low, sign * change.high))
         assert change.limit == pytest.approx(sign * 0.1)
         assert change.verdict == (
-            "fail" if least > 0.1 else "pass" if most < 0.1 else "inconclusive"
+            "fail"
+            if least > 0.1 or sign * change.change > 0.2
+            else "pass"
+            if most < 0.1
+            else "inconclusive"
         )
 
 

@@ -81,7 +81,7 @@ def s3(url):
 def s3_faults(base, client):
     with sb.prepare(base.replace(verify=True, passes=1)) as ready:
         listing = client.list_objects_v2(Bucket=base.location.bucket, Prefix=base.location.key)
-        victim = {"Bucket": base.location.bucket, "Key": listing["Contents"][0]["Key"]}
+        victim = {"Bucket": base.location.bucket, "Key": listing["Contents"][-1]["Key"]}
         for size in (70 * 1024, 200_000, 5):
             client.put_object(**victim, Body=bytes(size))
             assert "corrupt" in failure_of(sb.run, ready)

@@ -1,7 +1,6 @@
 """What a run leaves in a real MinIO after Ctrl-C or a kill, and what `storbench clean` removes."""
 
 import json
-import os
 import signal
 import subprocess
 import threading
@@ -12,7 +11,7 @@ from xml.etree import ElementTree
 import pytest
 
 import storbench as sb
-from beds.access import mc_host, remains
+from beds.access import remains
 from beds.faulty import xml
 from beds.proxy import meddling_proxy
 from storbench.s3 import cleanup, journal
@@ -90,44 +89,6 @@ def test_a_bucket_that_locks_objects_is_refused_unless_they_are_kept(minio, buck
         sb.run(sb.S3(f"s3://{locked}", objects=2))
     assert remains(minio, locked) == []
     assert sb.run(sb.S3(f"s3://{locked}", keep=True, **TWO_PUTS)).ops == 2
-
-
-@pytest.fixture
-def user_without(peer, minio, bucket, tmp_path):
-    alias = mc_host(minio)
-
-    def make(action):
-        rules = [("Allow", "s3:*"), ("Deny", action)]
-        statements = [
-            {"Effect": e, "Action": [a], "Resource": ["arn:aws:s3:::*"]} for e, a in rules
-        ]
-        policy = tmp_path / "policy.json"
-        policy.write_text(json.dumps({"Version": "2012-10-17", "Statement": statements}))
-        user = sb.Credentials(os.urandom(8).hex(), os.urandom(16).hex())
-        command = [peer("mc"), "admin", "accesskey", "create", "m", "--policy", policy]
-        command += ["--access-key", user.key, "--secret-key", user.secret]
-        subprocess.run(command, env={**os.environ, "MC_HOST_m": alias}, check=True)
-        return user
-
-    return make
-
-
-def test_a_user_who_may_not_delete_is_refused_untouched(minio, bucket, user_without):
-    user = user_without("s3:DeleteObject")
-    with pytest.raises(sb.Refused, match="may not delete"):
-        sb.run(sb.S3(f"s3://{bucket}", credentials=user, **TWO_PUTS))
-    assert remains(minio, bucket) == []
-
-
-def test_versions_that_may_not_be_deleted_are_not_left_in_silence(minio, bucket, user_without):
-    puts = sb.S3(f"s3://{bucket}", credentials=user_without("s3:DeleteObjectVersion"), **TWO_PUTS)
-    sb.run(puts)
-    assert remains(minio, bucket) == []
-    enabled = {"Status": "Enabled"}
-    minio.client().put_bucket_versioning(Bucket=bucket, VersioningConfiguration=enabled)
-    with pytest.raises(sb.RunFailed, match=r"cleaning up.*AccessDenied"):
-        sb.run(puts)
-    assert len(list(journal.folder().iterdir())) == 1
 
 
 def test_a_prefix_that_xml_can_not_hold_is_emptied(minio, bucket):

@@ -200,8 +200,9 @@ def test_max_rate_is_a_ceiling(faulty):
 
 
 def serve_another(exchange):
-    others = (body for key, body in exchange.server.objects.items() if key != exchange.key)
-    exchange.serve_get(next(others))
+    objects = exchange.server.objects
+    others = (key for key in objects if key != exchange.key and not key.endswith(".lease"))
+    exchange.serve_get(objects[next(others)])
 
 
 @pytest.mark.parametrize("split", [{}, {"part_size": 4096}])

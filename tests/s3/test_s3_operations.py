@@ -16,7 +16,8 @@ MIB = 2**20
 def contents(minio, bucket, prefix=""):
     client = minio.client()
     listed = client.list_objects_v2(Bucket=bucket, Prefix=prefix).get("Contents", [])
-    return {e["Key"]: client.get_object(Bucket=bucket, Key=e["Key"])["Body"].read() for e in listed}
+    keys = (entry["Key"] for entry in listed if not entry["Key"].endswith(".lease"))
+    return {key: client.get_object(Bucket=bucket, Key=key)["Body"].read() for key in keys}
 
 
 def small(bucket, **options):

@@ -1,0 +1,79 @@
+"""A file that is no result, or a damaged one, is refused at once and in one line."""
+
+import base64
+import json
+import tracemalloc
+import zlib
+
+import pytest
+
+import storbench as sb
+from storbench.results.file import dumps
+
+
+@pytest.fixture(scope="module")
+def saved():
+    return dumps(sb.run(sb.Block("nowhere", engine="null", duration=0.2, rate=1000)))
+
+
+@pytest.mark.parametrize("command", ["show", "report -o page.html", "compare big"])
+@pytest.mark.parametrize("size", [2**29, 100 * 2**30])
+def test_a_test_file_is_not_read(tmp_path, cli, command, size):
+    with (tmp_path / "big").open("wb") as file:
+        file.truncate(size)
+    done = cli(*command.split(), "big", cwd=tmp_path)
+    assert done.returncode == 2
+    assert done.stderr.startswith("storbench: big is")
+    assert done.stderr.count("\n") == 1
+
+
+def test_a_small_file_can_not_expand_to_a_large_one(saved, tmp_path):
+    data = json.loads(saved)
+    track = data["timeline"]["series"]["read"]
+    bomb = base64.b64encode(zlib.compress(bytes(32 * 2**20))).decode()
+    track |= {"histogram_keys": bomb, "histogram_counts": bomb}
+    data["timeline"] |= {"edges": list(range(1001)), "series": dict.fromkeys("abcdefghij", track)}
+    (path := tmp_path / "crafted.json").write_text(json.dumps(data))
+    assert path.stat().st_size < 2**20
+    tracemalloc.start()
+    try:
+        with pytest.raises(sb.Refused, match="histograms expand"):
+            sb.load(path)
+        assert tracemalloc.get_traced_memory()[1] < 128 * 2**20
+    finally:
+        tracemalloc.stop()
+
+
+def fields(value, path=()):
+    """The path of every field, with one item standing for each list."""
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value[:1]):
+            yield (*path, key)
+            yield from fields(item, (*path, key))
+
+
+@pytest.mark.parametrize("wrong", ["text", None, [1], {"a": 1}, -1], ids=str)
+def test_any_field_of_the_wrong_type_is_refused_or_harmless(saved, tmp_path, wrong):
+    refused = set()
+    for *parents, name in fields(json.loads(saved)):
+        holder = data = json.loads(saved)
+        for key in parents:
+            holder = holder[key]
+        holder[name] = wrong
+        (path := tmp_path / "damaged.json").write_text(json.dumps(data))
+        try:
+            result = sb.load(path)
+        except sb.Refused:
+            refused.add(name)
+        else:
+            assert str(result)
+            assert result._repr_html_()
+    assert "cpu_seconds" in refused or wrong in (None, -1)
+    assert "timeline" in refused
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_result_that_an_editor_saved_again_opens(saved, tmp_path, encoding):
+    text = json.dumps(json.loads(saved), indent=2).replace("\n", "\r\n")
+    (path := tmp_path / "edited.json").write_text(text, encoding=encoding)
+    assert sb.load(path).ops == json.loads(saved)["total"]["ops"]

@@ -1,0 +1,109 @@
+"""Keys with few rights: a run that could not clean up is refused first, and any other runs."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+import storbench as sb
+from beds.access import mc_host, remains
+from beds.proxy import meddling_proxy, refusal
+from storbench.s3 import journal
+
+PUTS = {"op": "put", "object_size": 10, "ops": 20, "concurrency": 2}
+
+
+@pytest.fixture
+def user_with(peer, minio, bucket, tmp_path):
+    """user_with(statement, ...) gives credentials that have that policy."""
+
+    def make(*statements):
+        policy = tmp_path / "policy.json"
+        policy.write_text(json.dumps({"Version": "2012-10-17", "Statement": statements}))
+        user = sb.Credentials(os.urandom(8).hex(), os.urandom(16).hex())
+        command = [peer("mc"), "admin", "accesskey", "create", "m", "--policy", policy]
+        command += ["--access-key", user.key, "--secret-key", user.secret]
+        subprocess.run(command, env={**os.environ, "MC_HOST_m": mc_host(minio)}, check=True)
+        return user
+
+    return make
+
+
+def rule(effect, action, resource="*", **more):
+    return {"Effect": effect, "Action": [action], "Resource": [f"arn:aws:s3:::{resource}"], **more}
+
+
+@pytest.fixture
+def user_without(user_with):
+    return lambda action: user_with(rule("Allow", "s3:*"), rule("Deny", action))
+
+
+def set_versioning(minio, bucket, status):
+    minio.client().put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": status})
+
+
+def test_a_user_who_may_not_delete_is_refused_untouched(minio, bucket, user_without):
+    with pytest.raises(sb.Refused, match="may not delete"):
+        sb.run(sb.S3(f"s3://{bucket}", credentials=user_without("s3:DeleteObject"), **PUTS))
+    assert remains(minio, bucket) == []
+
+
+def test_so_is_one_who_may_not_delete_versions_where_there_are_any(minio, bucket, user_without):
+    puts = sb.S3(f"s3://{bucket}", credentials=user_without("s3:DeleteObjectVersion"), **PUTS)
+    sb.run(puts)
+    assert remains(minio, bucket) == []
+    set_versioning(minio, bucket, "Enabled")
+    with pytest.raises(sb.Refused, match="s3:DeleteObjectVersion"):
+        sb.run(puts)
+    assert remains(minio, bucket) == []
+    assert list(journal.folder().iterdir()) == []
+
+
+def test_so_is_one_who_may_not_abort_the_uploads_that_the_run_needs(minio, bucket, user_without):
+    puts = sb.S3(f"s3://{bucket}", credentials=user_without("s3:AbortMultipartUpload"), **PUTS)
+    assert sb.run(puts).ops == 20
+    with pytest.raises(sb.Refused, match="s3:AbortMultipartUpload"):
+        sb.run(puts.replace(object_size="6M", part_size="5M", ops=1))
+    assert remains(minio, bucket) == []
+
+
+def as_with_aws_example_policy(request, forward):
+    """s3:ListBucket and s3:*Object. On MinIO those would also cover versions."""
+    query = request.target.partition("?")[2]
+    names = {field.partition("=")[0] for field in query.split("&")}
+    if names & {"versions", "versioning", "object-lock", "versionId", "uploads"}:
+        return refusal(403, "AccessDenied")
+    return refusal(403, "AccessDenied") if b"<VersionId>" in request.body else forward(request)
+
+
+@pytest.mark.parametrize("status", ["Enabled", "Suspended"])
+def test_versioning_that_a_key_may_not_ask_about_is_found(minio, bucket, bed, cli, status):
+    endpoint = bed(meddling_proxy(minio.endpoint_url, as_with_aws_example_policy))
+    puts = sb.S3(f"s3://{bucket}", endpoint_url=endpoint, **PUTS)
+    assert sb.run(puts).ops == 20
+    assert remains(minio, bucket) == []
+
+    set_versioning(minio, bucket, status)
+    with pytest.raises(sb.Refused, match=r"keeps versions.*The probe left"):
+        sb.run(puts)
+    assert all(key.endswith(("/absent", ".lease")) for key in remains(minio, bucket))
+    cleaned = cli("clean")
+    assert (cleaned.returncode, "keeps versions" in cleaned.stderr) == (3, True)
+    assert sb.run(puts.replace(keep=True)).ops == 20
+
+
+@pytest.mark.parametrize("url", ["team", "team/"])
+def test_a_key_that_is_confined_to_a_prefix(minio, bucket, user_with, tmp_path, url):
+    inside = {"StringLike": {"s3:prefix": ["team/*"]}}
+    user = user_with(
+        rule("Allow", "s3:ListBucket", bucket, Condition=inside),
+        rule("Allow", "s3:*Object", f"{bucket}/team/*"),
+    )
+    url = f"s3://{bucket}/{url}"
+    assert sb.run(sb.S3(url, credentials=user, **PUTS | {"op": "get,put", "objects": 4})).ops == 20
+    assert remains(minio, bucket) == []
+
+    minio.client().put_object(Bucket=bucket, Key="team/a", Body=b"data")
+    assert sb.run(sb.S3(url, credentials=user, existing=True, ops=3)).bytes == 12
+    assert sb.run(sb.Download(url, tmp_path / "out", credentials=user)).bytes == 4
