@@ -10,6 +10,7 @@
 #include "block/verify.h"
 
 #define MOST_SAMPLED 16
+#define SAMPLING_GROWTH 128
 #define SAMPLE_SIZE 4096
 #define REAP_PAUSE (100 * SB_MILLISECOND)
 
@@ -229,20 +230,33 @@ static inline void complete_plain(struct sb_block_loop *loop, struct sb_io **don
 	loop->idle_count += count;
 }
 
-/* Storage that was never written reads as zeros; a few reads a second are enough to show it. */
+/*
+ * Storage that was never written reads as zeros. Each sample stands for the I/Os since the last,
+ * and they thin out as the run grows, so a run of any length gives a fair estimate at no cost.
+ */
 static __attribute__((cold)) void sample_reads(struct sb_block_loop *loop, struct sb_io **ios,
 					       unsigned count)
 {
-	for (unsigned i = 0; !loop->job->verify_key && i < sb_min(count, MOST_SAMPLED); i++) {
-		const struct sb_io *io = ios[i];
-		const char *data = io->buffer;
+	unsigned reads = 0, zeros = 0;
 
-		if (io->op != SB_READ || io->result <= 0)
-			continue;
-		loop->sampled_reads++;
-		loop->zero_reads += !data[0] && memcmp(data, data + 1,
-						       sb_min(io->result, SAMPLE_SIZE) - 1) == 0;
+	if (loop->job->verify_key || !loop->job->read_share) {
+		loop->sample_gap = UINT64_MAX;
+		return;
 	}
+	for (unsigned i = 0; i < count && reads < MOST_SAMPLED; i++) {
+		const char *data = ios[i]->buffer;
+
+		if (ios[i]->op != SB_READ || ios[i]->result <= 0)
+			continue;
+		reads++;
+		zeros += !data[0] && !memcmp(data, data + 1, sb_min(ios[i]->result, SAMPLE_SIZE) - 1);
+	}
+	if (!reads)
+		return;
+	loop->sampled_reads += loop->unsampled;
+	loop->zero_reads += loop->unsampled * zeros / reads;
+	loop->unsampled = 0;
+	loop->sample_gap = loop->sampled_reads / SAMPLING_GROWTH;
 }
 
 /* Waits for completions, but not past the next I/O that could be issued. */
@@ -273,10 +287,10 @@ static inline uint64_t reap(struct sb_block_loop *loop, uint64_t now)
 	loop->in_flight -= count;
 	if (count)
 		sb_worker_waits(loop->worker, now);
+	if ((loop->unsampled += count) > loop->sample_gap)
+		sample_reads(loop, done, count);
 	if (now >= loop->worker->recorder.closes || job->verify_key || job->sync_every ||
 	    loop->worker->pacer.open_loop) {
-		if (now >= loop->worker->recorder.closes)
-			sample_reads(loop, done, count);
 		sb_worker_tick(loop->worker, now);
 		for (int i = 0; i < count; i++)
 			complete(loop, done[i], now);
@@ -333,7 +347,6 @@ void sb_block_loop_run(struct sb_block_loop *loop)
 		else
 			break;
 	}
-	sample_reads(loop, loop->idle, loop->idle_count);
 	if (loop->job->sync_at_end && !sb_run_is_hurried(worker->run))
 		sync_at_end(loop);
 }

@@ -201,17 +201,12 @@ class Witness:
         users = [p for p in self.parts if p.disks & disks or (p.storages and not p.disks)]
         own, seen = sum(part.moved for part in users), _total(self._during.devices, disks)
         if seen and all(part.is_exact for part in users):
-            mirrored = sum(map(self._mirrored, {s for part in users for s in part.storages}))
-            return own, seen["read"].bytes + seen["write"].bytes - own - mirrored
+            copies = max(storage.write_copies for part in users for storage in part.storages)
+            return own, seen["read"].bytes + seen["write"].bytes // copies - own
         # Writes can't be told from the journal's, but a read is charged to whoever caused it.
         if seen and self._during.process and all(s.is_plain for p in users for s in p.storages):
             return own, seen["read"].bytes - self._during.process["read"]
         return own, 0
-
-    def _mirrored(self, storage: Storage) -> int:
-        """The most bytes that mirrors added to its writes."""
-        top = _total(self._during.devices, storage.counting)
-        return (storage.write_copies - 1) * top["write"].bytes if top else 0
 
     @cached_property
     def _shared_reads(self) -> dict[Identity, float]:
@@ -241,16 +236,20 @@ class _Reading(NamedTuple):
                 op: Flow(*(b - a for a, b in zip(then[op], now[op], strict=True))) for op in now
             }
             for device, now in self.devices.items()
-            if now and (then := start.devices[device]) and _is_counting(device, now)
+            if now and (then := start.devices[device]) and _is_counting(device, then, now)
         }
         if not (self.process and start.process):
             return _Reading(devices, None)
         return _Reading(devices, {op: n - start.process[op] for op, n in self.process.items()})
 
 
-def _is_counting(device: Path, totals: Traffic) -> bool:
-    """A driver that counts nothing shows zeros for ever. So does an NVMe path that is not used."""
-    return any(map(any, totals.values())) or bool(setting(device / "hidden"))
+def _is_counting(device: Path, then: Traffic, now: Traffic) -> bool:
+    """On Linux 6.1, device-mapper counts even with `iostats` off."""
+    if now != then:
+        return True
+    # A driver that counts nothing shows zeros for ever. So does an NVMe path that is not used.
+    has_counted = any(map(any, now.values())) or setting(device / "hidden")
+    return bool(has_counted and setting(whole_disk(device) / "queue/iostats"))
 
 
 def _total(counted: dict[Path, Traffic | None], devices: Iterable[Path]) -> Traffic | None:
@@ -262,9 +261,9 @@ def _total(counted: dict[Path, Traffic | None], devices: Iterable[Path]) -> Traf
 
 
 def _traffic(device: Path) -> Traffic | None:
-    """None if the device is gone or keeps no counts."""
+    """None if the device is gone."""
     fields = [int(field) for field in str(setting(device / "stat") or "").split()]
-    if not fields or not setting(whole_disk(device) / "queue/iostats"):
+    if not fields:
         return None
     firsts = {"read": 0, "write": 4}
     return {op: Flow(fields[i], fields[i + 1], fields[i + 2] * SECTOR) for op, i in firsts.items()}

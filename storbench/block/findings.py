@@ -160,7 +160,7 @@ def _zeros(part: Part, sampled: int, zero: int) -> Iterator[Finding]:
     if zero > sampled / 2 and not (intended or part.unwritten):
         yield finding(
             "zeros",
-            f"{zero:,} of {sampled:,} sampled reads gave only zeros, as blocks that were never "
+            f"About {zero / sampled:.0%} of the reads gave only zeros, as blocks that were never "
             "written do, which SSDs and thin volumes answer without their media. "
             "Write the target in full first.",
         )

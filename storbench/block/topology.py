@@ -8,7 +8,7 @@ from storbench.block.volume import has_identifier, other_paths
 
 
 def counting_devices(device: Path) -> list[Path]:
-    """The device, or the hidden paths of an NVMe namespace, which before Linux 6.3 counts none."""
+    """The device, or the hidden paths of an NVMe namespace, which on Linux 6.1 counts none."""
     name = re.fullmatch(r"(nvme\d+)(n\d+)", (disk := whole_disk(device)).name)
     paths = disk.glob(f"device/nvme*/{name[1]}c*{name[2]}") if name else ()
     return sorted(path.resolve() for path in paths) or [device]

@@ -75,14 +75,15 @@ def _is_step(rates: Floats, split: int) -> bool:
 def capped(result: Result) -> Finding | None:
     if result.workload.get("rate") or result.workload.get("max_rate") or client_bound(result):
         return None
-    ops, ops_spread = _level(result, result.timeline.ops.astype(float))
-    moved, moved_spread = _level(result, result.timeline.bytes.astype(float))
-    held = (
-        min(ops_spread, moved_spread) <= DEAD_FLAT
-        or (ops_spread <= FLAT and _is_round(ops))
-        or (moved_spread <= FLAT and (_is_round(moved) or _is_round(moved / 2**20)))
+    timeline = result.timeline
+    ops, ops_spread = _level(result, timeline.iops * timeline.widths)
+    moved, moved_spread = _level(result, timeline.throughput * timeline.widths)
+    is_round = (ops_spread <= FLAT and _is_round(ops)) or (
+        moved_spread <= FLAT and (_is_round(moved) or _is_round(moved / 2**20))
     )
-    if not held or _is_set_by_latency(result):
+    is_dead_flat = min(ops_spread, moved_spread) <= DEAD_FLAT
+    # Storage that is merely steady can show any one of these by chance.
+    if sum((is_round, is_dead_flat, _is_throttled(result))) < 2 or _is_set_by_latency(result):
         return None
     return finding(
         "capped",
@@ -104,6 +105,12 @@ def _level(result: Result, amounts: Floats) -> tuple[float, float]:
 def _is_round(number: float) -> bool:
     digits = number / 10 ** (math.floor(math.log10(number)) - 2)
     return bool(np.abs(digits / _ROUND_NUMBERS - 1).min() <= ROUND)
+
+
+def _is_throttled(result: Result) -> bool:
+    """A token bucket lets some operations straight through, and makes others wait for a refill."""
+    latency = result.latency
+    return latency.mean > 50 * latency.min or latency.mean > 3 * latency.p50
 
 
 def _is_set_by_latency(result: Result) -> bool:

@@ -44,7 +44,7 @@ def _hardware(folder):
     for serial in ("first", "second"):
         arguments += disk(f"virtio-blk,serial={serial}", random_image(folder / serial, 128 * MiB))
     limit = f",throttling.iops-total={CAPPED_IOPS}"
-    arguments += disk("virtio-blk,serial=capped", random_image(folder / "capped"), limit)
+    arguments += disk("virtio-blk,serial=capped,queue-size=64,request-merging=off", random_image(folder / "capped"), limit)
 
     arguments += ["-device", "virtio-scsi"]
     shared, other = random_image(folder / "shared"), random_image(folder / "other")
@@ -53,8 +53,9 @@ def _hardware(folder):
 
     arguments += ["-device", "nvme-subsys,id=subsystem,nqn=storbench"]
     arguments += ["-device", "nvme,serial=storbench,subsys=subsystem"] * 2
-    for number in (1, 2):
-        arguments += disk(f"nvme-ns,nsid={number},shared=on", random_image(folder / f"ns{number}"))
+    for number, options in ((1, ""), (2, limit)):
+        image = random_image(folder / f"ns{number}")
+        arguments += disk(f"nvme-ns,nsid={number},shared=on", image, options)
     return arguments
 
 
@@ -136,13 +137,13 @@ def multipath(guest, paths):
 
 @contextmanager
 def nvme(guest, native_multipath=True):
-    """Two namespaces behind two controllers. Gives the devices of each namespace."""
+    """Two namespaces behind two controllers, the second capped. Gives the devices of each."""
     count = 2 if native_multipath else 4
     guest.sh(f"""
         {SETTLE}
         rmmod nvme nvme_core
         modprobe nvme_core multipath={int(native_multipath)} iopolicy=round-robin
-        modprobe nvme
+        modprobe nvme io_queue_depth=64
         until [ $(ls -d /sys/class/nvme/*/nvme*n*/queue | wc -l) = 4 ]; do sleep 0.1; done
         until [ $(ls /dev/nvme*n? | wc -l) = {count} ]; do sleep 0.1; done
         {SETTLE}

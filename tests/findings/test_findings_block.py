@@ -67,6 +67,17 @@ def test_a_device_that_was_never_written_passes_no_gate(bed, cli, command):
     assert "zeros" in done.stderr
 
 
+@pytest.mark.parametrize(("blank", "fires"), [(0.25, False), (0.75, True)])
+@pytest.mark.parametrize("pattern", ["read", "randread", "randrw"])
+@pytest.mark.parametrize("depth", [1, 32])
+def test_zeros_goes_by_their_share_in_a_short_run(loop, blank, fires, pattern, depth):
+    with open(loop, "r+b") as device:
+        device.seek(round((1 - blank) * 2 * MiB))
+        device.write(bytes(round(blank * 2 * MiB)))
+    job = sb.Block(loop, pattern=pattern, size="2M", passes=1, queue_depth=depth, seed=1)
+    assert ("zeros" in codes(sb.run(job.replace(destroy_data=True)))) == fires
+
+
 def test_zeros_that_were_asked_for_are_no_finding(disk_dir):
     job = sb.Block(disk_dir, pattern="randrw", data="zeros", size="64k", ops=2000)
     assert "zeros" not in codes(sb.run(job))

@@ -13,14 +13,14 @@ from storbench.results.timeline import TICK, Timeline
 MILLISECOND = 10**6
 
 
-def judged(rates, **workload):
+def judged(rates, fastest=1000, **workload):
     """A result with these operations a second in each interval."""
     bucket = int(bucket_of(np.array([MILLISECOND]))[0])
     cells = [
         (
             0,
             index,
-            (n, n * 5000, 0, n * MILLISECOND, 1000, MILLISECOND),
+            (n, n * 5000, 0, n * MILLISECOND, fastest, MILLISECOND),
             bucket,
             np.int64(n).tobytes(),
         )
@@ -69,6 +69,15 @@ def test_a_few_operations_have_no_shape():
 )
 def test_capped_needs_a_round_number_or_a_dead_flat_line(rate, noise, fires):
     assert ("capped" in codes(judged(noisy(np.full(80, rate), noise)))) == fires
+
+
+@pytest.mark.parametrize(
+    ("rate", "noise", "fires"),
+    [(80_000, 0.01, False), (43_210, 0.001, False), (80_000, 0.001, True)],
+)
+def test_where_every_operation_queues_alike_capped_needs_both(rate, noise, fires):
+    steady = judged(noisy(np.full(80, rate), noise), fastest=MILLISECOND // 2)
+    assert ("capped" in codes(steady)) == fires
 
 
 @pytest.mark.parametrize(("percent", "needed"), [(50, 20), (1, 1000), (99, 1000), (99.9, 10_000)])

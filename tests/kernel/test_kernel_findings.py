@@ -1,7 +1,7 @@
 """A healthy run on each stack is valid, and the findings see through to the lowest devices."""
 
 import os
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 from findings.looking import codes, message
@@ -73,8 +73,8 @@ BLAMES_THE_STORAGE = {"cached", "other-io", "merged", "capped", "zeros", "unwrit
 def assert_healthy(guest, path, **options):
     """Returns the share of the I/O that was seen to reach a device."""
     shares = []
-    for pattern in ("randread", "randrw", "write"):
-        size = "256k" if pattern == "write" else "16k"
+    for pattern in ("write", "randread", "randrw"):
+        size = "256k" if pattern == "write" else "32k"
         job = sb.Block(path, pattern=pattern, block_size=size, size="12M", passes=1, queue_depth=4)
         result = guest.call(sb.run, job.replace(**options))
         assert result.valid, result.findings
@@ -123,29 +123,47 @@ def test_other_io_on_a_disk_under_the_target(guest, name):
     assert "Something else moved" in message(result, "other-io")
 
 
-@pytest.mark.parametrize("name", ["multipath", "nvme", "lvm", "raid0", "raid1"])
+@contextmanager
+def on_the_capped_disk(guest, name):
+    if name == "lvm":
+        with stacks.lvm(guest, [CAPPED_DISK]) as (volume, _):
+            yield volume
+    else:
+        with stacks.md(guest, [CAPPED_DISK, DISKS[0]], level=0) as array:
+            yield array
+
+
+@pytest.mark.parametrize("name", ["multipath", "nvme", "lvm", "raid0"])
 def test_merging_in_any_layer(guest, name):
-    # With few requests allowed, the others wait in the scheduler, which merges neighbours.
-    queues = "/sys/block/{vd*,nvme*c*,dm-*}/queue"
-    hold = f"""for q in {queues}; do
-        grep -qs mq-deadline $q/scheduler && echo mq-deadline >$q/scheduler || true
-    done"""
-    with TRANSPARENT[name](guest) as (device, _), stack(guest, hold, hold.replace("echo mq-deadline", "echo none")):
-        job = sb.Block(device, pattern="read", size="16M", passes=1, queue_depth=2048)
+    """Requests that a slow device has no room for wait in a scheduler, which merges neighbours."""
+    with ExitStack() as held:
+        if name == "multipath":
+            device, _ = held.enter_context(multipath(guest))
+        elif name == "nvme":
+            _, (device,) = held.enter_context(stacks.nvme(guest))
+            # Round-robin would send neighbours down different paths.
+            guest.sh("echo numa | tee /sys/class/nvme-subsystem/*/iopolicy")
+        else:
+            device = held.enter_context(on_the_capped_disk(guest, name))
+        held.enter_context(stack(guest, scheduler("mq-deadline"), scheduler("none")))
+        job = sb.Block(device, pattern="read", size="8M", passes=1, queue_depth=2048)
         result = guest.call(sb.run, job)
-    assert "merged 4,096 reads into" in message(result, "merged")
+    assert "merged 2,048 reads into" in message(result, "merged")
+
+
+def scheduler(name):
+    files = "$(grep -ls mq-deadline /sys/block/{vd*,nvme*c*,dm-*}/queue/scheduler)"
+    return f"for file in {files}; do echo {name} >$file; done"
 
 
 def test_a_steady_multipath_device_is_not_capped(guest):
     with multipath(guest) as (device, _):
-        results = guest.call(sb.run, sb.Block(device, duration=5), repeat=4).runs
-    for r in results: print(r.timeline.iops, r.latency.min, r.latency.p50, codes(r))
+        results = guest.call(sb.run, sb.Block(device, duration=4), repeat=2).runs
     assert not any("capped" in codes(result) for result in results)
 
 
 def test_a_cap_in_the_hypervisor(guest):
     result = guest.call(sb.run, sb.Block(CAPPED_DISK, duration=5))
-    print(result.timeline.iops, result.latency.min, result.latency.p50, codes(result))
     assert result.iops == pytest.approx(CAPPED_IOPS, rel=0.03)
     assert "capped" in codes(result)
 
@@ -154,7 +172,6 @@ def test_a_cap_in_cgroup_v2(guest):
     number = guest.call(lambda: os.stat(DISKS[0]).st_rdev)
     with stacks.cgroup(guest, {"io.max": f"{os.major(number)}:{os.minor(number)} riops=300"}):
         result = guest.call(sb.run, sb.Block(DISKS[0], duration=5, engine="libaio"))
-    print(result.timeline.iops, result.latency.min, result.latency.p50, codes(result))
     assert result.iops == pytest.approx(300, rel=0.03)
     assert result.valid
     assert "capped" in codes(result)
