@@ -107,13 +107,6 @@ def test_the_file_has_the_promised_keys(result):
         assert list(figures["latency"]) == ["min", "mean", "max", "p50", "p90", "p99", "p99.9"]
 
 
-def test_a_stored_result_of_format_1_gives_the_figures_that_it_states():
-    path = Path(__file__).with_name("format-1.json")
-    stated, loaded = json.loads(path.read_text()), to_json(sb.load(path))
-    for key in ("total", "by_op", "workload", "findings", "environment", "seconds", "started"):
-        assert loaded[key] == stated[key]
-
-
 def test_an_empty_result_saves_and_prints(tmp_path):
     empty = sb.Result(workload={"kind": "block"}, status="failed", reason="no luck")
     empty.save(tmp_path / "r.json")

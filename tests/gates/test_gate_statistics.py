@@ -134,6 +134,28 @@ def test_a_stored_baseline_is_weaker_than_pairs_when_days_differ():
     assert 0.8 < shares(verdict(0.8) for _ in range(TRIALS // 2))["fail"] < 0.95
 
 
+def test_a_single_run_a_side_fails_a_gross_loss_and_hardly_ever_noise():
+    chance = np.random.default_rng(10)
+
+    def verdict(factor):
+        old, new = chance.lognormal(0, NOISE, (2, 1))
+        return judge_changes({IOPS: (old, new * factor)}, 0.1, paired=False)[0].verdict
+
+    assert shares(verdict(1.0) for _ in range(TRIALS))["fail"] < 0.005
+    assert shares(verdict(0.5) for _ in range(TRIALS))["fail"] == 1
+
+
+def test_a_gated_tail_seldom_fails_for_its_noise():
+    chance, tail = np.random.default_rng(11), Metric("sync", "p99")
+
+    def verdict(factor):
+        old, new = chance.lognormal(0, 0.25, (2, 10)) * chance.lognormal(0, 0.1, (2, 1))
+        return judge_changes({tail: (old, new * factor)}, 0.1, False, tails=[tail])[0].verdict
+
+    assert shares(verdict(1.0) for _ in range(TRIALS // 2))["fail"] < 0.01
+    assert shares(verdict(3.0) for _ in range(TRIALS // 2))["fail"] > 0.95
+
+
 def test_runs_that_agree_exactly_still_get_a_verdict():
     for paired in (True, False):
         same, worse = ({IOPS: ([500] * 3, [new] * 3)} for new in (500, 400))

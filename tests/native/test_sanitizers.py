@@ -33,6 +33,25 @@ def test_the_s3_engine_is_clean(kind, disk_dir, bucket):
     assert done.returncode == 0, done.stderr
 
 
+RISKIEST = {
+    "abandoned": ["stress/test_queue_failure.py", "-k", "keeps_its_device or last_sync"],
+    "transfers": ["s3/test_s3_transfers.py", "s3/test_s3_local_work.py"],
+    "retries": ["s3/test_s3_faults.py", "s3/test_s3_timeouts.py"],
+    "renewal": ["s3/test_s3_access.py", "s3/test_s3_messages.py", "-k", "renewed or echoed"],
+}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("kind", ["address", "thread"])
+@pytest.mark.parametrize("topic", RISKIEST)
+def test_the_riskiest_paths_are_clean(kind, topic, tmp_path):
+    words = [ROOT / "tests" / word if word.endswith(".py") else word for word in RISKIEST[topic]]
+    # A root of its own, so that it does not wait for this session's locks.
+    options = ["-q", "-p", "no:cacheprovider", f"--rootdir={tmp_path}", "--tb=short"]
+    done = sanitize(kind, ROOT / ".venv/bin/pytest", *options, *words)
+    assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-8000:]
+
+
 @pytest.mark.full
 def test_no_reply_upsets_the_code_that_reads_it():
     find_program("clang")
