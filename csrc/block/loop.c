@@ -249,7 +249,8 @@ static __attribute__((cold)) void sample_reads(struct sb_block_loop *loop, struc
 		if (ios[i]->op != SB_READ || ios[i]->result <= 0)
 			continue;
 		reads++;
-		zeros += !data[0] && !memcmp(data, data + 1, sb_min(ios[i]->result, SAMPLE_SIZE) - 1);
+		zeros += !data[0] &&
+			 !memcmp(data, data + 1, sb_min(ios[i]->result, SAMPLE_SIZE) - 1);
 	}
 	if (!reads)
 		return;

@@ -44,7 +44,11 @@ def _hardware(folder):
     for serial in ("first", "second"):
         arguments += disk(f"virtio-blk,serial={serial}", random_image(folder / serial, 128 * MiB))
     limit = f",throttling.iops-total={CAPPED_IOPS}"
-    arguments += disk("virtio-blk,serial=capped,queue-size=64,request-merging=off", random_image(folder / "capped"), limit)
+    arguments += disk(
+        "virtio-blk,serial=capped,queue-size=64,request-merging=off",
+        random_image(folder / "capped"),
+        limit,
+    )
 
     arguments += ["-device", "virtio-scsi"]
     shared, other = random_image(folder / "shared"), random_image(folder / "other")

@@ -101,7 +101,8 @@ def test_a_healthy_run_on_btrfs(guest, profile, disks):
 
 def test_nfs(guest):
     with stacks.ext4(guest, DISKS[0]) as exported, stacks.nfs(guest, exported) as directory:
-        assert assert_healthy(guest, path := f"{directory}/file") == {"unknown"}
+        path = f"{directory}/file"
+        assert assert_healthy(guest, path) == {"unknown"}
         assert assert_healthy(guest, directory) == {"unknown"}
         assert guest.sh(f"ls -A {exported}").split() == ["file", "lost+found"]
         guest.sh(f"echo precious >>{path}")
