@@ -5,7 +5,6 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import reduce
 from operator import getitem
-from pathlib import Path
 
 import numpy as np
 import pytest
