@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import storbench as sb
-from storbench.results.environment import describe_host
+from storbench.results.checks import describe_host
 from storbench.results.histogram import Ints, Latency
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -54,11 +54,11 @@ def fio(path: object, pattern: str, size: int, depth: int, seconds: int, *extra:
 
 def fio_latencies(path: object, depth: int, seconds: int) -> tuple[Ints, dict[str, int]]:
     """Every I/O's total latency in nanoseconds, from fio's log, and fio's own percentiles."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as directory:
         wanted = f"--percentile_list={':'.join(map(str, PERCENTILES))}"
-        extra = (f"--write_lat_log={folder}/job", "--lat_percentiles=1", wanted)
+        extra = (f"--write_lat_log={directory}/job", "--lat_percentiles=1", wanted)
         report = fio(path, "randread", 4096, depth, seconds, *extra)
-        logged = np.loadtxt(f"{folder}/job_lat.1.log", np.int64, delimiter=",", usecols=1)
+        logged = np.loadtxt(f"{directory}/job_lat.1.log", np.int64, delimiter=",", usecols=1)
     return logged, report["lat_ns"]["percentile"]
 
 
@@ -93,19 +93,19 @@ def against_delays() -> Iterator[Row]:
 def engine_histogram(nanoseconds: Ints) -> Latency:
     """The samples as the engine's own C would have counted them."""
     source = '#include "core/histogram.h"\nunsigned bucket(uint64_t ns) { return sb_bucket(ns); }'
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as directory:
         build = [
             "cc",
             "-shared",
             "-fPIC",
             f"-I{ROOT}/csrc",
             "-o",
-            f"{folder}/bucket.so",
+            f"{directory}/bucket.so",
             "-xc",
             "-",
         ]
         subprocess.run(build, input=source, text=True, check=True)
-        bucket = ctypes.CDLL(f"{folder}/bucket.so").bucket
+        bucket = ctypes.CDLL(f"{directory}/bucket.so").bucket
     bucket.argtypes = [ctypes.c_uint64]
     buckets, counts = np.unique([bucket(ns) for ns in nanoseconds.tolist()], return_counts=True)
     seconds = nanoseconds / 1e9

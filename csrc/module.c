@@ -1,6 +1,7 @@
 /* The only file that knows Python: a plan goes in, and snapshots of counters come out. */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -9,9 +10,11 @@
 #include "block/stamp.h"
 #include "core/signals.h"
 #include "core/worker.h"
-#include "s3/content.h"
+#include "s3/job.h"
 #include "s3/s3.h"
 #include "s3/sigv4.h"
+
+#define LONGEST_WAIT 1e9 /* seconds, which still fit the clock */
 
 static const struct sb_engine *const engines[] = { &sb_block_engine, &sb_s3_engine, NULL };
 
@@ -66,6 +69,7 @@ static struct sb_run *create_run(const char *name, PyObject *plan)
 {
 	const struct sb_engine *const *engine = engines;
 	struct sb_run *run;
+	const char *wrong;
 
 	while (*engine && strcmp((*engine)->name, name) != 0)
 		engine++;
@@ -78,6 +82,11 @@ static struct sb_run *create_run(const char *name, PyObject *plan)
 	    read_fields(plan, (*engine)->fields, run->job) < 0) {
 		sb_run_drop(run);
 		return NULL;
+	}
+	if ((wrong = sb_plan_check(&run->plan)) || (wrong = (*engine)->check(run))) {
+		sb_run_drop(run);
+		return (void *)PyErr_Format(PyExc_ValueError, "the %s engine requires %s", name,
+					    wrong);
 	}
 	return run;
 }
@@ -125,7 +134,8 @@ static PyObject *wait_without_gil(PyObject *self, PyObject *seconds,
 	if (PyErr_Occurred())
 		return NULL;
 	state = PyEval_SaveThread();
-	happened = wait(run_of(self), timeout > 0 ? (uint64_t)(timeout * SB_SECOND) : 0);
+	happened = wait(run_of(self),
+			timeout > 0 ? (uint64_t)(fmin(timeout, LONGEST_WAIT) * SB_SECOND) : 0);
 	PyEval_RestoreThread(state);
 	return PyBool_FromLong(happened);
 }
@@ -152,11 +162,11 @@ static PyObject *run_release(PyObject *self, PyObject *args)
 
 static PyObject *run_stop(PyObject *self, PyObject *args)
 {
-	int hurry;
+	int at_once;
 
-	if (!PyArg_ParseTuple(args, "p", &hurry))
+	if (!PyArg_ParseTuple(args, "p", &at_once))
 		return NULL;
-	sb_run_stop(run_of(self), hurry);
+	sb_run_stop(run_of(self), at_once);
 	Py_RETURN_NONE;
 }
 
@@ -342,17 +352,135 @@ static PyObject *read_snapshot(struct sb_run *run)
 	return Py_BuildValue(
 		"{sK sK sK sK sN sN sN sN sN sN sN sN sK}", "began", begin, "elapsed",
 		sb_since(begin, end), "interval", SB_TICK << run->timelines[phase].shift,
-		"conductor_cpu", run->conductor_cpu, "warmed",
-		PyBool_FromLong(phase == SB_MEASURED), "abandoned", PyBool_FromLong(run->abandoned),
-		"cells", list_cells(&run->timelines[phase]), "errors",
-		list_counts(&run->errors, phase), "events", list_counts(&run->events, SB_MEASURED),
-		"workers", list_workers(run, phase), "issued", list_issued(run), "window",
+		"monitor_cpu", run->monitor_cpu, "warmed", PyBool_FromLong(phase == SB_MEASURED),
+		"abandoned", PyBool_FromLong(run->abandoned), "cells",
+		list_cells(&run->timelines[phase]), "errors", list_counts(&run->errors, phase),
+		"events", list_counts(&run->events, SB_MEASURED), "workers",
+		list_workers(run, phase), "issued", list_issued(run), "window",
 		describe_window(run), "suspended", run->suspended);
 }
 
 static PyObject *run_snapshot(PyObject *self, PyObject *Py_UNUSED(none))
 {
 	return read_locked(self, read_snapshot);
+}
+
+static struct sb_external *queue_of(PyObject *self)
+{
+	struct sb_run *run = run_of(self);
+
+	if (run->engine != &sb_s3_engine || !((struct sb_s3_job *)run->job)->external)
+		return (void *)PyErr_Format(PyExc_ValueError, "this run has no external transport");
+	return &((struct sb_s3_job *)run->job)->queue;
+}
+
+static PyObject *run_take_request(PyObject *self, PyObject *Py_UNUSED(none))
+{
+	struct sb_external *queue = queue_of(self);
+	struct sb_order order = { 0 };
+	PyThreadState *state;
+	PyObject *value;
+	bool taken;
+
+	if (!queue)
+		return NULL;
+	state = PyEval_SaveThread();
+	taken = sb_external_take(queue, &order);
+	PyEval_RestoreThread(state);
+	value = taken ? Py_BuildValue("KKKy#", order.ticket, order.endpoint, order.body_size,
+				      order.words.data, (Py_ssize_t)order.words.size - 1)
+		      : Py_NewRef(Py_None);
+	sb_text_free(&order.words);
+	return value;
+}
+
+static PyObject *run_begin_request(PyObject *self, PyObject *args)
+{
+	struct sb_external *queue = queue_of(self);
+	unsigned long long ticket;
+	PyThreadState *state;
+	bool wanted;
+
+	if (!queue || !PyArg_ParseTuple(args, "K", &ticket))
+		return NULL;
+	state = PyEval_SaveThread();
+	wanted = sb_external_begin(queue, ticket);
+	PyEval_RestoreThread(state);
+	return PyBool_FromLong(wanted);
+}
+
+static PyObject *run_report_progress(PyObject *self, PyObject *args)
+{
+	struct sb_external *queue = queue_of(self);
+	unsigned long long ticket, bytes;
+	PyThreadState *state;
+	bool wanted;
+
+	if (!queue || !PyArg_ParseTuple(args, "KK", &ticket, &bytes))
+		return NULL;
+	state = PyEval_SaveThread();
+	wanted = sb_external_credit(queue, ticket, bytes);
+	PyEval_RestoreThread(state);
+	return PyBool_FromLong(wanted);
+}
+
+static PyObject *run_read_body(PyObject *self, PyObject *args)
+{
+	struct sb_external *queue = queue_of(self);
+	unsigned long long ticket, offset;
+	PyThreadState *state;
+	PyObject *bytes;
+	Py_ssize_t size;
+	bool whole;
+	char *out;
+
+	if (!queue || !PyArg_ParseTuple(args, "KKn", &ticket, &offset, &size) ||
+	    !(bytes = PyBytes_FromStringAndSize(NULL, size)))
+		return NULL;
+	out = PyBytes_AsString(bytes);
+	state = PyEval_SaveThread();
+	whole = sb_external_read(queue, ticket, offset, out, size);
+	PyEval_RestoreThread(state);
+	if (whole)
+		return bytes;
+	Py_DECREF(bytes);
+	Py_RETURN_NONE;
+}
+
+static PyObject *run_write_reply(PyObject *self, PyObject *args)
+{
+	struct sb_external *queue = queue_of(self);
+	Py_ssize_t head_size, body_size;
+	unsigned long long ticket;
+	const char *head, *body;
+	PyThreadState *state;
+	bool wanted;
+
+	if (!queue ||
+	    !PyArg_ParseTuple(args, "Ky#y#", &ticket, &head, &head_size, &body, &body_size))
+		return NULL;
+	state = PyEval_SaveThread();
+	wanted = sb_external_write(queue, ticket, head, head_size, body, body_size);
+	PyEval_RestoreThread(state);
+	return PyBool_FromLong(wanted);
+}
+
+static PyObject *run_finish_request(PyObject *self, PyObject *args)
+{
+	struct sb_external *queue = queue_of(self);
+	unsigned long long ticket;
+	unsigned outcome, connections;
+	PyThreadState *state;
+	const char *error;
+
+	if (!queue || !PyArg_ParseTuple(args, "KIsI", &ticket, &outcome, &error, &connections))
+		return NULL;
+	if (outcome >= SB_OUTCOMES)
+		return PyErr_Format(PyExc_ValueError, "no outcome has the number %u", outcome);
+	state = PyEval_SaveThread();
+	sb_external_finish(queue, ticket, outcome, error, connections);
+	PyEval_RestoreThread(state);
+	Py_RETURN_NONE;
 }
 
 static PyObject *probe_queue(PyObject *Py_UNUSED(module), PyObject *args)
@@ -383,42 +511,6 @@ static PyObject *s3_versions(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(no
 
 	return Py_BuildValue("{ss ss ss}", "libcurl", versions.curl, "libcurl_tls", versions.tls,
 			     "openssl", versions.crypto);
-}
-
-static PyObject *s3_content(PyObject *Py_UNUSED(module), PyObject *args)
-{
-	unsigned long long salt, offset;
-	unsigned index, version;
-	PyObject *bytes;
-	Py_ssize_t size;
-
-	if (!PyArg_ParseTuple(args, "KIIKn", &salt, &index, &version, &offset, &size))
-		return NULL;
-	bytes = PyBytes_FromStringAndSize(NULL, size);
-	if (bytes)
-		sb_content_fill(&(struct sb_content){ salt, index, version }, offset,
-				PyBytes_AsString(bytes), size);
-	return bytes;
-}
-
-static PyObject *s3_diagnose(PyObject *Py_UNUSED(module), PyObject *args)
-{
-	struct sb_comparison comparison = { 0 };
-	unsigned long long salt, offset;
-	struct sb_content content;
-	const char *data, *kind;
-	char evidence[128];
-	Py_ssize_t size;
-
-	if (!PyArg_ParseTuple(args, "KIIKy#", &salt, &content.index, &content.version, &offset,
-			      &data, &size))
-		return NULL;
-	content.salt = salt;
-	sb_content_compare(&content, offset, data, size, &comparison);
-	if (!comparison.differs)
-		Py_RETURN_NONE;
-	kind = sb_content_diagnose(&content, &comparison, evidence, sizeof(evidence));
-	return Py_BuildValue("ss", kind, evidence);
 }
 
 /* A converter for PyArg_ParseTuple(). The strings stay the tuple's. */
@@ -514,6 +606,12 @@ static PyMethodDef run_methods[] = {
 	{ "collect", run_collect, METH_NOARGS, NULL },
 	{ "progress", run_progress, METH_NOARGS, NULL },
 	{ "snapshot", run_snapshot, METH_NOARGS, NULL },
+	{ "take_request", run_take_request, METH_NOARGS, NULL },
+	{ "begin_request", run_begin_request, METH_VARARGS, NULL },
+	{ "report_progress", run_report_progress, METH_VARARGS, NULL },
+	{ "read_body", run_read_body, METH_VARARGS, NULL },
+	{ "write_reply", run_write_reply, METH_VARARGS, NULL },
+	{ "finish_request", run_finish_request, METH_VARARGS, NULL },
 	{ 0 },
 };
 
@@ -521,8 +619,6 @@ static PyMethodDef module_methods[] = {
 	{ "probe_queue", probe_queue, METH_VARARGS, NULL },
 	{ "count_stamps", count_stamps, METH_VARARGS, NULL },
 	{ "s3_versions", s3_versions, METH_NOARGS, NULL },
-	{ "s3_content", s3_content, METH_VARARGS, NULL },
-	{ "s3_diagnose", s3_diagnose, METH_VARARGS, NULL },
 	{ "sign", sign, METH_VARARGS, NULL },
 	{ "catch_signal", catch_signal, METH_VARARGS, NULL },
 	{ "release_signal", release_signal, METH_VARARGS, NULL },

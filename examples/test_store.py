@@ -14,10 +14,10 @@ import storbench as sb
 
 @pytest.fixture
 def dataset(storage_dir, pytestconfig):
-    """A file of random bytes, in a folder of its own."""
+    """A file of random bytes, in a directory of its own."""
     mebibytes = 20 if pytestconfig.getoption("--storbench-smoke") else 1000
-    with tempfile.TemporaryDirectory(dir=storage_dir) as folder:
-        with Path(folder, "dataset.bin").open("wb") as file:
+    with tempfile.TemporaryDirectory(dir=storage_dir) as directory:
+        with Path(directory, "dataset.bin").open("wb") as file:
             file.writelines(os.urandom(2**20) for _ in range(mebibytes))
         yield Path(file.name)
 

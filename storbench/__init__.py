@@ -8,70 +8,70 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from storbench.background import Running as Running
-    from storbench.background import start as start
+    from storbench.base.errors import GateWarning as GateWarning
+    from storbench.base.errors import Interrupted as Interrupted
+    from storbench.base.errors import Refused as Refused
+    from storbench.base.errors import RunFailed as RunFailed
+    from storbench.base.findings import Finding as Finding
     from storbench.block.verify import verify as verify
-    from storbench.block.workload import Block as Block
     from storbench.dialects.diskspd import from_diskspd as from_diskspd
     from storbench.dialects.fio import from_fio as from_fio
-    from storbench.errors import GateWarning as GateWarning
-    from storbench.errors import Interrupted as Interrupted
-    from storbench.errors import Refused as Refused
-    from storbench.errors import RunFailed as RunFailed
-    from storbench.explore.file import load as load
-    from storbench.explore.limit import find_limit as find_limit
-    from storbench.explore.search import LimitSearch as LimitSearch
-    from storbench.explore.series import Sweep as Sweep
-    from storbench.explore.sweep import sweep as sweep
     from storbench.gates.compare import compare as compare
     from storbench.gates.comparison import Comparison as Comparison
-    from storbench.plan import Plan as Plan
-    from storbench.results.findings import Finding as Finding
     from storbench.results.result import Result as Result
-    from storbench.runner import prepare as prepare
-    from storbench.runner import run as run
-    from storbench.s3.address import Credentials as Credentials
-    from storbench.s3.transfer import Download as Download
-    from storbench.s3.transfer import Upload as Upload
-    from storbench.s3.workload import S3 as S3
+    from storbench.runner.background import Running as Running
+    from storbench.runner.background import start as start
+    from storbench.runner.run import prepare as prepare
+    from storbench.runner.run import run as run
+    from storbench.stored import load as load
+    from storbench.sweeps.find_limit import find_limit as find_limit
+    from storbench.sweeps.run import sweep as sweep
+    from storbench.sweeps.search import LimitSearch as LimitSearch
+    from storbench.sweeps.sweep import Sweep as Sweep
     from storbench.validation.report import Validation as Validation
     from storbench.validation.run import validate as validate
     from storbench.views.history import plot_history as plot_history
     from storbench.views.report import report as report
-    from storbench.workload import Workload as Workload
+    from storbench.workloads.address import Credentials as Credentials
+    from storbench.workloads.block import Block as Block
+    from storbench.workloads.plan import Plan as Plan
+    from storbench.workloads.s3 import S3 as S3
+    from storbench.workloads.s3 import Download as Download
+    from storbench.workloads.s3 import Upload as Upload
+    from storbench.workloads.workload import Workload as Workload
 
 __version__ = "0.1.0.dev0"
 
 _HOMES = {
-    "Block": "block.workload",
+    "Block": "workloads.block",
     "Comparison": "gates.comparison",
-    "Credentials": "s3.address",
-    "Download": "s3.transfer",
-    "Finding": "results.findings",
-    "GateWarning": "errors",
-    "Interrupted": "errors",
-    "LimitSearch": "explore.search",
-    "Plan": "plan",
-    "Refused": "errors",
+    "Credentials": "workloads.address",
+    "Download": "workloads.s3",
+    "Finding": "base.findings",
+    "GateWarning": "base.errors",
+    "Interrupted": "base.errors",
+    "LimitSearch": "sweeps.search",
+    "Plan": "workloads.plan",
+    "Refused": "base.errors",
     "Result": "results.result",
-    "RunFailed": "errors",
-    "Running": "background",
-    "Sweep": "explore.series",
-    "S3": "s3.workload",
-    "Upload": "s3.transfer",
+    "RunFailed": "base.errors",
+    "Running": "runner.background",
+    "Sweep": "sweeps.sweep",
+    "S3": "workloads.s3",
+    "Upload": "workloads.s3",
     "Validation": "validation.report",
-    "Workload": "workload",
+    "Workload": "workloads.workload",
     "compare": "gates.compare",
     "from_diskspd": "dialects.diskspd",
     "from_fio": "dialects.fio",
-    "find_limit": "explore.limit",
-    "load": "explore.file",
+    "find_limit": "sweeps.find_limit",
+    "load": "stored",
     "plot_history": "views.history",
-    "prepare": "runner",
+    "prepare": "runner.run",
     "report": "views.report",
-    "run": "runner",
-    "start": "background",
-    "sweep": "explore.sweep",
+    "run": "runner.run",
+    "start": "runner.background",
+    "sweep": "sweeps.run",
     "validate": "validation.run",
     "verify": "block.verify",
 }

@@ -17,7 +17,7 @@ class Snapshot(TypedDict):
     began: int
     elapsed: int
     interval: int
-    conductor_cpu: int
+    monitor_cpu: int
     suspended: int
     window: MeasuredWindow
     warmed: bool
@@ -28,13 +28,16 @@ class Snapshot(TypedDict):
     errors: list[tuple[bytes, int, bytes]]
     events: list[tuple[bytes, int, bytes]]
     # the times, then the counts, of results.result.ThreadUsage
-    workers: list[tuple[tuple[int, int, int, int], tuple[int, int, int, int, int, int]]]
+    workers: list[tuple[tuple[int, int, int, int], tuple[int, int, int, int, int, int, int, int]]]
     # ops and bytes of each series, with warm-up and cool-down
     issued: list[tuple[int, int]]
 
 @final
 class Run:
-    """Starts an engine's threads, which set up and then wait at the start line."""
+    """Starts an engine's threads, which set up and then wait at the start line.
+
+    Raises ValueError for a plan with a length, index or divisor out of range.
+    """
 
     def __new__(cls, engine: str, plan: Mapping[str, object], /) -> Run: ...
     def ready(self, timeout: float, /) -> bool:
@@ -43,8 +46,8 @@ class Run:
         """Let the threads go at that time of the monotonic clock."""
     def wait(self, timeout: float, /) -> bool:
         """Wait, without the GIL, until the run is over."""
-    def stop(self, hurry: bool, /) -> None:
-        """Issue nothing more; in a hurry, don't wait long for what is in flight."""
+    def stop(self, abort: bool, /) -> None:
+        """Issue nothing more; with `abort`, don't wait long for what is in flight."""
     def send(self, message: bytes, /) -> None:
         """Give the engine a message."""
     def collect(self) -> bytes:
@@ -52,6 +55,21 @@ class Run:
     def progress(self) -> tuple[int, int, int, bytes]:
         """Operations, bytes and errors so far, and the failure if there was one."""
     def snapshot(self) -> Snapshot: ...
+
+    # The external transport, csrc/s3/external.h. None of these holds the GIL while it waits.
+    def take_request(self) -> tuple[int, int, int, bytes] | None:
+        """A ticket, an endpoint, the body's size and the request's words; None at the end."""
+    def begin_request(self, ticket: int, /) -> bool:
+        """Say that it is about to leave. False if the engine has withdrawn it."""
+    def report_progress(self, ticket: int, size: int, /) -> bool:
+        """Say that bytes of the reply arrived, which puts its timeout off. False if withdrawn."""
+    def read_body(self, ticket: int, offset: int, size: int, /) -> bytes | None:
+        """None if it is to be broken off."""
+    def write_reply(self, ticket: int, head: bytes, body: bytes, /) -> bool:
+        """Header lines, and then some of the body. False if no more is wanted."""
+    def finish_request(
+        self, ticket: int, outcome: int, error: str, connections: int, /
+    ) -> None: ...
 
 def probe_queue(name: str, /) -> int:
     """0 if the kernel allows this block queue, else an errno."""
@@ -61,14 +79,6 @@ def count_stamps(data: bytes, offset: int, /) -> tuple[int, int, int]:
 
 def s3_versions() -> dict[str, str]:
     """The versions of libcurl, its TLS library and OpenSSL, as loaded."""
-
-def s3_content(salt: int, index: int, version: int, offset: int, size: int, /) -> bytes:
-    """A stretch of a generated object."""
-
-def s3_diagnose(
-    salt: int, index: int, version: int, offset: int, data: bytes, /
-) -> tuple[str, str] | None:
-    """The kind of fault and its evidence, unless `data` is that stretch."""
 
 def sign(
     key: str,

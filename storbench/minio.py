@@ -16,9 +16,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Self, cast
 
-from storbench import ending
-from storbench.errors import Refused
-from storbench.forks import not_inherited
+from storbench.base import signals
+from storbench.base.errors import Refused
+from storbench.base.forks import not_inherited
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -29,9 +29,9 @@ STOP_SECONDS = 60
 START_ATTEMPTS = 3  # another process may take the port between our choosing and MinIO's binding
 
 # Runs MinIO until standard input gives a line or closes, as it does however the parent ends, then
-# removes the folder. PR_SET_PDEATHSIG would follow the starting thread, and leave the data behind.
+# removes the directory. PR_SET_PDEATHSIG would follow the starting thread, and leave the data.
 _SUPERVISOR = """
-folder=$1; shift
+directory=$1; shift
 exec 3<&0
 "$@" 3<&- &
 server=$!
@@ -39,14 +39,14 @@ server=$!
 watcher=$!
 wait $server
 kill $watcher
-rm -rf -- "$folder"
+rm -rf -- "$directory"
 """
 
 
 class MinioServer:
     """A MinIO with random credentials and one bucket, which lives for a `with` block.
 
-    Its data goes in a new folder under `parent` (by default the system's temporary folder).
+    Its data goes in a new directory under `parent` (by default the system's temporary directory).
     With `tls` it serves https, and `ca_bundle` is the private CA to trust. `host` is the IP
     address that it listens on.
     """
@@ -79,7 +79,7 @@ class MinioServer:
         program = _find_minio()
         for _ in range(START_ATTEMPTS):
             with ExitStack() as cleanup:
-                cleanup.enter_context(ending.holding(self.__exit__))
+                cleanup.enter_context(signals.holding(self.__exit__))
                 complaint = self._start(program, cleanup)
                 if complaint is None:
                     self._cleanup, self._process = cleanup.pop_all(), os.getpid()
@@ -88,7 +88,7 @@ class MinioServer:
 
     def __exit__(self, *exc_info: object) -> None:
         if os.getpid() == self._process:
-            with ending.uninterrupted(bounded=True):
+            with signals.uninterrupted(bounded=True):
                 self._cleanup.close()
 
     @property
@@ -134,18 +134,18 @@ class MinioServer:
 
     def _start(self, program: str, cleanup: ExitStack) -> str | None:
         """Start the server and make the bucket, or return why that failed."""
-        folder = Path(tempfile.mkdtemp(prefix="storbench-minio-", dir=self._parent)).resolve()
-        cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+        directory = Path(tempfile.mkdtemp(prefix="storbench-minio-", dir=self._parent)).resolve()
+        cleanup.callback(shutil.rmtree, directory, ignore_errors=True)
         if self._tls:
-            self.ca_bundle = str(_make_certificates(folder, self._host))
+            self.ca_bundle = str(_make_certificates(directory, self._host))
         address = f"{self._host}:{free_port(self._host)}"
         self.endpoint_url = f"{'https' if self._tls else 'http'}://{address}"
         command = [program, "server", "--quiet", "--json", "--address", address]
-        command += ["--certs-dir", str(folder / "certs"), str(folder / "data")]
-        log = cleanup.enter_context((folder / "log").open("w+", errors="replace"))
+        command += ["--certs-dir", str(directory / "certs"), str(directory / "data")]
+        log = cleanup.enter_context((directory / "log").open("w+", errors="replace"))
         supervisor = subprocess.Popen(
-            ["/bin/sh", "-c", _SUPERVISOR, "storbench-minio", folder, *command],
-            env=self._server_env(folder),
+            ["/bin/sh", "-c", _SUPERVISOR, "storbench-minio", directory, *command],
+            env=self._server_env(directory),
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
@@ -159,10 +159,10 @@ class MinioServer:
         log.seek(0)
         return " ".join(log.read().split())[-500:] or f"no answer in {START_SECONDS} s"
 
-    def _server_env(self, folder: Path) -> dict[str, str]:
+    def _server_env(self, directory: Path) -> dict[str, str]:
         return {
             "PATH": os.defpath,
-            "HOME": str(folder),
+            "HOME": str(directory),
             "MINIO_ROOT_USER": self.access_key,
             "MINIO_ROOT_PASSWORD": self.secret_key,
             "MINIO_UPDATE": "off",
@@ -208,8 +208,8 @@ def _find_minio() -> str:
     return program
 
 
-def _make_certificates(folder: Path, host: str) -> Path:
-    """Make a CA, and a server certificate in `folder`/certs signed by it. Return the CA's."""
+def _make_certificates(directory: Path, host: str) -> Path:
+    """Make a CA, and a server certificate in `directory`/certs signed by it. Return the CA's."""
 
     def issue(name: str, key: str, certificate: str, extensions: list[str], *signer: str) -> None:
         command = ["openssl", "req", "-x509", "-config", os.devnull, "-days", "30", "-nodes"]
@@ -218,15 +218,15 @@ def _make_certificates(folder: Path, host: str) -> Path:
         for extension in extensions:
             command += ["-addext", extension]
         try:
-            subprocess.run(command, cwd=folder, check=True, capture_output=True, timeout=60)
+            subprocess.run(command, cwd=directory, check=True, capture_output=True, timeout=60)
         except (OSError, subprocess.SubprocessError) as error:
             raise Refused("https needs a certificate: install OpenSSL 3's openssl") from error
 
-    (folder / "certs").mkdir()
+    (directory / "certs").mkdir()
     authority = ["basicConstraints=critical,CA:TRUE", "keyUsage=critical,keyCertSign"]
     server = [f"subjectAltName=IP:{host},DNS:localhost", "extendedKeyUsage=serverAuth"]
     signer = ["-CA", "ca.crt", "-CAkey", "ca.key"]
     issue("storbench throwaway CA", "ca.key", "ca.crt", authority)
     issue(host, "certs/private.key", "certs/public.crt", server, *signer)
-    (folder / "ca.key").unlink()
-    return folder / "ca.crt"
+    (directory / "ca.key").unlink()
+    return directory / "ca.crt"

@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, settings
 from beds import (
     ROOT,
     Unavailable,
-    disk_folder,
+    disk_directory,
     find_program,
     io_cap,
     loop_device,
@@ -126,20 +126,20 @@ def user_env():
 
 @pytest.fixture
 def disk_dir():
-    """A fresh folder on a real disk."""
-    with disk_folder() as folder:
-        yield folder
+    """A fresh directory on a real disk."""
+    with disk_directory() as directory:
+        yield directory
 
 
 @pytest.fixture(scope="session")
 def shared():
-    """The folder of outside test data beside the checkout, or beside a worktree's main one."""
+    """The directory of outside test data beside the checkout, or beside a worktree's main one."""
     git = ["git", "rev-parse", "--path-format=absolute", "--git-common-dir"]
     common = subprocess.run(git, cwd=ROOT, capture_output=True, text=True).stdout.strip()
     for checkout in (ROOT, Path(common).parent if common else ROOT):
         if (checkout.parent / "shared").is_dir():
             return checkout.parent / "shared"
-    pytest.skip("there is no ../shared folder")
+    pytest.skip("there is no ../shared directory")
 
 
 @pytest.fixture(scope="session")
@@ -169,7 +169,7 @@ def trace():
 
 def serve_minio(**options):
     find_program("minio")
-    with disk_folder() as folder, MinioServer(parent=folder, **options) as server:
+    with disk_directory() as directory, MinioServer(parent=directory, **options) as server:
         yield server
 
 

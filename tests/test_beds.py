@@ -58,10 +58,10 @@ def test_a_loop_device_counts_each_io(loop):
 def test_a_partition_mounts(bed, file_system):
     disk = bed(loop_device(640 * MiB, fill=False, partitions=2))
     assert [part.size for part in disk.partitions] == [319 * MiB] * 2
-    with disk.partitions[1].mounted(file_system) as folder:
-        assert folder.stat().st_dev == os.stat(disk.partitions[1]).st_rdev
-        assert f"{folder} {file_system} " in Path("/proc/mounts").read_text()
-    assert not folder.exists()
+    with disk.partitions[1].mounted(file_system) as directory:
+        assert directory.stat().st_dev == os.stat(disk.partitions[1]).st_rdev
+        assert f"{directory} {file_system} " in Path("/proc/mounts").read_text()
+    assert not directory.exists()
 
 
 def test_a_loop_device_goes_with_a_killed_owner(loop, tmp_path):
@@ -143,7 +143,7 @@ def test_nginx_looks_like_a_bucket_to_boto3(nginx):
     part = client.get_object(
         Bucket=nginx.bucket, Key="small", Range="bytes=10-19", IfMatch=entry["ETag"]
     )
-    assert part["Body"].read() == (nginx.folder / "small").read_bytes()[10:20]
+    assert part["Body"].read() == (nginx.directory / "small").read_bytes()[10:20]
 
 
 def test_nginx_stops(tmp_path):

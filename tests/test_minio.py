@@ -10,7 +10,7 @@ import boto3
 import pytest
 
 from beds.host import wait_until
-from storbench.errors import Refused
+from storbench.base.errors import Refused
 from storbench.minio import MinioServer
 
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from beds import disk_folder
+from beds import disk_directory
 from speed import block, s3
 from speed.harness import HEADER, measure
 
@@ -13,12 +13,12 @@ parser.add_argument("--seconds", type=int, default=3, help="of each timed run")
 options = parser.parse_args()
 
 print(HEADER)
-with disk_folder() as folder:
+with disk_directory() as directory:
     for group in (
         block.null_rows(options.seconds),
-        block.disk_rows(options.seconds, folder),
-        s3.nginx_rows(options.seconds, folder),
-        s3.minio_rows(folder),
+        block.disk_rows(options.seconds, directory),
+        s3.nginx_rows(options.seconds, directory),
+        s3.minio_rows(directory),
     ):
         for row in group:
             if all(word in row.work for word in options.words):

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from speed.harness import Ratio, Row, figures, storbench, timed
-from storbench.units import format_count, format_duration, format_size, format_throughput
+from storbench.base.units import format_count, format_duration, format_size, format_throughput
 
 TUNED = ("--norandommap", "--iodepth_batch_submit=32", "--iodepth_batch_complete_max=32")
 TUNED_URING = (*TUNED, "--ioengine=io_uring", "--fixedbufs", "--registerfiles")
@@ -65,12 +65,12 @@ def null_rows(seconds):
     )
 
 
-def disk_rows(seconds, folder):
-    file = folder / "disk"
+def disk_rows(seconds, directory):
+    file = directory / "disk"
     timed("storbench", "block", file, "--size=2G", "--ops=1")
     disk = partial(ours, seconds, file)
     disk_fio = partial(fio, seconds, f"--filename={file}", "--readonly", "--rw=randread")
-    cheaper = partial(Ratio, "CPU an I/O", "cpu_per_op", format_duration)
+    cheaper = partial(Ratio, "CPU per I/O", "cpu_per_op", format_duration)
     for engine, most_cpu in (("libaio", 0.6), ("io_uring", 1)):
         yield Row(
             f"disk, 4k random, {engine}, 8 x 64",

@@ -98,7 +98,7 @@ def measure(row, rounds):
 
 
 HEADER = (
-    "| work | figure | storbench | peer | ratio (range) | target | met |\n"
+    "| work | metric | storbench | peer | ratio (range) | target | met |\n"
     "|---|---|---|---|---|---|---|"
 )
 

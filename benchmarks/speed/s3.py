@@ -3,11 +3,12 @@
 import os
 import re
 from functools import partial
+from pathlib import Path
 
 from beds import nginx_bucket
 from speed.harness import Ratio, Row, figures, storbench, timed
+from storbench.base.units import format_count, format_duration, format_size
 from storbench.minio import MinioServer
-from storbench.units import format_duration, format_size
 
 MIB = 2**20
 
@@ -36,10 +37,16 @@ def get(seconds, server, connections, *args):
     return storbench("s3", *job, *args, env=server.env)
 
 
-def nginx_rows(seconds, folder):
-    cheaper = partial(Ratio, "CPU a request", "cpu_per_op", format_duration)
-    write_random(folder / "small" / "object", 4096)
-    with nginx_bucket(folder / "small") as server:
+def boto_loop(seconds, server, threads):
+    script = Path(__file__).with_name("boto_loop.py")
+    done = timed("python", script, server.bucket, threads, seconds, env=server.env)
+    return figures(*map(float, done.output.split()))
+
+
+def nginx_rows(seconds, directory):
+    cheaper = partial(Ratio, "CPU per request", "cpu_per_op", format_duration)
+    write_random(directory / "small" / "object", 4096)
+    with nginx_bucket(directory / "small") as server:
         ours = partial(get, seconds, server)
         yield Row(
             "nginx, signed 4 KiB GET, 32 connections",
@@ -55,17 +62,29 @@ def nginx_rows(seconds, folder):
             {"ours": partial(ours, 512), "32 connections": partial(ours, 32)},
             [cheaper(("32 connections",), at_most=2)],
         )
-    write_random(folder / "large" / "object", 64 * MIB)
-    with nginx_bucket(folder / "large") as server:
+        for threads in (1, 16):
+            yield Row(
+                f"nginx, the same through boto3, concurrency {threads}",
+                {
+                    "ours": partial(ours, threads, "--client=boto3"),
+                    "bare boto3": partial(boto_loop, seconds, server, threads),
+                },
+                [
+                    cheaper(("bare boto3",), at_most=1.05),
+                    Ratio("ops/s", "iops", format_count, ("bare boto3",), at_least=0.95),
+                ],
+            )
+    write_random(directory / "large" / "object", 64 * MIB)
+    with nginx_bucket(directory / "large") as server:
         yield Row(
             "nginx, 64 MiB GET, 8 connections",
             {"ours": partial(get, seconds, server, 8), "wrk": partial(wrk, seconds, server, 8)},
-            [Ratio("CPU a GiB", "cpu_per_gib", format_duration, ("wrk",), at_most=0.7)],
+            [Ratio("CPU per GiB", "cpu_per_gib", format_duration, ("wrk",), at_most=0.7)],
         )
-    (folder / "huge").mkdir()
-    with (folder / "huge" / "object").open("wb") as sparse:
+    (directory / "huge").mkdir()
+    with (directory / "huge" / "object").open("wb") as sparse:
         sparse.truncate(10 * 2**30)
-    with nginx_bucket(folder / "huge") as server:
+    with nginx_bucket(directory / "huge") as server:
         job = ("s3", server.url, "--existing", "--ops=1")
         yield Row(
             "nginx, GET of a 10 GiB object",
@@ -74,12 +93,12 @@ def nginx_rows(seconds, folder):
         )
 
 
-def minio_rows(folder):
-    source, copy = folder / "source", folder / "copy"
+def minio_rows(directory):
+    source, copy = directory / "source", directory / "copy"
     write_random(source, 1000 * MIB)
-    with MinioServer(parent=folder) as server:
+    with MinioServer(parent=directory) as server:
         login = server.endpoint_url.replace("://", f"://{server.access_key}:{server.secret_key}@")
-        env = {**server.env, "MC_HOST_local": login, "MC_CONFIG_DIR": str(folder / "mc")}
+        env = {**server.env, "MC_HOST_local": login, "MC_CONFIG_DIR": str(directory / "mc")}
 
         def copied(*command):
             copy.unlink(missing_ok=True)

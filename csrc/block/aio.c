@@ -42,9 +42,9 @@ static void describe(const struct aio *queue, struct iocb *block, struct sb_io *
 		io_prep_pread(block, file, io->buffer, io->size, (long long)io->offset);
 	else if (io->op == SB_WRITE)
 		io_prep_pwrite(block, file, io->buffer, io->size, (long long)io->offset);
-	else if (queue->config.sync_data_only)
+	else if (io->op == SB_SYNC && queue->config.sync_data_only)
 		io_prep_fdsync(block, file);
-	else
+	else if (io->op == SB_SYNC)
 		io_prep_fsync(block, file);
 	block->data = io;
 }
@@ -53,7 +53,8 @@ static unsigned aio_submit(void *state, struct sb_io **ios, unsigned count, int 
 {
 	struct aio *queue = state;
 
-	(void)error;
+	if ((*error = sb_check_ops(ios, count)))
+		return 0;
 	for (unsigned i = 0; i < count; i++)
 		describe(queue, &queue->blocks[i], ios[i]);
 	for (unsigned sent = 0; sent < count;) {

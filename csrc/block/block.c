@@ -19,7 +19,7 @@
 static const struct sb_field fields[] = {
 	FIELD(queue),	       FIELD(depth),	      FIELD(batch),	 FIELD(descriptors),
 	FIELD(names),	       FIELD(regions),	      FIELD(op_limits),	 FIELD(read_sizes),
-	FIELD(write_sizes),    FIELD(smallest),	      FIELD(largest),	 FIELD(read_share),
+	FIELD(write_sizes),    FIELD(smallest),	      FIELD(largest),	 FIELD(weights),
 	FIELD(random_reads),   FIELD(random_writes),  FIELD(align),	 FIELD(stride),
 	FIELD(repeats),	       FIELD(split_cursors),  FIELD(zipf),	 FIELD(sync_every),
 	FIELD(sync_data_only), FIELD(sync_at_end),    FIELD(pattern),	 FIELD(zeros_per_sector),
@@ -80,7 +80,7 @@ static const char *remedy_for(int error)
 	case EAGAIN:
 		return "there are too few aio slots: lower queue_depth or raise fs.aio-max-nr";
 	case ENOMEM:
-		return "lower queue_depth or threads, or raise the locked memory of `ulimit -l`";
+		return "lower queue_depth or `threads`, or raise the locked memory of `ulimit -l`";
 	case EMFILE:
 		return "use fewer threads or files, or raise `ulimit -n`";
 	default:
@@ -262,6 +262,7 @@ const struct sb_engine sb_block_engine = {
 	.name = "block",
 	.fields = fields,
 	.job_size = sizeof(struct sb_block_job),
+	.check = sb_block_check,
 	.open = open_job,
 	.work = work,
 	.close = close_job,

@@ -37,18 +37,24 @@ static ssize_t perform(const struct sb_queue_config *config, const struct sb_io 
 {
 	int file = config->files[io->file];
 
-	if (io->op == SB_READ)
+	switch (io->op) {
+	case SB_READ:
 		return pread(file, io->buffer, io->size, (off_t)io->offset);
-	if (io->op == SB_WRITE)
+	case SB_WRITE:
 		return pwrite(file, io->buffer, io->size, (off_t)io->offset);
-	return config->sync_data_only ? fdatasync(file) : fsync(file);
+	case SB_SYNC:
+		return config->sync_data_only ? fdatasync(file) : fsync(file);
+	default:
+		return -1;
+	}
 }
 
 static unsigned sync_submit(void *state, struct sb_io **ios, unsigned count, int *error)
 {
 	struct immediate *queue = state;
 
-	(void)error;
+	if ((*error = sb_check_ops(ios, count)))
+		return 0;
 	for (unsigned i = 0; i < count; i++) {
 		ssize_t result = perform(&queue->config, ios[i]);
 

@@ -1,4 +1,4 @@
-/* A block job as Python lays it out (storbench/block/load.py), and what its workers share. */
+/* A block job as Python lays it out (storbench/block/engine.py), and what its workers share. */
 #ifndef SB_BLOCK_JOB_H
 #define SB_BLOCK_JOB_H
 
@@ -19,7 +19,7 @@ enum sb_file_order {
 	SB_FILES_AT_RANDOM
 };
 
-/* The stretch of one file that one thread works in. A thread visits its regions in turn. */
+/* The range of one file that one thread works in. A thread visits its regions in turn. */
 struct sb_region_plan {
 	uint64_t thread, file;
 	uint64_t start, length;
@@ -57,8 +57,9 @@ struct sb_block_job {
 	struct sb_bytes op_limits; /* uint64_t for each thread */
 	struct sb_bytes read_sizes, write_sizes; /* struct sb_size_share each, smallest first */
 	uint64_t smallest, largest;		 /* of the sizes in use */
-	uint64_t read_share, random_reads, random_writes; /* probabilities */
-	uint64_t align;					  /* of random offsets */
+	struct sb_bytes weights;	      /* a uint64_t probability for each of SB_DRAWN_OPS */
+	uint64_t random_reads, random_writes; /* probabilities */
+	uint64_t align;			      /* of random offsets */
 	uint64_t stride;	/* between sequential offsets; 0 for the size of the operation */
 	uint64_t repeats;	/* may a random offset come up twice in a pass? */
 	uint64_t split_cursors; /* do reads and writes each have their own? */
@@ -81,5 +82,13 @@ struct sb_block_job {
 	unsigned file_count;
 	struct sb_shared_cursor *cursors;
 };
+
+struct sb_run;
+const char *sb_block_check(const struct sb_run *run);
+
+static inline uint64_t sb_weight(const struct sb_block_job *job, enum sb_op op)
+{
+	return ((const uint64_t *)job->weights.data)[op];
+}
 
 #endif

@@ -155,7 +155,7 @@ static inline bool issue_batch(struct sb_block_loop *loop, uint64_t *now)
 						     : sb_offsets_next(&loop->offsets, ios, most);
 	if (!count)
 		return false;
-	if (loop->job->read_share < SB_CERTAIN) {
+	if (sb_weight(loop->job, SB_WRITE)) {
 		for (unsigned i = 0; i < count; i++)
 			fill(loop, ios[i]);
 		/* Making data is our cost, not the storage's. */
@@ -216,14 +216,14 @@ static __attribute__((cold)) void complete_rare(struct sb_block_loop *loop, stru
 static inline void complete_plain(struct sb_block_loop *loop, struct sb_io **done, int count,
 				  uint64_t now)
 {
-	struct sb_tally *series = loop->worker->recorder.series;
+	struct sb_stats *series = loop->worker->recorder.series;
 	uint64_t opens = loop->worker->recorder.opens;
 
 	for (int i = 0; i < count; i++) {
 		struct sb_io *io = done[i];
 
 		if (__builtin_expect(io->result == (int32_t)io->size && io->submitted >= opens, 1))
-			sb_tally_add(&series[io->op], now - io->submitted, io->size);
+			sb_stats_add(&series[io->op], now - io->submitted, io->size);
 		else
 			complete_rare(loop, io, now);
 	}
@@ -239,7 +239,7 @@ static __attribute__((cold)) void sample_reads(struct sb_block_loop *loop, struc
 {
 	unsigned reads = 0, zeros = 0;
 
-	if (loop->job->verify_key || !loop->job->read_share) {
+	if (loop->job->verify_key || !sb_weight(loop->job, SB_READ)) {
 		loop->sample_gap = UINT64_MAX;
 		return;
 	}
@@ -335,7 +335,7 @@ void sb_block_loop_run(struct sb_block_loop *loop)
 
 	loop->burst_left = loop->job->burst;
 	for (;;) {
-		if (loop->sync_count && !sb_run_is_hurried(worker->run))
+		if (loop->sync_count && !sb_run_is_aborted(worker->run))
 			now = submit(loop, loop->syncs, loop->sync_count, now);
 		loop->sync_count = 0;
 		if (loop->idle_count >= loop->job->least_idle)
@@ -348,6 +348,6 @@ void sb_block_loop_run(struct sb_block_loop *loop)
 		else
 			break;
 	}
-	if (loop->job->sync_at_end && !sb_run_is_hurried(worker->run))
+	if (loop->job->sync_at_end && !sb_run_is_aborted(worker->run))
 		sync_at_end(loop);
 }

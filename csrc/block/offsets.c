@@ -63,9 +63,19 @@ void sb_offsets_free(struct sb_offsets *offsets)
 	free(offsets->regions);
 }
 
-static enum sb_op draw_op(struct sb_random *random, uint64_t read_share)
+/* A pure load uses up no random numbers. */
+static enum sb_op draw_op(struct sb_random *random, const uint64_t *weights)
 {
-	return sb_random_chance(random, read_share) ? SB_READ : SB_WRITE;
+	enum sb_op op = 0;
+	uint64_t draw;
+
+	while (!weights[op])
+		op++;
+	if (weights[op] == SB_CERTAIN)
+		return op;
+	for (draw = sb_random_next(random) >> 32; draw >= weights[op]; op++)
+		draw -= weights[op];
+	return op;
 }
 
 static const struct sb_size_share *sizes_of(const struct sb_block_job *job, enum sb_op op)
@@ -168,7 +178,7 @@ static void place(struct sb_offsets *offsets, struct sb_region *region, struct s
 {
 	uint64_t most = sb_min(region->bytes_left, region->plan.length);
 
-	io->op = draw_op(&offsets->random, offsets->job->read_share);
+	io->op = draw_op(&offsets->random, offsets->job->weights.data);
 	/* The last bytes of a limit may be too few for one operation, but not for the other. */
 	if (sizes_of(offsets->job, io->op)->size > most)
 		io->op = io->op == SB_READ ? SB_WRITE : SB_READ;
@@ -205,14 +215,14 @@ static bool place_verified(struct sb_offsets *offsets, struct sb_region *region,
 {
 	const struct sb_block_job *job = offsets->job;
 	uint64_t blocks = region->shuffle.count, written = region->plan.written, turn;
-	bool shuffled = job->random_writes, mixed = job->read_share < SB_CERTAIN;
+	bool shuffled = job->random_writes, mixed = sb_weight(job, SB_WRITE);
 
 	if (offsets->postponed != NOTHING_POSTPONED)
 		io->op = offsets->postponed;
 	else if (job->verify_backlog)
 		io->op = is_backlog_due(offsets, region) ? SB_READ : SB_WRITE;
 	else
-		io->op = written ? draw_op(&offsets->random, job->read_share) : SB_WRITE;
+		io->op = written ? draw_op(&offsets->random, job->weights.data) : SB_WRITE;
 	if (io->op == SB_WRITE || !written)
 		turn = written % blocks;
 	else if (mixed && shuffled && !job->verify_backlog)
@@ -298,7 +308,10 @@ static __attribute__((noinline)) void look_ahead(struct sb_offsets *offsets)
 static unsigned next_simple(struct sb_offsets *offsets, struct sb_io **ios, unsigned count)
 {
 	struct sb_region *region = offsets->regions;
-	uint64_t size = offsets->job->smallest, read_share = offsets->job->read_share;
+	uint64_t size = offsets->job->smallest;
+	const uint64_t *weights = offsets->job->weights.data;
+	bool is_pure = !weights[SB_READ] || !weights[SB_WRITE];
+	enum sb_op only = weights[SB_READ] ? SB_READ : SB_WRITE;
 	uint64_t start = region->plan.start, align = offsets->job->align;
 	unsigned file = region->plan.file, ahead = offsets->ahead_count;
 
@@ -315,7 +328,7 @@ static unsigned next_simple(struct sb_offsets *offsets, struct sb_io **ios, unsi
 		io->offset = start + offsets->ahead[--ahead] * align;
 		io->size = size;
 		io->file = file;
-		io->op = draw_op(&offsets->random, read_share);
+		io->op = is_pure ? only : draw_op(&offsets->random, weights);
 	}
 	offsets->ahead_count = ahead;
 	spend(offsets, region, count, count * size);

@@ -2,6 +2,7 @@
 #ifndef SB_QUEUE_H
 #define SB_QUEUE_H
 
+#include <errno.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -11,6 +12,9 @@ enum sb_op {
 	SB_WRITE,
 	SB_SYNC
 };
+
+/* The operations that a mix is drawn from. A sync follows writes. */
+#define SB_DRAWN_OPS SB_SYNC
 
 struct sb_io {
 	void *buffer;
@@ -27,6 +31,15 @@ struct sb_io {
 	void *own_buffer;
 };
 
+/* For a queue that knows reads, writes and syncs: 0, or -EINVAL if any of these is another. */
+static inline int sb_check_ops(struct sb_io *const *ios, unsigned count)
+{
+	for (unsigned i = 0; i < count; i++)
+		if (ios[i]->op != SB_READ && ios[i]->op != SB_WRITE && ios[i]->op != SB_SYNC)
+			return -EINVAL;
+	return 0;
+}
+
 struct sb_queue_config {
 	unsigned depth;
 	const int *files;
@@ -42,7 +55,8 @@ struct sb_queue_ops {
 	size_t (*size)(unsigned depth); /* of its state, which the caller provides, zeroed */
 	int (*open)(void *queue, const struct sb_queue_config *config);
 	/*
-	 * Returns how many it took: all `count`, unless the queue itself failed and set `error`.
+	 * Returns how many it took: all `count`, unless the queue itself failed, or met an
+	 * operation that it does not know, and set `error`.
 	 * An I/O that the kernel turns down is taken, and completes with its error.
 	 */
 	unsigned (*submit)(void *queue, struct sb_io **ios, unsigned count, int *error);

@@ -96,6 +96,8 @@ static unsigned uring_submit(void *state, struct sb_io **ios, unsigned count, in
 	struct uring *queue = state;
 	unsigned sent = 0;
 
+	if ((*error = sb_check_ops(ios, count)))
+		return 0;
 	for (unsigned i = 0; i < count; i++)
 		describe(queue, io_uring_get_sqe(&queue->ring), ios[i]);
 	while (sent < count && !*error) {

@@ -1,6 +1,7 @@
 /*
  * What Python asks of a run. A plan arrives as a dict, and tables of fields say where each entry
- * goes. Python has checked the values; every field must be present.
+ * goes. Every field must be present. Python has judged what the user asked for; the checks here
+ * keep a mistake of its own from reaching memory or a device.
  */
 #ifndef SB_PLAN_H
 #define SB_PLAN_H
@@ -56,6 +57,23 @@ struct sb_plan {
 };
 
 extern const struct sb_field sb_plan_fields[];
+
+/* For a check: returns the condition as text unless it holds. */
+#define SB_REQUIRE(condition)              \
+	do {                               \
+		if (!(condition))          \
+			return #condition; \
+	} while (0)
+
+/* How many whole items of a type the bytes hold, and whether they hold nothing else. */
+#define SB_COUNT(bytes, type) ((bytes).size / sizeof(type))
+#define SB_IS_ARRAY(bytes, type) ((bytes).size % sizeof(type) == 0)
+
+/* How many strings lie end to end in the bytes, each with its NUL. */
+size_t sb_count_strings(const void *data, size_t size);
+
+/* Returns what is wrong with the plan, or NULL. */
+const char *sb_plan_check(const struct sb_plan *plan);
 
 /* Wipes and frees the bytes of `plan`, which may hold credentials. */
 void sb_plan_free(void *plan, const struct sb_field *fields);

@@ -7,37 +7,37 @@
 /* The most that one request adds to: its operation, service time, first byte, part and endpoint. */
 #define SERIES_PER_OPERATION 5
 
-static void empty_tally(struct sb_tally *tally)
+static void empty_stats(struct sb_stats *stats)
 {
-	if (sb_tally_has_samples(tally)) {
-		unsigned first = sb_bucket(tally->min), last = sb_bucket(tally->max);
+	if (sb_stats_has_samples(stats)) {
+		unsigned first = sb_bucket(stats->min), last = sb_bucket(stats->max);
 
-		memset(&tally->counts[first], 0, (last - first + 1) * sizeof(tally->counts[0]));
+		memset(&stats->counts[first], 0, (last - first + 1) * sizeof(stats->counts[0]));
 	}
-	tally->bytes = tally->errors = tally->sum = tally->max = 0;
-	tally->min = UINT64_MAX;
+	stats->bytes = stats->errors = stats->sum = stats->max = 0;
+	stats->min = UINT64_MAX;
 }
 
 int sb_recorder_init(struct sb_recorder *recorder, unsigned series, unsigned in_flight)
 {
 	/* One large zeroed block, of which only the pages for latencies that occur are touched. */
-	struct sb_tally *tallies = calloc((size_t)SB_SLICES * series, sizeof(*tallies));
+	struct sb_stats *stats = calloc((size_t)SB_SLICES * series, sizeof(*stats));
 	struct sb_span *spans;
 
 	recorder->carried_limit = in_flight * sb_min(series, SERIES_PER_OPERATION);
 	spans = calloc((size_t)SB_SLICES * recorder->carried_limit, sizeof(*spans));
-	if (!tallies || !spans) {
-		free(tallies);
+	if (!stats || !spans) {
+		free(stats);
 		free(spans);
 		return -ENOMEM;
 	}
 	for (unsigned i = 0; i < SB_SLICES * series; i++)
-		tallies[i].min = UINT64_MAX;
+		stats[i].min = UINT64_MAX;
 	for (unsigned i = 0; i < SB_SLICES; i++) {
-		recorder->slices[i].series = tallies + (size_t)i * series;
+		recorder->slices[i].series = stats + (size_t)i * series;
 		recorder->slices[i].carried = spans + (size_t)i * recorder->carried_limit;
 	}
-	recorder->series = tallies;
+	recorder->series = stats;
 	return 0;
 }
 
@@ -58,7 +58,7 @@ void sb_recorder_open(struct sb_recorder *recorder, enum sb_phase phase, uint64_
 	unsigned next = atomic_load_explicit(&recorder->opened, memory_order_relaxed);
 	struct sb_slice *slice = &recorder->slices[next % SB_SLICES];
 
-	/* The ring is full only if the conductor got no CPU for several ticks. */
+	/* The ring is full only if the monitor got no CPU for several ticks. */
 	while (next - atomic_load_explicit(&recorder->drained, memory_order_acquire) >= SB_SLICES)
 		sb_sleep(SB_MILLISECOND);
 	slice->phase = phase;
@@ -94,6 +94,6 @@ void sb_recorder_release(struct sb_recorder *recorder, unsigned series)
 	struct sb_slice *slice = sb_recorder_peek(recorder);
 
 	for (unsigned i = 0; i < series; i++)
-		empty_tally(&slice->series[i]);
+		empty_stats(&slice->series[i]);
 	atomic_fetch_add_explicit(&recorder->drained, 1, memory_order_release);
 }

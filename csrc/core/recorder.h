@@ -1,6 +1,6 @@
 /*
  * A worker's counters. The worker fills one slice for each tick of the clock and hands it to the
- * conductor through a small ring, so that recording takes no lock and allocates nothing.
+ * monitor through a small ring, so that recording takes no lock and allocates nothing.
  */
 #ifndef SB_RECORDER_H
 #define SB_RECORDER_H
@@ -22,7 +22,7 @@ enum sb_phase {
 };
 
 /* One series (such as reads) over one tick. `min > max` while it holds no sample. */
-struct sb_tally {
+struct sb_stats {
 	uint64_t bytes, errors, sum, min, max;
 	uint64_t counts[SB_BUCKETS];
 };
@@ -37,13 +37,13 @@ struct sb_slice {
 	enum sb_phase phase;
 	uint64_t tick; /* counted from the start of the phase */
 	uint64_t opens;
-	struct sb_tally *series;
+	struct sb_stats *series;
 	struct sb_span *carried; /* those of its operations that began before it opened */
 	unsigned carried_count;
 };
 
 struct sb_recorder {
-	struct sb_tally *series; /* the open slice's */
+	struct sb_stats *series; /* the open slice's */
 	uint64_t opens, closes;	 /* the time that it covers */
 	uint64_t now;		 /* of the completions that are being recorded */
 	enum sb_phase phase;
@@ -64,24 +64,24 @@ void sb_recorder_open(struct sb_recorder *recorder, enum sb_phase phase, uint64_
 /* Notes an operation that the open slice counts, but that began before it. */
 void sb_recorder_carry(struct sb_recorder *recorder, struct sb_span span);
 
-/* The conductor's side: the oldest closed slice or NULL; give it back, emptied. */
+/* The monitor's side: the oldest closed slice or NULL; give it back, emptied. */
 struct sb_slice *sb_recorder_peek(struct sb_recorder *recorder);
 void sb_recorder_release(struct sb_recorder *recorder, unsigned series);
 
-static inline bool sb_tally_has_samples(const struct sb_tally *tally)
+static inline bool sb_stats_has_samples(const struct sb_stats *stats)
 {
-	return tally->min <= tally->max;
+	return stats->min <= stats->max;
 }
 
-static inline void sb_tally_add(struct sb_tally *tally, uint64_t ns, uint64_t bytes)
+static inline void sb_stats_add(struct sb_stats *stats, uint64_t ns, uint64_t bytes)
 {
-	tally->counts[sb_bucket(ns)]++;
-	tally->bytes += bytes;
-	tally->sum += ns;
-	if (__builtin_expect(ns < tally->min, 0))
-		tally->min = ns;
-	if (__builtin_expect(ns > tally->max, 0))
-		tally->max = ns;
+	stats->counts[sb_bucket(ns)]++;
+	stats->bytes += bytes;
+	stats->sum += ns;
+	if (__builtin_expect(ns < stats->min, 0))
+		stats->min = ns;
+	if (__builtin_expect(ns > stats->max, 0))
+		stats->max = ns;
 }
 
 #endif

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/conductor.h"
+#include "core/monitor.h"
 #include "core/worker.h"
 
 #define STACK_SIZE ((size_t)1 << 20)
@@ -101,20 +101,20 @@ static int start_thread(pthread_t *thread, void *(*body)(void *), void *argument
 	return error;
 }
 
-/* Returns whether the conductor started, and so will close the engine and finish the run. */
+/* Returns whether the monitor started, and so will close the engine and finish the run. */
 static bool start_threads(struct sb_run *run)
 {
-	pthread_t conductor;
+	pthread_t monitor;
 	bool conducted;
 	int error;
 
 	/* Held throughout, so that no thread looks at `spawned` before it is final. */
 	pthread_mutex_lock(&run->lock);
-	error = start_thread(&conductor, sb_conductor_main, run);
+	error = start_thread(&monitor, sb_monitor_main, run);
 	conducted = !error;
 	if (conducted) {
 		run->references++;
-		pthread_detach(conductor);
+		pthread_detach(monitor);
 	}
 	while (!error && run->spawned < run->plan.threads) {
 		struct sb_worker *worker = &run->workers[run->spawned];
@@ -214,7 +214,7 @@ enum sb_phase sb_run_reported_phase(const struct sb_run *run)
 	return warmed || !run->plan.warmup ? SB_MEASURED : SB_WARMUP;
 }
 
-void sb_run_stop(struct sb_run *run, bool hurry)
+void sb_run_stop(struct sb_run *run, bool at_once)
 {
 	uint64_t now = sb_now();
 
@@ -224,8 +224,8 @@ void sb_run_stop(struct sb_run *run, bool hurry)
 	if (!run->plan.flushes)
 		sb_window_cut(&run->window, now);
 	run->deadline = 0;
-	if (hurry && !run->hurried)
-		run->hurried = now;
+	if (at_once && !run->aborted)
+		run->aborted = now;
 	pthread_cond_broadcast(&run->start_line);
 	pthread_mutex_unlock(&run->lock);
 }

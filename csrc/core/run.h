@@ -1,8 +1,8 @@
 /*
- * A run: worker threads that an engine drives, and a conductor thread that gathers their counts
+ * A run: worker threads that an engine drives, and a monitor thread that gathers their counts
  * and ends the run when it must. Nothing here knows Python.
  *
- * A worker stuck in the kernel can't be ended. The conductor then gives the run up, so that the
+ * A worker stuck in the kernel can't be ended. The monitor then gives the run up, so that the
  * caller gets what was counted, and stays behind to free it. An engine must therefore own all
  * that its workers touch: a descriptor from Python, above all, is duplicated.
  */
@@ -24,6 +24,8 @@ struct sb_engine {
 	const char *name;
 	const struct sb_field *fields; /* where the plan's entries go in the job */
 	size_t job_size; /* of run->job: the engine's plan, then what its workers share */
+	/* Returns what is wrong with the job, or NULL. The plan has passed sb_plan_check(). */
+	const char *(*check)(const struct sb_run *run);
 	/* Before any thread starts. Returns 0, or nonzero after sb_run_fail(). */
 	int (*open)(struct sb_run *run);
 	/* A worker's life: set up, sb_worker_start(), the loop, sb_worker_finish(), tear down. */
@@ -60,7 +62,7 @@ struct sb_run {
 	uint64_t begins[SB_PHASES + 1];
 	uint64_t duration_ends;
 	_Atomic uint64_t deadline; /* nothing is issued from then on; a stop makes it 0 */
-	_Atomic uint64_t hurried;  /* when operations in flight ceased to be wanted, or 0 */
+	_Atomic uint64_t aborted;  /* when operations in flight ceased to be wanted, or 0 */
 
 	/* The rest is under the lock. */
 	pthread_mutex_t lock;
@@ -69,7 +71,7 @@ struct sb_run {
 	bool released, finished, abandoned;
 	uint64_t stopped, ended; /* when a stop was asked for, or SB_NEVER; when work ceased */
 	uint64_t cutoff;	 /* when issuing ends or ended: the deadline, or an earlier stop */
-	uint64_t conductor_cpu;
+	uint64_t monitor_cpu;
 	uint64_t suspended; /* how long the process was kept from running while it measured */
 	struct sb_window window;
 	char failure[SB_MESSAGE_SIZE];
@@ -96,10 +98,10 @@ enum sb_phase sb_run_reported_phase(const struct sb_run *run);
 
 /* The rest may be called from any thread, without the lock. */
 
-/* Issue nothing more. In a hurry, operations in flight are not waited for either. */
-void sb_run_stop(struct sb_run *run, bool hurry);
+/* Issue nothing more. On an abort, operations in flight are not waited for either. */
+void sb_run_stop(struct sb_run *run, bool at_once);
 
-/* Ends the run in a hurry. The first failure is kept: one line with the cause and a remedy. */
+/* Aborts the run. The first failure is kept: one line with the cause and a remedy. */
 void sb_run_fail(struct sb_run *run, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* Adds to a named counter of the result. Takes the lock: for rare events and final sums. */
@@ -108,9 +110,9 @@ void sb_run_count(struct sb_run *run, const char *name, uint64_t amount);
 /* Appends to the bytes that Python collects. Takes the lock. */
 void sb_run_emit(struct sb_run *run, const void *data, size_t size);
 
-static inline bool sb_run_is_hurried(const struct sb_run *run)
+static inline bool sb_run_is_aborted(const struct sb_run *run)
 {
-	return atomic_load_explicit(&run->hurried, memory_order_relaxed) != 0;
+	return atomic_load_explicit(&run->aborted, memory_order_relaxed) != 0;
 }
 
 /* For the core's own use. The caller holds the lock. */

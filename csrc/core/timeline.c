@@ -20,19 +20,19 @@ void sb_timeline_free(struct sb_timeline *timeline)
 	free(timeline->cells);
 }
 
-struct sb_cell sb_cell_of(struct sb_tally *tally)
+struct sb_cell sb_cell_of(struct sb_stats *stats)
 {
-	struct sb_cell cell = { .errors = tally->errors };
+	struct sb_cell cell = { .errors = stats->errors };
 
-	if (!sb_tally_has_samples(tally))
+	if (!sb_stats_has_samples(stats))
 		return cell;
-	cell.bytes = tally->bytes;
-	cell.sum = tally->sum;
-	cell.min = tally->min;
-	cell.max = tally->max;
-	cell.counts = &tally->counts[sb_bucket(tally->min)];
+	cell.bytes = stats->bytes;
+	cell.sum = stats->sum;
+	cell.min = stats->min;
+	cell.max = stats->max;
+	cell.counts = &stats->counts[sb_bucket(stats->min)];
 	for (unsigned bucket = sb_bucket(cell.min); bucket <= sb_bucket(cell.max); bucket++)
-		cell.ops += tally->counts[bucket];
+		cell.ops += stats->counts[bucket];
 	return cell;
 }
 

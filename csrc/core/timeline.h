@@ -32,8 +32,8 @@ int sb_timeline_add(struct sb_timeline *timeline, uint64_t tick, unsigned series
 		    const struct sb_cell *cell);
 void sb_timeline_free(struct sb_timeline *timeline);
 
-/* A view of a tally, which keeps its counts. */
-struct sb_cell sb_cell_of(struct sb_tally *tally);
+/* A view of a stats, which keeps its counts. */
+struct sb_cell sb_cell_of(struct sb_stats *stats);
 
 static inline void sb_amount_add(struct sb_amount *to, struct sb_amount amount)
 {

@@ -16,7 +16,9 @@ static uint64_t timeval_ns(struct timeval time)
 	return (uint64_t)time.tv_sec * SB_SECOND + (uint64_t)time.tv_usec * 1000;
 }
 
-static struct sb_usage usage_at(uint64_t now)
+static _Thread_local bool is_worker_thread;
+
+struct sb_usage sb_thread_usage(void)
 {
 	struct timespec settle;
 	struct rusage usage;
@@ -25,7 +27,6 @@ static struct sb_usage usage_at(uint64_t now)
 	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &settle);
 	getrusage(RUSAGE_THREAD, &usage);
 	return (struct sb_usage){
-		.time = now,
 		.user = timeval_ns(usage.ru_utime),
 		.system = timeval_ns(usage.ru_stime),
 		.switches = usage.ru_nvcsw,
@@ -37,10 +38,24 @@ static struct sb_usage usage_at(uint64_t now)
 	};
 }
 
+/* A helper that runs a step of the worker's loop can't read the worker's usage anew. */
+static struct sb_usage usage_at(struct sb_worker *worker, uint64_t now)
+{
+	struct sb_usage usage;
+
+	if (is_worker_thread)
+		worker->own_usage = sb_thread_usage();
+	usage = worker->own_usage;
+	usage.time = now;
+	usage.user += worker->helpers_user;
+	usage.system += worker->helpers_system;
+	return usage;
+}
+
 /* Notes the usage as the start of every phase after the worker's own, up to `phase`. */
 static void note_usage(struct sb_worker *worker, unsigned phase, uint64_t now)
 {
-	struct sb_usage usage = usage_at(now);
+	struct sb_usage usage = usage_at(worker, now);
 
 	for (unsigned next = worker->recorder.phase + 1; next <= phase; next++)
 		worker->usage[next] = usage;
@@ -123,7 +138,7 @@ bool sb_worker_start(struct sb_worker *worker)
 	     now = nap(worker, now, run->begins[SB_WARMUP]))
 		if (!sb_worker_may_issue(worker, now))
 			return false;
-	worker->usage[SB_WARMUP] = usage_at(now);
+	worker->usage[SB_WARMUP] = usage_at(worker, now);
 	sb_pacer_init(&worker->pacer, &run->plan, worker->index, run->begins[SB_WARMUP]);
 	open_slice(worker, now);
 	return true;
@@ -204,8 +219,9 @@ void *sb_worker_main(void *argument)
 	prctl(PR_SET_NAME, "storbench");
 	/* The default slack of 50 us would be added to every paced operation's latency. */
 	prctl(PR_SET_TIMERSLACK, 1);
+	is_worker_thread = true;
 	if (error)
-		sb_run_fail(run, "can't pin thread %u: %s; check cpus", worker->index,
+		sb_run_fail(run, "can't pin thread %u: %s; check `cpus`", worker->index,
 			    strerror(error));
 	else
 		run->engine->work(worker);

@@ -20,12 +20,16 @@ struct sb_worker {
 	pthread_t thread;
 	_Atomic uint64_t waiting_since;
 
-	struct sb_usage usage[SB_PHASES + 1]; /* as each phase began, and at the end */
-	atomic_bool finished;		      /* `usage` is complete */
-	struct sb_totals totals[SB_PHASES];   /* the conductor's, under the run's lock */
-	uint64_t watched_wait,
-		silence; /* the conductor's: `waiting_since`, and how long it saw it */
+	struct sb_usage usage[SB_PHASES + 1];  /* as each phase began, and at the end */
+	struct sb_usage own_usage;	       /* of its thread, as last read */
+	uint64_t helpers_user, helpers_system; /* CPU time that other threads spent for it */
+	atomic_bool finished;		       /* `usage` is complete */
+	struct sb_totals totals[SB_PHASES];    /* the monitor's, under the run's lock */
+	uint64_t watched_wait, silence; /* the monitor's: `waiting_since`, and how long it saw it */
 };
+
+/* The calling thread's, without `time`. */
+struct sb_usage sb_thread_usage(void);
 
 void *sb_worker_main(void *worker);
 
@@ -66,7 +70,7 @@ static inline void sb_worker_tick(struct sb_worker *worker, uint64_t now)
 static inline void sb_worker_record(struct sb_worker *worker, unsigned series, uint64_t ns,
 				    uint64_t bytes)
 {
-	sb_tally_add(&worker->recorder.series[series], ns, bytes);
+	sb_stats_add(&worker->recorder.series[series], ns, bytes);
 	if (__builtin_expect(worker->recorder.now - ns < worker->recorder.opens, 0))
 		sb_worker_carry(worker, series, ns, bytes);
 }

@@ -6,7 +6,7 @@
 
 uint64_t sb_body_size(const struct sb_request *request)
 {
-	if (request->step == SB_STEP_COMPLETE)
+	if (sb_request_sends_manifest(request))
 		return request->operation->manifest.size;
 	return request->step == SB_STEP_PUT || request->step == SB_STEP_PART ? request->length : 0;
 }
@@ -15,7 +15,7 @@ void sb_body_copy(const struct sb_request *request, uint64_t at, char *out, size
 {
 	const struct sb_operation *operation = request->operation;
 
-	if (request->step == SB_STEP_COMPLETE)
+	if (sb_request_sends_manifest(request))
 		memcpy(out, operation->manifest.data + at, size);
 	else if (request->client->job->files)
 		memcpy(out, operation->contents.data + request->offset + at, size);
@@ -23,13 +23,12 @@ void sb_body_copy(const struct sb_request *request, uint64_t at, char *out, size
 		sb_content_fill(&operation->task.content, request->offset + at, out, size);
 }
 
-static size_t on_read(char *out, size_t one, size_t room, void *argument)
+size_t sb_body_read(struct sb_request *request, char *out, size_t room)
 {
-	struct sb_request *request = argument;
-	size_t size = sb_min(one * room, sb_body_size(request) - request->moved);
+	size_t size = sb_min(room, sb_body_size(request) - request->moved);
 
 	if (request->file_error)
-		return CURL_READFUNC_ABORT;
+		return SB_REFUSED;
 	if (!size)
 		return 0;
 	if (sb_transfer_is_streamed(request))
@@ -37,27 +36,16 @@ static size_t on_read(char *out, size_t one, size_t room, void *argument)
 	else
 		sb_body_copy(request, request->moved, out, size);
 	if (request->file_error)
-		return CURL_READFUNC_ABORT;
+		return SB_REFUSED;
 	if (!size) {
 		request->is_paused = true;
-		return CURL_READFUNC_PAUSE;
+		return SB_PAUSED;
 	}
 	request->moved += size;
 	sb_request_credit(request, size);
 	return size;
 }
 
-static int on_seek(void *argument, curl_off_t offset, int origin)
-{
-	struct sb_request *request = argument;
-
-	if (origin != SEEK_SET || offset < 0 || (uint64_t)offset > sb_body_size(request))
-		return CURL_SEEKFUNC_FAIL;
-	request->moved = offset;
-	return CURL_SEEKFUNC_OK;
-}
-
-/* This and the next two return what libcurl's write callback does. */
 static size_t save(struct sb_request *request, const char *data, size_t size)
 {
 	if (!sb_transfer_is_streamed(request)) {
@@ -69,9 +57,9 @@ static size_t save(struct sb_request *request, const char *data, size_t size)
 	if (!request->file_error && sb_transfer_write(request, data, size))
 		return size;
 	if (request->file_error)
-		return 0;
+		return SB_REFUSED;
 	request->is_paused = true;
-	return CURL_WRITEFUNC_PAUSE;
+	return SB_PAUSED;
 }
 
 static size_t read_object(struct sb_request *request, const char *data, size_t size)
@@ -82,29 +70,39 @@ static size_t read_object(struct sb_request *request, const char *data, size_t s
 	sb_request_credit(request, size);
 	request->overran = wanted < size;
 	if (job->files)
-		return request->overran ? 0 : save(request, data, size);
+		return request->overran ? SB_REFUSED : save(request, data, size);
 	if (job->verify)
 		sb_content_compare(&request->operation->task.content,
 				   request->offset + request->moved, data, wanted,
 				   &request->comparison);
 	request->moved += wanted;
-	return wanted;
+	return request->overran ? SB_REFUSED : size;
+}
+
+static bool is_page(const struct sb_request *request)
+{
+	return sb_request_has_status_ok(request) &&
+	       (request->step == SB_STEP_LIST || request->step == SB_STEP_DELETE_BATCH);
+}
+
+static bool may_be_xml_size(struct sb_request *request, uint64_t size)
+{
+	if (size > (is_page(request) ? LARGEST_PAGE : LARGEST_XML))
+		request->too_long = is_page(request) ? "a page of the listing is over 16 MiB"
+						     : "the reply's body is over 1 MiB";
+	return !request->too_long;
 }
 
 static size_t read_xml(struct sb_request *request, const char *data, size_t size)
 {
 	const struct sb_client *client = request->client;
 	bool succeeds = sb_request_has_status_ok(request);
-	bool is_page = succeeds && request->step == SB_STEP_LIST;
 
 	if (!request->xml_size)
 		request->body_began = client->awake;
 	request->xml_size += size;
-	if (request->xml_size > (is_page ? LARGEST_PAGE : LARGEST_XML)) {
-		request->too_long = is_page ? "a page of the listing is over 16 MiB"
-					    : "the reply's body is over 1 MiB";
-		return 0;
-	}
+	if (!may_be_xml_size(request, request->xml_size))
+		return SB_REFUSED;
 	if ((client->awake - request->body_began) / SB_LONGEST_TIMEOUTS >=
 	    client->worker->run->plan.timeout)
 		sb_request_credit(request, 0);
@@ -112,49 +110,35 @@ static size_t read_xml(struct sb_request *request, const char *data, size_t size
 		sb_request_restart_timeout(request);
 	else
 		sb_request_credit(request, size);
+	if (client->job->untimed)
+		sb_text_add_bytes(&request->body, data, size);
 	sb_reply_read_xml(&request->reply, data, size);
 	return size;
 }
 
-static size_t on_write(char *data, size_t one, size_t count, void *argument)
+size_t sb_body_write(struct sb_request *request, const char *data, size_t size)
 {
-	struct sb_request *request = argument;
-
-	if (!count)
-		return 0;
 	if (!request->first_byte)
 		request->first_byte = sb_now();
 	if (request->step == SB_STEP_GET && sb_request_has_status_ok(request))
-		return read_object(request, data, one * count);
-	return read_xml(request, data, one * count);
+		return read_object(request, data, size);
+	return read_xml(request, data, size);
 }
 
 /* Interim replies and trailers come here too, and share the limit. */
-static size_t on_header(char *line, size_t one, size_t count, void *argument)
+bool sb_body_write_header(struct sb_request *request, const char *line, size_t size)
 {
-	struct sb_request *request = argument;
-	size_t size = one * count;
-
 	if (!request->head_size)
 		sb_request_restart_timeout(request);
 	sb_request_credit(request, size);
 	request->head_size += size;
 	if (request->head_size > LARGEST_HEAD) {
 		request->too_long = "the reply's headers are over 256 KiB";
-		return 0;
+		return false;
 	}
+	if (request->client->job->untimed)
+		sb_text_add_bytes(&request->head, line, size);
 	sb_reply_read_header(&request->reply, line, size);
-	return size;
-}
-
-void sb_body_attach(struct sb_request *request)
-{
-	curl_easy_setopt(request->easy, CURLOPT_READFUNCTION, on_read);
-	curl_easy_setopt(request->easy, CURLOPT_READDATA, request);
-	curl_easy_setopt(request->easy, CURLOPT_SEEKFUNCTION, on_seek);
-	curl_easy_setopt(request->easy, CURLOPT_SEEKDATA, request);
-	curl_easy_setopt(request->easy, CURLOPT_WRITEFUNCTION, on_write);
-	curl_easy_setopt(request->easy, CURLOPT_WRITEDATA, request);
-	curl_easy_setopt(request->easy, CURLOPT_HEADERFUNCTION, on_header);
-	curl_easy_setopt(request->easy, CURLOPT_HEADERDATA, request);
+	return !is_page(request) || request->reply.length == SB_UNKNOWN ||
+	       may_be_xml_size(request, request->reply.length);
 }

@@ -4,8 +4,11 @@
  *
  *	loop.c		gives free slots to operations, and waits
  *	operation.c	an operation's next request, and its figures
- *	request.c	a request, signed and handed to libcurl
+ *	request.c	a request's method, path, query and headers
+ *	curl.c		the transport that signs it and sends it with libcurl
+ *	external.c	the transport that queues it for the caller's threads
  *	body.c		the bytes that go out and come in
+ *	manage.c	untimed listings and batch deletes, whose replies go to Python
  *	hash.c		a signed body's hash, a slice at a time
  *	transfer.c	a transfer's file I/O, which the pool's threads make
  *	fault.c		whether a reply is a success, and if not, what kind of fault
@@ -21,14 +24,14 @@
 #include "s3/pool.h"
 #include "s3/reply.h"
 #include "s3/sigv4.h"
+#include "s3/transport.h"
 
 /* The signed headers, Authorization, and those that libcurl must leave out. */
 #define SB_HEADER_LINES (SB_MAX_PAIRS + 4)
 
 /* A request times out once it is `timeout` behind a pace of one byte in this time: 1 kB/s. */
 #define SB_SLOWEST_BYTE SB_MILLISECOND
-/* A store may send blanks while it completes an upload, or list a large bucket, but not for ever.
- */
+/* A store may take this many timeouts to complete an upload, or to list a large bucket. */
 #define SB_LONGEST_TIMEOUTS 10
 
 enum sb_step {
@@ -41,7 +44,8 @@ enum sb_step {
 	SB_STEP_CREATE,
 	SB_STEP_PART,
 	SB_STEP_COMPLETE,
-	SB_STEP_ABORT
+	SB_STEP_ABORT,
+	SB_STEP_DELETE_BATCH
 };
 
 /* Part of a body, on its way to or from a file. */
@@ -56,14 +60,15 @@ struct sb_operation {
 	uint64_t due, began, first_byte;
 	enum sb_step step;		 /* of its next request */
 	uint64_t parts, sent, in_flight; /* requests of this step */
-	uint64_t keys;			 /* listed so far */
+	uint64_t keys, pages;		 /* listed so far */
 	uint64_t list_began, last_key;	 /* on the client's `awake` clock */
 	bool failed, is_ready, is_closing;
 	struct sb_file file;
 	struct sb_call call;
 	struct sb_chunk contents; /* all of a small file */
 	struct sb_text token;	  /* the upload's id, or where the listing goes on */
-	struct sb_text manifest;  /* the body that completes the upload */
+	struct sb_text marker;	  /* with the token, for a listing of versions or uploads */
+	struct sb_text manifest;  /* the body that completes the upload, or names a batch */
 	char (*etags)[SB_ETAG_SIZE];
 	uint64_t etag_capacity;
 	TAILQ_ENTRY(sb_operation) link;
@@ -73,9 +78,9 @@ enum sb_request_state {
 	SB_REQUEST_IDLE,
 	SB_REQUEST_HASHING,
 	SB_REQUEST_SENT,
-	SB_REQUEST_SETTLING, /* libcurl is done with it, and its file I/O is not */
-	SB_REQUEST_RESTING,  /* before a retry */
-	SB_REQUEST_OFFLINE   /* its connection failed, so the slot sits out until `retry_at` */
+	SB_REQUEST_SETTLING,	/* the transport is done with it, and its file I/O is not */
+	SB_REQUEST_BACKING_OFF, /* before a retry */
+	SB_REQUEST_OFFLINE	/* its connection failed, so the slot sits out until `retry_at` */
 };
 
 struct sb_request {
@@ -86,8 +91,7 @@ struct sb_request {
 	uint64_t part, offset, length; /* of the body, in the object */
 	uint64_t moved;
 	uint64_t began, first_byte, retry_at;
-	/* On the client's `awake` clock. `paid_until` is how far its bytes have kept up the pace.
-	 */
+	/* On the client's `awake` clock. Its bytes have kept up the pace until `paid_until`. */
 	uint64_t heard, paid_until, body_began, failing_since;
 	uint64_t head_size, xml_size;
 	unsigned retries, sends, failed_connects;
@@ -101,19 +105,32 @@ struct sb_request {
 	struct sb_call call;
 	struct sb_chunk chunk;	  /* what the call reads or writes */
 	struct sb_chunk gathered; /* downloaded bytes that the next call will write */
-	bool is_paused;		  /* libcurl waits for the call */
-	CURLcode outcome;	  /* while it settles */
+	bool is_paused;		  /* the transport waits for the call */
+	enum sb_outcome outcome;
+	char error[CURL_ERROR_SIZE]; /* the transport's own account of a failure */
+	struct sb_text head, body;   /* of the reply, kept only if the job is untimed */
 
 	unsigned endpoint;
 	const char *url, *host, *bucket_path;
+	TAILQ_ENTRY(sb_request) link;
+
+	/* The external transport's. */
+	enum {
+		SB_WITHDRAWN,
+		SB_QUEUED,
+		SB_TAKEN,
+		SB_ENDED
+	} custody;
+	uint32_t generation;
+
+	/* libcurl's. */
 	CURL *easy;
 	CURLSH *pool;
 	const char *method; /* that the handle is set up for */
 	uint64_t upload_size;
 	struct sb_text headers;
 	struct curl_slist lines[SB_HEADER_LINES];
-	TAILQ_ENTRY(sb_request) link;
-	char curl_error[CURL_ERROR_SIZE];
+
 	struct sb_reply reply;
 };
 
@@ -121,14 +138,15 @@ TAILQ_HEAD(sb_requests, sb_request);
 
 struct sb_fault {
 	char kind[64], detail[512];
-	bool passing; /* a retry may succeed */
-	bool final;   /* no request will succeed until someone acts */
+	bool retryable; /* a retry may succeed */
+	bool fatal;	/* no request will succeed until someone acts */
 	const char *remedy;
 };
 
 struct sb_client {
 	struct sb_worker *worker;
 	struct sb_s3_job *job;
+	const struct sb_transport *transport;
 	uint64_t now, listened; /* the clock as last read; and as last read after a wait */
 	uint64_t awake;		/* the clock for timeouts: it stops while the loop is not running */
 	bool on_the_clock;
@@ -146,16 +164,19 @@ struct sb_client {
 	struct sb_request *requests;
 	struct sb_operation *operations;
 	struct sb_requests idle, hashing;
+	struct sb_requests queued, ended; /* in the external transport */
 	TAILQ_HEAD(, sb_operation) spare, ready;
 	enum sb_pick supply;  /* what the picker last said */
-	bool unsent;	      /* libcurl holds a request that it has not looked at */
-	bool has_reply;	      /* since the last patrol */
+	bool unsent;	      /* the transport holds a request that it has not looked at */
+	bool has_reply;	      /* since the last timeout scan */
 	uint64_t next_sample; /* on the `awake` clock */
-	uint64_t next_patrol, requests_done, resends, keys_listed;
+	uint64_t next_scan, requests_done, resends, keys_listed;
 };
 
 /* Connects, waits at the start line, and works until the run is over. */
 void sb_client_run(struct sb_client *client);
+/* Takes the requests that have ended, and fills their slots again. It never waits. */
+void sb_client_advance(struct sb_client *client);
 
 /* Takes a spare operation whose task is set, and makes it ready, or fails it. */
 void sb_operation_begin(struct sb_client *client, struct sb_operation *operation, uint64_t due);
@@ -171,16 +192,23 @@ void sb_operation_note_upload(const struct sb_request *request);
 void sb_operation_note_unanswered(const struct sb_request *request);
 void sb_operation_free(struct sb_operation *operation);
 
-/* False if memory ran out. `number` counts the slots of all threads. */
-bool sb_request_init(struct sb_request *request, struct sb_client *client, uint64_t number);
+/* `number` counts the slots of all threads. */
+void sb_request_init(struct sb_request *request, struct sb_client *client, uint64_t number);
 /* Forgets the last attempt. */
 void sb_request_reset(struct sb_request *request);
-bool sb_request_send(struct sb_request *request);
-/* Takes it back from libcurl, finished or not. */
-void sb_request_withdraw(struct sb_request *request, bool went_well);
+/* All but the signature's parts. It points into the client's scratch. False if memory ran out. */
+bool sb_request_describe(const struct sb_request *request, struct sb_message *message);
 void sb_request_free(struct sb_request *request);
 
-void sb_body_attach(struct sb_request *request);
+/*
+ * For a transport. The first two return how many bytes they moved, SB_PAUSED until the request is
+ * resumed, or SB_REFUSED if it is to be broken off. The last takes one line of the reply's head.
+ */
+#define SB_PAUSED (SIZE_MAX - 1)
+#define SB_REFUSED SIZE_MAX
+size_t sb_body_read(struct sb_request *request, char *out, size_t room);
+size_t sb_body_write(struct sb_request *request, const char *data, size_t size);
+bool sb_body_write_header(struct sb_request *request, const char *line, size_t size);
 /* How much the request sends. */
 uint64_t sb_body_size(const struct sb_request *request);
 /* For a body that is not streamed from a file. */
@@ -205,8 +233,13 @@ size_t sb_transfer_read(struct sb_request *request, char *out, size_t size);
 bool sb_transfer_write(struct sb_request *request, const char *data, size_t size);
 void sb_transfer_flush(struct sb_request *request);
 
+/* Writes the operation's manifest. False if memory ran out. */
+bool sb_manage_write_batch(const struct sb_s3_job *job, struct sb_operation *operation);
+/* Hands Python the reply to an untimed request; `fault` is NULL for a success. */
+void sb_manage_report(const struct sb_request *request, const struct sb_fault *fault);
+
 /* Each fills in the fault. The first says whether there is one. */
-bool sb_fault_find(const struct sb_request *request, CURLcode code, struct sb_fault *fault);
+bool sb_fault_find(const struct sb_request *request, struct sb_fault *fault);
 void sb_fault_of_file(const struct sb_task *task, int error, struct sb_fault *fault);
 
 /* Bytes that moved put the request's timeout off, but never buy time in advance. */
@@ -224,6 +257,18 @@ static inline void sb_request_restart_timeout(struct sb_request *request)
 static inline bool sb_request_is_ranged(const struct sb_request *request)
 {
 	return request->step == SB_STEP_GET && request->length != request->operation->task.size;
+}
+
+static inline bool sb_request_sends_manifest(const struct sb_request *request)
+{
+	return request->step == SB_STEP_COMPLETE || request->step == SB_STEP_DELETE_BATCH;
+}
+
+/* After this request's page. */
+static inline bool sb_listing_goes_on(const struct sb_request *request)
+{
+	return strcmp(request->reply.truncated, "true") == 0 &&
+	       !request->client->job->first_page_only;
 }
 
 static inline bool sb_request_has_status_ok(const struct sb_request *request)

@@ -5,8 +5,10 @@
 #include "s3/client.h"
 #include "s3/redact.h"
 
+#define MOST_PAGES 100000
+
 #define CHECK_STORE "check the store"
-#define RAISE_TIMEOUT "check the store, or raise timeout if it is that slow"
+#define RAISE_TIMEOUT "check the store, or raise `timeout` if it is that slow"
 #define CHECK_ACCESS "check the credentials and the bucket's policy"
 #define MAKE_ROOM "free some space, or use fewer or smaller objects"
 #define RUN_AGAIN "run again when nothing else is writing to it"
@@ -17,7 +19,7 @@
 static const struct {
 	unsigned status;
 	const char *code, *remedy;
-} final_faults[] = {
+} fatal_faults[] = {
 	{ 0, "XMinioStorageFull", MAKE_ROOM },
 	{ 0, "XMinioAdminBucketQuotaExceeded", MAKE_ROOM },
 	{ 0, "QuotaExceeded", MAKE_ROOM },
@@ -42,7 +44,7 @@ set_fault(struct sb_fault *fault, const char *kind, const char *remedy, const ch
 	vsnprintf(fault->detail, sizeof(fault->detail), format, arguments);
 	va_end(arguments);
 	fault->remedy = remedy;
-	fault->passing = fault->final = false;
+	fault->retryable = fault->fatal = false;
 	return true;
 }
 
@@ -88,9 +90,9 @@ static const char *transient_remedy(const struct sb_request *request)
 	if (!request->operation || client->job->retries)
 		return CHECK_STORE;
 	if (client->job->files)
-		return "check the store, or raise retries";
+		return "check the store, or raise `retries`";
 	if (may_be_key_limit(request))
-		return "some stores allow one write per key per second: raise objects, lower the "
+		return "some stores allow one write per key per second: raise `objects`, lower the "
 		       "load, or allow such errors with max_error_rate";
 	if (status == 429 || status == 503)
 		return "the store is busy: lower the load, or allow such errors with max_error_rate";
@@ -109,40 +111,19 @@ static bool refused(const struct sb_request *request, struct sb_fault *fault)
 	snprintf(kind, sizeof(kind), "%u%s%s", status, reply->code[0] ? " " : "", reply->code);
 	set_fault(fault, kind, CHECK_STORE, "%s", reply->message);
 	redact(request, fault);
-	for (size_t i = 0; i < sizeof(final_faults) / sizeof(*final_faults); i++) {
-		const char *code = final_faults[i].code;
+	for (size_t i = 0; i < sizeof(fatal_faults) / sizeof(*fatal_faults); i++) {
+		const char *code = fatal_faults[i].code;
 
-		if (code ? strcmp(code, reply->code) == 0 : final_faults[i].status == status) {
-			fault->remedy = final_faults[i].remedy;
-			return fault->final = true;
+		if (code ? strcmp(code, reply->code) == 0 : fatal_faults[i].status == status) {
+			fault->remedy = fatal_faults[i].remedy;
+			return fault->fatal = true;
 		}
 	}
-	fault->passing = (status >= 500 && status != 501) || status == 429 || status == 408 ||
-			 status == 200 || strcmp(reply->code, "RequestTimeout") == 0;
-	if (fault->passing)
+	fault->retryable = (status >= 500 && status != 501) || status == 429 || status == 408 ||
+			   status == 200 || strcmp(reply->code, "RequestTimeout") == 0;
+	if (fault->retryable)
 		fault->remedy = transient_remedy(request);
 	return true;
-}
-
-static const char *transport_kind(CURLcode code)
-{
-	switch (code) {
-	case CURLE_COULDNT_RESOLVE_HOST:
-	case CURLE_COULDNT_CONNECT:
-		return "connect";
-	case CURLE_PARTIAL_FILE:
-		return "short body";
-	case CURLE_GOT_NOTHING:
-	case CURLE_SEND_ERROR:
-	case CURLE_RECV_ERROR:
-		return "reset";
-	case CURLE_SSL_CONNECT_ERROR:
-	case CURLE_PEER_FAILED_VERIFICATION:
-	case CURLE_SSL_CACERT_BADFILE:
-		return "tls";
-	default:
-		return "bad reply";
-	}
 }
 
 static double timeout_seconds(const struct sb_request *request)
@@ -159,28 +140,39 @@ static bool timed_out(const struct sb_request *request, struct sb_fault *fault)
 	else
 		set_fault(fault, "timeout", RAISE_TIMEOUT, "%s was silent for %g s", request->host,
 			  timeout_seconds(request));
-	return fault->passing = true;
+	return fault->retryable = true;
 }
 
-static bool broke_off(const struct sb_request *request, CURLcode code, struct sb_fault *fault)
+static bool broke_off(const struct sb_request *request, enum sb_outcome outcome,
+		      struct sb_fault *fault)
 {
-	const char *kind = transport_kind(code);
-	const char *said = request->curl_error[0] ? request->curl_error : curl_easy_strerror(code);
-	bool is_routine = strcmp(kind, "reset") == 0 || strcmp(kind, "short body") == 0;
+	static const char *const kinds[SB_OUTCOMES] = {
+		[SB_NO_CONNECTION] = "connect", [SB_TLS_FAILED] = "tls",
+		[SB_UNTRUSTED] = "tls",		[SB_RESET] = "reset",
+		[SB_SHORT_BODY] = "short body", [SB_BAD_REPLY] = "bad reply",
+		[SB_CLIENT_FAILED] = "client",
+	};
+	const char *said = request->error[0] ? request->error : "the body ended early";
+	const char *remedy = CHECK_STORE;
 
-	if (code == CURLE_OPERATION_TIMEDOUT)
+	if (outcome == SB_TIMED_OUT)
 		return timed_out(request, fault);
-	set_fault(fault, kind, is_routine ? transient_remedy(request) : CHECK_STORE, "%s",
+	if (outcome == SB_RESET || outcome == SB_SHORT_BODY)
+		remedy = transient_remedy(request);
+	else if (outcome == SB_CLIENT_FAILED)
+		remedy = "try `client=native`";
+	set_fault(fault, kinds[outcome], remedy, "%s",
 		  request->too_long ? request->too_long : said);
 	redact(request, fault);
-	fault->passing = code != CURLE_PEER_FAILED_VERIFICATION;
+	fault->fatal = outcome == SB_CLIENT_FAILED;
+	fault->retryable = outcome != SB_UNTRUSTED && !fault->fatal;
 	return true;
 }
 
 static bool bad_reply(struct sb_fault *fault, const char *what)
 {
 	set_fault(fault, "bad reply", CHECK_STORE, "%s", what);
-	return fault->passing = true;
+	return fault->retryable = true;
 }
 
 static bool wrong_size(const struct sb_request *request, uint64_t size, uint64_t wanted,
@@ -281,40 +273,56 @@ static bool find_in_get(const struct sb_request *request, struct sb_fault *fault
 	if (request->moved == request->length)
 		return false;
 	if (reply->length == SB_UNKNOWN)
-		return broke_off(request, CURLE_PARTIAL_FILE, fault);
+		return broke_off(request, SB_SHORT_BODY, fault);
 	return wrong_size(request, request->moved, request->length, fault);
 }
 
-/* A page may be empty, and a prefix may hold any number of keys, so only time bounds a listing. */
+/* A page may be empty, and a prefix may hold any number of keys, so time bounds a timed listing. */
 static bool find_endless_listing(const struct sb_request *request, struct sb_fault *fault)
 {
 	const struct sb_operation *operation = request->operation;
 	const struct sb_client *client = request->client;
 	uint64_t timeout = client->worker->run->plan.timeout;
 
+	if (client->job->untimed)
+		return operation->pages + 1 >= MOST_PAGES &&
+		       set_fault(fault, "endless", CHECK_STORE, "it has over 100,000 pages");
 	if (!request->reply.keys && client->awake - operation->last_key > timeout)
 		return set_fault(fault, "timeout", RAISE_TIMEOUT,
 				 "the listing gave only empty pages for %g s",
 				 timeout_seconds(request));
 	if (!client->job->listed &&
 	    (client->awake - operation->list_began) / SB_LONGEST_TIMEOUTS > timeout)
-		return set_fault(fault, "timeout", "list a smaller prefix, or raise timeout",
+		return set_fault(fault, "timeout", "list a smaller prefix, or raise `timeout`",
 				 "the listing had not ended after %" PRIu64 " keys and %g s",
 				 operation->keys, SB_LONGEST_TIMEOUTS * timeout_seconds(request));
 	return false;
 }
 
+static bool is_new_position(const struct sb_request *request)
+{
+	const struct sb_operation *operation = request->operation;
+	const struct sb_reply *reply = &request->reply;
+
+	return reply->token[0] && (strcmp(reply->token, sb_text_string(&operation->token)) != 0 ||
+				   strcmp(reply->marker, sb_text_string(&operation->marker)) != 0);
+}
+
 static bool find_in_listing(const struct sb_request *request, struct sb_fault *fault)
 {
 	const struct sb_reply *reply = &request->reply;
-	uint64_t keys = request->operation->keys + reply->keys;
-	uint64_t wanted = request->client->job->listed;
-	bool more = strcmp(reply->truncated, "true") == 0;
+	const struct sb_s3_job *job = request->client->job;
+	uint64_t keys = request->operation->keys + reply->keys, wanted = job->listed;
+	bool more = sb_listing_goes_on(request);
 
-	if (!sb_reply_is(reply, "ListBucketResult"))
+	/* Stores differ in what they call the other listings, but all begin with "List". */
+	if (!sb_reply_is(reply, job->listing == SB_OBJECTS ? "ListBucketResult" : reply->root) ||
+	    strncmp(reply->root, "List", 4) != 0)
 		return bad_reply(fault, "the reply is not a whole listing");
-	if (more && (!reply->token[0] ||
-		     strcmp(reply->token, sb_text_string(&request->operation->token)) == 0))
+	if (more && !is_new_position(request) && job->untimed)
+		return set_fault(fault, "endless", CHECK_STORE,
+				 "a page has no new continuation token");
+	if (more && !is_new_position(request))
 		return bad_reply(fault, "the listing does not say where it goes on");
 	if (wanted && (more ? keys > wanted : keys != wanted))
 		return set_fault(fault, "wrong count", CHECK_STORE,
@@ -335,8 +343,8 @@ static bool find_in_success(const struct sb_request *request, struct sb_fault *f
 	case SB_STEP_LIST:
 		return find_in_listing(request, fault);
 	case SB_STEP_HEAD:
-		return reply->length != SB_UNKNOWN && reply->length != size &&
-		       wrong_size(request, reply->length, size, fault);
+		return !request->client->job->untimed && reply->length != SB_UNKNOWN &&
+		       reply->length != size && wrong_size(request, reply->length, size, fault);
 	case SB_STEP_PART:
 		return !reply->etag[0] && bad_reply(fault, "the part got no ETag");
 	case SB_STEP_CREATE:
@@ -350,18 +358,21 @@ static bool find_in_success(const struct sb_request *request, struct sb_fault *f
 	}
 }
 
-bool sb_fault_find(const struct sb_request *request, CURLcode code, struct sb_fault *fault)
+bool sb_fault_find(const struct sb_request *request, struct sb_fault *fault)
 {
 	const struct sb_reply *reply = &request->reply;
+	enum sb_outcome outcome = request->outcome;
 
 	if (request->step == SB_STEP_CONNECT)
-		return code != CURLE_OK && broke_off(request, code, fault);
+		return outcome != SB_REPLIED && broke_off(request, outcome, fault);
+	if (request->too_long && request->client->job->untimed)
+		return set_fault(fault, "too large", CHECK_STORE, "%s", request->too_long);
 	if (request->file_error) {
 		sb_fault_of_file(&request->operation->task, request->file_error, fault);
 		return true;
 	}
 	if ((request->step == SB_STEP_GET || request->step == SB_STEP_HEAD) &&
-	    find_in_encoding(request, fault))
+	    !request->client->job->untimed && find_in_encoding(request, fault))
 		return true;
 	if (request->step == SB_STEP_GET && has_changed(request))
 		return set_fault(fault, "changed", RUN_AGAIN, "the object changed meanwhile");
@@ -371,8 +382,8 @@ bool sb_fault_find(const struct sb_request *request, CURLcode code, struct sb_fa
 	/* A store that refuses an upload may hang up on it: its answer says more than the reset. */
 	if (reply->status >= 300 || strcmp(reply->root, "Error") == 0)
 		return refused(request, fault);
-	if (code != CURLE_OK && !request->overran)
-		return broke_off(request, code, fault);
+	if (outcome != SB_REPLIED && !request->overran)
+		return broke_off(request, outcome, fault);
 	if (!sb_request_has_status_ok(request))
 		return bad_reply(fault, "the reply has no status");
 	return find_in_success(request, fault);

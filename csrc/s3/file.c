@@ -104,41 +104,43 @@ int sb_file_write(const struct sb_file *file, uint64_t offset, const char *data,
 	return 0;
 }
 
-/* Sets `draft` to a new hidden name beside `path`, which is absolute, or only to its folder. */
-static int name_draft(struct sb_file *file, const char *path, bool only_folder)
+/* Sets `temporary file` to a new hidden name beside `path`, which is absolute, or only to its
+ * directory. */
+static int name_temporary(struct sb_file *file, const char *path, bool only_directory)
 {
 	uint64_t unique;
 
-	sb_text_clear(&file->draft);
-	sb_text_add_bytes(&file->draft, path, strrchr(path, '/') + 1 - path);
-	if (!only_folder) {
+	sb_text_clear(&file->temporary);
+	sb_text_add_bytes(&file->temporary, path, strrchr(path, '/') + 1 - path);
+	if (!only_directory) {
 		if (getentropy(&unique, sizeof(unique)))
 			return -errno;
-		sb_text_add(&file->draft, ".storbench-");
-		sb_text_add_number(&file->draft, unique, 1);
-		sb_text_add(&file->draft, ".part");
+		sb_text_add(&file->temporary, ".storbench-");
+		sb_text_add_number(&file->temporary, unique, 1);
+		sb_text_add(&file->temporary, ".part");
 	}
-	return file->draft.failed ? -ENOMEM : 0;
+	return file->temporary.failed ? -ENOMEM : 0;
 }
 
 /* A file without a name vanishes even after a kill. Not every file system has them. */
 static int open_nameless(struct sb_file *file, const char *path)
 {
-	int error = access(DESCRIPTORS, X_OK) ? -errno : name_draft(file, path, true);
+	int error = access(DESCRIPTORS, X_OK) ? -errno : name_temporary(file, path, true);
 
 	if (error)
 		return error;
-	return adopt(file, open(file->draft.data, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666));
+	return adopt(file, open(file->temporary.data, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666));
 }
 
 static int open_hidden(struct sb_file *file, const char *path)
 {
-	int error = name_draft(file, path, false);
+	int error = name_temporary(file, path, false);
 
 	if (error)
 		return error;
-	error = adopt(file, open(file->draft.data, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-	file->has_draft = !error;
+	error = adopt(file,
+		      open(file->temporary.data, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+	file->has_temporary = !error;
 	return error;
 }
 
@@ -154,12 +156,12 @@ static bool inherit_mode(const struct sb_file *file, const char *path)
 	return true;
 }
 
-int sb_file_open_draft(struct sb_file *file, const char *path, uint64_t size)
+int sb_file_open_temporary(struct sb_file *file, const char *path, uint64_t size)
 {
 	int error = open_nameless(file, path) ? open_hidden(file, path) : 0;
 
 	/* Nobody can open a nameless file, so a small one is spared this look-up. */
-	if (!error && (file->has_draft || size >= WORTH_ALLOCATING))
+	if (!error && (file->has_temporary || size >= WORTH_ALLOCATING))
 		file->replaces = inherit_mode(file, path);
 	/* Cheaper than reserving block by block. If it can't be done, the writes will say why. */
 	if (!error && size >= WORTH_ALLOCATING)
@@ -179,22 +181,22 @@ int sb_file_publish(struct sb_file *file, const char *path)
 {
 	int error;
 
-	if (!file->has_draft && (error = link_as(file, path)) != -EEXIST)
+	if (!file->has_temporary && (error = link_as(file, path)) != -EEXIST)
 		return error;
 	/* EINVAL: the file system has no sync. */
 	if (inherit_mode(file, path) && fsync(file->descriptor) && errno != EINVAL)
 		return -errno;
-	if (!file->has_draft) {
-		if ((error = name_draft(file, path, false)) ||
-		    (error = link_as(file, file->draft.data)))
+	if (!file->has_temporary) {
+		if ((error = name_temporary(file, path, false)) ||
+		    (error = link_as(file, file->temporary.data)))
 			return error;
-		file->has_draft = true;
+		file->has_temporary = true;
 	}
 	/* A network file system reports a failed write only now. */
 	file->is_open = false;
-	if (close(file->descriptor) || rename(file->draft.data, path))
+	if (close(file->descriptor) || rename(file->temporary.data, path))
 		return -errno;
-	file->has_draft = false;
+	file->has_temporary = false;
 	return 0;
 }
 
@@ -202,7 +204,7 @@ void sb_file_close(struct sb_file *file)
 {
 	if (file->is_open)
 		close(file->descriptor);
-	if (file->has_draft)
-		unlink(file->draft.data);
-	file->is_open = file->has_draft = false;
+	if (file->has_temporary)
+		unlink(file->temporary.data);
+	file->is_open = file->has_temporary = false;
 }

@@ -23,12 +23,12 @@ enum sb_file_cache {
 
 struct sb_file {
 	int descriptor;
-	bool is_open, has_draft;
+	bool is_open, has_temporary;
 	bool replaces;		  /* a file was at the destination when this one was opened */
 	enum sb_file_cache cache; /* of a source */
 	uint64_t size;
 	struct timespec modified;
-	struct sb_text draft;
+	struct sb_text temporary;
 };
 
 int sb_file_open_source(struct sb_file *file, const char *path, uint64_t size);
@@ -39,12 +39,12 @@ void sb_file_probe_cache(struct sb_file *file);
 /* Never blocks. Returns how many bytes it could read. */
 size_t sb_file_read_cached(const struct sb_file *file, uint64_t offset, char *out, size_t size);
 
-int sb_file_open_draft(struct sb_file *file, const char *path, uint64_t size);
+int sb_file_open_temporary(struct sb_file *file, const char *path, uint64_t size);
 int sb_file_write(const struct sb_file *file, uint64_t offset, const char *data, size_t size);
 /* A file that replaces another is synced first, so that a power cut leaves one of the two. */
 int sb_file_publish(struct sb_file *file, const char *path);
 
-/* Discards a draft that was not published. Safe on a file that is not open. */
+/* Discards a temporary file that was not published. Safe on a file that is not open. */
 void sb_file_close(struct sb_file *file);
 
 #endif

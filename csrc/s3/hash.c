@@ -34,8 +34,10 @@ static void enqueue(struct sb_request *request)
 
 bool sb_hash_is_wanted(const struct sb_request *request)
 {
-	return (request->client->job->signed_payload || request->step == SB_STEP_COMPLETE) &&
-	       sb_body_size(request);
+	const struct sb_client *client = request->client;
+
+	return (client->job->signed_payload || sb_request_sends_manifest(request)) &&
+	       !client->transport->signs && sb_body_size(request);
 }
 
 bool sb_hash_begin(struct sb_request *request)

@@ -1,10 +1,11 @@
-/* The S3 engine's plan, which storbench/s3/load.py fills in, and what its workers share. */
+/* The S3 engine's plan, which storbench/s3/engine.py fills in, and what its workers share. */
 #ifndef SB_S3_JOB_H
 #define SB_S3_JOB_H
 
 #include <stdatomic.h>
 
 #include "core/plan.h"
+#include "s3/external.h"
 #include "s3/text.h"
 #include "s3/trust.h"
 
@@ -15,6 +16,13 @@ enum sb_verb {
 	SB_LIST,
 	SB_DELETE,
 	SB_VERBS
+};
+
+enum sb_listing {
+	SB_OBJECTS,
+	SB_VERSIONS,
+	SB_UPLOADS,
+	SB_LISTINGS
 };
 
 #define SB_NO_SERIES UINT64_MAX
@@ -33,6 +41,7 @@ struct sb_s3_job {
 	struct sb_bytes credentials;	   /* key, secret and token */
 	uint64_t clock_shift;		   /* seconds added to the time of signing */
 	uint64_t signed_payload;
+	uint64_t external; /* the transport */
 
 	struct sb_bytes verbs; /* struct sb_verb_plan[SB_VERBS] */
 	uint64_t concurrency, retries;
@@ -51,11 +60,18 @@ struct sb_s3_job {
 	uint64_t tracked;   /* each thread owns some of the written set, and knows their state */
 	uint64_t prefilled; /* the written set starts at version 1 */
 
-	/* Or objects are named: a key, a detail (ETag or content type) and a file's path each. */
+	/* Or objects are named: a key, a detail (ETag, content type or version) and a path. */
 	struct sb_bytes names, name_offsets; /* the offsets are uint64_t */
 	uint64_t files;
 
+	/* An untimed job looks, lists or deletes for Python, which gets each reply to judge. */
+	uint64_t untimed;
+	uint64_t listing; /* enum sb_listing */
+	uint64_t first_page_only;
+	uint64_t batch; /* keys that one request deletes; 0 for plain deletes */
+
 	/* Not from the plan. */
+	struct sb_external queue;
 	bool opened;
 	struct sb_text renewed; /* the credentials now, under the run's lock */
 	struct sb_text secrets; /* those and the earlier ones, for sb_redact(); under it too */
@@ -71,6 +87,9 @@ static inline const struct sb_verb_plan *sb_verb_plan(const struct sb_s3_job *jo
 {
 	return (const struct sb_verb_plan *)job->verbs.data + verb;
 }
+
+struct sb_run;
+const char *sb_s3_check(const struct sb_run *run);
 
 /* A thread's part of `total`. */
 static inline uint64_t sb_share(uint64_t total, uint64_t threads, uint64_t thread)

@@ -3,22 +3,25 @@
 #include "s3/client.h"
 
 /* How often requests are checked for silence and for a retry that is due. */
-#define PATROL (20 * SB_MILLISECOND)
-#define FIRST_REST (50 * SB_MILLISECOND)
+#define SCAN_INTERVAL (20 * SB_MILLISECOND)
+#define FIRST_BACKOFF (50 * SB_MILLISECOND)
 #define CONNECT_RETRIES 2
-/* A slot whose connection keeps failing sits out for FIRST_REST, doubled up to so many times. */
+/* A slot whose connection keeps failing sits out for FIRST_BACKOFF, doubled up to so many times. */
 #define OFFLINE_DOUBLINGS 2
 /* A turn of the loop that took longer was held up: by a suspension, say, or a CPU quota. */
 #define LONGEST_TURN (3 * SB_LONGEST_WAIT)
 #define SAMPLES_PER_TIMEOUT 8
 /* Each look-up takes a thread and descriptors, and a server's backlog may be short. */
 #define CONNECTING_AT_ONCE 16
-/* How long a hurried run waits to hear of changes that it can no longer call back. */
+/* For untimed requests: a limit on connecting, and on replies that Python has yet to collect. */
+#define UNTIMED_CONNECT (10 * SB_SECOND)
+#define LARGEST_BACKLOG ((size_t)16 << 20)
+/* How long an aborted run waits to hear of changes that it can no longer call back. */
 #define LINGER (250 * SB_MILLISECOND)
 
-static bool is_hurried(const struct sb_client *client)
+static bool is_aborted(const struct sb_client *client)
 {
-	return sb_run_is_hurried(client->worker->run);
+	return sb_run_is_aborted(client->worker->run);
 }
 
 static void read_clock(struct sb_client *client)
@@ -30,12 +33,41 @@ static void read_clock(struct sb_client *client)
 
 static void send_hashed(struct sb_request *request)
 {
-	if (!sb_request_send(request))
-		sb_run_fail(request->client->worker->run, "out of memory; use less concurrency");
+	struct sb_client *client = request->client;
+
+	request->chunk.size = request->gathered.size = 0;
+	if (!client->transport->send(request)) {
+		sb_run_fail(client->worker->run, "out of memory; lower `concurrency`");
+		return;
+	}
+	sb_request_restart_timeout(request);
+	request->state = SB_REQUEST_SENT;
+	client->unsent = true;
+}
+
+static void withdraw(struct sb_request *request, bool went_well)
+{
+	request->client->transport->withdraw(request, went_well);
+	request->state = SB_REQUEST_IDLE;
+}
+
+static bool is_ahead_of_python(const struct sb_client *client)
+{
+	struct sb_run *run = client->worker->run;
+	bool is_ahead;
+
+	pthread_mutex_lock(&run->lock);
+	is_ahead = run->outbox.size > LARGEST_BACKLOG;
+	pthread_mutex_unlock(&run->lock);
+	return is_ahead;
 }
 
 static void send_request(struct sb_request *request)
 {
+	if (request->client->job->untimed && is_ahead_of_python(request->client)) {
+		request->state = SB_REQUEST_BACKING_OFF;
+		return;
+	}
 	sb_request_reset(request);
 	request->state = SB_REQUEST_HASHING;
 	if (!sb_hash_is_wanted(request) || sb_hash_begin(request))
@@ -60,25 +92,38 @@ static void return_slot(struct sb_request *request)
 	request->client->idle_count++;
 }
 
-/* When a rest ends: later each time, and by a random amount. */
-static uint64_t after_rest(const struct sb_client *client, unsigned doublings)
+/* When a back-off ends: later each time, and by a random amount. */
+static uint64_t after_backoff(const struct sb_client *client, unsigned doublings)
 {
-	uint64_t rest = FIRST_REST << doublings;
+	uint64_t backoff = FIRST_BACKOFF << doublings;
 
-	return client->now + rest + sb_scale(sb_mix(client->now), rest);
+	return client->now + backoff + sb_scale(sb_mix(client->now), backoff);
 }
 
-/* Rests the request, if it may be tried again. */
-static bool put_off(struct sb_request *request, const struct sb_fault *fault)
+/* Untimed requests ride out a busy store, and give up soon on one that is silent or absent. */
+static uint64_t allowed_retries(const struct sb_request *request)
+{
+	const struct sb_s3_job *job = request->client->job;
+	bool is_busy = request->reply.status >= 300 || request->outcome == SB_RESET ||
+		       request->outcome == SB_SHORT_BODY;
+
+	if (!request->operation)
+		return CONNECT_RETRIES;
+	if (!job->untimed || is_busy)
+		return job->retries;
+	return request->outcome == SB_NO_CONNECTION ? CONNECT_RETRIES : 0;
+}
+
+/* Schedules a retry, if one is allowed. */
+static bool back_off(struct sb_request *request, const struct sb_fault *fault)
 {
 	struct sb_client *client = request->client;
-	uint64_t allowed = request->operation ? client->job->retries : CONNECT_RETRIES;
 	char name[sizeof(fault->kind) + 16];
 
-	if (!fault->passing || request->retries >= allowed)
+	if (!fault->retryable || request->retries >= allowed_retries(request))
 		return false;
-	request->state = SB_REQUEST_RESTING;
-	request->retry_at = after_rest(client, sb_min(request->retries++, 8));
+	request->state = SB_REQUEST_BACKING_OFF;
+	request->retry_at = after_backoff(client, sb_min(request->retries++, 8));
 	if (request->operation) {
 		snprintf(name, sizeof(name), "retries: %s", fault->kind);
 		sb_run_count(client->worker->run, "retries", 1);
@@ -97,7 +142,7 @@ static void take_offline(struct sb_request *request)
 
 	request->state = SB_REQUEST_OFFLINE;
 	request->retry_at =
-		after_rest(client, sb_min(request->failed_connects++, OFFLINE_DOUBLINGS));
+		after_backoff(client, sb_min(request->failed_connects++, OFFLINE_DOUBLINGS));
 	client->offline_count++;
 }
 
@@ -120,18 +165,19 @@ static void check_outage(const struct sb_request *request, const struct sb_fault
 	    down > run->plan.timeout)
 		sb_run_fail(
 			run,
-			"can't reach %s for %g s: %s; check the store, or raise timeout to wait "
+			"can't reach %s for %g s: %s; check the store, or raise `timeout` to wait "
 			"longer",
 			request->url, (double)run->plan.timeout / SB_SECOND, fault->detail);
 }
 
-static void release_slot(struct sb_request *request, CURLcode code, const struct sb_fault *fault)
+static void release_slot(struct sb_request *request, const struct sb_fault *fault)
 {
 	struct sb_client *client = request->client;
-	bool is_down =
-		code != CURLE_OK && code != CURLE_OPERATION_TIMEDOUT && !request->reply.status;
+	bool is_down = request->outcome != SB_REPLIED && request->outcome != SB_TIMED_OUT &&
+		       !request->reply.status;
 
-	if (!is_down || !client->on_the_clock || client->worker->pacer.open_loop) {
+	if (!is_down || !client->on_the_clock || client->worker->pacer.open_loop ||
+	    client->job->untimed) {
 		request->failed_connects = 0;
 		client->has_reply |= request->reply.status != 0;
 		return_slot(request);
@@ -152,31 +198,32 @@ static bool is_past_recall(const struct sb_request *request)
 }
 
 /* The store may have acted on it, or may yet, and has not said so. */
-static bool is_unanswered(const struct sb_request *request, CURLcode code)
+static bool is_unanswered(const struct sb_request *request)
 {
 	/* A put that libcurl sent again makes the same object; a create makes another upload. */
 	return (request->step == SB_STEP_CREATE && request->sends > 1) ||
-	       (code != CURLE_OK && request->reply.status < 300 && is_past_recall(request));
+	       (request->outcome != SB_REPLIED && request->reply.status < 300 &&
+		is_past_recall(request));
 }
 
-/* Judges a request that libcurl has given back, once its file I/O is done too. */
+/* Judges a request that the transport has given back, once its file I/O is done too. */
 static void settle(struct sb_request *request)
 {
 	struct sb_client *client = request->client;
 	struct sb_fault fault;
 	bool faulty;
 
-	if (request->outcome == CURLE_OK)
+	if (request->outcome == SB_REPLIED)
 		sb_transfer_flush(request);
 	if (request->call.is_pending) {
 		request->state = SB_REQUEST_SETTLING;
 		return;
 	}
 	request->state = SB_REQUEST_IDLE;
-	faulty = sb_fault_find(request, request->outcome, &fault);
-	if (faulty && put_off(request, &fault))
+	faulty = sb_fault_find(request, &fault);
+	if (faulty && back_off(request, &fault))
 		return;
-	release_slot(request, request->outcome, &fault);
+	release_slot(request, &fault);
 	if (request->operation && client->on_the_clock) {
 		client->requests_done++;
 		sb_operation_advance(request, faulty ? &fault : NULL);
@@ -184,55 +231,46 @@ static void settle(struct sb_request *request)
 		sb_operation_note_upload(request);
 	} else if (!request->operation && faulty) {
 		sb_run_fail(client->worker->run,
-			    "can't connect to %s: %s; check the endpoint, or use less concurrency",
+			    "can't connect to %s: %s; check the endpoint, or lower `concurrency`",
 			    request->url, fault.detail);
 	}
 }
 
-static void conclude(struct sb_request *request, CURLcode code)
+static void conclude(struct sb_request *request, enum sb_outcome outcome)
 {
-	if (is_unanswered(request, code))
+	request->outcome = outcome;
+	if (is_unanswered(request))
 		sb_operation_note_unanswered(request);
-	sb_request_withdraw(request, code == CURLE_OK);
-	request->outcome = code;
+	withdraw(request, outcome == SB_REPLIED);
 	settle(request);
-}
-
-static struct sb_request *request_of(CURL *easy)
-{
-	char *request = NULL;
-
-	curl_easy_getinfo(easy, CURLINFO_PRIVATE, &request);
-	return (struct sb_request *)request;
 }
 
 static void reap(struct sb_client *client)
 {
-	struct CURLMsg *message;
-	int left;
+	struct sb_request *request;
 
-	while ((message = curl_multi_info_read(client->poller.multi, &left))) {
+	while ((request = client->transport->reap(client))) {
 		read_clock(client);
-		conclude(request_of(message->easy_handle), message->data.result);
+		conclude(request, request->outcome);
 	}
 }
 
 static void kick(struct sb_client *client)
 {
 	client->unsent = false;
-	sb_poller_kick(&client->poller);
+	client->transport->flush(client);
 	reap(client);
 }
 
-/* libcurl may call back at once, and reports a failure there only to this caller. */
 static void unpause(struct sb_request *request)
 {
-	CURLcode code;
+	enum sb_outcome outcome;
 
 	request->is_paused = false;
 	sb_request_restart_timeout(request);
-	if ((code = curl_easy_pause(request->easy, CURLPAUSE_CONT)))
-		conclude(request, code);
+	outcome = request->client->transport->resume(request);
+	if (outcome != SB_REPLIED)
+		conclude(request, outcome);
 	request->client->unsent = true;
 }
 
@@ -255,21 +293,21 @@ static void do_local_work(struct sb_client *client)
 	struct sb_request *hashed;
 	struct sb_call *call;
 
-	while (!is_hurried(client) && (call = sb_pool_collect(&client->pool))) {
+	while (!is_aborted(client) && (call = sb_pool_collect(&client->pool))) {
 		read_clock(client);
 		if (call->request)
 			resume_request(call->request);
 		else
 			sb_operation_resume(client, call->operation);
 	}
-	if (!is_hurried(client) && (hashed = sb_hash_advance(client)))
+	if (!is_aborted(client) && (hashed = sb_hash_advance(client)))
 		send_hashed(hashed);
 }
 
 /* On a slow link the socket's buffer drains for a long time, and libcurl sees none of that. */
-static void credit_upload(CURL *easy, uint64_t acknowledged)
+static void credit_upload(void *owner, uint64_t acknowledged)
 {
-	struct sb_request *request = request_of(easy);
+	struct sb_request *request = owner;
 
 	if (request && request->state == SB_REQUEST_SENT && sb_body_size(request))
 		sb_request_credit(request, acknowledged);
@@ -282,26 +320,35 @@ static void check_call(const struct sb_client *client, const struct sb_call *cal
 	if (call->is_pending && client->awake - call->submitted > run->plan.timeout)
 		sb_run_fail(run,
 			    "the storage hangs: no answer for %g s from %.800s; "
-			    "check the device, or raise timeout if it is that slow",
+			    "check the device, or raise `timeout` if it is that slow",
 			    (double)run->plan.timeout / SB_SECOND, call->operation->task.path);
+}
+
+static uint64_t timeout_of(const struct sb_request *request)
+{
+	uint64_t timeout = request->client->worker->run->plan.timeout;
+	bool is_connecting = request->client->job->untimed && !request->sends;
+
+	return is_connecting ? sb_min(timeout, UNTIMED_CONNECT) : timeout;
 }
 
 static void check_request(struct sb_request *request)
 {
 	const struct sb_client *client = request->client;
 
-	if (request->state == SB_REQUEST_RESTING && request->retry_at <= client->now)
+	if (request->state == SB_REQUEST_BACKING_OFF && request->retry_at <= client->now)
 		send_request(request);
 	else if (request->state == SB_REQUEST_OFFLINE && request->retry_at <= client->now)
 		bring_online(request);
 	else if (request->state == SB_REQUEST_SENT && !request->is_paused &&
-		 client->awake - request->paid_until > client->worker->run->plan.timeout)
-		conclude(request, CURLE_OPERATION_TIMEDOUT);
+		 request->custody != SB_QUEUED &&
+		 client->awake - request->paid_until > timeout_of(request))
+		conclude(request, SB_TIMED_OUT);
 }
 
-static void patrol(struct sb_client *client)
+static void scan_timeouts(struct sb_client *client)
 {
-	client->next_patrol = client->now + PATROL;
+	client->next_scan = client->now + SCAN_INTERVAL;
 	if (client->has_reply)
 		client->job->last_reply = client->now;
 	client->has_reply = false;
@@ -310,7 +357,7 @@ static void patrol(struct sb_client *client)
 			client->awake + client->worker->run->plan.timeout / SAMPLES_PER_TIMEOUT;
 		sb_poller_sample(&client->poller, credit_upload);
 	}
-	for (unsigned i = 0; i < client->slots && !is_hurried(client); i++) {
+	for (unsigned i = 0; i < client->slots && !is_aborted(client); i++) {
 		check_call(client, &client->operations[i].call);
 		check_call(client, &client->requests[i].call);
 		check_request(&client->requests[i]);
@@ -354,7 +401,7 @@ static void issue(struct sb_client *client)
 		struct sb_request *request;
 
 		read_clock(client);
-		if (is_hurried(client) || (TAILQ_EMPTY(&client->ready) && !begin_operation(client)))
+		if (is_aborted(client) || (TAILQ_EMPTY(&client->ready) && !begin_operation(client)))
 			return;
 		if (TAILQ_EMPTY(&client->ready))
 			continue;
@@ -363,6 +410,12 @@ static void issue(struct sb_client *client)
 		send_request(request);
 		kick(client);
 	}
+}
+
+void sb_client_advance(struct sb_client *client)
+{
+	reap(client);
+	issue(client);
 }
 
 /* When there is something to issue, if no reply comes first. */
@@ -378,19 +431,18 @@ static uint64_t next_issue(const struct sb_client *client)
 
 static void turn(struct sb_client *client)
 {
-	int events = sb_poller_wait(&client->poller, client->now, next_issue(client));
+	int events = client->transport->wait(client, next_issue(client));
 
 	read_clock(client);
 	client->awake += sb_min(client->now - client->listened, LONGEST_TURN);
 	client->listened = client->now;
 	for (int event = 0; event < events; event++) {
 		sb_poller_handle(&client->poller, event);
-		reap(client);
-		issue(client);
+		sb_client_advance(client);
 	}
 	do_local_work(client);
-	if (client->now >= client->next_patrol)
-		patrol(client);
+	if (client->now >= client->next_scan)
+		scan_timeouts(client);
 	if (client->unsent || client->now >= client->poller.curl_due)
 		kick(client);
 	issue(client);
@@ -404,11 +456,11 @@ static bool is_busy(const struct sb_client *client)
 
 static void open_connections(struct sb_client *client)
 {
-	unsigned left = client->slots;
+	unsigned left = client->job->untimed ? 0 : client->slots;
 
 	read_clock(client);
 	client->listened = client->now;
-	while ((left || is_busy(client)) && !is_hurried(client)) {
+	while ((left || is_busy(client)) && !is_aborted(client)) {
 		for (; left && client->slots - client->idle_count < CONNECTING_AT_ONCE; left--)
 			send_request(take_slot(client));
 		turn(client);
@@ -419,12 +471,12 @@ static void open_connections(struct sb_client *client)
 /* Otherwise an object or an upload could appear after the clean-up has looked. */
 static void linger(struct sb_client *client)
 {
-	uint64_t until = client->worker->run->hurried + LINGER;
+	uint64_t until = client->worker->run->aborted + LINGER;
 
 	for (unsigned i = 0; i < client->slots; i++)
 		if (client->requests[i].state == SB_REQUEST_SENT &&
 		    !is_past_recall(&client->requests[i]))
-			sb_request_withdraw(&client->requests[i], true);
+			withdraw(&client->requests[i], true);
 	for (unsigned i = 0; i < client->slots; i++)
 		while (client->requests[i].state == SB_REQUEST_SENT && client->now < until)
 			turn(client);
@@ -464,10 +516,11 @@ void sb_client_run(struct sb_client *client)
 	client->on_the_clock = true;
 	client->listened = sb_now();
 	issue(client);
-	while (!is_hurried(client) && (is_busy(client) || has_work_left(client)))
+	while (!is_aborted(client) && (is_busy(client) || has_work_left(client)))
 		turn(client);
 	client->on_the_clock = false;
 	sb_worker_finish(client->worker, client->supply != SB_PICK_NEVER);
-	report(client);
+	if (!client->job->untimed)
+		report(client);
 	linger(client);
 }

@@ -50,6 +50,8 @@ static void fail(struct sb_client *client, struct sb_operation *operation,
 		return;
 	operation->failed = true;
 	unready(client, operation);
+	if (client->job->untimed)
+		return;
 	sb_text_clear(&client->words);
 	sb_task_add_key(&operation->task, &client->words);
 	snprintf(message, sizeof(message), "%s %.800s: %s%s%s%s; %s", verb_names[verb],
@@ -57,7 +59,7 @@ static void fail(struct sb_client *client, struct sb_operation *operation,
 		 fault->detail, fault->detail[0] ? ")" : "", fault->remedy);
 	sb_worker_error(client->worker, sb_verb_plan(client->job, verb)->series, fault->kind, "%s",
 			message);
-	if (fault->final)
+	if (fault->fatal)
 		sb_run_fail(client->worker->run, "%s", message);
 }
 
@@ -112,6 +114,10 @@ static void start(struct sb_client *client, struct sb_operation *operation)
 	} else if (operation->task.verb == SB_PUT && parts > 1) {
 		client->promised += parts - 1;
 		go_on(client, operation, SB_STEP_CREATE, 1);
+	} else if (operation->task.verb == SB_DELETE && client->job->batch) {
+		go_on(client, operation, SB_STEP_DELETE_BATCH, 1);
+		if (!sb_manage_write_batch(client->job, operation))
+			sb_run_fail(client->worker->run, "out of memory; lower `concurrency`");
 	} else {
 		go_on(client, operation, first_steps[operation->task.verb], parts);
 	}
@@ -123,9 +129,10 @@ void sb_operation_begin(struct sb_client *client, struct sb_operation *operation
 	operation->due = due;
 	operation->began = client->now;
 	operation->list_began = operation->last_key = client->awake;
-	operation->first_byte = operation->keys = 0;
+	operation->first_byte = operation->keys = operation->pages = 0;
 	operation->failed = operation->is_closing = false;
 	sb_text_clear(&operation->token);
+	sb_text_clear(&operation->marker);
 	if (client->job->files)
 		check_file(client, operation, sb_transfer_open(client, operation));
 	if (operation->call.is_pending)
@@ -189,19 +196,6 @@ static bool reserve_etags(struct sb_operation *operation, uint64_t parts)
 	return operation->etags;
 }
 
-static void add_escaped(struct sb_text *out, const char *text)
-{
-	for (; *text; text++) {
-		if (strchr("&<>", *text)) {
-			sb_text_add(out, "&#");
-			sb_text_add_number(out, (unsigned char)*text, 1);
-			sb_text_add(out, ";");
-		} else {
-			sb_text_add_bytes(out, text, 1);
-		}
-	}
-}
-
 static bool write_manifest(struct sb_operation *operation)
 {
 	struct sb_text *out = &operation->manifest;
@@ -213,7 +207,7 @@ static bool write_manifest(struct sb_operation *operation)
 		sb_text_add(out, "<Part><PartNumber>");
 		sb_text_add_number(out, part + 1, 1);
 		sb_text_add(out, "</PartNumber><ETag>");
-		add_escaped(out, operation->etags[part]);
+		sb_text_add_escaped(out, operation->etags[part]);
 		sb_text_add(out, "</ETag></Part>");
 	}
 	sb_text_add(out, "</CompleteMultipartUpload>");
@@ -224,6 +218,8 @@ static void keep_token(struct sb_operation *operation, const struct sb_reply *re
 {
 	sb_text_clear(&operation->token);
 	sb_text_add(&operation->token, reply->token);
+	sb_text_clear(&operation->marker);
+	sb_text_add(&operation->marker, reply->marker);
 }
 
 void sb_operation_note_upload(const struct sb_request *request)
@@ -257,13 +253,14 @@ static bool absorb(const struct sb_request *request)
 			operation->first_byte = request->first_byte;
 		return true;
 	case SB_STEP_LIST:
+		if (sb_listing_goes_on(request))
+			go_on(client, operation, SB_STEP_LIST, 1);
 		operation->keys += request->reply.keys;
+		operation->pages++;
 		if (request->reply.keys)
 			operation->last_key = client->awake;
 		keep_token(operation, &request->reply);
-		if (strcmp(request->reply.truncated, "true") == 0)
-			go_on(client, operation, SB_STEP_LIST, 1);
-		return !operation->token.failed;
+		return !operation->token.failed && !operation->marker.failed;
 	case SB_STEP_CREATE:
 		go_on(client, operation, SB_STEP_PART, count_parts(client->job, &operation->task));
 		return !operation->token.failed && reserve_etags(operation, operation->parts);
@@ -316,10 +313,12 @@ void sb_operation_advance(struct sb_request *request, const struct sb_fault *fau
 	if (step == SB_STEP_CREATE)
 		client->promised -= count_parts(client->job, &operation->task) - 1;
 	record_request(request, !fault);
+	if (client->job->untimed)
+		sb_manage_report(request, fault);
 	if (fault)
 		fail(client, operation, fault);
 	else if (!absorb(request))
-		sb_run_fail(client->worker->run, "out of memory; use less concurrency");
+		sb_run_fail(client->worker->run, "out of memory; lower `concurrency`");
 	if (operation->in_flight || operation->is_ready)
 		return;
 	if (operation->failed && (step == SB_STEP_PART || step == SB_STEP_COMPLETE))
@@ -329,14 +328,15 @@ void sb_operation_advance(struct sb_request *request, const struct sb_fault *fau
 	else if (write_manifest(operation))
 		go_on(client, operation, SB_STEP_COMPLETE, 1);
 	else
-		sb_run_fail(client->worker->run, "out of memory; use less concurrency");
+		sb_run_fail(client->worker->run, "out of memory; lower `concurrency`");
 }
 
 void sb_operation_free(struct sb_operation *operation)
 {
 	sb_file_close(&operation->file);
-	sb_text_free(&operation->file.draft);
+	sb_text_free(&operation->file.temporary);
 	sb_text_free(&operation->token);
+	sb_text_free(&operation->marker);
 	sb_text_free(&operation->manifest);
 	free(operation->contents.data);
 	free(operation->etags);

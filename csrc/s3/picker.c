@@ -90,10 +90,11 @@ static enum sb_pick pick_shared(struct sb_picker *picker, struct sb_task *task)
 {
 	struct sb_s3_job *job = picker->job;
 	const uint32_t *versions = job->versions.data;
+	uint64_t stride = task->verb == SB_DELETE && job->batch ? job->batch : 1;
 	uint64_t turn, index, pass;
 
 	do {
-		turn = atomic_fetch_add_explicit(&job->cursors[task->verb], 1,
+		turn = atomic_fetch_add_explicit(&job->cursors[task->verb], stride,
 						 memory_order_relaxed);
 		pass = turn / job->objects;
 		index = turn % job->objects;

@@ -186,7 +186,15 @@ void sb_poller_handle(struct sb_poller *poller, int event)
 				 &running);
 }
 
-void sb_poller_sample(struct sb_poller *poller, void (*report)(CURL *easy, uint64_t bytes))
+void *sb_poller_owner(CURL *easy)
+{
+	char *owner = NULL;
+
+	curl_easy_getinfo(easy, CURLINFO_PRIVATE, &owner);
+	return owner;
+}
+
+void sb_poller_sample(struct sb_poller *poller, void (*report)(void *owner, uint64_t bytes))
 {
 	for (size_t descriptor = 0; descriptor < poller->socket_count; descriptor++) {
 		struct sb_socket *state = &poller->sockets[descriptor];
@@ -197,7 +205,7 @@ void sb_poller_sample(struct sb_poller *poller, void (*report)(CURL *easy, uint6
 		    getsockopt((int)descriptor, IPPROTO_TCP, TCP_INFO, &info, &size) ||
 		    info.tcpi_bytes_acked <= state->acknowledged)
 			continue;
-		report(state->easy, info.tcpi_bytes_acked - state->acknowledged);
+		report(sb_poller_owner(state->easy), info.tcpi_bytes_acked - state->acknowledged);
 		state->acknowledged = info.tcpi_bytes_acked;
 	}
 }

@@ -39,8 +39,11 @@ void sb_poller_adopt(struct sb_poller *poller, CURL *easy);
 int sb_poller_wait(struct sb_poller *poller, uint64_t now, uint64_t due);
 void sb_poller_handle(struct sb_poller *poller, int event);
 
+/* The handle's CURLOPT_PRIVATE. */
+void *sb_poller_owner(CURL *easy);
+
 /* Reports each connection in use whose peer has acknowledged more bytes since the last sample. */
-void sb_poller_sample(struct sb_poller *poller, void (*report)(CURL *easy, uint64_t bytes));
+void sb_poller_sample(struct sb_poller *poller, void (*report)(void *owner, uint64_t bytes));
 
 /* Runs libcurl's timers, which also sends the requests that were just added. */
 void sb_poller_kick(struct sb_poller *poller);

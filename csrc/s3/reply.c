@@ -1,5 +1,6 @@
 #include "s3/reply.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -11,7 +12,7 @@ struct span {
 void sb_reply_reset(struct sb_reply *reply)
 {
 	memset(reply, 0, offsetof(struct sb_reply, token));
-	reply->token[0] = '\0';
+	reply->token[0] = reply->marker[0] = '\0';
 	reply->length = reply->range_start = reply->range_total = SB_UNKNOWN;
 }
 
@@ -129,7 +130,11 @@ static void keep(struct sb_reply *reply, char c)
 		push(reply->message, sizeof(reply->message), size, shown);
 	else if (reply->field == SB_XML_TRUNCATED && !is_blank(c))
 		push(reply->truncated, sizeof(reply->truncated), size, shown);
-	else if (reply->field == SB_XML_TOKEN)
+	else if (reply->field == SB_XML_ENCODING)
+		push(reply->encoding, sizeof(reply->encoding), size, shown);
+	else if (reply->field == SB_XML_MARKER)
+		reply->broken |= !c || !push(reply->marker, sizeof(reply->marker), size, c);
+	else if (reply->field == SB_XML_TOKEN || reply->field == SB_XML_KEY_MARKER)
 		reply->broken |= !c || !push(reply->token, sizeof(reply->token), size, c);
 }
 
@@ -176,13 +181,47 @@ static void read_text(struct sb_reply *reply, char c)
 
 static enum sb_xml_field field_named(const char *name)
 {
-	if (strcmp(name, "Code") == 0)
-		return SB_XML_CODE;
-	if (strcmp(name, "Message") == 0)
-		return SB_XML_MESSAGE;
-	if (strcmp(name, "UploadId") == 0 || strcmp(name, "NextContinuationToken") == 0)
-		return SB_XML_TOKEN;
-	return strcmp(name, "IsTruncated") == 0 ? SB_XML_TRUNCATED : SB_XML_NONE;
+	static const struct {
+		const char *name;
+		enum sb_xml_field field;
+	} fields[] = {
+		{ "Code", SB_XML_CODE },
+		{ "Message", SB_XML_MESSAGE },
+		{ "UploadId", SB_XML_TOKEN },
+		{ "NextContinuationToken", SB_XML_TOKEN },
+		{ "NextKeyMarker", SB_XML_KEY_MARKER },
+		{ "NextVersionIdMarker", SB_XML_MARKER },
+		{ "NextUploadIdMarker", SB_XML_MARKER },
+		{ "EncodingType", SB_XML_ENCODING },
+		{ "IsTruncated", SB_XML_TRUNCATED },
+	};
+
+	for (size_t i = 0; i < sizeof(fields) / sizeof(*fields); i++)
+		if (strcmp(name, fields[i].name) == 0)
+			return fields[i].field;
+	return SB_XML_NONE;
+}
+
+static bool is_entry(const char *name)
+{
+	return strcmp(name, "Contents") == 0 || strcmp(name, "Version") == 0 ||
+	       strcmp(name, "DeleteMarker") == 0 || strcmp(name, "Upload") == 0;
+}
+
+static void decode_url(char *text)
+{
+	char *out = text;
+
+	for (; *text; text++) {
+		if (*text == '%' && isxdigit((unsigned char)text[1]) &&
+		    isxdigit((unsigned char)text[2])) {
+			*out++ = (char)strtoul((char[]){ text[1], text[2], '\0' }, NULL, 16);
+			text += 2;
+		} else {
+			*out++ = *text == '+' ? ' ' : *text;
+		}
+	}
+	*out = '\0';
 }
 
 static void open_element(struct sb_reply *reply)
@@ -193,8 +232,9 @@ static void open_element(struct sb_reply *reply)
 		reply->broken |= reply->closed;
 		memcpy(reply->root, name, strlen(name) + 1);
 	} else if (reply->depth == 1) {
-		reply->keys += strcmp(name, "Contents") == 0;
-		reply->field = field_named(name);
+		reply->field = is_entry(name) ? SB_XML_NONE : field_named(name);
+		reply->keys += is_entry(name);
+		reply->has_key_marker |= reply->field == SB_XML_KEY_MARKER;
 		reply->field_size = 0;
 	}
 	reply->depth++;
@@ -203,10 +243,13 @@ static void open_element(struct sb_reply *reply)
 static void close_element(struct sb_reply *reply)
 {
 	reply->field = SB_XML_NONE;
-	if (reply->depth == 0)
+	if (reply->depth == 0) {
 		reply->broken = true;
-	else if (--reply->depth == 0)
+	} else if (--reply->depth == 0) {
 		reply->closed = true;
+		if (reply->has_key_marker && strcmp(reply->encoding, "url") == 0)
+			decode_url(reply->token);
+	}
 }
 
 static void read_tag(struct sb_reply *reply, char c)

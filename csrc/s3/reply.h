@@ -11,6 +11,7 @@
 
 #define SB_ETAG_SIZE 128
 #define SB_TOKEN_SIZE 4096
+#define SB_MARKER_SIZE 1056
 #define SB_UNKNOWN UINT64_MAX
 
 enum sb_xml_field {
@@ -18,6 +19,9 @@ enum sb_xml_field {
 	SB_XML_CODE,
 	SB_XML_MESSAGE,
 	SB_XML_TOKEN,
+	SB_XML_KEY_MARKER,
+	SB_XML_MARKER,
+	SB_XML_ENCODING,
 	SB_XML_TRUNCATED
 };
 
@@ -29,10 +33,11 @@ struct sb_reply {
 	bool is_encoded;			   /* it has a Content-Encoding */
 	bool is_stored_gzip;			   /* as Google Cloud Storage says of an object */
 
-	char root[48], code[48], message[256], truncated[8];
-	uint64_t keys; /* of a listing */
-	bool closed;   /* the root element has ended */
-	bool broken;   /* it is not XML, or the token did not fit */
+	char root[48], code[48], message[256], truncated[8], encoding[8];
+	uint64_t keys;	     /* of a listing */
+	bool has_key_marker; /* as its token, which `encoding` applies to */
+	bool closed;	     /* the root element has ended */
+	bool broken;	     /* it is not XML, or the token did not fit */
 
 	/* The scanner's place. */
 	enum sb_xml_field field;
@@ -41,7 +46,8 @@ struct sb_reply {
 	size_t tag_size, entity_size, field_size;
 	uint64_t depth;
 
-	char token[SB_TOKEN_SIZE]; /* an upload's id, or where a listing goes on */
+	char token[SB_TOKEN_SIZE];   /* an upload's id, or where a listing goes on */
+	char marker[SB_MARKER_SIZE]; /* and from which version or upload of that key */
 };
 
 void sb_reply_reset(struct sb_reply *reply);

@@ -11,17 +11,25 @@
 #define FIELD(member) SB_FIELD(struct sb_s3_job, member)
 
 static const struct sb_field fields[] = {
-	FIELD(endpoints),    FIELD(endpoint_count), FIELD(endpoint_series),
-	FIELD(region),	     FIELD(ca_bundle),	    FIELD(credentials),
-	FIELD(clock_shift),  FIELD(signed_payload), FIELD(verbs),
-	FIELD(concurrency),  FIELD(retries),	    FIELD(op_limit),
-	FIELD(byte_limit),   FIELD(part_size),	    FIELD(range_size),
-	FIELD(page_size),    FIELD(largest),	    FIELD(objects),
-	FIELD(sizes),	     FIELD(read_prefix),    FIELD(write_prefix),
-	FIELD(read_salt),    FIELD(write_salt),	    FIELD(versions),
-	FIELD(listed),	     FIELD(shuffled),	    FIELD(verify),
-	FIELD(tracked),	     FIELD(prefilled),	    FIELD(names),
-	FIELD(name_offsets), FIELD(files),	    { 0 },
+	FIELD(endpoints),	FIELD(endpoint_count),
+	FIELD(endpoint_series), FIELD(region),
+	FIELD(ca_bundle),	FIELD(credentials),
+	FIELD(clock_shift),	FIELD(signed_payload),
+	FIELD(verbs),		FIELD(concurrency),
+	FIELD(retries),		FIELD(op_limit),
+	FIELD(byte_limit),	FIELD(part_size),
+	FIELD(range_size),	FIELD(page_size),
+	FIELD(largest),		FIELD(objects),
+	FIELD(sizes),		FIELD(read_prefix),
+	FIELD(write_prefix),	FIELD(read_salt),
+	FIELD(write_salt),	FIELD(versions),
+	FIELD(listed),		FIELD(shuffled),
+	FIELD(verify),		FIELD(tracked),
+	FIELD(prefilled),	FIELD(names),
+	FIELD(name_offsets),	FIELD(files),
+	FIELD(external),	FIELD(untimed),
+	FIELD(listing),		FIELD(first_page_only),
+	FIELD(batch),		{ 0 },
 };
 
 /* Takes a key, a secret and a token, end to end, and swaps them in as one. */
@@ -61,6 +69,7 @@ static int open_job(struct sb_run *run)
 
 	pthread_once(&once, start_curl);
 	job->opened = true;
+	sb_external_open(&job->queue, job->external);
 	renew_credentials(run, job->credentials.data, job->credentials.size);
 	if (!job->renewals) {
 		sb_run_fail(run, "out of memory");
@@ -79,6 +88,7 @@ static void close_job(struct sb_run *run)
 {
 	struct sb_s3_job *job = run->job;
 
+	sb_external_close(&job->queue);
 	pthread_mutex_lock(&run->lock);
 	job->opened = false;
 	sb_text_free(&job->renewed);
@@ -101,8 +111,7 @@ static bool add_slots(struct sb_client *client, uint64_t count)
 	while (client->slots < count) {
 		unsigned slot = client->slots++;
 
-		if (!sb_request_init(&client->requests[slot], client, first + slot))
-			return false;
+		sb_request_init(&client->requests[slot], client, first + slot);
 		TAILQ_INSERT_TAIL(&client->idle, &client->requests[slot], link);
 		TAILQ_INSERT_TAIL(&client->spare, &client->operations[slot], link);
 		client->idle_count++;
@@ -126,12 +135,16 @@ static int set_up(struct sb_client *client)
 	client->signer.service = "s3";
 	if (error)
 		return error;
-	return sb_picker_init(&client->picker, worker) && add_slots(client, slots) ? 0 : -ENOMEM;
+	if (!sb_picker_init(&client->picker, worker) || !add_slots(client, slots) ||
+	    !client->transport->attach(client))
+		return -ENOMEM;
+	return 0;
 }
 
 static void tear_down(struct sb_client *client)
 {
-	/* First: its threads use the rest. If one hangs, the run is abandoned meanwhile. */
+	client->transport->detach(client);
+	/* Its threads use the rest. If one hangs, the run is abandoned meanwhile. */
 	sb_pool_free(&client->pool);
 	for (unsigned slot = 0; slot < client->slots; slot++)
 		sb_request_free(&client->requests[slot]);
@@ -150,13 +163,18 @@ static void tear_down(struct sb_client *client)
 
 static void work(struct sb_worker *worker)
 {
-	struct sb_client client = { .worker = worker, .job = worker->run->job };
+	struct sb_s3_job *job = worker->run->job;
+	struct sb_client client = {
+		.worker = worker,
+		.job = job,
+		.transport = job->external ? &sb_external_transport : &sb_curl_transport,
+	};
 	int error = set_up(&client);
 	char reason[128];
 
 	if (error)
 		sb_run_fail(worker->run,
-			    "can't set up thread %u: %s; use fewer threads or less concurrency",
+			    "can't set up thread %u: %s; lower `threads` or `concurrency`",
 			    worker->index, strerror_r(-error, reason, sizeof(reason)));
 	else
 		sb_client_run(&client);
@@ -175,6 +193,7 @@ const struct sb_engine sb_s3_engine = {
 	.name = "s3",
 	.fields = fields,
 	.job_size = sizeof(struct sb_s3_job),
+	.check = sb_s3_check,
 	.open = open_job,
 	.work = work,
 	.receive = renew_credentials,

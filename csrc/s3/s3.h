@@ -1,4 +1,4 @@
-/* The S3 engine: a libcurl multi handle for each thread, and our own signatures. */
+/* The S3 engine: an event loop for each thread, over one of two transports. */
 #ifndef SB_S3_H
 #define SB_S3_H
 

@@ -66,3 +66,16 @@ void sb_text_add_encoded(struct sb_text *text, const char *raw, bool is_path)
 	*out = '\0';
 	text->size = out - text->data;
 }
+
+void sb_text_add_escaped(struct sb_text *text, const char *raw)
+{
+	for (; *raw; raw++) {
+		if (strchr("&<>\r\n", *raw)) {
+			sb_text_add(text, "&#");
+			sb_text_add_number(text, (unsigned char)*raw, 1);
+			sb_text_add(text, ";");
+		} else {
+			sb_text_add_bytes(text, raw, 1);
+		}
+	}
+}

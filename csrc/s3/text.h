@@ -19,6 +19,9 @@ void sb_text_add_number(struct sb_text *text, uint64_t number, unsigned least_di
 /* Percent-encodes all but A-Za-z0-9-._~ and, in a path, the slash. */
 void sb_text_add_encoded(struct sb_text *text, const char *raw, bool is_path);
 
+/* As the text of an XML element. A parser would turn a raw carriage return into a line feed. */
+void sb_text_add_escaped(struct sb_text *text, const char *raw);
+
 /* Wipes it first: it may hold credentials. */
 void sb_text_free(struct sb_text *text);
 

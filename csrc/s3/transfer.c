@@ -81,7 +81,7 @@ static int open_destination(struct sb_call *call)
 {
 	struct sb_operation *operation = call->operation;
 
-	return sb_file_open_draft(&operation->file, operation->task.path, operation->task.size);
+	return sb_file_open_temporary(&operation->file, operation->task.path, operation->task.size);
 }
 
 static int close_file(struct sb_call *call)

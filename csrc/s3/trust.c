@@ -4,6 +4,7 @@
 #include <openssl/ssl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 /* A libcurl built on another TLS library, or another major version, can't use our objects. */
 static bool shares_openssl(void)
@@ -15,19 +16,46 @@ static bool shares_openssl(void)
 	return theirs && strncmp(theirs, ours, size) == 0;
 }
 
+static X509_STORE *parse(const char *bundle)
+{
+	X509_STORE *store = X509_STORE_new();
+
+	/* As in libcurl, an intermediate certificate in the bundle is trusted without its root. */
+	if (!store || !X509_STORE_load_locations(store, bundle, NULL) ||
+	    !X509_STORE_set_flags(store, X509_V_FLAG_PARTIAL_CHAIN)) {
+		X509_STORE_free(store);
+		store = NULL;
+	}
+	ERR_clear_error();
+	return store;
+}
+
+static bool is_same_file(const struct stat *a, const struct stat *b)
+{
+	return a->st_dev == b->st_dev && a->st_ino == b->st_ino && a->st_size == b->st_size &&
+	       a->st_ctim.tv_sec == b->st_ctim.tv_sec && a->st_ctim.tv_nsec == b->st_ctim.tv_nsec;
+}
+
+/* Every listing is a run, so the last bundle is kept. Runs are opened one at a time. */
 bool sb_trust_load(struct sb_trust *trust, const char *bundle)
 {
-	bool loaded;
+	static X509_STORE *last;
+	static struct stat last_file;
+	struct stat file;
 
 	trust->bundle = bundle;
 	if (!shares_openssl())
 		return true;
-	trust->store = X509_STORE_new();
-	/* As in libcurl, an intermediate certificate in the bundle is trusted without its root. */
-	loaded = trust->store && X509_STORE_load_locations(trust->store, bundle, NULL) &&
-		 X509_STORE_set_flags(trust->store, X509_V_FLAG_PARTIAL_CHAIN);
-	ERR_clear_error();
-	return loaded;
+	if (stat(bundle, &file))
+		return false;
+	if (!last || !is_same_file(&file, &last_file)) {
+		X509_STORE_free(last);
+		last = parse(bundle);
+		last_file = file;
+	}
+	if (last && X509_STORE_up_ref(last))
+		trust->store = last;
+	return trust->store;
 }
 
 void sb_trust_free(struct sb_trust *trust)

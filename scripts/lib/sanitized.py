@@ -1,4 +1,4 @@
-"""sanitized.py FOLDER SCRIPT [ARGUMENTS]: run a script on the copy of storbench in FOLDER."""
+"""sanitized.py DIRECTORY SCRIPT [ARGUMENTS]: run a script on the copy of storbench in DIRECTORY."""
 
 import atexit
 import ctypes

@@ -87,7 +87,7 @@ def find_mount(identity: str) -> Mount:
 
 
 def find_device(number: int) -> Path | None:
-    """Its folder in sysfs."""
+    """Its directory in sysfs."""
     device = SYSFS / f"dev/block/{os.major(number)}:{os.minor(number)}"
     return device.resolve() if device.exists() else None
 
@@ -116,8 +116,8 @@ def setting(path: Path) -> str | int | None:
     return int(text) if text.isdecimal() else chosen[1] if chosen else text
 
 
-def _settings(folder: Path, files: dict[str, str]) -> dict[str, Any]:
-    values = {name: setting(folder / file) for name, file in files.items()}
+def _settings(directory: Path, files: dict[str, str]) -> dict[str, Any]:
+    values = {name: setting(directory / file) for name, file in files.items()}
     return {name: value for name, value in values.items() if value not in (None, "")}
 
 

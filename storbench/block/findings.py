@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Literal
 
-from storbench.block.evidence import IN_MEMORY, Evidence, Part
-from storbench.results.findings import Finding, finding
+from storbench.base.findings import Finding, finding
+from storbench.base.units import format_size
+from storbench.block.diskstats import IN_MEMORY, Evidence, Part
+from storbench.results.metadata import Details
 from storbench.results.result import Result
-from storbench.units import format_size
 
 REACHED = 0.9  # of the bytes of direct I/O
 OTHER_SHARE, OTHER_BYTES = 0.1, 2**21
@@ -27,8 +28,8 @@ def examine(result: Result, evidence: Evidence) -> Result:
         counters={k: n for k, n in result.counters.items() if k not in _SAMPLES + _DEPTHS},
         details={**result.details, "ios_by_depth": [result.counters.get(k, 0) for k in _DEPTHS]},
     )
-    if part.workload.engine == "null":
-        message = "The null engine does no I/O: these figures are storbench's own speed."
+    if not part.workload.uses_storage:
+        message = "The null engine does no I/O: these metrics show storbench's own speed."
         return result.with_findings([finding("null-engine", message)])
     shares = _device_shares(result, evidence)
     findings = [
@@ -85,24 +86,27 @@ def _own_count(result: Result, op: str, whole_process: int) -> int:
     return sum(t.device_read if op == "read" else t.device_written for t in result.threads)
 
 
-def _details(evidence: Evidence, shares: dict[str, float | None]) -> dict[str, Any]:
-    known = {op: "unknown" if share is None else round(share, 4) for op, share in shares.items()}
-    details: dict[str, Any] = {"reached_device": known}
+def _details(evidence: Evidence, shares: dict[str, float | None]) -> Details:
+    known: dict[str, float | Literal["unknown"]] = {
+        op: "unknown" if share is None else round(share, 4) for op, share in shares.items()
+    }
+    details: Details = {"reached_device": known}
     if evidence.devices:
         details["device_traffic"] = {op: flow._asdict() for op, flow in evidence.devices.items()}
     if None in shares.values():
         places = evidence.part.places
         place = next((p for p in places if not p.storage.is_countable), places[0])
         why = (
-            f"{place.path} is on {place.storage.file_system or 'a device'}, where nothing counts "
-            "the I/O that reaches a disk. Use a size well over any cache on the way."
+            f"{place.path} is on {place.storage.file_system or 'a device'}, where the I/O that "
+            "reaches a disk can't be counted. Use a `size` well above any cache in between."
         )
         details["unknown"] = {"cached": why}
     return details
 
 
 def _unwritten(part: Part) -> Iterator[Finding]:
-    for path, size in list(part.unwritten.items())[:1]:
+    if part.unwritten:
+        path, size = next(iter(part.unwritten.items()))
         more = f" (and some of {len(part.unwritten) - 1} more)" if len(part.unwritten) > 1 else ""
         yield finding(
             "unwritten",
@@ -138,7 +142,7 @@ def _why_cached(result: Result, evidence: Evidence, shares: dict[str, float | No
                 "Test the device itself, or a mount that honours O_DIRECT."
             )
     if synced and shares.get("write") == 0:
-        return "The device saw no write, for all the syncs. Check the file system's mount options."
+        return "The device saw no write, despite the syncs. Check the file system's mount options."
     return ""
 
 
@@ -160,9 +164,9 @@ def _zeros(part: Part, sampled: int, zero: int) -> Iterator[Finding]:
     if zero > sampled / 2 and not (intended or part.unwritten):
         yield finding(
             "zeros",
-            f"About {zero / sampled:.0%} of the reads gave only zeros, as blocks that were never "
-            "written do, which SSDs and thin volumes answer without their media. "
-            "Write the target in full first.",
+            f"About {zero / sampled:.0%} of the reads returned only zeros, as unwritten blocks "
+            "do. SSDs and thin volumes serve those without reading their media. Write the target "
+            "in full first.",
         )
 
 
@@ -207,6 +211,6 @@ def _reread(result: Result, evidence: Evidence) -> Iterator[Finding]:
     elif passes >= REREAD_PASSES:
         yield finding(
             "reread",
-            f"The same {format_size(size)} was read {passes:,.0f} times, so a cache in the storage "
-            "may have served it. Use a size larger than that cache, or passes=1.",
+            f"The same {format_size(size)} was read {passes:,.0f} times, so a cache in the "
+            "storage may have served it. Use a `size` larger than that cache, or `passes=1`.",
         )

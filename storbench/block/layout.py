@@ -12,25 +12,31 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from storbench.base.errors import PreparationFailed, Refused, describe_os_error, naming
+from storbench.base.forks import owned
+from storbench.base.options import anchor
+from storbench.base.units import format_size
 from storbench.block import marks
-from storbench.block.admission import Needs, admit, span_of
-from storbench.block.clashes import claim_for_writing
-from storbench.block.engines import with_engine
-from storbench.block.load import start_load
+from storbench.block.conflicts import claim_for_writing
+from storbench.block.engine import start_load, with_engine
 from storbench.block.locks import Lock, Zone
 from storbench.block.marks import Mark
 from storbench.block.ownership import Owner, confirm, owner_of, writing
+from storbench.block.preflight import lift_descriptor_limit
 from storbench.block.regions import Region
-from storbench.block.resources import lift_descriptor_limit
-from storbench.block.target import Target, check_reach, find_targets, missing_folders, open_target
-from storbench.block.values import SECTOR
-from storbench.block.workload import Block
-from storbench.errors import PreparationFailed, Refused, describe_os_error, naming
-from storbench.forks import owned
-from storbench.job import SLICE, Control, Scope, run_chore
-from storbench.options import anchor
-from storbench.units import format_size
-from storbench.views.progress import Progress
+from storbench.block.safety import Needs, admit, span_of
+from storbench.block.target import (
+    ScratchFiles,
+    Target,
+    check_reach,
+    find_targets,
+    missing_directories,
+    open_target,
+    scratch_files,
+)
+from storbench.runner.context import SLICE, RunContext
+from storbench.runner.engine import run_setup
+from storbench.workloads.block import SECTOR, Block
 
 _UNIT = 4096  # satisfies direct I/O on any device
 _LEAST_WAIT = 3.0  # seconds; file times can be as coarse as 2
@@ -38,31 +44,31 @@ _WRITE_SIZE = 2**20
 _SCRATCH = "storbench-{}.scratch"
 
 
-def prepare(workload: Block, scope: Scope) -> dict[tuple[str, int], str]:
-    """Returns the scratch files, by the folder and place that each stands in for."""
+def prepare(workload: Block, context: RunContext) -> ScratchFiles:
+    """Returns the scratch files, by the directory and place that each stands in for."""
     lift_descriptor_limit()
-    scratch = dict(workload.prepared or {})
-    if workload.engine == "null":
-        return scratch
-    with _undoing(scope) as made:
+    scratch = scratch_files(workload)
+    if not workload.uses_storage:
+        return ScratchFiles({})
+    with _undoing(context) as made:
         for index, target in enumerate(find_targets(workload)):
-            scope.check_interrupt()
+            context.check_interrupt()
             # Known only now: a plan may make it.
             if workload.verify_only and (target.is_new or not target.size):
                 raise Refused(f"{target.path} holds no data to verify; name a file that does")
-            if target.kind == "folder":
-                scratch[anchor(target.path), index] = _create_scratch(target, workload, scope)
+            if target.kind == "directory":
+                scratch[anchor(target.path), index] = _create_scratch(target, workload, context)
             elif target.kind == "missing":
-                _create(target, workload, scope, made)
+                _create(target, workload, context, made)
             if workload.unlink and target.kind in ("missing", "file"):
-                scope.callback(_remove, Path(target.path).absolute(), workload)
+                context.callback(_remove, Path(target.path).absolute(), workload)
         with ExitStack() as stack:
-            _lay_out(workload.replace(prepared=scratch), scope, stack)
-    return scratch
+            _lay_out(workload.replace(prepared=ScratchFiles(scratch)), context, stack)
+    return ScratchFiles(scratch)
 
 
 @contextmanager
-def _undoing(scope: Scope) -> Iterator[list[Path]]:
+def _undoing(context: RunContext) -> Iterator[list[Path]]:
     """Gives a list for the files and directories that are made, and removes them on a failure.
 
     After Ctrl-C, a file that has been begun stays, for the next run to finish.
@@ -73,7 +79,7 @@ def _undoing(scope: Scope) -> Iterator[list[Path]]:
     except BaseException as error:
         # Now, since the removals hide whether it was inodes or space that ran out.
         reason = describe_os_error(error) if isinstance(error, OSError) else ""
-        failed = isinstance(error, Exception) and not scope.control.stuck.is_set()
+        failed = isinstance(error, Exception) and not context.cancellation.stuck.is_set()
         for path in reversed(made):
             with suppress(OSError):
                 if path.is_dir():
@@ -95,10 +101,10 @@ def _remove_unfinished(path: Path) -> None:
             path.unlink()
 
 
-def _create(target: Target, workload: Block, scope: Scope, made: list[Path]) -> None:
+def _create(target: Target, workload: Block, context: RunContext, made: list[Path]) -> None:
     path = Path(target.path).absolute()
     if workload.make_folders:
-        made += missing_folders(target)
+        made += missing_directories(target)
         path.parent.mkdir(parents=True, exist_ok=True)
     try:
         os.close(os.open(target.path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_CLOEXEC, 0o666))
@@ -106,7 +112,7 @@ def _create(target: Target, workload: Block, scope: Scope, made: list[Path]) -> 
         return  # someone was quicker; it is judged like any file
     made.append(path)
     flags = os.O_RDONLY | (os.O_DIRECT if workload.direct else 0)
-    probe = scope.enter_context(owned(open_target(target.path, flags)))
+    probe = context.enter_context(owned(open_target(target.path, flags)))
     Lock.CREATED.take(probe)
     check_reach(probe, workload, target)
 
@@ -119,27 +125,27 @@ def _remove(path: Path, workload: Block) -> None:
         file = opened.fileno()
         owner = Owner.OURS if workload.destroy_data else owner_of(file)
         if owner is Owner.PROBABLY_OURS:
-            owner = confirm(file, str(path), Scope(Progress(), Control()))
+            owner = confirm(file, str(path), RunContext())
         if owner is Owner.OURS:
             path.unlink()
 
 
-def _create_scratch(target: Target, workload: Block, scope: Scope) -> str:
-    folder = target.path
+def _create_scratch(target: Target, workload: Block, context: RunContext) -> str:
+    directory = target.path
     # Hosts know each other's files by name: a shared mount's locks may be local to each.
     run = f"{workload.host.run % 16**4:04x}" if workload.host else ""
-    if (folder, _SCRATCH) not in scope.shared:
-        scope.shared[folder, _SCRATCH] = "swept"
-        _remove_orphans(Path(folder), spare=run)
-    path = Path(folder, _SCRATCH.format((run + os.urandom(6).hex())[:12])).absolute()
-    scope.callback(path.unlink, missing_ok=True)
-    _create(replace(target, path=str(path)), workload, scope, made=[])
+    if (directory, _SCRATCH) not in context.shared:
+        context.shared[directory, _SCRATCH] = "swept"
+        _remove_orphans(Path(directory), spare=run)
+    path = Path(directory, _SCRATCH.format((run + os.urandom(6).hex())[:12])).absolute()
+    context.callback(path.unlink, missing_ok=True)
+    _create(replace(target, path=str(path)), workload, context, made=[])
     return str(path)
 
 
-def _remove_orphans(folder: Path, spare: str) -> None:
+def _remove_orphans(directory: Path, spare: str) -> None:
     """Scratch files of runs that were killed: still ours, and locked by no one."""
-    for path in folder.glob(_SCRATCH.format("[0-9a-f]" * 12)):
+    for path in directory.glob(_SCRATCH.format("[0-9a-f]" * 12)):
         if spare and path.match(_SCRATCH.format(f"{spare}*")):
             continue
         if path.is_symlink() or not path.is_file() or not os.access(path, os.W_OK):
@@ -159,21 +165,21 @@ class _Work(NamedTuple):
     mark: Mark | None  # if the file is ours
 
 
-def _lay_out(workload: Block, scope: Scope, stack: ExitStack) -> None:
+def _lay_out(workload: Block, context: RunContext, stack: ExitStack) -> None:
     """`stack` holds the files open and marked as being written until all is done."""
     targets = [target for target in find_targets(workload) if target.kind == "file"]
     work = []
     # In one order for all runs, so that none waits for a file while holding the other's.
     for target in sorted(targets, key=lambda target: os.path.realpath(target.path)):
-        scope.check_interrupt()
-        if item := _begin(workload, target, targets, scope, stack):
+        context.check_interrupt()
+        if item := _begin(workload, target, targets, context, stack):
             work.append(item)
     for item in work:
         with naming(item.target.path):
             _allocate(item.file, item.needs)
     if not (work and _fills(workload)):
         return
-    _fill([(item.target, item.needs) for item in work], workload, scope)
+    _fill([(item.target, item.needs) for item in work], workload, context)
     for item in work:
         if item.mark:
             item.mark.add_complete(span_of(workload, item.target))
@@ -183,17 +189,17 @@ def _lay_out(workload: Block, scope: Scope, stack: ExitStack) -> None:
 
 
 def _begin(
-    workload: Block, target: Target, targets: list[Target], scope: Scope, stack: ExitStack
+    workload: Block, target: Target, targets: list[Target], context: RunContext, stack: ExitStack
 ) -> _Work | None:
     """Reserve and mark the file, if it needs anything."""
-    judge = partial(admit, workload, target, scope, blanks=_fills(workload))
+    judge = partial(admit, workload, target, context, blanks=_fills(workload))
     before = os.stat(target.path)
     needs = judge() if not _is_being_laid_out(target) else None
     # Asked again: the gaps may only seem filled, by another run that began meanwhile.
     if needs and not needs.gaps and not _is_being_laid_out(target):
         return None
     file = stack.enter_context(owned(open_target(target.path, os.O_RDWR)))
-    _reserve(file, target, targets, workload.timeout, scope)
+    _reserve(file, target, targets, workload.timeout, context)
     if not needs or _version(os.fstat(file)) != _version(before):
         needs = judge()
     if not needs.gaps:
@@ -203,12 +209,12 @@ def _begin(
     if not needs.ours:
         return _Work(target, file, needs, size, None)
     end = _in_units(range(size)).stop
-    marking = writing(file, scope.control.stuck, end, stamped=not size % SECTOR)
+    marking = writing(file, context.cancellation.stuck, end, stamped=not size % SECTOR)
     return _Work(target, file, needs, size, stack.enter_context(marking))
 
 
 def _fills(workload: Block) -> bool:
-    return workload.read_share > 0 or workload.layout == "write"
+    return workload.reads or workload.layout == "write"
 
 
 def _version(status: os.stat_result) -> tuple[int, ...]:
@@ -225,7 +231,7 @@ def _is_being_laid_out(target: Target) -> bool:
 
 
 def _reserve(
-    file: int, target: Target, targets: list[Target], timeout: float, scope: Scope
+    file: int, target: Target, targets: list[Target], timeout: float, context: RunContext
 ) -> None:
     """Take the right to lay the file out, waiting for another run for as long as it writes."""
     timeout = max(timeout, _LEAST_WAIT)
@@ -246,10 +252,10 @@ def _reserve(
                     f"{timeout:g} s; resume or end it, or use another file"
                 )
             time.sleep(SLICE)
-            scope.check_interrupt()
+            context.check_interrupt()
             if not announced:
                 label = f"waiting for {Zone.LAYOUT_PIDS.name_run(file)} to lay out {target.path}"
-                waiting.enter_context(scope.progress.task(label, 1))
+                waiting.enter_context(context.progress.task(label, 1))
                 announced = True
     Zone.LAYOUT_PIDS.publish_pid(file)
 
@@ -266,7 +272,7 @@ def _allocate(file: int, needs: Needs) -> None:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
-def _fill(work: list[tuple[Target, Needs]], workload: Block, scope: Scope) -> None:
+def _fill(work: list[tuple[Target, Needs]], workload: Block, context: RunContext) -> None:
     regions = []
     for file, (_, needs) in enumerate(work):
         for gap in map(_in_units, needs.gaps):
@@ -285,10 +291,10 @@ def _fill(work: list[tuple[Target, Needs]], workload: Block, scope: Scope) -> No
         files = [(target.path, _open_for_filling(target.path, stack)) for target, _ in work]
         load = start_load(with_engine(writer), files, regions)
         try:
-            run_chore(load, scope, f"laying out {format_size(total)} of {where}", total)
+            run_setup(load, context, f"laying out {format_size(total)} of {where}", total)
         finally:
             if load.run.snapshot()["abandoned"]:
-                scope.control.stuck.set()
+                context.cancellation.stuck.set()
 
 
 def _open_for_filling(path: str, stack: ExitStack) -> int:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 
-from storbench.workload import LARGEST
+from storbench.workloads.workload import LARGEST
 
 _NAME = "user.storbench"
 _SECOND = 10**9

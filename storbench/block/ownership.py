@@ -18,12 +18,12 @@ from storbench.block import marks
 from storbench.block.locks import Lock, Zone, is_locked_by_another_program
 from storbench.block.marks import Mark
 from storbench.block.scanning import count_sectors, read_all, read_samples, read_spots
-from storbench.block.values import SECTOR
-from storbench.job import Scope
+from storbench.runner.context import RunContext
+from storbench.workloads.block import SECTOR
 
 _SETTLING = 0.1  # seconds
 _COARSEST_TICK = 2.0  # seconds, of the file times on FAT
-_SECOND_LOOKS = 2
+_RECHECKS = 2
 
 
 class Owner(enum.Enum):
@@ -34,19 +34,19 @@ class Owner(enum.Enum):
 
 def owner_of(file: int) -> Owner:
     """`file` is open for buffered reading."""
-    for _ in range(_SECOND_LOOKS):
+    for _ in range(_RECHECKS):
         began = time.time()
-        if (owner := _judge(file)) is not Owner.FOREIGN:
+        if (owner := _find_owner(file)) is not Owner.FOREIGN:
             return owner
         # Another run may have begun or ended its writing meanwhile.
         changed = os.fstat(file).st_ctime
         if changed + _SETTLING <= began or changed > time.time():
             return owner
         time.sleep(max(0, changed + _SETTLING - time.time()))
-    return _judge(file)
+    return _find_owner(file)
 
 
-def _judge(file: int) -> Owner:
+def _find_owner(file: int) -> Owner:
     status, mark = os.fstat(file), marks.load(file)
     if not status.st_size:
         return Owner.OURS if _holds_nothing(file) else Owner.FOREIGN
@@ -79,10 +79,10 @@ def _by_samples(file: int, was_busy: bool) -> Owner:
     return Owner.PROBABLY_OURS
 
 
-def confirm(file: int, path: str, scope: Scope) -> Owner:
+def confirm(file: int, path: str, context: RunContext) -> Owner:
     """Settle PROBABLY_OURS by reading every sector."""
     status, began = os.fstat(file), time.time()
-    if count_sectors(read_all(file, range(status.st_size), f"checking {path}", scope)).other:
+    if count_sectors(read_all(file, range(status.st_size), f"checking {path}", context)).other:
         return Owner.FOREIGN
     if status.st_ctime + _COARSEST_TICK < began:  # so any write from then on shows in the mtime
         stamped = not status.st_size % SECTOR

@@ -1,27 +1,86 @@
-"""Whether a block workload can run here. Nothing in this changes a file."""
+"""Whether a block workload can run here. Nothing in this module changes a file."""
 
 import os
+import resource
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from storbench.block import device
-from storbench.block.admission import Needs, admit
-from storbench.block.backing import check_not_backing
-from storbench.block.clashes import file_of
-from storbench.block.engines import with_engine
+from storbench.base.errors import Refused
+from storbench.base.units import format_size
+from storbench.block import in_use
+from storbench.block.conflicts import file_of
+from storbench.block.engine import with_engine
+from storbench.block.environment import SYSFS, setting
+from storbench.block.in_use import check_not_in_use
 from storbench.block.regions import plan_regions
-from storbench.block.resources import buffer_bytes, check_aio_slots, check_buffers
+from storbench.block.safety import Needs, admit
 from storbench.block.target import (
     Target,
     direct_alignment,
     find_targets,
-    missing_folders,
+    missing_directories,
     open_target,
 )
-from storbench.block.workload import Block
-from storbench.errors import Refused
-from storbench.units import format_size
+from storbench.workloads.block import Block
+
+_PAGE = 4096
+_ALWAYS_FITS = 2**24  # Python itself needs twice this
+
+
+def buffer_bytes(workload: Block) -> int:
+    """Of a workload whose depth is decided; as `set_up` in csrc/block/block.c maps them."""
+    spare = int(workload.verify or workload.data != "random")
+    largest = workload.sizes[-1]
+    buffers: int = workload.threads * ((workload.queue_depth or 1) + spare)
+    return buffers * (largest + -largest % _PAGE)
+
+
+def lift_descriptor_limit() -> None:
+    """A run opens each file a few times, and the soft limit is often only 1,024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # a sandbox may forbid it
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def check_aio_slots(workload: Block) -> None:
+    """They are the whole machine's, so a job that can't have enough takes none."""
+    most, used = (setting(Path("/proc/sys/fs", name)) for name in ("aio-max-nr", "aio-nr"))
+    if workload.engine != "libaio" or not (isinstance(most, int) and isinstance(used, int)):
+        return
+    if (wanted := workload.threads * (workload.queue_depth or 1)) > most - used:
+        raise Refused(
+            f"libaio needs {wanted:,} slots, and {most - used:,} are free; lower `threads` or "
+            "queue_depth, or raise the sysctl fs.aio-max-nr"
+        )
+
+
+def check_buffers(wanted: int) -> None:
+    """Past the memory, the kernel would kill the process with no message."""
+    if wanted <= _ALWAYS_FITS:
+        return
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    memory = min([physical, *_cgroup_limits()])
+    if wanted > memory // 2:
+        whose = "the memory" if memory == physical else "this cgroup's memory"
+        raise Refused(
+            f"the buffers need {format_size(wanted)}, over the limit of half {whose} "
+            f"({format_size(memory // 2)}); lower `threads`, queue_depth or block_size"
+        )
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """Of this process's cgroup and those above it. A container sees its own as the root."""
+    for line in str(setting(Path("/proc/self/cgroup")) or "").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers not in ("", "memory"):
+            continue
+        name = "memory.limit_in_bytes" if controllers else "memory.max"
+        for level in (Path(group), *Path(group).parents):
+            limit = setting(SYSFS / "fs/cgroup" / controllers / level.relative_to("/") / name)
+            if isinstance(limit, int):
+                yield limit
 
 
 def check(workload: Block) -> None:
@@ -30,13 +89,13 @@ def check(workload: Block) -> None:
     check_aio_slots(resolved)
     targets = find_targets(workload)
     plan_regions(resolved, targets)
-    if workload.engine == "null":
+    if not workload.uses_storage:
         return
     _check_distinct(workload, targets)
     for target in targets:
         _check_access(workload, target)
     needs = [(target, admit(workload, target)) for target in targets]
-    check_not_backing(
+    check_not_in_use(
         target.path
         for target, need in needs
         if not target.is_new and (workload.changes_data or need.gaps)
@@ -47,7 +106,7 @@ def check(workload: Block) -> None:
 
 def check_together(workloads: Sequence[Block]) -> None:
     """Files that each fit may not all fit."""
-    stored = (workload for workload in workloads if workload.engine != "null")
+    stored = (workload for workload in workloads if workload.uses_storage)
     needs = [(t, admit(workload, t)) for workload in stored for t in find_targets(workload)]
     _check_space(needs)
     _check_inodes([target for target, _ in needs])
@@ -59,7 +118,7 @@ def _check_access(workload: Block, target: Target) -> None:
     else:
         os.close(open_target(target.path, os.O_RDONLY | (os.O_DIRECT if workload.direct else 0)))
     if target.kind == "device" and workload.changes_data:
-        device.check_free(target.path, workload.host)
+        in_use.check_free(target.path, workload.host)
     if workload.changes_data and not os.access(target.home, os.W_OK):
         raise Refused(f"{target.path} is not writable; check its permissions and its mount")
     if workload.direct:
@@ -67,17 +126,17 @@ def _check_access(workload: Block, target: Target) -> None:
 
 
 def _check_creatable(target: Target, make_folders: bool) -> None:
-    folder = Path(target.home).resolve()
+    directory = Path(target.home).resolve()
     if os.path.islink(target.path) and target.kind == "missing":
-        raise Refused(f"{target.path} is a link to nothing; check where it points")
+        raise Refused(f"{target.path} is a broken symbolic link; check where it points")
     # /dev/shm and the like are file systems of their own, and hold files rightly.
-    if folder.is_relative_to("/dev") and folder.stat().st_dev == os.stat("/dev").st_dev:
+    if directory.is_relative_to("/dev") and directory.stat().st_dev == os.stat("/dev").st_dev:
         raise Refused(f"there is no device {target.path}; check the name with lsblk")
     placed = make_folders or Path(target.path).parent.is_dir()
     if target.kind == "missing" and (target.path.endswith("/") or not placed):
-        raise Refused(f"the folder of {target.path} does not exist; create or mount it first")
-    if not os.access(folder, os.W_OK):
-        raise Refused(f"can't create a file in {folder}; check its permissions and its mount")
+        raise Refused(f"the directory of {target.path} does not exist; create or mount it first")
+    if not os.access(directory, os.W_OK):
+        raise Refused(f"can't create a file in {directory}; check its permissions and its mount")
 
 
 def _check_alignment(workload: Block, target: Target) -> None:
@@ -98,7 +157,7 @@ def _check_distinct(workload: Block, targets: list[Target]) -> None:
         if target.kind == "device" and not workload.changes_data:
             # Reading several paths of one volume is how to load them all without multipath.
             names.setdefault(os.stat(target.path).st_rdev, []).append(target.path)
-        elif target.kind != "folder":
+        elif target.kind != "directory":
             names.setdefault(file_of(target), []).append(target.path)
     for first, *others in names.values():
         if others:
@@ -114,7 +173,7 @@ def _check_space(needs: list[tuple[Target, Needs]]) -> None:
         allocated = status.st_blocks * 512 if target.kind == "file" else 0
         # Unwritten extents are gaps that already have their space.
         missing = min(sum(map(len, need.gaps)), max(0, need.size - allocated))
-        if target.kind != "folder":
+        if target.kind != "directory":
             missing = max(0, missing - counted[name := os.path.realpath(target.path)])
             counted[name] += missing
         wanted[status.st_dev] += missing
@@ -123,7 +182,7 @@ def _check_space(needs: list[tuple[Target, Needs]]) -> None:
         if missing and system.f_blocks and wanted[status.st_dev] > free:
             raise Refused(
                 f"laying out {target.path} needs {format_size(wanted[status.st_dev])}, and "
-                f"{format_size(free)} is free; use a smaller size, or free some space"
+                f"{format_size(free)} is free; use a smaller `size`, or free some space"
             )
 
 
@@ -134,10 +193,12 @@ def _check_inodes(targets: list[Target]) -> None:
         if not target.is_new:
             continue
         number = os.stat(target.home).st_dev
-        if target.kind == "folder":
+        if target.kind == "directory":
             wanted[number] += 1
         else:
-            names = {os.path.realpath(new) for new in (Path(target.path), *missing_folders(target))}
+            names = {
+                os.path.realpath(new) for new in (Path(target.path), *missing_directories(target))
+            }
             wanted[number] += len(names - counted)
             counted |= names
         system = os.statvfs(target.home)

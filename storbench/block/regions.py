@@ -1,11 +1,13 @@
-"""How threads share the targets: a region for each thread in each file that it uses."""
+"""How threads divide the targets into regions, and how much of those their reads share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from storbench.base.errors import Refused
 from storbench.block.target import Target
-from storbench.block.workload import Block
-from storbench.errors import Refused
+from storbench.workloads.block import Block
 
 UNLIMITED = OWN_CURSOR = 2**64 - 1
 MAX_REGIONS = 2**16
@@ -63,11 +65,11 @@ def _check_sharing(workload: Block, targets: Sequence[Target]) -> None:
     shared = [target for target in targets if len(target.threads) > 1]
     if workload.offset_increment and shared:
         if workload.cursor == "shared":
-            raise Refused("offset_increment gives each thread its own stretch; leave out cursor")
+            raise Refused("offset_increment gives each thread its own range; leave out `cursor`")
         if workload.verify and any(t.length > workload.offset_increment for t in shared):
-            raise Refused("verify needs stretches that don't overlap; raise offset_increment")
+            raise Refused("`verify` needs ranges that don't overlap; raise offset_increment")
     if workload.split_cursors and (workload.cursor or default_cursor(workload)) == "shared":
-        raise Refused("split_cursors needs each thread to have its own cursor; leave out cursor")
+        raise Refused("split_cursors needs each thread to have its own cursor; leave out `cursor`")
 
 
 def _region(workload: Block, target: Target, file: int, rank: int) -> Region:
@@ -95,12 +97,12 @@ def _region(workload: Block, target: Target, file: int, rank: int) -> Region:
         each = f" for each of {sharers} threads" if cursor == "sliced" else ""
         raise Refused(
             f"{target.length:,} bytes of {target.path} do not hold a block of "
-            f"{workload.sizes[-1]:,}{each}; use a larger size or a smaller block_size"
+            f"{workload.sizes[-1]:,}{each}; use a larger `size` or a smaller block_size"
         )
     if region.first_byte + block > region.length:
         raise Refused(
             f"start_increment starts thread {thread} at byte {region.first_byte:,}, past the last "
-            f"block of {target.path}; use a smaller step, fewer threads or a larger size"
+            f"block of {target.path}; use a smaller step, fewer `threads` or a larger `size`"
         )
     if cursor == "shared":
         places = (target.length - block) // (workload.align or block) + 1
@@ -110,3 +112,50 @@ def _region(workload: Block, target: Target, file: int, rank: int) -> Region:
 
 def _order(workload: Block, file: int, walker: int) -> int:
     return ((workload.seed or 0) * 0x9E3779B97F4A7C15 + (file << 32) + walker) % 2**64
+
+
+class Walk(NamedTuple):
+    start: int
+    end: int
+    density: float  # the share of the blocks between them that it read
+    order: int | None = None  # random walks of one order read the same blocks
+
+
+def walks(
+    workload: Block, regions: Sequence[Region], moved: int
+) -> Iterator[tuple[int, list[Walk]]]:
+    """Each cursor's file, and what it read of it. Strides may interleave, so they are left out."""
+    if not workload.reads or not moved or workload.stride:
+        return
+    cursors = [r for r in regions if r.cursor == OWN_CURSOR]
+    cursors += {r.cursor: r for r in regions if r.cursor != OWN_CURSOR}.values()
+    for region in cursors:
+        start, length = region.start, region.length
+        walked = min(moved // len(cursors), length)
+        if workload.is_random:
+            density = walked / length * workload.mix.get("read", 0)
+            yield region.file, [Walk(start, start + length, density, region.order)]
+        else:
+            first = region.first_byte % length
+            pieces = [(first, min(first + walked, length)), (0, max(0, first + walked - length))]
+            yield (
+                region.file,
+                [Walk(start + a, start + b, workload.mix.get("read", 0)) for a, b in pieces],
+            )
+
+
+def shared_share(all_walks: Sequence[Walk]) -> float:
+    """The share of the blocks that were read which another walk had read already."""
+    total = sum((walk.end - walk.start) * walk.density for walk in all_walks)
+    densest_last = sorted(all_walks, key=lambda walk: walk.density)
+    distinct = {
+        index if walk.order is None else (walk.start, walk.end, walk.order): walk[:3]
+        for index, walk in enumerate(densest_last)
+    }
+    starts, ends, densities = np.array(list(distinct.values()), float).T
+    # Sweep along the file, keeping the logarithm of the chance that no walk read a block.
+    misses = np.log1p(-np.minimum(densities, 1 - 1e-9))
+    places, steps = np.append(starts, ends), np.append(misses, -misses)
+    order = np.argsort(places)
+    covered = -np.expm1(np.cumsum(steps[order])[:-1]) @ np.diff(places[order])
+    return 1 - float(covered) / total if total else 0.0

@@ -1,5 +1,6 @@
-"""Reading a file's data, in samples or in full, to tell whose it is and whether it is complete."""
+"""Reading a file's extents and data, to tell whose it is and whether it is complete."""
 
+import errno
 import os
 from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
@@ -7,9 +8,41 @@ from typing import NamedTuple
 
 from storbench import _engine
 from storbench.block import marks
-from storbench.block.extents import MAX_GAPS, data_extents, gaps_between
-from storbench.block.values import SECTOR
-from storbench.job import Scope
+from storbench.runner.context import RunContext
+from storbench.workloads.block import SECTOR
+
+MAX_GAPS = 4096
+
+
+def data_extents(file: int, start: int, end: int) -> Iterator[range]:
+    while start < end:
+        try:
+            start = os.lseek(file, start, os.SEEK_DATA)
+        except OSError as error:
+            if error.errno != errno.ENXIO:
+                raise
+            return
+        stop = min(os.lseek(file, start, os.SEEK_HOLE), end)
+        if start < stop:
+            yield range(start, stop)
+        start = stop
+
+
+def find_gaps(file: int, start: int, end: int, drop_cache: bool = True) -> list[range]:
+    """Holes, unwritten extents and what lies past the end. Past MAX_GAPS, all the rest is one."""
+    if drop_cache:
+        # An unwritten extent counts as data for as long as its zeros are cached.
+        os.posix_fadvise(file, start, end - start, os.POSIX_FADV_DONTNEED)
+    return gaps_between(data_extents(file, start, end), start, end)
+
+
+def gaps_between(extents: Iterable[range], start: int, end: int) -> list[range]:
+    gaps = []
+    for extent in islice(extents, MAX_GAPS):
+        gaps.append(range(start, extent.start))
+        start = extent.stop
+    return [gap for gap in (*gaps, range(start, end)) if gap]
+
 
 _SAMPLES = 256
 _SAMPLE_SIZE = 64 * 1024
@@ -59,13 +92,13 @@ def read_spots(file: int) -> Iterator[Piece]:
         yield _read(file, range(offset, offset - offset % SECTOR + SECTOR))
 
 
-def read_all(file: int, span: range, label: str, scope: Scope) -> Iterator[Piece]:
+def read_all(file: int, span: range, label: str, context: RunContext) -> Iterator[Piece]:
     """Under a progress bar, and without filling the page cache."""
     os.posix_fadvise(file, 0, 0, os.POSIX_FADV_SEQUENTIAL)
-    with scope.progress.task(label, len(span)) as task:
+    with context.progress.task(label, len(span)) as task:
         for extent in data_extents(file, span.start, span.stop):
             for start in extent[::_READ_SIZE]:
-                scope.check_interrupt()
+                context.check_interrupt()
                 yield _read(file, range(start, min(start + _READ_SIZE, extent.stop)))
                 os.posix_fadvise(file, start, _READ_SIZE, os.POSIX_FADV_DONTNEED)
                 task.update(start - span.start)
@@ -77,7 +110,7 @@ def _read(file: int, span: range) -> Piece:
     return Piece(start, bytes(data[: os.preadv(file, [data], start)]))
 
 
-def find_blanks(file: int, span: range, path: str, scope: Scope) -> list[range]:
+def find_blanks(file: int, span: range, path: str, context: RunContext) -> list[range]:
     """The unwritten parts of our own file where the file system reports no holes, as on CephFS."""
     status, mark = os.fstat(file), marks.load(file)
     whole = range(status.st_size)
@@ -96,7 +129,7 @@ def find_blanks(file: int, span: range, path: str, scope: Scope) -> list[range]:
             continue
         if zeros_may_be_data and not count_sectors(samples).stamped:
             continue
-        pieces = read_all(file, part, f"looking for unwritten blocks in {path}", scope)
+        pieces = read_all(file, part, f"looking for unwritten blocks in {path}", context)
         blanks += gaps_between(_written_extents(pieces), part.start, part.stop)
     return blanks
 

@@ -1,4 +1,4 @@
-"""What a workload's paths lead to, and which stretch of each it uses."""
+"""What a workload's paths lead to, and which range of each it uses."""
 
 import errno
 import os
@@ -7,29 +7,49 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from storbench.block.values import SECTOR
-from storbench.block.workload import Block
-from storbench.errors import Refused
-from storbench.options import anchor
+from storbench.base.errors import Refused
+from storbench.base.options import anchor
+from storbench.workloads.block import SECTOR, Block
+from storbench.workloads.workload import Prepared
 
 NEW_FILE_SIZE = 2**30
 
-Kind: TypeAlias = Literal["file", "device", "missing", "folder", "null"]
+Kind: TypeAlias = Literal["file", "device", "missing", "directory", "null"]
+
+
+@dataclass(frozen=True)
+class ScratchFiles(Prepared):
+    """The scratch file for each directory, by that directory's path and index."""
+
+    files: dict[tuple[str, int], str]
+
+
+def scratch_files(workload: Block) -> dict[tuple[str, int], str]:
+    return dict(workload.prepared.files) if isinstance(workload.prepared, ScratchFiles) else {}
 
 
 @dataclass(frozen=True)
 class Target:
     path: str
-    kind: Kind  # "folder" stands for a scratch file that is yet to be made in it
+    kind: Kind  # "directory" stands for a scratch file that is yet to be made in it
     size: int  # as it is now
     threads: range  # the ones that use it
-    start: int  # of the first thread's stretch
+    start: int  # of the first thread's range
     length: int  # of each thread's
     end: int  # of the last thread's
 
     @property
+    def is_stored(self) -> bool:
+        return self.kind != "null"
+
+    @property
+    def is_named(self) -> bool:
+        """Whether other jobs and hosts can reach it by its path, as they can't a scratch file."""
+        return self.kind in ("file", "device", "missing")
+
+    @property
     def is_new(self) -> bool:
-        return self.kind in ("missing", "folder")
+        return self.kind in ("missing", "directory")
 
     @property
     def home(self) -> str:
@@ -43,8 +63,8 @@ def find_targets(workload: Block) -> list[Target]:
     paths = _paths(workload)
     if workload.file_per_thread and len(paths) % workload.threads:
         raise Refused(
-            f"file_per_thread can't deal {len(paths)} files evenly to {workload.threads} threads; "
-            "give a multiple of the thread count"
+            f"file_per_thread can't divide {len(paths)} files evenly among {workload.threads} "
+            "threads; give a multiple of the thread count"
         )
     return [_target(workload, path, index) for index, path in enumerate(paths)]
 
@@ -57,15 +77,15 @@ def _paths(workload: Block) -> list[str]:
             paths *= count
         else:
             paths = [f"{paths[0]}.{number}" for number in range(count)]
-    # Scratch files that prepare() made stand in for their folders, for as long as they last.
-    scratch = workload.prepared or {}
+    # Scratch files that prepare() made stand in for their directories, for as long as they last.
+    scratch = scratch_files(workload)
     made = (scratch.get((anchor(path), index), "") for index, path in enumerate(paths))
     return [file if os.path.exists(file) else path for file, path in zip(made, paths, strict=True)]
 
 
 def _target(workload: Block, path: str, index: int) -> Target:
     kind: Kind
-    kind, size = ("null", 0) if workload.engine == "null" else look_at(path)
+    kind, size = ("null", 0) if not workload.uses_storage else probe_path(path)
     threads = range(workload.threads)
     if workload.file_per_thread:
         threads = threads[index % workload.threads :][:1]
@@ -73,16 +93,20 @@ def _target(workload: Block, path: str, index: int) -> Target:
     whole = workload.file_size or size
     length = workload.size or (whole - last if whole else NEW_FILE_SIZE)
     if length <= 0:
-        raise Refused(f"{path} has {whole:,} bytes, and the offset is {last:,}; lower the offset")
+        raise Refused(f"{path} has {whole:,} bytes, and the offset is {last:,}; lower `offset`")
     return Target(path, kind, size, threads, start, length, last + length)
 
 
-def missing_folders(target: Target) -> list[Path]:
+def missing_directories(target: Target) -> list[Path]:
     """Those that a new file needs, outermost first."""
-    return [folder for folder in Path(target.path).absolute().parents[::-1] if not folder.exists()]
+    return [
+        directory
+        for directory in Path(target.path).absolute().parents[::-1]
+        if not directory.exists()
+    ]
 
 
-def look_at(path: str) -> tuple[Kind, int]:
+def probe_path(path: str) -> tuple[Kind, int]:
     try:
         status = os.stat(path)
     except FileNotFoundError:
@@ -90,11 +114,11 @@ def look_at(path: str) -> tuple[Kind, int]:
     if stat.S_ISREG(status.st_mode):
         return "file", status.st_size
     if stat.S_ISDIR(status.st_mode):
-        return "folder", 0
+        return "directory", 0
     if stat.S_ISBLK(status.st_mode):
         with open(path, "rb", buffering=0) as device:
             return "device", device.seek(0, os.SEEK_END)
-    raise Refused(f"{path} is not a file, a folder or a block device; give one of those")
+    raise Refused(f"{path} is not a file, a directory or a block device; give one of those")
 
 
 def direct_alignment(target: Target) -> int:
@@ -133,6 +157,6 @@ def check_reach(file: int, workload: Block, target: Target) -> None:
         os.lseek(file, end, os.SEEK_SET)
     except OSError:
         raise Refused(
-            f"the file system of {target.path} can't hold a file of {end:,} bytes; "
-            "use a smaller size or offset"
+            f"the file system of {target.path} can't hold a file of {end:,} bytes; use a smaller "
+            "`size` or `offset`"
         ) from None

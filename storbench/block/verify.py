@@ -1,30 +1,115 @@
-"""Reading back what a verifying block run wrote, at its end or at any later time."""
+"""What verifying jobs wrote, and reading it back at the end of the run or at any later time."""
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, Self
 
+from storbench.base.errors import PreparationFailed, Refused, RunFailed, refusing_os_errors
+from storbench.base.forks import owned
+from storbench.base.progress import Progress
 from storbench.block import marks
-from storbench.block.clashes import claim_for_verifying
-from storbench.block.engines import with_engine
-from storbench.block.load import expected_bytes, start_load
+from storbench.block.conflicts import Span, claim_for_verifying, covers, overlap
+from storbench.block.engine import expected_bytes, start_load, with_engine
+from storbench.block.preflight import lift_descriptor_limit
 from storbench.block.regions import Region
-from storbench.block.resources import lift_descriptor_limit
 from storbench.block.target import open_target
-from storbench.block.workload import Block
-from storbench.block.written import Written, as_run, jobs_to_verify
-from storbench.errors import PreparationFailed, Refused, RunFailed, refusing_os_errors
-from storbench.forks import owned
-from storbench.job import Control, Scope, run_chore
-from storbench.results.checks import judge
+from storbench.results.checks import with_read_back, with_run_findings
 from storbench.results.combine import join_jobs
 from storbench.results.file import to_json
-from storbench.results.read_back import with_read_back
+from storbench.results.metadata import Details
 from storbench.results.result import Result
-from storbench.views.progress import Progress, progress_for
+from storbench.runner.context import RunContext
+from storbench.runner.driver import take_step
+from storbench.runner.engine import run_setup
+from storbench.runner.progress import progress_for
+from storbench.workloads.block import Block
+
+
+@dataclass(frozen=True)
+class Written:
+    """All that it takes to know every byte that a run left behind."""
+
+    key: int
+    paths: list[str]
+    regions: list[Region]
+
+    def to_json(self) -> dict[str, Any]:
+        # The seed of the order goes as text, since it may not fit a double.
+        regions = [
+            {
+                name: getattr(region, name)
+                for name in ("thread", "file", "start", "length", "written")
+            }
+            | {"order": str(region.order)}
+            for region in self.regions
+        ]
+        return {"key": self.key, "paths": self.paths, "regions": regions}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        regions = [Region(**{name: int(n) for name, n in r.items()}) for r in data["regions"]]
+        return cls(data["key"], data["paths"], regions)
+
+
+def jobs_to_verify(run: Result) -> dict[str, Result]:
+    """Each verifying job, unless later ones, which are checked in its place, rewrote all of it."""
+    jobs = run.jobs or {"": run}
+    stages = {name: i for i, stage in enumerate(run.workload.get("stages", ())) for name in stage}
+    wanted, names = {}, list(jobs)
+    for place, name in enumerate(names):
+        if "written" not in jobs[name].details:
+            continue
+        own, later = _ranges(jobs[name]), {n: jobs[n] for n in names[place + 1 :]}
+        clashing = [
+            (other, path)
+            for other, job in later.items()
+            if stages.get(other) != stages.get(name)
+            for path, start, end in job.details.get("changed", ())
+            if overlap(own.get(path, ()), [Span(start, end)])
+        ]
+        if not clashing:
+            wanted[name] = jobs[name]
+        elif not _is_rewritten(own, later.values()):
+            raise Refused(
+                f"{clashing[0][0]} wrote over what {name} had written to {clashing[0][1]}, so that "
+                "can't be verified any more; verify the other jobs singly, as result.jobs[name]"
+            )
+    return wanted
+
+
+def _is_rewritten(own: Mapping[str, list[Span]], later: Iterable[Result]) -> bool:
+    anew = [_ranges(job, only_full=True) for job in later if "written" in job.details]
+    return all(
+        covers((span for job in anew for span in job.get(path, ())), whole)
+        for path, spans in own.items()
+        for whole in spans
+    )
+
+
+def _ranges(job: Result, only_full: bool = False) -> dict[str, list[Span]]:
+    """The whole blocks of the regions that a verifying job wrote in, by file."""
+    block, found = as_run(job, "any").sizes[0], defaultdict(list)
+    for region in Written.from_json(job.details["written"]).regions:
+        blocks = region.length // block
+        if region.written >= (blocks if only_full else 1):
+            path = job.details["changed"][region.file][0]
+            found[path].append(Span(region.start, region.start + blocks * block))
+    return found
+
+
+def as_run(job: Result, paths: str | list[str]) -> Block:
+    """As much of the job's workload as decides what it wrote."""
+    names = ("pattern", "block_size", "write_block_size", "data", "threads", "direct", "timeout")
+    workload = Block(paths, **{name: job.workload[name] for name in names})
+    if workload.sizes[-1] > 2**20:  # the default depth might not fit in memory
+        workload = workload.replace(queue_depth=job.workload["queue_depth"])
+    if job.workload["pattern"].endswith("read") or job.workload["read_percent"] == 100:
+        return workload.replace(write_block_size=None)
+    return workload
 
 
 def verify(
@@ -51,34 +136,36 @@ def verify(
         and len({p for j in jobs.values() for p in j.details["written"]["paths"]}) > 1
     ):
         raise Refused("this run had several targets; put them back and leave out path")
-    with Scope(progress_for(progress), Control()) as scope:
-        checked = {name: _verify_job(job, path, scope) for name, job in jobs.items()}
+    with RunContext(progress_for(progress)) as context:
+        checked = {name: _verify_job(job, path, context) for name, job in jobs.items()}
     whole = join_jobs([{name: job} for name, job in checked.items()]) if last.jobs else checked[""]
     if whole.status != "complete":
         raise RunFailed(whole.reason, whole)
     return whole
 
 
-def _verify_job(job: Result, path: str | os.PathLike[str] | None, scope: Scope) -> Result:
+def _verify_job(job: Result, path: str | os.PathLike[str] | None, context: RunContext) -> Result:
     written = Written.from_json(job.details["written"])
     if path is not None:
         written = replace(written, paths=[os.fspath(path)])
     workload = as_run(job, written.paths)
     try:
         with refusing_os_errors():
-            check = workload.watched(partial(_read_later, workload, written), scope)
+            check = take_step(workload, partial(_read_later, workload, written), context)
     except PreparationFailed as error:
         return Result(workload=workload.describe(), status="failed", reason=str(error))
-    check = judge(replace(check, workload={**check.workload, "max_error_rate": 0.0}))
+    check = with_run_findings(replace(check, workload={**check.workload, "max_error_rate": 0.0}))
     if check.status == "failed" and (rewritten := check.details["written_by_another_job"]):
         cause = f"another storbench job was the last to write to {rewritten[0]}"
         return replace(check, reason=f"{cause}: {check.reason}")
     return check
 
 
-def _read_later(workload: Block, written: Written, scope: Scope) -> Result:
-    for missing in (name for name in written.paths if not os.path.exists(name)):
-        raise Refused(f"{missing} is gone; to verify later, run on a named file, not a folder")
+def _read_later(workload: Block, written: Written, context: RunContext) -> Result:
+    if missing := [name for name in written.paths if not os.path.exists(name)]:
+        raise Refused(
+            f"{missing[0]} is gone; to verify later, run on a named file, not a directory"
+        )
     lift_descriptor_limit()
     ranges = defaultdict(list)
     for region in written.regions:
@@ -90,13 +177,13 @@ def _read_later(workload: Block, written: Written, scope: Scope) -> Result:
             claim_for_verifying(file, path, ranges[number])
             if (mark := marks.load(file)) and mark.writer not in (0, marks.writer_id(written.key)):
                 rewritten.append(path)
-        check = _read(workload, written, scope)
+        check = _read(workload, written, context)
     return replace(check, details={**check.details, "written_by_another_job": rewritten})
 
 
 def _companion(workload: Block, op: str) -> Block:
     """A pass over the same blocks, in the same order and at the same depth."""
-    size = workload.write_block_size if workload.read_share < 1 else None
+    size = workload.write_block_size if workload.writes else None
     return with_engine(
         Block(
             workload.path,
@@ -115,20 +202,24 @@ def _companion(workload: Block, op: str) -> Block:
 
 
 def fill_for_reader(
-    workload: Block, files: Sequence[tuple[str, int]], regions: list[Region], key: int, scope: Scope
+    workload: Block,
+    files: Sequence[tuple[str, int]],
+    regions: list[Region],
+    key: int,
+    context: RunContext,
 ) -> list[Region]:
     """Give a job that only reads something to verify, unless that is there already."""
     block = workload.sizes[0]
     if not workload.verify_only:
         once = [region._replace(byte_limit=region.length // block * block) for region in regions]
         load = start_load(_companion(workload, "write"), files, once, key)
-        run_chore(load, scope, "writing the data to verify", expected_bytes(once) or 0)
+        run_setup(load, context, "writing the data to verify", expected_bytes(once) or 0)
         for _, file in files:
             os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
     return [region._replace(written=region.length // block) for region in regions]
 
 
-def _read(workload: Block, written: Written, scope: Scope) -> Result:
+def _read(workload: Block, written: Written, context: RunContext) -> Result:
     reader = _companion(workload, "read")
     block = reader.sizes[0]
     regions = [
@@ -145,15 +236,15 @@ def _read(workload: Block, written: Written, scope: Scope) -> Result:
             os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
             files.append((path, file))
         load = start_load(reader, files, regions, written.key)
-        return run_chore(load, scope, "reading back", expected_bytes(regions) or 0)
+        return run_setup(load, context, "reading back", expected_bytes(regions) or 0)
 
 
-def read_back(result: Result, workload: Block, written: Written, scope: Scope) -> Result:
+def read_back(result: Result, workload: Block, written: Written, context: RunContext) -> Result:
     """The run's result, with what a reading of its writes found. That has figures of its own."""
-    details = {}
+    details: Details = {}
 
     def read() -> Result:
-        details["read_back"] = to_json(check := _read(workload, written, scope))
+        details["read_back"] = to_json(check := _read(workload, written, context))
         return check
 
     result = with_read_back(result, read, "blocks_read_back")

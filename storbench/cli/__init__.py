@@ -6,41 +6,35 @@ import os
 import signal
 import sys
 import time
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import NoReturn
 
 import click
 
 import storbench
+from storbench.base.errors import Refused, RunFailed, describe_os_error
+from storbench.cli.status import BREACHED, FAILED, INTERRUPTED, REFUSED, complain, name_flags_of
 from storbench.cli.streams import unfailing
-from storbench.errors import Refused, RunFailed, describe_os_error
-from storbench.views.text import printable
-
-# Exit statuses; the first that applies.
-INTERRUPTED = 130
-REFUSED = 2
-FAILED = 3
-BREACHED = 1
 
 _GRACE = 30.0  # seconds to save and print a partial result after a signal
 _REPEAT = 0.5  # seconds within which a second Ctrl-C is the first one again, passed on by a wrapper
 
-# Name: the module under storbench.cli whose `command` it is, and its line in --help.
+# Name: where it is under storbench.cli, and its line in --help.
 COMMANDS = {
-    "block": ("block", "Load a file or a block device."),
-    "clean": ("clean", "Remove what killed S3 runs left behind."),
-    "compare": ("compare", "Say whether one saved result is worse than another."),
-    "diskspd": ("diskspd", "Run a DiskSpd command."),
-    "diskspd.exe": ("diskspd", ""),
-    "find-limit": ("find_limit", "Find the highest rate that meets a limit."),
-    "fio": ("fio", "Run a fio command or job file."),
-    "mc": ("mc", "Run an `mc cp` command, and say what it took."),
-    "report": ("report", "Write saved results as one HTML page."),
-    "s3": ("s3", "Load an S3 store."),
-    "demo": ("demo", "Measure this disk and a throwaway MinIO, in under a minute."),
-    "show": ("show", "Print a saved result, sweep or validation."),
-    "sweep": ("sweep", "Run a workload over several values of its options."),
-    "validate": ("validate", "Check that a store works with boto3, and time both clients."),
+    "block": ("loads:block_command", "Load a file or a block device."),
+    "clean": ("clean:command", "Remove what killed S3 runs left behind."),
+    "compare": ("saved:compare_command", "Say whether one saved result is worse than another."),
+    "diskspd": ("diskspd:command", "Run a DiskSpd command."),
+    "diskspd.exe": ("diskspd:command", ""),
+    "find-limit": ("sweeps:find_limit_command", "Find the highest rate that meets a limit."),
+    "fio": ("fio:command", "Run a fio command or job file."),
+    "mc": ("mc:command", "Run an `mc cp` command, and say what it took."),
+    "report": ("saved:report_command", "Write saved results as one HTML page."),
+    "s3": ("loads:s3_command", "Load an S3 store."),
+    "demo": ("demo:command", "Measure this disk and a throwaway MinIO, in under a minute."),
+    "show": ("saved:show_command", "Print a saved result, sweep or validation."),
+    "sweep": ("sweeps:sweep_command", "Run a workload over several values of its options."),
+    "validate": ("validate:command", "Check that a store works with boto3, and time both clients."),
 }
 
 
@@ -51,7 +45,8 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(f"storbench.cli.{COMMANDS[cmd_name][0]}").command
+        command: click.Command = resolve_name(f"storbench.cli.{COMMANDS[cmd_name][0]}")
+        name_flags_of(command)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -70,15 +65,10 @@ def group(context: click.Context) -> None:
     """
     # These only read, so they are spared the loading of the engine.
     if context.invoked_subcommand not in ("show", "compare"):
-        from storbench import ending
+        from storbench.base import signals
 
-        ending.exit_statuses[signal.SIGTERM] = INTERRUPTED
-        context.with_resource(ending.holding(grace=_GRACE))
-
-
-def complain(message: str, status: int = 0) -> int:
-    click.echo(f"storbench: {printable(message)}", err=True)
-    return status
+        signals.exit_statuses[signal.SIGTERM] = INTERRUPTED
+        context.with_resource(signals.holding(grace=_GRACE))
 
 
 def main() -> NoReturn:

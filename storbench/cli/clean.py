@@ -3,15 +3,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from storbench.cli import FAILED, complain
+from storbench.base.errors import Refused
+from storbench.base.text import printable
+from storbench.base.units import parse_duration
 from storbench.cli.flags import given, workload_flags
-from storbench.errors import Refused
-from storbench.s3.workload import S3
-from storbench.units import parse_duration
-from storbench.views.text import printable
+from storbench.cli.status import FAILED, complain
+from storbench.workloads.s3 import S3
 
 if TYPE_CHECKING:
-    from storbench.dialects.mc.aliases import Aliases
+    from storbench.s3.aliases import Aliases
     from storbench.s3.journal import Journal, Place
 
 DEFAULT_AGE = "1h"
@@ -51,10 +51,10 @@ def command(url: str | None, older_than: str | None, dry_run: bool, **options: A
 
 
 def _clean_bucket(url: str, older_than: str, dry_run: bool, access: dict[str, Any]) -> int:
+    from storbench.runner.progress import progress_for
     from storbench.s3.abandoned import clean_abandoned
     from storbench.s3.store import connect
     from storbench.validation.target import resolve
-    from storbench.views.progress import progress_for
 
     try:
         seconds = parse_duration(older_than)
@@ -103,7 +103,7 @@ def _clean_journals(dry_run: bool, access: dict[str, Any]) -> int:
 
 
 def _clean(journal: "Journal", access: dict[str, Any]) -> int:
-    from storbench.dialects.mc.aliases import Aliases
+    from storbench.s3.aliases import Aliases
     from storbench.s3.cleanup import clean_orphan
 
     with Aliases() as aliases:

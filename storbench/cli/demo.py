@@ -4,17 +4,19 @@ from typing import TYPE_CHECKING
 
 import click
 
-from storbench.cli import INTERRUPTED
 from storbench.cli.running import RunFlags, run_and_report
+from storbench.cli.status import INTERRUPTED
 
 if TYPE_CHECKING:
-    from storbench.workload import Workload
+    from storbench.workloads.workload import Workload
 
 
 @click.command()
-@click.option("--duration", metavar="TIME", default="3s", help="Of each of the four jobs.")
+@click.option(
+    "--duration", metavar="TIME", default="3s", help="How long to run each of the four jobs."
+)
 def command(duration: str) -> int:
-    """Measure the disk under the current folder, then a throwaway MinIO on loopback.
+    """Measure the disk under the current directory, then a throwaway MinIO on loopback.
 
     It writes under 1 GiB there, and removes it all.
     """

@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING
 
 import click
 
-from storbench.block.target import look_at
-from storbench.cli.dialect import dialect_command
+from storbench.base.errors import Refused
+from storbench.base.text import printable
+from storbench.base.units import format_size
+from storbench.block.target import probe_path
+from storbench.cli.flags import dialect_command
 from storbench.cli.running import RunFlags, run_and_report
 from storbench.dialects.diskspd.command import Command, parse
 from storbench.dialects.diskspd.jobs import to_plan
-from storbench.dialects.looking import looking
-from storbench.errors import Refused
-from storbench.plan import Plan
-from storbench.units import format_size
-from storbench.views.text import printable
+from storbench.runner.timeouts import probe_with_timeout
+from storbench.workloads.plan import Plan
 
 if TYPE_CHECKING:
     from storbench.results.result import Result
@@ -46,7 +46,9 @@ def command(
     if "help" in parsed:
         click.echo(click.get_current_context().get_help())
         return 0
-    plan = looking(partial(to_plan, parsed)).replace(destroy_data=destroy_data, accept=accept)
+    plan = probe_with_timeout(partial(to_plan, parsed)).replace(
+        destroy_data=destroy_data, accept=accept
+    )
     only_shown = parsed.text("report").startswith("p")
     if (only_shown or not parsed.duration) and flags != RunFlags():
         raise Refused("-d0 and -Rp measure nothing; leave out --require, --save and the like")
@@ -55,12 +57,12 @@ def command(
     if not parsed.duration:
         return _create(parsed, plan)
     if not ("create" in parsed or flags.cluster):
-        looking(partial(_check_present, parsed.targets))
+        probe_with_timeout(partial(_check_present, parsed.targets))
     return run_and_report(plan, flags, partial(_report, parsed))
 
 
 def _check_present(targets: list[str]) -> None:
-    for target in filterfalse(os.path.exists, targets):
+    if target := next(filterfalse(os.path.exists, targets), None):
         raise Refused(f"{target} does not exist; check the path, or create it with -c, as -c1G")
 
 
@@ -74,11 +76,11 @@ def _show(parsed: Command, plan: Plan) -> int:
 
 
 def _create(parsed: Command, plan: Plan) -> int:
-    from storbench.runner import prepare
+    from storbench.runner.run import prepare
 
     for target in parsed.targets:
-        if (kind := looking(partial(look_at, target))[0]) in ("folder", "device"):
-            raise Refused(f"{target} is a {kind}; name the file that -d0 shall create")
+        if (kind := probe_with_timeout(partial(probe_path, target))[0]) in ("directory", "device"):
+            raise Refused(f"{target} is a {kind}; name the file that -d0 should create")
     with prepare(plan, progress=True):
         for target in parsed.targets:
             click.echo(f"{printable(target)} holds {format_size(parsed.size('create'))} of data")

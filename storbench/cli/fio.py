@@ -4,20 +4,20 @@ from typing import TYPE_CHECKING
 
 import click
 
-from storbench.cli.dialect import dialect_command
+from storbench.base.errors import Refused
+from storbench.base.outputs import write_atomically
+from storbench.base.text import printable
+from storbench.cli.flags import dialect_command
 from storbench.cli.running import (
     RunFlags,
     output_name,
-    print_summary,
     reserve_outputs,
     run_and_report,
+    show,
 )
 from storbench.dialects.fio.command import VERSION, Command, parse_command
 from storbench.dialects.fio.planning import Translation, translate
-from storbench.dialects.looking import looking
-from storbench.errors import Refused
-from storbench.saving import write_atomically
-from storbench.views.text import printable
+from storbench.runner.timeouts import probe_with_timeout
 
 if TYPE_CHECKING:
     from storbench.results.result import Result
@@ -39,14 +39,15 @@ def command(
     An option is honoured, changes nothing here, or is refused by name before anything is touched.
     docs/fio.md lists them all; --parse-only checks a command and shows its jobs.
     """
-    consent = ["--destroy-data"] * destroy_data + [f"--accept={code}" for code in accept]
+    consent = ["--destroy-data"] if destroy_data else []
+    consent += [f"--accept={code}" for code in accept]
     parsed = parse_command([*consent, *words])
     if "help" in parsed.switches or "version" in parsed.switches:
         click.echo(
             VERSION if "version" in parsed.switches else click.get_current_context().get_help()
         )
         return 0
-    translation = looking(partial(translate, parsed))
+    translation = probe_with_timeout(partial(translate, parsed))
     _check_outputs(parsed, translation, flags)
     for message in parsed.warnings:
         click.echo(f"storbench: warning: {printable(message)}", err=True)
@@ -79,17 +80,17 @@ def _total_logs(parsed: Command) -> dict[str, str]:
 
 
 def _report(parsed: Command, translation: Translation, result: "Result") -> None:
-    from storbench.dialects.fio.logs import log_text, total_log_text
+    from storbench.dialects.fio.metrics import log_text, total_log_text
     from storbench.dialects.fio.report import render
-    from storbench.views.terminal import console, finding_line
+    from storbench.views.result import finding_notice
+    from storbench.views.terminal import print_document
 
     output = _output(parsed)
     on_screen = output in _STANDARD_OUTPUT and parsed.formats == ["normal"]
     if on_screen:
-        print_summary(result)
-    else:
-        for finding in result.findings:
-            console(stderr=True).print(finding_line(finding))
+        show(result)
+    elif result.findings:
+        print_document([finding_notice(finding) for finding in result.findings], stderr=True)
     text = render(result, parsed, translation.entries, summary=not on_screen)
     if output in _STANDARD_OUTPUT:
         click.echo(text, nl=False)

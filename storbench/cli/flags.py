@@ -1,4 +1,4 @@
-"""A workload's options as flags."""
+"""A workload's options as flags, and the flags of the commands that take another tool's jobs."""
 
 from collections.abc import Callable, Container
 from dataclasses import MISSING
@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 
 import click
 
-from storbench.options import Option, flag
-from storbench.workload import Workload
+from storbench.base.options import Option, flag
+from storbench.cli.running import run_flags
+from storbench.workloads.workload import Workload
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -43,3 +44,29 @@ def _flag_for(option: Option[Any]) -> Callable[[F], F]:
 def given(flags: dict[str, Any]) -> dict[str, Any]:
     """The flags that the user typed, as keyword arguments for the workload."""
     return {name: value for name, value in flags.items() if value not in (None, ())}
+
+
+# Help has no -h: it is a switch of DiskSpd's, and click would find it in fio's -thread.
+_SETTINGS = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
+
+
+def dialect_command(usage: str) -> Callable[[Callable[..., int]], click.Command]:
+    """The function gets the tool's own `words`, `destroy_data`, `accept` and `flags`."""
+    words = click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar=usage)
+    destroy_data = click.option(
+        "--destroy-data",
+        is_flag=True,
+        help="Allow changes to a device, or to a file that storbench did not create.",
+    )
+    accept = click.option(
+        "--accept",
+        metavar="CODE",
+        multiple=True,
+        help="Codes of findings that should not invalidate the run.",
+    )
+
+    def decorate(function: Callable[..., int]) -> click.Command:
+        flagged = words(destroy_data(accept(run_flags(function))))
+        return click.command(context_settings=_SETTINGS)(flagged)
+
+    return decorate

@@ -3,13 +3,11 @@ from typing import Any
 
 import click
 
+from storbench.base.errors import Refused
+from storbench.base.outputs import protect
 from storbench.cli.running import RunFlags, run_and_report, run_flags
-from storbench.dialects.mc.aliases import Aliases
-from storbench.dialects.mc.copying import to_work
-from storbench.dialects.mc.flags import screen, screen_environment
-from storbench.dialects.mc.report import summary
-from storbench.errors import Refused
-from storbench.saving import protect
+from storbench.dialects.mc import screen, screen_environment, summary, to_work
+from storbench.s3.aliases import Aliases
 
 
 class _Screened(click.Command):
@@ -21,7 +19,7 @@ class _Screened(click.Command):
 # As in any Go program, a long flag may have one dash.
 @click.command(cls=_Screened, no_args_is_help=True)
 @click.argument("words", nargs=-1, metavar="cp SOURCE... TARGET")
-@click.option("--recursive", "-recursive", "-r", is_flag=True, help="Copy folders.")
+@click.option("--recursive", "-recursive", "-r", is_flag=True, help="Copy directories.")
 @click.option("--config-dir", "-config-dir", "-C", metavar="DIR", help="Default: ~/.mc.")
 @click.option("--quiet", "-quiet", "-q", is_flag=True, envvar="MC_QUIET", help="No progress bar.")
 @click.option("--max-workers", "-max-workers", metavar="N", default=0, help="Requests in flight.")
@@ -29,7 +27,10 @@ class _Screened(click.Command):
 @click.option("--no-color", "-no-color", is_flag=True, envvar="MC_NO_COLOR", help="A plain bar.")
 @click.option("--disable-pager", "--dp", "-dp", is_flag=True, hidden=True, expose_value=False)
 @click.option(
-    "--accept", metavar="CODE", multiple=True, help="Findings that shall not invalidate the run."
+    "--accept",
+    metavar="CODE",
+    multiple=True,
+    help="Codes of findings that should not invalidate the run.",
 )
 @run_flags
 def command(

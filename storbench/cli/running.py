@@ -1,21 +1,20 @@
-"""What every command that runs a load shares: its flags, its output and its exit status."""
+"""What every command that runs a load shares: its flags and its output."""
 
 import functools
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from storbench.cli import BREACHED, FAILED, INTERRUPTED, complain
-from storbench.errors import GateWarning, Interrupted, RunFailed
-from storbench.inputs import check_reserved, reserve
-from storbench.saving import check_distinct, check_writable, is_stdout
+from storbench.base.errors import Interrupted, RunFailed
+from storbench.base.outputs import check_distinct, check_writable, is_stdout
+from storbench.cli.status import exit_status, with_flags
 
 if TYPE_CHECKING:
-    from storbench.plan import Work
+    from storbench.results.display import Displayed
     from storbench.results.result import Result
+    from storbench.workloads.plan import Work
 
 
 def output_name(given: str) -> str:
@@ -31,7 +30,10 @@ SAVE_FLAG = click.option(
 )
 _FLAGS = (
     click.option(
-        "--require", metavar="EXPR", multiple=True, help="Fail unless, say, 'p99 <= 10ms' holds."
+        "--require",
+        metavar="EXPR",
+        multiple=True,
+        help="Fail unless this limit holds, such as 'p99 <= 10ms'.",
     ),
     SAVE_FLAG,
     click.option("--repeat", metavar="N", default=1, help="Run N times, and pool the runs."),
@@ -63,16 +65,23 @@ def run_flags(function: Callable[..., int]) -> Callable[..., int]:
     return functools.reduce(lambda inner, add_flag: add_flag(inner), reversed(_FLAGS), command)
 
 
-def print_summary(result: "Result") -> None:
-    from storbench.views.terminal import console, summary
+def show(subject: "Displayed", stderr: bool = False) -> None:
+    from storbench.views.display import document_of
+    from storbench.views.document import Notice
+    from storbench.views.terminal import print_document
 
-    console().print(summary(result))
+    document = [
+        block._replace(message=with_flags(block.message)) if isinstance(block, Notice) else block
+        for block in document_of(subject)
+    ]
+    print_document(document, stderr)
 
 
 def reserve_outputs(outputs: Sequence[tuple[str, str]], work: "Work") -> None:
     """Refuse outputs that can't be written, or that the work uses at any time in this command."""
-    from storbench.plan import as_plan
-    from storbench.site import look
+    from storbench.results.inputs import check_reserved, reserve
+    from storbench.runner.driver import probe
+    from storbench.workloads.plan import as_plan
 
     if not outputs:
         return
@@ -85,57 +94,42 @@ def reserve_outputs(outputs: Sequence[tuple[str, str]], work: "Work") -> None:
             check_writable(path)
         check_distinct(outputs)
 
-    look(next(iter(plan.jobs.values())), check)
+    probe(next(iter(plan.jobs.values())), check)
 
 
 def run_and_report(
-    work: "Work",
-    flags: RunFlags,
-    report: Callable[["Result"], None] = print_summary,
-    progress: bool = True,
+    work: "Work", flags: RunFlags, report: Callable[["Result"], None] = show, progress: bool = True
 ) -> int:
-    """Returns the exit status. A partial result is saved and reported like a whole one."""
-    from storbench.results.file import dumps
-    from storbench.runner import run
+    """Returns the exit status."""
+    from storbench.runner.run import run
 
     if flags.require:
-        from storbench.gates.expected import check_limits
+        from storbench.runner.expected import check_limits
 
         check_limits(flags.require, work)
     reserve_outputs(flags.outputs, work)
+    measure = functools.partial(run, work, repeat=flags.repeat, cluster=flags.cluster)
+    result = measure_and_report(lambda: measure(progress=progress), flags.save, report)
+    return exit_status(result, flags.require)
+
+
+def measure_and_report(
+    measure: Callable[[], Any], save: str | None, report: Callable[[Any], None] = show
+) -> Any:
+    """A partial result, sweep or validation is saved and reported like a whole one."""
+    from storbench.stored import dumps
+
     try:
-        result = run(work, repeat=flags.repeat, cluster=flags.cluster, progress=progress)
+        subject = measure()
     except (RunFailed, Interrupted) as error:
-        result = error.result
-    if flags.save == "-":
-        click.echo(dumps(result), nl=False)
-    else:
-        try:
-            if flags.save:
-                result.save(flags.save)
-        finally:
-            if result.timeline.series or result.status == "complete":
-                report(result)
-    return verdict(result, flags.require)
-
-
-def verdict(result: "Result", limits: tuple[str, ...]) -> int:
-    """The exit status, with the reason for a bad one on standard error."""
-    if not result.valid:
-        codes = ", ".join(dict.fromkeys(finding.code for finding in result.invalidating()))
-        reason = result.reason or f"the run is invalid ({codes}); mend the cause, or --accept it"
-        return complain(reason, INTERRUPTED if result.status == "interrupted" else FAILED)
-    return gate(lambda: result.require(*limits)) if limits else 0
-
-
-def gate(require: Callable[[], object]) -> int:
-    """The exit status, with any breach or doubt on standard error."""
+        subject = error.result
+    if save == "-":
+        click.echo(dumps(subject), nl=False)
+        return subject
     try:
-        with warnings.catch_warnings(record=True, action="always", category=GateWarning) as doubts:
-            require()
-    except AssertionError as breach:
-        click.echo(breach, err=True)
-        return BREACHED
-    for doubt in doubts:
-        complain(str(doubt.message))
-    return 0
+        if save:
+            subject.save(save)
+    finally:
+        if not subject.is_empty:
+            report(subject)
+    return subject

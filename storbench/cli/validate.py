@@ -1,24 +1,24 @@
-from typing import TYPE_CHECKING, Any, cast
+from functools import partial
+from typing import Any
 
 import click
 
-from storbench.cli import BREACHED, FAILED, INTERRUPTED, complain
+from storbench.base.errors import Refused
+from storbench.base.outputs import check_writable
 from storbench.cli.flags import given, workload_flags
-from storbench.cli.running import SAVE_FLAG, gate
-from storbench.errors import Interrupted, Refused
-from storbench.inputs import check_workload
-from storbench.s3.workload import S3
-from storbench.saving import check_writable
+from storbench.cli.running import SAVE_FLAG, measure_and_report, show
+from storbench.cli.status import exit_status
+from storbench.results.inputs import check_workload
 from storbench.validation import OPTIONS
-
-if TYPE_CHECKING:
-    from storbench.validation.report import Validation
+from storbench.workloads.s3 import S3
 
 
 @click.command()
 @click.argument("url")
 @click.option("--speed", is_flag=True, help="Also time both clients on small and large objects.")
-@click.option("--duration", metavar="TIME", help="With --speed: of each load. Default: 2s.")
+@click.option(
+    "--duration", metavar="TIME", help="With --speed: how long to run each load. Default: 2s."
+)
 @click.option("--concurrency", metavar="N", help="With --speed: requests in flight. Default: 16.")
 @workload_flags(S3, only={*OPTIONS} - {"duration", "concurrency"})
 @click.option(
@@ -34,7 +34,7 @@ def command(
     http://localhost:9000. It writes under a new prefix, and removes that afterwards. If URL names
     no bucket, it makes a temporary one.
     """
-    from storbench.gates.expected import check_limits
+    from storbench.runner.expected import check_limits
     from storbench.validation.run import validate
 
     if require and not speed:
@@ -46,30 +46,8 @@ def command(
     if save not in (None, "-"):
         check_workload(str(save), {"ca_bundle": options["ca_bundle"]})
         check_writable(str(save))
-    status = 0
-    try:
-        validation = validate(url, speed=speed, progress=True, **given(options))
-    except Interrupted as error:
-        validation, status = cast("Validation", error.result), INTERRUPTED
-    print_validation(validation, stderr=save == "-")
+    measure = partial(validate, url, speed=speed, progress=True, **given(options))
+    validation = measure_and_report(measure, save)
     if save == "-":
-        click.echo(validation.to_json(), nl=False)
-    elif save:
-        validation.save(save)
-    return complain("interrupted", status) if status else validation_verdict(validation, require)
-
-
-def print_validation(validation: "Validation", stderr: bool = False) -> None:
-    from storbench.views.terminal import console
-    from storbench.views.validation import validation_summary
-
-    console(stderr=stderr).print(validation_summary(validation))
-
-
-def validation_verdict(validation: "Validation", limits: tuple[str, ...]) -> int:
-    """The exit status. The summary has said why a validation failed."""
-    if not all(race.storbench.valid and race.boto3.valid for race in validation.speed):
-        return FAILED
-    if not validation.passed:
-        return BREACHED
-    return gate(lambda: validation.require(*limits))
+        show(validation, stderr=True)
+    return exit_status(validation, require)

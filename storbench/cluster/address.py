@@ -2,7 +2,7 @@
 
 import re
 
-from storbench.errors import Refused
+from storbench.base.errors import Refused
 
 
 def redacted(address: str) -> str:
@@ -11,7 +11,7 @@ def redacted(address: str) -> str:
 
 
 def check_address(address: str) -> None:
-    """Only a WebSocket can carry a password. Elsewhere Dask would look it up as a host name."""
+    """Only a WebSocket can carry a password. HeldRemotely Dask would look it up as a host name."""
     if "@" in address and not address.strip().startswith(("ws://", "wss://")):
         raise Refused(
             f"cluster: {redacted(address)} has a user name or password, which Dask does not use; "

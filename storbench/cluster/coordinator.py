@@ -1,24 +1,25 @@
 """The runner's steps, taken on every worker in lockstep."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
-from storbench import ending
+from storbench.base import signals
+from storbench.base.errors import PreparationFailed, Refused
+from storbench.base.progress import Counts, Progress, Task
 from storbench.cluster import session
 from storbench.cluster.link import Link, Links, connect, workers_of
 from storbench.cluster.merge import Merger
-from storbench.cluster.relay import Relay
 from storbench.cluster.session import Held, Session
-from storbench.errors import PreparationFailed, Refused
-from storbench.job import SLICE, Scope
-from storbench.plan import Plan
+from storbench.results.metadata import Details
 from storbench.results.result import Result
-from storbench.site import Elsewhere, Site
-from storbench.workload import Workload
+from storbench.runner.context import SLICE, RunContext
+from storbench.runner.executor import Executor, HeldRemotely
+from storbench.workloads.plan import Plan
+from storbench.workloads.workload import Workload
 
 _LEAD = 0.25  # seconds from the order to the start, so that it reaches everyone
 _STOPPING = 600.0  # seconds that a host which still answers may take to stop and clean up
@@ -26,14 +27,14 @@ _BATCH = 16  # hosts whose full figures are in memory at once
 
 
 @dataclass(frozen=True)
-class Prepared(Elsewhere):
+class HeldByWorkers(HeldRemotely):
     """A job's data, which the workers hold while `sb.prepare` lasts."""
 
     holder: "Coordinator"
     job: str
 
 
-class Coordinator(Site):
+class Coordinator(Executor):
     links: Links
 
     def __init__(self, cluster: object) -> None:
@@ -42,42 +43,46 @@ class Coordinator(Site):
         self._open = False
         self._divided: dict[str, dict[str, Any]] = {}
 
-    def check(self, plan: Plan, scope: Scope) -> None:
+    def check(self, plan: Plan, context: RunContext) -> None:
         travelling = plan.map(_for_travel)
-        self.links = self._find_workers(plan, scope)
+        self.links = self._find_workers(plan, context)
         self.links.greet()
-        scope.enter_context(self._sessions(scope))
-        divided = self._step(scope, Session.check, travelling)
+        context.enter_context(self._sessions(context))
+        divided = self._step(context, Session.check, travelling)
         for job in plan.jobs:
             self._check_same_target([own[job].get("path") for own in divided])
         self._divided = divided[0]
 
     def _check_same_target(self, renamed: list[object]) -> None:
-        """A host that lacks the others' folder would measure a new file on the disk beneath."""
+        """A host that lacks the others' directory would measure a new file on the disk beneath."""
         hosts = list(zip(self.links.all, renamed, strict=True))
         if any(renamed) and not all(renamed):
             maker, path = next((link, path) for link, path in hosts if path)
             other = next(link for link, path in hosts if not path)
             raise Refused(
                 f"{maker.name} would make its own file for {path}, where {other.name} has a "
-                f"folder or a file of yours; mount or create that on {maker.name} too"
+                f"directory or a file of yours; mount or create that on {maker.name} too"
             )
 
-    def _find_workers(self, plan: Plan, scope: Scope) -> Links:
-        held = [job.prepared for job in plan.jobs.values() if job.prepared is not None]
+    def _find_workers(self, plan: Plan, context: RunContext) -> Links:
+        held = [
+            job.prepared for job in plan.jobs.values() if isinstance(job.prepared, HeldByWorkers)
+        ]
         if not held:
-            client = scope.enter_context(connect(self._cluster))
+            client = context.enter_context(connect(self._cluster))
             return Links(client, workers_of(client))
         holder: Coordinator = held[0].holder
         if any(other.holder is not holder for other in held):
-            raise Refused("these jobs were prepared apart; give them to one sb.prepare together")
+            raise Refused(
+                "these jobs were prepared separately; give them to one sb.prepare together"
+            )
         holder._raise_if_lost()
         return Links(holder.links.client, (link.address for link in holder.links.all))
 
     @contextmanager
-    def _sessions(self, scope: Scope) -> Iterator[None]:
+    def _sessions(self, context: RunContext) -> Iterator[None]:
         """If this process dies instead, the workers close their sessions themselves."""
-        self.links.call(session.begin, self.links.patience, scope.until_stopped)
+        self.links.call(session.begin, self.links.timeout, context.until_stopped)
         try:
             with self.links.listening():
                 self._open = True
@@ -85,7 +90,7 @@ class Coordinator(Site):
                     yield
                 except BaseException:
                     if failures := self._close():
-                        ending.report_leftover(PreparationFailed(failures))
+                        signals.report_leftover(PreparationFailed(failures))
                     raise
                 if failures := self._close():
                     raise PreparationFailed(failures)
@@ -102,18 +107,20 @@ class Coordinator(Site):
         for link in hosts:
             if self._busy(link):
                 unheard = f"{link.name} did not confirm its clean-up: {link.lost}"
-                ending.report_leftover(PreparationFailed(unheard))
+                signals.report_leftover(PreparationFailed(unheard))
         failed = (link for link in hosts if link.state.error and not self._busy(link))
         return "; ".join(f"{link.name}: {link.state.error}" for link in failed)
 
-    def prepare(self, plan: Plan, scope: Scope) -> Plan:
-        self._step(scope, Session.prepare)
+    def prepare(self, plan: Plan, context: RunContext) -> Plan:
+        self._step(context, Session.prepare)
         names = iter(plan.jobs)
-        return plan.map(lambda workload: workload.replace(prepared=Prepared(self, next(names))))
+        return plan.map(
+            lambda workload: workload.replace(prepared=HeldByWorkers(self, next(names)))
+        )
 
-    def run_stage(self, stage: Mapping[str, Workload], scope: Scope) -> dict[str, Result]:
+    def run_stage(self, stage: Mapping[str, Workload], context: RunContext) -> dict[str, Result]:
         self._raise_if_lost()
-        interrupted = self._drive(scope, Session.run, list(stage))
+        interrupted = self._drive(context, Session.run, list(stage))
         self._raise_first_error(Refused)
         results = self._collect(stage, interrupted)
         if not results:
@@ -123,8 +130,8 @@ class Coordinator(Site):
             self._raise_first_error()
         return results
 
-    def _step(self, scope: Scope, step: session.Step, *arguments: object) -> list[Any]:
-        if self._drive(scope, step, *arguments):
+    def _step(self, context: RunContext, step: session.Step, *arguments: object) -> list[Any]:
+        if self._drive(context, step, *arguments):
             raise KeyboardInterrupt
         self._raise_if_lost()
         self._raise_first_error()
@@ -137,12 +144,12 @@ class Coordinator(Site):
     def _busy(self, link: Link) -> bool:
         return link.state.steps < self._steps
 
-    def _drive(self, scope: Scope, step: session.Step, *arguments: object) -> bool:
+    def _drive(self, context: RunContext, step: session.Step, *arguments: object) -> bool:
         """Returns when the step is over on every live host, and says whether Ctrl-C ended it."""
         try:
             self._order(step, *arguments)
             with ExitStack() as bars:
-                self._follow(scope, Relay(scope.progress, bars, self.links.all).update)
+                self._follow(context, Relay(context.progress, bars, self.links.all).update)
             if not any(map(self._busy, self.links.live)):
                 return False
             interrupted = False
@@ -164,20 +171,20 @@ class Coordinator(Site):
         for link in filter(self._busy, self.links.live):
             link.lose(f"it had not stopped after {_STOPPING:g} s, and goes on by itself")
 
-    def _follow(self, scope: Scope, show: Callable[[], None]) -> None:
+    def _follow(self, context: RunContext, show: Callable[[], None]) -> None:
         """Until all are done, or one is in trouble."""
         started = stopped = False
         while any(map(self._busy, self.links.live)) and not any(map(self._failed, self.links.all)):
             if not started and all(link.state.waiting for link in self.links.all):
                 started = True
                 self._start_together()
-                scope.control.on_started()
-            if scope.control.stop.is_set() and not stopped:
+                context.cancellation.on_started()
+            if context.cancellation.stop.is_set() and not stopped:
                 stopped = True
                 self.links.call(session.stop, False)
             show()
             time.sleep(SLICE / 2 + self.links.round / 50)
-            scope.check_interrupt()
+            context.check_interrupt()
 
     def _failed(self, link: Link) -> bool:
         if link.lost or self._busy(link):
@@ -213,7 +220,7 @@ class Coordinator(Site):
 
         def on_our_clock(link: Link, result: Result) -> Result:
             offset, error = clocks[link]
-            details = {**result.details, "clock_offset": offset, "clock_error": error}
+            details: Details = {**result.details, "clock_offset": offset, "clock_error": error}
             started = result.started - timedelta(seconds=offset)
             return replace(result, started=started, details=details)
 
@@ -247,8 +254,33 @@ def _for_travel(workload: Workload) -> Workload:
     prepared = workload.prepared
     if prepared is None:
         return workload
-    if not isinstance(prepared, Prepared):
+    if not isinstance(prepared, HeldByWorkers):
         raise Refused("this work was prepared on this host alone; give sb.prepare the cluster too")
     if not prepared.holder._open:
         raise Refused("the workers no longer hold this work; run it inside `with sb.prepare(...)`")
     return workload.replace(prepared=Held(prepared.holder.links.all[0].host, prepared.job))
+
+
+class Relay:
+    """One bar for all hosts, named after what the first of them is doing."""
+
+    def __init__(self, progress: Progress, stack: ExitStack, links: Sequence[Link]) -> None:
+        self._progress = progress
+        self._stack = stack
+        self._links = links
+        self._is_setup: bool | None = None
+        self._task = Task()
+
+    def update(self) -> None:
+        bars = [bar for link in self._links for bar in link.bars]
+        if not bars:
+            return
+        if self._is_setup != bars[0].announce:
+            self._stack.close()
+            self._is_setup = bars[0].announce
+            label = f"{len(self._links):,} hosts: {bars[0].label}"
+            self._task = self._stack.enter_context(self._progress.task(label, 1, self._is_setup))
+        counts = [bar.counts for bar in bars if bar.counts]
+        ops, moved, errors = (sum(int(count[i]) for count in counts) for i in range(3))
+        done = min(bar.done / bar.total if bar.total else 1 for bar in bars)
+        self._task.update(done, Counts(ops, moved, errors, ""))

@@ -16,17 +16,17 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import storbench
+from storbench.base.errors import Refused
 from storbench.cluster import session
 from storbench.cluster.address import check_address, redacted
 from storbench.cluster.hello import hello
-from storbench.errors import Refused
-from storbench.job import SLICE
-from storbench.workload import Host
+from storbench.runner.context import SLICE
+from storbench.workloads.workload import Host
 
 T = TypeVar("T")
 
-PATIENCE = 10.0  # seconds of silence after which either side gives the other up
-_IMPORT_PATIENCE = 60.0  # a worker's first import may come from a slow shared disk
+SILENCE_TIMEOUT = 10.0  # seconds of silence after which either side gives the other up
+_IMPORT_TIMEOUT = 60.0  # a worker's first import may come from a slow shared disk
 _CALLS_A_SECOND = 200  # that one scheduler is asked to pass on
 _CLOCK_SAMPLES = 8
 
@@ -46,11 +46,11 @@ def connect(cluster: object) -> Iterator[Any]:
     if not isinstance(cluster, str) or not cluster.strip():
         # Not its repr, which may hold an address with a password.
         given = "an empty text" if isinstance(cluster, str) else f"a {type(cluster).__name__}"
-        raise Refused(f"cluster: {given} is no dask.distributed Client or scheduler's address")
+        raise Refused(f"cluster: {given} is not a dask.distributed Client or scheduler's address")
     check_address(cluster)
     try:
         client = Client(  # type: ignore[no-untyped-call]
-            cluster.strip(), timeout=PATIENCE, set_as_default=False
+            cluster.strip(), timeout=SILENCE_TIMEOUT, set_as_default=False
         )
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         cause = "" if "@" in cluster else f" ({error})"  # Dask quotes parts of the address
@@ -70,14 +70,14 @@ def _close_quietly(client: Any) -> None:
     log.addFilter(drop := lambda _: False)
     try:
         with suppress(TimeoutError):
-            client.close(timeout=PATIENCE)
+            client.close(timeout=SILENCE_TIMEOUT)
     finally:
         log.removeFilter(drop)
 
 
 def workers_of(client: Any) -> list[str]:
     try:
-        return list(client.nthreads(callback_timeout=PATIENCE))
+        return list(client.nthreads(callback_timeout=SILENCE_TIMEOUT))
     except OSError as error:
         raise Refused(f"cluster: the scheduler can't be asked: {_cause(error)}") from None
 
@@ -115,7 +115,7 @@ class Links:
         self.client = client
         self.all = [Link(address) for address in addresses]
         self.round = len(self.all) / _CALLS_A_SECOND  # seconds that a call to each may take
-        self.patience = PATIENCE + 3 * self.round
+        self.timeout = SILENCE_TIMEOUT + 3 * self.round
         self._listening: Future[None] | None = None
         self._scheduler_heard = time.monotonic()
 
@@ -134,7 +134,7 @@ class Links:
         silence = time.monotonic() - self._scheduler_heard
         if self.client.status != "running":
             self._lose_scheduler("its connection closed")
-        elif self._listening and isinstance(error, TimeoutError) and silence > self.patience / 2:
+        elif self._listening and isinstance(error, TimeoutError) and silence > self.timeout / 2:
             self._lose_scheduler(_cause(error))
         else:
             link.lose(_cause(error))
@@ -143,8 +143,8 @@ class Links:
         """Refuses a cluster that can't run; otherwise names and numbers its workers."""
         if not self.all:
             raise Refused("the cluster has no workers; start some, or wait for them to join")
-        patience = _IMPORT_PATIENCE + self.patience
-        replies = self._wait([self._send(link, patience, hello) for link in self.all], patience)
+        timeout = _IMPORT_TIMEOUT + self.timeout
+        replies = self._wait([self._send(link, timeout, hello) for link in self.all], timeout)
         wanted = f"install storbench {storbench.__version__} on every worker"
         for link, reply in zip(self.all, replies, strict=True):
             if isinstance(reply, ImportError):
@@ -168,7 +168,7 @@ class Links:
     ) -> dict[Link, T]:
         """The replies of those that are not lost by then."""
         calls = [self._ask(link, function, *given) for link, given in arguments.items()]
-        replies = dict(zip(arguments, self._wait(calls, self.patience), strict=True))
+        replies = dict(zip(arguments, self._wait(calls, self.timeout), strict=True))
         for link, reply in replies.items():
             if isinstance(reply, BaseException):
                 self._blame(link, reply)
@@ -212,16 +212,16 @@ class Links:
             await asyncio.sleep(max(0.25, self.round))
 
     async def _ask(self, link: Link, function: Callable[..., Any], *arguments: object) -> Any:
-        return await self._send(link, self.patience, function, link.host, *arguments)
+        return await self._send(link, self.timeout, function, link.host, *arguments)
 
     async def _send(
-        self, link: Link, patience: float, function: Callable[..., Any], *arguments: object
+        self, link: Link, timeout: float, function: Callable[..., Any], *arguments: object
     ) -> Any:
         from distributed.comm.core import CommClosedError
 
         call = self.client.run(function, *arguments, workers=[link.address], asynchronous=True)
         try:
-            return (await _within(patience, call))[link.address]
+            return (await _within(timeout, call))[link.address]
         except CommClosedError:  # on either leg; its text is about Dask's sockets
             await asyncio.sleep(2 * SLICE)  # for the client to notice a dead scheduler
             raise ConnectionError("its connection closed") from None
@@ -229,7 +229,7 @@ class Links:
     def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(work, self.client.loop.asyncio_loop)
 
-    def _wait(self, calls: list[Coroutine[Any, Any, Any]], patience: float) -> list[Any]:
+    def _wait(self, calls: list[Coroutine[Any, Any, Any]], timeout: float) -> list[Any]:
         """Each call's reply or exception."""
 
         async def gather() -> list[Any]:
@@ -238,7 +238,7 @@ class Links:
         if not calls:
             return []
         replies = self._submit(gather())
-        for _ in range(math.ceil(2 * patience / SLICE)):  # for a loop that has been stopped
+        for _ in range(math.ceil(2 * timeout / SLICE)):  # for a loop that has been stopped
             try:
                 return replies.result(SLICE)
             except TimeoutError:

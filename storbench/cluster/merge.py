@@ -7,14 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from storbench.base.findings import Finding, finding, too_short
+from storbench.base.units import format_count
 from storbench.results.combine import overlaid, summed
-from storbench.results.findings import Finding, finding, too_short
 from storbench.results.histogram import Ints
+from storbench.results.metadata import Details
+from storbench.results.rates import Window, Work
 from storbench.results.result import Result
+from storbench.results.series import Series
 from storbench.results.timeline import TICK, Timeline
-from storbench.results.track import Track
-from storbench.results.work import Window, Work
-from storbench.units import format_count
 
 HOST_INTERVALS = 2048  # for all hosts' own timelines together, which bounds their memory
 _BATCH = 8
@@ -67,7 +68,7 @@ class Merger:
         if (seconds := self._closes - self._opens) >= TICK:
             timeline = replace(timeline, window=Window.added(self._windows, seconds))
         errors = (host.details.get("clock_error", 0.0) for host in self.hosts.values())
-        details = {"start_skew": self._opens, "clock_error": max(errors)}
+        details: Details = {"start_skew": self._opens, "clock_error": max(errors)}
         whole = replace(summed(self.hosts, timeline), hosts=self.hosts, details=details)
         if not too_short(whole.ops, 99):  # together they have enough, though each may not
             whole = replace(
@@ -90,7 +91,7 @@ def _estimated_work(timeline: Timeline, start: float, end: float) -> Window:
     """
     times = np.array([start, end])
 
-    def work(track: Track, amounts: Ints) -> float:
+    def work(track: Series, amounts: Ints) -> float:
         completed = np.append(0, np.cumsum(amounts))
         latency = track.time.sum() / max(1, track.ops.sum()) / 1e9
         least, most = (np.interp(t, timeline.edges, completed) for t in (times, times + latency))

@@ -12,25 +12,27 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
-from storbench import ending
+from storbench.base import signals
+from storbench.base.errors import PreparationFailed, Refused, describe_os_error
+from storbench.base.progress import Counts, Progress, Task
 from storbench.cluster.merge import outline
-from storbench.errors import PreparationFailed, Refused, describe_os_error
-from storbench.job import SLICE, Control, Counts, Scope
-from storbench.plan import Plan
 from storbench.results.result import Result
-from storbench.site import check_here, check_stages, look
-from storbench.stage import run_stage
-from storbench.views.progress import Progress, Task
-from storbench.workload import Host, Workload
+from storbench.runner.context import SLICE, Cancellation, RunContext
+from storbench.runner.driver import driver_for, prepare_workload, probe
+from storbench.runner.executor import check_here, check_stages
+from storbench.runner.stage import run_stage
+from storbench.workloads.plan import Plan
+from storbench.workloads.workload import Host, Prepared, Workload
 
 Step: TypeAlias = Callable[..., Any]
 
 _sessions: dict[Host, "Session"] = {}  # several workers may share a process
 
 
-class Held(NamedTuple):
+@dataclass(frozen=True)
+class Held(Prepared):
     """Stands in for what another session on the same worker has prepared."""
 
     host: Host
@@ -66,10 +68,10 @@ class Report:
     answered: float
 
 
-class Session(Control, Progress):
+class Session(Cancellation, Progress):
     """Holds a run's data until it is closed, the coordinator falls silent or the worker ends."""
 
-    def __init__(self, host: Host, patience: float, worker: Any, until_stopped: bool) -> None:
+    def __init__(self, host: Host, timeout: float, worker: Any, until_stopped: bool) -> None:
         super().__init__()
         self.host = host
         self.state = State()
@@ -79,15 +81,15 @@ class Session(Control, Progress):
         self.start_at: float | None = None
         self.jobs: dict[str, Workload] = {}
         self.results: dict[str, Result] = {}
-        self._scope = Scope(self, self, until_stopped)
+        self._context = RunContext(self, self, until_stopped)
         self._closed = False
         _sessions[host] = self
         # No daemons: a worker that is shutting down waits for the clean-up.
         threading.Thread(target=self._work, name="storbench", daemon=False).start()
-        threading.Thread(target=self._guard, args=(patience, worker), daemon=False).start()
+        threading.Thread(target=self._guard, args=(timeout, worker), daemon=False).start()
 
     def _work(self) -> None:
-        with ending.working(self.interrupt, grace=0):
+        with signals.working(self.interrupt, grace=0):
             self._take_steps()
 
     def _take_steps(self) -> None:
@@ -102,13 +104,13 @@ class Session(Control, Progress):
                 error = _portable(raised)
             self.state = State(number, False, outcome, error, self._closed)
 
-    def _guard(self, patience: float, worker: Any) -> None:
+    def _guard(self, timeout: float, worker: Any) -> None:
         while (
             self.host in _sessions
-            and self.silence < patience
+            and self.silence < timeout
             and not worker.status.name.startswith(("clos", "fail"))
             and threading.main_thread().is_alive()
-            and not ending.requested()
+            and not signals.requested()
         ):
             time.sleep(2 * SLICE)
             self.silence += 2 * SLICE
@@ -121,7 +123,7 @@ class Session(Control, Progress):
         self.state = replace(self.state, waiting=True)
         while self.start_at is None:
             self.interrupt.wait(SLICE / 5)
-            self._scope.check_interrupt()
+            self._context.check_interrupt()
         return time.monotonic_ns() + round((self.start_at - time.time()) * 1e9)
 
     @contextmanager
@@ -136,37 +138,37 @@ class Session(Control, Progress):
     def check(self, plan: Plan) -> dict[str, dict[str, Any]]:
         """Returns, for each job, the options that differ from host to host, as they were given."""
         # Undivided, since one host's part of a job may meet another host's part of another.
-        check_stages(plan.replace(prepared=None), self._scope)
-        own = plan.map(lambda job: look(job, partial(self._own, job), self._scope))
-        check_here(own, self._scope)
+        check_stages(plan.replace(prepared=None), self._context)
+        own = plan.map(lambda job: probe(job, partial(self._own, job), self._context))
+        check_here(own, self._context)
         self.jobs = own.jobs
         return {name: _differences(job, self.jobs[name]) for name, job in plan.jobs.items()}
 
     def _own(self, workload: Workload) -> Workload:
-        own = workload.replace(prepared=None).for_host(self.host)
-        if held := workload.prepared:
+        own = driver_for(workload).for_host(workload.replace(prepared=None), self.host)
+        if isinstance(held := workload.prepared, Held):
             holder = _sessions[held.host._replace(number=self.host.number)]
             return own.replace(prepared=holder.jobs[held.job].prepared)
         return own
 
     def prepare(self) -> None:
-        self.jobs = {name: job.watched(job.prepare, self._scope) for name, job in self.jobs.items()}
+        self.jobs = {name: prepare_workload(job, self._context) for name, job in self.jobs.items()}
 
     def run(self, names: list[str]) -> dict[str, Result]:
         """Returns only outlines. The figures wait here until the coordinator has room for them."""
-        self.results = run_stage({name: self.jobs[name] for name in names}, self._scope)
+        self.results = run_stage({name: self.jobs[name] for name in names}, self._context)
         return {name: outline(result) for name, result in self.results.items()}
 
     def close(self) -> None:
         self._closed = True
-        self._scope.close()
+        self._context.close()
 
     def abandon(self) -> None:
         """Close with no coordinator to hear of a failure, so it goes to the worker's log."""
         try:
             self.close()
         except (PreparationFailed, OSError) as error:
-            ending.report_leftover(error)
+            signals.report_leftover(error)
 
 
 def _differences(given: Workload, own: Workload) -> dict[str, Any]:
@@ -192,8 +194,8 @@ def _session(host: Host) -> Session:
     return _sessions[host]
 
 
-def begin(host: Host, patience: float, until_stopped: bool, dask_worker: Any) -> None:
-    Session(host, patience, dask_worker, until_stopped)
+def begin(host: Host, timeout: float, until_stopped: bool, dask_worker: Any) -> None:
+    Session(host, timeout, dask_worker, until_stopped)
 
 
 def take_step(host: Host, number: int, step: Step, arguments: tuple[Any, ...]) -> None:

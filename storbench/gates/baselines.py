@@ -1,6 +1,6 @@
 """Baselines: each run's figures in a small file fit for git, and the gate against them.
 
-A baseline is FOLDER/NAME.json, or FOLDER/TESTBED/NAME.json. docs/pytest.md gives the format.
+A baseline is DIRECTORY/NAME.json, or DIRECTORY/TESTBED/NAME.json. docs/pytest.md gives the format.
 """
 
 import errno
@@ -20,21 +20,20 @@ from statistics import fmean
 from typing import Any, Self
 from urllib.parse import quote, unquote
 
-from storbench.block.workload import Block
-from storbench.errors import Refused
-from storbench.gates.change import judge_changes
+from storbench.base.errors import Refused
+from storbench.base.outputs import write_atomically
+from storbench.base.reading import read_limited
+from storbench.base.units import format_size, plural
+from storbench.gates.change import assess_changes
 from storbench.gates.compare import advice, default_metrics, values_of
-from storbench.gates.comparison import Comparison
-from storbench.gates.differences import circumstances, differences
+from storbench.gates.comparison import Comparison, differences, metadata
 from storbench.gates.masking import client_bound_jobs, jobs_of, withhold_passes
-from storbench.gates.metrics import NO_RATIO, Metric, job_label, parse_metric, series_of
-from storbench.plan import Work, as_plan
-from storbench.reading import read_limited
 from storbench.results.file import DAMAGE
+from storbench.results.metrics import NO_RATIO, Metric, job_label, parse_metric, series_of
 from storbench.results.result import Result
-from storbench.saving import write_atomically
-from storbench.units import format_size
-from storbench.workload import Workload
+from storbench.workloads.block import Block
+from storbench.workloads.plan import Work, as_plan
+from storbench.workloads.workload import Workload
 
 FORMAT = 1
 MAX_BYTES = 32 * 2**20
@@ -50,7 +49,7 @@ class Entry:
 
     saved: datetime
     options: Mapping[str, Any]  # what a later run must match
-    circumstances: Mapping[str, Any]  # whose differences are only pointed out
+    metadata: Mapping[str, Any]  # whose differences are only pointed out
     figures: Mapping[str, Sequence[float]]  # by metric, a value for each run
     client_bound: Sequence[str] | None = None  # the jobs that were; None if the file doesn't say
 
@@ -65,7 +64,7 @@ class Entry:
                 continue
         rounded = {_key(m, work): [float(f"{v:.6g}") for v in runs] for m, runs in figures.items()}
         bound = tuple(_aliases(work).get(name, name) for name in client_bound_jobs(result))
-        return cls(result.started, identity(work), _circumstances(work, result), rounded, bound)
+        return cls(result.started, identity(work), _metadata(work, result), rounded, bound)
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
@@ -75,8 +74,13 @@ class Entry:
         return cls(saved, dict(data["options"]), dict(data["circumstances"]), figures, bound)
 
     def to_json(self) -> dict[str, Any]:
-        known = {name: value for name, value in vars(self).items() if value is not None}
-        return {**known, "saved": self.saved.isoformat(timespec="milliseconds")}
+        data = {
+            "saved": self.saved.isoformat(timespec="milliseconds"),
+            "options": self.options,
+            "circumstances": self.metadata,
+            "figures": self.figures,
+        }
+        return data if self.client_bound is None else {**data, "client_bound": self.client_bound}
 
 
 def _names(jobs: object) -> tuple[str, ...]:
@@ -111,7 +115,7 @@ class Point:
     values: Sequence[float]  # one for each run
 
 
-def baseline_path(folder: str | os.PathLike[str], name: str, testbed: str | None = None) -> Path:
+def baseline_path(directory: str | os.PathLike[str], name: str, testbed: str | None = None) -> Path:
     """Names are percent-encoded, so that a branch such as `fix/cache` can be one."""
     parts = [quote(part, safe="+@") for part in ([testbed, name] if testbed else [name])]
     for part in parts:
@@ -120,7 +124,7 @@ def baseline_path(folder: str | os.PathLike[str], name: str, testbed: str | None
                 f"{unquote(part)!r} can't name a baseline or testbed; "
                 f"use 1 to {_LONGEST_NAME} characters, and no dot first"
             )
-    return Path(folder, *parts[:-1], parts[-1] + ".json")
+    return Path(directory, *parts[:-1], parts[-1] + ".json")
 
 
 def read_baseline(path: str | os.PathLike[str]) -> dict[str, Entry]:
@@ -183,17 +187,17 @@ def _acquire(file: int, lock: Path) -> bool:
         raise
 
 
-def history(folder: str | os.PathLike[str], metric: str) -> dict[str, list[Point]]:
-    """One metric across a folder's baselines: for each test id its points, oldest first."""
+def history(directory: str | os.PathLike[str], metric: str) -> dict[str, list[Point]]:
+    """One metric across a directory's baselines: for each test id its points, oldest first."""
     name = str(parse_metric(metric))
     points: dict[str, list[Point]] = {}
-    for path in sorted(Path(folder).glob("*.json")):
+    for path in sorted(Path(directory).glob("*.json")):
         for test, entry in read_baseline(path).items():
             if name in entry.figures:
                 point = Point(unquote(path.stem), entry.saved, entry.figures[name])
                 points.setdefault(test, []).append(point)
     if not points:
-        raise Refused(f"no baseline in {folder} holds {name}; save some with --storbench-save")
+        raise Refused(f"no baseline in {directory} holds {name}; save some with --storbench-save")
     return {test: sorted(found, key=lambda point: point.saved) for test, found in points.items()}
 
 
@@ -230,7 +234,7 @@ def _key(metric: Metric, work: Work) -> str:
     return str(metric)
 
 
-def _circumstances(work: Work, result: Result) -> dict[str, Any]:
+def _metadata(work: Work, result: Result) -> dict[str, Any]:
     """Without the target, which may be new every time, and without what is unset."""
     options = [pair for job in as_plan(work).jobs.values() for pair in job.options().items()]
     left_out = {name for name, option in options if not option.identity}
@@ -242,12 +246,12 @@ def _circumstances(work: Work, result: Result) -> dict[str, Any]:
             return {aliases.get(key, key): pruned(value[key]) for key in kept}
         return [pruned(item) for item in value] if isinstance(value, list | tuple) else value
 
-    return dict(pruned(circumstances((result.runs or [result])[0])))
+    return dict(pruned(metadata((result.runs or [result])[0])))
 
 
 def check_match(entry: Entry, work: Work) -> None:
     if changed := differences(entry.options, identity(work)):
-        raise Refused(f"it is of another workload ({', '.join(changed)})")
+        raise Refused(f"it is for a different workload ({', '.join(changed)})")
 
 
 def comparable_metrics(metrics: Iterable[Metric], result: Result) -> list[Metric]:
@@ -276,12 +280,12 @@ def compare_with(
     metrics = metrics or default_metrics(result)
     if missing := [str(metric) for metric in metrics if _key(metric, work) not in entry.figures]:
         raise Refused(f"it does not hold {', '.join(missing)}")
-    then, now = entry.circumstances.get("hosts", 1), len(result.hosts) or 1
+    then, now = entry.metadata.get("hosts", 1), len(result.hosts) or 1
     if then != now:
         raise Refused(f"it was measured from {then} client hosts, not {now}")
     held = [metric for metric in gated if min(entry.figures.get(_key(metric, work), [0])) > 0]
     values = {m: (entry.figures[_key(m, work)], values_of(m, result)) for m in (*metrics, *held)}
-    measured = judge_changes(values, tolerance, paired=False, tails=[m for m in held if m.is_tail])
+    measured = assess_changes(values, tolerance, paired=False, tails=[m for m in held if m.is_tail])
     bound, iops = _client_bound_then(entry, work, result), _iops_then(entry, work, result)
     changes, reasons = withhold_passes(measured, result, bound, iops)
     reasons += (
@@ -290,7 +294,7 @@ def compare_with(
         if metric not in held
     )
     days = max(0, (result.started - entry.saved).days)
-    notes = [f"The baseline is {days} day{'s' * (days != 1)} old."] * bool(days)
+    notes = [f"The baseline is {plural(days, 'day')} old."] if days else []
     notes += (
         f"{change.metric} is well ahead of the baseline, which could hide a loss. Save it again."
         for change in changes
@@ -301,7 +305,7 @@ def compare_with(
         tolerance=tolerance,
         paired=False,
         new=result,
-        differences=differences(entry.circumstances, _circumstances(work, result)),
+        differences=differences(entry.metadata, _metadata(work, result)),
         notes=(*reasons, *advice(measured, result), *notes),
     )
 

@@ -9,22 +9,22 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
-from storbench.errors import Refused
-from storbench.gates.change import Change, judge_changes, parse_tolerance
-from storbench.gates.comparison import Comparison
-from storbench.gates.differences import circumstances, differences
-from storbench.gates.expected import check_metrics
-from storbench.gates.limits import referee
+from storbench.base.errors import Refused
+from storbench.base.findings import parse_codes
+from storbench.base.progress import Progress
+from storbench.gates.change import Change, assess_changes, parse_tolerance
+from storbench.gates.comparison import Comparison, differences, metadata
 from storbench.gates.masking import ceiling, client_bound_jobs, jobs_of, withhold_passes
-from storbench.gates.metrics import Metric, job_label, parse_compared
-from storbench.plan import Work, as_plan, comparable, map_work
 from storbench.results.combine import pool_runs
-from storbench.results.findings import parse_codes
+from storbench.results.limits import referee
+from storbench.results.metrics import Metric, job_label, parse_compared
 from storbench.results.result import Result
-from storbench.runner import MAX_REPEAT, prepare, run
-from storbench.site import Cluster, look
-from storbench.views.progress import Progress
-from storbench.workload import Workload
+from storbench.runner.driver import check_workload
+from storbench.runner.executor import Cluster
+from storbench.runner.expected import check_metrics
+from storbench.runner.run import MAX_REPEAT, prepare, run
+from storbench.workloads.plan import Work, as_plan, comparable, map_work
+from storbench.workloads.workload import Workload
 
 Measure: TypeAlias = Callable[[], Result]
 Side: TypeAlias = Work | Measure | Result
@@ -56,9 +56,9 @@ def compare(
     if isinstance(old, Result) and isinstance(new, Result):
         if repeat is not None:
             raise Refused("results have been run already; give repeat to sb.run, not to compare")
-        return _judge(old, new, chosen, share, codes, paired=False)
+        return _build_comparison(old, new, chosen, share, codes, paired=False)
     if isinstance(old, Result) or isinstance(new, Result):
-        raise Refused("can't pair a result with a workload; give two of the one or of the other")
+        raise Refused("can't pair a result with a workload; give two results or two workloads")
     pairs = parse_repeat(DEFAULT_PAIRS if repeat is None else repeat)
     for work in (old, new):
         if not callable(work):
@@ -71,12 +71,14 @@ def compare(
             if all(runs) and any(done[-1].objections(codes) for done in runs):
                 break
     old, new = map(pool_runs, runs)
-    return replace(_judge(old, new, chosen, share, codes, paired=True), seed=seed)
+    return replace(_build_comparison(old, new, chosen, share, codes, paired=True), seed=seed)
 
 
 def parse_repeat(repeat: object) -> int:
     if not isinstance(repeat, int) or not 2 <= repeat <= MAX_REPEAT:
-        raise Refused(f"repeat: a comparison needs 2 to {MAX_REPEAT:,} runs a side, not {repeat!r}")
+        raise Refused(
+            f"repeat: a comparison needs 2 to {MAX_REPEAT:,} runs per side, not {repeat!r}"
+        )
     return repeat
 
 
@@ -119,13 +121,13 @@ def advice(changes: Sequence[Change], new: Result) -> tuple[str, ...]:
         if change.fails_on_estimate
     )
     if min(len(changes[0].old_values), len(changes[0].new_values)) < 2:
-        notes.append("One run says nothing of the noise between runs. Repeat each side 10 times.")
+        notes.append("A single run can't show the noise between runs. Repeat each side 10 times.")
     elif all(change.verdict != "fail" for change in changes):
         notes.append("More or longer runs narrow the interval; so does a quieter machine.")
     return tuple(notes)
 
 
-def _judge(
+def _build_comparison(
     old: Result,
     new: Result,
     metrics: Sequence[Metric],
@@ -140,7 +142,7 @@ def _judge(
     notes: tuple[str, ...] = ()
     if not objections:
         values = {metric: (values_of(metric, old), values_of(metric, new)) for metric in metrics}
-        measured = judge_changes(values, tolerance, paired)
+        measured = assess_changes(values, tolerance, paired)
         # Against a side that is not paced, the pacing is the very thing being compared.
         both_paced = any(math.isfinite(ceiling(job)) for job in jobs_of(new).values())
         iops = {name: job.iops for name, job in jobs_of(old).items() if both_paced}
@@ -152,7 +154,7 @@ def _judge(
         paired=paired,
         old=old,
         new=new,
-        differences=differences(*(circumstances((s.runs or [s])[0]) for s in (old, new))),
+        differences=differences(*(metadata((s.runs or [s])[0]) for s in (old, new))),
         objections=tuple(objections),
         notes=notes,
     )
@@ -180,7 +182,7 @@ def _measures(
     old, new = (side if callable(side) else comparable(side, works) for side in (old, new))
     for workload in (*_jobs(old), *_jobs(new)):
         if cluster is None and workload.prepared is None:
-            look(workload, workload.check)  # or the first side's data would be made for nothing
+            check_workload(workload)  # or the first side's data would be made for nothing
     with ExitStack() as stack:
         measures: list[Measure] = []
         ready: list[Workload] = []

@@ -1,16 +1,18 @@
-"""The outcome of a regression gate, and how it reads."""
+"""The outcome of a comparison, and how its two sides differ."""
 
+import json
 import math
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from storbench.errors import GateWarning
+from storbench.base.errors import GateWarning
 from storbench.gates.change import Change, Verdict
-from storbench.gates.limits import referee
-from storbench.gates.metrics import parse_metric
-from storbench.views.text import aligned, printable
+from storbench.results.display import Displayed
+from storbench.results.limits import referee
+from storbench.results.metrics import parse_metric
+from storbench.results.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,12 +20,46 @@ if TYPE_CHECKING:
 
     from storbench.results.result import Result
 
-HEADINGS = ("metric", "old", "new", "change", "interval", "detectable", "verdict")
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> tuple[str, ...]:
+    """A line for each setting that differs, such as `queue_depth 32 -> 64`."""
+    before, after = (dict(_settings("", json.loads(json.dumps(side)))) for side in (old, new))
+    return tuple(
+        f"{name} {_shown(before.get(name))} -> {_shown(after.get(name))}"
+        for name in {**before, **after}
+        if before.get(name) != after.get(name)
+    )
+
+
+def metadata(result: Result) -> dict[str, Any]:
+    """What was run, and where."""
+    hosts = {"hosts": len(result.hosts)} if result.hosts else {}
+    # A copy's options say nothing of its files.
+    copies = result.workload.get("kind") in ("upload", "download")
+    copied = {"copied": {"files": result.ops, "bytes": result.bytes}} if copies else {}
+    return {**result.workload, **hosts, **copied, "environment": result.environment}
+
+
+def _settings(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
+        value = dict(enumerate(value, start=1))
+    if not isinstance(value, dict):
+        yield name, value
+        return
+    for key, item in value.items():
+        if key != "seed" or isinstance(item, dict):  # each run draws its own; a job may be so named
+            yield from _settings(f"{name}.{key}" if name else key, item)
+
+
+def _shown(value: Any) -> str:
+    return "unset" if value is None else str(value)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Comparison:
+class Comparison(Displayed):
     """New runs against old ones. `comparison["p99"]` is the Change of one metric."""
+
+    view = "comparison"
 
     changes: tuple[Change, ...]  # empty if there are objections
     tolerance: float
@@ -70,32 +106,18 @@ class Comparison:
         changes = "".join(f", {change.metric} {change.change:+z.1%}" for change in self.changes)
         return f"<Comparison {self.verdict}{changes}>"
 
-    def __str__(self) -> str:
-        table = aligned([HEADINGS, *self.rows()], right=range(1, 6)) if self.changes else []
-        lines = [*table, *self.remarks()]
-        return "\n  ".join(map(printable, [f"{self.verdict}: {self.headline()}", *lines]))
-
-    def _repr_html_(self) -> str:
-        from storbench.views.html import notebook_html
-
-        return notebook_html(self)
-
     def to_frame(self) -> "DataFrame":
         """A row a metric: its verdict, its old and new figures, and the change's interval."""
-        from storbench.views.frames import comparison_records, frame
-
-        return frame(comparison_records(self))
+        return self._frame()
 
     def plot(self, metric: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
         """Draw each change with its interval or, given a `metric`, its value in every run."""
-        from storbench.views.plots import plot_comparison
-
-        return plot_comparison(self, metric, ax)
+        return self._plot(metric, ax)
 
     def headline(self) -> str:
         """The verdict's reason, and what it rests on."""
         if self.objections:
-            return "a run can't be believed, so nothing was compared"
+            return "a run is invalid, so nothing was compared"
         deciding = [change for change in self.changes if change.verdict == self.verdict]
         names = ", ".join(str(change.metric) for change in deciding)
         tolerance = f"{self.tolerance * 100:g}%"
@@ -111,10 +133,6 @@ class Comparison:
         basis = f"{new} pairs" if self.paired else f"{old} old and {new} new runs, not paired"
         return f"{claim} ({basis})"
 
-    def rows(self) -> list[tuple[str, ...]]:
-        """The cells under HEADINGS, as text."""
-        return [cells(change) for change in self.changes]
-
     def remarks(self) -> list[str]:
         """What belongs under the table."""
         return [*self.objections, *(f"differs: {d}" for d in self.differences), *self.notes]
@@ -125,19 +143,6 @@ class Comparison:
             **{name: getattr(self, name) for name in plain},
             "changes": {str(change.metric): _change_to_json(change) for change in self.changes},
         }
-
-
-def cells(change: Change) -> tuple[str, ...]:
-    known = not math.isnan(change.detectable)
-    return (
-        str(change.metric),
-        change.metric.unit.format(change.old),
-        change.metric.unit.format(change.new),
-        f"{change.change:+z.1%}",
-        f"{change.low:+z.1%} to {change.high:+z.1%}" if known else "-",
-        f"{change.detectable:.1%}" if known else "-",
-        change.verdict,
-    )
 
 
 def _change_to_json(change: Change) -> Mapping[str, Any]:

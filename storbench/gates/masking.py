@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from storbench.gates.change import Change
-from storbench.gates.metrics import Metric, job_label, series_of
+from storbench.results.metrics import Metric, job_label, series_of
 from storbench.results.result import Result
 
 AT_CEILING = 0.9

@@ -56,10 +56,10 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 def _hold(config: pytest.Config) -> None:
     """From now on a fatal signal acts as Ctrl-C, and ends pytest only after its reports."""
     if _HELD not in config.stash:
-        from storbench import ending
+        from storbench.base import signals
 
         held = config.stash[_HELD] = ExitStack()
-        held.enter_context(ending.holding(grace=_GRACE))
+        held.enter_context(signals.holding(grace=_GRACE))
         config.add_cleanup(held.close)
 
 
@@ -84,8 +84,8 @@ def _report_interruption(item: pytest.Item) -> None:
 @pytest.fixture
 def storage_benchmark(request: pytest.FixtureRequest) -> Iterator[StorageBenchmark]:
     """storage_benchmark(workload) runs and records it; .compare(old, new) gates on pairs."""
-    from storbench.gates.limits import referee
     from storbench.pytest_plugin.benchmark import StorageBenchmark
+    from storbench.results.limits import referee
 
     if settings.value(request.config, "skip"):  # asked for by name, it escapes the session's mark
         pytest.skip("--storbench-skip")
@@ -98,24 +98,26 @@ def storage_benchmark(request: pytest.FixtureRequest) -> Iterator[StorageBenchma
 
 @pytest.fixture(scope="session")
 def storage_dir(pytestconfig: pytest.Config) -> Path:
-    """The folder under test: --storbench-dir, or else one under the rootdir."""
-    folder = settings.path(pytestconfig, "dir")
-    if folder is None:
+    """The directory under test: --storbench-dir, or else one under the rootdir."""
+    directory = settings.path(pytestconfig, "dir")
+    if directory is None:
         return _scratch(pytestconfig)
     # It is never created: a volume that isn't mounted would be measured as the disk beneath.
     if cluster := settings.value(pytestconfig, "cluster"):
-        _check_on_hosts(folder, cluster)
-    elif not folder.is_dir():
-        pytest.fail(f"--storbench-dir: {folder} is not a folder; mount or create it", pytrace=False)
-    return folder
+        _check_on_hosts(directory, cluster)
+    elif not directory.is_dir():
+        pytest.fail(
+            f"--storbench-dir: {directory} is not a directory; mount or create it", pytrace=False
+        )
+    return directory
 
 
-def _check_on_hosts(folder: Path, cluster: str) -> None:
+def _check_on_hosts(directory: Path, cluster: str) -> None:
     import storbench as sb
 
     try:
-        # With the slash, a missing folder can't be taken for a file to make.
-        with sb.prepare(sb.Block(f"{folder}/", size="4k", direct=False), cluster=cluster):
+        # With the slash, a missing directory can't be taken for a file to make.
+        with sb.prepare(sb.Block(f"{directory}/", size="4k", direct=False), cluster=cluster):
             pass
     except sb.Refused as refusal:
         pytest.fail(f"--storbench-dir: {refusal}", pytrace=False)
@@ -162,7 +164,7 @@ def _storbench_server(pytestconfig: pytest.Config) -> Iterator[MinioServer]:
 
 def _scratch(config: pytest.Config) -> Path:
     """Not under tmp_path, which is often in memory."""
-    folder = config.rootpath / SCRATCH
-    folder.mkdir(exist_ok=True)
-    (folder / ".gitignore").write_text("*\n")
-    return folder
+    directory = config.rootpath / SCRATCH
+    directory.mkdir(exist_ok=True)
+    (directory / ".gitignore").write_text("*\n")
+    return directory

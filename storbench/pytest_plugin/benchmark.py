@@ -1,5 +1,6 @@
 """The object behind the `storage_benchmark` fixture."""
 
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from storbench.errors import GateWarning, Interrupted, Refused, RunFailed
+from storbench.base.errors import GateWarning, Interrupted, Refused, RunFailed
 from storbench.gates import baselines
 from storbench.gates.compare import (
     DEFAULT_PAIRS,
@@ -20,18 +21,20 @@ from storbench.gates.compare import (
     values_of,
 )
 from storbench.gates.comparison import Comparison
-from storbench.gates.expected import check_metrics
-from storbench.gates.limits import Check, Referee
 from storbench.gates.masking import client_bound_jobs
-from storbench.gates.metrics import Metric
-from storbench.plan import Work, map_work
 from storbench.pytest_plugin import settings
 from storbench.pytest_plugin.record import Record
 from storbench.pytest_plugin.session import is_parallel, refuse_if_parallel
-from storbench.pytest_plugin.smoke import shortened
+from storbench.results.limits import Check, LimitChecker
+from storbench.results.metrics import Metric
 from storbench.results.result import Result
-from storbench.runner import run
+from storbench.runner.driver import driver_for
+from storbench.runner.expected import check_metrics
+from storbench.runner.run import run
+from storbench.workloads.plan import Work, map_work
+from storbench.workloads.workload import Workload
 
+SMOKE_SECONDS = 0.5
 _PARALLEL = "Measured while xdist ran other tests, which may have slowed it."
 _UNSAVED = "Not saved in the baseline, since the test did not pass."
 _CLIENT_BOUND = "Saved, but client-bound: no later run can pass against it unless that is accepted."
@@ -50,7 +53,7 @@ class _Kept:
     strict: bool
 
 
-class StorageBenchmark(Referee):
+class StorageBenchmark(LimitChecker):
     def __init__(self, item: pytest.Item) -> None:
         refuse_if_parallel(item.config)  # a fixture asked for by name escapes the session's check
         self._item = item
@@ -187,7 +190,8 @@ class StorageBenchmark(Referee):
         if any(record.label == label for record in self._records):
             raise Refused(f"two runs of this test are named {label!r}; give each its own name")
         record = Record(self._item.nodeid, label, named=bool(name), smoke=not self.enforces)
-        record.notes += [_PARALLEL] * is_parallel(self._item.config)
+        if is_parallel(self._item.config):
+            record.notes.append(_PARALLEL)
         self._records.append(record)
         return record
 
@@ -310,3 +314,14 @@ def _recording_failure(record: Record) -> Iterator[None]:
         record.fault = str(error)
         record.result = getattr(error, "result", None)
         raise
+
+
+def shortened(workload: Workload) -> Workload:
+    """A smoke test shows that a gate runs, but not how fast the storage is."""
+    brief: dict[str, Any] = {"warmup": 0, "cooldown": 0, "delay": 0}
+    # A slow schedule still needs time for its first operations.
+    seconds = max(SMOKE_SECONDS, 3 / (workload.rate or workload.max_rate or math.inf))
+    brief["duration"] = min(seconds, workload.duration or math.inf)
+    if workload.prepared is None:
+        brief |= driver_for(workload).smoke_options(workload)
+    return workload.replace(**{n: value for n, value in brief.items() if n in workload.options()})

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from statistics import stdev
@@ -11,18 +10,20 @@ from typing import Any, TypeAlias
 import pytest
 
 import storbench
-from storbench.errors import Refused
-from storbench.gates.metrics import parse_metric
+from storbench.base.errors import Refused
+from storbench.base.outputs import write_atomically
+from storbench.base.text import aligned, printable
 from storbench.pytest_plugin import settings
-from storbench.saving import write_atomically
-from storbench.views.text import aligned, printable
+from storbench.results.metrics import parse_metric
+from storbench.views.document import VERDICT_TONES, Block, Paragraph, Table
+from storbench.views.markdown import to_markdown
 
 Records: TypeAlias = Sequence[dict[str, Any]]
 
 FORMAT = 1
 _HEADINGS = ("test", "metric", "measured", "against", "difference", "verdict")
 _INTERNAL = ("rows", "looked_up", "entry")
-_COLOURS = {"pass": "green", "fail": "red", "invalid": "red", "error": "red"}
+_COLOURS = {"good": "green", "doubtful": "yellow", "bad": "red"}
 # A dashboard prints numbers as they are.
 _READABLE = {"B/s": ("MiB/s", 2**-20), "s": ("ms", 1000)}
 
@@ -35,7 +36,8 @@ def write_summary(terminal: Any, records: Records, messages: Sequence[str]) -> N
         terminal.line(heading, bold=True)
         for line, (*_, verdict) in zip(lines, rows, strict=True):
             terminal.write(line.removesuffix(verdict))
-            terminal.line(verdict, **{_COLOURS.get(verdict, "yellow"): verdict != "measured"})
+            colour = _COLOURS.get(VERDICT_TONES.get(verdict, ""))
+            terminal.line(verdict, **({colour: True} if colour else {}))
     for line in (*_notes(records), *messages):
         terminal.line(printable(line))
 
@@ -67,7 +69,7 @@ def _coverage(config: pytest.Config, records: Records) -> tuple[list[str], bool]
         return ["--storbench-compare: no test recorded a run, so none was compared"], False
     idle = sorted(settings.baseline(config).keys() - compared)
     more = f" and {len(idle) - 1} more" if len(idle) > 1 else ""
-    return [f"in the baseline but not run: {test}{more}" for test in idle[:1]], True
+    return ([f"in the baseline but not run: {idle[0]}{more}"] if idle else []), True
 
 
 def _short_ids(records: Records) -> list[str]:
@@ -90,7 +92,7 @@ def _notes(records: Records) -> Iterator[str]:
     for note, (first, *others) in tests.items():
         yield f"{first}{f' and {len(others)} more' if others else ''}: {note}"
     if any(record["verdict"] == "smoke" for record in records):
-        yield "Smoke test: the loads were brief, and no figure was judged."
+        yield "Smoke test: the loads were brief, and no limit was checked."
 
 
 def _write(path: Path, text: str) -> str:
@@ -116,25 +118,17 @@ def _write_json(path: Path, records: Records) -> str:
 
 
 def _write_markdown(path: Path, records: Records) -> str:
-    rows: list[tuple[str, ...]] = [_HEADINGS, ("---", "---", "--:", "---", "---", "---")]
-    for *row, verdict in _rows(records):
-        bad = _COLOURS.get(verdict) == "red"
-        rows.append((*map(_escaped, row), f"**{verdict}**" if bad else verdict))
-    table = [f"| {' | '.join(row)} |" for row in rows] if records else ["No gate ran."]
-    notes = [f"- {_escaped(printable(note))}" for note in _notes(records)]
-    text = "\n".join(["### storbench", "", *table, "", *notes]).rstrip() + "\n"
+    table = Table(_HEADINGS, list(_rows(records)), labels=2, remarks=True)
+    notes = [Paragraph(note, "note") for note in _notes(records)]
+    body: list[Block] = [table, *notes] if records else [Paragraph("No gate ran.", "answer")]
+    text = to_markdown([Paragraph("storbench", "title"), *body])
     if path != Path(os.environ.get("GITHUB_STEP_SUMMARY", "")):
         return _write(path, text)
-    with path.open("a", encoding="utf-8") as summary:  # the job's other commands write there too
-        summary.write("\n" + text)
+    write_atomically(path, "\n" + text, append=True)  # the job's other commands write there too
     return f"added to {path}"
 
 
-def _escaped(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~$#!]", r"\\\g<0>", text)
-
-
-def _write_github(folder: Path, records: Records) -> str:
+def _write_github(directory: Path, records: Records) -> str:
     """Direction belongs to a whole file, so there are two."""
     points: dict[bool, list[dict[str, Any]]] = {True: [], False: []}
     for record in records:
@@ -142,8 +136,8 @@ def _write_github(folder: Path, records: Records) -> str:
             for name, figure in record["figures"].items():
                 points[parse_metric(name).more_is_better].append(_point(record, name, figure))
     for bigger, name in ((True, "bigger"), (False, "smaller")):
-        _write(folder / f"{name}-is-better.json", json.dumps(points[bigger], indent=1) + "\n")
-    return f"wrote bigger-is-better.json and smaller-is-better.json in {folder}"
+        _write(directory / f"{name}-is-better.json", json.dumps(points[bigger], indent=1) + "\n")
+    return f"wrote bigger-is-better.json and smaller-is-better.json in {directory}"
 
 
 def _point(record: dict[str, Any], name: str, figure: dict[str, Any]) -> dict[str, Any]:

@@ -5,15 +5,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from storbench.errors import Refused
+from storbench.base.errors import Refused
 from storbench.gates.baselines import Entry
 from storbench.gates.change import Change
 from storbench.gates.compare import default_metrics, values_of
-from storbench.gates.comparison import Comparison, cells
-from storbench.gates.limits import Check
-from storbench.gates.metrics import Metric, job_label
+from storbench.gates.comparison import Comparison
 from storbench.results.file import to_json
+from storbench.results.limits import Check
+from storbench.results.metrics import Metric, job_label
 from storbench.results.result import Result
+from storbench.views.comparison import change_cells
 
 _USUAL = tuple(Metric("", figure) for figure in ("iops", "throughput", "p50", "p99"))
 
@@ -158,5 +159,5 @@ def _check_row(check: Check) -> tuple[str, ...]:
 
 
 def _change_row(change: Change) -> tuple[str, ...]:
-    metric, old, new, share, interval, _, verdict = cells(change)
+    metric, old, new, share, interval, _, verdict = change_cells(change)
     return metric, new, f"was {old}", f"{share} ({interval})", verdict

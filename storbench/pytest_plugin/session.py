@@ -34,14 +34,15 @@ def refuse_if_parallel(config: pytest.Config) -> None:
     if is_parallel(config) and not allowed:
         pytest.fail(
             "a storage gate would measure while xdist runs other tests; add --storbench-skip and "
-            "run the gates apart with -n0 --storbench-only, or give --storbench-allow-parallel",
+            "run the gates separately with -n0 --storbench-only, or give "
+            "--storbench-allow-parallel",
             pytrace=False,
         )
 
 
 def _explain(error: Exception, item: pytest.Item) -> None:
     """Add what the baseline showed. A refusal is about the test's line, so drop our frames."""
-    from storbench.errors import Refused, RunFailed
+    from storbench.base.errors import Refused, RunFailed
 
     for breach in item.stash[BENCHMARK].breaches():
         error.add_note(breach)

@@ -19,25 +19,37 @@ if TYPE_CHECKING:
 
 # Name: what its value is called (nothing for a switch), whether it is an ini key too, and help.
 _SETTINGS = {
-    "dir": ("DIR", True, "The folder under test, as storage_dir. Default: one under the rootdir."),
+    "dir": (
+        "DIR",
+        True,
+        "The directory under test, as storage_dir. Default: one under the rootdir.",
+    ),
     "s3": ("URL", True, "The s3:// URL under test, as storage_url. Default: a throwaway MinIO."),
     "endpoint_url": ("URL", True, "The server of --storbench-s3. Default: as for the AWS CLI."),
     "cluster": ("ADDRESS", True, "Run each load on the workers of this Dask scheduler."),
     "save": ("NAME", False, "Save each recorded run in this baseline."),
     "compare": ("NAME", False, "Fail a recorded run that is worse than in this baseline."),
-    "testbed": ("NAME", True, "Keep baselines apart under this name for the hardware."),
+    "testbed": (
+        "NAME",
+        True,
+        "A name for the hardware, under which its baselines are kept separately.",
+    ),
     "baselines": ("DIR", True, "Where baselines are kept. Default: .storbench in the rootdir."),
-    "tolerance": ("SHARE", True, "How much worse may pass a comparison. Default: 10%."),
+    "tolerance": (
+        "SHARE",
+        True,
+        "How much worse a result may be and still pass a comparison. Default: 10%.",
+    ),
     "repeat": ("N", True, "Runs or pairs. Default: 10 in a comparison or baseline, or else 1."),
     "strict": ("", True, "Fail an inconclusive comparison, which otherwise warns."),
     "skip": ("", False, "Skip the storage gates."),
     "only": ("", False, "Run only the storage gates."),
-    "smoke": ("", False, "Run each load briefly, and judge no figure."),
+    "smoke": ("", False, "Run each load briefly, and check no limits."),
     "allow_parallel": ("", True, "Let gates measure while xdist runs other tests."),
     "json": ("FILE", True, "Write the verdicts and whole results as JSON."),
     "markdown": ("FILE", True, "Write the summary as Markdown, as for $GITHUB_STEP_SUMMARY."),
     "github": ("DIR", True, "Write the two files that github-action-benchmark reads."),
-    "no_properties": ("", True, "Keep the figures out of JUnit XML, for strict validators."),
+    "no_properties": ("", True, "Keep the metrics out of JUnit XML, for strict validators."),
 }
 _EXCLUSIVE = {"skip": ("only", "smoke", "save", "compare"), "smoke": ("save", "compare")}
 _INI_FILES = ("pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
@@ -79,8 +91,8 @@ def path(config: pytest.Config, name: str) -> Path | None:
 def baseline_file(config: pytest.Config, name: str) -> Path:
     from storbench.gates.baselines import baseline_path
 
-    folder = path(config, "baselines") or config.rootpath / ".storbench"
-    return baseline_path(folder, name, value(config, "testbed"))
+    directory = path(config, "baselines") or config.rootpath / ".storbench"
+    return baseline_path(directory, name, value(config, "testbed"))
 
 
 def baseline(config: pytest.Config) -> dict[str, Entry]:
@@ -103,10 +115,10 @@ def parsed(given: dict[str, Any]) -> dict[str, Any]:
     given = {name: setting for name, setting in given.items() if setting is not None}
     if not given:
         return {}
+    from storbench.base.findings import parse_codes
+    from storbench.base.options import flag as parse_switch
     from storbench.gates.change import parse_tolerance
-    from storbench.gates.metrics import parse_compared
-    from storbench.options import flag as parse_switch
-    from storbench.results.findings import parse_codes
+    from storbench.results.metrics import parse_compared
 
     parsers: dict[str, Any] = {
         "tolerance": parse_tolerance,
@@ -141,8 +153,8 @@ def check(config: pytest.Config) -> None:
         with usage_errors(flag(name)):
             if setting == "":  # as from a variable that CI did not set
                 raise ValueError(f"it is empty; give a {_SETTINGS[name][0]}")
-            for other in given.keys() & _EXCLUSIVE.get(name, ()):
-                raise ValueError(f"it can't go with {flag(other)}; leave one out")
+            if others := given.keys() & _EXCLUSIVE.get(name, ()):
+                raise ValueError(f"it can't go with {flag(min(others))}; leave one out")
             _check_rootdir(config, name, setting)
             _check_one(config, name, setting)
     if given.keys() & {"save", "json", "markdown", "github"}:
@@ -157,7 +169,9 @@ def _check_rootdir(config: pytest.Config, name: str, setting: object) -> None:
     apart = (flag(name), setting) in list(pairwise(args)) and (here / str(setting)).exists()
     if not apart or config.inipath or config.option.rootdir or config.rootpath == here:
         return
-    lost = any((folder / file).is_file() for folder in (here, *here.parents) for file in _INI_FILES)
+    lost = any(
+        (directory / file).is_file() for directory in (here, *here.parents) for file in _INI_FILES
+    )
     if lost or value(config, "save") or value(config, "compare"):
         raise ValueError(f"pytest took its path for a test's; write {flag(name)}={setting}")
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import pytest
 
-from storbench.errors import Refused
-from storbench.inputs import reserve
+from storbench.base.errors import Refused
+from storbench.base.outputs import check_distinct, check_writable, protect, protected_as
 from storbench.pytest_plugin import settings
-from storbench.saving import check_distinct, check_writable, protect, protected_as
+from storbench.results.inputs import reserve
 
 
 def guard_outputs(config: pytest.Config) -> None:

@@ -1,28 +1,39 @@
-"""The judgements that any result gets, whichever engine ran."""
+"""What is added to any result, whichever engine ran: its host, its errors and its findings."""
 
-from collections.abc import Iterator
+import os
+import platform
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
-from storbench.results.environment import describe_host
-from storbench.results.findings import Finding, finding, too_short
+import numpy as np
+
+import storbench
+from storbench.base.errors import PreparationFailed
+from storbench.base.findings import Finding, finding, too_short
+from storbench.base.units import plural
 from storbench.results.load_checks import (
     client_bound,
     client_stalled,
     depth_not_reached,
     rate_missed,
 )
+from storbench.results.metadata import Environment
 from storbench.results.result import Result
 from storbench.results.shape_checks import capped, unsteady
 
+_ALLOW_ERRORS = ", or raise max_error_rate if errors are expected"
 WRONG_DATA = ("corrupt", "misplaced", "stale")  # the kinds of error that verification counts
 
 
-def judge(result: Result) -> Result:
+def with_run_findings(result: Result) -> Result:
     """Add the host to a single job's environment, and the findings that its figures show."""
     host = describe_host()
     versions = host["versions"] | result.environment.get("versions", {})
-    environment = {**host, **result.environment, "versions": versions}
-    result = _judge_errors(replace(result, environment=environment))
+    environment: Environment = {**host, **result.environment, "versions": versions}
+    result = _with_error_findings(replace(result, environment=environment))
     result = result.with_findings(_unmeasured(result))
     checks = [rate_missed, client_bound]
     if stalled := client_stalled(result):
@@ -41,13 +52,13 @@ def _unmeasured(result: Result) -> Iterator[Finding]:
     if result.status != "complete" or "duration" not in workload or workload.get("layout_only"):
         return
     if not result.ops:
-        remedy = "Mend its errors." if result.errors else "Run longer, or at a higher rate."
+        remedy = "Fix its errors." if result.errors else "Run longer, or at a higher rate."
         yield finding("unmeasured", f"No operation succeeded in the measured time. {remedy}")
     elif workload.get("warmup") and not result.details.get("warmed", True):
         yield finding(
             "unmeasured",
-            "The run ended within its warm-up, so these are the warm-up's figures. "
-            "Run longer, or use a shorter warmup.",
+            "The run ended within its warm-up, so these metrics are from the warm-up. Run "
+            "longer, or use a shorter `warmup`.",
         )
 
 
@@ -56,7 +67,7 @@ def _too_short_for_p99(result: Result) -> Finding | None:
     return too_short(result.ops, 99) if "duration" in result.workload else None
 
 
-def _judge_errors(result: Result) -> Result:
+def _with_error_findings(result: Result) -> Result:
     """Wrong data fails a run whatever its error budget."""
     examples = result.details.get("error_examples", {})
     wrong = [kind for kind in WRONG_DATA if kind in examples]
@@ -64,7 +75,7 @@ def _judge_errors(result: Result) -> Result:
         count = max(1, sum(result.error_kinds.get(kind, 0) for kind in wrong))
         code = "corrupt"
         message = (
-            f"{count:,} read{'s' * (count > 1)} gave wrong data, first {examples[wrong[0]]}. "
+            f"{plural(count, 'read')} gave wrong data, first {examples[wrong[0]]}. "
             "Don't trust this storage, unless something else wrote to it meanwhile."
         )
     elif result.error_rate > result.workload.get("max_error_rate", 0):
@@ -72,10 +83,67 @@ def _judge_errors(result: Result) -> Result:
         code, has_budget = "errors", "max_error_rate" in result.workload
         message = (
             f"{result.errors:,} of {result.ops + result.errors:,} operations failed ({kinds}). "
-            f"Mend the cause{', or raise max_error_rate if errors are expected' * has_budget}."
+            f"Fix the cause{_ALLOW_ERRORS if has_budget else ''}."
         )
     else:
         return result
     if result.status == "complete":
         result = replace(result, status="failed", reason=message)
     return result.with_findings([finding(code, message)])
+
+
+def describe_host() -> Environment:
+    system = os.uname()
+    return {
+        "host": system.nodename,
+        "kernel": system.release,
+        "machine": system.machine,
+        "cpu": _cpu_model(),
+        "cpus": len(os.sched_getaffinity(0)),
+        "memory": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        "versions": {
+            "storbench": storbench.__version__,
+            "python": platform.python_version(),
+            "numpy": np.__version__,
+            **_queue_libraries(),
+        },
+    }
+
+
+@cache
+def _cpu_model() -> str:
+    # The first CPU is enough: on a large machine, the whole file is slow to make.
+    with open("/proc/cpuinfo") as cpus:
+        first = cpus.read(2048)
+    # Arm gives numbers for the maker and the core, and no name.
+    fields = re.findall(r"^(model name|CPU implementer|CPU part)\s*: (.*)", first, re.MULTILINE)
+    named = dict(fields)
+    return named.get("model name") or " ".join(named.values()) or "unknown"
+
+
+@cache
+def _queue_libraries() -> dict[str, str]:
+    """From the names of the files that are loaded: libaio has no call that gives its version."""
+    loaded = Path("/proc/self/maps").read_text(errors="replace")
+    return dict(re.findall(r"/(libaio|liburing)[-\w]*\.so\.(\S+)", loaded))
+
+
+def with_read_back(result: Result, read: Callable[[], Result], counter: str) -> Result:
+    """`counter` gets the number of things that `read` found intact."""
+    try:
+        check = read()
+    except PreparationFailed as error:
+        return replace(result, status="failed", reason=str(error))
+    result = replace(result, counters={**result.counters, counter: check.ops})
+    if not check.errors:
+        return result
+    examples = check.details["error_examples"]
+    first = next((kind for kind in WRONG_DATA if kind in examples), next(iter(examples)))
+    kinds = {k: result.error_kinds.get(k, 0) + count for k, count in check.error_kinds.items()}
+    return replace(
+        result,
+        status="failed",
+        reason=f"reading back found {examples[first]}",
+        error_kinds={**result.error_kinds, **kinds},
+        details={**result.details, "error_examples": examples | result.details["error_examples"]},
+    )

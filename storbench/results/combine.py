@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from storbench.results.findings import Finding
+from storbench.base.findings import Finding
 from storbench.results.result import Result
 from storbench.results.timeline import Timeline
 

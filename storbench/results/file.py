@@ -13,18 +13,19 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from storbench.errors import Refused
-from storbench.inputs import check_results
-from storbench.reading import CHUNK, read_limited
-from storbench.results.findings import Finding
+from storbench.base.errors import Refused
+from storbench.base.findings import Finding
+from storbench.base.outputs import protect, write_atomically
+from storbench.base.reading import CHUNK, read_limited
+from storbench.base.text import printable
 from storbench.results.histogram import BUCKETS, Ints
-from storbench.results.result import Figures, Result, ThreadUsage
+from storbench.results.inputs import check_results
+from storbench.results.rates import Window, Work
+from storbench.results.result import Metrics, Result, ThreadUsage
 from storbench.results.schema import check, check_bounds, check_workload, fields_of, list_of, map_of
+from storbench.results.series import Series
 from storbench.results.timeline import Timeline
-from storbench.results.track import Track
-from storbench.results.work import Window, Work
-from storbench.saving import protect, write_atomically
-from storbench.views.text import headline, printable
+from storbench.workloads.labels import headline
 
 T = TypeVar("T")
 FORMAT = 1
@@ -49,7 +50,7 @@ _PLAIN_FIELDS = (
     "details",
 )
 _FIGURES = {**dict.fromkeys(_RATES, float), "latency": dict[str, float | None]}
-_TRACK = {
+_SERIES = {
     **dict.fromkeys(("ops", "bytes", "errors"), list_of(int)),
     **dict.fromkeys(("latency_sum_ns", "latency_min_ns", "latency_max_ns"), list_of(float)),
     **dict.fromkeys(("histogram_keys", "histogram_counts"), str),
@@ -70,7 +71,7 @@ _SCHEMA = {
     "jobs": dict[str, Any],
     "runs": tuple[Any, ...],
     "hosts": dict[str, Any],
-    "timeline": {"edges": tuple[float, ...], "series": map_of(_TRACK)},
+    "timeline": {"edges": tuple[float, ...], "series": map_of(_SERIES)},
 }
 
 
@@ -81,11 +82,6 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
 
 def dumps(result: Result) -> str:
     return json.dumps(to_json(result), allow_nan=False) + "\n"
-
-
-def load(path: str | os.PathLike[str]) -> Result:
-    """Read a result that `Result.save` or `--save` wrote."""
-    return read(path, from_json)
 
 
 def read(path: str | os.PathLike[str], convert: Callable[[Any], T]) -> T:
@@ -153,8 +149,8 @@ def to_json(result: Result) -> dict[str, Any]:
         "started": result.started.isoformat(),
         "seconds": result.seconds,
         "cpu_seconds": _finite(result.cpu_seconds),
-        "total": figures_to_json(result),
-        "by_op": {name: figures_to_json(figures) for name, figures in result.by_op.items()},
+        "total": metrics_to_json(result),
+        "by_op": {name: metrics_to_json(figures) for name, figures in result.by_op.items()},
         "findings": [asdict(finding) for finding in result.findings],
         "threads": [asdict(thread) for thread in result.threads],
         **{name: part for name, part in parts.items() if part},
@@ -165,7 +161,7 @@ def to_json(result: Result) -> dict[str, Any]:
 def _timeline_to_json(timeline: Timeline) -> dict[str, Any]:
     return {
         "edges": timeline.edges.tolist(),
-        "series": {name: _track_to_json(track) for name, track in timeline.series.items()},
+        "series": {name: _series_to_json(track) for name, track in timeline.series.items()},
         "window": asdict(timeline.rated) if timeline.window or timeline.work else None,
         "work": timeline.work.to_json() if timeline.work else None,
     }
@@ -179,8 +175,6 @@ def check_format(data: dict[str, Any]) -> None:
 
 def check_header(data: dict[str, Any]) -> None:
     check_format(data)
-    if "checks" in data:
-        raise Refused("it holds a validation, not a result; open it with `storbench show`")
     check(data, {"status": str, "reason": str})
     check_workload(data["workload"], "workload")
     if data["status"] not in ("complete", "interrupted", "failed"):
@@ -189,8 +183,6 @@ def check_header(data: dict[str, Any]) -> None:
 
 def from_json(data: dict[str, Any]) -> Result:
     check_header(data)
-    if "swept" in data:
-        raise Refused("it holds a sweep, not one result; save one of its results by itself")
     check(data, _SCHEMA)
     headline(data["workload"])  # every view starts with it
     result = Result(
@@ -222,7 +214,7 @@ def _timeline_from_json(data: dict[str, Any]) -> Timeline:
     if edges[0] != 0 or edges[-1] > MAX_SECONDS or (np.diff(edges) < 0).any():
         raise ValueError("its timeline's edges do not ascend from 0, or span centuries")
     intervals = len(edges) - 1
-    series = {name: _track_from_json(track, intervals) for name, track in data["series"].items()}
+    series = {name: _series_from_json(track, intervals) for name, track in data["series"].items()}
     window, work = data.get("window"), data.get("work")
     if window is not None:
         check(window, _WINDOW, "timeline.window")
@@ -246,7 +238,7 @@ def _check_whole(result: Result, total: dict[str, Any]) -> None:
         raise ValueError("its operations took no time")
 
 
-def figures_to_json(figures: Figures) -> dict[str, Any]:
+def metrics_to_json(figures: Metrics) -> dict[str, Any]:
     latency = {name: _finite(getattr(figures.latency, name)) for name in _LATENCY_FIGURES}
     return {**{name: getattr(figures, name) for name in _RATES}, "latency": latency}
 
@@ -268,7 +260,7 @@ def _inflate(packed: str, intervals: int) -> bytes:
     return zlib.decompressobj().decompress(base64.b64decode(packed), 8 * intervals * BUCKETS + 8)
 
 
-def _track_to_json(track: Track) -> dict[str, Any]:
+def _series_to_json(track: Series) -> dict[str, Any]:
     return {
         "ops": track.ops.tolist(),
         "bytes": track.bytes.tolist(),
@@ -281,7 +273,7 @@ def _track_to_json(track: Track) -> dict[str, Any]:
     }
 
 
-def _track_from_json(data: dict[str, Any], intervals: int) -> Track:
+def _series_from_json(data: dict[str, Any], intervals: int) -> Series:
     ops, moved, errors = np.array([data[name] for name in ("ops", "bytes", "errors")], np.int64)
     time, least, most = np.array(
         [data[f"latency_{name}_ns"] for name in ("sum", "min", "max")], np.float64
@@ -295,4 +287,4 @@ def _track_from_json(data: dict[str, Any], intervals: int) -> Track:
         raise ValueError("its timeline has a negative count or latency")
     if counts.sum() != ops.sum() or (np.diff(keys) <= 0).any():
         raise ValueError("its histograms and counts disagree")
-    return Track(ops, moved, errors, time, np.where(ops > 0, least, np.inf), most, keys, counts)
+    return Series(ops, moved, errors, time, np.where(ops > 0, least, np.inf), most, keys, counts)

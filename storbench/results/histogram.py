@@ -8,8 +8,8 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from storbench.errors import Refused
-from storbench.units import format_duration
+from storbench.base.errors import Refused
+from storbench.base.units import format_duration
 
 Ints: TypeAlias = NDArray[np.int64]
 Floats: TypeAlias = NDArray[np.float64]
@@ -67,7 +67,7 @@ class Latency:
 
     def __getattr__(self, name: str) -> float:
         if not re.fullmatch(r"p(100|\d\d?([._]\d+)?)", name):
-            raise AttributeError(f"no latency figure is called {name}; try mean, p99 or p99_9")
+            raise AttributeError(f"no latency metric is called {name}; try mean, p99 or p99_9")
         return self.percentile(float(name[1:].replace("_", ".")))
 
     def __repr__(self) -> str:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from storbench.results.findings import Finding, finding
-from storbench.results.result import Figures, Result, ThreadUsage
+from storbench.base.findings import Finding, finding
+from storbench.base.units import format_count, format_duration
+from storbench.results.result import Metrics, Result, ThreadUsage
 from storbench.results.timeline import is_counted
-from storbench.units import format_count, format_duration
 
 BUSY = 0.9  # of a core
 LEAST_TIME = 0.1  # seconds; over less, a thread's shares of its time are the scheduler's whim
@@ -49,9 +49,12 @@ def client_bound(result: Result) -> Finding | None:
     which = f"{len(busy)} of {len(result.threads)} threads" if result.threads[1:] else "The thread"
     if result.workload.get("client") == "boto3":
         which, evidence = "boto3", "kept a core busy, and Python runs one thread at a time"
-        remedy = "Use client native to measure the store"
+        remedy = "Use `client=native` to measure the store"
     elif share >= BUSY:
-        evidence, remedy = f"used {share:.0%} of a core", "Add threads, if there are cores for them"
+        evidence, remedy = (
+            f"used {share:.0%} of a core",
+            "Use more `threads`, if there are cores for them",
+        )
     else:
         evidence = f"waited for a CPU and hardly ever for the storage, with {share:.0%} of a core"
         remedy = "Use fewer threads, or a machine with idle cores"
@@ -79,9 +82,9 @@ def depth_not_reached(result: Result) -> Finding | None:
     if in_submit >= STUCK_IN_SUBMIT:
         return finding(
             "depth-not-reached",
-            f"{min(in_submit, 1):.0%} of the time went inside the call that submits, so the "
-            f"storage seldom had {depth} I/Os from a thread. Use more threads at a lower depth"
-            f"{'' if workload.get('direct') else ', or direct I/O'}.",
+            f"{min(in_submit, 1):.0%} of the time was spent in the submit call, so the storage "
+            f"seldom had {depth} I/Os from a thread. Use more threads at a lower "
+            f"depth{'' if workload.get('direct') else ', or direct I/O'}.",
         )
     in_flight = _mean_in_flight(result)
     paced = any(workload.get(name) for name in ("rate", "max_rate", "think_time", "refill_depth"))
@@ -115,13 +118,13 @@ def rate_missed(result: Result) -> Finding | None:
         return None
     return finding(
         "rate-missed",
-        f"The run did {format_count(result.iops)} of the {format_count(rate)} operations a second "
-        f"asked for and ended {format_duration(lag)} behind its schedule, so its latency would "
-        f"grow with its length. Lower rate, or raise "
+        f"The run did {format_count(result.iops)} of the {format_count(rate)} operations per "
+        f"second asked for and ended {format_duration(lag)} behind its schedule, so its latency "
+        "would grow with its length. Lower `rate`, or raise "
         f"{'concurrency' if 'concurrency' in result.workload else 'queue_depth'} or threads.",
     )
 
 
-def _service(result: Result) -> list[Figures]:
+def _service(result: Result) -> list[Metrics]:
     names = (f"{name}.service" for name in result.timeline.series if is_counted(name))
     return [result[name] for name in names if name in result]

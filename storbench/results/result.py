@@ -10,15 +10,18 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import numpy as np
 
-from storbench.errors import Refused
-from storbench.results.findings import Finding, parse_codes
+from storbench.base.errors import Refused
+from storbench.base.findings import Finding, parse_codes
+from storbench.base.units import format_count, format_duration, format_throughput, parse_duration
+from storbench.results.display import Displayed
 from storbench.results.histogram import Latency
+from storbench.results.metadata import Details, Environment
 from storbench.results.timeline import Timeline
-from storbench.units import format_count, format_duration, format_throughput, parse_duration
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame
+
 
 Status: TypeAlias = Literal["complete", "interrupted", "failed"]
 
@@ -43,7 +46,7 @@ class ThreadUsage:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Figures:
+class Metrics:
     """Counts, rates and latency of whole, successful operations. Errors are counted apart."""
 
     timeline: Timeline = field(default_factory=Timeline)
@@ -90,27 +93,29 @@ class Figures:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Result(Figures):
+class Result(Metrics, Displayed):
     """The figures of a run in total; `result["read"]` gives those of one series."""
 
+    view = "result"
+
     workload: Mapping[str, Any]  # resolved: the engine really used, exact bytes
-    environment: Mapping[str, Any] = field(default_factory=dict)
+    environment: Environment = field(default_factory=Environment)
     status: Status = "complete"
     reason: str = ""  # why it is not complete
     started: datetime = field(default_factory=lambda: datetime.now(UTC))  # after the warm-up
-    cpu_seconds: float = 0.0  # NaN for a stretch of a run
+    cpu_seconds: float = 0.0  # NaN for a period of a run
     findings: tuple[Finding, ...] = ()
     error_kinds: Mapping[str, int] = field(default_factory=dict)
     counters: Mapping[str, int] = field(default_factory=dict)  # events, which add up
-    details: Mapping[str, Any] = field(default_factory=dict)  # one run's evidence, as JSON values
+    details: Details = field(default_factory=Details)
     threads: tuple[ThreadUsage, ...] = ()
     jobs: Mapping[str, "Result"] = field(default_factory=dict)
     runs: tuple["Result", ...] = ()
     hosts: Mapping[str, "Result"] = field(default_factory=dict)
     inputs: tuple[str, ...] = ()  # absolute paths of the local files that the run used; not saved
 
-    def __getitem__(self, name: str) -> Figures:
-        return Figures(self.timeline[name])
+    def __getitem__(self, name: str) -> Metrics:
+        return Metrics(self.timeline[name])
 
     def __contains__(self, name: str) -> bool:
         return name in self.timeline.series
@@ -120,18 +125,12 @@ class Result(Figures):
         notes += dict.fromkeys(finding.code for finding in self.findings)
         return super().__repr__()[:-1] + (f" ({', '.join(notes)})>" if notes else ">")
 
-    def __str__(self) -> str:
-        from storbench.views.terminal import summary_text
-
-        return summary_text(self)
-
-    def _repr_html_(self) -> str:
-        from storbench.views.html import notebook_html
-
-        return notebook_html(self)
+    @property
+    def is_empty(self) -> bool:
+        return self.status != "complete" and not self.timeline.series
 
     @property
-    def by_op(self) -> dict[str, Figures]:
+    def by_op(self) -> dict[str, Metrics]:
         return {name: self[name] for name in self.timeline.series}
 
     @property
@@ -161,16 +160,16 @@ class Result(Figures):
         return replace(self, findings=tuple(dict.fromkeys(ordered)))
 
     def between(self, start: float | str | datetime, end: float | str | datetime) -> Self:
-        """The figures of one stretch, given in seconds from `started` or as times of day.
+        """The figures of one period, given in seconds from `started` or as times of day.
 
-        The stretch is cut at the nearest edges of the timeline; its `started` and `seconds` say
+        The period is cut at the nearest edges of the timeline; its `started` and `seconds` say
         where. It keeps the run's status and findings.
         """
         edges = self.timeline.edges
         begin, finish = self._offset(start), self._offset(end)
         if not begin < finish or finish <= 0 or begin >= self.seconds:
             raise Refused(
-                f"the stretch from {begin:g} s to {finish:g} s holds nothing of this run, "
+                f"the period from {begin:g} s to {finish:g} s holds nothing of this run, "
                 f"which measured from 0 to {self.seconds:.4g} s"
             )
         first = min(int(np.abs(edges - begin).argmin()), len(edges) - 2)
@@ -184,8 +183,8 @@ class Result(Figures):
             error_kinds={},
             counters={},
             threads=(),
-            jobs=_stretches(self.jobs, since, until),
-            hosts=_stretches(self.hosts, since, until),
+            jobs=_ranges(self.jobs, since, until),
+            hosts=_ranges(self.hosts, since, until),
             runs=(),
         )
 
@@ -197,22 +196,18 @@ class Result(Figures):
     def require(self, *limits: str, accept: str | Iterable[str] = ()) -> Self:
         """Raise AssertionError unless the run can be believed and meets every limit."""
         __tracebackhide__ = True
-        from storbench.gates.limits import require
+        from storbench.results.limits import require
 
         require(self, limits, accept)
         return self
 
     def to_frame(self, by: str = "op") -> "DataFrame":
         """A row of figures for each `op`, each repeated `run`, or each interval of `time`."""
-        from storbench.views.frames import frame, result_records
-
-        return frame(result_records(self, by))
+        return self._frame(by)
 
     def to_csv(self, path: str | os.PathLike[str], by: str = "op") -> None:
         """Write the same rows, with names that no spreadsheet takes for formulas."""
-        from storbench.views.frames import result_records, save_csv
-
-        save_csv(result_records(self, by), path, [self])
+        self._csv(path, by)
 
     def plot(
         self, kind: str | None = None, *, ax: "Axes | None" = None, label: str | None = None
@@ -221,9 +216,7 @@ class Result(Figures):
 
         With a `label` it draws only the total, so that several results can share the axes.
         """
-        from storbench.views.plots import plot_result
-
-        return plot_result(self, kind, ax, label)
+        return self._plot(kind, ax, label)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the result as JSON, atomically."""
@@ -232,7 +225,7 @@ class Result(Figures):
         save(self, path)
 
 
-def _stretches(parts: Mapping[str, Result], since: datetime, until: datetime) -> dict[str, Result]:
+def _ranges(parts: Mapping[str, Result], since: datetime, until: datetime) -> dict[str, Result]:
     return {
         name: part.between(since, until)
         for name, part in parts.items()

@@ -10,6 +10,8 @@ from functools import cache, reduce
 from types import GenericAlias, NoneType, UnionType
 from typing import Any, get_args, get_origin
 
+from storbench.workloads.registry import KINDS
+
 MAX_DEPTH = 32
 MAX_NUMBER = 2**100  # above any sum of nanoseconds, and far from overflowing when multiplied
 
@@ -93,12 +95,8 @@ def fields_of(cls: Any) -> dict[str, Any]:
 @cache
 def option_schemas() -> dict[str, Any]:
     """The options of every kind of workload, with the types that they are declared with."""
-    from storbench.block.workload import Block
-    from storbench.s3.transfer import Upload
-    from storbench.s3.workload import S3
-
     types: dict[str, list[Any]] = {}
-    for kind in (Block, S3, Upload):
+    for kind in (entry.workload for entry in KINDS.values()):
         declared = fields_of(kind)
         for name, option in kind.options().items():
             if not option.secret:

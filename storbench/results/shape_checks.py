@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from storbench.results.findings import Finding, finding
+from storbench.base.findings import Finding, finding
+from storbench.base.units import format_count, format_duration, format_throughput
 from storbench.results.histogram import Floats
 from storbench.results.load_checks import client_bound
 from storbench.results.result import Result
 from storbench.results.timeline import TICK
-from storbench.units import format_count, format_duration, format_throughput
 
 LEAST_OPS = 20  # in a window
 LEAST_WINDOWS, MOST_WINDOWS = 6, 40
@@ -48,13 +48,13 @@ def unsteady(result: Result) -> Finding | None:
         return None
     # A throttle's slices make neighbouring windows alternate, and a median would be one extreme.
     before, after = float(rates[:split].mean()), float(rates[split:].mean())
-    levels = f"from {format_count(before)} to {format_count(after)} operations a second"
+    levels = f"from {format_count(before)} to {format_count(after)} operations per second"
     if after < before and _is_step(rates, split):
         when = format_duration(edges[split])
         evidence = f"The rate fell {levels} after {when}, as when burst credits or a cache run out"
     else:
         evidence = f"The rate {'rose' if after > before else 'drifted down'} {levels}"
-    remedy = "Use a longer warmup, or result.between() for the stretch that you mean."
+    remedy = "Use a longer `warmup`, or select the period you want with result.between()."
     return finding("unsteady", f"{evidence}, so the mean describes neither. {remedy}")
 
 
@@ -87,7 +87,7 @@ def capped(result: Result) -> Finding | None:
         return None
     return finding(
         "capped",
-        f"The rate stayed flat at {format_count(ops)} operations a second and "
+        f"The rate stayed flat at {format_count(ops)} operations per second and "
         f"{format_throughput(moved)}, as at a provisioned limit, where latency is mostly time "
         "spent queueing. Raise the limit, or measure latency at a rate below it.",
     )

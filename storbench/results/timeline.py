@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from storbench.results.histogram import Floats, Ints
-from storbench.results.track import Track
-from storbench.results.work import Window, Work, seconds_before, settled
+from storbench.results.rates import Window, Work, seconds_before, settled
+from storbench.results.series import Series
 
 if TYPE_CHECKING:
     from storbench._engine import MeasuredWindow
@@ -38,7 +38,7 @@ class Timeline:
     """
 
     edges: Floats = field(default_factory=lambda: np.zeros(2))  # seconds from the start
-    series: Mapping[str, Track] = field(default_factory=dict)
+    series: Mapping[str, Series] = field(default_factory=dict)
     only: str | None = None
     window: Window | None = None  # of several hosts: while all of them ran
     work: Work | None = None  # None where only completions were recorded
@@ -62,7 +62,7 @@ class Timeline:
             ]
             if rows:
                 places = np.minimum([row[0] for row in rows], len(edges) - 2)
-                series[name] = Track.gather([(Track.from_cells(rows), places)], len(edges) - 1)
+                series[name] = Series.gather([(Series.from_cells(rows), places)], len(edges) - 1)
         return cls(edges, series)
 
     def with_work(self, names: Sequence[str], measured: "MeasuredWindow") -> Self:
@@ -124,7 +124,7 @@ class Timeline:
     def _gather(cls, parts: Sequence[tuple[Self, Ints]], edges: Floats) -> Self:
         names = dict.fromkeys(name for part, _ in parts for name in part.series)
         series = {
-            name: Track.gather(
+            name: Series.gather(
                 ((part.series[name], places) for part, places in parts if name in part.series),
                 len(edges) - 1,
             )
@@ -201,12 +201,12 @@ class Timeline:
         return f"<Timeline of {len(self)} intervals over {self.seconds:.3g} s>"
 
     @cached_property
-    def track(self) -> Track:
+    def track(self) -> Series:
         if self.only:
             return self.series[self.only]
         places = np.arange(len(self))
         counted = ((track, places) for name, track in self.series.items() if is_counted(name))
-        total = Track.gather(counted, len(self))
+        total = Series.gather(counted, len(self))
         # A sync is no operation of the total, but one that fails is an error like any other.
         if "sync" in self.series:
             total = replace(total, errors=total.errors + self.series["sync"].errors)

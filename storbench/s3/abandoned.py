@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from storbench.s3.address import Location
+from storbench.base.progress import Progress
 from storbench.s3.deleting import abort, empty, unfinished_uploads
+from storbench.s3.errors import STORE_ERRORS, explain
 from storbench.s3.lease import (
     EXPIRY_SECONDS,
     OWN_NAME,
@@ -17,8 +18,8 @@ from storbench.s3.lease import (
     remove_lease,
 )
 from storbench.s3.removability import check_nothing_is_hidden
-from storbench.s3.store import STORE_ERRORS, Store, explain
-from storbench.views.progress import Progress
+from storbench.s3.store import Store
+from storbench.workloads.address import Location
 
 MAX_PREFIXES = 10_000  # for one clean-up
 # What loads and validations call their objects.
@@ -63,21 +64,21 @@ def clean_abandoned(
             yield Outcome(prefix, "failed", explain(error))
     if len(prefixes) == MAX_PREFIXES:
         why = f"only the first {MAX_PREFIXES:,} prefixes were examined; run it again, or narrow it"
-        yield Outcome(location.folder, "failed", why)
+        yield Outcome(location.directory, "failed", why)
 
 
 def _find_prefixes(store: Store, location: Location) -> dict[str, bool]:
     """Each prefix with a run's name, and whether a key beside it has the name of its lease."""
-    if re.fullmatch(f"(?s)(.*/)?{OWN_NAME}/", location.folder):
-        return {location.folder: True}
+    if re.fullmatch(f"(?s)(.*/)?{OWN_NAME}/", location.directory):
+        return {location.directory: True}
     if prefix := leased_prefix(location.key):
         return {prefix: True}
     found: dict[str, bool] = {}
     inside = re.compile(f"(?s)(.*/)?{OWN_NAME}/")
-    for stored in store.listing(location.folder):
+    for stored in store.listing(location.directory):
         if prefix := leased_prefix(stored.key):
             found[prefix] = True
-        elif (match := inside.match(stored.key)) and match[0].startswith(location.folder):
+        elif (match := inside.match(stored.key)) and match[0].startswith(location.directory):
             found.setdefault(match[0], False)
         if len(found) == MAX_PREFIXES:
             break

@@ -11,12 +11,14 @@ from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
 
-from storbench.errors import PreparationFailed, Refused
-from storbench.forks import not_inherited
+from storbench.base.errors import PreparationFailed, Refused
+from storbench.base.forks import not_inherited
+from storbench.base.progress import Progress
+from storbench.base.text import printable, redact
 from storbench.s3.deleting import VersionsRemain, abort, empty, unfinished_uploads
+from storbench.s3.errors import STORE_ERRORS, code_of, explain, status_of, with_retries
 from storbench.s3.journal import Journal, Place
 from storbench.s3.lease import OWN_NAME, Lease, remove_lease
-from storbench.s3.redaction import redact
 from storbench.s3.removability import (
     REMEDY,
     check_bucket_removable,
@@ -24,18 +26,8 @@ from storbench.s3.removability import (
     check_removable,
     try_plain_delete,
 )
-from storbench.s3.store import (
-    STORE_ERRORS,
-    Store,
-    code_of,
-    explain,
-    open_store,
-    patiently,
-    status_of,
-)
-from storbench.s3.workload import S3
-from storbench.views.progress import Progress
-from storbench.views.text import printable
+from storbench.s3.store import Store, open_store
+from storbench.workloads.s3 import S3
 
 SETTLING_SECONDS = 0.3  # for puts that a run gave up on; more would hold Ctrl-C over a second
 _MOST_NAMED = 3  # uploads in one message
@@ -51,8 +43,8 @@ def new_name() -> str:
     return f"storbench-{os.urandom(8).hex()}"
 
 
-def new_prefix(folder: str) -> str:
-    return f"{folder}{new_name()}/"
+def new_prefix(directory: str) -> str:
+    return f"{directory}{new_name()}/"
 
 
 @contextmanager
@@ -66,9 +58,9 @@ def claim(
     owns_bucket: bool = False,
 ) -> Iterator[Journal]:
     """A journal for what the block writes, which is cleaned up however the block ends."""
-    endpoint = next(iter(store.settings.endpoints), None)
-    bundle = store.ca_bundle if store.settings.ca_bundle else None
-    how = (endpoint, store.region, store.addressing, store.profile, bundle)
+    endpoint = next(iter(store.custom_endpoints), None)
+    bundle = store.ca_bundle if store.custom_bundle else None
+    how = (endpoint, store.region, store.addressing, store.workload.profile, bundle)
     signer = store.frozen_credentials().fingerprint
     place = Place(store.bucket, prefix, owns_prefix, has_uploads, *how, signer, owns_bucket)
     if owns_bucket:
@@ -110,8 +102,8 @@ def _first_lease(store: Store, journal: Journal, may_hide_versions: bool) -> Lea
         raise Refused(
             f"what the run writes could not be removed: {explain(error).rpartition(';')[0]}; "
             f"{REMEDY}. The probe left a delete marker or a small object at "
-            f"s3://{place.bucket}/{place.prefix[:-1]}*, "
-            "which `storbench clean` removes with a key that may"
+            f"s3://{place.bucket}/{place.prefix[:-1]}*, which `storbench clean` can remove if run "
+            "with a key that has those rights"
         ) from None
     return lease
 
@@ -178,7 +170,7 @@ def _remove(store: Store, journal: Journal) -> int:
             removed += empty(store, place.prefix)
             remove_lease(store, place.prefix)  # last, so that `clean` can find what remains
         if place.owns_bucket:
-            patiently(partial(store.client.delete_bucket, Bucket=place.bucket))
+            with_retries(partial(store.client.delete_bucket, Bucket=place.bucket))
             removed += 1
     except ClientError as error:
         if code_of(error) != "NoSuchBucket":

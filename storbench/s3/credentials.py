@@ -8,19 +8,19 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import botocore.credentials
 from botocore.credentials import ReadOnlyCredentials
 from botocore.exceptions import BotoCoreError, ClientError
 
-from storbench.s3.address import Credentials
-from storbench.s3.redaction import excerpt
-from storbench.s3.store import explain
+from storbench.base.text import excerpt
+from storbench.base.threads import in_background
+from storbench.s3.errors import explain
+from storbench.workloads.address import Credentials
 
-T = TypeVar("T")
 MIN_SECONDS = 10.0  # a short timeout is meant for the store, not for a program that must start
 MAX_OUTPUT_BYTES = 2**20
 _RENEWAL_SECONDS = 1.0  # that a caller waits for a renewal while the old credentials still work
@@ -105,20 +105,6 @@ def limit_processes(providers: list[Any], seconds: float) -> None:
             builder._create_process_provider = lambda name, create=create: limit(create(name))
 
 
-def _start(call: Callable[[], T]) -> Future[T]:
-    """On a daemon thread, since a source that hangs can't be interrupted."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(call())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="storbench-credentials", daemon=True).start()
-    return future
-
-
 class LimitedCredentials(botocore.credentials.Credentials):
     """What `find` gives, for a botocore session to sign with.
 
@@ -155,7 +141,7 @@ class LimitedCredentials(botocore.credentials.Credentials):
 
     def _begin_fetch(self) -> None:
         self._began = time.monotonic()
-        self._fetching = _start(self._fetch)
+        self._fetching = in_background(self._fetch)
 
     def _fetch(self) -> ReadOnlyCredentials:
         self._source = self._source or self._find()

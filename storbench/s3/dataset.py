@@ -4,28 +4,30 @@ import math
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from storbench.errors import Refused
-from storbench.job import Scope, run_chore
+from storbench.base.errors import Refused
+from storbench.base.units import format_size, plural
 from storbench.results.result import Result
+from storbench.runner.context import RunContext
+from storbench.runner.engine import run_setup
 from storbench.s3.cleanup import claim, new_prefix
+from storbench.s3.engine import S3Engine
 from storbench.s3.journal import Journal
-from storbench.s3.load import EngineLoad
 from storbench.s3.store import Store, connect
-from storbench.s3.traffic import CHORE_RETRIES, Named, Numbered, Traffic, size_cycle
-from storbench.s3.workload import MAX_OBJECTS, MAX_PARTS, MIN_PART, S3
-from storbench.units import format_size
+from storbench.s3.traffic import SETUP_RETRIES, Named, Numbered, Traffic, size_cycle
+from storbench.workloads.s3 import MAX_OBJECTS, MAX_PARTS, MIN_PART, S3
+from storbench.workloads.workload import Prepared
 
 DEFAULT_OBJECTS = 1000
 DEFAULT_BYTES = 2**30
 FEWEST_OBJECTS = 4
 DEFAULT_EXISTING = 100_000
-CHORE_CONCURRENCY = 16
+SETUP_CONCURRENCY = 16
 WHOLE_UP_TO = 2**30  # larger objects are made in parts
-CHORE_PART = 64 * 2**20
+SETUP_PART = 64 * 2**20
 
 
 @dataclass
-class Dataset:
+class Dataset(Prepared):
     """Plain data, so that a prepared workload can be pickled."""
 
     demand: tuple[object, ...]  # what it was made for
@@ -74,36 +76,36 @@ def check(workload: S3) -> None:
             _find_existing(workload, store, 1)
 
 
-def prepare(workload: S3, scope: Scope) -> Dataset | None:
+def prepare(workload: S3, context: RunContext) -> Dataset | None:
     if not _reads_dataset(workload):
         return None
-    store = scope.enter_context(connect(workload))
+    store = context.enter_context(connect(workload))
     old, made = workload.prepared, (_demand(workload), store.endpoints)
     if isinstance(old, Dataset) and old.serves(*made):
         return old
     if workload.existing:
-        with scope.progress.task(f"listing {workload.url}", 1.0, announce=False):
+        with context.progress.task(f"listing {workload.url}", 1.0, announce=False):
             prefix, names = _find_existing(workload, store, workload.objects or DEFAULT_EXISTING)
         return Dataset(*made, Numbered(prefix), len(names), names)
     dataset = Dataset(
-        *made, Numbered(new_prefix(workload.location.folder)), count_objects(workload)
+        *made, Numbered(new_prefix(workload.location.directory)), count_objects(workload)
     )
-    journal = hold(workload, store, dataset.objects, scope)
-    scope.callback(setattr, dataset, "removed", True)
-    fill(workload, store, dataset.objects, journal, scope)
+    journal = hold(workload, store, dataset.objects, context)
+    context.callback(setattr, dataset, "removed", True)
+    fill(workload, store, dataset.objects, journal, context)
     return dataset
 
 
 def _find_existing(workload: S3, store: Store, most: int) -> tuple[str, list[Named]]:
-    """The prefix to list, and the objects in that folder, or else the one with that key."""
+    """The prefix to list, and the objects in that directory, or else the one with that key."""
     location = workload.location
     with store.refusing():
-        objects = (stored for stored in store.listing(location.folder) if stored.key[-1] != "/")
+        objects = (stored for stored in store.listing(location.directory) if stored.key[-1] != "/")
         if found := [Named(stored.key, stored.size) for stored in islice(objects, most)]:
-            return location.folder, found
+            return location.directory, found
         if single := store.find(location.key):
             return location.key, [Named(single.key, single.size)]
-    raise Refused(f"{workload.url} holds no objects; check the prefix, or leave out existing")
+    raise Refused(f"{workload.url} holds no objects; check the prefix, or leave out `existing`")
 
 
 def _filling_part_size(workload: S3) -> int:
@@ -112,28 +114,33 @@ def _filling_part_size(workload: S3) -> int:
     least = max(MIN_PART, math.ceil(largest / MAX_PARTS))
     if workload.part_size and workload.part_size >= least:
         return workload.part_size
-    return max(least, CHORE_PART) if largest > WHOLE_UP_TO else 0
+    return max(least, SETUP_PART) if largest > WHOLE_UP_TO else 0
 
 
-def hold(workload: S3, store: Store, objects: Numbered, scope: Scope) -> Journal:
-    """Have these objects removed when the scope closes, unless the workload keeps them."""
+def hold(workload: S3, store: Store, objects: Numbered, context: RunContext) -> Journal:
+    """Have these objects removed when the context closes, unless the workload keeps them."""
     in_parts = 0 < _filling_part_size(workload) < max(workload.sizes)
-    return scope.enter_context(
+    return context.enter_context(
         claim(
             store,
             objects.prefix,
-            scope.progress,
+            context.progress,
             owns_prefix=not workload.keep,
             has_uploads=in_parts,
         )
     )
 
 
-def _chore(
-    workload: S3, store: Store, traffic: Traffic, journal: Journal | None, scope: Scope, label: str
+def _run_setup(
+    workload: S3,
+    store: Store,
+    traffic: Traffic,
+    journal: Journal | None,
+    context: RunContext,
+    label: str,
 ) -> Result:
     """Untimed, so it retries. It always runs on the native engine."""
-    wanted = max(CHORE_CONCURRENCY, len(store.endpoints))
+    wanted = max(SETUP_CONCURRENCY, len(store.endpoints))
     concurrency = wanted if traffic.is_split else min(wanted, traffic.objects)
     quiet = S3(
         workload.url,
@@ -143,11 +150,13 @@ def _chore(
         signed_payload=workload.signed_payload,
         max_error_rate=1 if traffic.verify else 0,  # all that is wrong gets counted
     )
-    load = EngineLoad(quiet, store, replace(traffic, retries=CHORE_RETRIES), journal)
-    return run_chore(load, scope, label, traffic.total_size)
+    load = S3Engine(quiet, store, replace(traffic, retries=SETUP_RETRIES), journal)
+    return run_setup(load, context, label, traffic.total_size)
 
 
-def fill(workload: S3, store: Store, objects: Numbered, journal: Journal, scope: Scope) -> None:
+def fill(
+    workload: S3, store: Store, objects: Numbered, journal: Journal, context: RunContext
+) -> None:
     count = count_objects(workload)
     traffic = Traffic(
         mix={"put": 1},
@@ -157,12 +166,12 @@ def fill(workload: S3, store: Store, objects: Numbered, journal: Journal, scope:
         op_limit=count,
         part_size=_filling_part_size(workload),
     )
-    label = f"putting {count:,} object{'s' * (count > 1)}, {format_size(traffic.total_size)}"
-    _chore(workload, store, traffic, journal, scope, label)
+    label = f"putting {plural(count, 'object')}, {format_size(traffic.total_size)}"
+    _run_setup(workload, store, traffic, journal, context, label)
 
 
 def read_back(
-    workload: S3, store: Store, written: Traffic, versions: dict[int, int], scope: Scope
+    workload: S3, store: Store, written: Traffic, versions: dict[int, int], context: RunContext
 ) -> Result:
     """Get and verify each object that a run left, at the version that it put last."""
     traffic = Traffic(
@@ -174,4 +183,4 @@ def read_back(
         part_size=written.part_size,
         verify=True,
     )
-    return _chore(workload, store, traffic, None, scope, "reading back")
+    return _run_setup(workload, store, traffic, None, context, "reading back")

@@ -8,15 +8,16 @@ from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
 
-from storbench.s3.paging import MAX_PAGES, EndlessListing
-from storbench.s3.store import Store, patiently, status_of
+from storbench.s3.errors import EndlessListing, status_of, with_retries
+from storbench.s3.store import Store, Version
+from storbench.s3.traffic import Listing
 
 NOT_OFFERED = (400, 403, 405, 501)  # by this store, or to this user
 VERSION_RIGHTS = "s3:ListBucketVersions or s3:DeleteObjectVersion"
+MAX_ROUNDS = 10_000
 _MOST_ROUNDS_IN_VAIN = 3
-_BATCH = 1000
+_KEYS_PER_ROUND = 10_000
 
-Entry = dict[str, str]  # a Key, and perhaps a VersionId
 KeyFilter = Callable[[str], object]
 
 
@@ -36,9 +37,9 @@ def empty(store: Store, prefix: str, wanted: KeyFilter = bool) -> int:
     except ClientError as error:
         if status_of(error) not in NOT_OFFERED:
             raise
-        if error.operation_name == "ListObjectVersions":
+        if error.operation_name == Listing.VERSIONS.name:
             return _delete_all(store, objects)
-        if any(entry["VersionId"] != "null" for entry in islice(versions(), _BATCH)):
+        if any(version.id != "null" for version in islice(versions(), _KEYS_PER_ROUND)):
             raise
         removed = _delete_all(store, objects)
         if any(versions()):
@@ -47,40 +48,29 @@ def empty(store: Store, prefix: str, wanted: KeyFilter = bool) -> int:
     return removed + _delete_all(store, objects)
 
 
-def _versions(store: Store, prefix: str, wanted: KeyFilter) -> Iterator[Entry]:
-    for entry in store.entries("list_object_versions", prefix):
+def _versions(store: Store, prefix: str, wanted: KeyFilter) -> Iterator[Version]:
+    for entry in store.entries(Listing.VERSIONS, prefix):
         if wanted(entry["Key"]):
-            yield {"Key": entry["Key"], "VersionId": entry.get("VersionId") or "null"}
+            yield Version(entry["Key"], entry.get("VersionId") or "null")
 
 
-def _objects(store: Store, prefix: str, wanted: KeyFilter) -> Iterator[Entry]:
-    return ({"Key": stored.key} for stored in store.listing(prefix) if wanted(stored.key))
+def _objects(store: Store, prefix: str, wanted: KeyFilter) -> Iterator[Version]:
+    return (Version(stored.key) for stored in store.listing(prefix) if wanted(stored.key))
 
 
-def delete(store: Store, batch: list[Entry]) -> list[Any]:
+def delete(store: Store, batch: list[Version]) -> list[dict[str, str]]:
     """Returns the errors. Raises VersionsRemain if a plain delete only added a delete marker."""
-    is_plain = "VersionId" not in batch[0]
-    request: Any = {"Objects": batch, "Quiet": not is_plain}
-    reply: Any
-    try:
-        reply = patiently(partial(store.client.delete_objects, Bucket=store.bucket, Delete=request))
-    except ClientError as error:
-        # Some stores have no batch delete, and XML can't hold every key.
-        if status_of(error) not in (400, 405, 501):
-            raise
-        one = partial(store.client.delete_object, Bucket=store.bucket)
-        reply = {"Deleted": [patiently(partial(one, **entry)) for entry in request["Objects"]]}
-    if is_plain and any(entry.get("DeleteMarker") for entry in reply.get("Deleted", ())):
+    errors, added_markers = store.delete(batch)
+    if added_markers:
         raise VersionsRemain
-    errors: list[Any] = reply.get("Errors", [])
     return errors
 
 
-def _delete_all(store: Store, listing: Callable[[], Iterator[Entry]]) -> int:
+def _delete_all(store: Store, listing: Callable[[], Iterator[Version]]) -> int:
     """Lists until nothing is left, which also catches a put that landed late."""
     removed = 0
     tries: Counter[int] = Counter()
-    while batch := list(islice(listing(), _BATCH)):
+    while batch := list(islice(listing(), _KEYS_PER_ROUND)):
         errors = delete(store, batch)
         identity = hash(repr(batch))
         tries[identity] += 1
@@ -88,13 +78,13 @@ def _delete_all(store: Store, listing: Callable[[], Iterator[Entry]]) -> int:
             removed += len(batch) - len(errors)
         elif tries[identity] > _MOST_ROUNDS_IN_VAIN:
             raise _not_deleted(batch, errors)
-        if len(tries) > MAX_PAGES:
+        if len(tries) > MAX_ROUNDS:
             raise EndlessListing(why="new keys appear as fast as they are deleted")
     return removed
 
 
-def _not_deleted(batch: list[Entry], errors: list[Any]) -> ClientError:
-    first = errors[0] if errors else {"Code": "NotDeleted", "Message": batch[0]["Key"]}
+def _not_deleted(batch: list[Version], errors: list[dict[str, str]]) -> ClientError:
+    first = errors[0] if errors else {"Code": "NotDeleted", "Message": batch[0].key}
     status = 403 if first.get("Code") == "AccessDenied" else 200
     response: Any = {"Error": first, "ResponseMetadata": {"HTTPStatusCode": status}}
     return ClientError(response, "DeleteObjects")
@@ -105,7 +95,7 @@ def unfinished_uploads(store: Store, prefix: str) -> tuple[set[tuple[str, str]],
     found: set[tuple[str, str]] = set()
     for asked in (prefix, ""):  # MinIO finds them only without a prefix
         try:
-            for upload in store.entries("list_multipart_uploads", asked):
+            for upload in store.entries(Listing.UPLOADS, asked):
                 if upload["Key"].startswith(prefix) and upload.get("UploadId"):
                     found.add((upload["Key"], upload["UploadId"]))
         except ClientError as error:
@@ -119,7 +109,7 @@ def abort(store: Store, key: str, upload_id: str) -> bool:
     """Returns whether the upload still existed."""
     call = partial(store.client.abort_multipart_upload, Bucket=store.bucket, Key=key)
     try:
-        patiently(partial(call, UploadId=upload_id))
+        with_retries(partial(call, UploadId=upload_id))
     except ClientError as error:
         if status_of(error) != 404:
             raise

@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Self, TextIO
 
-from storbench.errors import Refused
+from storbench.base.errors import Refused
 
 MAX_LINE = 2**16  # characters; a journal is read line by line, since a long run makes a long one
 
@@ -48,7 +48,7 @@ class Place:
         return f"s3://{self.bucket}/{self.prefix} at {self.endpoint_url or 'AWS'}"
 
 
-def folder() -> Path:
+def directory() -> Path:
     state = os.environ.get("XDG_STATE_HOME", "")
     base = Path(state if os.path.isabs(state) else os.path.expanduser("~/.local/state"))
     return base / "storbench" / "runs"
@@ -66,19 +66,19 @@ class Journal:
 
     @classmethod
     def begin(cls, place: Place) -> Self:
-        path = folder() / f"{time.time_ns()}-{os.urandom(4).hex()}.jsonl"
-        draft = path.with_suffix(".new")  # so that `clean` never sees it unlocked
+        path = directory() / f"{time.time_ns()}-{os.urandom(4).hex()}.jsonl"
+        temporary = path.with_suffix(".new")  # so that `clean` never sees it unlocked
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            file = draft.open("x", encoding="utf-8")
+            file = temporary.open("x", encoding="utf-8")
             fcntl.flock(file, fcntl.LOCK_EX)
             print(json.dumps(asdict(place)), file=file, flush=True)
             os.fsync(file.fileno())
-            draft.rename(path)
+            temporary.rename(path)
         except OSError as error:
             raise Refused(
                 f"can't keep a journal in {path.parent}: {error.strerror}; "
-                "set XDG_STATE_HOME to a folder that you can write to"
+                "set XDG_STATE_HOME to a directory that you can write to"
             ) from None
         return cls(path, file, place)
 
@@ -88,7 +88,7 @@ class Journal:
 
         The newest comes first, so a prefix comes before the bucket that was made for it.
         """
-        for path in sorted(folder().glob("*.jsonl"), reverse=True):
+        for path in sorted(directory().glob("*.jsonl"), reverse=True):
             try:
                 file = path.open("r+", encoding="utf-8", errors="replace")
             except (FileNotFoundError, PermissionError):

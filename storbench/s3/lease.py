@@ -4,7 +4,6 @@ The lease of PREFIX/storbench-RANDOM/ is the object PREFIX/storbench-RANDOM.leas
 prefix, so that a listing load does not count it. Its run rewrites it every few seconds.
 """
 
-import errno
 import hashlib
 import json
 import logging
@@ -21,9 +20,11 @@ from typing import Any, NamedTuple
 
 from botocore.exceptions import ClientError
 
+from storbench.base.text import printable
+from storbench.base.threads import start_thread
 from storbench.s3.deleting import delete, empty
-from storbench.s3.store import STORE_ERRORS, Store, explain, patiently, read_body, status_of
-from storbench.views.text import printable
+from storbench.s3.errors import STORE_ERRORS, explain, status_of, with_retries
+from storbench.s3.store import Store, Version
 
 RENEWAL_SECONDS = 5.0
 EXPIRY_SECONDS = 4 * RENEWAL_SECONDS  # a lease that is younger may have a live run
@@ -80,10 +81,10 @@ class Lease:
         store, key = self._store, lease_key(self._prefix)
         body = json.dumps({**self._fields, "renewed": datetime.now(UTC).isoformat()}).encode()
         put = partial(store.client.put_object, Bucket=store.bucket, Key=key, Body=body)
-        old, self.version = self.version, patiently(put).get("VersionId")
+        old, self.version = self.version, with_retries(put).get("VersionId")
         if old and old not in (self.version, "null"):
             with suppress(*STORE_ERRORS):  # else clean-up removes it
-                delete(store, [{"Key": key, "VersionId": old}])
+                delete(store, [Version(key, old)])
 
     def try_write(self) -> bool:
         """If the store takes no writes, the run itself will say why."""
@@ -98,10 +99,7 @@ class Lease:
         thread = threading.Thread(
             target=self._renew, args=[over], name="storbench-lease", daemon=True
         )
-        try:
-            thread.start()
-        except RuntimeError:
-            raise OSError(errno.EAGAIN, "can't start a thread; raise `ulimit -u`") from None
+        start_thread(thread)
         try:
             yield
         finally:
@@ -134,13 +132,15 @@ def read_lease(store: Store, prefix: str) -> Evidence | None:
     """None unless a run wrote it for this very prefix."""
     get = partial(store.client.get_object, Bucket=store.bucket, Key=lease_key(prefix))
     try:
-        reply = patiently(get)
+        reply = with_retries(get)
     except ClientError as error:
         if status_of(error) != 404:
             raise
         return None
     with closing(reply["Body"]):
-        body = read_body(reply) if reply.get("ContentLength", 0) <= _MAX_BYTES else b""
+        body = (
+            reply["Body"].read(_MAX_BYTES) if reply.get("ContentLength", 0) <= _MAX_BYTES else b""
+        )
     try:
         fields = json.loads(body)
         if (fields["storbench_lease"], fields["url"]) != (_FORMAT, f"s3://{store.bucket}/{prefix}"):

@@ -6,12 +6,17 @@ from functools import partial
 
 from botocore.exceptions import ClientError
 
-from storbench.errors import Refused
-from storbench.s3.deleting import VERSION_RIGHTS, Entry, VersionsRemain, abort, delete
+from storbench.base.errors import Refused
+from storbench.s3.deleting import VERSION_RIGHTS, VersionsRemain, abort, delete
+from storbench.s3.errors import STORE_ERRORS, code_of, status_of, with_retries
 from storbench.s3.lease import lease_key
-from storbench.s3.store import STORE_ERRORS, Store, code_of, patiently, status_of
+from storbench.s3.store import Store, Version
+from storbench.s3.traffic import Listing
 
-REMEDY = "use another key or bucket, or run a load with --existing (only read) or --keep"
+REMEDY = (
+    "use another key or bucket, read existing objects with --existing, or pass --keep to leave "
+    "the new ones"
+)
 
 
 def _refusal(cause: str) -> Refused:
@@ -36,16 +41,16 @@ def check_removable(store: Store, prefix: str, has_uploads: bool) -> bool:
 
 def try_plain_delete(store: Store, prefix: str) -> None:
     """Raises VersionsRemain if deleting an absent key leaves a delete marker, as it does on AWS."""
-    if _may_not_delete(store, {"Key": f"{prefix}absent"}):
+    if _may_not_delete(store, Version(f"{prefix}absent")):
         raise _refusal(f"these credentials may not delete in bucket {store.bucket}")
 
 
 def check_nothing_is_hidden(store: Store, prefix: str) -> None:
     """Before cleaning up after another process, where an empty listing would prove nothing."""
-    if _is_denied(partial(_list_versions, store, prefix)):
+    if _is_denied(partial(store.check_listing, Listing.VERSIONS, prefix)):
         if _says_it_is_versioned(store) or _has_versions(store, lease_key(prefix)):
             raise VersionsRemain
-        delete(store, [{"Key": f"{prefix}absent"}])
+        delete(store, [Version(f"{prefix}absent")])
 
 
 def check_bucket_removable(store: Store) -> None:
@@ -76,24 +81,19 @@ def _says_it_is_versioned(store: Store) -> bool:
 def _has_versions(store: Store, key: str) -> bool:
     """HEAD shows the latest version or delete marker even to a key that may not list them."""
     try:
-        reply = patiently(partial(store.client.head_object, Bucket=store.bucket, Key=key))
+        reply = with_retries(partial(store.client.head_object, Bucket=store.bucket, Key=key))
     except ClientError as error:
         return "x-amz-delete-marker" in error.response["ResponseMetadata"]["HTTPHeaders"]
     return reply.get("VersionId", "null") != "null"
 
 
 def _lacks_version_rights(store: Store, prefix: str) -> bool:
-    if _is_denied(partial(_list_versions, store, prefix)):
+    if _is_denied(partial(store.check_listing, Listing.VERSIONS, prefix)):
         return True
-    return _may_not_delete(store, {"Key": f"{prefix}absent", "VersionId": "null"})
+    return _may_not_delete(store, Version(f"{prefix}absent", "null"))
 
 
-def _list_versions(store: Store, prefix: str) -> None:
-    ask = partial(store.client.list_object_versions, Bucket=store.bucket, Prefix=prefix, MaxKeys=1)
-    patiently(ask)
-
-
-def _may_not_delete(store: Store, entry: Entry) -> bool:
+def _may_not_delete(store: Store, entry: Version) -> bool:
     try:
         return any(error.get("Code") == "AccessDenied" for error in delete(store, [entry]))
     except ClientError as error:

@@ -1,6 +1,6 @@
-"""Limits on the size and duration of a reply, for Python's HTTP clients.
+"""Limits on the size and duration of a reply, for boto3.
 
-Their timeouts apply to each read, so a server that keeps sending could hold them for ever.
+Its timeout applies to each read, so a server that keeps sending could hold it for ever.
 """
 
 import http.client
@@ -8,6 +8,7 @@ import io
 import time
 from typing import Any
 
+from botocore.awsrequest import AWSHTTPConnectionPool, AWSHTTPSConnectionPool
 from botocore.exceptions import BotoCoreError
 
 MAX_REPLY_BYTES = 16 * 2**20  # several times a page of 1,000 keys of the greatest length
@@ -21,10 +22,21 @@ class ReplyTooLarge(BotoCoreError):
     fmt = "the reply is over {mebibytes} MiB; check the endpoint"
 
 
+class Observer:
+    """Hears what a client's connections do, on the thread that uses them."""
+
+    def connecting(self) -> None:
+        pass
+
+    def received(self, size: int) -> None:
+        pass
+
+
 class _Reader(io.RawIOBase):
     """One reply, headers included."""
 
-    def __init__(self, raw: io.RawIOBase, seconds: float) -> None:
+    def __init__(self, raw: io.RawIOBase, seconds: float, observer: Observer) -> None:
+        self._observer = observer
         self.max_bytes: int | None = MAX_REPLY_BYTES  # None lifts both limits
         self._raw = raw
         self._deadline = time.monotonic() + seconds
@@ -40,6 +52,7 @@ class _Reader(io.RawIOBase):
                 raise TimeoutError("the reply is too slow")
         size = self._raw.readinto(buffer)
         self._received += size or 0
+        self._observer.received(size or 0)
         return size
 
     def check_size(self, size: int) -> None:
@@ -66,7 +79,9 @@ class _Socket:
 
     def makefile(self, mode: str, buffering: int = -1) -> io.IOBase:
         seconds = self._sock.gettimeout() * self._connection.timeouts_per_reply
-        reader = self._connection.reader = _Reader(self._sock.makefile(mode, 0), seconds)
+        reader = self._connection.reader = _Reader(
+            self._sock.makefile(mode, 0), seconds, self._connection.observer
+        )
         return io.BufferedReader(reader) if buffering else reader
 
 
@@ -74,10 +89,12 @@ class LimitedConnection(http.client.HTTPConnection):
     """It must have a timeout, from which the time limit follows."""
 
     streams_objects = False  # if so, the caller reads and limits an object's body itself
+    observer: Observer
     timeouts_per_reply: int
     reader: _Reader
 
     def connect(self) -> None:
+        self.observer.connecting()
         super().connect()
         self.sock = _Socket(self.sock, self)
 
@@ -100,17 +117,13 @@ class LimitedConnection(http.client.HTTPConnection):
         return response
 
 
-def limited(connection: type[Any], streams_objects: bool = False) -> type[Any]:
-    """That kind of HTTPConnection, with the limits."""
-    bases = (LimitedConnection, connection)
-    return type(connection.__name__, bases, {"streams_objects": streams_objects})
-
-
-def limit_replies(client: Any, streams_objects: bool = False) -> None:
+def limit_replies(
+    client: Any, streams_objects: bool = False, observer: Observer | None = None
+) -> None:
     """Apply the limits to a new botocore client, which has no public way to its connections."""
-    from botocore.awsrequest import AWSHTTPConnectionPool, AWSHTTPSConnectionPool
-
     pools = client._endpoint.http_session._manager.pool_classes_by_scheme
+    settings = {"streams_objects": streams_objects, "observer": observer or Observer()}
     for scheme, pool in (("http", AWSHTTPConnectionPool), ("https", AWSHTTPSConnectionPool)):
-        connection = limited(pool.ConnectionCls, streams_objects)
+        bases = (LimitedConnection, pool.ConnectionCls)
+        connection = type(pool.ConnectionCls.__name__, bases, settings)
         pools[scheme] = type(pool.__name__, (pool,), {"ConnectionCls": connection})

@@ -7,35 +7,19 @@ from typing import Any
 import botocore.credentials
 import botocore.session
 from botocore.configprovider import ConfiguredEndpointProvider
-from botocore.httpsession import get_cert_path
 from botocore.loaders import Loader, create_loader
 from botocore.parsers import ResponseParserError, ResponseParserFactory
 
-from storbench.errors import Refused
-from storbench.s3.address import Credentials, parse_endpoint, parse_region
+from storbench.base.errors import Refused
+from storbench.base.text import remember
 from storbench.s3.credentials import MIN_SECONDS, LimitedCredentials, limit_processes
-from storbench.s3.redaction import remember
+from storbench.s3.errors import NotS3
 from storbench.s3.replies import limit_replies
-from storbench.s3.store import NotS3
-from storbench.s3.workload import StoreWorkload
+from storbench.workloads.address import Credentials, parse_endpoint, parse_region
+from storbench.workloads.s3 import StoreWorkload
 
 MAX_SETTINGS_BYTES = 16 * 2**20
 _HOW = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give a profile or credentials"
-_SYSTEM_BUNDLES = (
-    "/etc/ssl/certs/ca-certificates.crt",  # Debian, Ubuntu, Arch
-    "/etc/pki/tls/certs/ca-bundle.crt",  # RHEL, Amazon Linux, Azure Linux
-    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",  # Fedora
-    "/etc/ssl/ca-bundle.pem",  # SUSE
-)
-
-
-def system_certificates() -> str:
-    """The system's CA file, or boto3's own where it has none.
-
-    A wheel's libcurl and a conda Python each know only the path of the system that built them.
-    """
-    candidates = (os.environ.get("SSL_CERT_FILE", ""), *_SYSTEM_BUNDLES)
-    return str(next(filter(os.path.isfile, candidates), get_cert_path(True)))
 
 
 @cache

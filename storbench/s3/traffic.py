@@ -1,17 +1,26 @@
 """The requests that a load is to make: which operations, on which keys, of which sizes.
 
-Any client can run it. csrc/s3/picker.c is how the native one walks it.
+csrc/s3/picker.c walks it.
 """
 
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import NamedTuple
 
-from storbench.s3.workload import OPS
+from storbench.workloads.s3 import OPS
 
 SIZE_CYCLE = 1000
-CHORE_RETRIES = 5
+SETUP_RETRIES = 5
+
+
+class Listing(IntEnum):
+    """enum sb_listing in csrc/s3/job.h."""
+
+    OBJECTS = 0
+    VERSIONS = 1
+    UPLOADS = 2
 
 
 def _new_salt() -> int:
@@ -34,7 +43,7 @@ class Named(NamedTuple):
 
     key: str
     size: int
-    detail: str = ""  # the ETag that a get must find, or the content type of a put
+    detail: str = ""  # a get's ETag, a put's content type, or an untimed delete's version
     path: str = ""  # absolute
 
 
@@ -64,6 +73,10 @@ class Traffic:
     verify: bool = False
     tracked: bool = False
     prefilled: bool = False  # `written` exists at the start
+    untimed: bool = False  # each reply goes to Python, which judges it
+    listing: Listing = Listing.OBJECTS
+    first_page_only: bool = False
+    batch: int = 0  # keys that one request deletes
 
     def size(self, index: int) -> int:
         return self.sizes[index % len(self.sizes)]
@@ -88,7 +101,7 @@ class Traffic:
     @property
     def expected_ops(self) -> int:
         """0 unless it is known."""
-        ends = [self.op_limit, self.objects * (self.mix.keys() == {"delete"})]
+        ends = [self.op_limit, self.objects if self.mix.keys() == {"delete"} else 0]
         return min(filter(None, ends), default=0)
 
     def series(self, paced: bool, endpoints: Sequence[str]) -> list[str]:

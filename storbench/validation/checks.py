@@ -9,12 +9,13 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
-from storbench.s3.address import MAX_KEY_BYTES
-from storbench.s3.boto_faults import Fault
-from storbench.s3.workload import MIN_PART
-from storbench.validation.clients import Boto, Client
+from storbench.base.text import redact
+from storbench.base.units import plural
+from storbench.validation.clients import Boto, Client, Fault
+from storbench.workloads.address import MAX_KEY_BYTES
+from storbench.workloads.s3 import MIN_PART
 
 SIZES = (0, 1, 4097, 2**20 + 1)
 _LISTED, _PAGE = 7, 3
@@ -85,7 +86,7 @@ def _overwrite(trial: Trial) -> str:
 
 def _sizes(trial: Trial) -> str:
     sizes = {key: len(data) for key, data in _given(trial, *SIZES[:3]).items()}
-    with must_work("a size is not to be had"):
+    with must_work("the store gave no size"):
         for key, size in sizes.items():
             trial.actor.head(key, size)
         listed = {entry["Key"]: entry["Size"] for entry in trial.boto.listed(trial.prefix)}
@@ -96,7 +97,7 @@ def _sizes(trial: Trial) -> str:
 
 def _etags(trial: Trial) -> str:
     [(key, data)] = _given(trial, 5000).items()
-    with must_work("an ETag is not to be had"):
+    with must_work("the store gave no ETag"):
         etag = trial.boto.call("head_object", Key=key).get("ETag", "")
         listed = [entry.get("ETag", "").strip('"') for entry in trial.boto.listed(trial.prefix)]
     if listed != [etag.strip('"')]:
@@ -127,7 +128,7 @@ def _pages(trial: Trial) -> str:
     named = [entry["Key"] for page in trial.boto.pages(trial.prefix, _PAGE) for entry in page]
     if sorted(named) != keys:
         raise Wrong("the pages do not name each key once")
-    return f"{count} keys, {pages} page{'s' * (pages > 1)}"
+    return f"{count} keys, {plural(pages, 'page')}"
 
 
 def _delete(trial: Trial) -> str:
@@ -227,3 +228,64 @@ CHECKS = (
     Check("error: bad range", _bad_range, "416 InvalidRange"),
     Check("error: small parts", _small_parts, "400 EntityTooSmall"),
 )
+
+
+Verdict: TypeAlias = Literal["ok", "unsupported", "setting", "failed"]
+
+# Unlike a 404, a 412 or a 500, these say that the store won't do such a thing.
+_REFUSALS = ("400", "403", "405", "411", "414", "501")
+_SILENCES = ("connect", "timeout")
+
+
+class Row(NamedTuple):
+    """`setting` means that boto3 works there once it is set as the note says."""
+
+    check: str
+    verdict: Verdict
+    storbench: str
+    boto3: str
+    note: str = ""
+
+
+class Outcome(NamedTuple):
+    state: Literal["ok", "refused", "error", "wrong"]
+    cell: str
+    why: str = ""
+    silent: bool = False  # the store did not answer
+
+
+def attempt(check: Callable[[], str]) -> Outcome:
+    """A check may quote anything that the store sent: an error, an ETag or a key."""
+    outcome = _attempt(check)
+    return outcome._replace(cell=redact(outcome.cell), why=redact(outcome.why[:1000]))
+
+
+def _attempt(check: Callable[[], str]) -> Outcome:
+    try:
+        return Outcome("ok", check())
+    except Renamed as renamed:
+        return Outcome("refused", "renamed", str(renamed))
+    except Wrong as wrong:
+        kind = getattr(wrong.__cause__, "kind", "wrong data")
+        return Outcome("wrong", kind, str(wrong), kind in _SILENCES)
+    except Fault as fault:
+        if fault.kind[:3] in _REFUSALS:
+            return Outcome("refused", fault.kind, str(fault))
+        return Outcome("error", fault.kind, str(fault), fault.kind in _SILENCES)
+
+
+def row_of(check: Check, ours: Outcome, theirs: Outcome) -> Row:
+    cells = ours.cell, theirs.cell
+    alike = ours.state == theirs.state == "error" and ours.cell == theirs.cell
+    if alike and ours.cell[0] == "5" and check.may_be_refused_with_5xx:
+        return Row(check.name, "unsupported", *cells)
+    for outcome in (ours, theirs):
+        if outcome.state in ("wrong", "error"):
+            return Row(check.name, "failed", *cells, outcome.why)
+    if (ours.state, ours.cell) != (theirs.state, theirs.cell):
+        why = ours.why or theirs.why
+        return Row(check.name, "failed", *cells, "the clients differ" + (why and f": {why}"))
+    if ours.state == "refused":
+        return Row(check.name, "unsupported", *cells, ours.why if ours.cell == "renamed" else "")
+    unusual = check.usual not in ("", ours.cell)
+    return Row(check.name, "ok", *cells, f"AWS gives {check.usual}" if unusual else "")

@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 
-from storbench.s3.boto_faults import Fault
+from storbench.s3.access import use_md5
 from storbench.s3.journal import Journal
-from storbench.s3.store import Store, use_md5
-from storbench.s3.workload import MIN_PART
-from storbench.validation.checks import Wrong, compare, must_work, read_back
-from storbench.validation.clients import Boto, Client
-from storbench.validation.outcomes import Outcome, Row, attempt
+from storbench.s3.store import Store
+from storbench.validation.checks import Outcome, Row, Wrong, attempt, compare, must_work, read_back
+from storbench.validation.clients import Boto, Client, Fault
+from storbench.workloads.s3 import MIN_PART
 
 _REQUESTS = 'set Config(request_checksum_calculation="when_required")'
 _RESPONSES = 'set Config(response_checksum_validation="when_required")'
@@ -47,8 +46,8 @@ def _get(engine: Client, boto: Boto, key: str, default: bool) -> str:
 def _delete(engine: Client, boto: Boto, key: str, default: bool) -> str:
     with must_work("storbench could not put an object"):
         engine.put({key: b"1"})
-    for error in boto.call("delete_objects", Delete={"Objects": [{"Key": key}]}).get("Errors", ()):
-        raise Fault(f"200 {error.get('Code')}", error.get("Message", ""))
+    if errors := boto.call("delete_objects", Delete={"Objects": [{"Key": key}]}).get("Errors"):
+        raise Fault(f"200 {errors[0].get('Code')}", errors[0].get("Message", ""))
     if boto.listed(key):
         raise Wrong("the object is still listed")
     return "works"
@@ -66,8 +65,7 @@ def checksum_rows(
     store: Store, journal: Journal, engine: Client, plain: Boto, prefix: str
 ) -> Iterator[Row]:
     client = store.new_client(
-        next(iter(store.settings.endpoints), None),
-        timed=False,
+        next(iter(store.custom_endpoints), None),
         request_checksum_calculation="when_supported",
         response_checksum_validation="when_supported",
     )

@@ -10,24 +10,33 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
+from botocore.exceptions import BotoCoreError, ClientError
 from urllib3.exceptions import HTTPError
 
-from storbench.errors import PreparationFailed
-from storbench.job import Control, Scope, run_chore
+from storbench.base.errors import PreparationFailed
+from storbench.base.text import excerpt
 from storbench.results.result import Result
-from storbench.s3.boto_faults import Fault, as_fault
+from storbench.runner.context import RunContext
+from storbench.runner.engine import run_setup
+from storbench.s3.engine import S3Engine
+from storbench.s3.errors import code_of, kind_of, status_of, with_retries
 from storbench.s3.journal import Journal
-from storbench.s3.load import EngineLoad
-from storbench.s3.redaction import excerpt
-from storbench.s3.store import STORE_ERRORS, Store, patiently, read_body
+from storbench.s3.store import Store
 from storbench.s3.traffic import Named, Numbered, Traffic
-from storbench.s3.workload import S3
-from storbench.views.progress import Progress
+from storbench.workloads.s3 import S3
 
 T = TypeVar("T")
 _RETRIES = 2
 _MOST_AT_ONCE = 4
 _MOST_PAGES = 100
+
+
+class Fault(Exception):
+    """`kind` is as the engine counts errors, such as "404 NoSuchKey" or "timeout"."""
+
+    def __init__(self, kind: str, detail: str) -> None:
+        super().__init__(f"{kind} ({detail})" if detail else kind)
+        self.kind = kind
 
 
 class Client(Protocol):
@@ -42,22 +51,27 @@ class Client(Protocol):
 
 
 class Engine:
-    """Bytes reach the C engine and leave it as files in `folder`."""
+    """Bytes reach the C engine and leave it as files in `directory`."""
 
     name = "storbench"
 
-    def __init__(self, workload: S3, store: Store, journal: Journal, folder: Path) -> None:
-        self._workload, self._store, self._journal, self._folder = workload, store, journal, folder
+    def __init__(self, workload: S3, store: Store, journal: Journal, directory: Path) -> None:
+        self._workload, self._store, self._journal, self._directory = (
+            workload,
+            store,
+            journal,
+            directory,
+        )
 
     def put(self, objects: Mapping[str, bytes], part_size: int = 0) -> None:
         names = []
         for number, (key, data) in enumerate(objects.items()):
-            (file := self._folder / str(number)).write_bytes(data)
+            (file := self._directory / str(number)).write_bytes(data)
             names.append(Named(key, len(data), "application/octet-stream", str(file)))
         self._run("put", names, part_size=part_size)
 
     def get(self, key: str, size: int, range_size: int = 0, etag: str = "") -> bytes:
-        (file := self._folder / "fetched").unlink(missing_ok=True)
+        (file := self._directory / "fetched").unlink(missing_ok=True)
         self._run("get", [Named(key, size, etag, str(file))], part_size=range_size)
         return file.read_bytes()
 
@@ -85,11 +99,12 @@ class Engine:
         workload = self._workload.replace(
             concurrency=max(at_once, len(self._store.endpoints)), duration=None, max_error_rate=1
         )
-        load = EngineLoad(workload, self._store, traffic, self._journal)
+        load = S3Engine(workload, self._store, traffic, self._journal)
         with suppress(PreparationFailed):  # the result says why
-            run_chore(load, Scope(Progress(), Control()), verb, 0)
+            run_setup(load, RunContext(), verb, 0)
         result = load.result()
-        for kind, example in result.details["error_examples"].items():
+        if examples := result.details["error_examples"]:
+            kind, example = next(iter(examples.items()))
             raise Fault(kind, example.partition(f": {kind} (")[2].rpartition("); ")[0])
         if result.status != "complete":
             raise Fault("connect", result.reason)
@@ -98,12 +113,13 @@ class Engine:
 
 def ask(call: Callable[[], T]) -> T:
     try:
-        return patiently(call)
-    except STORE_ERRORS as error:
-        raise as_fault(error) from None
-    except HTTPError as error:  # botocore lets these through while it reads a failed get's body
-        kind = "timeout" if "Timeout" in type(error).__name__ else "bad reply"
-        raise Fault(kind, excerpt(error)) from None
+        return with_retries(call)
+    except ClientError as error:
+        status, code = status_of(error), code_of(error)
+        kind = str(status) if code.isdigit() or not code else f"{status} {excerpt(code, 64)}"
+        raise Fault(kind, excerpt(error.response.get("Error", {}).get("Message") or "")) from None
+    except (BotoCoreError, HTTPError) as error:
+        raise Fault(kind_of(error), excerpt(error)) from None
 
 
 class Boto:
@@ -168,3 +184,8 @@ class Boto:
 
     def listed(self, prefix: str) -> list[dict[str, Any]]:
         return [entry for page in self.pages(prefix) for entry in page]
+
+
+def read_body(reply: Any) -> bytes:
+    """A whole object, from a client that limits its size."""
+    return b"".join(iter(partial(reply["Body"].read, 2**20), b""))

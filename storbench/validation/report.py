@@ -10,15 +10,17 @@ from typing import Any, Self, get_args
 
 import botocore
 
-from storbench.errors import Refused
+from storbench.base.errors import Refused
+from storbench.base.outputs import write_atomically
+from storbench.base.text import printable
 from storbench.results import file
+from storbench.results.display import Displayed
 from storbench.results.schema import check, list_of
-from storbench.saving import write_atomically
-from storbench.validation.outcomes import Row, Verdict
-from storbench.validation.speed import Race
+from storbench.validation.checks import Row, Verdict
+from storbench.validation.speed import ClientComparison
 from storbench.validation.target import Bucket
-from storbench.views.text import printable
 
+INTERRUPTED_ROW = Row("the rest", "failed", "", "", "not tried: interrupted")
 _TEXTS = ("url", "endpoint_url", "region", "boto3_version")
 _SCHEMA = {
     **dict.fromkeys(_TEXTS, str),
@@ -30,15 +32,17 @@ _SCHEMA = {
 
 
 @dataclass(repr=False, eq=False)
-class Validation:
+class Validation(Displayed):
     """`validation["ranges"]` is one row of the table."""
+
+    view = "validation"
 
     url: str = ""
     endpoint_url: str = ""
     region: str = ""
     buckets: list[Bucket] | None = None  # None if this key may not list them
     rows: list[Row] = field(default_factory=list)
-    speed: list[Race] = field(default_factory=list)
+    speed: list[ClientComparison] = field(default_factory=list)
     boto3_version: str = botocore.__version__
 
     def __getitem__(self, check: str) -> Row:
@@ -50,26 +54,19 @@ class Validation:
     def __repr__(self) -> str:
         return f"<Validation {self.conclusion()}>"
 
-    def __str__(self) -> str:
-        from storbench.views.terminal import plain_text
-        from storbench.views.validation import validation_summary
-
-        return plain_text(validation_summary(self))
-
-    def _repr_html_(self) -> str:
-        from storbench.views.validation import validation_html
-
-        return validation_html(self)
-
     @property
     def failures(self) -> list[str]:
         reasons = [f"{row.check}: {row.note}" for row in self.rows if row.verdict == "failed"]
         return reasons + [
-            f"{race.load} through {client}: {objection}"
-            for race in self.speed
-            for client, result in (("storbench", race.storbench), ("boto3", race.boto3))
+            f"{comparison.load} through {client}: {objection}"
+            for comparison in self.speed
+            for client, result in (("storbench", comparison.storbench), ("boto3", comparison.boto3))
             for objection in result.objections()[:1]
         ]
+
+    @property
+    def was_interrupted(self) -> bool:
+        return INTERRUPTED_ROW in self.rows
 
     @property
     def passed(self) -> bool:
@@ -98,49 +95,54 @@ class Validation:
 
     def _breaches(self, limit: str) -> Iterator[str]:
         refusals = []
-        for race in self.speed:
+        for comparison in self.speed:
             try:
-                race.storbench.require(limit)
+                comparison.storbench.require(limit)
             except AssertionError as breach:
-                yield f"{printable(race.load)}: {breach}"
+                yield f"{printable(comparison.load)}: {breach}"
             except Refused as refusal:
                 refusals.append(refusal)
         if len(refusals) == len(self.speed):
-            raise next(iter(refusals), Refused("limits are for the timed loads; add speed"))
-
-    def to_json(self) -> str:
-        listed = [
-            {"name": name, "created": created and created.isoformat()}
-            for name, created in self.buckets or ()
-        ]
-        buckets = None if self.buckets is None else listed
-        speed = [
-            {"load": load, "storbench": file.to_json(ours), "boto3": file.to_json(theirs)}
-            for load, ours, theirs in self.speed
-        ]
-        texts = {name: getattr(self, name) for name in _TEXTS}
-        found = {"buckets": buckets, "checks": [row._asdict() for row in self.rows], "speed": speed}
-        return json.dumps({"format": file.FORMAT, "passed": self.passed, **texts, **found}) + "\n"
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Self:
-        file.check_format(data)
-        check(data, _SCHEMA)
-        rows = [Row._make(row[name] for name in Row._fields) for row in data["checks"]]
-        if not rows or {row.verdict for row in rows} - {*get_args(Verdict)}:
-            raise ValueError("its checks are missing, or a verdict is not known")
-        check(data["buckets"] or [], list_of({"name": str, "created": str | None}), "buckets")
-        buckets = data["buckets"] and [
-            Bucket(b["name"], datetime.fromisoformat(b["created"]) if b["created"] else None)
-            for b in data["buckets"]
-        ]
-        speed = [
-            Race(r["load"], file.from_json(r["storbench"]), file.from_json(r["boto3"]))
-            for r in data["speed"]
-        ]
-        texts = {name: data[name] for name in _TEXTS}
-        return cls(buckets=buckets, rows=rows, speed=speed, **texts)
+            raise next(iter(refusals), Refused("limits are for the timed loads; add `speed`"))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as JSON, atomically."""
-        write_atomically(path, self.to_json(), updates=file.SAVED_RESULT)
+        write_atomically(path, dumps(self), updates=file.SAVED_RESULT)
+
+
+def dumps(validation: Validation) -> str:
+    listed = [
+        {"name": name, "created": created and created.isoformat()}
+        for name, created in validation.buckets or ()
+    ]
+    buckets = None if validation.buckets is None else listed
+    speed = [
+        {"load": load, "storbench": file.to_json(ours), "boto3": file.to_json(theirs)}
+        for load, ours, theirs in validation.speed
+    ]
+    texts = {name: getattr(validation, name) for name in _TEXTS}
+    found = {
+        "buckets": buckets,
+        "checks": [row._asdict() for row in validation.rows],
+        "speed": speed,
+    }
+    return json.dumps({"format": file.FORMAT, "passed": validation.passed, **texts, **found}) + "\n"
+
+
+def from_json(data: dict[str, Any]) -> Validation:
+    file.check_format(data)
+    check(data, _SCHEMA)
+    rows = [Row._make(row[name] for name in Row._fields) for row in data["checks"]]
+    if not rows or {row.verdict for row in rows} - {*get_args(Verdict)}:
+        raise ValueError("its checks are missing, or a verdict is not known")
+    check(data["buckets"] or [], list_of({"name": str, "created": str | None}), "buckets")
+    buckets = data["buckets"] and [
+        Bucket(b["name"], datetime.fromisoformat(b["created"]) if b["created"] else None)
+        for b in data["buckets"]
+    ]
+    speed = [
+        ClientComparison(r["load"], file.from_json(r["storbench"]), file.from_json(r["boto3"]))
+        for r in data["speed"]
+    ]
+    texts = {name: data[name] for name in _TEXTS}
+    return Validation(buckets=buckets, rows=rows, speed=speed, **texts)

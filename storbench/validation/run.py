@@ -5,21 +5,21 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from storbench.errors import Interrupted, PreparationFailed, Refused, RunFailed, suggest
+from storbench.base.errors import Interrupted, PreparationFailed, Refused, RunFailed, suggest
+from storbench.base.progress import Progress
+from storbench.runner.progress import progress_for
 from storbench.s3.cleanup import claim, new_prefix
 from storbench.s3.store import Store, connect
-from storbench.s3.workload import S3
 from storbench.validation import OPTIONS
-from storbench.validation.checks import CHECKS, Trial
+from storbench.validation.checks import CHECKS, Row, Trial, attempt, row_of
 from storbench.validation.checksums import checksum_rows
 from storbench.validation.clients import Boto, Client, Engine
-from storbench.validation.outcomes import Row, attempt, judge
-from storbench.validation.report import Validation
-from storbench.validation.speed import CONCURRENCY, DURATION, races
+from storbench.validation.report import INTERRUPTED_ROW, Validation
+from storbench.validation.speed import CONCURRENCY, DURATION, compare_clients
 from storbench.validation.target import list_buckets, resolve, scratch_bucket, with_server_region
-from storbench.views.progress import Progress, progress_for
+from storbench.workloads.s3 import S3
 
 
 def validate(
@@ -33,11 +33,12 @@ def validate(
     at `concurrency`. Raises Refused if the store can't be reached or written to, and
     Interrupted, with the checks so far as its `result`, on Ctrl-C.
     """
-    for name in options.keys() - OPTIONS:
+    if unknown := options.keys() - OPTIONS:
+        name = min(unknown)
         raise Refused(f"validate has no option {name}; {suggest(name, OPTIONS)}")
     given = {name: value for name, value in options.items() if value is not None}
     if not speed and given.keys() & {"duration", "concurrency"}:
-        raise Refused("duration and concurrency are for the timed loads; add speed")
+        raise Refused("`duration` and `concurrency` are for the timed loads; add `speed`")
     report = Validation()
     try:
         with ExitStack() as stack:
@@ -45,12 +46,12 @@ def validate(
             workload, store = _reach(url, given, stack, report)
             report.rows.extend(_rows(workload, store, shown := progress_for(progress)))
             if speed and report.passed:
-                report.speed.extend(races(workload, shown))
+                report.speed.extend(compare_clients(workload, shown))
     except (PreparationFailed, RunFailed) as error:
         report.rows.append(Row("set-up and clean-up", "failed", "", "", str(error)))
     except KeyboardInterrupt:
-        report.rows.append(Row("the rest", "failed", "", "", "not tried: interrupted"))
-        raise Interrupted("interrupted", cast(Any, report)) from None
+        report.rows.append(INTERRUPTED_ROW)
+        raise Interrupted("interrupted", report) from None
     return report
 
 
@@ -71,21 +72,23 @@ def _reach(
 
 
 def _rows(workload: S3, store: Store, progress: Progress) -> Iterator[Row]:
-    prefix = new_prefix(workload.location.folder)
+    prefix = new_prefix(workload.location.directory)
     with (
         claim(store, prefix, progress, owns_prefix=True, has_uploads=True) as journal,
-        tempfile.TemporaryDirectory(prefix="storbench-") as folder,
+        tempfile.TemporaryDirectory(prefix="storbench-") as directory,
         progress.task("validating", len(CHECKS) + 1, announce=False) as task,
     ):
-        engine = Engine(workload, store, journal, Path(folder))
+        engine = Engine(workload, store, journal, Path(directory))
         boto = Boto(store.client, store.bucket, journal)
         sides: list[tuple[Client, Client]] = [(engine, boto), (boto, engine)]
         for number, check in enumerate(CHECKS):
             trials = (Trial(a, b, boto, f"{prefix}{number}-{a.name}/") for a, b in sides)
             ours, theirs = (attempt(partial(check.run, trial)) for trial in trials)
             if number == 0 and ours.state == theirs.state == "refused":
-                raise Refused(f"can't write to {workload.url}: {theirs.why}; use a key that may")
-            yield judge(check, ours, theirs)
+                raise Refused(
+                    f"can't write to {workload.url}: {theirs.why}; use a key with write access"
+                )
+            yield row_of(check, ours, theirs)
             if ours.silent and theirs.silent:
                 yield Row("the rest", "failed", "", "", "not tried: the store stopped answering")
                 return

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from storbench.errors import RunFailed
+from storbench.base.errors import RunFailed
+from storbench.base.progress import Labelled, Progress
+from storbench.base.units import format_size
 from storbench.results.result import Result
-from storbench.runner import prepare, run
-from storbench.s3.workload import S3
-from storbench.units import format_size
-from storbench.views.progress import Labelled, Progress
+from storbench.runner.run import prepare, run
+from storbench.workloads.s3 import S3
 
 DURATION = 2.0
 CONCURRENCY = 16
@@ -16,7 +16,7 @@ _LOADS = [("get", 4096, 256), ("put", 4096, 256), ("get", 2**22, 16), ("put", 2*
 _KEEPS_UP = 0.8  # of the engine's rate
 
 
-class Race(NamedTuple):
+class ClientComparison(NamedTuple):
     load: str
     storbench: Result
     boto3: Result
@@ -30,18 +30,19 @@ class Race(NamedTuple):
         return "the store" if ratio <= 1 / _KEEPS_UP else f"Python: the store does {ratio:.1f}x"
 
 
-def races(workload: S3, progress: Progress) -> Iterator[Race]:
+def compare_clients(workload: S3, progress: Progress) -> Iterator[ClientComparison]:
     for op, size, objects in _LOADS:
         name = f"{op} {format_size(size)}"
         count = max(objects, 2 * workload.concurrency) if op == "put" else objects
         load = workload.replace(op=op, object_size=size, objects=count)
         with prepare(load, progress=progress) as ready:
             sides = [_run(ready.replace(client=c), name, progress) for c in ("native", "boto3")]
-        yield Race(name, *sides)
+        yield ClientComparison(name, *sides)
 
 
 def _run(workload: S3, name: str, progress: Progress) -> Result:
     try:
         return run(workload, progress=Labelled(progress, f"{name}, {workload.client}"))
     except RunFailed as failure:
-        return failure.result
+        partial: Result = failure.result
+        return partial

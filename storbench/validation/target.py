@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 from botocore.exceptions import ClientError
 
-from storbench.dialects.mc.aliases import Aliases
-from storbench.errors import Refused
+from storbench.base.errors import Refused
+from storbench.base.progress import Progress
+from storbench.s3.aliases import Aliases
 from storbench.s3.cleanup import claim, new_name
-from storbench.s3.store import STORE_ERRORS, Store, explain, open_store, patiently, status_of
-from storbench.s3.workload import S3
-from storbench.views.progress import Progress
+from storbench.s3.errors import STORE_ERRORS, explain, status_of, with_retries
+from storbench.s3.store import Store, open_store
+from storbench.workloads.s3 import S3
 
 
 class Bucket(NamedTuple):
@@ -24,7 +25,7 @@ class Bucket(NamedTuple):
 def resolve(url: str, options: dict[str, Any], stack: ExitStack) -> tuple[S3, bool]:
     """The workload that reaches it, and whether its bucket is still to be made."""
     if not isinstance(url, str):
-        raise Refused(f"a {type(url).__name__} won't do; give s3://BUCKET or an mc alias")
+        raise Refused(f"a {type(url).__name__} is not valid here; give s3://BUCKET or an mc alias")
     if url.lower().startswith("s3://"):
         place = url[len("s3://") :]
     elif server := re.fullmatch(r"(?is)(https?://(?:.*@)?[^/]*)/?(.*)", url):
@@ -42,14 +43,15 @@ def resolve(url: str, options: dict[str, Any], stack: ExitStack) -> tuple[S3, bo
 
 
 def _refuse_given(options: dict[str, Any], *names: str) -> None:
-    for name in options.keys() & names:
+    if repeated := options.keys() & names:
+        name = min(repeated)
         raise Refused(f"the URL or alias already gives {name}; leave it out, or use s3://BUCKET")
 
 
 def list_buckets(store: Store) -> list[Bucket] | None:
     """None if this key may not."""
     try:
-        listed = patiently(store.client.list_buckets).get("Buckets", [])
+        listed = with_retries(store.client.list_buckets).get("Buckets", [])
     except ClientError as error:
         if status_of(error) not in (403, 404, 405, 501):
             raise
@@ -61,7 +63,7 @@ def with_server_region(workload: S3) -> S3:
     """With no bucket to ask, only a refusal tells which region a server wants."""
     with closing(open_store(workload)) as store, store.refusing():
         try:
-            patiently(store.client.list_buckets)
+            with_retries(store.client.list_buckets)
         except ClientError as error:
             region = error.response.get("Error", {}).get("Region")
             return workload.replace(region=region or workload.region)

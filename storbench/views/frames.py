@@ -4,22 +4,22 @@ import csv
 import io
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from storbench.errors import Refused, suggest
-from storbench.explore.search import LimitSearch
-from storbench.explore.series import Sweep
+from storbench.base.errors import Refused, needing_plot_extra, suggest
+from storbench.base.outputs import write_atomically
 from storbench.gates.comparison import Comparison
-from storbench.inputs import check_results
-from storbench.results.result import Figures, Result
-from storbench.saving import write_atomically
-from storbench.views.extras import needing_plot_extra
-from storbench.views.options import option_text
-from storbench.views.terminal import rows
+from storbench.results.inputs import check_results
+from storbench.results.result import Metrics, Result
+from storbench.sweeps.search import LimitSearch
+from storbench.sweeps.sweep import Sweep
+from storbench.views.result import rows
+from storbench.workloads.labels import option_text
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
 
 Record: TypeAlias = dict[str, Any]
 
@@ -70,20 +70,28 @@ def comparison_records(comparison: Comparison) -> list[Record]:
     ]
 
 
+RECORDS: dict[str, Callable[..., list[Record]]] = {
+    "result": result_records,
+    "sweep": sweep_records,
+    "comparison": comparison_records,
+}
+
+
 def named_records(named: Mapping[str, Result | Sweep]) -> list[Record]:
     return [
         {"file": name, **record}
         for name, item in named.items()
-        for record in (sweep_records(item) if isinstance(item, Sweep) else result_records(item))
+        for record in RECORDS[item.view](item)
     ]
 
 
 def _trust(result: Result) -> Record:
-    notes = [result.status] * (result.status != "complete") + [f.code for f in result.findings]
+    notes: list[str] = [] if result.status == "complete" else [result.status]
+    notes += (finding.code for finding in result.findings)
     return {"valid": result.valid, "findings": " ".join(dict.fromkeys(notes))}
 
 
-def _figures(figures: Figures) -> Record:
+def _figures(figures: Metrics) -> Record:
     counts = {name: getattr(figures, name) for name in _COUNTS}
     return counts | {name: getattr(figures.latency, name) for name in _LATENCIES}
 

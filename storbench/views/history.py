@@ -3,26 +3,26 @@
 import os
 from typing import TYPE_CHECKING
 
-from storbench.errors import Refused
+from storbench.base.errors import Refused
+from storbench.base.text import printable
 from storbench.gates.baselines import history
-from storbench.gates.metrics import parse_metric
-from storbench.views.text import printable
+from storbench.results.metrics import parse_metric
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 def plot_history(
-    folder: str | os.PathLike[str],
+    directory: str | os.PathLike[str],
     metric: str = "throughput",
     *,
     test: str = "",
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw a line for each test in a folder of baselines whose id contains `test`."""
+    """Draw a line for each test in a directory of baselines whose id contains `test`."""
     from storbench.views.plots import plot_points
 
-    tests = history(folder, metric)
+    tests = history(directory, metric)
     chosen = {name: points for name, points in tests.items() if test in name}
     if not chosen:
         raise Refused(f"no test's id contains {test!r}; there are {printable(', '.join(tests))}")

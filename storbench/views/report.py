@@ -2,28 +2,23 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import storbench
-from storbench.errors import Refused
-from storbench.explore.series import Sweep
+from storbench.base.errors import Refused
+from storbench.base.outputs import check_writable, write_atomically
+from storbench.base.units import format_count, format_duration, format_size, format_throughput
 from storbench.gates.comparison import Comparison
-from storbench.inputs import check_results
+from storbench.results.inputs import check_results
 from storbench.results.result import Result
-from storbench.saving import check_writable, write_atomically
-from storbench.units import format_count, format_duration, format_size, format_throughput
-from storbench.views.cells import Grid, figure_cells, figure_headings
-from storbench.views.html import (
-    STYLE,
-    Shown,
-    element,
-    figures_html,
-    grid_html,
-    notices_html,
-    notices_of,
-    wrap,
-)
-from storbench.views.options import option_text
+from storbench.sweeps.sweep import Sweep
+from storbench.views.display import document_of
+from storbench.views.document import Notice, Table, notices_in
+from storbench.views.html import STYLE, element, to_html, wrap
+from storbench.views.result import metric_cells, metric_headings
+from storbench.workloads.labels import option_text
+
+Shown: TypeAlias = Result | Sweep | Comparison
 
 MAX_SECTIONS = 100
 TITLE = "Storage performance report"
@@ -83,18 +78,20 @@ def _body(named: Mapping[str, Shown], title: str) -> Iterator[str]:
     from storbench.views.plots.pictures import pictures, side_by_side
 
     yield element("h1", title)
-    yield element("p", _provenance(named.values()), "sb-small")
-    yield from _findings(named)
+    yield element("p", _provenance(named.values()), "sb-note")
+    documents = {name: document_of(item) for name, item in named.items()}
+    yield from _findings({name: notices_in(blocks) for name, blocks in documents.items()})
     results = {name: item for name, item in named.items() if isinstance(item, Result)}
     if len(results) > 1:
-        yield element("h2", "Side by side") + grid_html(_overview(results))
+        yield element("h2", "Side by side") + to_html([_overview(results)])
         yield wrap("div", "".join(side_by_side(results)), "pair")
     for name, item in named.items():
         yield element("h2", name)
         if len(named) > 1:
-            yield notices_html(notice for notice in notices_of(item) if notice.grave)
+            yield to_html(notice for notice in notices_in(documents[name]) if notice.grave)
         yield _tiles(item) if isinstance(item, Result) and item.ops else ""
-        yield figures_html(item) + wrap("div", "".join(pictures(item)), "pair")
+        yield to_html(block for block in documents[name] if not isinstance(block, Notice))
+        yield wrap("div", "".join(pictures(item)), "pair")
         yield _particulars(item, opened=len(named) == 1)
 
 
@@ -113,27 +110,29 @@ def _provenance(items: Iterable[Shown]) -> str:
     return f"{when}{where}. Report by storbench {storbench.__version__}."
 
 
-def _findings(named: Mapping[str, Shown]) -> Iterator[str]:
-    found = {name: notices for name, item in named.items() if (notices := notices_of(item))}
+def _findings(named: Mapping[str, list[Notice]]) -> Iterator[str]:
+    found = {name: notices for name, notices in named.items() if notices}
     yield element("h2", "Findings")
     if not found:
-        yield element("p", "None: no check found a reason to doubt these figures.")
+        yield element("p", "None: no check found a reason to doubt these metrics.")
     for name in sorted(found, key=lambda name: not any(notice.grave for notice in found[name])):
-        yield element("h3", name) * (len(named) > 1) + notices_html(found[name])
+        if len(named) > 1:
+            yield element("h3", name)
+        yield to_html(found[name])
 
 
-def _overview(results: Mapping[str, Result]) -> Grid:
+def _overview(results: Mapping[str, Result]) -> Table:
     errors = any(result.errors for result in results.values())
     rows = [
-        [name, *figure_cells(run, _LATENCIES, errors), "" if run.valid else "INVALID"]
+        [name, *metric_cells(run, _LATENCIES, errors), "" if run.valid else "INVALID"]
         for name, run in results.items()
     ]
-    return Grid(["", *figure_headings(_LATENCIES, errors), ""], rows, remarks=True)
+    return Table(["", *metric_headings(_LATENCIES, errors), ""], rows, remarks=True)
 
 
 def _tiles(result: Result) -> str:
     figures = {
-        "operations a second": format_count(result.iops),
+        "operations per second": format_count(result.iops),
         "throughput": format_throughput(result.throughput),
         "median latency": format_duration(result.latency.p50),
         "p99 latency": format_duration(result.latency.p99),
@@ -158,12 +157,12 @@ def _particulars(item: Shown, opened: bool) -> str:
         "Environment": list(_facts(environments or first.environment)),
     }
     columns = (
-        wrap("div", element("h3", name) + grid_html(Grid(["", ""], rows, labels=2)))
+        wrap("div", element("h3", name) + to_html([Table(["", ""], rows, labels=2)]))
         for name, rows in parts.items()
     )
     summary = element("summary", "Workload and environment")
     content = summary + wrap("div", "".join(columns), "pair facts")
-    return f"<details{' open' * opened}>{content}</details>"
+    return f"<details open>{content}</details>" if opened else wrap("details", content)
 
 
 def _facts(facts: Mapping[str, Any], prefix: str = "") -> Iterator[list[str]]:

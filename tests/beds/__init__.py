@@ -4,7 +4,7 @@ Each is a context manager that removes all it made, and raises Unavailable where
 """
 
 from beds.cap import io_cap
-from beds.host import ROOT, MiB, Unavailable, disk_folder, find_program
+from beds.host import ROOT, MiB, Unavailable, disk_directory, find_program
 from beds.loop import loop_device, loop_over
 from beds.nbd import nbd_file
 from beds.nginx import nginx_bucket
@@ -14,7 +14,7 @@ __all__ = [
     "ROOT",
     "MiB",
     "Unavailable",
-    "disk_folder",
+    "disk_directory",
     "find_program",
     "io_cap",
     "loop_device",

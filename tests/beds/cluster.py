@@ -19,7 +19,7 @@ class DaskCluster:
     address: str
     client: object
     _stack: ExitStack
-    _folder: str
+    _directory: str
     workers: dict = field(default_factory=dict)  # name: its process
 
     def add_worker(self, name, *, host="127.0.0.1", prefix=(), env=None, nanny=False):
@@ -29,7 +29,7 @@ class DaskCluster:
             daemon(
                 *(*prefix, "env", *settings, "dask", "worker", self.address, "--name", name),
                 *("--host", host, *_NO_DASHBOARD, f"{host}:0", "--nthreads", "1"),
-                *("--nanny" if nanny else "--no-nanny", "--local-directory", self._folder),
+                *("--nanny" if nanny else "--no-nanny", "--local-directory", self._directory),
                 ready=lambda: True,
             )
         )
@@ -48,8 +48,8 @@ def dask_cluster(host="127.0.0.1"):
     from distributed import Client
 
     with ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
-        file = Path(folder, "scheduler.json")
+        directory = stack.enter_context(tempfile.TemporaryDirectory())
+        file = Path(directory, "scheduler.json")
         stack.enter_context(
             daemon(
                 *("dask", "scheduler", "--host", host, "--port", "0", *_NO_DASHBOARD, f"{host}:0"),
@@ -59,7 +59,7 @@ def dask_cluster(host="127.0.0.1"):
         )
         address = json.loads(file.read_text())["address"]
         client = stack.enter_context(Client(address, set_as_default=False))
-        yield DaskCluster(address, client, stack, folder)
+        yield DaskCluster(address, client, stack, directory)
 
 
 @dataclass(frozen=True)

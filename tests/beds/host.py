@@ -1,4 +1,4 @@
-"""What the beds ask of the machine: programs, root, folders and child processes."""
+"""What the beds ask of the machine: programs, root, directories and child processes."""
 
 import os
 import secrets
@@ -57,14 +57,14 @@ def wait_until(condition, what, seconds=30):
 
 
 @contextmanager
-def disk_folder():
-    """A fresh folder on the checkout's disk, since /tmp is often in memory."""
+def disk_directory():
+    """A fresh directory on the checkout's disk, since /tmp is often in memory."""
     parent = ROOT / "build" / "scratch"
     parent.mkdir(parents=True, exist_ok=True)
     if run("stat", "--file-system", "--format=%T", parent) in ("tmpfs", "ramfs"):
         raise Unavailable(f"{parent} is in memory: put the checkout on a disk")
-    with tempfile.TemporaryDirectory(dir=parent) as folder:
-        yield Path(folder)
+    with tempfile.TemporaryDirectory(dir=parent) as directory:
+        yield Path(directory)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import cloudpickle
 
-from beds.host import ROOT, MiB, Unavailable, disk_folder, find_program, run, write_random
+from beds.host import ROOT, MiB, Unavailable, disk_directory, find_program, run, write_random
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 UNPACKED = CACHE / "storbench/guest/root"  # by scripts/lib/guest.sh
@@ -78,28 +78,28 @@ class Guest:
 
 
 @contextmanager
-def kernel_guest(hardware=lambda folder: []):
-    """`hardware(folder)` makes disk images there, and returns QEMU's arguments for them."""
+def kernel_guest(hardware=lambda directory: []):
+    """`hardware(directory)` makes disk images there, and returns QEMU's arguments for them."""
     qemu = find_program("qemu-system-x86_64")
     if not (UNPACKED.parent / ".complete").exists():
         raise Unavailable("the guest is not unpacked: run scripts/setup --full, on Debian x86-64")
     (kernel,) = UNPACKED.glob("boot/vmlinuz-*")
     shares = {f"host{number}": path for number, path in enumerate(_python_directories())}
     ours, theirs = multiprocessing.Pipe()
-    with disk_folder() as folder, ours, theirs:
+    with disk_directory() as directory, ours, theirs:
         command = [find_program("setpriv"), "--pdeathsig", "KILL", qemu]
         command += ["-accel", "tcg", "-cpu", "max", "-m", "2G", "-nodefaults", "-no-reboot"]
         command += ["-nic", "none", "-display", "none", "-serial", "stdio"]
-        command += ["-kernel", kernel, "-initrd", _initramfs(folder, kernel, shares)]
+        command += ["-kernel", kernel, "-initrd", _initramfs(directory, kernel, shares)]
         command += ["-append", "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check"]
         command += ["-chardev", f"socket,id=agent,fd={theirs.fileno()}"]
         command += ["-device", "virtio-serial", "-device", "virtserialport,chardev=agent"]
         for tag, path in {"usr": "/usr", "unpacked": UNPACKED, **shares}.items():
             options = "security_model=none,readonly=on,multidevs=remap"
             command += ["-virtfs", f"local,path={path},mount_tag={tag},{options}"]
-        with (folder / "console").open("w") as console:
+        with (directory / "console").open("w") as console:
             machine = subprocess.Popen(
-                [*command, *hardware(folder)],
+                [*command, *hardware(directory)],
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 stderr=console,
@@ -107,7 +107,7 @@ def kernel_guest(hardware=lambda folder: []):
             )
         try:
             theirs.close()
-            guest = Guest(ours, folder / "console")
+            guest = Guest(ours, directory / "console")
             guest.sh("/lib/systemd/systemd-udevd --daemon")
             yield guest
         finally:
@@ -133,8 +133,8 @@ def _python_directories():
     return sorted(path for path in wanted - {Path("/usr")} if covered.isdisjoint(path.parents))
 
 
-def _initramfs(folder, kernel, shares):
-    tree = folder / "initramfs"
+def _initramfs(directory, kernel, shares):
+    tree = directory / "initramfs"
     (tree / "modules").mkdir(parents=True)
     shutil.copy(UNPACKED / "bin/busybox", tree)
     shutil.copy(ROOT / "tests/beds/kernel_init.sh", tree / "init")
@@ -153,7 +153,7 @@ def _initramfs(folder, kernel, shares):
     )
     (tree / "start").write_text("\n".join(lines))
     names = "\n".join(str(path.relative_to(tree)) for path in sorted(tree.rglob("*")))
-    archive = folder / "initramfs.cpio"
+    archive = directory / "initramfs.cpio"
     run(tree / "busybox", "cpio", "-o", "-H", "newc", "-F", archive, input=names, cwd=tree)
     return archive
 

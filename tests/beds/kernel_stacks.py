@@ -34,7 +34,7 @@ done
 """
 
 
-def _hardware(folder):
+def _hardware(directory):
     def disk(device, image, options=""):
         name = f"drive{secrets.token_hex(4)}"
         drive = f"id={name},file={image},format=raw,if=none,cache=unsafe,file.locking=off{options}"
@@ -42,23 +42,25 @@ def _hardware(folder):
 
     arguments = []
     for serial in ("first", "second"):
-        arguments += disk(f"virtio-blk,serial={serial}", random_image(folder / serial, 128 * MiB))
+        arguments += disk(
+            f"virtio-blk,serial={serial}", random_image(directory / serial, 128 * MiB)
+        )
     limit = f",throttling.iops-total={CAPPED_IOPS}"
     arguments += disk(
         "virtio-blk,serial=capped,queue-size=64,request-merging=off",
-        random_image(folder / "capped"),
+        random_image(directory / "capped"),
         limit,
     )
 
     arguments += ["-device", "virtio-scsi"]
-    shared, other = random_image(folder / "shared"), random_image(folder / "other")
+    shared, other = random_image(directory / "shared"), random_image(directory / "other")
     for number, image in enumerate((shared, shared, other)):
         arguments += disk(f"scsi-hd,scsi-id={number}", image)
 
     arguments += ["-device", "nvme-subsys,id=subsystem,nqn=storbench"]
     arguments += ["-device", "nvme,serial=storbench,subsys=subsystem"] * 2
     for number, options in ((1, ""), (2, limit)):
-        image = random_image(folder / f"ns{number}")
+        image = random_image(directory / f"ns{number}")
         arguments += disk(f"nvme-ns,nsid={number},shared=on", image, options)
     return arguments
 

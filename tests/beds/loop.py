@@ -53,17 +53,17 @@ class Device(os.PathLike):
         return Counters(*reads, *writes, flushes=stat[15])
 
     @contextmanager
-    def mounted(self, file_system="ext4", options="defaults"):
-        """Format the device and yield the folder where it is mounted. XFS needs 300 MiB."""
+    def mounted(self, file_system="ext4", options="defaults", parent=None):
+        """Format the device and yield the directory where it is mounted. XFS needs 300 MiB."""
         # Left lazy, ext4 would go on writing its tables in the middle of a measurement.
         eager = ["-F", "-E", "lazy_itable_init=0,lazy_journal_init=0"]
         run(f"mkfs.{file_system}", "-q", *(["-f"] if file_system == "xfs" else eager), self)
         with ExitStack() as undo:
-            folder = Path(tempfile.mkdtemp(prefix="storbench-mount-"))
-            undo.callback(folder.rmdir)
-            run("mount", "-t", file_system, "-o", options, self, folder)
-            undo.callback(run, "umount", "--lazy", folder)
-            yield folder
+            directory = Path(tempfile.mkdtemp(prefix="storbench-mount-", dir=parent))
+            undo.callback(directory.rmdir)
+            run("mount", "-t", file_system, "-o", options, self, directory)
+            undo.callback(run, "umount", "--lazy", directory)
+            yield directory
 
 
 @contextmanager

@@ -12,11 +12,11 @@ from beds.host import MiB, Unavailable, daemon, find_program, run, write_random
 class NbdFile(os.PathLike):
     """Takes O_DIRECT, and goes wherever a path does. Its size is fixed and it has no xattrs."""
 
-    def __init__(self, folder):
-        self.path = folder / "mount" / "disk"
-        self.backing = folder / "backing"  # the same bytes, to check or corrupt from behind
-        self.fault_switch = folder / "failing"
-        self.pause_socket = folder / "pause"
+    def __init__(self, directory):
+        self.path = directory / "mount" / "disk"
+        self.backing = directory / "backing"  # the same bytes, to check or corrupt from behind
+        self.fault_switch = directory / "failing"
+        self.pause_socket = directory / "pause"
 
     def __fspath__(self):
         return str(self.path)
@@ -57,8 +57,8 @@ def nbd_file(size=16 * MiB, *, read_delay=0, write_delay=0, error="EIO", error_r
     if not os.access("/dev/fuse", os.R_OK | os.W_OK):
         raise Unavailable("FUSE is not open to this user")
     with ExitStack() as undo:
-        folder = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="storbench-nbd-")))
-        disk = NbdFile(folder)
+        directory = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="storbench-nbd-")))
+        disk = NbdFile(directory)
         disk.path.parent.mkdir()
         with disk.backing.open("wb") as backing:
             write_random(backing, size)

@@ -45,7 +45,7 @@ class StaticBucket:
     """Answers GET, ranged GET and HEAD, whatever the signature. A listing ignores its prefix."""
 
     endpoint_url: str
-    folder: Path
+    directory: Path
     bucket = BUCKET
     url = f"s3://{BUCKET}"
 
@@ -55,30 +55,32 @@ class StaticBucket:
 
 
 @contextmanager
-def nginx_bucket(folder, *, workers=1):
-    """Serve the files that `folder` holds now as the objects of a StaticBucket."""
-    folder = Path(folder).resolve()
+def nginx_bucket(directory, *, workers=1):
+    """Serve the files that `directory` holds now as the objects of a StaticBucket."""
+    directory = Path(directory).resolve()
     port = free_port()
-    user = "user root;" if os.geteuid() == 0 else ""  # `nobody` can't read a private folder
+    user = "user root;" if os.geteuid() == 0 else ""  # `nobody` can't read a private directory
     with tempfile.TemporaryDirectory(prefix="storbench-nginx-") as name:
         prefix = Path(name)
-        (prefix / BUCKET).symlink_to(folder)
-        (prefix / "listing.xml").write_text(listing(folder))
+        (prefix / BUCKET).symlink_to(directory)
+        (prefix / "listing.xml").write_text(listing(directory))
         config = prefix / "nginx.conf"
         config.write_text(CONFIG.format(user=user, workers=workers, port=port, bucket=BUCKET))
         listening = (prefix / "nginx.pid").exists
         with daemon(
             "nginx", "-p", prefix, "-c", config, "-g", "error_log stderr;", ready=listening
         ):
-            yield StaticBucket(f"http://127.0.0.1:{port}", folder)
+            yield StaticBucket(f"http://127.0.0.1:{port}", directory)
 
 
-def listing(folder):
-    keys = sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+def listing(directory):
+    keys = sorted(
+        str(path.relative_to(directory)) for path in directory.rglob("*") if path.is_file()
+    )
     return (
         f"<ListBucketResult><Name>{BUCKET}</Name><KeyCount>{len(keys)}</KeyCount>"
         "<EncodingType>url</EncodingType><IsTruncated>false</IsTruncated>"
-        f"{''.join(entry(key, (folder / key).stat()) for key in keys)}</ListBucketResult>"
+        f"{''.join(entry(key, (directory / key).stat()) for key in keys)}</ListBucketResult>"
     )
 
 

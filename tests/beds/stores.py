@@ -11,11 +11,11 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 import storbench as sb
-from beds.host import daemon, disk_folder, find_program, run, wait_until
+from beds.host import daemon, disk_directory, find_program, run, wait_until
 
 GARAGE_CONFIG = """
-metadata_dir = "{folder}/meta"
-data_dir = "{folder}/data"
+metadata_dir = "{directory}/meta"
+data_dir = "{directory}/data"
 db_engine = "lmdb"
 replication_factor = 1
 rpc_bind_addr = "127.0.0.1:{rpc}"
@@ -84,9 +84,9 @@ def garage():
     """One node, in the region `garage`. It sends traces only where it is told to."""
     rpc, api = free_ports(2)
     key, secret = f"GK{secrets.token_hex(12)}", secrets.token_hex(32)
-    with disk_folder() as folder:
-        config = folder / "garage.toml"
-        fields = {"folder": folder, "rpc": rpc, "api": api, "secret": secrets.token_hex(32)}
+    with disk_directory() as directory:
+        config = directory / "garage.toml"
+        fields = {"directory": directory, "rpc": rpc, "api": api, "secret": secrets.token_hex(32)}
         config.write_text(GARAGE_CONFIG.format(**fields))
 
         def answers():
@@ -117,13 +117,13 @@ def seaweedfs():
     ]
     ports = dict(zip(names, free_ports(len(names)), strict=True))
     key, secret = secrets.token_hex(10), secrets.token_hex(20)
-    with disk_folder() as folder:
-        (folder / "users.json").write_text(SEAWEED_USERS.format(key=key, secret=secret))
+    with disk_directory() as directory:
+        (directory / "users.json").write_text(SEAWEED_USERS.format(key=key, secret=secret))
         flags = [f"-{name}={port}" for name, port in ports.items()]
         flags += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.ip.bind=127.0.0.1"]
         flags += ["-master.telemetry=false", "-s3.port.iceberg=0", "-volume.preStopSeconds=0"]
-        flags += [f"-dir={folder}", "-master.volumeSizeLimitMB=1024", "-volume.max=100"]
-        flags += ["-s3", f"-s3.config={folder}/users.json"]
+        flags += [f"-dir={directory}", "-master.volumeSizeLimitMB=1024", "-volume.max=100"]
+        flags += ["-s3", f"-s3.config={directory}/users.json"]
         with daemon("weed", "server", *flags, ready=lambda: True) as process:
             url = f"http://127.0.0.1:{ports['s3.port']}"
             server = Server(url, key, secret, "us-east-1", process.pid)

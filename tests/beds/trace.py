@@ -28,7 +28,7 @@ CALL = re.compile(
 
 class Call(NamedTuple):
     op: str  # read, write, fsync or fdatasync
-    file: str  # without its folder
+    file: str  # without its directory
     size: int
     offset: int
 
@@ -49,20 +49,20 @@ class Trace(NamedTuple):
 @contextmanager
 def tracer():
     """Yields trace(work), which runs it on the sync engine. One process serves all the runs."""
-    with tempfile.TemporaryDirectory(prefix="storbench-trace-") as folder:
+    with tempfile.TemporaryDirectory(prefix="storbench-trace-") as directory:
         strace = [find_program("strace"), "-ff", "--seccomp-bpf", "-qq", "-y", "-s0"]
-        strace += ["--trace=pread64,pwrite64,fsync,fdatasync", "-o", f"{folder}/thread"]
+        strace += ["--trace=pread64,pwrite64,fsync,fdatasync", "-o", f"{directory}/thread"]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         with subprocess.Popen([*strace, sys.executable, "-c", SERVER], **pipes) as server:
-            yield lambda work: run_traced(server, Path(folder), work)
+            yield lambda work: run_traced(server, Path(directory), work)
 
 
-def run_traced(server, folder, work):
+def run_traced(server, directory, work):
     pickle.dump(work.replace(engine="sync", queue_depth=1), server.stdin)
     server.stdin.flush()
     main, outcome = pickle.load(server.stdout)
     threads = []
-    for log in sorted(folder.iterdir(), key=lambda log: int(log.suffix[1:])):
+    for log in sorted(directory.iterdir(), key=lambda log: int(log.suffix[1:])):
         if log.suffix != f".{main}":
             threads.append(list(map(as_call, CALL.findall(log.read_text()))))
             log.unlink()

@@ -1,4 +1,4 @@
-"""Folders of files to copy, and their fingerprints."""
+"""Directorys of files to copy, and their fingerprints."""
 
 import hashlib
 import os
@@ -21,8 +21,8 @@ def awkward_tree(top):
 
 def small_files(top, count):
     for number in range(count):
-        (folder := top / f"{number % 100:02d}").mkdir(parents=True, exist_ok=True)
-        (folder / f"{number}.bin").write_bytes(os.urandom(number % 5000))
+        (directory := top / f"{number % 100:02d}").mkdir(parents=True, exist_ok=True)
+        (directory / f"{number}.bin").write_bytes(os.urandom(number % 5000))
     return top
 
 

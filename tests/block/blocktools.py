@@ -47,13 +47,13 @@ def is_fully_written(path):
     return bytes(512) not in pieces(path.read_bytes(), 512)
 
 
-def snapshot(folder):
+def snapshot(directory):
     """All that a refusal must leave as it was."""
     return {
         path: (path.read_bytes(), path.stat().st_mtime_ns, os.listxattr(path))
         if path.is_file()
         else None
-        for path in folder.rglob("*")
+        for path in directory.rglob("*")
     }
 
 
@@ -113,9 +113,9 @@ def assert_refuses_to_write(path):
 def memory_file_system(kind, options="defaults"):
     """A directory on a fresh tmpfs, or on ramfs, which has no extended attributes."""
     need_root("a mount")
-    with tempfile.TemporaryDirectory(prefix="storbench-mount-") as folder:
-        run("mount", "-t", kind, "-o", options, "none", folder)
+    with tempfile.TemporaryDirectory(prefix="storbench-mount-") as directory:
+        run("mount", "-t", kind, "-o", options, "none", directory)
         try:
-            yield Path(folder)
+            yield Path(directory)
         finally:
-            run("umount", "--lazy", folder)
+            run("umount", "--lazy", directory)

@@ -44,8 +44,8 @@ def test_a_missing_file_is_written_to_exactly_its_size_and_then_reused(disk_dir,
 
 
 def test_reads_of_a_new_file_reach_the_device(volume):
-    device, folder = volume
-    once(folder / "file", "randread", size="8M")
+    device, directory = volume
+    once(directory / "file", "randread", size="8M")
     assert device.counters().read_bytes >= 8 * MiB
     assert device.counters().write_bytes >= 8 * MiB
 
@@ -118,15 +118,15 @@ def test_a_lay_out_that_was_killed_is_finished(bed, monkeypatch, marked):
 
 
 def test_a_file_that_will_not_fit_is_refused_before_it_is_made(volume):
-    _, folder = volume
+    _, directory = volume
     for work in (
-        sb.Block(folder / "file", size="64M"),
-        sb.Block(folder, size="16M", files=4),
-        {name: sb.Block(folder / name, size="25M") for name in "ab"},
+        sb.Block(directory / "file", size="64M"),
+        sb.Block(directory, size="16M", files=4),
+        {name: sb.Block(directory / name, size="25M") for name in "ab"},
     ):
         with pytest.raises(sb.Refused, match=r"needs .* is free"):
             sb.run(work)
-    assert os.listdir(folder) == ["lost+found"]
+    assert os.listdir(directory) == ["lost+found"]
 
 
 def test_space_that_a_file_already_has_is_not_asked_for_again(volume):

@@ -147,13 +147,15 @@ def test_a_file_of_the_kernel_is_not_taken_for_an_empty_one():
     ids=["etcd", "openshift", "random", "zeros"],
 )
 def test_a_fio_command_runs_twice_without_xattrs(bed, cli, command):
-    folder = bed(memory_file_system("ramfs"))
+    directory = bed(memory_file_system("ramfs"))
     for _ in range(2):
-        done = cli("fio", f"--directory={folder}", "--accept=cached", *command.split())
+        done = cli("fio", f"--directory={directory}", "--accept=cached", *command.split())
         assert done.returncode == 0, done.stderr
-    (path,) = folder.iterdir()
+    (path,) = directory.iterdir()
     patch(path, 100, b"precious" * 64)
-    assert cli("fio", f"--directory={folder}", "--accept=cached", *command.split()).returncode == 2
+    assert (
+        cli("fio", f"--directory={directory}", "--accept=cached", *command.split()).returncode == 2
+    )
 
 
 def test_fios_file_is_ours_once_it_was_given_up(disk_dir, file_system, peer):
@@ -224,10 +226,10 @@ def test_zeros_that_a_job_wrote_are_not_taken_for_holes(disk_dir, file_system, l
     assert path.read_bytes() == bytes(MiB)
 
 
-def restored(name, folder):
+def restored(name, directory):
     """A sample file with the short mark that it was stored with."""
     saved = json.loads((STORED / "marks.json").read_text())[name]
-    path = shutil.copyfile(STORED / f"{name}.bin", folder / name)
+    path = shutil.copyfile(STORED / f"{name}.bin", directory / name)
     os.setxattr(path, "user.storbench", saved["mark"].encode())
     os.utime(path, ns=(0, saved["mtime_ns"]))
     return path

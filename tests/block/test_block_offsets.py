@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import storbench as sb
-from beds import disk_folder
+from beds import disk_directory
 
 few = settings(max_examples=20)
 seeds = st.integers(0, 2**64 - 1)
@@ -22,8 +22,8 @@ patterns = st.sampled_from(["read", "randread"])
 @pytest.fixture(scope="module")
 def walk(trace):
     """walk(blocks, ...) traces a job on that many blocks of one file."""
-    with disk_folder() as folder:
-        path = laid_out(folder / "file", 4 * MiB)
+    with disk_directory() as directory:
+        path = laid_out(directory / "file", 4 * MiB)
         common = {"direct": False, "drop_cache": False, "seed": 1}
         yield lambda blocks, **options: trace(
             sb.Block(path, **{"size": blocks * BLOCK, **common, **options})

@@ -93,9 +93,9 @@ def test_verifying_later_says_that_another_job_wrote_since(disk_dir):
 
 @pytest.fixture
 def few_inodes(bed):
-    folder = bed(memory_file_system("tmpfs", "nr_inodes=6"))
-    yield folder
-    assert not os.listdir(folder)
+    directory = bed(memory_file_system("tmpfs", "nr_inodes=6"))
+    yield directory
+    assert not os.listdir(directory)
 
 
 @pytest.mark.parametrize("known_beforehand", [True, False])
@@ -121,8 +121,8 @@ def test_jobs_that_have_inodes_alone_but_not_together(few_inodes):
 
 
 def test_new_files_go_when_their_lay_out_fails(bed, monkeypatch):
-    folder = bed(memory_file_system("tmpfs", "size=1m"))
+    directory = bed(memory_file_system("tmpfs", "size=1m"))
     monkeypatch.setattr("storbench.block.preflight._check_space", lambda _: None)
     with pytest.raises(sb.RunFailed, match="No space left"):
-        once(folder / "f", files=3, size="512k", direct=False)
-    assert not os.listdir(folder)
+        once(directory / "f", files=3, size="512k", direct=False)
+    assert not os.listdir(directory)

@@ -224,7 +224,7 @@ def test_a_device_is_only_read_without_consent(loop):
     for options in CHANGING[:4]:
         with pytest.raises(sb.Refused, match="is a device"):
             once(loop, **options)
-    with pytest.raises(sb.Refused, match="smaller size"):
+    with pytest.raises(sb.Refused, match="smaller `size`"):
         once(loop, "write", size="65M", destroy_data=True)
     assert Path(loop).read_bytes() == before
 
@@ -248,17 +248,17 @@ def test_nothing_is_created_under_dev(disk_dir, path):
 def test_a_file_that_another_run_claims_while_it_is_judged(disk_dir, monkeypatch, content):
     path = disk_dir / "file"
     path.write_bytes(content)
-    judge = ownership._judge
+    judge = ownership._find_owner
     with ExitStack() as other_run, path.open("r+b") as theirs, path.open("rb") as ours:
 
         def slowly(file):
-            monkeypatch.setattr(ownership, "_judge", judge)
+            monkeypatch.setattr(ownership, "_find_owner", judge)
             verdict = judge(file)
             other_run.enter_context(ownership.writing(theirs.fileno()))
             time.sleep(0.15)
             return verdict
 
-        monkeypatch.setattr(ownership, "_judge", slowly)
+        monkeypatch.setattr(ownership, "_find_owner", slowly)
         owner = ownership.owner_of(ours.fileno())
         other_run.close()
     assert owner is ownership.Owner.OURS

@@ -25,14 +25,14 @@ BAD = {
     "new --size 1k": "block",
     "new --size 900T": "is free",
     "new --size 1e30": "size",
-    "new --block-size 0": "block_size",
+    "new --block-size 0": "--block-size",
     "new --block-size 4kB": "multiple of",
-    "new --block-size 2G": "block_size",
-    "new --block-size 4k=0": "block_size",
-    "new --block-size 4k=x": "block_size",
+    "new --block-size 2G": "--block-size",
+    "new --block-size 4k=0": "--block-size",
+    "new --block-size 4k=x": "--block-size",
     "new --block-size 1G --queue-depth 4096": "memory",
-    "new --queue-depth 0": "queue_depth",
-    "new --queue-depth 5000": "queue_depth",
+    "new --queue-depth 0": "--queue-depth",
+    "new --queue-depth 5000": "--queue-depth",
     "new --queue-depth 8 --engine sync": "sync engine",
     "new --threads 0": "threads",
     "new --threads 2.5": "threads",
@@ -42,13 +42,13 @@ BAD = {
     "new --duration nan": "duration",
     "new --offset 100": "offset",
     "new --offset 900P --size 4k": "offset",
-    "new --offset-increment 100 --threads 2": "offset_increment",
+    "new --offset-increment 100 --threads 2": "--offset-increment",
     "new --offset-increment 1M --threads 2 --cursor shared": "cursor",
     "new --start-increment 1M": "cursor",
-    "new --start-increment 1M --size 1M --threads 2 --cursor independent --pattern read": "start_",
-    "new --start-increment 4k --threads 2 --cursor independent": "start_increment",
+    "new --start-increment 1M --size 1M --threads 2 --cursor independent --pattern read": "--start",
+    "new --start-increment 4k --threads 2 --cursor independent": "--start-increment",
     "new --stride 8k": "stride",
-    "new --split-cursors": "split_cursors",
+    "new --split-cursors": "--split-cursors",
     "new --stride 100 --pattern read": "stride",
     "new --align 100": "align",
     "new --align 4k --pattern read": "random pattern",
@@ -57,17 +57,17 @@ BAD = {
     "new --zones 90/10:20/10": "zones",
     "new --zones 50/100": "zones",
     "new --zones 90/10 --zipf 1": "zones",
-    "new --read-percent 70": "read_percent",
-    "new --read-percent 101 --pattern rw": "read_percent",
+    "new --read-percent 70": "--read-percent",
+    "new --read-percent 101 --pattern rw": "--read-percent",
     "new --fsync 1": "syncs",
     "new --fsync 1 --fdatasync 1 --pattern write": "fdatasync",
     "new --data 0xabc --pattern write": "hex",
-    "new --data zeros --compress-percent 50 --pattern write": "compress_percent",
-    "new --total-bytes 100": "total_bytes",
-    "new --rate 10 --max-rate 10": "max_rate",
+    "new --data zeros --compress-percent 50 --pattern write": "--compress-percent",
+    "new --total-bytes 100": "--total-bytes",
+    "new --rate 10 --max-rate 10": "--max-rate",
     "new --cpus 1023": "CPU 1023",
     "new --cpus 3-1": "cpus",
-    "new --files 3 --threads 2 --file-per-thread": "file_per_thread",
+    "new --files 3 --threads 2 --file-per-thread": "--file-per-thread",
     "new --verify --repeats": "verify",
     "new --verify --block-size 4k,8k": "verify",
     "new --accept everything": "finding",
@@ -82,18 +82,18 @@ BAD = {
     "precious --size 2M": "--destroy-data",
     "new precious --pattern write --size 1M": "precious",
     "precious/file": "precious/file",
-    "nowhere/file": "folder",
-    "nowhere/": "folder",
+    "nowhere/file": "directory",
+    "nowhere/": "directory",
     "dangling": "link",
     "circle": "circle",
     "pipe": "not a file",
     "x" * 300: "too long",
-    "'nowhere/two\nlines'": "folder",
+    "'nowhere/two\nlines'": "directory",
 }
 
 
 @pytest.fixture
-def folder(disk_dir, monkeypatch):
+def directory(disk_dir, monkeypatch):
     monkeypatch.chdir(disk_dir)
     foreign(disk_dir / "precious")
     laid_out(disk_dir / "ours")
@@ -104,8 +104,8 @@ def folder(disk_dir, monkeypatch):
 
 
 @pytest.mark.parametrize("arguments", BAD, ids=lambda arguments: arguments[:70])
-def test_bad_input_is_one_line(folder, monkeypatch, capfd, arguments):
-    before = snapshot(folder)
+def test_bad_input_is_one_line(directory, monkeypatch, capfd, arguments):
+    before = snapshot(directory)
     monkeypatch.setattr(sys, "argv", ["storbench", "block", "--ops=1", *shlex.split(arguments)])
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     with pytest.raises(SystemExit) as exited:
@@ -114,9 +114,9 @@ def test_bad_input_is_one_line(folder, monkeypatch, capfd, arguments):
     assert (exited.value.code, out, len(error.splitlines())) == (2, "", 1), error
     assert error.startswith("storbench: ")
     assert BAD[arguments] in error
-    assert snapshot(folder) == before
+    assert snapshot(directory) == before
 
 
-def test_the_real_command_refuses_the_same_way(folder, cli):
+def test_the_real_command_refuses_the_same_way(directory, cli):
     done = cli("block", "precious", "--pattern", "write")
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)

@@ -249,7 +249,7 @@ def test_two_names_for_one_file_are_refused_and_not_called_misplaced(writer, dis
         sb.run(writer.replace(path=[disk_dir / "file", disk_dir / "other"]))
 
 
-def test_the_caller_may_change_folder_during_a_run(writer, disk_dir, monkeypatch):
+def test_the_caller_may_change_directory_during_a_run(writer, disk_dir, monkeypatch):
     monkeypatch.chdir(disk_dir)
     with sb.start(writer.replace(path="file", passes=None, max_rate=500)) as running:
         monkeypatch.chdir("/")

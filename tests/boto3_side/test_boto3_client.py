@@ -6,6 +6,7 @@ import threading
 import time
 import tracemalloc
 import zlib
+from urllib.parse import parse_qsl
 
 import pytest
 
@@ -13,7 +14,6 @@ import storbench as sb
 from beds import MiB
 from beds.host import VENV_BIN
 from beds.proxy import flip_one_bit, meddling_proxy, refusal
-from storbench.s3.boto_tally import Tally
 
 
 def small(bucket, **options):
@@ -53,6 +53,45 @@ def test_it_does_the_same_work_as_the_engine(minio, bucket, options):
 
     assert work("boto3") == work("native")
     assert keys(minio, bucket) == []
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"op": "get=5,put=3,head=1,list=1,delete=1", "ops": 80, "page_size": 5},
+        {"op": "get", "ops": 40, "range_size": 3000, "object_size": "8k=1,20k=1"},
+        {"op": "get=1,put=1", "ops": 6, "objects": 2, "object_size": "11M", "part_size": "5M"},
+    ],
+    ids=str,
+)
+def test_one_seed_gives_both_clients_the_same_requests_and_counters(minio, bucket, bed, options):
+    def requests(client):
+        seen = []
+
+        def note(request, forward):
+            path, _, query = request.target.partition("?")
+            names = sorted(name for name, _ in parse_qsl(query, keep_blank_values=True))
+            if "storbench-setup" not in request.headers["user-agent"] and path[-1].isdigit():
+                key, part = path.rpartition("/")[2], dict(parse_qsl(query)).get("partNumber")
+                seen.append((request.method, key, names, part, request.headers.get("range")))
+            return forward(request)
+
+        url = bed(meddling_proxy(minio.endpoint_url, note))
+        work = small(bucket, client=client, seed=7, concurrency=1, endpoint_url=url, **options)
+        with sb.prepare(work) as ready:
+            seen.clear()
+            result = sb.run(ready)
+        counters = {name: n for name, n in result.counters.items() if name != "reconnects"}
+        ops = {name: series.ops for name, series in result.by_op.items()}
+        on_objects = counters["requests"] - ops.get(
+            "list.page", 0
+        )  # those before filled the bucket
+        return seen[-on_objects:], counters, ops
+
+    native = requests("native")
+    assert len(native[0]) > options["ops"] / 2
+    assert native[1]["requests"] >= options["ops"]
+    assert requests("boto3") == native
 
 
 def test_a_verified_mix_never_reads_what_is_being_changed(bucket):
@@ -205,11 +244,25 @@ def test_ctrl_c_does_not_wait_for_a_stalled_store(minio, bucket, bed):
     assert keys(minio, bucket) == []
 
 
-def test_a_long_run_keeps_its_figures_in_few_intervals():
-    tally = Tally()
-    for second in range(5000):
-        tally.record("get", second * 10**9, 1000 + second, 7)
-    result = sb.Result(tally.timeline(["get"], 5000 * 10**9), workload={})
-    assert len(result.timeline) <= 256
-    assert (result.ops, result.bytes, result.latency.max) == (5000, 35000, 5999e-9)
-    assert result.latency.p50 == pytest.approx(3500e-9, rel=0.005)
+def trickle(piece, pieces, gap):
+    def fault(exchange):
+        head = f"HTTP/1.1 200 OK\r\nContent-Length: {len(piece) * pieces}\r\n\r\n"
+        exchange.wfile.write(head.encode())
+        for _ in range(pieces):
+            time.sleep(gap)
+            exchange.wfile.write(piece)
+
+    return fault
+
+
+def test_a_slow_reply_that_keeps_coming_is_no_timeout(faulty):
+    faulty.inject("get", trickle(bytes(10_000), 20, 0.15), any_client=True)
+    work = sb.S3(faulty.url, client="boto3", object_size=200_000, objects=1, ops=1, timeout=1.5)
+    assert sb.run(work.replace(concurrency=1)).bytes == 200_000
+
+
+def test_a_request_that_timed_out_frees_its_thread(faulty):
+    faulty.inject("get", trickle(b"x", 1000, 0.2), turns=[0], any_client=True)
+    job = {"object_size": 1000, "objects": 1, "ops": 5, "timeout": 1, "max_error_rate": 1}
+    result = sb.run(sb.S3(faulty.url, client="boto3", concurrency=1, **job))
+    assert (result.ops, result.error_kinds) == (4, {"timeout": 1})

@@ -13,7 +13,7 @@ import storbench as sb
 from beds.access import mc_host, remains
 from beds.host import VENV_BIN
 from beds.proxy import flip_one_bit, meddling_proxy, refusal
-from storbench.validation.outcomes import Row
+from storbench.validation.checks import Row
 from storbench.validation.target import Bucket
 
 REFUSED_BY_MINIO = {"keys: a//b": "unsupported", "keys: a/../b": "unsupported"}
@@ -154,7 +154,7 @@ def test_a_saved_validation_keeps_its_verdict_and_is_no_result(cli, tmp_path):
 def test_a_limit_needs_timed_loads(cli, faulty):
     done = cli("validate", faulty.url, "--require", "iops > 1")
     assert (done.returncode, "add --speed" in done.stderr) == (2, True)
-    with pytest.raises(sb.Refused, match="add speed"):
+    with pytest.raises(sb.Refused, match="add `speed`"):
         sb.Validation().require("iops > 1")
 
 
@@ -196,12 +196,12 @@ def test_a_key_that_may_not_write_passes_nothing(bucket, behind):
     [
         ("s3://no-such-bucket", {}, "NoSuchBucket"),
         ("typo/bucket", {}, "not s3://BUCKET, a server's URL or an mc alias"),
-        ("http://key:hun/ter2@MINIO/b", {}, "pass the key as credentials"),
+        ("http://key:hun/ter2@MINIO/b", {}, "pass it as credentials"),
         ("wrong/bucket", {}, "check the secret key"),
         ("wrong", {}, "check the secret key"),
         ("wrong/bucket", {"profile": "p"}, "already gives profile"),
         ("s3://b", {"endpoint": "x"}, "did you mean endpoint_url"),
-        ("s3://b", {"duration": 1}, "add speed"),
+        ("s3://b", {"duration": 1}, "add `speed`"),
     ],
 )
 def test_bad_input_is_refused_without_its_secret(minio, bucket, monkeypatch, url, options, message):

@@ -154,7 +154,7 @@ def test_a_refusal_on_one_host_touches_nothing_on_any(three, disk_dir):
     assert os.listdir(disk_dir) == ["data.host2"]
 
 
-def test_a_folder_that_one_host_lacks_is_refused(three, disk_dir):
+def test_a_directory_that_one_host_lacks_is_refused(three, disk_dir):
     (disk_dir / "mounted/volume").mkdir(parents=True)
     three.client.run(os.chdir, disk_dir / "mounted")
     on_worker(three, "b", "import os; os.chdir('..')")
@@ -174,8 +174,8 @@ def test_jobs_that_clash_only_across_hosts_are_refused(three, loop):
 
 
 def test_files_that_fit_only_singly_are_refused(three, loop):
-    with loop.mounted("ext4") as folder:
-        job = brief(folder, size=shutil.disk_usage(folder).free * 2 // 3 // MiB * MiB)
+    with loop.mounted("ext4") as directory:
+        job = brief(directory, size=shutil.disk_usage(directory).free * 2 // 3 // MiB * MiB)
         with pytest.raises(sb.Refused, match="is free"):
             sb.run({"first": job, "second": job}, cluster=three.client)
 
@@ -231,9 +231,9 @@ def test_what_is_no_cluster_is_refused(cluster, disk_dir):
         sb.run(brief(disk_dir), cluster=cluster)
 
 
-def command(cluster, folder, *more):
+def command(cluster, directory, *more):
     flags = ["--size=2M", "--duration=100", "--warmup=0", "--max-rate=500"]
-    return ["storbench", "block", folder, *flags, "--cluster", cluster.address, *more]
+    return ["storbench", "block", directory, *flags, "--cluster", cluster.address, *more]
 
 
 def test_ctrl_c_gives_every_hosts_partial_result(three, disk_dir):
@@ -289,7 +289,9 @@ def test_a_lost_worker_fails_the_run_and_is_named(three, disk_dir, nanny, how):
     assert result.hosts["doomed"].status == "failed"
     assert "<TCP" not in result.reason
     assert result.ops == sum(result.hosts[name].ops for name in NAMES) > 0
-    assert len(os.listdir(disk_dir)) == (how != signal.SIGTERM)  # until the next run in the folder
+    assert len(os.listdir(disk_dir)) == (
+        how != signal.SIGTERM
+    )  # until the next run in the directory
     sb.run(brief(disk_dir), cluster=three.client)
     assert not os.listdir(disk_dir)
 

@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 
 import storbench as sb
 from beds import MiB
+from storbench.base.findings import too_short
 from storbench.block import ownership
+from storbench.block.driver import BlockDriver
 from storbench.cluster.merge import HOST_INTERVALS, Merger, outline
-from storbench.job import Control, Scope
 from storbench.results.combine import join_jobs, pool_runs
-from storbench.results.findings import too_short
 from storbench.results.timeline import Timeline
-from storbench.views.progress import Progress
-from storbench.workload import Host
+from storbench.runner.context import RunContext
+from storbench.workloads.workload import Host
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
 TICK_NS = 125_000_000
@@ -119,18 +119,19 @@ def test_memory_does_not_grow_with_the_hosts():
 
 def test_hosts_spare_each_others_scratch_where_locks_are_not_shared(disk_dir, monkeypatch):
     monkeypatch.setattr(ownership.Lock, "is_held", lambda *_: False)
-    with Scope(Progress(), Control()) as first, first.inner() as second:
+    with RunContext() as first, first.inner() as second:
         for number, scope in enumerate((first, second)):
-            sb.Block(disk_dir, size="1M").for_host(Host(77, number, 2)).prepare(scope)
+            work = BlockDriver().for_host(sb.Block(disk_dir, size="1M"), Host(77, number, 2))
+            BlockDriver().prepare(work, scope)
         assert len(list(disk_dir.iterdir())) == 2
 
 
 @pytest.mark.parametrize("among", [2, 3, 7])
 def test_threads_with_their_own_stretches_stay_apart_on_a_shared_device(loop, among):
     work = sb.Block(loop.path, pattern="write", threads=2, size="8M", offset_increment="16M")
-    own = [work.for_host(Host(1, number, among)) for number in range(among)]
+    own = [BlockDriver().for_host(work, Host(1, number, among)) for number in range(among)]
     edges = [edge for part in own for edge in (part.offset, part.offset + part.size)]
     assert edges == sorted(edges)
     assert edges[-1] <= 8 * MiB
     with pytest.raises(sb.Refused, match="overlap"):
-        work.replace(offset_increment="1M").for_host(Host(1, 0, among))
+        BlockDriver().for_host(work.replace(offset_increment="1M"), Host(1, 0, among))

@@ -7,7 +7,7 @@ import time
 import pytest
 
 import storbench as sb
-from beds import disk_folder, find_program
+from beds import disk_directory, find_program
 from beds.cluster import dask_cluster, network
 from beds.host import wait_until
 from storbench.minio import MinioServer
@@ -21,8 +21,8 @@ def site():
     find_program("minio")
     with (
         network(len(NAMES)) as (bridge, hosts),
-        disk_folder() as folder,
-        MinioServer(parent=folder, host=bridge) as minio,
+        disk_directory() as directory,
+        MinioServer(parent=directory, host=bridge) as minio,
         dask_cluster(bridge) as cluster,
     ):
         for name, host in zip(NAMES, hosts, strict=True):
@@ -67,7 +67,7 @@ def test_the_command_runs_a_verified_mix_with_no_credentials_of_its_own(site, cl
     assert not keys(minio)
 
 
-def test_transfers_go_to_a_folder_for_each_host(site, tmp_path):
+def test_transfers_go_to_a_directory_for_each_host(site, tmp_path):
     cluster, minio, _ = site
     (tmp_path / "file").write_bytes(content := os.urandom(5000))
     sb.run(sb.Upload(tmp_path / "file", f"{minio.url}/in"), cluster=cluster.client)
@@ -107,8 +107,11 @@ def test_an_unplugged_host_is_named_and_the_others_clean_up(site):
     """Last, since the host does not come back."""
     cluster, minio, hosts = site
 
+    def prefixes():
+        return {os.path.dirname(key) for key in keys(minio) if not key.endswith(".lease")}
+
     def unplug():
-        wait_until(lambda: len({os.path.dirname(key) for key in keys(minio)}) == 3, "the load", 60)
+        wait_until(lambda: len(prefixes()) == 3, "the load", 60)
         time.sleep(0.3)
         hosts[1].unplug()
 
@@ -117,4 +120,4 @@ def test_an_unplugged_host_is_named_and_the_others_clean_up(site):
     with pytest.raises(sb.RunFailed, match=r"^b: lost the worker .* stopped answering") as caught:
         sb.run(work, cluster=cluster.client)
     assert caught.value.result.ops
-    assert len({os.path.dirname(key) for key in keys(minio)}) == 1
+    assert len(prefixes()) == 1

@@ -41,7 +41,7 @@ def test_start_runs_until_stopped(disk, disk_dir):
     assert not list(disk_dir.iterdir())
 
 
-def test_a_background_plan_stays_in_the_folder_where_it_began(disk_dir, monkeypatch):
+def test_a_background_plan_stays_in_the_directory_where_it_began(disk_dir, monkeypatch):
     (disk_dir / "elsewhere").mkdir()
     (disk_dir / "elsewhere" / "f").write_text("mine")
     monkeypatch.chdir(disk_dir)
@@ -92,7 +92,7 @@ def test_a_stop_that_leaves_an_amount_undone_is_not_complete(disk, amount):
     with sb.start(disk.replace(duration=None, **amount)) as running:
         pass
     assert running.result().status == "interrupted"
-    with pytest.raises(AssertionError, match="before its amount was done"):
+    with pytest.raises(AssertionError, match="before reaching its I/O limit"):
         running.result().require("iops >= 0")
 
 

@@ -160,7 +160,7 @@ def test_a_value_of_the_wrong_kind_is_refused_on_loading(tmp_path, place, value)
         sb.load(file)
 
 
-def test_a_file_may_be_named_from_the_home_folder(tmp_path, monkeypatch):
+def test_a_file_may_be_named_from_the_home_directory(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     made(7).save("~/r.json")
     assert sb.load("~/r.json").ops == sb.load(tmp_path / "r.json").ops == 7

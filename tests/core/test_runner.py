@@ -113,14 +113,14 @@ def test_prepared_data_serves_many_runs(disk, disk_dir):
 
 
 def test_a_clean_up_that_fails_says_so(disk, disk_dir):
-    def put_a_folder_in_its_place():
+    def put_a_directory_in_its_place():
         with sb.prepare(disk):
             (scratch,) = disk_dir.iterdir()
             scratch.unlink()
             scratch.mkdir()
 
     with pytest.raises(sb.RunFailed, match="scratch"):
-        put_a_folder_in_its_place()
+        put_a_directory_in_its_place()
 
 
 def test_repeats_are_pooled_and_kept():

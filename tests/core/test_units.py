@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import storbench as sb
-from storbench import units
+from storbench.base import units
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,7 @@ def slow(bed):
     return bed(nbd_file(read_delay=0.6))
 
 
+@pytest.mark.alone  # a paced read that is submitted 0.1 s late takes 17% from the window
 def test_slow_reads_on_every_engine(bed, tmp_path):
     job = sb.Block("replaced", queue_depth=1, warmup=0.55, duration=0.6)
     jobs = {engine: job.replace(engine=engine) for engine in ("io_uring", "libaio", "sync")}

@@ -17,12 +17,12 @@ import storbench as sb
 from beds import MiB, io_cap, loop_device
 from beds.host import VENV_BIN
 from storbench.dialects.diskspd.command import parse
-from storbench.dialects.diskspd.figures import iops_deviation, sample_seconds, sampled_iops
+from storbench.dialects.diskspd.metrics import iops_deviation, sample_seconds, sampled_iops
 from storbench.dialects.diskspd.text import text_report
 from storbench.dialects.diskspd.xml import xml_report
-from storbench.results.result import Figures
+from storbench.results.result import Metrics
+from storbench.results.series import Series
 from storbench.results.timeline import Timeline
-from storbench.results.track import Track
 
 
 @pytest.fixture
@@ -91,8 +91,8 @@ def test_each_thread_has_a_row_and_bursts_bound_its_ios(disk_dir):
 
 def test_the_iops_deviation_is_over_whole_samples():
     ops = np.array([10, 30, 50, 70, 100, 100, 999])
-    blank = Track.gather([], len(ops))
-    figures = Figures(Timeline(np.arange(8) * 0.25, {"read": replace(blank, ops=ops)}))
+    blank = Series.gather([], len(ops))
+    figures = Metrics(Timeline(np.arange(8) * 0.25, {"read": replace(blank, ops=ops)}))
     assert list(sampled_iops(figures, 0.5)) == [80, 240, 400]
     assert iops_deviation(figures, 0.5) == pytest.approx(np.std([80, 240, 400]))
     assert iops_deviation(figures, 2) == 0
@@ -223,10 +223,10 @@ def test_the_shared_recipes_run(cli, shared, disk_dir):
     assert recipes
 
     def check(number, argv):
-        (folder := disk_dir / str(number)).mkdir()
-        done = cli(*argv, cwd=folder)
+        (directory := disk_dir / str(number)).mkdir()
+        done = cli(*argv, cwd=directory)
         assert done.returncode == 0, (argv, done.stderr)
-        assert (folder / "f.dat").stat().st_size == parse(argv).size("create")
+        assert (directory / "f.dat").stat().st_size == parse(argv).size("create")
         assert "-d0" in argv or int(totals(done.stdout)[0][1]) > 0
 
     with ThreadPoolExecutor(4) as pool:
@@ -242,9 +242,9 @@ def test_the_shared_recipes_run(cli, shared, disk_dir):
 )
 def test_the_elastic_san_commands_read_at_the_cap(bed, switches, column, cap):
     device = bed(loop_device(1024 * MiB, fill=False))
-    folder = bed(device.mounted())
+    directory = bed(device.mounted())
     capped = bed(io_cap(device, read_iops=80_000, read_bytes=1500e6))
-    line = f"diskspd.exe -c768M {switches} -w0 -d10 -Sh -L {folder}/esan_test.dat"
+    line = f"diskspd.exe -c768M {switches} -w0 -d10 -Sh -L {directory}/esan_test.dat"
     argv = capped.command(VENV_BIN / "storbench", *line.split())
     report = subprocess.run(argv, capture_output=True, text=True, check=True).stdout
     print(report)

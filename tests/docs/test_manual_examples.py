@@ -1,4 +1,4 @@
-"""Each page's python, sh and console blocks run in order, in a folder and a bucket of its own."""
+"""Each page's python, sh and console blocks run in order, in its own directory and bucket."""
 
 import json
 import os

@@ -13,7 +13,7 @@ from beds.host import wait_until
 PRELUDE = """
 import contextlib, os, pathlib, signal, sys, threading, time
 import storbench as sb
-from storbench.views.progress import Progress, Task
+from storbench.base.progress import Progress, Task
 
 def say_loaded():
     pathlib.Path("loaded").touch()
@@ -32,12 +32,12 @@ disk = sb.Block("data", size="1M", duration="1h", warmup=0, rate=200)
 
 
 @contextmanager
-def started(folder, *command, **options):
-    """In `folder`, which gets a `data` directory, in a process group that ends with the block."""
-    (folder / "data").mkdir(exist_ok=True)
-    with (folder / "said").open("w") as said:
+def started(directory, *command, **options):
+    """In `directory`, which gets a `data/`, in a process group that ends with the block."""
+    (directory / "data").mkdir(exist_ok=True)
+    with (directory / "said").open("w") as said:
         options = {"stdin": subprocess.DEVNULL, "stdout": said, "stderr": said, **options}
-        process = subprocess.Popen(command, cwd=folder, start_new_session=True, **options)
+        process = subprocess.Popen(command, cwd=directory, start_new_session=True, **options)
     with process:
         try:
             yield process
@@ -46,38 +46,38 @@ def started(folder, *command, **options):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-def script(folder, text, **options):
-    (folder / "program.py").write_text(PRELUDE + textwrap.dedent(text))
-    return started(folder, sys.executable, "program.py", **options)
+def script(directory, text, **options):
+    (directory / "program.py").write_text(PRELUDE + textwrap.dedent(text))
+    return started(directory, sys.executable, "program.py", **options)
 
 
-def wait_for_file(folder, process, name="loaded"):
-    wait_until(lambda: (folder / name).exists() or process.poll() is not None, name, 90)
-    assert process.poll() is None, said(folder)
+def wait_for_file(directory, process, name="loaded"):
+    wait_until(lambda: (directory / name).exists() or process.poll() is not None, name, 90)
+    assert process.poll() is None, said(directory)
 
 
-def signal_when_loaded(folder, process, number):
+def signal_when_loaded(directory, process, number):
     """Returns the exit status."""
-    wait_for_file(folder, process)
+    wait_for_file(directory, process)
     process.send_signal(number)
     return process.wait(60)
 
 
-def said(folder):
-    return (folder / "said").read_text()
+def said(directory):
+    return (directory / "said").read_text()
 
 
-def left(folder):
-    return os.listdir(folder / "data")
+def left(directory):
+    return os.listdir(directory / "data")
 
 
-def wait_for_engine(process, folder):
+def wait_for_engine(process, directory):
     """For a command, which has no other way to say that its load is on."""
 
     def reads():
         with open(f"/proc/{process.pid}/io") as counters:
             return int(dict(line.split(":") for line in counters)["read_bytes"])
 
-    wait_until(lambda: left(folder) or process.poll() is not None, "the scratch file", 90)
+    wait_until(lambda: left(directory) or process.poll() is not None, "the scratch file", 90)
     before = reads()
     wait_until(lambda: reads() > before + 100 * 4096, "the load", 90)

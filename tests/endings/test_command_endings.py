@@ -114,7 +114,7 @@ def test_first(storage_benchmark):
     storage_benchmark(disk.replace(duration=0.05))
 
 def test_second(storage_benchmark, ready, monkeypatch):
-    monkeypatch.setattr("storbench.runner.progress_for", lambda _: Loaded())
+    monkeypatch.setattr("storbench.runner.run.progress_for", lambda _: Loaded())
     storage_benchmark(ready)
 
 def test_third():

@@ -198,7 +198,7 @@ def test_what_a_script_leaves_open_is_cleaned_up_at_exit(disk_dir, minio, bucket
         assert process.wait(60) == status
     assert not left(disk_dir)
     assert remains(minio, bucket) == []
-    assert list(journal.folder().iterdir()) == []
+    assert list(journal.directory().iterdir()) == []
 
 
 def test_a_script_whose_terminal_hangs_up(disk_dir, minio, bucket):
@@ -221,12 +221,12 @@ measure(lambda: sb.run(sb.S3("s3://{bucket}", op="put", object_size=1, duration=
 
 
 def test_every_file_that_could_not_be_removed_is_named(disk_dir, caplog):
-    folders = [disk_dir / name for name in "ab"]
-    for folder in folders:
-        folder.mkdir()
+    directories = [disk_dir / name for name in "ab"]
+    for directory in directories:
+        directory.mkdir()
 
     def block_removal_and_interrupt():
-        with sb.prepare(sb.Block(folders, size="1M")):
+        with sb.prepare(sb.Block(directories, size="1M")):
             for scratch in list(disk_dir.glob("*/*")):
                 scratch.unlink()
                 scratch.mkdir()

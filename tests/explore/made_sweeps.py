@@ -5,7 +5,7 @@ from copy import copy
 from gates.made_results import made
 
 import storbench as sb
-from storbench.explore.points import Point
+from storbench.sweeps.sweep import Point
 
 DEPTHS = (1, 2, 4, 8, 16, 32, 64)
 

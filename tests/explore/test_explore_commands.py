@@ -46,7 +46,7 @@ def test_a_breach_exits_1_after_saving(cli, disk_dir, tmp_path, gate):
         (("sweep", "--threads", "1,x"), "'x' is not a count"),
         (("sweep", "--both", "destroy-data"), "--both"),
         (("sweep", "--threads", "1,2", "--best", "ipos"), "did you mean iops"),
-        (("sweep", "--threads", "1,2", "--save", "no/such/file"), "folder does not exist"),
+        (("sweep", "--threads", "1,2", "--save", "no/such/file"), "directory does not exist"),
         (("find-limit",), "--limit"),
         (("find-limit", "--limit", "p99 < 1ms", "--rate", "5"), "--max-rate"),
         (("find-limit", "--limit", "p99 < 1ms", "--precision", "5"), "1% to 50%"),

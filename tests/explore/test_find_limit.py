@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import storbench as sb
-from storbench.explore.bisection import Bisection, confirmed_rate
-from storbench.explore.limit import MAX_TRIALS
+from storbench.sweeps.find_limit import MAX_TRIALS
+from storbench.sweeps.search import Bisection, confirmed_rate
 
 
 def searched(meets, start=10_000.0, highest=math.inf, precision=0.05):
@@ -114,9 +114,9 @@ def test_a_workload_that_cannot_be_believed_is_not_searched():
     ("limits", "options", "message"),
     [
         ((), {}, "give a limit"),
-        (("iops >= 5k",), {}, "no ceiling"),
+        (("iops >= 5k",), {}, "not an upper limit"),
         (("p99 <= 2",), {}, "needs a unit"),
-        (("p99 <= 2ms",), {"passes": 1}, "give a duration"),
+        (("p99 <= 2ms",), {"passes": 1}, "give `duration`"),
     ],
 )
 def test_bad_input_is_refused_before_anything_is_made(disk_dir, limits, options, message):

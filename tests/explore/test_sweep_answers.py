@@ -7,7 +7,7 @@ from explore.made_sweeps import DEPTHS, depth_sweep, search_of, sweep_of, two_op
 from gates.made_results import made, track
 
 import storbench as sb
-from storbench.explore.points import Point
+from storbench.sweeps.sweep import Point
 
 
 @pytest.mark.parametrize("lanes", [1, 4, 32])

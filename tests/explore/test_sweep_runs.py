@@ -10,7 +10,7 @@ import pytest
 
 import storbench as sb
 from beds.cluster import dask_cluster
-from storbench.views.progress import Progress, Task
+from storbench.base.progress import Progress, Task
 
 
 class Watcher(Progress):

@@ -13,14 +13,14 @@ from storbench.block.environment import Mount, describe_device, describe_storage
 
 def test_a_file_on_a_partition(bed, tmp_path):
     disk = bed(loop_device(32 * MiB, partitions=2, fill=False))
-    folder = bed(disk.partitions[1].mounted("ext4", "noatime,commit=17"))
-    result = sb.run(sb.Block(folder, size="1M", ops=10))
+    directory = bed(disk.partitions[1].mounted("ext4", "noatime,commit=17"))
+    result = sb.run(sb.Block(directory, size="1M", ops=10))
     found = result.environment
     assert found["kernel"] == os.uname().release
     assert found["cpu"] != "unknown"
     assert {"storbench", "python", "numpy", "libaio", "liburing"} <= found["versions"].keys()
     (storage,) = found["storage"]
-    assert (storage["file_system"], storage["mount_point"]) == ("ext4", str(folder))
+    assert (storage["file_system"], storage["mount_point"]) == ("ext4", str(directory))
     assert {"noatime", "commit=17"} <= set(storage["mount_options"].split(","))
     (device,) = storage["devices"]
     assert (device["name"], device["disk"]) == (disk.partitions[1].path.name, disk.path.name)
@@ -60,22 +60,22 @@ def test_mounts_keep_their_secrets(tail, kept):
 
 @pytest.fixture
 def sysfs(tmp_path, monkeypatch):
-    """Makes a folder of a fake sysfs: text values are files, and paths are links."""
+    """Makes a directory of a fake sysfs: text values are files, and paths are links."""
     monkeypatch.setattr(environment, "SYSFS", tmp_path)
 
-    def make(folder, entries):
+    def make(directory, entries):
         for name, value in entries.items():
-            path = tmp_path / folder / name
+            path = tmp_path / directory / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(value + "\n") if isinstance(value, str) else path.symlink_to(value)
-        return tmp_path / folder
+        return tmp_path / directory
 
     return make
 
 
 def iscsi_disk(sysfs, name, session, state="running"):
-    folder = f"devices/platform/host{session}/session{session}/target/block/{name}"
-    return sysfs(folder, {"size": "2048", "device/state": state, "device/vendor": "MSFT    "})
+    directory = f"devices/platform/host{session}/session{session}/target/block/{name}"
+    return sysfs(directory, {"size": "2048", "device/state": state, "device/vendor": "MSFT    "})
 
 
 def test_a_logical_volume_on_multipath_over_iscsi(sysfs):

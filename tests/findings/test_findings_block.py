@@ -8,7 +8,7 @@ from findings.looking import codes, message
 
 import storbench as sb
 from beds import MiB, loop_device, loop_over, nbd_file
-from storbench.block import evidence
+from storbench.block import diskstats
 from storbench.block.environment import setting
 
 pytestmark = pytest.mark.alone
@@ -45,7 +45,7 @@ def test_corrupt_data(disk_dir):
 def test_zeros(bed, loop, bound):
     blank = bed(loop_device(fill=False))
     result = sb.run(sb.Block(blank, **bound))
-    assert "gave only zeros" in message(result, "zeros")
+    assert "returned only zeros" in message(result, "zeros")
     assert not result.valid
     assert sb.run(sb.Block(blank, accept="zeros", **bound)).valid
     assert set(result.counters) == {"submit_ns"}
@@ -104,10 +104,12 @@ def test_other_io_on_another_partition(bed):
     ids=["direct", "buffered", "verifying"],
 )
 def test_jobs_of_one_stage_are_not_other_io(bed, loop, noise):
-    folder = bed(loop.mounted())
+    directory = bed(loop.mounted())
     jobs = {
-        "noise": sb.Block(folder, block_size="1M", size="16M", max_rate=100, duration=0.3, **noise),
-        "victim": sb.Block(folder, size="4M", max_rate=200, duration=0.3),
+        "noise": sb.Block(
+            directory, block_size="1M", size="16M", max_rate=100, duration=0.3, **noise
+        ),
+        "victim": sb.Block(directory, size="4M", max_rate=200, duration=0.3),
     }
     result = sb.run(jobs)
     assert result.valid
@@ -198,7 +200,7 @@ def test_depth_not_reached_inside_submit(bed):
     slow = bed(nbd_file(read_delay=0.005))
     job = sb.Block(slow, engine="libaio", queue_depth=8, duration=0.4)
     blocked = sb.run(job.replace(direct=False))
-    assert "inside the call that submits" in message(blocked, "depth-not-reached")
+    assert "in the submit call" in message(blocked, "depth-not-reached")
     assert "depth-not-reached" not in codes(sb.run(job))
     assert "depth-not-reached" not in codes(sb.run(job.replace(rate=50)))
 
@@ -216,7 +218,7 @@ def test_too_short(loop):
 
 def test_a_run_that_measured_nothing_or_only_its_warm_up_says_so(loop):
     early = sb.run(sb.Block(loop, ops=10, warmup="1h"))
-    assert "the warm-up's figures" in message(early, "unmeasured")
+    assert "metrics are from the warm-up" in message(early, "unmeasured")
     assert "too-short" not in codes(sb.run(sb.Block(loop, ops=1000, warmup=0)))
     waiting = {"first": sb.Block(loop, ops=1, stop_others=True), "late": sb.Block(loop, delay=60)}
     assert "No operation succeeded" in message(sb.run(waiting).jobs["late"], "unmeasured")
@@ -258,8 +260,8 @@ def test_a_fixed_latency_or_our_own_rate_is_not_capped(bed, loop):
 def test_the_checks_stay_cheap_for_many_jobs(loop, monkeypatch):
     """Each counter is read twice a stage, however many jobs it has."""
     reads = []
-    real = evidence._traffic
-    monkeypatch.setattr(evidence, "_traffic", lambda device: reads.append(device) or real(device))
+    real = diskstats._traffic
+    monkeypatch.setattr(diskstats, "_traffic", lambda device: reads.append(device) or real(device))
     result = sb.run({str(n): sb.Block(loop, ops=4, queue_depth=1) for n in range(100)})
     assert result.valid
     assert len(reads) == 2

@@ -17,14 +17,14 @@ ENGINES = ["io_uring", "libaio", "sync"]
 
 
 @contextmanager
-def mount(kind, folder, options):
+def mount(kind, directory, options):
     need_root("a mount")
-    folder.mkdir()
-    run("mount", "-t", kind, "-o", options, kind, folder)
+    directory.mkdir()
+    run("mount", "-t", kind, "-o", options, kind, directory)
     try:
-        yield folder
+        yield directory
     finally:
-        run("umount", "--lazy", folder)
+        run("umount", "--lazy", directory)
 
 
 @pytest.fixture
@@ -37,8 +37,8 @@ def file_system(request):
     partitions = 2 * request.param.endswith("partition")
     with loop_device(320 * MiB, fill=False, partitions=partitions) as device:
         chosen = device.partitions[1] if partitions else device
-        with chosen.mounted(request.param.split()[0]) as folder:
-            yield folder
+        with chosen.mounted(request.param.split()[0]) as directory:
+            yield directory
 
 
 def overlay(bed, base, extra=""):
@@ -71,24 +71,24 @@ def test_syncs_on_tmpfs_are_cached(tmpfs, sync):
 
 @pytest.mark.parametrize("pattern", ["randread", "write"])
 def test_buffered_io_is_buffered_and_not_cached(tmpfs, disk_dir, pattern):
-    for folder in (tmpfs, disk_dir):
-        result = sb.run(sb.Block(folder, pattern=pattern, direct=False, **QUICK))
+    for directory in (tmpfs, disk_dir):
+        result = sb.run(sb.Block(directory, pattern=pattern, direct=False, **QUICK))
         assert "page cache" in message(result, "buffered")
         assert result.valid
 
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_file_system_that_ignores_the_flag_is_cached(bed, loop, engine):
-    folder = bed(loop.mounted("ext4", "data=journal"))
-    job = sb.Block(folder, size="1M", passes=10, engine=engine, queue_depth=1)
+    directory = bed(loop.mounted("ext4", "data=journal"))
+    job = sb.Block(directory, size="1M", passes=10, engine=engine, queue_depth=1)
     result = sb.run(job)
     assert "of the 10 MiB of direct reads" in message(result, "cached")
     assert result.details["reached_device"]["read"] < 0.2
 
 
 def test_another_process_on_the_device_does_not_hide_cached_reads(bed, loop):
-    folder = bed(loop.mounted("ext4", "data=journal"))
-    with sb.prepare(sb.Block(folder, size="1M", rate=500, duration=1)) as ready:
+    directory = bed(loop.mounted("ext4", "data=journal"))
+    with sb.prepare(sb.Block(directory, size="1M", rate=500, duration=1)) as ready:
         script = (
             "import sys, storbench as sb\n"
             "with sb.start(sb.Block(sys.argv[1], block_size='256k', max_rate=200)):\n"
@@ -139,11 +139,11 @@ def test_devices_and_partitions_are_valid(bed):
 
 
 def test_a_device_that_keeps_no_counts_raises_no_alarm(bed, loop):
-    folder = bed(loop.mounted())
+    directory = bed(loop.mounted())
     switch = loop.sysfs / "queue/iostats"
     switch.write_text("0")
     try:
-        result = sb.run(sb.Block(folder, pattern="randrw", **QUICK))
+        result = sb.run(sb.Block(directory, pattern="randrw", **QUICK))
     finally:
         switch.write_text("1")
     assert result.valid
@@ -179,8 +179,8 @@ def test_an_overlay_on_a_disk_is_known_to_reach_it(bed, loop):
 
 
 def test_a_volatile_overlay_skips_syncs(bed, loop):
-    folder = overlay(bed, bed(loop.mounted()), ",volatile")
-    job = sb.Block(folder, pattern="write", direct=False, fdatasync=1, **QUICK)
+    directory = overlay(bed, bed(loop.mounted()), ",volatile")
+    job = sb.Block(directory, pattern="write", direct=False, fdatasync=1, **QUICK)
     assert "volatile" in message(sb.run(job), "cached")
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from findings.looking import codes, message
 
-from storbench.results.checks import judge
-from storbench.results.findings import too_short
+from storbench.base.findings import too_short
+from storbench.results.checks import with_run_findings
 from storbench.results.histogram import bucket_of
 from storbench.results.result import Result
 from storbench.results.timeline import TICK, Timeline
@@ -14,7 +14,7 @@ MILLISECOND = 10**6
 
 
 def judged(rates, fastest=1000, **workload):
-    """A result with these operations a second in each interval."""
+    """A result with these operations per second in each interval."""
     bucket = int(bucket_of(np.array([MILLISECOND]))[0])
     cells = [
         (
@@ -28,7 +28,7 @@ def judged(rates, fastest=1000, **workload):
     ]
     tick = round(TICK * 1e9)
     timeline = Timeline.from_cells(["get"], cells, tick, len(rates) * tick)
-    return judge(Result(timeline, workload={"duration": timeline.seconds, **workload}))
+    return with_run_findings(Result(timeline, workload={"duration": timeline.seconds, **workload}))
 
 
 def noisy(rates, noise, seed=0):

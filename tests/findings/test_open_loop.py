@@ -38,7 +38,7 @@ def test_a_rate_over_the_limit_is_missed(loop, cap, arrivals, bound):
     cap.set(read_iops=500)
     with cap.inside():
         result = sb.run(sb.Block(loop, rate=2000, arrivals=arrivals, queue_depth=4, **bound))
-    assert "of the 2k operations a second" in message(result, "rate-missed")
+    assert "of the 2k operations per second" in message(result, "rate-missed")
     assert not result.valid
     assert result.latency.p50 > 5 * result["read.service"].latency.p50
 

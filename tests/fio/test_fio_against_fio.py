@@ -53,27 +53,27 @@ COMMANDS = [
 ]
 
 
-def run_in(folder, command, words, files=None, env=None):
+def run_in(directory, command, words, files=None, env=None):
     """The JSON report, and the size of each file that is left."""
-    folder.mkdir()
+    directory.mkdir()
     for name, text in (files or {}).items():
-        (folder / name).write_text(text)
+        (directory / name).write_text(text)
     done = subprocess.run(
         [*command, *words, "--output-format=json", "--output=../report.json"],
-        cwd=folder,
+        cwd=directory,
         env={**os.environ, **(env or {})},
         capture_output=True,
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    text = (folder.parent / "report.json").read_text()
-    sizes = {path.relative_to(folder): path.stat().st_size for path in folder.rglob("*")}
+    text = (directory.parent / "report.json").read_text()
+    sizes = {path.relative_to(directory): path.stat().st_size for path in directory.rglob("*")}
     return json.loads(text[text.index("{") :]), sizes
 
 
-def assert_same(folder, peer, words, files=None, env=None):
-    theirs, their_files = run_in(folder / "fio", [peer("fio")], words, files, env)
-    ours, our_files = run_in(folder / "ours", ["storbench", "fio"], words, files, env)
+def assert_same(directory, peer, words, files=None, env=None):
+    theirs, their_files = run_in(directory / "fio", [peer("fio")], words, files, env)
+    ours, our_files = run_in(directory / "ours", ["storbench", "fio"], words, files, env)
     assert our_files == their_files
     assert ours.get("global options") == theirs.get("global options")
     assert len(ours["jobs"]) == len(theirs["jobs"])
@@ -99,8 +99,8 @@ def test_published_recipes(disk_dir, peer, shared):
     recipes = map(json.loads, (shared / "data/recipes.jsonl").read_text().splitlines())
     for number, recipe in enumerate(r for r in recipes if r["argv"][0] == "fio"):
         print(recipe["like"])
-        (folder := disk_dir / str(number)).mkdir()
-        assert_same(folder, peer, recipe["argv"][1:], recipe.get("files"), recipe.get("env"))
+        (directory := disk_dir / str(number)).mkdir()
+        assert_same(directory, peer, recipe["argv"][1:], recipe.get("files"), recipe.get("env"))
 
 
 def test_job_file_with_includes_variables_and_a_chosen_section(disk_dir, peer):
@@ -168,10 +168,10 @@ def test_terse_has_fios_fields(disk_dir, peer, cli, version):
 )
 def test_elastic_san_commands_read_the_cap(bed, words, figure, cap):
     device = bed(loop_device(512 * MiB, fill=False))
-    folder = bed(device.mounted())
+    directory = bed(device.mounted())
     command = (
         f"storbench fio {words} --size=256M --time_based --runtime=15 --direct=1 --ioengine=libaio "
-        f"--group_reporting --filename={folder}/testfile --output-format=json"
+        f"--group_reporting --filename={directory}/testfile --output-format=json"
     )
     with io_cap(device, read_iops=80_000, read_bytes=1500e6) as limit:
         report = json.loads(subprocess.check_output(limit.command(*command.split())))

@@ -168,7 +168,7 @@ def test_a_failed_job_reports_its_errno(fio, bed, loop):
 
 
 @pytest.mark.parametrize("words", ["--filename={}/unmounted/f", "--directory={}/unmounted"])
-def test_a_folder_that_may_be_a_missing_mount_is_not_made(disk_dir, words):
+def test_a_directory_that_may_be_a_missing_mount_is_not_made(disk_dir, words):
     with pytest.raises(sb.Refused, match="create or mount it"):
         sb.run(sb.from_fio(["--name=a", "--size=4k", words.format(disk_dir)]))
     assert list(disk_dir.iterdir()) == []
@@ -187,7 +187,8 @@ def test_the_cache_gets_the_hint(disk_dir, monkeypatch, hint, advice):
     monkeypatch.chdir(disk_dir)
     monkeypatch.setattr(os, "posix_fadvise", lambda *args: given.append(args[-1]))
     sb.run(sb.from_fio([*JOB, f"--fadvise_hint={hint}"]))
-    assert [each for each in given if each != os.POSIX_FADV_DONTNEED] == [advice]
+    spot_check = os.POSIX_FADV_RANDOM  # of the new file's stamps, on another descriptor
+    assert [each for each in given if each != os.POSIX_FADV_DONTNEED] == [spot_check, advice]
 
 
 def test_verified_writes_then_reads(disk_dir, monkeypatch):

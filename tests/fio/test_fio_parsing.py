@@ -19,7 +19,7 @@ DOCS = Path(__file__).parents[2] / "docs/fio.md"
 
 
 @pytest.fixture(autouse=True)
-def _empty_folder(tmp_path, monkeypatch):
+def _empty_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
@@ -98,7 +98,10 @@ def test_meaning(words, expected):
 
 def test_a_rate_for_one_direction_leaves_the_other_free():
     plan = sb.from_fio(f"{BASE} --rw=randrw --rate_iops=,50 --time_based --runtime=9")
-    assert [(job.read_share, job.max_rate) for job in plan.jobs.values()] == [(1, None), (0, 50)]
+    assert [(job.mix.get("read", 0), job.max_rate) for job in plan.jobs.values()] == [
+        (1, None),
+        (0, 50),
+    ]
 
 
 def test_stonewall_starts_a_stage_and_clones_differ():
@@ -148,7 +151,7 @@ def test_a_lowered_depth_is_noted(engine):
         ("--direct=true", "not 0 or 1"),
         ("--iodepht=4", "did you mean iodepth?"),
         ("--io=4", "ambiguous"),
-        ("--destroy", "no option"),
+        ("--destroy", "not an option"),
         ("--readonly=0", "takes no value"),
         ("--bs", "needs a value"),
         ("\N{EN DASH}bs=4k", "typographic dash"),

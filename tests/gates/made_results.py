@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from storbench.base.findings import finding
 from storbench.results.combine import pool_runs
-from storbench.results.findings import finding
 from storbench.results.histogram import bucket_of
 from storbench.results.result import Result
+from storbench.results.series import Series
 from storbench.results.timeline import Timeline
-from storbench.results.track import Track
 
 
 def track(ops, latency=0.001, errors=0, size=4096):
@@ -16,7 +16,7 @@ def track(ops, latency=0.001, errors=0, size=4096):
     counts = np.array([[ops], [ops * size], [errors]], np.int64)
     times = np.array([[ops * ns], [ns if ops else np.inf], [ns if ops else 0]], np.float64)
     kept = slice(bool(ops))
-    return Track(*counts, *times, bucket_of(np.array([ns]))[kept], counts[0][kept])
+    return Series(*counts, *times, bucket_of(np.array([ns]))[kept], counts[0][kept])
 
 
 def made(ops=100_000, latency=0.001, *, series=None, workload=None, findings=(), **fields):

@@ -9,8 +9,8 @@ from made_results import made, repeated
 import storbench as sb
 from storbench.gates import baselines
 from storbench.gates.baselines import Entry, identity
-from storbench.gates.metrics import parse_metric
 from storbench.results.combine import join_jobs, pool_runs
+from storbench.results.metrics import parse_metric
 
 DISK = sb.Block("/mnt/volume", size="1G", duration="5s")
 RATES = [1000, 1010, 990]
@@ -53,9 +53,9 @@ def test_saving_keeps_other_tests_and_only_figures(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["", ".", "..", "../up", "x" * 300])
-def test_a_name_cannot_leave_the_folder(name):
+def test_a_name_cannot_leave_the_directory(name):
     with pytest.raises(sb.Refused, match="can't name a baseline"):
-        baselines.baseline_path("folder", name)
+        baselines.baseline_path("directory", name)
 
 
 @pytest.mark.parametrize(
@@ -141,9 +141,9 @@ def test_a_copy_of_other_files_is_pointed_out():
     assert "copied.files 10 -> 20" in judged.differences
 
 
-def test_jobs_that_are_named_after_their_targets_match_in_a_new_folder():
-    def measured(folder, rates):
-        plan = sb.from_diskspd(f"-c1M {folder}/a {folder}/a.1")
+def test_jobs_that_are_named_after_their_targets_match_in_a_new_directory():
+    def measured(directory, rates):
+        plan = sb.from_diskspd(f"-c1M {directory}/a {directory}/a.1")
         runs = [{name: made(rate) for name, rate in zip(plan.jobs, rates, strict=True)}] * 2
         return plan, pool_runs([join_jobs([run]) for run in runs])
 

@@ -36,11 +36,11 @@ def test_it_reads_at_a_glance_and_points_out_differences():
     comparison = sb.compare(old, new, metrics="iops, mean")
     assert str(comparison).splitlines() == [
         "fail: more than 10% worse in iops (5 old and 5 new runs, not paired)",
-        "  metric    old   new  change          interval  detectable  verdict",
-        "  iops    1,000   800  -20.0%  -20.7% to -19.1%        1.6%  fail",
-        "  mean     1 ms  1 ms   +0.0%    +0.0% to +0.0%        0.0%  pass",
-        "  differs: queue_depth 32 -> 16",
-        "  differs: environment.kernel 6.8 -> 6.9",
+        "metric    old   new  change          interval  detectable  verdict",
+        "iops    1,000   800  -20.0%  -20.7% to -19.1%        1.6%  fail",
+        "mean     1 ms  1 ms   +0.0%    +0.0% to +0.0%        0.0%  pass",
+        "differs: queue_depth 32 -> 16",
+        "differs: environment.kernel 6.8 -> 6.9",
     ]
     assert comparison["iops"].new_values == tuple(SLOWER)
     assert comparison["latency.mean"].change == 0
@@ -71,7 +71,7 @@ def test_a_single_run_gets_no_interval_and_cannot_pass():
     comparison = sb.compare(made(1000), made(1000))
     assert comparison.verdict == "inconclusive"
     assert math.isnan(comparison["throughput"].low)
-    assert "One run says nothing" in str(comparison)
+    assert "A single run can't show" in str(comparison)
     json.dumps(comparison.to_json(), allow_nan=False)
 
 

@@ -8,8 +8,8 @@ from made_results import made, repeated, track
 import storbench as sb
 from storbench.gates import baselines
 from storbench.gates.baselines import Entry
-from storbench.gates.metrics import Metric, parse_compared
 from storbench.results.combine import join_jobs, pool_runs
+from storbench.results.metrics import Metric, parse_compared
 
 DISK = sb.Block("/mnt/volume")
 STEADY = [1000, 1010, 990]

@@ -10,10 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from storbench.gates import student
-from storbench.gates.change import judge_changes
+from storbench.gates.change import assess_changes, critical, tail
 from storbench.gates.compare import DEFAULT_PAIRS, DEFAULT_TOLERANCE, pair_order
-from storbench.gates.metrics import Metric
+from storbench.results.metrics import Metric
 
 IOPS, MEAN, MEDIAN = Metric("", "iops"), Metric("", "mean"), Metric("", "p50")
 NOISE = 0.05
@@ -22,12 +21,12 @@ TRIALS = 2000
 
 @given(st.floats(1e-4, 0.45), st.floats(1, 2000))
 def test_students_quantiles_are_scipys(chance, degrees):
-    assert student.critical(chance, degrees) == pytest.approx(stats.t.isf(chance, degrees), 1e-8)
+    assert critical(chance, degrees) == pytest.approx(stats.t.isf(chance, degrees), 1e-8)
 
 
 @given(st.floats(-1e13, 1e13) | st.floats(-6, 6), st.floats(1, 2000))
 def test_students_tail_is_scipys(t, degrees):
-    assert student.tail(t, degrees) == pytest.approx(stats.t.sf(t, degrees), rel=1e-8, abs=1e-12)
+    assert tail(t, degrees) == pytest.approx(stats.t.sf(t, degrees), rel=1e-8, abs=1e-12)
 
 
 @given(st.integers(0, 10**6), st.integers(2, 30), st.integers(2, 30), st.booleans())
@@ -36,7 +35,7 @@ def test_the_interval_is_scipys_on_the_logarithms(seed, count, other, paired):
     old, new = chance.normal(9, 0.05, count), chance.normal(8.9, 0.2, count if paired else other)
     test = stats.ttest_rel(new, old) if paired else stats.ttest_ind(new, old, equal_var=False)
     for metric in (IOPS, MEAN):
-        (change,) = judge_changes({metric: (np.exp(old), np.exp(new))}, 0.1, paired)
+        (change,) = assess_changes({metric: (np.exp(old), np.exp(new))}, 0.1, paired)
         assert [change.low, change.high] == pytest.approx(np.expm1(test.confidence_interval(0.9)))
         assert change.change == pytest.approx(change.new / change.old - 1)
 
@@ -46,7 +45,7 @@ def test_a_verdict_is_what_its_interval_or_a_gross_loss_shows(seed, count, facto
     chance = np.random.default_rng(seed)
     metrics = [Metric(f"job{n}", "mean" if n % 2 else "iops") for n in range(count)]
     values = {m: chance.lognormal(0, NOISE, (2, 6)) * [[1], [factor]] for m in metrics}
-    for change in judge_changes(values, 0.1, paired=True):
+    for change in assess_changes(values, 0.1, paired=True):
         sign = -1 if change.metric.more_is_better else 1
         least, most = sorted((sign * change.low, sign * change.high))
         assert change.limit == pytest.approx(sign * 0.1)
@@ -80,7 +79,7 @@ def paired_changes(chance, factor, metrics):
         values[metric] = [], []
         for side, speed in zip(order, drifting(chance), strict=False):
             values[metric][side].append(math.exp(speed) * factor**side)
-    return judge_changes(values, DEFAULT_TOLERANCE, paired=True)
+    return assess_changes(values, DEFAULT_TOLERANCE, paired=True)
 
 
 def shares(verdicts):
@@ -128,7 +127,7 @@ def test_a_stored_baseline_is_weaker_than_pairs_when_days_differ():
 
     def verdict(factor):
         old, new = chance.lognormal(0, NOISE, (2, 10)) * chance.lognormal(0, NOISE, (2, 1))
-        return judge_changes({IOPS: (old, new * factor)}, 0.1, paired=False)[0].verdict
+        return assess_changes({IOPS: (old, new * factor)}, 0.1, paired=False)[0].verdict
 
     assert 0.01 < shares(verdict(1.0) for _ in range(TRIALS // 2))["fail"] < 0.05
     assert 0.8 < shares(verdict(0.8) for _ in range(TRIALS // 2))["fail"] < 0.95
@@ -139,18 +138,18 @@ def test_a_single_run_a_side_fails_a_gross_loss_and_hardly_ever_noise():
 
     def verdict(factor):
         old, new = chance.lognormal(0, NOISE, (2, 1))
-        return judge_changes({IOPS: (old, new * factor)}, 0.1, paired=False)[0].verdict
+        return assess_changes({IOPS: (old, new * factor)}, 0.1, paired=False)[0].verdict
 
     assert shares(verdict(1.0) for _ in range(TRIALS))["fail"] < 0.005
     assert shares(verdict(0.5) for _ in range(TRIALS))["fail"] == 1
 
 
 def test_a_gated_tail_seldom_fails_for_its_noise():
-    chance, tail = np.random.default_rng(11), Metric("sync", "p99")
+    chance, p99 = np.random.default_rng(11), Metric("sync", "p99")
 
     def verdict(factor):
         old, new = chance.lognormal(0, 0.25, (2, 10)) * chance.lognormal(0, 0.1, (2, 1))
-        return judge_changes({tail: (old, new * factor)}, 0.1, False, tails=[tail])[0].verdict
+        return assess_changes({p99: (old, new * factor)}, 0.1, False, tails=[p99])[0].verdict
 
     assert shares(verdict(1.0) for _ in range(TRIALS // 2))["fail"] < 0.01
     assert shares(verdict(3.0) for _ in range(TRIALS // 2))["fail"] > 0.95
@@ -159,7 +158,7 @@ def test_a_gated_tail_seldom_fails_for_its_noise():
 def test_runs_that_agree_exactly_still_get_a_verdict():
     for paired in (True, False):
         same, worse = ({IOPS: ([500] * 3, [new] * 3)} for new in (500, 400))
-        assert judge_changes(same, 0.1, paired)[0].verdict == "pass"
-        assert judge_changes(worse, 0.1, paired)[0].verdict == "fail"
+        assert assess_changes(same, 0.1, paired)[0].verdict == "pass"
+        assert assess_changes(worse, 0.1, paired)[0].verdict == "fail"
     one_bucket_apart = {MEDIAN: ([1.0] * 3, [1.007] * 3)}
-    assert judge_changes(one_bucket_apart, 0.005, True)[0].verdict == "inconclusive"
+    assert assess_changes(one_bucket_apart, 0.005, True)[0].verdict == "inconclusive"

@@ -9,9 +9,9 @@ from made_results import made, track
 
 import storbench as sb
 from beds import nbd_file
-from storbench.gates.limits import parse_limit
-from storbench.gates.metrics import parse_metric
 from storbench.results.combine import join_jobs
+from storbench.results.limits import parse_limit
+from storbench.results.metrics import parse_metric
 
 MIXED = made(
     series={
@@ -163,11 +163,13 @@ def test_a_failure_shows_every_limit_with_its_margin_and_the_findings():
 
 def test_a_result_that_cannot_be_believed_passes_nothing_until_accepted():
     cached = made(findings=["cached"])
-    with pytest.raises(AssertionError, match=r"no gate:\n  cached: .*\n  ok    iops >= 1: [^\n]*$"):
+    with pytest.raises(
+        AssertionError, match=r"any gate:\n  cached: .*\n  ok    iops >= 1: [^\n]*$"
+    ):
         cached.require("iops >= 1")
     assert cached.require("iops >= 1", accept="cached") is cached
     for hopeless in (made(findings=["null-engine"]), made(0, status="failed", reason="EIO")):
-        with pytest.raises(AssertionError, match="can pass no gate"):
+        with pytest.raises(AssertionError, match="can't pass any gate"):
             hopeless.require("p99 <= 1h", accept="null-engine")
 
 

@@ -191,7 +191,7 @@ def test_an_invalid_run_neither_becomes_a_baseline_nor_passes_against_one(suite,
     suite("NOTES = ()", test)(*SAVE)
     set_figures(main)
     before = main.read_text()
-    notes = f"from storbench.results.findings import finding\nNOTES = (finding({code!r}, 'why'),)"
+    notes = f"from storbench.base.findings import finding\nNOTES = (finding({code!r}, 'why'),)"
     for flags in (SAVE, COMPARE):
         done = suite(notes, test)(*flags)
         done.assert_outcomes(failed=1)

@@ -70,7 +70,7 @@ def test_afterwards():
         sb.run(sb.Block(".", engine="null", ops=1)).require()
 """)("--storbench-smoke")
     done.assert_outcomes(passed=3, failed=1)
-    done.stdout.fnmatch_lines(["E *no write ran*", "test_huge * smoke", "*no figure was judged."])
+    done.stdout.fnmatch_lines(["E *no write ran*", "test_huge * smoke", "*no limit was checked."])
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_afterwards():
         ("--storbench-save=damaged", "is damaged"),
         ("--storbench-smoke --storbench-save=main", "can't go with --storbench-save"),
         ("--storbench-skip --storbench-only", "can't go with --storbench-only"),
-        ("--storbench-json=.", "is a folder"),
+        ("--storbench-json=.", "is a directory"),
         ("--storbench-s3=bucket", "give s3://BUCKET"),
         ("--storbench-endpoint-url=http://127.0.0.1:1", "give the bucket too"),
         ("-o storbench_strict=perhaps", "perhaps"),
@@ -104,7 +104,7 @@ def test_a_bad_marker_is_an_error(suite, arguments):
     suite(f"@pytest.mark.storbench({arguments})\n{GATE}")().assert_outcomes(errors=1)
 
 
-def test_the_folder_is_under_the_rootdir_by_default_and_never_made_if_named(pytester):
+def test_the_directory_is_under_the_rootdir_by_default_and_never_made_if_named(pytester):
     pytester.makepyfile("def test_it(storage_dir, pytestconfig): print('in', storage_dir)")
     pytester.runpytest("-s").stdout.fnmatch_lines([f"*in {pytester.path}/.storbench-scratch"])
     done = pytester.runpytest("--storbench-dir=unmounted")

@@ -9,15 +9,15 @@ import sys
 import pytest
 
 import storbench as sb
-from beds import disk_folder
+from beds import disk_directory
 from beds.access import mc_host
 from beds.host import run
 from beds.proxy import meddling_proxy, refusal
 from beds.trees import awkward_tree, fingerprint, large_file, small_files
-from storbench.dialects.mc.aliases import Aliases
-from storbench.dialects.mc.copying import to_work
-from storbench.dialects.mc.lookups import AliasStore
+from storbench.dialects.mc import to_work
 from storbench.minio import MinioServer
+from storbench.s3 import store
+from storbench.s3.aliases import Aliases
 
 
 @pytest.fixture(autouse=True)
@@ -145,8 +145,7 @@ def test_a_listing_that_falters_still_gives_each_key_once(
             return refusal(503, "SlowDown")
         return forward(request)
 
-    page = AliasStore._page
-    monkeypatch.setattr(AliasStore, "_page", lambda s, p, q: page(s, p, {"max-keys": "2", **q}))
+    monkeypatch.setattr(store, "PAGE_SIZE", 2)
     proxy = bed(meddling_proxy(minio.endpoint_url, falter))
     monkeypatch.setenv("MC_HOST_local", mc_host(minio, proxy))
     assert copy("-r", f"local/{bucket}/d/", "out").ops == 5
@@ -203,12 +202,12 @@ def test_a_bad_copy_is_refused_before_anything_moves(minio, bucket, disk_dir, wo
 
 def test_a_secret_of_odd_characters_works_wherever_mc_takes_it(disk_dir, monkeypatch):
     make_files(disk_dir, "f")
-    with disk_folder() as folder:
-        server = MinioServer(parent=folder)
+    with disk_directory() as directory:
+        server = MinioServer(parent=directory)
         server.secret_key = "p@ss/w+rd #%41?&\"\\'\u00e9"
         with server:
             monkeypatch.setenv("MC_HOST_env", mc_host(server))
-            monkeypatch.setenv("MC_CONFIG_DIR", str(folder / "mc"))
+            monkeypatch.setenv("MC_CONFIG_DIR", str(directory / "mc"))
             run(
                 "mc",
                 "alias",

@@ -8,8 +8,8 @@ import pytest
 import storbench as sb
 from beds.host import run
 from storbench.cli.mc import command
-from storbench.dialects.mc.aliases import Aliases
-from storbench.dialects.mc.flags import REFUSED, screen, screen_environment
+from storbench.dialects.mc import REFUSED, screen, screen_environment
+from storbench.s3.aliases import Aliases
 
 ENTRY = {"url": "http://127.0.0.1:9", "accessKey": "key", "secretKey": "hunter2", "path": "on"}
 
@@ -18,8 +18,8 @@ def config(**changes):
     return json.dumps({"version": "10", "aliases": {"local": {**ENTRY, **changes}}}, indent=1)
 
 
-def find(folder, word="local/bucket/a b"):
-    with Aliases(str(folder)) as aliases:
+def find(directory, word="local/bucket/a b"):
+    with Aliases(str(directory)) as aliases:
         return aliases.find(word)
 
 
@@ -65,7 +65,7 @@ def test_the_environment_wins_and_may_hold_a_token(tmp_path, monkeypatch):
         (config(secretKey=["hunter2"]), "not one line of text"),
         (config(api="S3v2"), "only with S3v4"),
         (config(url="localhost"), "not a server's URL"),
-        (config(url="http://key:hunter2@localhost"), "holds a key"),
+        (config(url="http://key:hunter2@localhost"), "a key in the URL"),
     ],
     ids=lambda value: value[:20],
 )

@@ -74,7 +74,7 @@ static void judge(const struct sb_reply *reply, unsigned char choice)
 	request.length = choice & 16 ? OBJECT_SIZE / 2 : OBJECT_SIZE;
 	request.moved = request.step == SB_STEP_GET ? request.length : sb_body_size(&request);
 	operation.task.detail = choice & 32 ? "\"etag\"" : NULL;
-	if (sb_fault_find(&request, CURLE_OK, &fault)) {
+	if (sb_fault_find(&request, &fault)) {
 		check_is_one_line(fault.kind, sizeof(fault.kind));
 		check_is_one_line(fault.detail, sizeof(fault.detail));
 	} else {
@@ -92,7 +92,7 @@ int LLVMFuzzerTestOneInput(const unsigned char *data, size_t size)
 	read_reply(&whole, text + 2, text + size, size);
 	read_reply(&cut, text + 2, text + size, (size_t)data[1] + 1);
 	assert(memcmp(&whole, &cut, offsetof(struct sb_reply, token)) == 0);
-	assert(strcmp(whole.token, cut.token) == 0);
+	assert(strcmp(whole.token, cut.token) == 0 && strcmp(whole.marker, cut.marker) == 0);
 	check_strings(&whole);
 	check_token_encodes(whole.token);
 	judge(&whole, data[0]);

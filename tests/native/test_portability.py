@@ -12,10 +12,10 @@ from beds.host import run
 pytestmark = pytest.mark.full
 
 
-def payloads(folder, compiler, *emulator):
+def payloads(directory, compiler, *emulator):
     flags = ["-std=c11", "-O2", "-D_GNU_SOURCE", "-static", f"-I{ROOT}/csrc"]
-    run(compiler, *flags, ROOT / "tests/native/payload_widths.c", "-o", folder / compiler)
-    return run(*emulator, folder / compiler).split()
+    run(compiler, *flags, ROOT / "tests/native/payload_widths.c", "-o", directory / compiler)
+    return run(*emulator, directory / compiler).split()
 
 
 def test_a_seed_gives_the_same_payload_on_every_cpu(tmp_path):
@@ -52,7 +52,7 @@ def test_what_this_cpu_wrote_verifies_on_aarch64(arm64, disk_dir, cli):
 
 def test_the_s3_engine_runs_on_the_oldest_libcurl(user_env, tmp_path, disk_dir, bucket):
     prefix = run(ROOT / "scripts/conda-prefix", "libcurl=7.81.0", env=user_env)
-    # Only curl's files: the folder has another OpenSSL's too.
+    # Only curl's files: the directory has another OpenSSL's too.
     (tmp_path / "curl").symlink_to(f"{prefix}/include/curl")
     (tmp_path / "libcurl.so").symlink_to(f"{prefix}/lib/libcurl.so")
     flags = {"CFLAGS": f"-I{tmp_path}", "LDFLAGS": f"-L{tmp_path} -Wl,-rpath,{prefix}/lib"}

@@ -37,6 +37,8 @@ RISKIEST = {
     "abandoned": ["stress/test_queue_failure.py", "-k", "keeps_its_device or last_sync"],
     "transfers": ["s3/test_s3_transfers.py", "s3/test_s3_local_work.py"],
     "retries": ["s3/test_s3_faults.py", "s3/test_s3_timeouts.py"],
+    "boto3": ["boto3_side/test_boto3_client.py", "-k", "same_work or by_kind"],
+    "listings": ["s3/test_s3_store.py"],
     "renewal": ["s3/test_s3_access.py", "s3/test_s3_messages.py", "-k", "renewed or echoed"],
 }
 
@@ -73,9 +75,9 @@ def test_a_planted_fault_is_reported(tmp_path, fault, report):
     program = """
         from ctypes import CDLL, c_char, c_void_p, py_object, pythonapi
         from storbench import Block, _engine
-        from storbench.block.load import start_load
+        from storbench.block.engine import start_load
         from storbench.block.regions import Region
-        from storbench.job import halt
+        from storbench.runner.engine import abort_and_wait
 
         malloc = CDLL(None).malloc
         malloc.restype = c_void_p
@@ -83,7 +85,7 @@ def test_a_planted_fault_is_reported(tmp_path, fault, report):
         files, regions = [("nothing", 0)], [Region(0, 0, 0, 4096)]
 
         def leak(load):
-            halt(load)
+            abort_and_wait(load)
             pythonapi.Py_IncRef(py_object(load.run))
     """
     (tmp_path / "fault.py").write_text(textwrap.dedent(program) + fault)

@@ -1,4 +1,4 @@
-"""workout.py FOLDER ENGINE...: take the C through its paths, in whichever build is imported.
+"""workout.py DIRECTORY ENGINE...: take the C through its paths, in whichever build is imported.
 
 An engine is a block engine's name, or an s3:// URL on the store that the environment names.
 """
@@ -44,8 +44,8 @@ def failure_of(action, *arguments):
     raise AssertionError("the run should have failed")
 
 
-def block(folder, engine):
-    base = sb.Block(folder, size="2M", threads=2, engine=engine)
+def block(directory, engine):
+    base = sb.Block(directory, size="2M", threads=2, engine=engine)
     for options in BLOCK_JOBS:
         result = sb.run(base.replace(**options))
         assert result.ops == options.get("ops", result.ops) == result.latency.count > 0, options
@@ -53,7 +53,7 @@ def block(folder, engine):
         threading.Event().wait(0.2)
     assert running.result().ops
     if engine != "null":
-        block_faults(base.replace(path=folder / f"{engine}.data"))
+        block_faults(base.replace(path=directory / f"{engine}.data"))
 
 
 def block_faults(base):
@@ -89,12 +89,12 @@ def s3_faults(base, client):
         assert "stale" in failure_of(sb.run, ready)
 
 
-def main(folder, *engines):
+def main(directory, *engines):
     for engine in engines:
         if engine.startswith("s3://"):
             s3(engine)
         else:
-            block(Path(folder), engine)
+            block(Path(directory), engine)
     print(os.uname().machine, _engine.__file__)
 
 

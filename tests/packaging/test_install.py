@@ -24,15 +24,15 @@ BUNDLES = {
 
 @pytest.fixture(scope="module")
 def dist(tmp_path_factory, user_env):
-    folder = tmp_path_factory.mktemp("dist")
-    run(ROOT / "scripts/wheel", folder, env=user_env)
-    (sdist,), (wheel,) = folder.glob("*.tar.gz"), folder.glob("*.whl")
+    directory = tmp_path_factory.mktemp("dist")
+    run(ROOT / "scripts/wheel", directory, env=user_env)
+    (sdist,), (wheel,) = directory.glob("*.tar.gz"), directory.glob("*.whl")
     return {"sdist": sdist, "wheel": wheel, "git": f"git+file://{ROOT}"}
 
 
 @pytest.fixture(scope="module")
 def installed(dist, tmp_path_factory, user_env):
-    """installed("wheel", "3.13") is the bin folder of an environment that has only that."""
+    """installed("wheel", "3.13") is the bin directory of an environment that has only that."""
     made = {}
 
     def install(kind, version=None):
@@ -88,10 +88,10 @@ def test_the_wheel_asks_the_system_for_none_of_its_libraries(installed):
         assert any(line.strip().startswith(library) for line in found)
 
 
-def on_a_system_that_trusts(bundle, place, folder, command, env):
+def on_a_system_that_trusts(bundle, place, directory, command, env):
     """Runs a command in a mount namespace of its own, whose /etc has certificates only there."""
     need_root("a mount namespace")
-    etc = folder / "etc"
+    etc = directory / "etc"
     (etc / place).parent.mkdir(parents=True)
     shutil.copy(bundle, etc / place)
     for name in ("passwd", "hosts", "ld.so.cache"):

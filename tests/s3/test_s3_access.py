@@ -37,7 +37,7 @@ def refusal(workload):
         ({"op": "put", "object_size": "6G"}, "give part_size"),
         ({"op": "put", "object_size": "9M", "part_size": "1M"}, "5 MiB"),
         ({"op": "put", "object_size": "1T", "part_size": "5M"}, "105M or more"),
-        ({"op": "head", "verify": True}, "about data"),
+        ({"op": "head", "verify": True}, "only to gets and puts"),
         ({"endpoint_url": "localhost:9000"}, "such as http://"),
         ({"endpoint_url": "http://me:hunter2,x@localhost"}, "as credentials"),
         ({"credentials": ("me", "hunter2")}, "Credentials"),
@@ -79,7 +79,7 @@ def test_a_bad_bucket_key_or_endpoint_is_one_line(minio, bucket):
         ({"endpoint_url": minio.endpoint_url.replace("http", "https")}, "http or https"),
         ({"profile": "missing"}, "could not be found"),
         ({"ca_bundle": "/no/such.pem"}, "not a file"),
-        ({"addressing": "virtual"}, "addressing path"),
+        ({"addressing": "virtual"}, "addressing=path"),
     ]:
         assert message in refusal(workload.replace(**change))
     assert "Contents" not in minio.client().list_objects_v2(Bucket=bucket)

@@ -28,7 +28,7 @@ def test_versions_and_delete_markers_are_removed_too(minio, bucket):
     mix = {"op": "put=2,delete=1", "object_size": 10, "objects": 4, "concurrency": 2}
     sb.run(sb.S3(f"s3://{bucket}/d", ops=30, **mix))
     assert remains(minio, bucket) == ["d/theirs"] * 2
-    assert list(journal.folder().iterdir()) == []
+    assert list(journal.directory().iterdir()) == []
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
@@ -43,24 +43,24 @@ def test_nothing_remains_after_a_signal(minio, bucket, cli, ending):
         finally:
             process.send_signal(ending)
     if ending == signal.SIGKILL:
-        assert minio.secret_key not in next(journal.folder().iterdir()).read_text()
+        assert minio.secret_key not in next(journal.directory().iterdir()).read_text()
         assert "removed" in cli("clean", check=True).stdout
     else:
         assert process.returncode == 130
-        if any(journal.folder().iterdir()):  # a busy store had left a request unanswered
+        if any(journal.directory().iterdir()):  # a busy store had left a request unanswered
             cli("clean", check=True)
     assert remains(minio, bucket) == [f"{bucket}/theirs"]
-    assert list(journal.folder().iterdir()) == []
+    assert list(journal.directory().iterdir()) == []
 
 
 def test_clean_refuses_a_journal_that_names_another_prefix(faulty, cli):
     faulty.objects["data/precious"] = b"1"
     how = (faulty.endpoint_url, "us-east-1", "path", None, None)
     journal.Journal.begin(journal.Place(faulty.bucket, "data/", True, False, *how)).close()
-    (journal.folder() / "damaged.jsonl").write_text(json.dumps({"bucket": 1}))
+    (journal.directory() / "damaged.jsonl").write_text(json.dumps({"bucket": 1}))
     cleaned = cli("clean")
     assert (cleaned.returncode, "not a run's own prefix" in cleaned.stderr) == (3, True)
-    assert f"remove {journal.folder()}/" in cleaned.stderr
+    assert f"remove {journal.directory()}/" in cleaned.stderr
     assert faulty.objects == {"data/precious": b"1"}
 
 
@@ -158,7 +158,7 @@ def test_clean_removes_a_put_that_lands_after_the_run(faulty, cli, caplog, clien
     assert "storbench clean" in caplog.text
     faulty.objects.update({next(iter(held.copy())): b"late", "theirs": b""})
     assert "removed 1" in cli("clean", check=True).stdout
-    assert ([*faulty.objects], [*journal.folder().iterdir()]) == (["theirs"], [])
+    assert ([*faulty.objects], [*journal.directory().iterdir()]) == (["theirs"], [])
 
 
 @pytest.fixture
@@ -213,7 +213,7 @@ def test_clean_finds_the_mc_alias_of_a_killed_copy(faulty, cli, tmp_path, monkey
     faulty.inject("abort", note_signer, any_client=True)
     (tmp_path / "file").write_bytes(bytes(17 * 2**20))
     with subprocess.Popen(["storbench", "mc", "cp", tmp_path / "file", "used/faulty"]) as process:
-        while not any("id+/" in path.read_text() for path in journal.folder().glob("*.jsonl")):
+        while not any("id+/" in path.read_text() for path in journal.directory().glob("*.jsonl")):
             assert process.poll() is None
             time.sleep(0.05)
         process.kill()

@@ -8,7 +8,6 @@ import pytest
 
 import storbench as sb
 from beds.faulty import Exchange, xml
-from storbench.dialects.mc.copying import Downloads
 
 MIB = 2**20
 SIZE = 10_000
@@ -272,9 +271,9 @@ def test_a_key_that_is_no_file_inside_the_destination_is_refused(faulty, tmp_pat
     assert os.listdir(tmp_path) == []
 
 
-def test_an_object_does_not_hide_the_folder_of_its_name(faulty, tmp_path):
+def test_an_object_does_not_hide_the_directory_of_its_name(faulty, tmp_path):
     faulty.objects.update({"d": b"", "d/a": b"1", "d/b": b"2"})
-    with pytest.raises(sb.Refused, match="both an object and a folder"):
+    with pytest.raises(sb.Refused, match="both an object and a directory"):
         sb.run(sb.Download(f"{faulty.url}/d", tmp_path))
     assert sb.run(sb.Download(f"{faulty.url}/d", tmp_path, recursive=False)).ops == 1
     assert sb.run(sb.Download(f"{faulty.url}/d/", tmp_path)).ops == 2
@@ -308,7 +307,7 @@ def test_a_malformed_listing_is_refused(faulty, entry, tmp_path):
         sb.run(sb.S3(faulty.url, existing=True, ops=1))
     alias = {"endpoint_url": faulty.endpoint_url, "credentials": sb.Credentials("a", "b")}
     with pytest.raises(sb.Refused, match="not S3's"):
-        sb.run(Downloads(faulty.url, tmp_path, **alias))
+        sb.run(sb.Download(faulty.url, tmp_path, uses_aws_settings=False, **alias))
 
 
 @pytest.mark.parametrize("client", ["native", "boto3"])

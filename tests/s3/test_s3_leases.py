@@ -11,9 +11,9 @@ import pytest
 import storbench as sb
 from beds.access import remains
 from beds.host import wait_until
+from storbench.base.progress import Progress
 from storbench.s3 import abandoned, journal, lease
 from storbench.s3.store import connect
-from storbench.views.progress import Progress
 
 LOAD = ("--object-size=10", "--objects=4", "--concurrency=2", "--rate=20", "--duration=10m")
 LOOKALIKE = "storbench-0123456789abcdef"
@@ -36,7 +36,7 @@ def running(minio, bucket, prefix=""):
 def kill_a_run_with_its_journal(minio, bucket, prefix=""):
     with running(minio, bucket, prefix):
         pass
-    shutil.rmtree(journal.folder())
+    shutil.rmtree(journal.directory())
 
 
 @pytest.fixture

@@ -37,8 +37,8 @@ def test_requests_go_on_while_a_body_is_hashed(faulty):
     faulty.RequestHandlerClass = Impatient
     faulty.objects["one"] = b"1"
     # The engine's own handle: a workload would first put large objects for the heads to read.
-    from storbench.job import halt
-    from storbench.s3.load import start_load
+    from storbench.runner.engine import abort_and_wait
+    from storbench.s3.engine import S3Engine
     from storbench.s3.store import connect
     from storbench.s3.traffic import Named, Traffic
 
@@ -48,13 +48,13 @@ def test_requests_go_on_while_a_body_is_hashed(faulty):
         mix={"head": 99, "put": 1}, objects=1, sizes=[1024 * MIB], names=[Named("one", 0)]
     )
     with connect(workload) as store:
-        load = start_load(workload, store, traffic, None)
+        load = S3Engine(workload, store, traffic, None)
         try:
             assert load.ready(30)
             load.release(time.monotonic_ns())
             assert load.wait(60)
         finally:
-            halt(load)
+            abort_and_wait(load)
         result = load.result()
     assert heads_before[0] > 200
     assert result["head"].ops > 200
@@ -83,20 +83,29 @@ def test_waiting_for_a_source_is_not_the_stores_silence_and_is_bounded(faulty, n
     assert faulty.objects == {}
 
 
-def test_downloads_go_on_while_another_is_synced(faulty, bed, nbd):
-    directory = bed(bed(loop_over(nbd, direct=True)).mounted())
-    write_files(directory, {"a-replaced": b"old", "warm": b""})
+def test_downloads_go_on_while_another_is_synced(faulty, bed, nbd, tmp_path):
+    # On a file system of its own: a journal commit that hangs would block the other files too.
+    slow = bed(bed(loop_over(nbd, direct=True)).mounted(parent=tmp_path))
+    write_files(slow, {"replaced": b"old"})
     os.sync()
-    faulty.objects.update({**SMALL, "a-replaced": b"new"})
+    faulty.objects.update(
+        {f"{slow.name}/replaced": b"new", **{f"z/{k}": v for k, v in SMALL.items()}}
+    )
     served = threading.Event()
-    faulty.inject("get", lambda exchange: (served.wait(), exchange.serve()))
-    running = sb.start(sb.Download(f"{faulty.url}/", directory, concurrency=30))
+
+    def serve_the_replacement_first(exchange):
+        served.wait()
+        time.sleep(0 if exchange.key.endswith("replaced") else 0.3)
+        exchange.serve()
+
+    faulty.inject("get", serve_the_replacement_first)
+    running = sb.start(sb.Download(f"{faulty.url}/", tmp_path, concurrency=30))
     with nbd.paused():
         served.set()
-        wait_until(lambda: SMALL.keys() <= {*os.listdir(directory)}, seconds=15)
-        assert (directory / "a-replaced").read_bytes() == b"old"
+        wait_until(lambda: SMALL.keys() <= {*os.listdir(tmp_path / "z")}, seconds=15)
+        assert (slow / "replaced").read_bytes() == b"old"
     assert running.result().ops == len(SMALL) + 1
-    assert (directory / "a-replaced").read_bytes() == b"new"
+    assert (slow / "replaced").read_bytes() == b"new"
 
 
 def test_a_download_waits_for_a_destination_that_is_slower_than_the_store(faulty, bed):

@@ -36,7 +36,7 @@ def test_a_limit_on_writes_to_one_key_names_objects(faulty):
     faulty.inject(
         "put", lambda e: e.error(429, "SlowDown") if e.key in faulty.objects else e.serve()
     )
-    assert "raise objects" in failure(load(faulty, op="put", ops=10)).reason
+    assert "raise `objects`" in failure(load(faulty, op="put", ops=10)).reason
 
 
 @pytest.mark.parametrize(("status", "code"), [(500, "InternalError"), (503, "SlowDown")])

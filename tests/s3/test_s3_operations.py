@@ -105,7 +105,7 @@ def test_total_bytes_bounds_a_run(bucket):
     assert sb.run(small(bucket, op="put", total_bytes="160k", threads=2)).bytes == 160 * 1024
 
 
-def test_existing_reads_awkward_keys_and_only_its_own_folder(minio, bucket):
+def test_existing_reads_awkward_keys_and_only_its_own_directory(minio, bucket):
     keys = ["d/a b+c%20", "d/ü?#&=", "d/sub/<x>'\"", "d-sibling"]
     for size, key in enumerate(keys):
         minio.client().put_object(Bucket=bucket, Key=key, Body=b"x" * 10**size)

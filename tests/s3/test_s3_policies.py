@@ -57,7 +57,7 @@ def test_so_is_one_who_may_not_delete_versions_where_there_are_any(minio, bucket
     with pytest.raises(sb.Refused, match="s3:DeleteObjectVersion"):
         sb.run(puts)
     assert remains(minio, bucket) == []
-    assert list(journal.folder().iterdir()) == []
+    assert list(journal.directory().iterdir()) == []
 
 
 def test_so_is_one_who_may_not_abort_the_uploads_that_the_run_needs(minio, bucket, user_without):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import storbench as sb
 from storbench import _engine
-from storbench.s3 import load
+from storbench.s3 import engine
 
 text = st.text(st.characters(codec="utf-8", min_codepoint=1), max_size=40)
 word = st.text(st.characters(min_codepoint=33, max_codepoint=126), min_size=1, max_size=100)
@@ -29,9 +29,9 @@ def botocore_signature(method, target, headers, secret, region):
     )
 
 
-def sign_vector(folder):
-    context = json.loads((folder / "context.json").read_text())
-    head, _, body = (folder / "request.txt").read_text(encoding="utf-8").partition("\n\n")
+def sign_vector(directory):
+    context = json.loads((directory / "context.json").read_text())
+    head, _, body = (directory / "request.txt").read_text(encoding="utf-8").partition("\n\n")
     first, *lines = re.split(r"\n(?![ \t])", head.rstrip("\n"))
     method, target = first.removesuffix(" HTTP/1.1").split(" ", 1)
     path, _, query = target.partition("?")
@@ -49,10 +49,10 @@ def sign_vector(folder):
 
 
 def test_the_aws_vectors(shared):
-    folders = [path.parent for path in (shared / "data" / "sigv4").glob("*/request.txt")]
-    wanted = {f.name: (f / "header-signature.txt").read_text().strip() for f in folders}
+    directories = [path.parent for path in (shared / "data" / "sigv4").glob("*/request.txt")]
+    wanted = {f.name: (f / "header-signature.txt").read_text().strip() for f in directories}
     assert len(wanted) == 32
-    assert {folder.name: sign_vector(folder) for folder in folders} == wanted
+    assert {directory.name: sign_vector(directory) for directory in directories} == wanted
 
 
 @given(
@@ -78,14 +78,14 @@ def test_generated_keys_sign_as_botocore_signs_them(key, query, secret, note, ti
 
 def test_the_key_is_derived_again_at_midnight(faulty, monkeypatch):
     faulty.objects["one"] = b"1"
-    plain_init = load.EngineLoad.__init__
+    plain_init = engine.S3Engine.__init__
 
     def start_before_midnight(*args):
         now = int(datetime.now(UTC).timestamp())
-        monkeypatch.setattr(load, "CLOCK_SHIFT", (-4 - now) % 86400)
+        monkeypatch.setattr(engine, "CLOCK_SHIFT", (-4 - now) % 86400)
         plain_init(*args)
 
-    monkeypatch.setattr(load.EngineLoad, "__init__", start_before_midnight)
+    monkeypatch.setattr(engine.S3Engine, "__init__", start_before_midnight)
     sb.run(sb.S3(faulty.url, existing=True, concurrency=1, rate=5, ops=23))
     for step, target, sent in faulty.seen:
         headers = {name: sent[name] for name in ("host", "x-amz-date", "x-amz-content-sha256")}

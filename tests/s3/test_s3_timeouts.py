@@ -99,7 +99,7 @@ def test_a_store_may_send_blanks_while_it_completes_an_upload(faulty):
 
 def test_a_listing_of_empty_pages_times_out(faulty):
     faulty.inject("list", pages_without_end(has_keys=False))
-    assert "only empty pages" in failure(load(faulty, op="list", ops=1, timeout=0.7)).reason
+    assert "only empty pages" in failure(load(faulty, op="list", ops=1, timeout=2)).reason
 
 
 @pytest.mark.full

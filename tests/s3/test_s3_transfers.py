@@ -184,7 +184,7 @@ def test_a_download_has_no_payload_to_sign():
         sb.Download("s3://bucket", "out", signed_payload=True)
 
 
-def test_a_tilde_is_the_home_folder(bucket, tmp_path, monkeypatch):
+def test_a_tilde_is_the_home_directory(bucket, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "file").write_bytes(b"1")
     sb.run(sb.Upload("~/file", f"s3://{bucket}"))

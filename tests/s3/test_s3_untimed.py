@@ -88,8 +88,8 @@ def test_a_credential_process_that_misbehaves(faulty, cli, tmp_path, program, ca
 
 @pytest.mark.parametrize("content", [b"", b"[1]\n", b'{"bucket": 1}\n', b"\xff" * 2**20], ids=len)
 def test_a_damaged_journal_is_named(cli, content):
-    journal.folder().mkdir(parents=True)
-    (path := journal.folder() / "1.jsonl").write_bytes(content)
+    journal.directory().mkdir(parents=True)
+    (path := journal.directory() / "1.jsonl").write_bytes(content)
     done = cli("clean")
     assert done.returncode == 3
     assert f"the journal {path} is damaged" in done.stderr

@@ -38,7 +38,7 @@ def test_a_journal_is_cleaned_up(minio, bucket, cli):
     client = minio.client()
     client.put_object(Bucket=bucket, Key=f"{place['prefix']}00000000", Body=b"")
     upload[1] = client.create_multipart_upload(Bucket=bucket, Key=upload[0])["UploadId"]
-    journal.folder().mkdir(parents=True)
-    (journal.folder() / "1.jsonl").write_text(f"{json.dumps(place)}\n{json.dumps(upload)}\n")
+    journal.directory().mkdir(parents=True)
+    (journal.directory() / "1.jsonl").write_text(f"{json.dumps(place)}\n{json.dumps(upload)}\n")
     assert "removed 2" in cli("clean", check=True).stdout
     assert remains(minio, bucket) == []

@@ -22,11 +22,11 @@ ENGINES = ["io_uring", "libaio", "sync"]
 @pytest.fixture
 def small(bed):
     """A file system of a few MiB, which holds a file that must survive."""
-    folder = bed(bed(loop_device(8 * MiB, fill=False)).mounted())
-    (folder / "precious").write_text("precious")
-    yield folder
-    assert (folder / "precious").read_text() == "precious"
-    assert not list(folder.glob("*.scratch"))
+    directory = bed(bed(loop_device(8 * MiB, fill=False)).mounted())
+    (directory / "precious").write_text("precious")
+    yield directory
+    assert (directory / "precious").read_text() == "precious"
+    assert not list(directory.glob("*.scratch"))
 
 
 def failure_of(running):
@@ -109,13 +109,13 @@ def mounted(bed, nbd):
     [
         ("fuse", "libaio", "randwrite"),
         ("device", "io_uring", "randread"),
-        ("folder", "sync", "randread"),  # holds the lock that removing the scratch file needs
+        ("directory", "sync", "randread"),  # holds the lock that removing the scratch file needs
         ("file", "sync", "randwrite"),  # and the one that marking the file needs
     ],
 )
 def test_a_hang_ends_the_run_after_the_timeout(bed, nbd, kind, engine, pattern):
     target = nbd if kind == "fuse" else bed(loop_over(nbd, direct=True))
-    if kind in ("folder", "file"):
+    if kind in ("directory", "file"):
         target = bed(target.mounted()) / ("file" if kind == "file" else "")
     job = sb.Block(target, pattern=pattern, engine=engine, size="1M", timeout=0.5, warmup=0)
     with sb.start(job.replace(destroy_data=True, max_rate=500, duration=60)) as running:
@@ -125,7 +125,7 @@ def test_a_hang_ends_the_run_after_the_timeout(bed, nbd, kind, engine, pattern):
         failure = failure_of(running)
     assert "the storage hangs" in str(failure)
     assert failure.result.ops > 0
-    if kind == "folder":
+    if kind == "directory":
         wait_until(lambda: not list(target.glob("*.scratch")), "the scratch file to go")
 
 
@@ -193,21 +193,25 @@ def test_ctrl_c_works_while_a_dialect_looks_at_storage_that_hangs(translate, com
 
 @pytest.mark.parametrize("ending", [sb.RunFailed, sb.Interrupted])
 def test_a_scratch_file_that_hangs_in_the_making_goes_once_the_storage_answers(loop, bed, ending):
-    folder = bed(loop.mounted())
-    job = sb.Block(folder, size="1M", ops=1, timeout=0.5 if ending is sb.RunFailed else "1h")
+    directory = bed(loop.mounted())
+    job = sb.Block(directory, size="1M", ops=1, timeout=0.5 if ending is sb.RunFailed else "1h")
     before = set(threading.enumerate())
-    with frozen(folder), ctrl_c_after(1 if ending is sb.Interrupted else 60), pytest.raises(ending):
+    with (
+        frozen(directory),
+        ctrl_c_after(1 if ending is sb.Interrupted else 60),
+        pytest.raises(ending),
+    ):
         sb.run(job)
     wait_until(lambda: set(threading.enumerate()) <= before, "the step that hung to end")
-    assert not list(folder.glob("*.scratch"))
+    assert not list(directory.glob("*.scratch"))
 
 
 @contextmanager
-def frozen(folder):
+def frozen(directory):
     """Meanwhile, every change to this file system hangs."""
     fifreeze, fithaw = 0xC0045877, 0xC0045878
-    assert folder.is_mount()
-    handle = os.open(folder, os.O_RDONLY)
+    assert directory.is_mount()
+    handle = os.open(directory, os.O_RDONLY)
     fcntl.ioctl(handle, fifreeze)
     try:
         yield

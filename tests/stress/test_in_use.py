@@ -39,9 +39,9 @@ def held(path):
         os.close(file)
 
 
-def second_node(device, folder):
-    os.mknod(folder / "node", stat.S_IFBLK | 0o600, os.stat(device).st_rdev)
-    return folder / "node"
+def second_node(device, directory):
+    os.mknod(directory / "node", stat.S_IFBLK | 0o600, os.stat(device).st_rdev)
+    return directory / "node"
 
 
 def beyond_swap(device):
@@ -107,16 +107,16 @@ def test_two_loop_devices_over_one_file(bed, disk_dir):
 
 @pytest.mark.parametrize("use", ["swap", "looped"])
 def test_our_own_file_in_use_is_refused(bed, loop, use):
-    folder = bed(loop.mounted())
-    path = folder / "our file"
+    directory = bed(loop.mounted())
+    path = directory / "our file"
     write(path)
     path.chmod(0o600)
-    os.link(path, folder / "hard")
-    (folder / "soft").symlink_to(path)
+    os.link(path, directory / "hard")
+    (directory / "soft").symlink_to(path)
     with USES[use](path):
         kept = beyond_swap if use == "swap" else Path.read_bytes
         content = kept(path)
-        for name in (path, folder / "hard", folder / "soft"):
+        for name in (path, directory / "hard", directory / "soft"):
             with pytest.raises(sb.Refused, match="is in use"):
                 write(name)
         with pytest.raises(sb.Refused, match="is in use"):  # laying out more of it is a write too

@@ -13,7 +13,7 @@ import pytest
 import storbench as sb
 from beds import MiB, Unavailable, find_program, loop_device
 from beds.host import VENV_BIN, need_root, unique_name, wait_until
-from storbench.block import resources
+from storbench.block import preflight
 
 
 def block(wrapper, *args):
@@ -124,7 +124,7 @@ def test_buffers_past_a_cgroups_memory_are_refused(loop):
 
 
 def test_the_buffers_of_a_stage_count_together(loop, monkeypatch):
-    monkeypatch.setattr(resources, "_cgroup_limits", lambda: [100 * MiB])
+    monkeypatch.setattr(preflight, "_cgroup_limits", lambda: [100 * MiB])
     job = sb.Block(loop, block_size="1M", ops=1)
     assert sb.run(sb.Plan(job, job)).ops == 2
     with pytest.raises(sb.Refused, match="buffers need 64 MiB"):
@@ -186,14 +186,14 @@ print(json.dumps(usage() | {"memory": under_load}))
 @pytest.mark.parametrize("runs", [50, pytest.param(1000, marks=pytest.mark.full)])
 def test_nothing_leaks_over_many_runs(bed, runs):
     script = """
-folder = sys.argv[1]
-job = sb.Block(folder + "/file", size="64k", ops=32, threads=2)
+directory = sys.argv[1]
+job = sb.Block(directory + "/file", size="64k", ops=32, threads=2)
 jobs = [
     job.replace(engine="io_uring", pattern="randrw", verify=True),
     job.replace(engine="libaio", rate=10**5),
-    job.replace(engine="sync", path=folder, pattern="write", fdatasync=4),
+    job.replace(engine="sync", path=directory, pattern="write", fdatasync=4),
     {"one": job, "other": job.replace(zipf=1.2)},
-    sb.Block(folder, pattern="write", block_size="1M", layout="none", engine="sync"),  # fills it
+    sb.Block(directory, pattern="write", block_size="1M", layout="none", engine="sync"),  # fills it
 ]
 
 def run(count):
@@ -207,8 +207,8 @@ def run(count):
 
 print(json.dumps([run(20), run(int(sys.argv[2]))]))
 """
-    folder = bed(bed(loop_device(4 * MiB)).mounted())
-    before, after = python(USAGE + script, folder, runs)
+    directory = bed(bed(loop_device(4 * MiB)).mounted())
+    before, after = python(USAGE + script, directory, runs)
     assert after["descriptors"] == before["descriptors"]
     assert after["threads"] == before["threads"]
     assert after["mappings"] <= before["mappings"] + 16

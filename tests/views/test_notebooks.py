@@ -33,9 +33,9 @@ def read(name):
     return nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", as_version=4)
 
 
-def execute(notebook, folder, client=NotebookClient, **options):
+def execute(notebook, directory, client=NotebookClient, **options):
     """Returns the outputs of all cells."""
-    client(notebook, resources={"metadata": {"path": folder}}, **options).execute()
+    client(notebook, resources={"metadata": {"path": directory}}, **options).execute()
     return [output for cell in notebook.cells for output in cell.get("outputs", ())]
 
 

@@ -101,9 +101,9 @@ def test_the_report_needs_no_other_file(report):
 
 
 def test_the_command_tells_files_of_one_name_apart(cli, tmp_path):
-    for folder in ("old", "new"):
-        (tmp_path / folder).mkdir()
-        sweep_of({1: made()}).save(tmp_path / folder / "run.json")
+    for directory in ("old", "new"):
+        (tmp_path / directory).mkdir()
+        sweep_of({1: made()}).save(tmp_path / directory / "run.json")
     assert cli("report", "old/run.json", "new/run.json", cwd=tmp_path).returncode == 0
     assert {"old/run.json", "new/run.json"} <= set(
         Page((tmp_path / "report.html").read_text(encoding="utf-8")).text.splitlines()

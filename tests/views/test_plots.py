@@ -17,9 +17,9 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 import storbench as sb
-from storbench.explore.points import Point
 from storbench.gates.baselines import Entry, update_baseline
 from storbench.results.combine import join_jobs
+from storbench.sweeps.sweep import Point
 
 pytestmark = pytest.mark.filterwarnings("error")
 

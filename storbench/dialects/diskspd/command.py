@@ -4,9 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from storbench.dialects.diskspd.switches import read_switch
-from storbench.dialects.diskspd.words import Word, sort_words, words_of
-from storbench.errors import Refused
+from storbench.base.errors import Refused
+from storbench.dialects.diskspd.switches import Word, read_switch, sort_words, words_of
 
 # Their values add up; of any other switch, the last counts.
 _CUMULATIVE = {"affinity": ",", "caching": "", "hints": ""}

@@ -3,11 +3,11 @@
 import os
 from typing import Any
 
-from storbench.block.target import look_at
-from storbench.block.workload import Block
+from storbench.base.errors import Refused
+from storbench.block.target import probe_path
 from storbench.dialects.diskspd.command import Command
-from storbench.errors import Refused
-from storbench.plan import Plan
+from storbench.workloads.block import Block
+from storbench.workloads.plan import Plan
 
 
 def to_plan(command: Command) -> Plan:
@@ -71,7 +71,7 @@ def _region(command: Command, paths: list[str]) -> dict[str, Any]:
     base, _, length = command.text("bounds").partition(":")
     start, created = command.bytes_of(base), command.size("create")
     end = start + command.bytes_of(length) if command.bytes_of(length) else command.size("end")
-    found = [look_at(path) for path in paths] if end or created else []
+    found = [probe_path(path) for path in paths] if end or created else []
     devices = [size for kind, size in found if kind == "device"]
     # -f is a ceiling, which never lengthens a file, and -c can't lengthen a device.
     ceilings = devices if created else [size for _, size in found]
@@ -114,7 +114,7 @@ def _zones(
     pairs = [zone.split("/") for zone in given.split(":") if zone]
     if "size_zones" not in command:
         return [(int(share), int(part)) for share, part in pairs] or None
-    lengths = {region["size"] or look_at(path)[1] - region["offset"] for path in paths}
+    lengths = {region["size"] or probe_path(path)[1] - region["offset"] for path in paths}
     if len(lengths) > 1 or min(lengths) <= 0:
         raise Refused("-rdabs needs to know one size for the targets; give it with -c or -f")
     return _fitted([(int(share), command.bytes_of(size)) for share, size in pairs], lengths.pop())

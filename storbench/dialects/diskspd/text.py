@@ -5,19 +5,19 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import storbench
+from storbench.base.text import printable
 from storbench.dialects.diskspd.command import Command
-from storbench.dialects.diskspd.figures import (
+from storbench.dialects.diskspd.metrics import (
     NINES,
     cpu_count,
     cpu_percentages,
-    figures_of,
     iops_deviation,
+    metrics_of,
     rows_of,
     sample_seconds,
 )
-from storbench.results.result import Figures, Result
-from storbench.views.terminal import finding_line
-from storbench.views.text import headline, printable
+from storbench.results.result import Metrics, Result
+from storbench.workloads.labels import headline
 
 _COUNTS = ("      bytes    ", "    I/Os    ", "   MiB/s  ", " I/O per s")
 _PERCENTILES = {
@@ -64,7 +64,7 @@ def text_profile(command: Command, jobs: Mapping[str, Mapping[str, Any]]) -> str
 
 
 def _warnings(result: Result) -> list[str]:
-    lines = [finding_line(finding).plain for finding in result.findings]
+    lines = [printable(f"{finding.label} {finding.message}") for finding in result.findings]
     if result.status != "complete":
         lines.insert(0, f"{result.status.upper()}: partial result. {printable(result.reason)}")
     return [*lines, ""] if lines else []
@@ -106,18 +106,18 @@ def _counts(moved: int, ops: int, throughput: float, iops: float) -> list[str]:
 
 def _table(command: Command, result: Result, op: str, sample: float) -> Iterator[str]:
     headings = list(_COUNTS)
-    headings += [" AvgLat "] * ("latency" in command) + ["IopsStdDev"] * ("interval" in command)
-    headings += ["LatStdDev"] * ("latency" in command)
+    optional = ((" AvgLat ", "latency"), ("IopsStdDev", "interval"), ("LatStdDev", "latency"))
+    headings += [heading for heading, switch in optional if switch in command]
     heading = " | ".join(["thread", *headings, " file"])
     yield from (heading, rule := "-" * (len(heading) + 6))
     for threads, name, size, job in rows_of(result):
         label = f"{threads[0]}-{threads[-1]}" if len(threads) > 1 else str(threads[0])
-        cells = _cells(command, figures_of(job, op), sample)
+        cells = _cells(command, metrics_of(job, op), sample)
         yield f"{label:>6} | {cells} | {printable(name)}" + (f" ({_size(size)})" if size else "")
-    yield from (rule, f"total:   {_cells(command, figures_of(result, op), sample)}")
+    yield from (rule, f"total:   {_cells(command, metrics_of(result, op), sample)}")
 
 
-def _cells(command: Command, figures: Figures, sample: float) -> str:
+def _cells(command: Command, figures: Metrics, sample: float) -> str:
     cells = _counts(figures.bytes, figures.ops, figures.throughput, figures.iops)
     if "latency" in command:
         cells.append(_milliseconds(figures.latency.mean if figures.ops else 0, 8))
@@ -130,7 +130,7 @@ def _cells(command: Command, figures: Figures, sample: float) -> str:
 
 def _distribution(result: Result) -> Iterator[str]:
     yield from ("  %-ile |  Read (ms) | Write (ms) | Total (ms)", "-" * 46)
-    latencies = [figures_of(result, op).latency for op in ("read", "write", "total")]
+    latencies = [metrics_of(result, op).latency for op in ("read", "write", "total")]
     for label, percent in _PERCENTILES.items():
         cells = (_milliseconds(latency.percentile(percent), 10) for latency in latencies)
         yield " | ".join([f"{label:>7}", *cells])

@@ -5,21 +5,21 @@ from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import storbench
+from storbench.base.text import printable
 from storbench.dialects.diskspd.command import Command
-from storbench.dialects.diskspd.figures import (
+from storbench.dialects.diskspd.metrics import (
     NINES,
     Row,
     cpu_count,
     cpu_percentages,
-    figures_of,
     iops_deviation,
+    metrics_of,
     rows_of,
     sample_seconds,
     sampled_iops,
 )
 from storbench.results.histogram import Latency
 from storbench.results.result import Result
-from storbench.views.text import printable
 
 _OPS = ("Read", "Write", "Total")
 
@@ -107,7 +107,7 @@ def _profile(command: Command, jobs: Mapping[str, Mapping[str, Any]]) -> Element
 
 
 def _latencies(result: Result) -> dict[str, Latency]:
-    timed = {op: figures_of(result, op.lower()).latency for op in _OPS}
+    timed = {op: metrics_of(result, op.lower()).latency for op in _OPS}
     return {op: latency for op, latency in timed.items() if latency.count}
 
 
@@ -133,7 +133,7 @@ def _samples(parent: Element, command: Command, result: Result) -> None:
     if "interval" not in command:
         return
     seconds = sample_seconds(result, command.count("interval", 1000))
-    figures = {op: figures_of(result, op.lower()) for op in _OPS}
+    figures = {op: metrics_of(result, op.lower()) for op in _OPS}
     deviations = {
         op.replace("Total", "") + "IopsStdDev": f"{iops_deviation(each, seconds):.3f}"
         for op, each in figures.items()
@@ -148,7 +148,7 @@ def _samples(parent: Element, command: Command, result: Result) -> None:
 
 
 def _target(thread: Element, command: Command, row: Row) -> None:
-    reads, writes = (figures_of(row.result, op) for op in ("read", "write"))
+    reads, writes = (metrics_of(row.result, op) for op in ("read", "write"))
     target = _add(
         thread,
         "Target",

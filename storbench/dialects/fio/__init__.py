@@ -7,11 +7,11 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from storbench.base.errors import Refused
 from storbench.dialects.fio.command import Command, parse_command
 from storbench.dialects.fio.planning import translate
-from storbench.dialects.looking import looking
-from storbench.errors import Refused
-from storbench.plan import Plan
+from storbench.runner.timeouts import probe_with_timeout
+from storbench.workloads.plan import Plan
 
 _STARTS_WITH_SECTION = re.compile(r"[\s\ufeff]*+(?:[;#][^\r\n]*+\s*+)*+\[")
 
@@ -23,7 +23,7 @@ def from_fio(source: str | Sequence[str] | os.PathLike[str], **options: Any) -> 
     size that the job leaves to its file is read now.
     """
     command = _parsed(source)
-    plan = looking(lambda: translate(command)).plan
+    plan = probe_with_timeout(lambda: translate(command)).plan
     for message in command.warnings:
         warnings.warn(message, stacklevel=2)
     return plan.replace(**options)

@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from storbench.block.values import shares
-from storbench.block.workload import Block
+from storbench.base.errors import Refused
+from storbench.base.findings import finding
 from storbench.dialects.fio.files import Files
 from storbench.dialects.fio.options import SERIAL_ENGINES
 from storbench.dialects.fio.section import Section
 from storbench.dialects.fio.verifying import is_verified, with_verification
-from storbench.errors import Refused
-from storbench.results.findings import finding
+from storbench.workloads.block import Block, shares
 
 READ, WRITE = 0, 1
 
@@ -35,7 +34,7 @@ def clone_blocks(job: Section, clone: int, number: int, files: Files) -> list[Bl
         seed=(job["randseed"] + number) % 2**48 if _is_seeded(job) else None,
     )
     _check_modifiers(job, block)
-    if block.warmup and block.has_amount and not block.max_error_rate:
+    if block.warmup and block.has_io_limit and not block.max_error_rate:
         # A job that moves all of its size within the ramp is reported whole, as in fio.
         block = block.replace(accept=["unmeasured"])
     if job["create_only"]:
@@ -49,7 +48,7 @@ def clone_blocks(job: Section, clone: int, number: int, files: Files) -> list[Bl
 def directions(job: Section) -> list[int]:
     pattern = _pattern(job)
     reads = job["rwmixread"] if pattern.endswith("rw") else 100 * pattern.endswith("read")
-    return [READ] * (reads > 0) + [WRITE] * (reads < 100)
+    return [way for way, share in ((READ, reads), (WRITE, 100 - reads)) if share > 0]
 
 
 def _pattern(job: Section) -> str:
@@ -82,7 +81,7 @@ def _sizes(job: Section, way: int) -> dict[int, float]:
 def _access(job: Section) -> dict[str, Any]:
     pattern, skip, ways = _pattern(job), job["rw"][1], directions(job)
     first, last = _sizes(job, ways[0]), _sizes(job, ways[-1])
-    jumps = [job["percentage_random"][way] * pattern.startswith("rand") for way in ways]
+    jumps = [job["percentage_random"][way] if pattern.startswith("rand") else 0 for way in ways]
     if skip and len(first | last) > 1:
         raise Refused("a skip after rw needs one block size; give a single bs")
     options = {
@@ -170,7 +169,7 @@ def _layout(job: Section) -> str:
 def _check_modifiers(job: Section, block: Block) -> None:
     """Options that change nothing in most jobs, and can't be honoured in the rest."""
     if 0 < (job["openfiles"] or 0) < len(block.paths) and block.file_order != "whole":
-        job.warn(f"openfiles={job['openfiles']}: the I/O goes round all of the files, not so many")
+        job.warn(f"openfiles={job['openfiles']}: the I/O uses all of the files, not only that many")
     stops_on = {"read": WRITE, "write": READ}.get(job["continue_on_error"])
     overlaps = block.changes_data and block.queue_depth != 1
     changed = {
@@ -179,8 +178,8 @@ def _check_modifiers(job: Section, block: Block) -> None:
         "lockmem": job["lockmem"] and not block.direct,
         "iodepth_low": block.refill_depth and any([*job["rate"], *job["rate_iops"]]),
     }
-    for name in (name for name, changes in changed.items() if changes):
-        raise Refused(f"{name} is not supported in this job; leave it out")
+    if unsupported := [name for name, changes in changed.items() if changes]:
+        raise Refused(f"{unsupported[0]} is not supported in this job; leave it out")
 
 
 def _paced(job: Section, block: Block) -> list[Block]:
@@ -191,7 +190,7 @@ def _paced(job: Section, block: Block) -> list[Block]:
     if all(rates):
         mix = {"read_percent": 100 * rates[0] / sum(rates)} if len(rates) == 2 else {}
         return [block.replace(max_rate=sum(rates), arrivals=job["rate_process"], **mix)]
-    if block.has_amount or block.verify:
+    if block.has_io_limit or block.verify:
         raise Refused(
             "a rate for only one direction of a mix needs time_based and no verify; "
             "or give both, as in rate_iops=900,100"

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import storbench
+from storbench.base.errors import Refused, suggest
+from storbench.base.options import items
 from storbench.dialects.fio.jobfile import Reader
 from storbench.dialects.fio.options import ALIASES, BARE, NAMES
 from storbench.dialects.fio.section import Section, Setting, unknown
-from storbench.errors import Refused, suggest
-from storbench.options import items
 
 # Scripts look for `fio-`, and for the release whose shapes these are.
 VERSION = f"fio-3.41-storbench-{storbench.__version__}"
@@ -81,8 +81,11 @@ def parse_command(words: Sequence[str], job_text: str | None = None) -> Command:
 
 def _choose_formats(command: Command) -> None:
     given = "terse" if "minimal" in command.switches else command.last("output-format", "normal")
-    chosen = {*(items(given) or [given]), *["terse"] * ("append-terse" in command.switches)}
-    for name in chosen.difference(FORMATS):
+    chosen = set(items(given) or [given])
+    if "append-terse" in command.switches:
+        chosen.add("terse")
+    if unknown_formats := chosen.difference(FORMATS):
+        name = min(unknown_formats)
         raise Refused(f"--output-format: {name!r} is not known; {suggest(name, FORMATS)}")
     if (version := command.last("terse-version", "3")) not in ("2", "3", "4", "5"):
         raise Refused(f"--terse-version: {version!r} is not known; use 2 to 5")
@@ -168,5 +171,5 @@ def _check_jobs(command: Command) -> None:
     if (count := sum(job["numjobs"] for job in command.jobs)) > MAX_JOBS:
         raise Refused(f"{count:,} jobs are more than the limit of {MAX_JOBS:,}; lower numjobs")
     for job in command.jobs:
-        for refusal in job.refusals.values():
-            raise Refused(refusal)
+        if job.refusals:
+            raise Refused(next(iter(job.refusals.values())))

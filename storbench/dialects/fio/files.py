@@ -5,10 +5,10 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from storbench.block.target import Kind, look_at
-from storbench.block.values import MAX_FILES
+from storbench.base.errors import Refused
+from storbench.block.target import Kind, probe_path
 from storbench.dialects.fio.section import Section
-from storbench.errors import Refused
+from storbench.workloads.block import MAX_FILES
 
 MAX_FILES_IN_ALL = 2**16
 
@@ -36,7 +36,7 @@ class Files:
             self._sizes[os.path.realpath(path)] = max(before, start + used)
         return {
             "path": paths,
-            "make_folders": any(_lacks_folders(job, path) for path in paths),
+            "make_folders": any(_lacks_directories(job, path) for path in paths),
             "offset": start,
             "size": lengths[0] if len(set(lengths)) == 1 else None,
             **_amount(job, size, sum(used - used % block for used in lengths), block),
@@ -53,19 +53,19 @@ class Files:
             return list(job.files)
         if count == 1 and Path(job.title).is_block_device():
             return [job.title]
-        folders = job["directory"] or [""]
-        folder = folders[clone % len(folders)]
+        directories = job["directory"] or [""]
+        directory = directories[clone % len(directories)]
         stem = job["filename_format"].replace("$jobnum", str(clone)).replace("$clientuid", "")
         names = (stem.replace("$filenum", str(number)) for number in range(count))
-        prefix = folder and folder.rstrip("/") + "/"
+        prefix = directory and directory.rstrip("/") + "/"
         return [prefix + name.replace("$jobname", job.title) for name in names]
 
     def _look(self, job: Section, path: str) -> tuple[Kind, int]:
         if job["ioengine"] == "null":
             return "null", 0
-        kind, size = look_at(path)
-        if kind == "folder":
-            raise Refused(f"{path} is a folder; give it as directory, or name a file in it")
+        kind, size = probe_path(path)
+        if kind == "directory":
+            raise Refused(f"{path} is a directory; give it as directory, or name a file in it")
         if kind == "missing" and not job["allow_file_create"]:
             raise Refused(f"{path} is missing, and allow_file_create is 0; check the path")
         return kind, max(size, self._sizes.get(os.path.realpath(path), 0))
@@ -100,8 +100,8 @@ def _within_devices(job: Section, start: int, lengths: list[int], devices: list[
     return lengths
 
 
-def _lacks_folders(job: Section, path: str) -> bool:
-    """Only below a folder that is known to be there: any other may be a mount that is missing."""
+def _lacks_directories(job: Section, path: str) -> bool:
+    """Only below a directory that is known to exist: any other may be a missing mount."""
     roots = [root.rstrip("/") + "/" for root in job["directory"] or ()]
     given = [root for root in roots if path.startswith(root)]
     is_rooted = all(map(os.path.isdir, given)) if given else not os.path.isabs(path)

@@ -9,11 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from storbench.base.errors import Refused, describe_os_error
+from storbench.base.outputs import protect
+from storbench.base.reading import check_readable
 from storbench.dialects.fio.section import Setting
 from storbench.dialects.fio.values import evaluate
-from storbench.errors import Refused, describe_os_error
-from storbench.reading import check_readable
-from storbench.saving import protect
 
 MAX_BYTES = 2**20  # of all job files and their includes together
 MAX_INCLUDE_DEPTH = 8
@@ -43,7 +43,9 @@ class Reader:
         for line, where in self._lines(text, path, depth=0):
             if line.startswith("["):
                 if not (match := re.fullmatch(r"\[([^]]+)\]", line)) or not match[1].strip():
-                    raise Refused(f"{where}{line[:80]!r} is no section; write it as [name]")
+                    raise Refused(
+                        f"{where}{line[:80]!r} is not a section header; write it as [name]"
+                    )
                 sections.append((match[1].strip(), []))
             elif not sections:
                 raise Refused(f"{where}{line[:80]!r} is outside any section; put [global] above it")

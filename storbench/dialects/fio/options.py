@@ -1,8 +1,8 @@
 """Every fio job option: honoured, known to change nothing here, or refused."""
 
-from storbench.block.values import parse_nice
 from storbench.dialects.fio import values
 from storbench.dialects.fio.values import Parser, one_of, per_direction
+from storbench.workloads.block import parse_nice
 
 ALIASES = {
     "blockalign": "ba",

@@ -2,17 +2,16 @@
 
 from dataclasses import dataclass, field
 
-from storbench.block.admission import admit
+from storbench.base.errors import Refused
+from storbench.block.safety import admit
 from storbench.block.target import find_targets
-from storbench.block.values import MAX_FILES
-from storbench.block.workload import Block
 from storbench.dialects.fio.clones import clone_blocks
 from storbench.dialects.fio.command import Command
 from storbench.dialects.fio.files import Files
 from storbench.dialects.fio.section import Section
 from storbench.dialects.fio.verifying import check_verified
-from storbench.errors import Refused
-from storbench.plan import Plan
+from storbench.workloads.block import MAX_FILES, Block
+from storbench.workloads.plan import Plan
 
 LOGS = {
     "write_bw_log": ["bw"],
@@ -144,7 +143,7 @@ def _consented(command: Command, block: Block) -> Block:
 
 def _together(job: Section, clones: list[list[Block]]) -> list[Block] | None:
     """Clones as the threads of one workload, if nothing needs them apart."""
-    apart = job["exitall"] and clones[0][0].has_amount
+    apart = job["exitall"] and clones[0][0].has_io_limit
     if apart or not job["group_reporting"] or any(job[log] is not None for log in LOGS):
         return None
     merged = [block for same in zip(*clones, strict=True) if (block := _as_threads(same))]
@@ -187,7 +186,7 @@ def _check_read_only(blocks: dict[str, Block]) -> None:
         if block.changes_data or block.unlink:
             raise Refused(f"job {name} would change its files; leave out --readonly, or only read")
         for target in find_targets(block):
-            if target.kind != "null" and admit(block, target).gaps:
+            if target.is_stored and admit(block, target).gaps:
                 raise Refused(
                     f"job {name}: {target.path} would have to be laid out first; "
                     "leave out --readonly, or name a file that is written in full"

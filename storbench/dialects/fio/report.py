@@ -4,12 +4,11 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
+from storbench.base.text import printable
 from storbench.dialects.fio.command import VERSION, Command
-from storbench.dialects.fio.figures import DIRECTIONS, LABELS, document
+from storbench.dialects.fio.metrics import DIRECTIONS, LABELS, document
 from storbench.dialects.fio.planning import Entry
 from storbench.results.result import Result
-from storbench.views.terminal import summary_text
-from storbench.views.text import printable
 
 Json: TypeAlias = dict[str, Any]
 
@@ -25,7 +24,7 @@ def render(result: Result, command: Command, entries: Sequence[Entry], summary: 
             pairs = zip(report["jobs"], entries, strict=True)
             lines += (_terse(job, entry, command.terse_version) for job, entry in pairs)
         elif name == "normal":
-            lines += [summary_text(result)] if summary else []
+            lines += [str(result)] if summary else []
             lines += _normal(report["jobs"], entries)
         else:
             lines.append(json.dumps(report, indent=2, separators=(",", " : "), allow_nan=False))
@@ -33,7 +32,8 @@ def render(result: Result, command: Command, entries: Sequence[Entry], summary: 
 
 
 def _terse(job: Json, entry: Entry, version: int) -> str:
-    fields = [version, *[VERSION] * (version > 2), _field(job["jobname"])]
+    versions = [version, VERSION] if version > 2 else [version]
+    fields = [*versions, _field(job["jobname"])]
     fields += [job["groupid"], job["error"]]
     for way in (way for way in LABELS if way in job and (way, version) != ("trim", 3)):
         fields += _terse_direction(job[way], entry.job["percentile_list"], version)
@@ -110,7 +110,7 @@ def _latency_lines(latency: Json, labels: Sequence[str]) -> Iterator[str]:
         for p, ns in latency["percentile"].items()
     ]
     for first in range(0, len(ranks), 4):
-        yield f"     | {', '.join(ranks[first : first + 4])}{',' * (first + 4 < len(ranks))}"
+        yield f"     | {', '.join(ranks[first : first + 4])}{',' if first + 4 < len(ranks) else ''}"
 
 
 def _sample_lines(way: Json) -> Iterator[str]:

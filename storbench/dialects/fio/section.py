@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
+from storbench.base.errors import Refused, suggest
 from storbench.dialects.fio.options import ALIASES, HONOURED, NAMES, REFUSED, is_off
-from storbench.errors import Refused, suggest
 
 DEFAULT_PERCENTILES = [1, 5, *range(10, 100, 10), 95, 99, 99.5, 99.9, 99.95, 99.99]
 _DEFAULTS: dict[str, Any] = {
@@ -93,8 +93,8 @@ class Section:
     def _add_files(self, names: list[str]) -> None:
         if self.files:
             self.warn(f"as in fio, filename {names[0]} is used beside {self.files[0]}, not instead")
-        folder = self["directory"][0].rstrip("/") + "/" if self["directory"] else ""
-        self.files += tuple(folder + name for name in names)
+        directory = self["directory"][0].rstrip("/") + "/" if self["directory"] else ""
+        self.files += tuple(directory + name for name in names)
 
 
 def _canonical(name: str, value: Any) -> tuple[str, Any]:
@@ -111,4 +111,4 @@ def _canonical(name: str, value: Any) -> tuple[str, Any]:
 def unknown(name: str, known: tuple[str, ...]) -> str:
     remedy = suggest(name.lower(), known)
     shown = remedy if remedy.endswith("?") else "docs/fio.md lists the options"
-    return f"{name[:80]!r} is no option that storbench fio knows; {shown}"
+    return f"{name[:80]!r} is not an option that storbench fio knows; {shown}"

@@ -9,8 +9,8 @@ from fractions import Fraction
 from glob import glob
 from typing import Any, TypeAlias, TypeVar
 
-from storbench.block.workload import Block
-from storbench.errors import Refused, suggest
+from storbench.base.errors import Refused, suggest
+from storbench.workloads.block import Block
 
 T = TypeVar("T")
 Parser: TypeAlias = Callable[[str, int], Any]  # of the text, and kb_base

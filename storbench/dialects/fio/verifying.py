@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterator
 
-from storbench.block.workload import Block
+from storbench.base.errors import Refused
 from storbench.dialects.fio.section import Section
-from storbench.errors import Refused
+from storbench.workloads.block import Block
 
 
 def is_verified(job: Section) -> bool:
@@ -13,11 +13,11 @@ def is_verified(job: Section) -> bool:
 
 
 def with_verification(job: Section, block: Block) -> Block:
-    pattern, only_reads = job["verify_pattern"], block.read_share == 1
+    pattern, only_reads = job["verify_pattern"], not block.writes
     if job["verify_only"] and not (is_verified(job) and pattern and only_reads):
         raise Refused(
-            "verify_only needs a verify_pattern, and a job that is no mix; "
-            "or use sb.verify on a saved result"
+            "verify_only needs a verify_pattern, and a job that is not a mix; or use sb.verify "
+            "on a saved result"
         )
     if not is_verified(job):
         return block
@@ -28,20 +28,20 @@ def with_verification(job: Section, block: Block) -> Block:
     if job["norandommap"] and block.is_random:
         job.warn("norandommap is off under verify, which visits each block once a pass")
     backlog = job["verify_backlog"] or 0
-    if backlog and 0 < block.read_share < 1:
+    if backlog and block.writes > 0:
         job.warn("verify_backlog adds no reads to a mix, whose own reads are checked")
     return block.replace(
         verify=True,
         data=pattern or "random",
         verify_only=bool(pattern and only_reads),
-        verify_backlog=0 if block.read_share else backlog,
+        verify_backlog=0 if block.mix.get("read", 0) else backlog,
         repeats=False,
         cursor=None,
         split_cursors=False,
     )
 
 
-def _stretches(block: Block) -> Iterator[tuple[str, int, int]]:
+def _ranges(block: Block) -> Iterator[tuple[str, int, int]]:
     last = block.offset + (block.threads - 1) * block.offset_increment
     for path in block.paths:
         yield os.path.realpath(path), block.offset, last + (block.size or 2**63)
@@ -54,18 +54,18 @@ def check_verified(stages: list[dict[str, Block]]) -> None:
     written: list[tuple[str, int, int]] = []
     for stage in stages:
         for name, block in stage.items():
-            if block.verify and block.read_share == 1 and not _has_data(block, written):
+            if block.verify and not block.writes and not _has_data(block, written):
                 raise Refused(
                     f"job {name}: verify in a job that only reads needs an earlier job that "
                     "writes the same blocks, or a verify_pattern that they hold already; "
                     "use verify=0, or sb.verify on a saved result"
                 )
-        written += (s for block in stage.values() if block.changes_data for s in _stretches(block))
+        written += (s for block in stage.values() if block.changes_data for s in _ranges(block))
 
 
 def _has_data(reader: Block, written: list[tuple[str, int, int]]) -> bool:
     return all(
         (reader.verify_only and os.path.exists(path))
         or any(p == path and s <= start and end <= e for p, s, e in written)
-        for path, start, end in _stretches(reader)
+        for path, start, end in _ranges(reader)
     )

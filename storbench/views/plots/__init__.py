@@ -3,7 +3,7 @@
 Data is in seconds, bytes and operations, whatever unit the ticks show.
 """
 
-from storbench.views.extras import needing_plot_extra
+from storbench.base.errors import needing_plot_extra
 
 with needing_plot_extra():
     from storbench.views.plots.gates import plot_comparison as plot_comparison

@@ -6,13 +6,19 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from storbench.errors import Refused
-from storbench.explore.points import LOAD_OPTIONS, Point, curves, load_option
-from storbench.explore.search import LimitSearch
-from storbench.explore.series import Sweep, parse_limits, value_of
-from storbench.gates.metrics import Metric
-from storbench.units import format_count, format_throughput
-from storbench.views.options import option_text
+from storbench.base.errors import Refused
+from storbench.base.units import format_count, format_throughput
+from storbench.results.metrics import Metric
+from storbench.sweeps.search import LimitSearch
+from storbench.sweeps.sweep import (
+    LOAD_OPTIONS,
+    Point,
+    Sweep,
+    curves,
+    load_option,
+    parse_limits,
+    value_of,
+)
 from storbench.views.plots.scales import (
     from_zero,
     log_latency,
@@ -33,7 +39,8 @@ from storbench.views.plots.style import (
     pen,
     shortened,
 )
-from storbench.views.sweeps import MEAN, TAIL, latency_reading
+from storbench.views.sweep import MEAN, TAIL, latency_reading
+from storbench.workloads.labels import option_text
 
 _OUTCOMES = {"met": ("o", BLUE), "missed": ("X", VERMILION), "fell behind": ("v", ORANGE)}
 _FAR_APART = 10  # curves whose rates differ more would be squeezed against a linear axis

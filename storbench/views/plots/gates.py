@@ -8,12 +8,12 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from storbench.errors import Refused
+from storbench.base.errors import Refused
 from storbench.gates.baselines import Point
 from storbench.gates.change import Change
 from storbench.gates.comparison import Comparison
-from storbench.gates.metrics import Metric
-from storbench.views.html import notices_of
+from storbench.results.metrics import Metric
+from storbench.views.comparison import comparison_notices
 from storbench.views.plots.scales import from_zero, label_axis, name_of, unit_of
 from storbench.views.plots.style import (
     BLUE,
@@ -50,7 +50,7 @@ def plot_comparison(comparison: Comparison, metric: str | None, ax: Axes | None)
         _intervals(ax, comparison)
         title = f"{comparison.verdict.capitalize()}: {comparison.headline()}"
         subtitle = "Each bound is one-sided, at 95% or more."
-    heading(ax, title, subtitle, notices_of(comparison))
+    heading(ax, title, subtitle, comparison_notices(comparison))
     return ax
 
 
@@ -117,6 +117,6 @@ def plot_points(tests: Mapping[str, Sequence[Point]], metric: Metric, ax: Axes |
     label_axis(ax.xaxis, "Baseline, and the day it was saved")
     from_zero(ax, name_of(metric), unit_of(metric))
     legend(ax)
-    subtitle = "The mean of each baseline's runs, with a bar from the least to the most."
+    subtitle = "The mean of each baseline's runs, with a bar from the lowest to the highest."
     heading(ax, f"{name_of(metric)} across baselines", subtitle, [])
     return ax

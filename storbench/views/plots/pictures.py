@@ -11,10 +11,10 @@ from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from storbench.explore.search import LimitSearch
-from storbench.explore.series import Sweep
+from storbench.gates.comparison import Comparison
 from storbench.results.result import Result
-from storbench.views.html import Shown
+from storbench.sweeps.search import LimitSearch
+from storbench.sweeps.sweep import Sweep
 from storbench.views.plots.scales import rate_metric
 from storbench.views.plots.sweeps import default_kind
 
@@ -24,7 +24,7 @@ _MOST_OVERLAID = 7
 _SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "storbench"}
 
 
-def pictures(shown: Shown) -> Iterator[str]:
+def pictures(shown: Result | Sweep | Comparison) -> Iterator[str]:
     if isinstance(shown, Result):
         kinds = (None, "latency", "percentiles", "heatmap") if shown.ops else ()
         yield from (_image(partial(shown.plot, kind)) for kind in kinds)

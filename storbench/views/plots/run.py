@@ -9,12 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.ticker import NullLocator
 
-from storbench.errors import Refused, suggest
+from storbench.base.errors import Refused, suggest
+from storbench.base.units import format_count, format_throughput
 from storbench.results.histogram import BUCKETS, MIDPOINTS, Floats
-from storbench.results.result import Figures, Result
+from storbench.results.result import Metrics, Result
 from storbench.results.timeline import Timeline, is_counted
-from storbench.units import format_count, format_throughput
-from storbench.views.cells import result_notices
 from storbench.views.plots.scales import from_zero, label_axis, log_latency, rate_metric, show_unit
 from storbench.views.plots.style import (
     GREY,
@@ -25,7 +24,8 @@ from storbench.views.plots.style import (
     next_pen,
     shortened,
 )
-from storbench.views.text import headline
+from storbench.views.result import result_notices
+from storbench.workloads.labels import headline
 
 _MOST_LINES = 8
 _MOST_STEPS = 160  # more, and a line becomes a blur
@@ -37,7 +37,7 @@ _HEAT = ListedColormap(colormaps["YlGnBu"](np.linspace(0.27, 1, 128)))
 def plot_result(result: Result, kind: str | None, ax: Axes | None, label: str | None) -> Axes:
     kind = kind or rate_metric([result]).figure
     if kind not in _KINDS:
-        raise Refused(f"{kind!r} is no plot of a result; {suggest(str(kind), _KINDS)}")
+        raise Refused(f"{kind!r} is not a plot type for a result; {suggest(str(kind), _KINDS)}")
     if not result.ops:
         raise Refused("no operation succeeded in this run, so there is nothing to plot")
     ax = canvas(ax)
@@ -54,7 +54,7 @@ def _subtitle(result: Result) -> str:
     return headline(only.workload)
 
 
-def _parts(result: Result, label: str | None) -> dict[str, tuple[float, Figures]]:
+def _parts(result: Result, label: str | None) -> dict[str, tuple[float, Metrics]]:
     """What gets a line, with its start in seconds: hosts, or jobs, or else operations."""
     if label:
         return {label: (0, result)}

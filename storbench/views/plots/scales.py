@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, Locator, LogLocator, MaxNLocator, NullLocator
 
-from storbench.gates.metrics import Metric
+from storbench.base.units import format_count
+from storbench.results.metrics import Metric
 from storbench.results.result import Result
-from storbench.units import format_count
 from storbench.views.plots.style import INK, literal
 
 _BINARY = list(enumerate(("B", "KiB", "MiB", "GiB", "TiB")))
@@ -57,7 +57,7 @@ def rate_metric(results: Sequence[Result]) -> Metric:
 
 
 def name_of(metric: Metric) -> str:
-    latency = " latency" * (metric.unit.name == "s")
+    latency = " latency" if metric.unit.name == "s" else ""
     name = f"{metric.series} {_NAMES.get(metric.figure, metric.figure)}{latency}".lstrip()
     return name if metric.series or metric.percentile else name.capitalize()
 

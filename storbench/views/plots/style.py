@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary, WeakSet
 from matplotlib.axes import Axes
 from matplotlib.text import Annotation, Text
 
-from storbench.views.cells import Notice
-from storbench.views.text import printable
+from storbench.base.text import printable
+from storbench.views.document import Notice
 
 # Okabe and Ito's colours, which colour-blind readers tell apart. Dashes and markers differ too.
 BLUE, VERMILION, GREEN, ORANGE = "#0072b2", "#d55e00", "#009e73", "#e69f00"
@@ -29,7 +29,7 @@ _notices: WeakKeyDictionary[Axes, list[Notice]] = WeakKeyDictionary()  # of resu
 
 def literal(text: str) -> str:
     """Text that matplotlib shows as it is: no mathtext, and not hidden for a leading `_`."""
-    return " " * text.startswith("_") + printable(text).replace("$", r"\$")
+    return (" " if text.startswith("_") else "") + printable(text).replace("$", r"\$")
 
 
 def pen(index: int, marked: bool = False) -> dict[str, Any]:

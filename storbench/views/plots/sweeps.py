@@ -8,13 +8,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
-from storbench.errors import Refused, suggest
-from storbench.explore.points import LOAD_OPTIONS, Point, curves, load_option
-from storbench.explore.search import LimitSearch
-from storbench.explore.series import Sweep, having, value_of
-from storbench.gates.metrics import Metric, parse_metric
-from storbench.units import format_count
-from storbench.views.options import option_text, quantity_of
+from storbench.base.errors import Refused, suggest
+from storbench.base.units import format_count
+from storbench.results.metrics import Metric, parse_metric
+from storbench.sweeps.search import LimitSearch
+from storbench.sweeps.sweep import LOAD_OPTIONS, Point, Sweep, curves, having, load_option, value_of
 from storbench.views.plots.curves import (
     draw_knee,
     draw_search,
@@ -33,7 +31,8 @@ from storbench.views.plots.scales import (
     unit_of,
 )
 from storbench.views.plots.style import INK, canvas, heading, legend, note, pen, shortened
-from storbench.views.sweeps import sweep_headline, sweep_notices
+from storbench.views.sweep import sweep_headline, sweep_notices
+from storbench.workloads.labels import option_text, quantity_of
 
 _MOST_TICKS = 12
 
@@ -42,7 +41,7 @@ def plot_sweep(sweep: Sweep, kind: str | None, metric: str | None, ax: Axes | No
     chosen = parse_metric(metric) if metric else None
     kind = kind or default_kind(sweep, chosen)
     if kind not in _KINDS:
-        raise Refused(f"{kind!r} is no plot of a sweep; {suggest(str(kind), _KINDS)}")
+        raise Refused(f"{kind!r} is not a plot type for a sweep; {suggest(str(kind), _KINDS)}")
     if not any(run.ops for run in sweep):
         raise Refused("no operation succeeded in this sweep, so there is nothing to plot")
     if chosen:
@@ -156,7 +155,7 @@ def _grid(ax: Axes, sweep: Sweep, chosen: Metric | None) -> str:
     ax.grid(False)
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0)
-    unit = " (ops/s)" * (metric.figure == "iops")
+    unit = " (ops/s)" if metric.figure == "iops" else ""
     return f"{name_of(metric)}{unit} by {' and '.join(sweep.swept)}"
 
 

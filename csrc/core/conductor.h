@@ -1,8 +1,0 @@
-/* The thread that gathers a run's counts, and ends it on a spent error budget or a hang. */
-#ifndef SB_CONDUCTOR_H
-#define SB_CONDUCTOR_H
-
-/* Takes a struct sb_run, and drops one reference to it when the last worker is gone. */
-void *sb_conductor_main(void *run);
-
-#endif

@@ -1,0 +1,217 @@
+#include "core/monitor.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/worker.h"
+
+#define ROUND (50 * SB_MILLISECOND)
+/* A round that ends later than this was held up by more than timers and hypervisors commonly are.
+ */
+#define LATE (20 * SB_MILLISECOND)
+/* How long an aborted run waits for its workers: short enough for Ctrl-C to take under a second. */
+#define GRACE (500 * SB_MILLISECOND)
+/* A run with no known end is judged once its budget allows this many errors. */
+#define ERRORS_TO_JUDGE 100
+
+/* The monitor's own clocks. */
+struct moment {
+	uint64_t time, cpu;
+	uint64_t queued; /* ready to run, but waiting for a CPU */
+};
+
+static uint64_t time_queued(void)
+{
+	int file = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
+	char line[80] = "", *second;
+
+	if (file < 0)
+		return 0;
+	second = read(file, line, sizeof(line) - 1) > 0 ? strchr(line, ' ') : NULL;
+	close(file);
+	return second ? strtoull(second, NULL, 10) : 0;
+}
+
+static struct moment read_moment(void)
+{
+	struct timespec cpu;
+
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &cpu);
+	return (struct moment){
+		.time = sb_now(),
+		.cpu = (uint64_t)cpu.tv_sec * SB_SECOND + (uint64_t)cpu.tv_nsec,
+		.queued = time_queued(),
+	};
+}
+
+static void add_totals(struct sb_totals *totals, const struct sb_cell *cell)
+{
+	totals->ops += cell->ops;
+	totals->bytes += cell->bytes;
+	totals->errors += cell->errors;
+}
+
+static bool gather_slice(struct sb_worker *worker, const struct sb_slice *slice)
+{
+	struct sb_run *run = worker->run;
+
+	for (unsigned series = 0; series < run->plan.series; series++) {
+		struct sb_cell cell = sb_cell_of(&slice->series[series]);
+
+		if (!cell.ops && !cell.errors)
+			continue;
+		if (sb_timeline_add(&run->timelines[slice->phase], slice->tick, series, &cell) ||
+		    sb_window_add_completed(&run->window, slice, series, &cell))
+			return false;
+		if (series < run->plan.op_series) {
+			add_totals(&run->totals[slice->phase], &cell);
+			add_totals(&worker->totals[slice->phase], &cell);
+		}
+	}
+	return sb_window_spread_carried(&run->window, slice) == 0;
+}
+
+/* Slices that come after the run was given up are dropped: its figures are already out. */
+static void gather(struct sb_worker *worker)
+{
+	struct sb_run *run = worker->run;
+	struct sb_slice *slice;
+
+	while ((slice = sb_recorder_peek(&worker->recorder))) {
+		bool stored;
+
+		pthread_mutex_lock(&run->lock);
+		stored = run->finished || gather_slice(worker, slice);
+		pthread_mutex_unlock(&run->lock);
+		sb_recorder_release(&worker->recorder, run->plan.series);
+		if (!stored)
+			sb_run_fail(run, "out of memory for the timeline");
+	}
+}
+
+/* The most errors that the whole run could have and pass, at its pace so far. */
+static double error_budget(const struct sb_run *run, uint64_t now)
+{
+	const struct sb_totals *totals = &run->totals[SB_MEASURED];
+	const struct sb_plan *plan = &run->plan;
+	double allowed = plan->max_error_rate * (double)(totals->ops + totals->errors);
+	uint64_t elapsed = sb_since(run->begins[SB_MEASURED], now);
+
+	if (plan->expected_ops)
+		return plan->max_error_rate *
+		       (double)sb_max(plan->expected_ops, totals->ops + totals->errors);
+	if (plan->duration == SB_NEVER)
+		return allowed < ERRORS_TO_JUDGE ? ERRORS_TO_JUDGE : allowed;
+	/* The newest slices are still with the workers, so the counts cover less than this. */
+	elapsed = sb_max(sb_since(2 * SB_TICK, elapsed), 1);
+	return allowed * (double)sb_max(plan->duration, elapsed) / (double)elapsed;
+}
+
+static void check_error_budget(struct sb_run *run, uint64_t now)
+{
+	const struct sb_totals *totals = &run->totals[SB_MEASURED];
+
+	if (totals->errors && (double)totals->errors > error_budget(run, now))
+		sb_run_fail(run,
+			    "the error budget is spent: %" PRIu64 " of %" PRIu64
+			    " operations failed, and max_error_rate is %g%%",
+			    totals->errors, totals->ops + totals->errors,
+			    run->plan.max_error_rate * 100);
+}
+
+/* Silence is counted round by round, so that time in which we did not run is not the storage's. */
+static void check_for_hang(struct sb_worker *worker, uint64_t now, uint64_t round)
+{
+	uint64_t since = atomic_load_explicit(&worker->waiting_since, memory_order_relaxed);
+	struct sb_run *run = worker->run;
+
+	if (since && since < now && since == worker->watched_wait)
+		worker->silence += round;
+	else
+		worker->silence = 0;
+	worker->watched_wait = since;
+	if (worker->silence > run->plan.timeout)
+		sb_run_fail(run,
+			    "the storage hangs: thread %u saw nothing complete for %g s; "
+			    "check the device, or raise `timeout` if it is that slow",
+			    worker->index, (double)run->plan.timeout / SB_SECOND);
+}
+
+static void finish(struct sb_run *run, bool abandoned)
+{
+	uint64_t cpu = read_moment().cpu;
+
+	pthread_mutex_lock(&run->lock);
+	if (!run->finished) {
+		for (unsigned i = 0; i < run->spawned; i++)
+			if (run->workers[i].finished)
+				run->ended =
+					sb_max(run->ended, run->workers[i].usage[SB_PHASES].time);
+		if (abandoned)
+			run->ended = sb_max(run->ended, run->aborted);
+		run->monitor_cpu = cpu;
+		run->abandoned = abandoned;
+		run->finished = true;
+		pthread_cond_broadcast(&run->changed);
+	}
+	pthread_mutex_unlock(&run->lock);
+}
+
+/* A round that ends late, and not for want of a free CPU, shows that the process was stopped. */
+static void note_suspension(struct sb_run *run, const struct moment *from, const struct moment *to)
+{
+	uint64_t queued = sb_since(from->queued, to->queued), ran = to->cpu - from->cpu;
+	uint64_t late = sb_since(from->time + ROUND + queued + ran, to->time);
+	bool measuring =
+		to->time > run->begins[SB_MEASURED] && from->time < run->begins[SB_COOLDOWN];
+
+	if (run->released && !run->finished && measuring && late > LATE)
+		run->suspended += late;
+}
+
+/* Waits out one round, and moves `moment` to its end. False once every worker has exited. */
+static bool next_round(struct sb_run *run, struct moment *moment)
+{
+	struct moment before = *moment;
+	bool working;
+
+	pthread_mutex_lock(&run->lock);
+	if (run->exited < run->spawned)
+		sb_run_wait_change(run, before.time + ROUND);
+	pthread_mutex_unlock(&run->lock);
+	*moment = read_moment();
+	pthread_mutex_lock(&run->lock);
+	note_suspension(run, &before, moment);
+	working = run->exited < run->spawned;
+	pthread_mutex_unlock(&run->lock);
+	return working;
+}
+
+void *sb_monitor_main(void *argument)
+{
+	struct sb_run *run = argument;
+	struct moment moment = read_moment();
+
+	for (uint64_t last = moment.time; next_round(run, &moment); last = moment.time) {
+		uint64_t now = moment.time, aborted = run->aborted;
+
+		for (unsigned i = 0; i < run->spawned; i++) {
+			gather(&run->workers[i]);
+			check_for_hang(&run->workers[i], now, sb_min(now - last, 2 * ROUND));
+		}
+		check_error_budget(run, now);
+		if (aborted && sb_since(aborted, now) > GRACE)
+			finish(run, true);
+	}
+	for (unsigned i = 0; i < run->spawned; i++) {
+		pthread_join(run->workers[i].thread, NULL);
+		gather(&run->workers[i]);
+	}
+	run->engine->close(run);
+	finish(run, false);
+	sb_run_drop(run);
+	return NULL;
+}

@@ -1,0 +1,86 @@
+/* Every length, index and divisor of an S3 job, before any thread uses it. */
+#include "core/random.h"
+#include "core/run.h"
+#include "s3/job.h"
+
+#define STRINGS_OF_ENDPOINT 3
+#define STRINGS_OF_NAME 3
+#define LARGEST_BATCH 1000
+#define MOST_PARTS 10000
+
+static bool is_series(const struct sb_plan *plan, uint64_t series)
+{
+	return series < plan->series || series == SB_NO_SERIES;
+}
+
+static const char *check_verbs(const struct sb_plan *plan, const struct sb_s3_job *job)
+{
+	uint64_t total_weight = 0;
+
+	SB_REQUIRE(job->verbs.size == SB_VERBS * sizeof(struct sb_verb_plan));
+	for (enum sb_verb verb = 0; verb < SB_VERBS; verb++) {
+		const struct sb_verb_plan *row = sb_verb_plan(job, verb);
+
+		SB_REQUIRE(row->weight <= SB_CERTAIN);
+		SB_REQUIRE(!row->weight || row->series < plan->series);
+		SB_REQUIRE(is_series(plan, row->service_series));
+		SB_REQUIRE(is_series(plan, row->part_series));
+		SB_REQUIRE(is_series(plan, row->first_byte_series));
+		total_weight += row->weight;
+	}
+	SB_REQUIRE(total_weight > 0);
+	/* A tracked thread that finds nothing to read or delete makes a put instead. */
+	SB_REQUIRE(!job->tracked || sb_verb_plan(job, SB_PUT)->weight);
+	return NULL;
+}
+
+static const char *check_names(const struct sb_s3_job *job)
+{
+	const uint64_t *offsets = job->name_offsets.data;
+	const char *names = job->names.data;
+
+	SB_REQUIRE(job->name_offsets.size == (job->objects + 1) * sizeof(uint64_t));
+	for (uint64_t i = 0; i < job->objects; i++) {
+		SB_REQUIRE(offsets[i] < offsets[i + 1] && offsets[i + 1] <= job->names.size);
+		SB_REQUIRE(sb_count_strings(names + offsets[i], offsets[i + 1] - offsets[i]) >=
+			   STRINGS_OF_NAME);
+		/* Without a key, the request would delete the bucket. */
+		SB_REQUIRE(names[offsets[i]] || !sb_verb_plan(job, SB_DELETE)->weight);
+	}
+	return NULL;
+}
+
+static const char *check_objects(const struct sb_s3_job *job)
+{
+	const uint64_t *sizes = job->sizes.data;
+	bool has_uploads = job->part_size && sb_verb_plan(job, SB_PUT)->weight;
+
+	SB_REQUIRE(job->objects >= 1 && job->objects <= UINT32_MAX);
+	SB_REQUIRE(job->sizes.size && SB_IS_ARRAY(job->sizes, uint64_t));
+	for (size_t i = 0; has_uploads && i < SB_COUNT(job->sizes, uint64_t); i++)
+		SB_REQUIRE(sizes[i] / job->part_size <= MOST_PARTS);
+	SB_REQUIRE(!job->versions.size || job->versions.size == job->objects * sizeof(uint32_t));
+	SB_REQUIRE(job->names.size || !(job->files || job->untimed || job->batch));
+	SB_REQUIRE(!job->files || !job->range_size);
+	SB_REQUIRE(job->batch <= LARGEST_BATCH && !(job->batch && job->shuffled));
+	SB_REQUIRE(job->listing < SB_LISTINGS && job->page_size >= 1);
+	return job->names.size ? check_names(job) : NULL;
+}
+
+const char *sb_s3_check(const struct sb_run *run)
+{
+	const struct sb_plan *plan = &run->plan;
+	const struct sb_s3_job *job = run->job;
+	uint64_t endpoints = job->endpoint_count;
+	const char *wrong;
+
+	SB_REQUIRE(job->concurrency >= plan->threads);
+	SB_REQUIRE(job->concurrency <= plan->threads * plan->in_flight);
+	SB_REQUIRE(!job->external || plan->threads == 1);
+	SB_REQUIRE(endpoints >= 1 && endpoints <= job->endpoints.size);
+	SB_REQUIRE(sb_count_strings(job->endpoints.data, job->endpoints.size) ==
+		   endpoints * STRINGS_OF_ENDPOINT);
+	SB_REQUIRE(job->endpoint_series == SB_NO_SERIES ||
+		   (endpoints <= plan->series && job->endpoint_series <= plan->series - endpoints));
+	return (wrong = check_verbs(plan, job)) ? wrong : check_objects(job);
+}

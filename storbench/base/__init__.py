@@ -1,0 +1,1 @@
+"""Errors, units, options, users' files, signals and progress: what every layer uses."""

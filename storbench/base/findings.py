@@ -1,0 +1,77 @@
+"""A finding: a reason to doubt a number, or a help in reading it."""
+
+import math
+from dataclasses import dataclass
+
+from storbench.base.errors import Refused, suggest
+from storbench.base.options import items
+from storbench.base.units import plural
+
+TAIL_SAMPLES = 10  # beyond a percentile, for it to be more than a few operations' luck
+INVALIDATING = (
+    "cached",
+    "unwritten",
+    "zeros",
+    "errors",
+    "corrupt",
+    "rate-missed",
+    "client-stalled",
+    "unmeasured",
+)
+ADVISORY = (
+    "client-bound",
+    "depth-not-reached",
+    "unsteady",
+    "capped",
+    "other-io",
+    "too-short",
+    "stopped",
+    "reread",
+    "buffered",
+    "merged",
+    "slow-host",
+    "null-engine",
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    invalidates: bool
+    message: str  # the evidence, and a remedy
+    accepted: bool = False  # the workload's `accept` named it
+
+    @property
+    def label(self) -> str:
+        """What stands before the message, such as "INVALID cached:"."""
+        if not self.invalidates:
+            return f"note {self.code}:"
+        return f"accepted {self.code}:" if self.accepted else f"INVALID {self.code}:"
+
+
+def finding(code: str, message: str) -> Finding:
+    parse_codes(code)
+    return Finding(code, code in INVALIDATING, message)
+
+
+def parse_codes(value: object) -> tuple[str, ...]:
+    """Finding codes, from a sequence or comma-separated text."""
+    codes = items(value)
+    for code in codes:
+        if code not in INVALIDATING + ADVISORY:
+            raise Refused(f"{code!r} is no finding; {suggest(str(code), INVALIDATING + ADVISORY)}")
+    return tuple(dict.fromkeys(codes))
+
+
+def too_short(samples: int, percent: float, series: str = "") -> Finding | None:
+    """The finding, if that many latencies are too few to give this percentile."""
+    tail = min(percent, 100 - percent) / 100
+    needed = math.ceil(round(TAIL_SAMPLES / tail, 3)) if tail else 0
+    if samples >= needed:
+        return None
+    name = f"{series}.p{percent:g}".lstrip(".")
+    return finding(
+        "too-short",
+        f"{name} rests on {plural(samples, 'operation')}, and needs {needed:,} to be reliable. "
+        "Run longer, or read a percentile nearer the median.",
+    )

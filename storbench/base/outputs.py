@@ -1,0 +1,236 @@
+"""Writing the files that users ask for. Every output goes through `write_atomically`."""
+
+import errno
+import fcntl
+import os
+import re
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeAlias
+
+from storbench.base.errors import Refused, describe_os_error
+from storbench.base.reading import read_limited
+
+Name: TypeAlias = str | os.PathLike[str]
+
+_ACL = "system.posix_acl_access"
+_MAX_LINKS = 40  # as in the kernel
+_SOURCE_SUFFIXES = (".py", ".ipynb", ".ini", ".toml", ".cfg")
+_SETTINGS_FILES = ("~/.aws/config", "~/.aws/credentials", "~/.boto")
+_SETTINGS_VARIABLES = (
+    *("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_CREDENTIAL_FILE", "BOTO_CONFIG"),
+    *("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"),
+    *("AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE", "MC_CONFIG_ENV_FILE"),
+)
+_PROFILE_KEYS = re.compile(
+    r"(?im)^[ \t]*(?:ca_bundle|web_identity_token_file|credential_process)[ \t]*[=:](.*)"
+)
+
+_protected: dict[str, str] = {}  # what each file is, by its real path
+
+
+def real_path(path: Name) -> str:
+    return os.path.realpath(os.path.expanduser(path))
+
+
+def protect(path: Name, what: str) -> None:
+    """No output of this process may replace this input. `what` it is, as in "a job file"."""
+    _protected[os.path.realpath(path)] = what
+
+
+def protected_as(path: Name, updates: str = "") -> str | None:
+    """What this file is, if it is protected as anything but `updates`."""
+    source = find_same(path, [name for name, what in list(_protected.items()) if what != updates])
+    return source and _protected[source]
+
+
+def find_same(path: Name, files: Iterable[str]) -> str | None:
+    """The first of `files` that is the output `path` under any name, or will be once it exists."""
+    real = real_path(path)
+    if not os.path.exists(real):
+        name = os.path.basename(real)
+        alike = (file for file in files if os.path.basename(file) == name or os.path.islink(file))
+        return next((file for file in alike if os.path.realpath(file) == real), None)
+    status = os.stat(real)
+    return next((file for file in files if _is_file(status, file)), None)
+
+
+def _is_file(status: os.stat_result, file: str | int) -> bool:
+    try:
+        return os.path.samestat(status, os.stat(file))
+    except (OSError, ValueError):
+        return False
+
+
+def is_stdout(path: Name) -> bool:
+    """Whether this is /dev/stdout under any name, or the file that it is redirected to."""
+    real = real_path(path)
+    return _descriptor(path) == 1 or (os.path.isfile(real) and _is_file(os.stat(real), 1))
+
+
+def _descriptor(path: Name) -> int | None:
+    """The open file that a name such as /dev/stderr or /dev/fd/3 stands for; -1 if not ours."""
+    name = os.path.expanduser(path)
+    for _ in range(_MAX_LINKS):
+        directory = os.path.realpath(os.path.dirname(name))
+        name = os.path.join(directory, os.path.basename(name))
+        if found := re.fullmatch(r"(/proc/\d+)(?:/task/\d+)?/fd/(\d{1,9})", name):
+            return int(found[2]) if found[1] == os.path.realpath("/proc/self") else -1
+        if not os.path.islink(name):
+            break
+        name = os.path.join(directory, os.readlink(name))
+    return None
+
+
+def check_distinct(outputs: Iterable[tuple[str, Name]]) -> None:
+    """Refuse two outputs, each given with its flag, of which one would replace the other."""
+    flags: dict[object, str] = {}
+    for flag, path in outputs:
+        if _descriptor(path) is not None:
+            continue
+        real = real_path(path)
+        identity = os.stat(real)[stat.ST_INO : stat.ST_DEV + 1] if os.path.exists(real) else real
+        if identity in flags:
+            raise Refused(f"{flags[identity]} and {flag} both name {path}; give each its own file")
+        flags[identity] = flag
+
+
+def check_writable(path: Name, updates: str = "") -> None:
+    """Refuse before a run what would lose its result, or the user's data, afterwards.
+
+    `updates` is the kind of protected file that this output is a new version of.
+    """
+    try:
+        descriptor = _descriptor(path)
+        problem = (
+            _file_problem(path, updates) if descriptor is None else _stream_problem(descriptor)
+        )
+    except OSError as error:
+        error.filename = None
+        problem = describe_os_error(error)
+    if problem:
+        raise Refused(f"can't write {path}: {problem}")
+
+
+def _stream_problem(descriptor: int) -> str | None:
+    with suppress(OSError, ValueError):
+        writable = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
+        if writable and not stat.S_ISBLK(os.fstat(descriptor).st_mode):
+            return None
+    return "it is not an output stream of this process; give a file name"
+
+
+def _file_problem(path: Name, updates: str) -> str | None:
+    file = Path(real_path(path))
+    if file.is_dir() or os.fspath(path).endswith("/"):
+        return "it is a directory; give a file name"
+    if not file.parent.is_dir():
+        return "its directory does not exist; create it first"
+    exists = os.path.lexists(file)
+    if (exists and not file.is_file()) or file.parent == Path("/dev"):
+        return "it is not a regular file; give another name"
+    if not os.access(file.parent, os.W_OK):
+        return "its directory is not writable; choose another"
+    if exists and (reason := _reason_to_keep(path, file, updates)):
+        return f"{reason}; give another name"
+    return None
+
+
+def _reason_to_keep(path: Name, file: Path, updates: str) -> str | None:
+    status = file.stat()
+    if what := protected_as(file, updates):
+        return f"it is {what}"
+    if file.suffix in _SOURCE_SUFFIXES or Path(path).suffix in _SOURCE_SUFFIXES:
+        return "it is a source or configuration file"
+    if find_same(file, _settings_files()):
+        return "it holds settings or credentials for S3"
+    if _is_file(status, 1) or _is_file(status, 2):
+        return "standard output or standard error is redirected to it"
+    # The kernel would let root replace a file that was made read-only in order to keep it.
+    if not status.st_mode & 0o222 or not os.access(file, os.W_OK):
+        return "it is read-only"
+    if not os.access(file, os.R_OK):
+        return "it can't be read, so it may hold anything"
+    with file.open("rb") as stream:
+        start = stream.read(2**16)
+    if b"\0" in start:  # every output is text, so this is no earlier one
+        return "it holds data, not text"
+    if re.search(rb"(?m)^-----BEGIN ", start):
+        return "it holds a certificate or a key"
+    return None
+
+
+def _settings_files() -> Iterator[str]:
+    """The files that boto3 and mc take settings from, and those that an AWS profile names."""
+    named = [os.environ[name] for name in _SETTINGS_VARIABLES if name in os.environ]
+    mc_config = os.path.join(os.environ.get("MC_CONFIG_DIR") or "~/.mc", "config.json")
+    for name in (*_SETTINGS_FILES, *named, mc_config):
+        yield (file := os.path.expanduser(os.path.expandvars(name)))
+        with suppress(Refused):
+            if os.path.isfile(file):
+                text = os.fsdecode(read_limited(file, 2**20, "a settings file"))
+                for value in _PROFILE_KEYS.findall(text):
+                    words = (value.strip(), *value.split())
+                    yield from (os.path.expanduser(word.strip("\"'")) for word in words)
+
+
+def write_atomically(path: Name, text: str, *, append: bool = False, updates: str = "") -> None:
+    """The file is whole, old or new, whenever the process or the machine dies.
+
+    It keeps its owner and permissions. A stream such as /dev/stdout is written where it stands.
+    """
+    from storbench.base.signals import uninterrupted
+
+    check_writable(path, updates)
+    content, descriptor = text.encode(errors="backslashreplace"), _descriptor(path)
+    try:
+        if descriptor is not None:
+            sys.stdout.flush()
+            with open(descriptor, "wb", closefd=False) as stream:
+                stream.write(content)
+        elif append:
+            with open(real_path(path), "ab") as stream:
+                stream.write(content)
+        else:
+            with uninterrupted(bounded=False):
+                _replace(Path(real_path(path)), content)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+
+
+def _replace(file: Path, content: bytes) -> None:
+    temporary = file.with_name(f".storbench-{os.urandom(6).hex()}.tmp")
+    exists = file.exists()
+    mode = 0o600 if exists else 0o666
+    try:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as stream:
+            stream.write(content)
+            stream.flush()
+            os.fsync(stream.fileno())
+        try:
+            if exists:
+                _copy_permissions(file, temporary)
+            temporary.replace(file)
+        except OSError as error:
+            # Only root can give a file to another user, and no one can replace a bind mount.
+            if not exists or error.errno not in (errno.EPERM, errno.EINVAL, errno.EBUSY):
+                raise
+            temporary.unlink()
+            file.write_bytes(content)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    wanted, given = old.stat(), new.stat()
+    if (wanted.st_uid, wanted.st_gid) != (given.st_uid, given.st_gid):
+        os.chown(new, wanted.st_uid, wanted.st_gid)
+    with suppress(OSError):  # most files have no ACL, and some file systems have none
+        os.removexattr(new, _ACL)
+    with suppress(OSError):
+        os.setxattr(new, _ACL, os.getxattr(old, _ACL))
+    if new.stat().st_mode != wanted.st_mode:
+        new.chmod(stat.S_IMODE(wanted.st_mode))

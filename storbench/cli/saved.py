@@ -1,0 +1,93 @@
+"""The commands that read saved results."""
+
+import os
+
+import click
+
+from storbench.base.errors import Refused
+from storbench.cli.running import show
+from storbench.cli.status import comparison_status, exit_status
+
+
+@click.command()
+@click.argument("file")
+@click.option("--require", metavar="EXPR", multiple=True, help="Fail unless this limit holds.")
+def show_command(file: str, require: tuple[str, ...]) -> int:
+    """Print a saved result, sweep or validation, and check it against any limits."""
+    from storbench.stored import load
+
+    show(subject := load(file))
+    return exit_status(subject, require) if require else 0
+
+
+@click.command()
+@click.argument("old")
+@click.argument("new")
+@click.option(
+    "--metric",
+    metavar="NAME",
+    multiple=True,
+    help="Such as iops or write.p99. Default: throughput, or p50 for a paced workload.",
+)
+@click.option(
+    "--tolerance",
+    metavar="SHARE",
+    default="10%",
+    help="How much worse the new result may be and still pass. Default: 10%.",
+)
+@click.option("--strict", is_flag=True, help="Fail if the verdict is inconclusive.")
+@click.option(
+    "--accept",
+    metavar="CODE",
+    multiple=True,
+    help="Codes of findings that should not invalidate a run.",
+)
+def compare_command(
+    old: str,
+    new: str,
+    metric: tuple[str, ...],
+    tolerance: str,
+    strict: bool,
+    accept: tuple[str, ...],
+) -> int:
+    """Say whether the result NEW is worse than OLD. Save both with --repeat 10."""
+    from storbench.gates.compare import compare
+    from storbench.stored import load_kind
+
+    sides = (load_kind(path, ["result"]) for path in (old, new))
+    show(comparison := compare(*sides, metrics=metric, tolerance=tolerance, accept=accept))
+    return comparison_status(comparison, strict)
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option(
+    "-o",
+    "--output",
+    metavar="PAGE",
+    default="report.html",
+    help="Where to write it; a name that ends in .csv gets only the metrics. Default: report.html.",
+)
+@click.option("--title", metavar="TEXT", help="The page's heading.")
+def report_command(files: tuple[str, ...], output: str, title: str | None) -> int:
+    """Write saved results and sweeps as one self-contained HTML page."""
+    from storbench.stored import load_kind
+    from storbench.views.frames import named_records, save_csv
+    from storbench.views.report import TITLE, report
+
+    # The likely slip is `report -o old.json new.json`, with the page's name forgotten.
+    if not output.lower().endswith((".html", ".htm", ".csv")):
+        raise Refused(f"{output} is not a valid name for a report; end it in .html or .csv")
+    named = {name: load_kind(file, ["result", "sweep"]) for name, file in _by_name(files).items()}
+    if output.lower().endswith(".csv"):
+        save_csv(named_records(named), output, named.values())
+    else:
+        report(named, output, title=title or TITLE)
+    return 0
+
+
+def _by_name(files: tuple[str, ...]) -> dict[str, str]:
+    """Without the directories that they all share."""
+    paths = {os.path.abspath(file): file for file in files}
+    shared = os.path.commonpath([os.path.dirname(path) for path in paths])
+    return {os.path.relpath(path, shared): file for path, file in paths.items()}

@@ -1,0 +1,239 @@
+"""A result in fio's terms: its JSON document, and its bandwidth, IOPS and latency logs."""
+
+import errno
+import math
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from storbench.dialects.fio.command import VERSION
+from storbench.dialects.fio.planning import Entry
+from storbench.results.combine import overlaid, pool_runs, summed
+from storbench.results.file import from_json
+from storbench.results.histogram import MIDPOINTS, Floats, Latency
+from storbench.results.result import Metrics, Result
+from storbench.results.timeline import Timeline
+
+DIRECTIONS = ("read", "write", "trim")
+LABELS = (*DIRECTIONS, "mixed")
+SAMPLE_SECONDS = 0.5
+_STEPS = (2, 4, 10, 20, 50, 100, 250, 500, 750, 1000)
+_DEPTHS = ("1", "2", "4", "8", "16", "32", ">=64")
+
+
+def merged(result: Result, entry: Entry) -> Result | None:
+    """None if the run ended before these jobs began."""
+    parts = {name: result.jobs[name] for name in entry.names if name in result.jobs}
+    if len(parts) < 2:
+        return next(iter(parts.values()), None)
+    return summed(parts, overlaid(parts.values()))
+
+
+def document(
+    result: Result, entries: Sequence[Entry], global_options: dict[str, str], bins: bool = False
+) -> dict[str, Any]:
+    now = time.time()
+    jobs = [_job(result, entry, bins) for entry in entries]
+    for way in LABELS:
+        active = [job for job in jobs if way in job and job[way]["bw_bytes"]]
+        for job in active:
+            whole = sum(j[way]["bw_bytes"] for j in active if j["groupid"] == job["groupid"])
+            job[way]["bw_agg"] = 100 * job[way]["bw_bytes"] / whole
+    findings = [vars(finding) for finding in result.findings]
+    return {
+        "fio version": VERSION,
+        "timestamp": int(now),
+        "timestamp_ms": int(now * 1000),
+        "time": time.ctime(now),
+        **({"global options": global_options} if global_options else {}),
+        "jobs": jobs,
+        "disk_util": [],
+        "storbench": {"status": result.status, "valid": result.valid, "findings": findings},
+    }
+
+
+def _job(result: Result, entry: Entry, bins: bool) -> dict[str, Any]:
+    whole = merged(result, entry) or Result(workload={}, status="interrupted")
+    parts = [result.jobs[name] for name in entry.names if name in result.jobs]
+    seconds = max((part.seconds for part in parts), default=0.0)
+    runs = [run for part in parts for run in _single_runs(part)]
+    threads = [thread for run in runs for thread in run.threads]
+    busy = sum(thread.seconds for thread in threads)
+    series = {name: whole[name] if name in whole else Metrics() for name in (*DIRECTIONS, "sync")}
+    timed = {name: (figures, seconds) for name, figures in {**series, "mixed": whole}.items()}
+    if "read" not in whole and (check := _read_back(parts)):
+        timed["read"] = check, check.seconds
+    ways = {"mixed": ("mixed",), "both": LABELS}.get(entry.job["unified_rw_reporting"], DIRECTIONS)
+    percents = entry.job["percentile_list"]
+    return {
+        "jobname": entry.job.name,
+        "groupid": entry.group,
+        "job_start": int(whole.started.timestamp() * 1000),
+        "error": _error(whole),
+        "eta": 0,
+        "elapsed": math.ceil(seconds),
+        **({"job options": entry.options} if entry.options else {}),
+        **{way: _direction(*timed[way], percents, bins) for way in ways},
+        "sync": {
+            "total_ios": series["sync"].ops,
+            "lat_ns": _latency(series["sync"].latency, percents, bins),
+        },
+        "job_runtime": round(busy * 1000),
+        "usr_cpu": 100 * sum(thread.user for thread in threads) / (busy or 1),
+        "sys_cpu": 100 * sum(thread.system for thread in threads) / (busy or 1),
+        "ctx": sum(thread.switches + thread.preemptions for thread in threads),
+        "majf": sum(thread.major_faults or 0 for thread in threads),
+        "minf": sum(thread.minor_faults or 0 for thread in threads),
+        "iodepth_level": _depth_shares(runs),
+        "iodepth_submit": {},
+        "iodepth_complete": {},
+        **_spread(whole.latency),
+        "latency_depth": entry.job["iodepth"],
+        "latency_target": 0,
+        "latency_percentile": 100.0,
+        "latency_window": 0,
+        **({"desc": entry.job["description"]} if entry.job["description"] else {}),
+    }
+
+
+def _single_runs(result: Result) -> list[Result]:
+    parts = result.runs or result.hosts.values()
+    return [run for part in parts for run in _single_runs(part)] or [result]
+
+
+def _read_back(parts: Sequence[Result]) -> Result | None:
+    """The readings that followed verified writes, which on one host ran one after another."""
+    runs = (run for part in parts for run in part.runs or [part])
+    checks = [from_json(run.details["read_back"]) for run in runs if "read_back" in run.details]
+    return pool_runs(checks) if checks else None
+
+
+def _depth_shares(runs: Sequence[Result]) -> dict[str, float]:
+    counts = np.zeros(len(_DEPTHS))
+    for run in runs:
+        counts += run.details.get("ios_by_depth", 0)
+    return dict(zip(_DEPTHS, (100 * counts / (counts.sum() or 1)).tolist(), strict=True))
+
+
+def _error(result: Result) -> int:
+    """Never 0 for a partial result, since scripts look no further."""
+    if result.status == "interrupted":
+        return errno.EINTR
+    if result.status == "complete" and not result.errors:
+        return 0
+    return int(getattr(errno, next(iter(result.error_kinds), "EIO"), errno.EIO))
+
+
+def _direction(
+    figures: Metrics, seconds: float, percents: Sequence[float], bins: bool
+) -> dict[str, Any]:
+    seconds = seconds if figures.ops else 0.0
+    latency = _latency(figures.latency, percents, bins)
+    _, iops, throughput, _ = samples(figures.timeline, SAMPLE_SECONDS)
+    return {
+        "io_bytes": figures.bytes,
+        "io_kbytes": figures.bytes // 1024,
+        "bw_bytes": int(figures.throughput),
+        "bw": int(figures.throughput / 1024),
+        "iops": figures.iops,
+        "runtime": max(round(seconds * 1000), int(figures.ops > 0)),
+        "total_ios": figures.ops,
+        "short_ios": 0,
+        "drop_ios": 0,
+        "slat_ns": _latency(Metrics().latency, (), False),
+        "clat_ns": latency,
+        "lat_ns": latency,
+        "bw_agg": 0.0,
+        **_sampled("bw", "dev", throughput / 1024 if figures.ops else np.zeros(0)),
+        **_sampled("iops", "stddev", iops if figures.ops else np.zeros(0)),
+    }
+
+
+def samples(timeline: Timeline, width: float) -> tuple[Floats, Floats, Floats, Floats]:
+    """Each sample's end, IOPS, throughput and mean latency in ns, over at least about `width`."""
+    step = max(1, round(width / (timeline.widths[0] or width)))
+    firsts = np.arange(max(1, len(timeline) // step)) * step
+    wider = timeline.grouped(firsts)
+    latency = wider.track.time / np.maximum(wider.ops, 1)
+    return wider.edges[1:], wider.iops, wider.throughput, latency
+
+
+def _sampled(prefix: str, deviation: str, rates: Floats) -> dict[str, float]:
+    some = rates if len(rates) else np.zeros(1)
+    return {
+        f"{prefix}_min": int(some.min()),
+        f"{prefix}_max": int(some.max()),
+        f"{prefix}_mean": float(some.mean()),
+        f"{prefix}_{deviation}": float(some.std(ddof=1)) if len(some) > 1 else 0.0,
+        f"{prefix}_samples": len(rates),
+    }
+
+
+def _latency(latency: Latency, percents: Sequence[float], bins: bool) -> dict[str, Any]:
+    if not latency.count:
+        return {"min": 0, "max": 0, "mean": 0.0, "stddev": 0.0, "N": 0}
+    counted = zip(MIDPOINTS[latency.buckets], latency.counts, strict=True)
+    return {
+        "min": round(latency.min * 1e9),
+        "max": round(latency.max * 1e9),
+        "mean": latency.mean * 1e9,
+        "stddev": latency.stddev * 1e9,
+        "N": latency.count,
+        "percentile": {f"{p:f}": round(latency.percentile(p) * 1e9) for p in percents},
+        **({"bins": {str(round(at * 1e9)): int(n) for at, n in counted}} if bins else {}),
+    }
+
+
+def _spread(latency: Latency) -> dict[str, dict[str, float]]:
+    """The percent of operations below each bound, and not below the one before."""
+    units = {"latency_ns": 1e-9, "latency_us": 1e-6, "latency_ms": 1e-3}
+    bounds = [(key, str(step), step * unit) for key, unit in units.items() for step in _STEPS]
+    bounds += [("latency_ms", "2000", 2.0), ("latency_ms", ">=2000", math.inf)]
+    places = np.searchsorted([bound for *_, bound in bounds], MIDPOINTS[latency.buckets], "right")
+    counts = np.bincount(places, latency.counts, len(bounds))
+    spread: dict[str, dict[str, float]] = {key: {} for key in units}
+    for (key, label, _), count in zip(bounds, counts, strict=True):
+        spread[key][label] = 100 * float(count) / (latency.count or 1)
+    return spread
+
+
+_TOTAL_SECONDS = 0.5
+
+
+class _Row(NamedTuple):
+    milliseconds: int
+    direction: int
+    value: int
+
+
+def log_text(result: Result, contents: Sequence[tuple[str, Entry]]) -> str:
+    return "".join(_clone_text(result, kind, unit) for kind, unit in contents if kind != "slat")
+
+
+def total_log_text(result: Result, way: str) -> str:
+    """The bandwidth of all jobs in one direction."""
+    return _text(_rows(result, "bw", way, _TOTAL_SECONDS))
+
+
+def _clone_text(result: Result, kind: str, unit: Entry) -> str:
+    if (clone := merged(result, unit)) is None:
+        return ""
+    width = (unit.job["log_avg_msec"] or 1) / 1000
+    origin = round(clone.started.timestamp() * 1000) if unit.job["log_unix_epoch"] else 0
+    return _text((row for way in DIRECTIONS for row in _rows(clone, kind, way, width)), origin)
+
+
+def _rows(result: Result, kind: str, way: str, width: float) -> Iterator[_Row]:
+    if way not in result:
+        return
+    ends, iops, throughput, latency = samples(result[way].timeline, width)
+    values = {"bw": throughput / 1024, "iops": iops}.get(kind, latency)
+    for end, value in zip(ends, values, strict=True):
+        if value or kind in ("bw", "iops"):
+            yield _Row(round(end * 1000), DIRECTIONS.index(way), round(value))
+
+
+def _text(rows: Iterable[_Row], origin: int = 0) -> str:
+    return "".join(f"{origin + at}, {value}, {way}, 0, 0\n" for at, way, value in sorted(rows))

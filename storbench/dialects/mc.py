@@ -1,0 +1,160 @@
+"""`mc cp`: its flags, its arguments as transfers, and the summary of what a copy took."""
+
+import os
+import resource
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from storbench.base.errors import Refused
+from storbench.base.text import printable
+from storbench.base.units import format_count, format_size, format_throughput, plural
+from storbench.s3.aliases import Aliases, Remote
+from storbench.s3.store import connect
+from storbench.s3.transfers import check_distinct, plan_downloads
+from storbench.workloads.address import locate, parse_url
+from storbench.workloads.plan import Plan, Work
+from storbench.workloads.s3 import MAX_PUT, Download, Upload
+
+if TYPE_CHECKING:
+    from storbench.results.result import Result
+
+
+_USE_MC = "use mc itself for that"
+_SET_ON_BUCKET = "set the bucket's default encryption instead"
+
+# Each flag's names, and the remedy.
+REFUSED = {
+    "attr": _USE_MC,
+    "autocompletion": _USE_MC,
+    "checksum": _USE_MC,
+    "continue c": "a copy always starts afresh",
+    "custom-header H": _USE_MC,
+    "debug": "leave it out; an error names its request",
+    "enc-c encrypt-key": _USE_MC,
+    "enc-kms": _SET_ON_BUCKET,
+    "enc-s3 encrypt": _SET_ON_BUCKET,
+    "insecure": "put the server's CA certificate in the config directory's certs/CAs",
+    "json": "use --save - for JSON",
+    "legal-hold": _USE_MC,
+    "limit-download": _USE_MC,
+    "limit-upload": _USE_MC,
+    "md5": _USE_MC,
+    "newer-than": _USE_MC,
+    "older-than": _USE_MC,
+    "preserve a": _USE_MC,
+    "resolve": "put the address in the alias",
+    "retention-duration": _USE_MC,
+    "retention-mode": _USE_MC,
+    "rewind": _USE_MC,
+    "storage-class sc": _USE_MC,
+    "tags": _USE_MC,
+    "version v": "run `storbench --version`",
+    "version-id vid": _USE_MC,
+    "zip": _USE_MC,
+}
+_REMEDIES = {name: remedy for names, remedy in REFUSED.items() for name in names.split()}
+
+# mc reads these from the environment too. Ignoring one would leave data plain, or a link flooded.
+_VARIABLES = ("enc-kms", "enc-s3", "limit-upload", "limit-download", "resolve", "json")
+_TAKE_A_VALUE = ("config-dir", "C", "max-workers", "accept", "require", "save", "repeat")
+
+
+def screen(words: Sequence[str]) -> None:
+    """Refuse other commands and flags by name. What follows them may be a secret."""
+    command = ""
+    rest = iter(words)
+    for word in rest:
+        if word == "--":
+            break
+        name = word.lstrip("-").partition("=")[0] if word.startswith("-") else None
+        if name in _REMEDIES:
+            raise Refused(f"mc's {word.partition('=')[0]} is not supported; {_REMEDIES[name]}")
+        if name in _TAKE_A_VALUE and "=" not in word:
+            next(rest, None)
+        elif name is None and (command := command or word) != "cp":
+            shown = command if command.isalpha() else "that"
+            raise Refused(f"mc {shown} is not supported, only mc cp; {_USE_MC}")
+
+
+def screen_environment() -> None:
+    for name in _VARIABLES:
+        variable = "MC_" + name.upper().replace("-", "_")
+        if os.environ.get(variable, "").lower() not in ("", "0", "false"):
+            raise Refused(f"{variable} is set, and is not supported; unset it")
+
+
+def to_work(words: Sequence[str], aliases: Aliases, whole: bool = False, **options: Any) -> Work:
+    """`words` are the sources and then the target; `options` are a transfer's."""
+    if len(words) < 2 or not all(words):
+        raise Refused("cp needs a source and a target, as in `mc cp -r dataset local/bucket/`")
+    if any("://" in word and not os.path.exists(word) for word in words):
+        raise Refused(f"mc takes ALIAS/BUCKET/KEY, not a URL; {aliases.hint()}")
+    # A `~` that the shell left alone is a name, as it is to mc, and not the home directory.
+    *sources, target = (f"./{word}" if word.startswith("~") else word for word in words)
+    if (options["recursive"] or len(sources) > 1) and not target.endswith("/"):
+        target += "/"  # then it is a directory, even for a single file
+    remotes = [remote for source in sources if (remote := aliases.find(source))]
+    if destination := aliases.find(target):
+        if remotes:
+            raise Refused("a copy from store to store is not supported; download, then upload")
+        sizing = {"part_size": MAX_PUT, "disable_multipart": True} if whole else {}
+        settings = {**destination.options, **options, **sizing}
+        return Upload(sources[0], _url(destination), more_sources=tuple(sources[1:]), **settings)
+    if len(remotes) < len(sources):
+        raise Refused(f"each copy needs one side that starts with an alias; {aliases.hint()}")
+    return _downloads(remotes, target, options)
+
+
+def _url(remote: Remote) -> str:
+    if not remote.place.strip("/"):
+        raise Refused(f"{remote.alias} names no bucket; write {remote.alias}/BUCKET")
+    return parse_url(f"s3://{remote.place}")
+
+
+def _downloads(remotes: list[Remote], target: str, options: dict[str, Any]) -> Work:
+    buckets: dict[str, list[Remote]] = {}
+    for remote in remotes:
+        buckets.setdefault(f"{remote.alias}/{locate(_url(remote)).bucket}", []).append(remote)
+    jobs = {
+        name: Download(
+            _url(one), target, more_sources=tuple(map(_url, rest)), **one.options, **options
+        )
+        for name, (one, *rest) in buckets.items()
+    }
+    if len(jobs) == 1:
+        return jobs.popitem()[1]
+    # One bucket is copied after another, so no job would see the faults of a later one in time.
+    check_distinct(path for job in jobs.values() for path in _destinations(job))
+    return Plan([{name: job} for name, job in jobs.items()])
+
+
+def _destinations(job: Download) -> list[str]:
+    with connect(job, must_list=False) as store:
+        return [file.path for file in plan_downloads(job, store)[1]]
+
+
+_START_TIME = 19  # its place in /proc/self/stat, after the command's name
+
+
+def _process_age() -> float:
+    ticks = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[_START_TIME])
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK")
+
+
+def summary(result: "Result") -> str:
+    moved = f"{plural(result.ops, 'file')}, {format_size(result.bytes)}"
+    rates = [format_throughput(result.throughput)]
+    if result.ops > 1:
+        rates.append(f"{format_count(result.iops)} files/s")
+    if retries := result.counters.get("retries"):
+        rates.append(f"{retries:,} retr{'ies' if retries > 1 else 'y'}")
+    verb = "copied" if result.status == "complete" else f"{result.status} after"
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    lines = [
+        *(f"{finding.code}: {finding.message}" for finding in result.invalidating()),
+        f"{verb} {moved} in {result.seconds:.2f} s: {', '.join(rates)}",
+        f"wall {_process_age():.2f} s, user {usage.ru_utime:.2f} s, system {usage.ru_stime:.2f} s",
+    ]
+    return "\n".join(map(printable, lines))

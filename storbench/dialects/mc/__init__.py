@@ -1,1 +1,0 @@
-"""MinIO's `mc cp`: its aliases and arguments as transfers."""

@@ -1,1 +1,0 @@
-"""Where storage bends: sweeps over options, and the search for the highest rate within a limit."""

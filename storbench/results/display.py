@@ -1,0 +1,45 @@
+"""How results, sweeps, comparisons and validations show themselves.
+
+This is the only module that imports from the views, which lie above it, and it does so on use.
+"""
+
+import os
+from typing import TYPE_CHECKING, Any, ClassVar
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from pandas import DataFrame
+
+
+class Displayed:
+    view: ClassVar[str]  # the module in storbench.views that makes its document
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it ended before there was anything to show."""
+        return False
+
+    def __str__(self) -> str:
+        from storbench.views.display import as_text
+
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        from storbench.views.display import as_html
+
+        return as_html(self)
+
+    def _frame(self, *options: Any) -> "DataFrame":
+        from storbench.views.display import as_frame
+
+        return as_frame(self, *options)
+
+    def _csv(self, path: str | os.PathLike[str], *options: Any) -> None:
+        from storbench.views.display import write_csv
+
+        write_csv(self, path, *options)
+
+    def _plot(self, *options: Any) -> "Axes":
+        from storbench.views.display import plot
+
+        return plot(self, *options)

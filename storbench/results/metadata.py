@@ -1,0 +1,45 @@
+"""What a result records beside its metrics. It is saved as JSON, and any key may be absent."""
+
+from typing import Any, Literal, TypedDict
+
+
+class Environment(TypedDict, total=False):
+    """The client, and the storage as the client sees it."""
+
+    host: str
+    kernel: str
+    machine: str
+    cpu: str
+    cpus: int
+    memory: int
+    versions: dict[str, str]
+    storage: list[dict[str, Any]]  # of a block run's targets
+
+
+class Details(TypedDict, total=False):
+    """One run's evidence for its findings."""
+
+    error_examples: dict[str, str]  # the first message of each kind of error
+    issued: dict[str, dict[str, int]]  # each series' ops and bytes, with warm-up and cool-down
+    warmed: bool  # False if the run ended within its warm-up
+    abandoned: bool  # I/O was left in flight on storage that hangs
+    suspended_seconds: float
+    throttled_seconds: float  # by a cgroup's CPU quota
+
+    # Block runs.
+    ios_by_depth: list[int]
+    reached_device: dict[str, float | Literal["unknown"]]
+    device_traffic: dict[str, dict[str, int]]
+    unknown: dict[str, str]  # for a finding that could not be checked, why not
+    changed: list[list[Any]]  # the path, start and end of each range that it wrote to
+    written: dict[str, Any]  # what `verify` needs to check it later
+    written_by_another_job: list[str]
+    read_back: dict[str, Any]  # the result of reading the writes back
+
+    # S3 runs.
+    prefixes: dict[str, str]
+
+    # Cluster runs. Times are seconds.
+    start_skew: float
+    clock_offset: float
+    clock_error: float

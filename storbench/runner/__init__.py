@@ -1,0 +1,1 @@
+"""Running workloads through their drivers and the C engine."""

@@ -1,0 +1,84 @@
+"""What a run holds while it lasts, and how another thread stops it."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, ParamSpec, TypeVar
+
+from storbench.base import signals
+from storbench.base.forks import never_finalize_in_child
+from storbench.base.progress import Progress
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+SLICE = 0.05  # seconds between looks at signals and progress
+
+
+class Cancellation:
+    """How another thread steers a run."""
+
+    def __init__(self) -> None:
+        self.stop = threading.Event()  # end the load, and wait for what is in flight
+        self.interrupt = threading.Event()  # as Ctrl-C
+        self.stuck = threading.Event()  # I/O was left in flight on storage that hangs
+        self.hanging: set[str] = set()  # paths whose clean-up waits for such storage
+
+    def start_time(self) -> int:
+        """Called when all of a stage is at the start line: when to go, on the monotonic clock."""
+        return time.monotonic_ns() + 2_000_000  # time for the threads to wake
+
+    def on_started(self) -> None:
+        """Called once a stage's load is on."""
+
+
+class RunContext(ExitStack):
+    """The life of some prepared data, or of one stage: what it holds ends when it closes.
+
+    Only the process that made it can close it. In a forked child, closing does nothing.
+    """
+
+    def __init__(
+        self,
+        progress: Progress | None = None,
+        cancellation: Cancellation | None = None,
+        until_stopped: bool = False,
+    ) -> None:
+        super().__init__()
+        self.progress = progress or Progress()
+        self.cancellation = cancellation or Cancellation()
+        self.until_stopped = until_stopped
+        self.shared: dict[Any, Any] = {}  # for what the jobs of a stage must hold only once
+        self._process = os.getpid()
+        never_finalize_in_child(self)
+
+    def callback(
+        self, callback: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Callable[P, T]:
+        """A failure is raised if it is the first. Otherwise it is logged, so that none is lost."""
+
+        def call(kind: object, earlier: BaseException | None, traceback: object) -> None:
+            try:
+                callback(*args, **kwargs)
+            except OSError as error:
+                if earlier is None:
+                    raise
+                signals.report_leftover(error)
+
+        self.push(call)
+        return callback
+
+    def __exit__(self, *error: Any) -> bool | None:
+        if os.getpid() != self._process:
+            return None
+        with signals.uninterrupted(bounded=True):
+            return super().__exit__(*error)
+
+    def inner(self) -> "RunContext":
+        return RunContext(self.progress, self.cancellation, self.until_stopped)
+
+    def check_interrupt(self) -> None:
+        if self.cancellation.interrupt.is_set():
+            raise KeyboardInterrupt

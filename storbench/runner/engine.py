@@ -1,0 +1,167 @@
+"""A load on one of the C engines: the plan going in, and the Result coming out."""
+
+import math
+import time
+from array import array
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from storbench import _engine
+from storbench.base.errors import PreparationFailed
+from storbench.base.progress import Counts
+from storbench.results.result import Result, ThreadUsage
+from storbench.results.timeline import Timeline
+from storbench.runner.context import SLICE, RunContext
+from storbench.runner.quota import throttled_seconds, throttled_since
+from storbench.workloads.workload import Workload
+
+CERTAIN = 2**32  # probabilities cross as fractions of this
+NEVER = 2**64 - 1
+
+
+def _ns(seconds: float | None) -> int:
+    return round((seconds or 0) * 1e9)
+
+
+def _text(message: bytes) -> str:
+    return message.decode(errors="replace")
+
+
+class EngineHandle:
+    """Starts the threads, which set up and wait to be released.
+
+    `workload` is resolved, and gives the common options. `fields` are the engine's own. `series`
+    names what the engine records, in its order: the operations first, and then the timings whose
+    names have a dot or a colon, such as `get.ttfb`.
+    """
+
+    def __init__(
+        self,
+        engine: str,
+        workload: Workload,
+        series: Sequence[str],
+        fields: Mapping[str, object],
+        expected_ops: int = 0,
+    ) -> None:
+        self._workload = workload
+        self._series = series
+        self._epoch = time.time_ns() - time.monotonic_ns()
+        self._measures_from = 0
+        self._throttled_before: dict[Path, float] = {}
+        self._throttled: float | None = None
+        self._described = workload.describe()
+        concurrency = math.ceil(self._described.get("concurrency", 1) / workload.threads)
+        common = {
+            "threads": workload.threads,
+            "series": len(series),
+            "op_series": sum(name.isidentifier() for name in series),
+            "in_flight": self._described.get("queue_depth") or concurrency,
+            "flushes": False,
+            "warmup": _ns(workload.warmup),
+            "cooldown": _ns(workload.cooldown),
+            "duration": _ns(workload.duration) or NEVER,
+            "timeout": _ns(workload.timeout),
+            "expected_ops": min(expected_ops, NEVER),
+            "seed": workload.seed or 0,
+            "open_loop": workload.rate is not None,
+            "poisson": workload.arrivals == "poisson",
+            "rate": workload.rate or workload.max_rate or 0.0,
+            "max_error_rate": workload.max_error_rate,
+            "cpus": array("Q", workload.cpus),
+        }
+        self.run = _engine.Run(engine, {**common, **fields})
+
+    def ready(self, timeout: float) -> bool:
+        """Wait until every thread is at the start line, or the load has failed."""
+        return self.run.ready(timeout)
+
+    def release(self, start_ns: int) -> None:
+        """Start at that time of the monotonic clock."""
+        self._measures_from = start_ns + _ns(self._workload.warmup)
+        self._throttled_before = throttled_seconds()
+        self.run.release(start_ns)
+
+    def wait(self, timeout: float) -> bool:
+        """Wait until the load is over."""
+        if 0 < self._measures_from - time.monotonic_ns() < _ns(2 * SLICE):
+            self._throttled_before = throttled_seconds()  # leaves out the warm-up
+        over = self.run.wait(timeout)
+        if over and self._throttled is None:
+            self._throttled = throttled_since(self._throttled_before)
+        return over
+
+    def stop(self, abort: bool) -> None:
+        """Issue nothing more. With `abort`, the load is over within a second."""
+        self.run.stop(abort)
+
+    def counts(self) -> Counts:
+        """The counts so far, warm-up included."""
+        ops, moved, errors, failure = self.run.progress()
+        return Counts(ops, moved, errors, _text(failure))
+
+    def result(self) -> Result:
+        """The figures of a load that is over, with no findings yet."""
+        snapshot, failure = self.run.snapshot(), self.counts().failure
+        threads = tuple(
+            ThreadUsage(ns[0] / 1e9, ns[1] / 1e9, ns[2] / 1e9, ns[3] / 1e9, *counts)
+            for ns, counts in snapshot["workers"]
+        )
+        errors = [(_text(kind), count, _text(first)) for kind, count, first in snapshot["errors"]]
+        issued = zip(self._series, snapshot["issued"], strict=True)
+        began = self._epoch + (snapshot["began"] or time.monotonic_ns())
+        timeline = Timeline.from_cells(
+            self._series, snapshot["cells"], snapshot["interval"], snapshot["elapsed"]
+        )
+        if snapshot["warmed"] and snapshot["window"]["length"]:
+            timeline = timeline.with_work(self._series, snapshot["window"])
+        return Result(
+            workload=self._described,
+            status="failed" if failure else "complete",
+            reason=failure,
+            started=datetime.fromtimestamp(began / 1e9, UTC),
+            timeline=timeline,
+            cpu_seconds=sum(t.user + t.system for t in threads) + snapshot["monitor_cpu"] / 1e9,
+            threads=threads,
+            error_kinds={kind: count for kind, count, _ in errors if count},
+            counters={_text(name): count for name, count, _ in snapshot["events"]},
+            details={
+                "error_examples": {kind: first for kind, _, first in errors},
+                "issued": {name: {"ops": n, "bytes": size} for name, (n, size) in issued if n},
+                "warmed": snapshot["warmed"],
+                "abandoned": snapshot["abandoned"],
+                "suspended_seconds": snapshot["suspended"] / 1e9,
+                "throttled_seconds": self._throttled or 0.0,
+            },
+        )
+
+
+def abort_and_wait(load: EngineHandle) -> None:
+    """End a load now. That takes under a second, so a further Ctrl-C has nothing to add."""
+    load.stop(True)
+    while True:
+        try:
+            if load.wait(SLICE):
+                return
+        except KeyboardInterrupt:
+            continue
+
+
+def run_setup(load: EngineHandle, context: RunContext, label: str, total_bytes: int) -> Result:
+    """Run a load that makes or checks data, under a progress bar."""
+    try:
+        with context.progress.task(label, total_bytes) as task:
+            while not load.ready(SLICE):
+                context.check_interrupt()
+            context.check_interrupt()
+            load.release(time.monotonic_ns())
+            while not load.wait(SLICE):
+                context.check_interrupt()
+                counts = load.counts()
+                task.update(counts.bytes, counts)
+    finally:
+        abort_and_wait(load)
+    result = load.result()
+    if result.status != "complete":
+        raise PreparationFailed(f"{label} failed: {result.reason}")
+    return result

@@ -1,0 +1,137 @@
+"""The one way through: check everything, prepare, run the stages, clean up."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, TypeVar, cast
+
+from storbench.base import signals
+from storbench.base.errors import (
+    PreparationFailed,
+    Refused,
+)
+from storbench.base.progress import Progress
+from storbench.results.combine import join_jobs, pool_runs
+from storbench.results.result import Result
+from storbench.runner.context import RunContext
+from storbench.runner.executor import Cluster, Executor, executor_for
+from storbench.runner.progress import progress_for
+from storbench.runner.status import ended_by, raise_unless_complete
+from storbench.workloads.plan import Plan, Work, as_plan
+from storbench.workloads.workload import Workload
+
+W = TypeVar("W", bound=Work)
+MAX_REPEAT = 1000
+
+
+def run(
+    work: Work, *, repeat: int = 1, cluster: Cluster = None, progress: Progress | bool | None = None
+) -> Result:
+    """Run a workload, a dict of workloads at once, or a plan.
+
+    `repeat` runs it several times on the same data, pools the runs and keeps each in
+    `result.runs`. `progress` shows bars; by default only on a terminal or in a notebook.
+    `cluster`, a Dask client or its scheduler's address, runs the work on every worker at once and
+    keeps each one's figures in `result.hosts`. Raises Refused, RunFailed or Interrupted.
+    """
+    return execute(work, RunContext(progress_for(progress)), repeat, cluster)
+
+
+@contextmanager
+def prepare(
+    work: W, *, cluster: Cluster = None, progress: Progress | bool | None = None
+) -> Iterator[W]:
+    """Make the data once, and give the same work back, ready for many runs and `replace`.
+
+    Scratch files and objects are removed on leaving. Work prepared on a `cluster` runs there.
+    """
+    plan = _plan(work)
+    executor = executor_for(plan, cluster)
+    context = RunContext(progress_for(progress))
+    with signals.holding(context.close), context:
+        try:
+            with signals.working(context.cancellation.interrupt):
+                context.check_interrupt()
+                executor.check(plan, context)
+                ready = executor.prepare(plan, context)
+        except (PreparationFailed, OSError, KeyboardInterrupt) as error:
+            raise_unless_complete(ended_by(error, _pooled(work, [])))
+        if isinstance(work, Workload):
+            yield cast(W, next(iter(ready.jobs.values())))
+        else:
+            yield cast(W, ready if isinstance(work, Plan) else ready.jobs)
+        try:
+            context.close()
+        except (PreparationFailed, OSError) as error:
+            raise_unless_complete(ended_by(error, _pooled(work, [])))
+
+
+def execute(work: Work, context: RunContext, repeat: int = 1, cluster: Cluster = None) -> Result:
+    """`run`, within a context that the caller can steer. Closes the context."""
+    check_repeat(repeat)
+    plan = _plan(work)
+    executor = executor_for(plan, cluster)
+    runs: list[list[dict[str, Result]]] = []
+    try:
+        with signals.working(context.cancellation.interrupt), context:
+            context.check_interrupt()
+            executor.check(plan, context)
+            _run_all(executor.prepare(plan, context), executor, context, repeat, runs)
+        result = _unless_stages_remain(_pooled(work, runs), plan, runs[-1])
+    except (PreparationFailed, OSError, KeyboardInterrupt) as error:
+        result = ended_by(error, _pooled(work, runs))
+    except Refused as error:
+        if not any(runs):
+            raise
+        result = ended_by(error, _pooled(work, runs))
+    return raise_unless_complete(result)
+
+
+def check_repeat(repeat: object) -> None:
+    if not isinstance(repeat, int) or not 1 <= repeat <= MAX_REPEAT:
+        raise Refused(f"repeat: {repeat!r} is out of range; use 1 to {MAX_REPEAT:,}")
+
+
+def _plan(work: Work) -> Plan:
+    return Plan({work.kind: work}) if isinstance(work, Workload) else as_plan(work)
+
+
+def _run_all(
+    plan: Plan,
+    executor: Executor,
+    context: RunContext,
+    repeat: int,
+    runs: list[list[dict[str, Result]]],
+) -> None:
+    """Fills `runs` as it goes, so that an exception loses nothing that was measured."""
+    for _ in range(repeat):
+        runs.append([])
+        for stage in plan.stages:
+            runs[-1].append(results := executor.run_stage(stage, context))
+            if context.cancellation.stop.is_set() or any(
+                r.status != "complete" for r in results.values()
+            ):
+                return
+
+
+def _pooled(work: Work, runs: list[list[dict[str, Result]]]) -> Result:
+    results = [
+        next(iter(stages[0].values())) if isinstance(work, Workload) else join_jobs(stages)
+        for stages in runs
+        if stages
+    ]
+    if not results:
+        return Result(workload=_describe(work))
+    return pool_runs(results) if len(runs) > 1 else results[0]
+
+
+def _unless_stages_remain(result: Result, plan: Plan, ran: list[dict[str, Result]]) -> Result:
+    """A stop ends the whole plan, however well the stage that it was in ended."""
+    left = [name for stage in plan.stages[len(ran) :] for name in stage]
+    if not left or result.status != "complete":
+        return result
+    return replace(result, status="interrupted", reason=f"stopped before {', '.join(left)} ran")
+
+
+def _describe(work: Work) -> dict[str, Any]:
+    return (work if isinstance(work, Workload) else as_plan(work)).describe()

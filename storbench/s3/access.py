@@ -1,0 +1,167 @@
+"""How a bucket is reached, and as whom.
+
+botocore takes longer to load than many a copy, so it loads only when something needs it.
+"""
+
+import base64
+import hashlib
+import os
+import re
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from storbench.base.errors import Refused
+from storbench.workloads.address import Credentials, parse_endpoint
+from storbench.workloads.s3 import StoreWorkload
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+    from storbench.s3.session import Settings
+
+
+CONNECT_SECONDS = 10
+
+
+MAX_BUNDLE_BYTES = 16 * 2**20
+
+
+class Route(NamedTuple):
+    """How requests reach the bucket through one endpoint."""
+
+    origin: str  # scheme://host
+    host: str
+    bucket_path: str  # not encoded; empty if the host names the bucket
+
+
+def use_md5(request: Any, **_: object) -> None:
+    """Stores from before 2025 refuse a batch delete that has boto3's CRC32, or no MD5."""
+    for name in ("x-amz-checksum-crc32", "x-amz-sdk-checksum-algorithm"):
+        del request.headers[name]
+    if "Content-MD5" not in request.headers:
+        digest = hashlib.md5(request.body, usedforsecurity=False).digest()
+        request.headers["Content-MD5"] = base64.b64encode(digest).decode()
+
+
+def _system_certificates() -> str:
+    """The system's CA file, or boto3's own where it has none.
+
+    A wheel's libcurl and a conda Python each know only the path of the system that built them.
+    """
+    for path in (os.environ.get("SSL_CERT_FILE", ""), *_SYSTEM_BUNDLES):
+        if os.path.isfile(path):
+            return path
+
+    from botocore.httpsession import get_cert_path
+
+    return str(get_cert_path(True))
+
+
+def trusted_certificates(bundle: str | None) -> str:
+    bundle = bundle or _system_certificates()
+    path = os.path.abspath(os.path.expanduser(bundle))
+    if not os.path.isfile(path):
+        raise Refused(f"ca_bundle: {bundle} is not a file; give the CA's certificate, as PEM")
+    if os.path.getsize(path) > MAX_BUNDLE_BYTES:
+        raise Refused(f"ca_bundle: {bundle} is over 16 MiB; give the CA's certificate, as PEM")
+    return path
+
+
+_SYSTEM_BUNDLES = (
+    "/etc/ssl/certs/ca-certificates.crt",  # Debian, Ubuntu, Arch
+    "/etc/pki/tls/certs/ca-bundle.crt",  # RHEL, Amazon Linux, Azure Linux
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",  # Fedora
+    "/etc/ssl/ca-bundle.pem",  # SUSE
+)
+
+
+class Access:
+    """Making one touches no store. There are no `custom_endpoints` for AWS itself."""
+
+    def __init__(self, workload: StoreWorkload, is_aws: bool = False) -> None:
+        self.workload, self._is_aws = workload, is_aws
+        self.bucket = workload.location.bucket
+        source = self._settings if workload.uses_aws_settings else workload
+        self.custom_endpoints = source.endpoints
+        self.custom_bundle = source.ca_bundle
+        self.region = source.region or "us-east-1"
+        self.ca_bundle = trusted_certificates(source.ca_bundle)
+        self.addressing = self._choose_addressing(source.addressing)
+
+    @cached_property
+    def _settings(self) -> "Settings":
+        from storbench.s3.session import Settings
+
+        return Settings(self.workload, self._is_aws)
+
+    @cached_property
+    def client(self) -> "S3Client":
+        """For what the engine does not do: a bucket's settings, leases and validation."""
+        return self.new_client(next(iter(self.custom_endpoints), None))
+
+    def _choose_addressing(self, wanted: str) -> str:
+        fits_host = re.fullmatch(r"[a-z0-9][a-z0-9-]{1,61}[a-z0-9]", self.bucket)
+        if wanted not in ("path", "virtual"):
+            return "virtual" if fits_host and not self.custom_endpoints else "path"
+        for url in self.custom_endpoints:
+            is_address = re.fullmatch(r"[\d.]+|.*:.*", urlsplit(url).hostname or "")
+            if wanted == "virtual" and is_address:
+                raise Refused(f"a bucket can't be part of the address {url}; use `addressing=path`")
+        return wanted
+
+    def new_client(self, endpoint_url: str | None, **config: Any) -> "S3Client":
+        """A client that reaches the store as the engine does, and never retries by itself.
+
+        Every reply is limited in size and time.
+        """
+        from botocore.config import Config
+
+        options: dict[str, Any] = {
+            "signature_version": "s3v4",
+            "connect_timeout": min(self.workload.timeout, CONNECT_SECONDS),
+            "read_timeout": self.workload.timeout,
+            "retries": {"total_max_attempts": 1, "mode": "standard"},
+            "proxies": {},
+            "ignore_configured_endpoint_urls": True,
+            "request_checksum_calculation": "when_required",
+            "response_checksum_validation": "when_required",
+            **config,
+            "s3": {"addressing_style": self.addressing, **config.get("s3", {})},
+        }
+        client: Any = self._settings.session.create_client(
+            "s3",
+            self.region,
+            endpoint_url=endpoint_url,
+            verify=self.ca_bundle,
+            config=Config(**options),
+        )
+        client.meta.events.register("before-sign.s3.DeleteObjects", use_md5)
+        typed: S3Client = client
+        return typed
+
+    def close(self) -> None:
+        if client := vars(self).pop("client", None):
+            client.close()
+
+    @property
+    def endpoints(self) -> tuple[str, ...]:
+        return self.custom_endpoints or (parse_endpoint(self.client.meta.endpoint_url),)
+
+    @property
+    def routes(self) -> list[Route]:
+        routes = []
+        for url in map(urlsplit, self.endpoints):
+            virtual = self.addressing == "virtual"
+            host = f"{self.bucket}.{url.netloc}" if virtual else url.netloc
+            path = unquote(url.path) + ("" if virtual else f"/{self.bucket}")
+            routes.append(Route(f"{url.scheme}://{host}", host, path))
+        return routes
+
+    def frozen_credentials(self) -> Credentials:
+        """Renews them if they are about to expire."""
+        if not self.workload.uses_aws_settings:
+            given: Credentials = self.workload.credentials
+            return given
+        key, secret, token = self._settings.credentials.get_frozen_credentials()[:3]
+        return Credentials(key or "", secret or "", token)

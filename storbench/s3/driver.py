@@ -1,0 +1,158 @@
+"""The driver of the S3 load, and one run of it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from storbench.base.errors import Refused
+from storbench.base.findings import Finding, finding
+from storbench.base.units import format_size, plural
+from storbench.results.checks import with_read_back
+from storbench.results.metadata import Details
+from storbench.results.result import Result
+from storbench.runner.context import RunContext
+from storbench.runner.driver import Driver, Job
+from storbench.s3 import dataset
+from storbench.s3.cleanup import new_prefix
+from storbench.s3.engine import S3Engine, as_reached, check_descriptors, with_libraries
+from storbench.s3.store import Store, connect
+from storbench.s3.traffic import Numbered, Traffic, size_cycle
+from storbench.workloads.s3 import DEFAULT_SIZE, MAX_OBJECT_SIZE, S3
+
+SMOKE_OBJECTS = 16
+SMOKE_OBJECT_SIZE = 2 * 2**20
+
+
+class S3Driver(Driver[S3]):
+    def check(self, workload: S3) -> None:
+        super().check(workload)
+        check_descriptors(workload, per_request=1)
+        dataset.check(workload)
+
+    def prepare(self, workload: S3, context: RunContext) -> dataset.Dataset | None:
+        return dataset.prepare(workload, context)
+
+    def start(self, workload: S3, context: RunContext) -> Job:
+        return S3Job(workload, context)
+
+    def series(self, workload: S3) -> list[str]:
+        # The sizes of existing objects are not known yet, so any may need parts.
+        sizes = [MAX_OBJECT_SIZE] if workload.existing else list(workload.sizes)
+        traffic = Traffic(
+            mix=workload.mix, objects=1, sizes=sizes, part_size=workload.part_size or 0
+        )
+        return traffic.series(workload.rate is not None, workload.endpoints)
+
+    def smoke_options(self, workload: S3) -> dict[str, Any]:
+        if workload.objects is None and max(workload.sizes) > SMOKE_OBJECT_SIZE:
+            return {}  # the default is few already
+        few = max(SMOKE_OBJECTS, workload.concurrency)
+        return {"objects": min(workload.objects or few, few)}
+
+
+class S3Job(Job):
+    workload: S3
+
+    def __init__(self, declared: S3, context: RunContext) -> None:
+        self.context = context
+        self.store = context.enter_context(connect(declared))
+        workload = _resolved(declared, self.store, context.until_stopped)
+        self.traffic = traffic = plan_traffic(workload)
+        journal = None
+        if workload.changes_data:
+            journal = dataset.hold(workload, self.store, traffic.written, context)
+            if traffic.prefilled:
+                dataset.fill(workload, self.store, traffic.written, journal, context)
+        self.expected_ops = traffic.expected_ops or None
+        self.expected_bytes = workload.total_bytes
+        self.engine = S3Engine(workload, self.store, traffic, journal)
+        super().__init__(workload, self.engine)
+
+    def finish(self, result: Result) -> Result:
+        traffic = self.traffic
+        used = {"read": traffic.read.prefix, "written": traffic.written.prefix}
+        details: Details = {"prefixes": {role: prefix for role, prefix in used.items() if prefix}}
+        result = with_libraries(replace(result, details={**result.details, **details}))
+        result = result.with_findings(find_reread(result, traffic))
+        versions = self.engine.versions
+        if not versions or result.status != "complete":
+            return result
+        read = partial(
+            dataset.read_back, self.workload, self.store, traffic, versions, self.context
+        )
+        return with_read_back(result, read, "objects_read_back")
+
+
+def _is_tracked(workload: S3) -> bool:
+    return "put" in workload.mix and (workload.verify or "delete" in workload.mix)
+
+
+def _resolved(declared: S3, store: Store, until_stopped: bool) -> S3:
+    workload = as_reached(declared.with_timing(until_stopped), store)
+    if workload.existing and isinstance(workload.prepared, dataset.Dataset):
+        return workload.replace(objects=workload.prepared.count)
+    objects = dataset.count_objects(declared)
+    return workload.replace(
+        objects=objects,
+        object_size=DEFAULT_SIZE if workload.object_size is None else workload.object_size,
+        threads=min(workload.threads, objects) if _is_tracked(workload) else workload.threads,
+    )
+
+
+def plan_traffic(workload: S3) -> Traffic:
+    """For a workload that is resolved and prepared."""
+    mix = workload.mix
+    data = workload.prepared if isinstance(workload.prepared, dataset.Dataset) else None
+    names = data.names if data and workload.existing else ()
+    reads_written = dataset.verifies_own_puts(workload) and bool({"get", "head"} & mix.keys())
+    traffic = Traffic(
+        mix=mix,
+        objects=workload.objects or 1,
+        sizes=[name.size for name in names] or size_cycle(workload.sizes),
+        read=data.objects if data else Numbered(),
+        written=Numbered(new_prefix(workload.location.directory) if workload.changes_data else ""),
+        names=names,
+        byte_limit=workload.total_bytes or 0,
+        part_size=workload.part_size or 0,
+        range_size=workload.range_size or 0,
+        page_size=workload.page_size,
+        shuffled=True,
+        verify=workload.verify,
+        tracked=_is_tracked(workload),
+        prefilled="delete" in mix or reads_written,
+    )
+    if traffic.byte_limit and not traffic.total_size:
+        raise Refused("empty objects never reach total_bytes; use `ops`")
+    limits = [workload.ops, (workload.passes or 0) * _ops_in_a_pass(traffic)]
+    return replace(traffic, op_limit=min(filter(None, limits), default=0))
+
+
+def _ops_in_a_pass(traffic: Traffic) -> int:
+    if traffic.mix.keys() == {"list"}:
+        return 1
+    if not traffic.range_size:
+        return traffic.objects
+    ranges = [max(1, math.ceil(size / traffic.range_size)) for size in traffic.sizes]
+    return replace(traffic, sizes=ranges).total_size
+
+
+REREAD_TIMES = 3
+CACHEABLE = 64 * 2**30  # a larger working set is unlikely to sit in a store's memory
+
+
+def find_reread(result: Result, traffic: Traffic) -> Iterator[Finding]:
+    """The warm-up counts too, since it fills the same caches."""
+    moved = {op: issued["bytes"] for op, issued in result.details.get("issued", {}).items()}
+    read, held = moved.get("get", 0), traffic.total_size
+    if traffic.tracked and traffic.verify:  # its gets read what its puts wrote
+        held += moved.get("put", 0)
+    if 0 < held < CACHEABLE and read >= REREAD_TIMES * held:
+        objects = plural(traffic.objects, "object")
+        yield finding(
+            "reread",
+            f"The same {format_size(held)} in {objects} was read {read / held:,.0f} times, so the "
+            "store may have served it from memory. To measure its disks, use more objects than "
+            "it can cache, or `passes=1`.",
+        )

@@ -1,0 +1,201 @@
+"""Traffic on the C engine: its plan, and what passes between it and Python while it runs."""
+
+import os
+import resource
+import time
+from array import array
+from contextlib import suppress
+from dataclasses import replace
+from itertools import accumulate
+from typing import TypeVar
+from urllib.parse import unquote
+
+from storbench import _engine
+from storbench.base.errors import Refused
+from storbench.base.progress import Counts
+from storbench.results.result import Result
+from storbench.runner.engine import CERTAIN, NEVER, EngineHandle, abort_and_wait
+from storbench.s3.access import Access
+from storbench.s3.errors import STORE_ERRORS
+from storbench.s3.journal import Journal
+from storbench.s3.traffic import Traffic
+from storbench.workloads.s3 import OPS, StoreWorkload
+
+SPARE_DESCRIPTORS = 100
+RENEWAL_SECONDS = 1.0  # between looks at the credentials
+CLOCK_SHIFT = 0  # seconds added to the time of signing, so that a test can cross midnight
+
+
+def _strings(*strings: str) -> bytes:
+    return "\0".join((*strings, "")).encode()
+
+
+def _credentials(store: Access) -> bytes:
+    frozen = store.frozen_credentials()
+    return _strings(frozen.key, frozen.secret, frozen.token or "")
+
+
+def _verbs(traffic: Traffic, series: list[str]) -> "array[int]":
+    """Each is a struct sb_verb_plan."""
+    total, verbs = sum(traffic.mix.values()), array("Q")
+    for op in OPS:
+        verbs.append(max(1, round(traffic.mix[op] / total * CERTAIN)) if op in traffic.mix else 0)
+        part = "list.page" if op == "list" else f"{op}.part"
+        for name in (op, f"{op}.service", part, f"{op}.ttfb"):
+            verbs.append(series.index(name) if name in series else NEVER)
+    return verbs
+
+
+def _object_fields(traffic: Traffic) -> dict[str, object]:
+    names = [_strings(n.key, n.detail) + os.fsencode(n.path) + b"\0" for n in traffic.names]
+    copied = (
+        "objects",
+        "op_limit",
+        "byte_limit",
+        "part_size",
+        "range_size",
+        "page_size",
+        "batch",
+        "listing",
+    )
+    flags = ("retries", "shuffled", "verify", "tracked", "prefilled", "untimed", "first_page_only")
+    return {
+        **{name: min(getattr(traffic, name), NEVER) for name in copied + flags},
+        "sizes": array("Q", traffic.sizes),
+        "largest": min(max(traffic.sizes), traffic.range_size or traffic.part_size or NEVER),
+        "read_prefix": traffic.read.prefix.encode(),
+        "read_salt": traffic.read.salt,
+        "write_prefix": traffic.written.prefix.encode(),
+        "write_salt": traffic.written.salt,
+        "versions": array("I", traffic.versions),
+        "listed": 0 if names else traffic.objects,
+        "names": b"".join(names),
+        "name_offsets": array("Q", accumulate(map(len, names), initial=0)),
+        "files": traffic.has_files,
+    }
+
+
+class S3Engine(EngineHandle):
+    """Waiting on it keeps its credentials fresh and its journal current, in chores as in runs."""
+
+    def __init__(
+        self,
+        workload: StoreWorkload,
+        store: Access,
+        traffic: Traffic,
+        journal: Journal | None,
+        only_endpoint: int | None = None,
+    ) -> None:
+        self.versions: dict[int, int] = {}  # of the objects that a verifying load left
+        self._moved = 0  # by a transfer, with the finished parts of unfinished files
+        self._pool_cpu = 0.0  # seconds, of the threads that do a transfer's file I/O
+        self._store = store
+        self._journal = journal
+        self._credentials = _credentials(store)
+        self._next_renewal = time.monotonic() + RENEWAL_SECONDS
+        routes = store.routes if only_endpoint is None else [store.routes[only_endpoint]]
+        endpoints = len(routes)
+        series = traffic.series(workload.rate is not None, store.endpoints[:endpoints])
+        has_tls = any(route.origin.startswith("https:") for route in routes)
+        fields = {
+            **_object_fields(traffic),
+            "endpoints": b"".join(_strings(*route) for route in routes),
+            "endpoint_count": endpoints,
+            "endpoint_series": len(series) - endpoints if endpoints > 1 else NEVER,
+            "region": store.region.encode(),
+            "ca_bundle": os.fsencode(store.ca_bundle) if has_tls else b"",
+            "credentials": self._credentials,
+            "clock_shift": CLOCK_SHIFT,
+            "signed_payload": workload.signed_payload,
+            "verbs": _verbs(traffic, series),
+            "concurrency": workload.concurrency,
+            "external": workload.client == "boto3",
+        }
+        if workload.client == "native":
+            super().__init__("s3", workload, series, fields, traffic.expected_ops)
+            return
+        from storbench.s3.boto_transport import BotoTransport
+
+        # The result counts boto3's threads. One thread of the engine serves them all.
+        threaded = workload.replace(threads=workload.concurrency)
+        fields |= {"threads": 1, "in_flight": workload.concurrency}
+        super().__init__("s3", threaded, series, fields, traffic.expected_ops)
+        try:
+            BotoTransport(self.run, store, workload).start()
+        except BaseException:
+            abort_and_wait(self)
+            raise
+
+    def wait(self, timeout: float) -> bool:
+        over = super().wait(timeout)
+        self._collect()
+        if not over and time.monotonic() >= self._next_renewal:
+            self._renew()
+        return over
+
+    def stop(self, abort: bool) -> None:
+        if abort:
+            self._next_renewal = float("inf")
+        super().stop(abort)
+
+    def counts(self) -> Counts:
+        counts = super().counts()
+        return counts._replace(bytes=max(counts.bytes, self._moved))
+
+    def result(self) -> "Result":
+        self._collect()
+        result = super().result()
+        return replace(result, cpu_seconds=result.cpu_seconds + self._pool_cpu)
+
+    def _collect(self) -> None:
+        for line in self.run.collect().decode().splitlines():
+            event, subject, value = line.split(" ")
+            if event == "holds":
+                self.versions[int(subject)] = int(value)
+            elif event == "cpu":
+                self._pool_cpu += int(value) / 1e9
+            elif event == "moved":
+                self._moved += int(value)
+            elif self._journal and event == "unanswered":
+                self._journal.note_unanswered(unquote(subject), value == "create")
+            elif self._journal:
+                self._journal.note_upload(unquote(subject), unquote(value), event == "began")
+
+    def _renew(self) -> None:
+        # The old ones may last until the next try. If not, the store says so and the run ends.
+        with suppress(*STORE_ERRORS, RuntimeError, ValueError, OSError):
+            if (fresh := _credentials(self._store)) != self._credentials:
+                self._credentials = fresh
+                self.run.send(fresh)
+        self._next_renewal = time.monotonic() + RENEWAL_SECONDS
+
+
+W = TypeVar("W", bound=StoreWorkload)
+
+
+def as_reached(workload: W, store: Access) -> W:
+    """The workload with what the settings and the store decided."""
+    return workload.replace(
+        endpoint_url=store.endpoints,
+        region=store.region,
+        addressing=store.addressing,
+        threads=min(workload.threads, workload.concurrency),
+    )
+
+
+def with_libraries(result: Result) -> Result:
+    import botocore
+
+    versions = {**_engine.s3_versions(), "botocore": botocore.__version__}
+    versions |= result.environment.get("versions", {})
+    return replace(result, environment={**result.environment, "versions": versions})
+
+
+def check_descriptors(workload: StoreWorkload, per_request: int) -> None:
+    needed = workload.concurrency * per_request + 4 * workload.threads + SPARE_DESCRIPTORS
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= limit < needed:
+        raise Refused(
+            f"concurrency {workload.concurrency} needs {needed:,} open files and the limit is "
+            f"{limit:,}; lower it, or raise `ulimit -n`"
+        )

@@ -1,0 +1,1 @@
+"""Sweeps over options, and the search for the highest rate within a limit."""

@@ -1,0 +1,50 @@
+"""What every view shows, as plain text in blocks. Renderers turn these into their own markup."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+Tone: TypeAlias = Literal["", "good", "doubtful", "bad"]
+
+# A table's cell that holds one of these words is shown in its tone.
+VERDICT_TONES: dict[str, Tone] = {
+    **dict.fromkeys(("pass", "ok"), "good"),
+    **dict.fromkeys(("inconclusive", "unsupported", "setting", "smoke"), "doubtful"),
+    **dict.fromkeys(("fail", "FAILED", "invalid", "INVALID", "error"), "bad"),
+}
+
+
+class Paragraph(NamedTuple):
+    text: str
+    role: Literal["title", "answer", "note"]
+    tone: Tone = ""
+
+
+class Notice(NamedTuple):
+    """What a reader must know before the numbers."""
+
+    label: str
+    message: str
+    grave: bool  # the numbers can't be believed
+
+
+class Table(NamedTuple):
+    """Columns of labels, then of numbers, then perhaps one of remarks."""
+
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    labels: int = 1
+    remarks: bool = False
+
+    def is_number(self, column: int) -> bool:
+        return self.labels <= column < len(self.headings) - self.remarks
+
+    def is_rate(self, column: int) -> bool:
+        return self.is_number(column) and self.headings[column] in ("ops/s", "throughput")
+
+
+Block: TypeAlias = Paragraph | Notice | Table
+Document: TypeAlias = Sequence[Block]
+
+
+def notices_in(document: Document) -> list[Notice]:
+    return [block for block in document if isinstance(block, Notice)]

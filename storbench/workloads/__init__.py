@@ -1,0 +1,1 @@
+"""What to run. A workload holds only options, and making one touches nothing."""

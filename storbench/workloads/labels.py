@@ -1,0 +1,101 @@
+"""A workload and the values of its options as text, from their form in a result."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from storbench.base import units
+from storbench.base.text import printable
+from storbench.base.units import format_count, format_size, plural
+
+
+class Quantity(NamedTuple):
+    parse: Callable[[object], float]
+    format: Callable[[float], str]
+    unit: str  # for an axis whose ticks don't say it
+
+
+def _exact(number: float) -> str:
+    return f"{number:,.10g}"
+
+
+def _size(size: float) -> str:
+    """Two sizes never read the same: 4,100 bytes is not shown as 4 KiB."""
+    short = units.format_size(size)
+    return short if units.parse_throughput(short) == size else f"{_exact(size)} B"
+
+
+_SIZE = Quantity(units.parse_size, _size, "")
+_TIME = Quantity(units.parse_duration, units.format_duration, "")
+_RATE = Quantity(units.parse_rate, _exact, "ops/s")
+_NUMBER = Quantity(units.parse_number, _exact, "")
+_QUANTITIES = {
+    **dict.fromkeys(("total_bytes", "offset", "stride", "align"), _SIZE),
+    **dict.fromkeys(("duration", "warmup", "cooldown", "delay", "timeout"), _TIME),
+    **dict.fromkeys(("rate", "max_rate"), _RATE),
+    "queue_depth": _NUMBER._replace(unit="I/Os in flight a thread"),
+    "concurrency": _NUMBER._replace(unit="requests in flight"),
+}
+
+
+def quantity_of(name: str) -> Quantity:
+    return _SIZE if name.endswith(("size", "_increment")) else _QUANTITIES.get(name, _NUMBER)
+
+
+def option_text(name: str, value: Any) -> str:
+    """`value` is as in a result's workload."""
+    if value is None:
+        return "flat out" if quantity_of(name) is _RATE else "default"
+    if isinstance(value, list):
+        weighted = all(isinstance(item, list) and len(item) == 2 for item in value)
+        if weighted and all(isinstance(share, int | float) for _, share in value):
+            return ",".join(f"{option_text(name, key)}={share:g}" for key, share in value)
+        return ",".join(option_text(name, item) for item in value)
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return str(value) if name == "seed" else quantity_of(name).format(value)
+    return printable(str(value))
+
+
+def _sizes(value: Any) -> str:
+    if isinstance(value, int | float):  # some JSON tools write 4096 as 4096.0
+        return format_size(value)
+    return "/".join(format_size(size) for size, _ in value)
+
+
+def _mix(value: Any) -> str:
+    return value if isinstance(value, str) else ",".join(f"{op}={share:g}" for op, share in value)
+
+
+def _places(value: Any) -> str:
+    return value if isinstance(value, str) else f"{value[0]} and {len(value) - 1} more"
+
+
+# What a headline shows of the options that a workload has, in this order.
+_HEADLINE: dict[str, Any] = {
+    "pattern": str,
+    "op": _mix,
+    "path": _places,
+    "url": _places,
+    "read_percent": lambda percent: f"{percent:g}% reads",
+    "block_size": _sizes,
+    "object_size": _sizes,
+    "objects": lambda count: f"{count:,} objects",
+    "size": lambda size: f"over {format_size(size)}",
+    "threads": lambda count: plural(count, "thread"),
+    "queue_depth": lambda depth: f"depth {depth}",
+    "concurrency": lambda count: f"concurrency {count}",
+    "rate": lambda rate: f"at {format_count(rate)}/s",
+    "max_rate": lambda rate: f"at most {format_count(rate)}/s",
+    "engine": str,
+    "client": str,
+    "direct": lambda direct: "direct" if direct else "buffered",
+}
+
+
+def headline(workload: Mapping[str, Any]) -> str:
+    """A resolved workload in one line."""
+    if "stages" in workload:
+        stages = (" + ".join(stage) for stage in workload["stages"])
+        return printable(", then ".join(stages))
+    shown = [show(workload[n]) for n, show in _HEADLINE.items() if workload.get(n) is not None]
+    kind = [] if {"pattern", "op"} & workload.keys() else [workload.get("kind", "")]
+    return printable(", ".join(kind + shown))

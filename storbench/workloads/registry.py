@@ -1,0 +1,39 @@
+"""The kinds of workload. The runner, the commands, sweeps and the plugin all find them here."""
+
+from typing import NamedTuple
+
+from storbench.workloads.block import Block
+from storbench.workloads.s3 import S3, Download, Upload
+from storbench.workloads.workload import Workload
+
+
+class Kind(NamedTuple):
+    workload: type[Workload]
+    driver: str  # MODULE:CLASS, imported on first use, so that no kind pays for another's libraries
+    # A kind with these is also a subcommand of `sweep` and `find-limit`.
+    target_metavar: str = ""
+    target_help: str = ""
+    has_many_targets: bool = False
+
+
+KINDS = {
+    kind.workload.kind: kind
+    for kind in (
+        Kind(
+            Block,
+            "storbench.block.driver:BlockDriver",
+            "PATH",
+            "On a file, a directory or a block device.",
+            has_many_targets=True,
+        ),
+        Kind(
+            S3,
+            "storbench.s3.driver:S3Driver",
+            "URL",
+            "On an S3 store: s3://BUCKET or s3://BUCKET/PREFIX.",
+        ),
+        Kind(Upload, "storbench.s3.transfers:UploadDriver"),
+        Kind(Download, "storbench.s3.transfers:DownloadDriver"),
+    )
+}
+CLUSTER_EXECUTOR = "storbench.cluster.coordinator:Coordinator"

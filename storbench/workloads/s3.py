@@ -1,0 +1,333 @@
+"""The options of the S3 load and of transfers, and the rules between them."""
+
+import math
+from dataclasses import KW_ONLY, MISSING, dataclass, field
+from typing import Any, ClassVar, Self, TypeAlias
+
+from storbench.base.errors import Refused
+from storbench.base.options import (
+    Option,
+    Sizes,
+    anchor,
+    choice,
+    flag,
+    parse_path,
+    text,
+    weights,
+    within,
+)
+from storbench.base.units import format_size, parse_count, parse_size
+from storbench.workloads.address import (
+    Location,
+    locate,
+    parse_credentials,
+    parse_endpoints,
+    parse_region,
+    parse_url,
+)
+from storbench.workloads.workload import Workload
+
+OPS = ("get", "put", "head", "list", "delete")  # in the engine's order
+MAX_CONCURRENCY = 4096
+MAX_OBJECTS = 10**7
+MAX_PARTS = 10_000
+MIN_PART = 5 * 2**20
+MAX_PUT = 5 * 2**30
+MAX_OBJECT_SIZE = MAX_PARTS * MAX_PUT
+MAX_PREFIX_BYTES = 900  # leaves room in a key for the run's own part
+DEFAULT_SIZE = 2**20
+
+Mix: TypeAlias = str | tuple[tuple[str, float], ...]
+
+parse_concurrency = within(parse_count, 1, MAX_CONCURRENCY)
+
+
+def _mix(value: object) -> Mix:
+    mix = weights(value, lambda op: choice(*OPS)(op.lower() if isinstance(op, str) else op))
+    return mix if len(mix) > 1 else mix[0][0]
+
+
+def _sizes(value: object) -> Sizes:
+    sizes = weights(value, within(parse_size, 0, MAX_OBJECT_SIZE))
+    return sizes if len(sizes) > 1 else sizes[0][0]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class StoreWorkload(Workload):
+    """What every workload on a bucket has: how to reach it, and as whom."""
+
+    concurrency: Option[int] = Option(
+        32,
+        parse_concurrency,
+        "N",
+        "Requests in flight over all threads. Each has its own connection.",
+    )
+    endpoint_url: Option[str | tuple[str, ...] | None] = Option(
+        None,
+        parse_endpoints,
+        "URL",
+        "The server's URL, or several URLs to spread the load over. Default: AWS_ENDPOINT_URL, or "
+        "AWS.",
+        identity=False,
+    )
+    region: Option[str | None] = Option(
+        None,
+        parse_region,
+        "NAME",
+        "The region to sign requests for. Default: the bucket's region.",
+        identity=False,
+    )
+    profile: Option[str | None] = Option(
+        None, text, "NAME", "The AWS profile to use.", identity=False
+    )
+    credentials: Option[Any] = Option(
+        None,
+        parse_credentials,
+        "",
+        "Credentials(key, secret) or a boto3.Session. Default: what boto3 finds.",
+        secret=True,
+    )
+    ca_bundle: Option[str | None] = Option(
+        None,
+        parse_path,
+        "FILE",
+        "A PEM file of CA certificates to trust, for a private CA.",
+        identity=False,
+    )
+    addressing: Option[str] = Option(
+        "auto",
+        choice("auto", "path", "virtual"),
+        "STYLE",
+        "Put the bucket's name in the URL's path (path) or host name (virtual). auto chooses as "
+        "boto3 does.",
+        identity=False,
+    )
+    signed_payload: Option[bool] = Option(
+        False,
+        flag,
+        "",
+        "Include a SHA-256 hash of each request body in its signature. This costs CPU.",
+    )
+    client: Option[str] = Option(
+        "native",
+        choice("native", "boto3"),
+        "native|boto3",
+        "The HTTP client that sends the requests.",
+    )
+    uses_aws_settings: bool = True  # an mc alias says all itself, as it does to mc
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.profile and self.credentials:
+            raise Refused("`profile` and `credentials` both select an identity; give only one")
+        if len(self.endpoints) > self.concurrency:
+            raise Refused(
+                f"concurrency {self.concurrency} would leave some of {len(self.endpoints)} "
+                "endpoints idle; raise it"
+            )
+
+    @property
+    def location(self) -> Location:
+        return locate(vars(self)["url"])  # each kind declares it, in its own position
+
+    @property
+    def endpoints(self) -> tuple[str, ...]:
+        urls = self.endpoint_url or ()
+        return (urls,) if isinstance(urls, str) else urls
+
+
+@dataclass(frozen=True, repr=False)
+class S3(StoreWorkload):
+    """Requests to a bucket.
+
+    Objects are made under a new prefix below `url`, and removed afterwards. Nothing else in the
+    bucket is changed.
+    """
+
+    kind: ClassVar[str] = "s3"
+
+    url: Option[str] = Option(
+        MISSING, parse_url, "URL", "s3://BUCKET or s3://BUCKET/PREFIX.", identity=False
+    )
+    _: KW_ONLY
+    op: Option[Mix] = Option(
+        "get", _mix, "OP", f"One of {', '.join(OPS)}, or weights such as get=70,put=30."
+    )
+    object_size: Option[Sizes | None] = Option(
+        None,
+        _sizes,
+        "SIZE",
+        "The size of each object, or weighted sizes such as 4k=90,1M=10. Default: 1M.",
+    )
+    objects: Option[int | None] = Option(
+        None,
+        within(parse_count, 1, MAX_OBJECTS),
+        "N",
+        "The number of objects to use. Puts overwrite them in turn. Default: 1,000, or fewer if "
+        "they are large.",
+    )
+    part_size: Option[int | None] = Option(
+        None,
+        within(parse_size, 1, MAX_PUT),
+        "SIZE",
+        "Split puts into parts, and gets into ranges, of this size, and transfer those in "
+        "parallel.",
+    )
+    range_size: Option[int | None] = Option(
+        None,
+        within(parse_size, 1, MAX_OBJECT_SIZE),
+        "SIZE",
+        "Get one range of this size per request, instead of the whole object.",
+    )
+    page_size: Option[int] = Option(
+        1000, within(parse_count, 1, 1000), "N", "The number of keys per page of a listing."
+    )
+    existing: Option[bool] = Option(
+        False, flag, "", "Read the objects that the prefix already holds, and write nothing."
+    )
+    keep: Option[bool] = Option(
+        False, flag, "", "Leave the objects that the run creates in the bucket.", identity=False
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for broken, message in self._rules():
+            if broken:
+                raise Refused(message)
+
+    def _rules(self) -> list[tuple[object, str]]:
+        mix, largest, part = self.mix, max(self.sizes), self.part_size
+        splits_puts = "put" in mix and part and largest > part
+        return [
+            (
+                self.existing and self.changes_data,
+                "`existing` only reads, so it can't put or delete; leave it out to use new objects",
+            ),
+            (
+                self.existing and (self.verify or self.object_size is not None),
+                "`existing` uses objects as they are; leave out `verify` and object_size",
+            ),
+            (
+                self.range_size and ("get" not in mix or part),
+                "range_size applies only to gets that are not split; use `op=get` without "
+                "part_size",
+            ),
+            (
+                (part or self.verify or self.total_bytes) and not {"get", "put"} & mix.keys(),
+                "part_size, `verify` and total_bytes apply only to gets and puts; use `op=get` "
+                "or `op=put`",
+            ),
+            (self.total_bytes and not largest, "empty objects never reach total_bytes; use `ops`"),
+            (
+                splits_puts and (part or 0) < MIN_PART,
+                "part_size: S3 takes no part under 5 MiB; use 5M or more",
+            ),
+            (
+                splits_puts and largest > (part or 0) * MAX_PARTS,
+                f"part_size: an upload has at most {MAX_PARTS:,} parts; "
+                f"use {math.ceil(largest / MAX_PARTS / 2**20)}M or more",
+            ),
+            (
+                "put" in mix and not part and largest > MAX_PUT,
+                f"one put holds at most 5 GiB, not {format_size(largest)}; give part_size",
+            ),
+            (
+                not self.existing and len(self.location.key.encode()) > MAX_PREFIX_BYTES,
+                f"url: the prefix is over {MAX_PREFIX_BYTES} bytes; shorten it",
+            ),
+            (
+                not self.existing and {"", ".", ".."} & {*self.location.directory.split("/")[:-1]},
+                "url: stores differ on //, . and .. in a prefix; write it without them",
+            ),
+        ]
+
+    @property
+    def mix(self) -> dict[str, float]:
+        """Each operation's weight."""
+        return {self.op: 1.0} if isinstance(self.op, str) else dict(self.op)
+
+    @property
+    def sizes(self) -> dict[int, float]:
+        """Each object size's weight."""
+        size = DEFAULT_SIZE if self.object_size is None else self.object_size
+        return {size: 1.0} if isinstance(size, int) else dict(size)
+
+    @property
+    def changes_data(self) -> bool:
+        return bool({"put", "delete"} & self.mix.keys())
+
+    @property
+    def has_io_limit(self) -> bool:
+        return super().has_io_limit or self.mix.get("delete", 0) > self.mix.get("put", 0)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Transfer(StoreWorkload):
+    """Copies each file once, and fails on the first that it can't."""
+
+    inapplicable: ClassVar[frozenset[str]] = frozenset(
+        {"duration", "warmup", "cooldown", "passes", "ops", "total_bytes"}
+        | {"rate", "arrivals", "max_error_rate", "verify", "seed"}
+    )
+
+    concurrency: Option[int] = Option(
+        16,
+        parse_concurrency,
+        "N",
+        "Requests in flight over all threads. Each has its own connection.",
+    )
+    part_size: Option[int] = Option(
+        16 * 2**20,
+        within(parse_size, MIN_PART, MAX_PUT),
+        "SIZE",
+        "Transfer larger files in parallel parts of this size. It is raised if a file would have "
+        "over 10,000 parts.",
+    )
+    retries: Option[int] = Option(
+        5, within(parse_count, 0, 100), "N", "How many times to retry a failed request."
+    )
+    recursive: Option[bool] = Option(
+        True, flag, "", "Copy directories and their contents.", identity=False
+    )
+    # As `mc cp` takes them: further paths to upload, or URLs in the same bucket to download.
+    more_sources: tuple[str, ...] = ()
+
+    @property
+    def has_io_limit(self) -> bool:
+        return True
+
+    def anchored(self) -> Self:
+        return self.replace(path=anchor(vars(self)["path"]))
+
+
+@dataclass(frozen=True, repr=False)
+class Upload(Transfer):
+    """A file or directory to a bucket. It replaces objects of the same names, and is not undone.
+
+    A directory arrives under its own name; with a final slash, only what it holds does.
+    """
+
+    kind: ClassVar[str] = "upload"
+
+    path: Option[str] = Option(MISSING, parse_path, "PATH", "A file or directory.", identity=False)
+    url: Option[str] = Option(
+        MISSING, parse_url, "URL", "s3://BUCKET, with a prefix or a key.", identity=False
+    )
+
+    disable_multipart: bool = field(default=False, kw_only=True)  # as `mc cp` takes it
+
+
+@dataclass(frozen=True, repr=False)
+class Download(Transfer):
+    """An object, prefix or bucket to local files. Each replaces its namesake once it is whole.
+
+    A prefix or bucket arrives under its own name; with a final slash, only what it holds does.
+    """
+
+    kind: ClassVar[str] = "download"
+    inapplicable: ClassVar[frozenset[str]] = Transfer.inapplicable | {"signed_payload"}
+
+    url: Option[str] = Option(
+        MISSING, parse_url, "URL", "s3://BUCKET, with a prefix or a key.", identity=False
+    )
+    path: Option[str] = Option(MISSING, parse_path, "PATH", "A file or directory.", identity=False)

@@ -1,0 +1,217 @@
+"""The options that all workloads share."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Self
+
+from storbench.base.errors import Refused, suggest
+from storbench.base.findings import Finding, parse_codes
+from storbench.base.options import Option, choice, flag, items, within
+from storbench.base.units import parse_count, parse_duration, parse_rate, parse_share, parse_size
+
+DEFAULT_DURATION = 10.0
+MAX_THREADS = 1024
+YEAR = 365 * 86400.0
+LARGEST = 2**60
+
+_time = within(parse_duration, 0.0, YEAR)
+_some_time = within(parse_duration, 0.001, YEAR)
+_rate = within(parse_rate, 0.001, 1e9)
+
+
+def _cpus(value: object) -> tuple[int, ...]:
+    cpus: list[int] = []
+    for item in items(value):
+        first, _, last = str(item).partition("-")
+        number = within(parse_count, 0, 1023)
+        if number(last or first) < number(first):
+            raise Refused(f"{item!r} runs backwards; write it as 0-3")
+        cpus += range(number(first), number(last or first) + 1)
+    return tuple(cpus)
+
+
+def _plain(value: object) -> Any:
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    return "0x" + value.hex() if isinstance(value, bytes) else value
+
+
+class Host(NamedTuple):
+    """One of the hosts that run a workload together."""
+
+    run: int  # the same on all of them
+    number: int  # from 0
+    among: int
+
+
+class Prepared:
+    """Data that a driver has made for a workload. Each driver has its own subclass."""
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Workload:
+    """A description of a load. Making one touches nothing."""
+
+    kind: ClassVar[str]
+    inapplicable: ClassVar[frozenset[str]] = frozenset()  # common options that a kind lacks
+
+    duration: Option[float | None] = Option(
+        None,
+        _some_time,
+        "TIME",
+        "How long to measure. Default: 10s; no time limit if the run is limited by bytes, "
+        "operations or passes.",
+    )
+    warmup: Option[float | None] = Option(
+        None,
+        _time,
+        "TIME",
+        "Run the load for this long before measuring. Default: 10% of the duration, at most 1s; 0 "
+        "if the run is limited by bytes, operations or passes.",
+    )
+    cooldown: Option[float] = Option(
+        0.0, _time, "TIME", "Keep the load running for this long after measuring."
+    )
+    delay: Option[float] = Option(0.0, _time, "TIME", "Wait this long before starting the load.")
+    stop_others: Option[bool] = Option(
+        False, flag, "", "In a plan, stop the other jobs of the stage when this job ends."
+    )
+    passes: Option[int | None] = Option(
+        None, within(parse_count, 1, 10**9), "N", "Stop after this many passes over the data."
+    )
+    ops: Option[int | None] = Option(
+        None,
+        within(parse_count, 1, LARGEST),
+        "N",
+        "Stop after this many operations, counted over all threads.",
+    )
+    total_bytes: Option[int | None] = Option(
+        None,
+        within(parse_size, 1, LARGEST),
+        "SIZE",
+        "Stop after transferring this many bytes, counted over all threads.",
+    )
+    threads: Option[int] = Option(
+        1, within(parse_count, 1, MAX_THREADS), "N", "The number of worker threads."
+    )
+    cpus: Option[tuple[int, ...]] = Option(
+        (), _cpus, "LIST", "Pin the threads to these CPUs, round-robin, such as 0-3,8."
+    )
+    rate: Option[float | None] = Option(
+        None,
+        _rate,
+        "N",
+        "Issue this many operations per second on a fixed schedule (open loop). Latency counts "
+        "from the time each was due.",
+    )
+    arrivals: Option[str] = Option(
+        "even",
+        choice("even", "poisson"),
+        "even|poisson",
+        "Space the operations of a fixed rate evenly, or as a Poisson process.",
+    )
+    max_rate: Option[float | None] = Option(
+        None, _rate, "N", "Limit the load to this many operations per second (closed loop)."
+    )
+    max_error_rate: Option[float] = Option(
+        0.0,
+        within(parse_share, 0.0, 1.0),
+        "SHARE",
+        "The fraction of operations that may fail before the run does.",
+    )
+    timeout: Option[float] = Option(
+        60.0,
+        _some_time,
+        "TIME",
+        "Give up when the storage does not respond for this long.",
+        identity=False,
+    )
+    verify: Option[bool] = Option(False, flag, "", "Check that data reads back as it was written.")
+    seed: Option[int | None] = Option(
+        None,
+        within(parse_count, 0, 2**64 - 1),
+        "N",
+        "Seed for offsets and keys, so that a run can be repeated. The data written is always "
+        "new. Default: a random seed.",
+        identity=False,
+    )
+    accept: Option[tuple[str, ...]] = Option(
+        (),
+        parse_codes,
+        "CODE",
+        "Codes of findings that should not invalidate the run.",
+        identity=False,
+    )
+    # It survives replace(), so that the data serves many runs.
+    prepared: Prepared | None = field(default=None, compare=False)
+    host: Host | None = field(default=None, compare=False)  # in a cluster run
+    # Findings that are known before the run, such as that a dialect had to lower the depth.
+    notes: tuple[Finding, ...] = field(default=(), compare=False)
+
+    def __new__(cls, *args: object, **options: object) -> Self:
+        if unknown := options.keys() - {known.name for known in dataclasses.fields(cls)}:
+            name = min(unknown)
+            raise Refused(f"{cls.__name__} has no option {name}; {suggest(name, cls.options())}")
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        for name in self.inapplicable:
+            if getattr(self, name) != getattr(type(self), name):
+                raise Refused(f"{name} does not apply to {type(self).__name__}; leave it out")
+        if self.rate and self.max_rate:
+            raise Refused("`rate` sets a fixed schedule and max_rate an upper limit; give only one")
+        if self.arrivals != "even" and not (self.rate or self.max_rate):
+            raise Refused("`arrivals` applies only to a fixed rate; give `rate` too")
+
+    def __repr__(self) -> str:
+        changed = (
+            f"{name}={getattr(self, name)!r}"
+            for name, option in self.options().items()
+            if not option.secret and getattr(self, name) != option.default
+        )
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    @classmethod
+    def options(cls) -> dict[str, Option[Any]]:
+        """The declared options by name, the kind's own first."""
+        found: dict[str, Option[Any]] = {}
+        for base in cls.__mro__:
+            for name, option in vars(base).items():
+                if isinstance(option, Option) and name not in cls.inapplicable:
+                    found.setdefault(name, option)
+        return found
+
+    def replace(self, **options: Any) -> Self:
+        return dataclasses.replace(self, **options)
+
+    def describe(self) -> dict[str, Any]:
+        """The options as JSON values, without secrets."""
+        shown = (name for name, option in self.options().items() if not option.secret)
+        return {"kind": self.kind, **{name: _plain(getattr(self, name)) for name in shown}}
+
+    @property
+    def has_io_limit(self) -> bool:
+        """Whether the work runs out by itself."""
+        return bool(self.passes or self.ops or self.total_bytes)
+
+    def with_timing(self, until_stopped: bool = False) -> Self:
+        """A copy with duration, warm-up and seed decided. No duration then means no time limit."""
+        open_ended = self.has_io_limit or until_stopped
+        duration = self.duration or (None if open_ended else DEFAULT_DURATION)
+        warmup = 0.0 if open_ended or duration is None else min(1.0, duration / 10)
+        # 48 bits, so that the seed survives JSON readers that have only doubles.
+        decided = {"duration": duration, "warmup": warmup, "seed": int.from_bytes(os.urandom(6))}
+        open_options = decided.keys() & self.options().keys()
+        return self.replace(
+            **{name: decided[name] for name in open_options if getattr(self, name) is None}
+        )
+
+    def anchored(self) -> Self:
+        """A copy whose paths mean what they do now, whatever becomes the current directory."""
+        return self
+
+    def compared_with(self, others: Sequence[Self]) -> Self:
+        """A copy that settles what is left to storbench, such as the engine, as `others` will."""
+        return self
