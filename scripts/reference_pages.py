@@ -61,7 +61,7 @@ def shown_default(option):
 def row(option):
     value = "True or False" if option.parse is flag else option.metavar or "Python only"
     cells = (f"`{option.name}`", value, shown_default(option), option.help)
-    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+    return "| " + " | ".join(map(escaped, cells)) + " |"
 
 
 def section(title, options, note=""):
@@ -77,6 +77,10 @@ def options_page():
         lacks = ", ".join(f"`{name}`" for name in common if name in kind.inapplicable)
         sections.append(section(f"`sb.{kind.__name__}`", own, lacks and f"It has no {lacks}.\n\n"))
     return "".join(sections)
+
+
+def escaped(cell):
+    return cell.replace("|", r"\|")
 
 
 def description(command):
@@ -100,7 +104,7 @@ def command_section(name, command):
     ]
     has_workload = any(parameter.name == "warmup" for parameter in flags.params)
     rows = [
-        f"| `{spelling}` | {meaning} |"
+        f"| `{escaped(spelling)}` | {escaped(meaning)} |"
         for spelling, meaning in filter(None, records)
         if not (has_workload and meaning.startswith(tuple(options)))
     ]

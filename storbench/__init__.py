@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from storbench.dialects.fio import from_fio as from_fio
     from storbench.gates.compare import compare as compare
     from storbench.gates.comparison import Comparison as Comparison
+    from storbench.qualification.inspection import inspect as inspect
+    from storbench.qualification.run import qualify as qualify
     from storbench.results.result import Result as Result
     from storbench.runner.background import Running as Running
     from storbench.runner.background import start as start
@@ -65,9 +67,11 @@ _HOMES = {
     "from_diskspd": "dialects.diskspd",
     "from_fio": "dialects.fio",
     "find_limit": "sweeps.find_limit",
+    "inspect": "qualification.inspection",
     "load": "stored",
     "plot_history": "views.history",
     "prepare": "runner.run",
+    "qualify": "qualification.run",
     "report": "views.report",
     "run": "runner.run",
     "start": "runner.background",

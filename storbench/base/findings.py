@@ -29,6 +29,7 @@ ADVISORY = (
     "reread",
     "buffered",
     "merged",
+    "paths-idle",
     "slow-host",
     "null-engine",
 )

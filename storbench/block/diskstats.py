@@ -57,6 +57,10 @@ class Storage:
         return {layer for device in self.devices for layer in volume.lowest_devices(device)}
 
     @cached_property
+    def paths(self) -> list[Path]:
+        return [path for device in self.devices for path in volume.multipath_paths(device)]
+
+    @cached_property
     def disks(self) -> set[Path]:
         return {disk for device in self.devices for disk in volume.shared_disks(device)}
 
@@ -141,6 +145,7 @@ class Evidence(NamedTuple):
     own_bytes: int  # that the stage moved on its disks
     other_bytes: int  # that someone else did, at the least
     shared_reads: float  # the share of reads of its files that another reader also made
+    path_requests: dict[Path, int]  # on each path of a multipath device
 
 
 class DiskstatsSampler:
@@ -167,7 +172,14 @@ class DiskstatsSampler:
         devices = _total(during.devices, {d for s in part.storages for d in s.counting})
         shared = max((self._shared_reads.get(p.identity, 0.0) for p in part.places), default=0.0)
         lowest = self._lowest(part.storages)
-        return Evidence(part, devices, lowest, during.process, *self._use[part.disks], shared)
+        paths = {
+            path: sum(flow.requests for flow in (during.devices.get(path) or {}).values())
+            for storage in part.storages
+            for path in storage.paths
+        }
+        return Evidence(
+            part, devices, lowest, during.process, *self._use[part.disks], shared, paths
+        )
 
     def _lowest(self, storages: list[Storage]) -> Traffic | None:
         """LVM and md leave merging to the disks below them. A multipath map does it itself."""
@@ -215,6 +227,15 @@ class DiskstatsSampler:
                 by_file.setdefault(part.places[file].identity, []).extend(pieces)
                 readers[part.places[file].identity] += 1
         return {file: shared_share(by_file[file]) for file, count in readers.items() if count > 1}
+
+
+def storage_of(path: str) -> Storage:
+    """Of a file, a directory or a device. It needs no right to read that."""
+    file = os.open(path, os.O_PATH | os.O_CLOEXEC)
+    try:
+        return DiskstatsSampler().locate(path, file).storage
+    finally:
+        os.close(file)
 
 
 def _find_storage(number: int, mount_id: str | None) -> Storage:

@@ -7,6 +7,7 @@ from typing import Literal
 from storbench.base.findings import Finding, finding
 from storbench.base.units import format_size
 from storbench.block.diskstats import IN_MEMORY, Evidence, Part
+from storbench.block.volume import is_live
 from storbench.results.metadata import Details
 from storbench.results.result import Result
 
@@ -17,6 +18,8 @@ REREAD_PASSES = 3
 SHARED_READS = 0.2
 _SAMPLES = ("sampled_reads", "zero_reads")
 _DEPTHS = tuple(f"depth_{2**level}" for level in range(7))
+_LEAST_PER_PATH = 20  # requests, on average, before their spread says anything
+_IDLE = 0.1  # of an even share
 
 
 def examine(result: Result, evidence: Evidence) -> Result:
@@ -40,6 +43,7 @@ def examine(result: Result, evidence: Evidence) -> Result:
         *_other_io(evidence),
         *_merged(result, evidence),
         *_reread(result, evidence),
+        *_paths_idle(result, evidence),
     ]
     storage = [storage.description for storage in part.storages]
     return replace(
@@ -93,6 +97,10 @@ def _details(evidence: Evidence, shares: dict[str, float | None]) -> Details:
     details: Details = {"reached_device": known}
     if evidence.devices:
         details["device_traffic"] = {op: flow._asdict() for op, flow in evidence.devices.items()}
+    if requests := sum(evidence.path_requests.values()):
+        details["paths"] = {
+            p.name: round(n / requests, 4) for p, n in evidence.path_requests.items()
+        }
     if None in shares.values():
         places = evidence.part.places
         place = next((p for p in places if not p.storage.is_countable), places[0])
@@ -213,4 +221,20 @@ def _reread(result: Result, evidence: Evidence) -> Iterator[Finding]:
             "reread",
             f"The same {format_size(size)} was read {passes:,.0f} times, so a cache in the "
             "storage may have served it. Use a `size` larger than that cache, or `passes=1`.",
+        )
+
+
+def _paths_idle(result: Result, evidence: Evidence) -> Iterator[Finding]:
+    """A path that is down by now is left out, and one I/O at a time needs only one path."""
+    live = [count for path, count in evidence.path_requests.items() if is_live(path)]
+    in_flight = result.workload["threads"] * result.workload["queue_depth"]
+    if len(live) < 2 or in_flight < 2 or sum(live) < _LEAST_PER_PATH * len(live):
+        return
+    busy = sum(count >= _IDLE * sum(live) / len(live) for count in live)
+    if busy <= min(len(live), in_flight) / 2:
+        yield finding(
+            "paths-idle",
+            f"Only {busy} of {len(live)} live paths carried the I/O, so the volume may be faster. "
+            "Set multipath's path_grouping_policy to multibus with a round-robin selector, or "
+            "NVMe's iopolicy to round-robin.",
         )

@@ -113,11 +113,16 @@ def _address(disk: Path) -> tuple[object, object]:
     """The name of its iSCSI target or NVMe subsystem, if any, and its number there."""
     if nsid := setting(disk / "nsid"):
         return setting(disk / "device/subsysnqn"), nsid
-    sessions = (part for part in disk.parts if re.fullmatch(r"session\d+", part))
-    names = (
-        setting(environment.SYSFS / "class/iscsi_session" / s / "targetname") for s in sessions
-    )
-    return next(names, None), (disk / "device").resolve().name.rpartition(":")[2]
+    session = iscsi_session(disk)
+    return session and setting(session / "targetname"), (disk / "device").resolve().name.rpartition(
+        ":"
+    )[2]
+
+
+def iscsi_session(disk: Path) -> Path | None:
+    """Its directory in sysfs. That also holds the CHAP secrets, so read only named attributes."""
+    names = (part for part in disk.parts if re.fullmatch(r"session\d+", part))
+    return next((environment.SYSFS / "class/iscsi_session" / name for name in names), None)
 
 
 def _differ(one: Path, other: Path) -> bool:
@@ -163,6 +168,26 @@ def stack(device: Path) -> list[Path]:
 
 def lowest_devices(device: Path) -> list[Path]:
     return [layer for layer in stack(device) if not _members(layer)]
+
+
+def is_multipath_map(disk: Path) -> bool:
+    return _uuid(disk).startswith("mpath-")
+
+
+def multipath_paths(device: Path) -> list[Path]:
+    """The paths of every dm-multipath map and NVMe namespace under the device."""
+    layers = stack(device)
+    mapped = [path for layer in layers if is_multipath_map(layer) for path in _members(layer)]
+    return [*mapped, *(layer for layer in layers if setting(layer / "hidden"))]
+
+
+def is_live(path: Path) -> bool:
+    """Up, and not one that the array keeps on standby or serves more slowly."""
+    return (
+        setting(path / "device/state") in ("running", "live")
+        and setting(path / "device/access_state") in (None, "active/optimized")
+        and setting(path / "ana_state") in (None, "optimized")
+    )
 
 
 def shared_disks(device: Path) -> set[Path]:

@@ -58,7 +58,7 @@ def command(
         return _create(parsed, plan)
     if not ("create" in parsed or flags.cluster):
         probe_with_timeout(partial(_check_present, parsed.targets))
-    return run_and_report(plan, flags, partial(_report, parsed))
+    return run_and_report(plan, flags, partial(_report, parsed), is_dialect=True)
 
 
 def _check_present(targets: list[str]) -> None:

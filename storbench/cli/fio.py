@@ -52,7 +52,9 @@ def command(
     for message in parsed.warnings:
         click.echo(f"storbench: warning: {printable(message)}", err=True)
     if "parse-only" not in parsed.switches:
-        return run_and_report(translation.plan, flags, partial(_report, parsed, translation))
+        return run_and_report(
+            translation.plan, flags, partial(_report, parsed, translation), is_dialect=True
+        )
     if flags != RunFlags():
         raise Refused("--parse-only measures nothing; leave out --require, --save and the like")
     for name, block in translation.blocks.items():

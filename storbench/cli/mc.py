@@ -64,4 +64,6 @@ def command(
         protect(os.path.expanduser(os.path.join(config_dir, "config.json")), "mc's configuration")
     with Aliases(config_dir) as aliases:
         work = to_work(words[1:], aliases, disable_multipart, **options)
-        return run_and_report(work, flags, lambda result: click.echo(summary(result)), not quiet)
+        return run_and_report(
+            work, flags, lambda result: click.echo(summary(result)), not quiet, is_dialect=True
+        )

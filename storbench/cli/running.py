@@ -2,13 +2,15 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from storbench.base.errors import Interrupted, RunFailed
+from storbench.base.errors import Interrupted, Refused, RunFailed
 from storbench.base.outputs import check_distinct, check_writable, is_stdout
+from storbench.base.text import printable
 from storbench.cli.status import exit_status, with_flags
 
 if TYPE_CHECKING:
@@ -98,7 +100,11 @@ def reserve_outputs(outputs: Sequence[tuple[str, str]], work: "Work") -> None:
 
 
 def run_and_report(
-    work: "Work", flags: RunFlags, report: Callable[["Result"], None] = show, progress: bool = True
+    work: "Work",
+    flags: RunFlags,
+    report: Callable[["Result"], None] = show,
+    progress: bool = True,
+    is_dialect: bool = False,
 ) -> int:
     """Returns the exit status."""
     from storbench.runner.run import run
@@ -109,12 +115,27 @@ def run_and_report(
         check_limits(flags.require, work)
     reserve_outputs(flags.outputs, work)
     measure = functools.partial(run, work, repeat=flags.repeat, cluster=flags.cluster)
-    result = measure_and_report(lambda: measure(progress=progress), flags.save, report)
+    result = measure_and_report(
+        lambda: measure(progress=progress), flags.save, report, flags.require
+    )
+    if result.verdict == "pass" and (is_dialect or flags.save == "-"):  # no table has said so
+        for check in result.limits:
+            click.echo(printable(str(check)), err=True)
     return exit_status(result, flags.require)
 
 
+def holding_limits(subject: Any, limits: Sequence[str]) -> Any:
+    """A limit that a result can't answer is refused later, once the result is saved and shown."""
+    with suppress(Refused):
+        return subject.with_limits(*limits) if subject.view == "result" else subject
+    return subject
+
+
 def measure_and_report(
-    measure: Callable[[], Any], save: str | None, report: Callable[[Any], None] = show
+    measure: Callable[[], Any],
+    save: str | None,
+    report: Callable[[Any], None] = show,
+    limits: Sequence[str] = (),
 ) -> Any:
     """A partial result, sweep or validation is saved and reported like a whole one."""
     from storbench.stored import dumps
@@ -123,6 +144,7 @@ def measure_and_report(
         subject = measure()
     except (RunFailed, Interrupted) as error:
         subject = error.result
+    subject = holding_limits(subject, limits)
     if save == "-":
         click.echo(dumps(subject), nl=False)
         return subject

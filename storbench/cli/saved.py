@@ -5,7 +5,7 @@ import os
 import click
 
 from storbench.base.errors import Refused
-from storbench.cli.running import show
+from storbench.cli.running import holding_limits, show
 from storbench.cli.status import comparison_status, exit_status
 
 
@@ -16,7 +16,7 @@ def show_command(file: str, require: tuple[str, ...]) -> int:
     """Print a saved result, sweep or validation, and check it against any limits."""
     from storbench.stored import load
 
-    show(subject := load(file))
+    show(subject := holding_limits(load(file), require))
     return exit_status(subject, require) if require else 0
 
 
@@ -66,7 +66,7 @@ def compare_command(
     "--output",
     metavar="PAGE",
     default="report.html",
-    help="Where to write it; a name that ends in .csv gets only the metrics. Default: report.html.",
+    help="Where to write it, as .html, as .md without plots, or as .csv. Default: report.html.",
 )
 @click.option("--title", metavar="TEXT", help="The page's heading.")
 def report_command(files: tuple[str, ...], output: str, title: str | None) -> int:
@@ -76,8 +76,8 @@ def report_command(files: tuple[str, ...], output: str, title: str | None) -> in
     from storbench.views.report import TITLE, report
 
     # The likely slip is `report -o old.json new.json`, with the page's name forgotten.
-    if not output.lower().endswith((".html", ".htm", ".csv")):
-        raise Refused(f"{output} is not a valid name for a report; end it in .html or .csv")
+    if not output.lower().endswith((".html", ".htm", ".md", ".csv")):
+        raise Refused(f"{output} is not a valid name for a report; end it in .html, .md or .csv")
     named = {name: load_kind(file, ["result", "sweep"]) for name, file in _by_name(files).items()}
     if output.lower().endswith(".csv"):
         save_csv(named_records(named), output, named.values())

@@ -61,13 +61,19 @@ def complain(message: str, status: int = 0) -> int:
 
 
 def exit_status(subject: Any, limits: Sequence[str] = ()) -> int:
-    """Of a result, a sweep or a validation, held to these limits."""
+    """Of a result, a sweep, a validation or an inspection, held to these limits."""
     choices: dict[str, Callable[[Any, Sequence[str]], int]] = {
         "result": _of_result,
         "sweep": _of_sweep,
         "validation": _of_validation,
+        "inspection": lambda inspection, _: BREACHED if inspection.differences else 0,
     }
     return choices[subject.view](subject, limits)
+
+
+def verdict_status(result: "Result") -> int:
+    """Of a result whose verdict has been shown with its limits."""
+    return exit_status(result) or (BREACHED if result.verdict == "fail" else 0)
 
 
 def comparison_status(comparison: "Comparison", strict: bool) -> int:

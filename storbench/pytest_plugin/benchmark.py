@@ -1,6 +1,7 @@
 """The object behind the `storage_benchmark` fixture."""
 
 import math
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from typing import Any
 import pytest
 
 from storbench.base.errors import GateWarning, Interrupted, Refused, RunFailed
+from storbench.block.driver import SMOKE_SIZE
 from storbench.gates import baselines
 from storbench.gates.compare import (
     DEFAULT_PAIRS,
@@ -25,6 +27,7 @@ from storbench.gates.masking import client_bound_jobs
 from storbench.pytest_plugin import settings
 from storbench.pytest_plugin.record import Record
 from storbench.pytest_plugin.session import is_parallel, refuse_if_parallel
+from storbench.qualification.run import Suites, qualify
 from storbench.results.limits import Check, LimitChecker
 from storbench.results.metrics import Metric
 from storbench.results.result import Result
@@ -123,6 +126,28 @@ class StorageBenchmark(LimitChecker):
         record.comparison = comparison
         self._strict_pairs |= chosen.get("strict", False)
         return comparison.require(chosen.get("strict", False))
+
+    def qualify(
+        self,
+        target: str | os.PathLike[str],
+        suites: Suites = (),
+        *,
+        name: str | None = None,
+        **options: Any,
+    ) -> Result:
+        """As `sb.qualify(...).require()`, with this test's settings, and recorded."""
+        __tracebackhide__ = True
+        record = self._new_record(name)
+        if self._option("cluster"):
+            raise Refused("a suite runs on this host alone; leave out --storbench-cluster")
+        options = {"accept": self._chosen().get("accept", ()), **options}
+        if not self.enforces:
+            options |= {"duration": SMOKE_SECONDS, "warmup": 0}
+            options |= {} if str(target).startswith("s3://") else {"size": SMOKE_SIZE}
+        with _recording_failure(record):
+            result = qualify(target, suites, **options)
+        record.measured(result)
+        return result.require()
 
     def saw(self, result: Result, checks: Sequence[Check], believed: bool) -> None:
         owners = [record for record in self._records if record.holds(result)]

@@ -15,6 +15,7 @@ from storbench.results.limits import Check
 from storbench.results.metrics import Metric, job_label
 from storbench.results.result import Result
 from storbench.views.comparison import change_cells
+from storbench.views.result import limit_cells
 
 _USUAL = tuple(Metric("", figure) for figure in ("iops", "throughput", "p50", "p99"))
 
@@ -54,7 +55,7 @@ class Record:
         if self.result is None or (names := _job_names(self.result, result)) is None:
             return
         labels = [job_label(self.result, name) for name in names]
-        for metric in (check.limit.metric for check in checks):
+        for metric in (check.rule.metric for check in checks):
             inner = metric.as_named_in(result) if labels else metric
             series = ".".join(filter(None, [*labels, inner.series]))
             self.gated.append(Metric(series, metric.figure))
@@ -98,10 +99,7 @@ class Record:
             "id": self.id,
             "verdict": self.verdict,
             "figures": self.figures(),
-            "limits": [
-                {"limit": c.limit.text, "value": c.value, "bound": c.limit.bound, "holds": c.holds}
-                for c in self.checks
-            ],
+            "limits": [check.to_json() for check in self.checks],
             "comparison": None if self.comparison is None else self.comparison.to_json(),
             "notes": self._remarks(),
             "result": to_json(self.result) if whole and self.result is not None else None,
@@ -127,7 +125,7 @@ class Record:
 
     def _rows(self) -> list[tuple[str, ...]]:
         """Under the summary's headings, less the test: a row for each limit and each change."""
-        rows = [*map(_check_row, self.checks), *map(_change_row, self._changes())]
+        rows = [*map(limit_cells, self.checks), *map(_change_row, self._changes())]
         if not rows and self.result is not None:
             for metric in default_metrics(self.result):
                 with suppress(Refused):
@@ -149,13 +147,6 @@ def _job_names(whole: Result, part: Result) -> list[str] | None:
             return [name]
     found = (_job_names(inner, part) for inner in (*whole.runs, *whole.hosts.values()))
     return next((names for names in found if names is not None), None)
-
-
-def _check_row(check: Check) -> tuple[str, ...]:
-    limit = check.limit
-    bound = limit.text[limit.text.index(limit.comparison) :]
-    value = limit.metric.unit.format(check.value)
-    return str(limit.metric), value, bound, check.margin, "pass" if check.holds else "fail"
 
 
 def _change_row(change: Change) -> tuple[str, ...]:

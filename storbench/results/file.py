@@ -20,6 +20,7 @@ from storbench.base.reading import CHUNK, read_limited
 from storbench.base.text import printable
 from storbench.results.histogram import BUCKETS, Ints
 from storbench.results.inputs import check_results
+from storbench.results.limits import parse_limit
 from storbench.results.rates import Window, Work
 from storbench.results.result import Metrics, Result, ThreadUsage
 from storbench.results.schema import check, check_bounds, check_workload, fields_of, list_of, map_of
@@ -63,13 +64,22 @@ _SCHEMA = {
     "environment": dict[str, Any],
     "error_kinds": dict[str, int],
     "counters": dict[str, int],
-    "details": {"unknown": dict[str, str]},
+    "details": {
+        "unknown": dict[str, str],
+        "qualified": {
+            "promises": dict[str, str],
+            "tolerance": float,
+            "skipped": tuple[str, ...],
+            "differences": tuple[str, ...],
+        },
+    },
     "total": _FIGURES,
     "by_op": map_of(_FIGURES),
     "findings": list_of(fields_of(Finding)),
     "threads": list_of(fields_of(ThreadUsage)),
     "jobs": dict[str, Any],
     "runs": tuple[Any, ...],
+    "limits": list_of({"limit": str}),
     "hosts": dict[str, Any],
     "timeline": {"edges": tuple[float, ...], "series": map_of(_SERIES)},
 }
@@ -145,6 +155,7 @@ def to_json(result: Result) -> dict[str, Any]:
     }
     return {
         "format": FORMAT,
+        **_verdict_to_json(result),
         **{name: getattr(result, name) for name in _PLAIN_FIELDS},
         "started": result.started.isoformat(),
         "seconds": result.seconds,
@@ -156,6 +167,12 @@ def to_json(result: Result) -> dict[str, Any]:
         **{name: part for name, part in parts.items() if part},
         "timeline": _timeline_to_json(result.timeline),
     }
+
+
+def _verdict_to_json(result: Result) -> dict[str, Any]:
+    """For other programs. Loading takes only each limit's text, and checks it again."""
+    limits = [outcome.to_json() for outcome in result.limits]
+    return {"verdict": result.verdict, "limits": limits} if limits else {}
 
 
 def _timeline_to_json(timeline: Timeline) -> dict[str, Any]:
@@ -192,6 +209,7 @@ def from_json(data: dict[str, Any]) -> Result:
         cpu_seconds=math.nan if data["cpu_seconds"] is None else data["cpu_seconds"],
         findings=tuple(Finding(**finding) for finding in data["findings"]),
         threads=tuple(ThreadUsage(**thread) for thread in data["threads"]),
+        limit_texts=tuple(parse_limit(saved["limit"]).text for saved in data.get("limits", [])),
         jobs={name: from_json(job) for name, job in data.get("jobs", {}).items()},
         runs=tuple(from_json(run) for run in data.get("runs", [])),
         hosts={name: from_json(host) for name, host in data.get("hosts", {}).items()},

@@ -1,13 +1,14 @@
 """Absolute limits, such as `write.p99.9 <= 5ms`: one grammar for every gate."""
 
+import math
 import operator
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from storbench.base.errors import GateWarning, Refused
 from storbench.base.findings import Finding, parse_codes
@@ -37,7 +38,31 @@ class Limit:
     comparison: str
     bound: float
 
+    def format(self, value: float) -> str:
+        """In the limit's own unit, unless the value would all but vanish in it."""
+        unit = self.metric.unit
+        suffix = re.sub(r".*[\d.]\s*", "", self.text)
+        if not (unit.required and suffix.isascii() and suffix[:1].isalpha()):
+            return unit.format(value)
+        scaled = value / unit.parse(f"1{suffix}")
+        if not 0.01 <= scaled < 1e6:
+            return unit.format(value)
+        return f"{scaled:,.0f} {suffix}" if scaled >= 100 else f"{scaled:.3g} {suffix}"
+
+    def check_stages(self, workload: Mapping[str, Any]) -> None:
+        """Refuse a rate that would average the stages of this described workload."""
+        stages = workload.get("stages", ())
+        jobs = [name for stage in stages for name in stage]
+        series = f"{self.metric.series.removeprefix('jobs.')}."
+        names_job = any(series.startswith(f"{name}.") for name in jobs)
+        if len(stages) > 1 and self.metric.figure in ("iops", "throughput") and not names_job:
+            raise Refused(
+                f"{self.metric} would average jobs that ran in turn; name one of "
+                f"{', '.join(jobs)}, as in {jobs[0]}.{self.metric.figure}"
+            )
+
     def check(self, result: "Result") -> "Check":
+        self.check_stages(result.workload)
         return Check(self, self.metric.of(result), self.metric.doubt(result))
 
     def holds(self, result: "Result") -> bool:
@@ -48,31 +73,46 @@ class Limit:
 class Check:
     """A limit beside what was measured."""
 
-    limit: Limit
-    value: float
+    rule: Limit
+    value: float  # NaN if the result has no such metric
     doubt: Finding | None = None
 
     @property
+    def limit(self) -> str:
+        return self.rule.text
+
+    @property
+    def bound(self) -> float:
+        return self.rule.bound
+
+    @property
+    def measured(self) -> str:
+        return "-" if math.isnan(self.value) else self.rule.format(self.value)
+
+    def to_json(self) -> dict[str, Any]:
+        value = None if math.isnan(self.value) else self.value
+        return {"limit": self.limit, "value": value, "bound": self.bound, "holds": self.holds}
+
+    @property
     def holds(self) -> bool:
-        return bool(_COMPARISONS[self.limit.comparison](self.value, self.limit.bound))
+        return bool(_COMPARISONS[self.rule.comparison](self.value, self.bound))
 
     @property
     def margin(self) -> str:
         """Such as `4.2% below`; empty for a limit of zero."""
-        if not self.limit.bound:
+        if not self.bound or math.isnan(self.value):
             return ""
-        if self.value == self.limit.bound:
+        if self.value == self.bound:
             return "at"
-        gap = abs(self.value / self.limit.bound - 1)
+        gap = abs(self.value / self.bound - 1)
         size = f"{gap:,.1%}" if gap >= 0.001 else "under 0.1%"
-        side = "above" if self.value > self.limit.bound else "below"
+        side = "above" if self.value > self.bound else "below"
         return f"{size} {side}"
 
     def __str__(self) -> str:
-        value = self.limit.metric.unit.format(self.value)
         margin = f", {self.margin} the limit" if self.margin else ""
         doubt = f" ({self.doubt.code})" if self.doubt else ""
-        return f"{'ok  ' if self.holds else 'FAIL'}  {self.limit.text}: {value}{margin}{doubt}"
+        return f"{'ok  ' if self.holds else 'FAIL'}  {self.limit}: {self.measured}{margin}{doubt}"
 
 
 class LimitChecker:
@@ -101,6 +141,24 @@ def parse_limit(text: str) -> Limit:
         return Limit(f"{match[1].strip()} {match[2]} {value}", metric, match[2], unit.parse(value))
     except Refused as error:
         raise Refused(f"{text!r}: {error}") from None
+
+
+def check_all(result: "Result", texts: Iterable[str]) -> tuple[Check, ...]:
+    """A limit on something that did not run is not met."""
+    checks = []
+    for limit in map(parse_limit, texts):
+        try:
+            checks.append(limit.check(result))
+        except Refused:
+            checks.append(Check(limit, math.nan))
+    return tuple(checks)
+
+
+def accepted_limits(result: "Result", texts: Iterable[str]) -> list[str]:
+    """Their tidy texts. Refuses one that the result can't answer, unless it is invalid anyway."""
+    limits = [parse_limit(text) for text in texts]
+    _checks(result, limits, doomed=bool(result.objections()))
+    return [limit.text for limit in limits]
 
 
 def require(result: "Result", texts: Iterable[str], accept: str | Iterable[str] = ()) -> None:

@@ -16,6 +16,16 @@ class Environment(TypedDict, total=False):
     storage: list[dict[str, Any]]  # of a block run's targets
 
 
+class Qualified(TypedDict):
+    """What `qualify` was asked."""
+
+    suites: list[str]
+    promises: dict[str, str]  # by metric, such as "5,000 IOPS"
+    tolerance: float
+    skipped: list[str]  # jobs that would have written to a device
+    differences: list[str]  # settings of the client that are not as its vendor advises
+
+
 class Details(TypedDict, total=False):
     """One run's evidence for its findings."""
 
@@ -26,10 +36,13 @@ class Details(TypedDict, total=False):
     suspended_seconds: float
     throttled_seconds: float  # by a cgroup's CPU quota
 
+    qualified: Qualified
+
     # Block runs.
     ios_by_depth: list[int]
     reached_device: dict[str, float | Literal["unknown"]]
     device_traffic: dict[str, dict[str, int]]
+    paths: dict[str, float]  # each path's share of a multipath device's requests
     unknown: dict[str, str]  # for a finding that could not be checked, why not
     changed: list[list[Any]]  # the path, start and end of each range that it wrote to
     written: dict[str, Any]  # what `verify` needs to check it later

@@ -15,6 +15,7 @@ from storbench.base.findings import Finding, parse_codes
 from storbench.base.units import format_count, format_duration, format_throughput, parse_duration
 from storbench.results.display import Displayed
 from storbench.results.histogram import Latency
+from storbench.results.limits import Check, accepted_limits, check_all, require
 from storbench.results.metadata import Details, Environment
 from storbench.results.timeline import Timeline
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
+Verdict: TypeAlias = Literal["pass", "fail", "invalid"]
 Status: TypeAlias = Literal["complete", "interrupted", "failed"]
 
 
@@ -112,6 +114,7 @@ class Result(Metrics, Displayed):
     jobs: Mapping[str, "Result"] = field(default_factory=dict)
     runs: tuple["Result", ...] = ()
     hosts: Mapping[str, "Result"] = field(default_factory=dict)
+    limit_texts: tuple[str, ...] = ()
     inputs: tuple[str, ...] = ()  # absolute paths of the local files that the run used; not saved
 
     def __getitem__(self, name: str) -> Metrics:
@@ -122,8 +125,15 @@ class Result(Metrics, Displayed):
 
     def __repr__(self) -> str:
         notes: list[str] = [self.status] if self.status != "complete" else []
+        notes += [self.verdict] if self.verdict else []
         notes += dict.fromkeys(finding.code for finding in self.findings)
-        return super().__repr__()[:-1] + (f" ({', '.join(notes)})>" if notes else ">")
+        if self.ran_in_turn:
+            summary = f"<Result of {', '.join(self.jobs)}, in turn"
+        else:
+            summary = super().__repr__()[:-1]
+        if self.syncs:
+            summary += f", sync p99 {format_duration(self['sync'].latency.p99)}"
+        return summary + (f" ({', '.join(notes)})>" if notes else ">")
 
     @property
     def is_empty(self) -> bool:
@@ -151,6 +161,37 @@ class Result(Metrics, Displayed):
         if self.status != "complete":
             reasons.insert(0, f"the run did not complete: {self.reason}")
         return reasons
+
+    @cached_property
+    def limits(self) -> tuple[Check, ...]:
+        """Each with its `limit`, `value`, `bound` and `holds`."""
+        return check_all(self, self.limit_texts)
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """None when it has no limits."""
+        if not self.limit_texts:
+            return None
+        if self.objections():
+            return "invalid"
+        return "pass" if all(check.holds for check in self.limits) else "fail"
+
+    @property
+    def ran_in_turn(self) -> bool:
+        """Then its total rates are an average over stages, and describe none of them."""
+        return len(self.workload.get("stages", ())) > 1
+
+    @property
+    def syncs(self) -> bool:
+        """Whether its writes wait for syncs, whose latency is then the one that matters."""
+        jobs = [job.workload for job in self.jobs.values()] or [self.workload]
+        asked = all(job.get("fsync") or job.get("fdatasync") for job in jobs)
+        return asked and "sync" in self and bool(self["sync"].ops)
+
+    def with_limits(self, *limits: str) -> Self:
+        """A copy that holds these limits too, and so has a `verdict`. A breach raises nothing."""
+        texts = (*self.limit_texts, *accepted_limits(self, limits))
+        return replace(self, limit_texts=tuple(dict.fromkeys(texts)))
 
     def with_findings(self, findings: Iterable[Finding]) -> Self:
         """A copy with these added, the invalidating ones first."""
@@ -194,15 +235,13 @@ class Result(Metrics, Displayed):
         return parse_duration(time)
 
     def require(self, *limits: str, accept: str | Iterable[str] = ()) -> Self:
-        """Raise AssertionError unless the run can be believed and meets every limit."""
+        """Raise AssertionError unless the run is valid and meets these limits and its own."""
         __tracebackhide__ = True
-        from storbench.results.limits import require
-
-        require(self, limits, accept)
+        require(self, dict.fromkeys((*self.limit_texts, *limits)), accept)
         return self
 
     def to_frame(self, by: str = "op") -> "DataFrame":
-        """A row of figures for each `op`, each repeated `run`, or each interval of `time`."""
+        """A row of figures for each `op`, repeated `run`, `limit`, or interval of `time`."""
         return self._frame(by)
 
     def to_csv(self, path: str | os.PathLike[str], by: str = "op") -> None:

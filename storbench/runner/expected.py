@@ -1,6 +1,7 @@
 """Which metrics a workload can give, so that a wrong name is refused before the run."""
 
 from collections.abc import Iterable
+from itertools import product
 
 from storbench.base.errors import Refused
 from storbench.results.limits import parse_limit
@@ -12,7 +13,10 @@ from storbench.workloads.workload import Workload
 
 def check_limits(texts: Iterable[str], *works: Work) -> None:
     """Refuse a limit that is malformed, or whose metric none of `works` can give."""
-    check_metrics([parse_limit(text).metric for text in texts], *works)
+    limits = [parse_limit(text) for text in texts]
+    check_metrics([limit.metric for limit in limits], *works)
+    for limit, work in product(limits, works):
+        limit.check_stages(as_plan(work).describe())
 
 
 def check_metrics(metrics: Iterable[Metric], *works: Work) -> None:

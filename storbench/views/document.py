@@ -9,13 +9,13 @@ Tone: TypeAlias = Literal["", "good", "doubtful", "bad"]
 VERDICT_TONES: dict[str, Tone] = {
     **dict.fromkeys(("pass", "ok"), "good"),
     **dict.fromkeys(("inconclusive", "unsupported", "setting", "smoke"), "doubtful"),
-    **dict.fromkeys(("fail", "FAILED", "invalid", "INVALID", "error"), "bad"),
+    **dict.fromkeys(("fail", "FAILED", "invalid", "INVALID", "error", "differs"), "bad"),
 }
 
 
 class Paragraph(NamedTuple):
     text: str
-    role: Literal["title", "answer", "note"]
+    role: Literal["title", "verdict", "answer", "note"]
     tone: Tone = ""
 
 

@@ -29,7 +29,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", *"\uff1d\uff0b\uff0d\uff20")  # and their
 
 
 def result_records(result: Result, by: str = "op") -> list[Record]:
-    """A row for each operation, for each repeated run, or for each interval of time."""
+    """A row for each operation, repeated run, interval of time or limit."""
     if by == "op":
         return [{"name": name, **_trust(result), **_figures(part)} for name, part in rows(result)]
     if by == "run":
@@ -37,7 +37,9 @@ def result_records(result: Result, by: str = "op") -> list[Record]:
         return [{"run": number, **_trust(run), **_figures(run)} for number, run in runs]
     if by == "time":
         return _intervals(result)
-    raise Refused(f"can't make rows by {by!r}; {suggest(str(by), ('op', 'run', 'time'))}")
+    if by == "limit":
+        return [{**check.to_json(), **_trust(result)} for check in result.limits]
+    raise Refused(f"can't make rows by {by!r}; {suggest(str(by), ('op', 'run', 'time', 'limit'))}")
 
 
 def sweep_records(sweep: Sweep) -> list[Record]:
@@ -88,7 +90,8 @@ def named_records(named: Mapping[str, Result | Sweep]) -> list[Record]:
 def _trust(result: Result) -> Record:
     notes: list[str] = [] if result.status == "complete" else [result.status]
     notes += (finding.code for finding in result.findings)
-    return {"valid": result.valid, "findings": " ".join(dict.fromkeys(notes))}
+    verdict = {"verdict": result.verdict} if result.verdict else {}
+    return {**verdict, "valid": result.valid, "findings": " ".join(dict.fromkeys(notes))}
 
 
 def _figures(figures: Metrics) -> Record:

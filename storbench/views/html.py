@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from html import escape
 
 from storbench.base.text import printable
-from storbench.views.document import Block, Document, Notice, Table
+from storbench.views.document import VERDICT_TONES, Block, Document, Notice, Paragraph, Table
 
 # Translucent colours over the inherited ones suit light and dark notebook themes alike.
 STYLE = """
@@ -12,7 +12,8 @@ STYLE = """
 div.sb p{margin:.4em 0}
 div.sb .sb-notice{border-left:4px solid #e69f00;background:#e69f001c;padding:.3em .7em}
 div.sb .sb-grave{border-left-color:#d0341c;background:#d0341c1c}
-.sb .sb-title,.sb .sb-answer,.sb .sb-rate{font-weight:600}
+.sb .sb-title,.sb .sb-verdict,.sb .sb-answer,.sb .sb-rate{font-weight:600}
+.sb .sb-bad{color:#d0341c;font-weight:600}
 .sb .sb-note{opacity:.7;font-size:.9em}
 .sb .sb-scroll{overflow-x:auto}
 div.sb table{border-collapse:collapse;margin:.5em 0;table-layout:auto;font-size:inherit}
@@ -32,11 +33,11 @@ def wrap(tag: str, html: str, classes: str = "") -> str:
 
 
 def notebook_html(document: Document) -> str:
-    notices_first = sorted(document, key=lambda block: not isinstance(block, Notice))
+    """Notices come first, unless a verdict does."""
+    if not any(isinstance(block, Paragraph) and block.role == "verdict" for block in document):
+        document = sorted(document, key=lambda block: not isinstance(block, Notice))
     # Jupyter would typeset whatever stands between two dollar signs in a path.
-    return wrap("style", STYLE) + wrap(
-        "div", to_html(notices_first), "sb tex2jax_ignore mathjax_ignore"
-    )
+    return wrap("style", STYLE) + wrap("div", to_html(document), "sb tex2jax_ignore mathjax_ignore")
 
 
 def to_html(blocks: Iterable[Block]) -> str:
@@ -54,7 +55,9 @@ def _render(block: Block) -> str:
 
 def _table(table: Table) -> str:
     def row(tag: str, cells: Iterable[str]) -> str:
-        shown = (element(tag, text, _classes(table, column)) for column, text in enumerate(cells))
+        shown = (
+            element(tag, text, _classes(table, column, text)) for column, text in enumerate(cells)
+        )
         return wrap("tr", "".join(shown))
 
     head = wrap("thead", row("th", table.headings)) if any(table.headings) else ""
@@ -62,7 +65,9 @@ def _table(table: Table) -> str:
     return wrap("div", wrap("table", head + body), "sb-scroll")
 
 
-def _classes(table: Table, column: int) -> str:
+def _classes(table: Table, column: int, text: str) -> str:
+    if column >= table.labels and VERDICT_TONES.get(text) == "bad":
+        return "sb-bad"
     if table.is_rate(column):
         return "sb-figure sb-rate"
     return "sb-figure" if table.is_number(column) else ""

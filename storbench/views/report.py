@@ -1,4 +1,4 @@
-"""One self-contained page: findings, then each result's figures, plots and environment."""
+"""One self-contained page: verdicts and findings, then each result's metrics and plots."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,9 +13,16 @@ from storbench.results.inputs import check_results
 from storbench.results.result import Result
 from storbench.sweeps.sweep import Sweep
 from storbench.views.display import document_of
-from storbench.views.document import Notice, Table, notices_in
+from storbench.views.document import Block, Document, Notice, Paragraph, Table, notices_in
 from storbench.views.html import STYLE, element, to_html, wrap
-from storbench.views.result import metric_cells, metric_headings
+from storbench.views.markdown import to_markdown
+from storbench.views.result import (
+    headlines,
+    metric_cells,
+    metric_headings,
+    notices_of_failures,
+    verdict_blocks,
+)
 from storbench.workloads.labels import option_text
 
 Shown: TypeAlias = Result | Sweep | Comparison
@@ -37,6 +44,10 @@ h3{font-size:1em;margin:1em 0 .3em}
 .pair{display:grid;grid-template-columns:repeat(auto-fill,minmax(min(430px,100%),1fr));
 gap:1em 1.5em;margin:1em 0;align-items:start}
 .pair img{width:100%;break-inside:avoid}
+.verdict{margin:1.2em 0;padding:.5em 1.1em;border-left:6px solid #d0341c;background:#d0341c12}
+.verdict.pass{border-left-color:#00875a;background:#00875a12}
+.verdict.none{border-left-color:#8a9199;background:#f3f5f7}
+.verdict .sb-verdict{font-size:1.4em}
 .facts{font-size:.88em}
 .facts table{width:100%}
 .facts td:last-child{overflow-wrap:anywhere!important}
@@ -55,7 +66,10 @@ _HEAD = """<meta charset="utf-8">
 def report(
     shown: Shown | Mapping[str, Shown], path: str | os.PathLike[str], *, title: str = TITLE
 ) -> None:
-    """Write a result, a sweep or a comparison, or a dict of them by name, as one HTML page."""
+    """Write a result, a sweep or a comparison, or a dict of them by name, as one HTML page.
+
+    A `path` that ends in .md gets Markdown, without the plots.
+    """
     named = dict(shown) if isinstance(shown, Mapping) else {type(shown).__name__: shown}
     if not 1 <= len(named) <= MAX_SECTIONS:
         raise Refused(f"a report can't hold {len(named):,} results; give 1 to {MAX_SECTIONS}")
@@ -68,10 +82,22 @@ def report(
         sides = (item.old, item.new) if isinstance(item, Comparison) else (item,)
         check_results(path, [side for side in sides if side is not None])
     check_writable(path)
-    body = "\n".join(_body({str(name): item for name, item in named.items()}, title))
+    named = {str(name): item for name, item in named.items()}
+    if os.fspath(path).lower().endswith(".md"):
+        write_atomically(path, to_markdown(_as_one_document(named, title)))
+        return
+    body = "\n".join(_body(named, title))
     head = _HEAD + element("title", title) + wrap("style", STYLE + _PAGE_STYLE)
     page = wrap("head", head) + wrap("body", wrap("div", body, "sb"))
     write_atomically(path, f'<!doctype html>\n<html lang="en">{page}</html>\n')
+
+
+def _as_one_document(named: Mapping[str, Shown], title: str) -> Document:
+    blocks: list[Block] = [Paragraph(title, "title")]
+    for name, item in named.items():
+        blocks += [Paragraph(name, "title")] if len(named) > 1 else []
+        blocks += document_of(item)
+    return [*blocks, Paragraph(_provenance(named.values()), "note")]
 
 
 def _body(named: Mapping[str, Shown], title: str) -> Iterator[str]:
@@ -80,8 +106,19 @@ def _body(named: Mapping[str, Shown], title: str) -> Iterator[str]:
     yield element("h1", title)
     yield element("p", _provenance(named.values()), "sb-note")
     documents = {name: document_of(item) for name, item in named.items()}
-    yield from _findings({name: notices_in(blocks) for name, blocks in documents.items()})
     results = {name: item for name, item in named.items() if isinstance(item, Result)}
+    for name in sorted(results, key=lambda name: results[name].verdict == "pass"):
+        if verdict := verdict_blocks(results[name]):
+            heading = element("h3", name) if len(named) > 1 else ""
+            yield wrap(
+                "div", heading + to_html(verdict), f"verdict {results[name].verdict or 'none'}"
+            )
+            documents[name] = documents[name][len(verdict) :]
+    notices = {name: _split_notices(named[name], blocks) for name, blocks in documents.items()}
+    yield from _findings(
+        {name: first for name, (first, _) in notices.items()},
+        any(later for _, later in notices.values()),
+    )
     if len(results) > 1:
         yield element("h2", "Side by side") + to_html([_overview(results)])
         yield wrap("div", "".join(side_by_side(results)), "pair")
@@ -89,10 +126,23 @@ def _body(named: Mapping[str, Shown], title: str) -> Iterator[str]:
         yield element("h2", name)
         if len(named) > 1:
             yield to_html(notice for notice in notices_in(documents[name]) if notice.grave)
-        yield _tiles(item) if isinstance(item, Result) and item.ops else ""
+        yield _tiles(item) if isinstance(item, Result) and item.ops and not item.ran_in_turn else ""
         yield to_html(block for block in documents[name] if not isinstance(block, Notice))
         yield wrap("div", "".join(pictures(item)), "pair")
+        if later := notices[name][1]:
+            yield element("h3", "Other findings") + to_html(later)
         yield _particulars(item, opened=len(named) == 1)
+
+
+def _split_notices(item: Shown, document: Document) -> tuple[list[Notice], list[Notice]]:
+    """Those to show first, and those that don't bear on the item's verdict."""
+    notices = notices_in(document)
+    if not (isinstance(item, Result) and item.verdict):
+        return notices, []
+    first = [notice for notice in notices if notice.grave]
+    first += (notice for notice in notices_of_failures(item) if not notice.grave)
+    labels = {notice.label for notice in first}
+    return first, [notice for notice in notices if notice.label not in labels]
 
 
 def _runs(item: Shown) -> list[Result]:
@@ -110,8 +160,10 @@ def _provenance(items: Iterable[Shown]) -> str:
     return f"{when}{where}. Report by storbench {storbench.__version__}."
 
 
-def _findings(named: Mapping[str, list[Notice]]) -> Iterator[str]:
+def _findings(named: Mapping[str, list[Notice]], has_more: bool) -> Iterator[str]:
     found = {name: notices for name, notices in named.items() if notices}
+    if has_more and not found:
+        return
     yield element("h2", "Findings")
     if not found:
         yield element("p", "None: no check found a reason to doubt these metrics.")
@@ -123,21 +175,26 @@ def _findings(named: Mapping[str, list[Notice]]) -> Iterator[str]:
 
 def _overview(results: Mapping[str, Result]) -> Table:
     errors = any(result.errors for result in results.values())
-    rows = [
-        [name, *metric_cells(run, _LATENCIES, errors), "" if run.valid else "INVALID"]
-        for name, run in results.items()
-    ]
+    rows = []
+    for name, result in results.items():
+        for job, run in headlines(result).items():
+            label, cells = f"{name} {job}".rstrip(), metric_cells(run, _LATENCIES, errors)
+            if run.syncs:
+                label += " (sync latency)"
+                cells[2 : 2 + len(_LATENCIES)] = metric_cells(run["sync"], _LATENCIES, False)[2:]
+            rows.append([label, *cells, "" if run.valid else "INVALID"])
     return Table(["", *metric_headings(_LATENCIES, errors), ""], rows, remarks=True)
 
 
 def _tiles(result: Result) -> str:
+    name, timed = ("sync latency", result["sync"]) if result.syncs else ("latency", result)
     figures = {
         "operations per second": format_count(result.iops),
         "throughput": format_throughput(result.throughput),
-        "median latency": format_duration(result.latency.p50),
-        "p99 latency": format_duration(result.latency.p99),
+        f"median {name}": format_duration(timed.latency.p50),
+        f"p99 {name}": format_duration(timed.latency.p99),
     }
-    tiles = (wrap("div", element("b", value) + name) for name, value in figures.items())
+    tiles = (wrap("div", element("b", value) + label) for label, value in figures.items())
     return wrap("div", "".join(tiles), "tiles")
 
 

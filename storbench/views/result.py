@@ -1,28 +1,109 @@
-"""A result at a glance: findings first, then a row for each series."""
+"""A result at a glance: its verdict and findings first, then a row for each series."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from storbench.base.findings import Finding
 from storbench.base.units import format_duration, format_size, format_throughput, plural
+from storbench.results.limits import Check
 from storbench.results.result import Metrics, Result
 from storbench.results.timeline import is_counted
-from storbench.views.document import Document, Notice, Paragraph, Table
+from storbench.views.document import VERDICT_TONES, Document, Notice, Paragraph, Table
 from storbench.workloads.labels import headline
 
+_LIMIT_HEADINGS = ("metric", "measured", "limit", "difference", "verdict")
 _LATENCIES = ("mean", "p50", "p99", "p99.9", "max")
 
 
 def document(result: Result) -> Document:
     titles = [f"{name}: {headline(job.workload)}" for name, job in result.jobs.items()]
     errors = bool(result.errors)
-    cells = [[name, *metric_cells(part, _LATENCIES, errors)] for name, part in rows(result)]
+    cells = [[name, *metric_cells(part, _LATENCIES, errors)] for name, part in _syncs_first(result)]
     return [
+        *verdict_blocks(result),
         *result_notices(result),
         *(Paragraph(title, "title") for title in titles or [headline(result.workload)]),
         Table(["", *metric_headings(_LATENCIES, errors)], cells),
         Paragraph(_footer(result), "note"),
     ]
+
+
+def verdict_blocks(result: Result) -> Document:
+    """The answer, and each limit beside what was measured."""
+    if not (verdict := result.verdict):
+        return _terms(result)
+    cells = [limit_cells(check) for check in result.limits]
+    missed = sum(not check.holds for check in result.limits)
+    if verdict == "invalid":
+        answer = "this run can't pass any gate"
+        cells = [(*row[:-1], "invalid") for row in cells]
+    elif missed:
+        answer = f"{missed:,} of {plural(len(cells), 'limit')} not met"
+    else:
+        answer = f"{plural(len(cells), 'limit')} met"
+    doubts = dict.fromkeys(check.doubt for check in result.limits if check.doubt)
+    return [
+        Paragraph(f"{verdict.upper()}: {answer}", "verdict", VERDICT_TONES[verdict]),
+        *_terms(result),
+        Table(_LIMIT_HEADINGS, cells, remarks=True),
+        *(Paragraph(doubt.message, "note") for doubt in doubts if doubt not in result.findings),
+    ]
+
+
+def _terms(result: Result) -> Document:
+    """What a qualification was held to, and what it left out."""
+    asked: Mapping[str, Any] = result.details.get("qualified", {})
+    lines = []
+    if promises := asked.get("promises"):
+        within = f"{asked.get('tolerance', 0) * 100:g}%"
+        lines.append(f"Promised: {' and '.join(promises.values())}, to be met within {within}.")
+    if skipped := asked.get("skipped"):
+        lines.append(f"Only reads were measured. Not run on the device: {', '.join(skipped)}.")
+    if differences := asked.get("differences"):
+        lines.append(
+            f"The client's set-up differs from the vendor's advice in {', '.join(differences)}. "
+            "`storbench inspect` gives each fix."
+        )
+    return [Paragraph(line, "note") for line in lines]
+
+
+def notices_of_failures(result: Result) -> list[Notice]:
+    """What may explain the limits that were missed: their own jobs' findings, each kind once."""
+    missed = [f"{check.rule.metric.series}." for check in result.limits if not check.holds]
+    failed = {
+        f"{name}: ": job
+        for name, job in result.jobs.items()
+        if any(series.startswith(f"{name}.") for series in missed)
+    }
+    found: dict[str, Notice] = {}
+    for prefix, job in (failed or {"": result}).items() if missed else ():
+        for notice in map(finding_notice, job.findings):
+            found.setdefault(notice.label, notice._replace(message=prefix + notice.message))
+    return list(found.values())
+
+
+def limit_cells(check: Check) -> tuple[str, ...]:
+    bound = check.limit[check.limit.index(check.rule.comparison) :]
+    outcome = "pass" if check.holds else "fail"
+    return str(check.rule.metric), check.measured, bound, check.margin, outcome
+
+
+def headlines(result: Result) -> dict[str, Result]:
+    """The parts whose totals mean something: the result, or its jobs if they ran in turn."""
+    return dict(result.jobs) if result.ran_in_turn else {"": result}
+
+
+def _syncs_first(result: Result) -> list[tuple[str, Metrics]]:
+    """Within each job that waits for its syncs."""
+    parts = result.jobs if len(result.jobs) > 1 else {"": result}
+    shown = rows(result)
+    labels = [label for label, _ in shown]
+    for name, job in parts.items():
+        if job.syncs:
+            places = [labels.index(f"{name} {series}".lstrip()) for series in job.by_op]
+            shown.insert(places[0], shown.pop(labels.index(f"{name} sync".lstrip())))
+    return shown
 
 
 def finding_notice(finding: Finding) -> Notice:
@@ -77,6 +158,12 @@ def rows(result: Result) -> list[tuple[str, Metrics]]:
         for name, figures in job.by_op.items()
     ]
     shown: list[tuple[str, Metrics]] = [(label, figures) for label, _, figures in labelled]
+    if result.ran_in_turn:
+        return shown + [
+            (f"{name} {host}", part)
+            for name, job in parts.items()
+            for host, part in job.hosts.items()
+        ]
     if sum(is_counted(name) for _, name, _ in labelled) > 1:
         shown.append(("total", result))
     return shown + list(result.hosts.items())
@@ -85,7 +172,7 @@ def rows(result: Result) -> list[tuple[str, Metrics]]:
 def _footer(result: Result) -> str:
     ops = plural(result.ops, "operation")
     parts = [f"{ops} and {format_size(result.bytes)} in {result.seconds:.2f} s"]
-    if result.runs:
+    if result.runs and not result.ran_in_turn:
         rates = [run.iops for run in result.runs]
         parts.append(f"{len(rates)} runs from {min(rates):,.0f} to {max(rates):,.0f} ops/s")
     if result.ops and not math.isnan(result.cpu_seconds):

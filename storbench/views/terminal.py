@@ -39,6 +39,7 @@ def _render(block: Block) -> RenderableType:
 
 def _table(table: Table) -> rich.table.Table:
     shown = rich.table.Table(box=None, pad_edge=False, padding=(0, 1), header_style="dim")
+    shown.show_header = any(table.headings)
     for column, heading in enumerate(table.headings):
         if table.is_number(column):
             shown.add_column(Text(printable(heading)), justify="right", no_wrap=True)

@@ -32,7 +32,7 @@ _QUANTITIES = {
     **dict.fromkeys(("total_bytes", "offset", "stride", "align"), _SIZE),
     **dict.fromkeys(("duration", "warmup", "cooldown", "delay", "timeout"), _TIME),
     **dict.fromkeys(("rate", "max_rate"), _RATE),
-    "queue_depth": _NUMBER._replace(unit="I/Os in flight a thread"),
+    "queue_depth": _NUMBER._replace(unit="I/Os in flight per thread"),
     "concurrency": _NUMBER._replace(unit="requests in flight"),
 }
 

@@ -4,6 +4,7 @@ Every disk starts full of random bytes. Each stack is a context manager that tak
 """
 
 import secrets
+import shlex
 from contextlib import contextmanager
 
 from beds.host import MiB
@@ -14,6 +15,7 @@ CAPPED_DISK, CAPPED_IOPS = "/dev/disk/by-id/virtio-capped", 200
 # SCSI disks that have no WWID: two paths to one, and another of the same model and size.
 ANONYMOUS_PATHS, ANONYMOUS_OTHER = ("/dev/anonymous0", "/dev/anonymous1"), "/dev/anonymous2"
 SETTLE = "udevadm settle"
+ROUND_ROBIN = ("path_grouping_policy multibus", 'path_selector "round-robin 0"')
 
 _START = f"""
 modprobe -a virtio_blk virtio_scsi sd_mod nvme loop ext4 crc32c_generic iscsi_tcp \
@@ -84,14 +86,22 @@ def stack(guest, make, remove):
 
 
 @contextmanager
-def iscsi(guest, sessions=3, size=32 * MiB, wwid=None):
-    """One LUN of tgt, logged in to that many times. Gives its paths, such as /dev/sdd."""
+def iscsi(guest, sessions=3, size=32 * MiB, wwid=None, authority="test", login_keys=()):
+    """One LUN of tgt, logged in to that many times. Gives its paths, such as /dev/sdd.
+
+    `login_keys` maps open-iscsi's names to values, which both sides then offer.
+    """
     tid = int(guest.sh("echo >>/run/targets; wc -l </run/targets"))
-    target, image = f"iqn.2026-01.test:{tid}", f"/tmp/lun{tid}"
+    target, image = f"iqn.2026-01.{authority}:{tid}", f"/tmp/lun{tid}"
     wwid = wwid or secrets.token_hex(15)
     admin = f"tgtadm --lld iscsi --tid {tid}"
     node = f"iscsiadm -m node -T {target} -p 127.0.0.1"
     disks = f"$(dirname $(grep -lx {target} /sys/class/iscsi_session/*/targetname))"
+    keys = "\n".join(
+        f"{admin} --op update --mode target -n {name.rpartition('.')[2]} -v {value}\n"
+        f"{node} -o update -n '{name}' -v {value}"
+        for name, value in dict(login_keys).items()
+    )
     make = f"""
         head -c {size} /dev/urandom >{image}
         {admin} --op new --mode target -T {target}
@@ -100,6 +110,7 @@ def iscsi(guest, sessions=3, size=32 * MiB, wwid=None):
         {admin} --op bind --mode target -I ALL
         {node} -o new >&2
         {node} -o update -n node.session.nr_sessions -v {sessions}
+        {keys}
         {node} --login >&2
         for session in {disks}; do
             until [ -e $session/device/target*/*/block/*/queue ]; do sleep 0.1; done
@@ -126,12 +137,12 @@ def grow(guest, path):
 
 
 @contextmanager
-def multipath(guest, paths):
-    """A dm-multipath map that takes these paths in turn, and no others."""
+def multipath(guest, paths, policy=ROUND_ROBIN):
+    """A dm-multipath map of these paths and no others. `policy` is lines of its defaults."""
     allowed = "|".join(path.removeprefix("/dev/") for path in paths)
     make = f"""
         printf '%s\\n' 'defaults {{' 'find_multipaths no' 'user_friendly_names yes' \
-            'path_grouping_policy multibus' 'path_selector "round-robin 0"' '}}' \
+            {shlex.join(policy)} '}}' \
             'blacklist {{' 'devnode .*' '}}' \
             'blacklist_exceptions {{' 'devnode "^({allowed})$"' 'property .*' '}}' \
             >/etc/multipath.conf

@@ -23,6 +23,8 @@ SUBSTITUTIONS = {
     r"(duration[= ]\"?)[\d.]+s": r"\g<1>0.1s",
     r"--object-size 1M": "--object-size 64k --objects 20",
     r"(objects[= ])\d{3,}": r"\g<1>20",
+    r"--iops 5000 --throughput 200MB/s": "--iops 1 --throughput 1B/s",
+    r"--suite volume --suite etcd": "--suite postgres",  # etcd's limit depends on the disk
     r"--runtime=\d+": "--runtime=200ms",
     r"(['\"][\w.]+ >=? )[\d.]+": r"\g<1>0.001",
     r"(['\"][\w.]+ <=? )[\d.]+(?=ms)": r"\g<1>60000",

@@ -15,17 +15,22 @@ from storbench.gates.comparison import Comparison
 from storbench.results.result import Result
 from storbench.sweeps.search import LimitSearch
 from storbench.sweeps.sweep import Sweep
+from storbench.views.plots.run import plot_job
 from storbench.views.plots.scales import rate_metric
 from storbench.views.plots.sweeps import default_kind
 
 _SIZE = (6.8, 4.0)  # inches
 _MOST_OVERLAID = 7
+_MOST_JOBS = 16
 # Text stays text, so that the browser finds a font for any name.
 _SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "storbench"}
 
 
 def pictures(shown: Result | Sweep | Comparison) -> Iterator[str]:
-    if isinstance(shown, Result):
+    if isinstance(shown, Result) and shown.ran_in_turn:
+        jobs = [name for name, job in shown.jobs.items() if job.ops][:_MOST_JOBS]
+        yield from (_image(partial(plot_job, shown, name)) for name in jobs)
+    elif isinstance(shown, Result):
         kinds = (None, "latency", "percentiles", "heatmap") if shown.ops else ()
         yield from (_image(partial(shown.plot, kind)) for kind in kinds)
     elif isinstance(shown, Sweep):

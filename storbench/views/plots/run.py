@@ -1,6 +1,7 @@
 """Plots of one result: over time, and of its latency's distribution."""
 
 import math
+import re
 from collections.abc import Callable
 
 import numpy as np
@@ -29,6 +30,7 @@ from storbench.workloads.labels import headline
 
 _MOST_LINES = 8
 _MOST_STEPS = 160  # more, and a line becomes a blur
+_SMOOTHED_FROM, _LEAST_STEP = 2.0, 0.5  # seconds
 _HEAT_ROWS = 56
 # Darker is more, and the palest still stands out from the white of none.
 _HEAT = ListedColormap(colormaps["YlGnBu"](np.linspace(0.27, 1, 128)))
@@ -46,6 +48,37 @@ def plot_result(result: Result, kind: str | None, ax: Axes | None, label: str | 
     if label:
         notices = [notice._replace(label=f"{label}: {notice.label}") for notice in notices]
     heading(ax, title, "" if label else _subtitle(result), notices)
+    return ax
+
+
+def plot_job(plan: Result, name: str, ax: Axes) -> Axes:
+    """One job of a plan, by the metric that its limits or its load are about, with their lines."""
+    job = plan.jobs[name]
+    own = [check for check in plan.limits if f"{check.rule.metric.series}.".startswith(f"{name}.")]
+    rates = [check for check in own if check.rule.metric.figure in ("iops", "throughput")]
+    waits = job.syncs or job.workload.get("queue_depth") == 1
+    ax = canvas(ax)
+    if waits and not rates:
+        title = _percentiles(ax, job, None)
+        lines = [check for check in own if check.rule.metric.percentile]
+    else:
+        kind = rates[0].rule.metric.figure if rates else rate_metric([job]).figure
+        lines = [check for check in rates if check.rule.metric.figure == kind]
+        ax.update_datalim([(0, check.bound) for check in lines])
+        title = _KINDS[kind](ax, job, None)
+        if lines:
+            title = f"{lines[0].measured}{' ops/s' if kind == 'iops' else ''} on average"
+        if lines and re.search(r"[kKMGT]B/s$", lines[0].limit):
+            show_unit(ax.yaxis, "Throughput", "decimal B/s")
+    for check in lines:
+        ax.axhline(check.bound, color=INK, linestyle="--", linewidth=1, label="limit")
+        ax.set_ylim(top=max(ax.get_ylim()[1], 1.1 * check.bound))
+    legend(ax)
+    load = {
+        option: value for option, value in job.workload.items() if option not in ("path", "url")
+    }
+    grave = [notice for notice in result_notices(job) if notice.grave]
+    heading(ax, f"{name}: {title[0].lower()}{title[1:]}", headline(load), grave)
     return ax
 
 
@@ -84,8 +117,15 @@ def _starts(result: Result) -> dict[str, float]:
     return starts
 
 
-def _coarse(timeline: Timeline) -> Timeline:
-    coarse = timeline.coarsened(_MOST_STEPS)
+def _smooth(timeline: Timeline) -> Timeline:
+    """A throttle grants I/O in slices, which narrow intervals would draw as a square wave."""
+    if timeline.seconds < _SMOOTHED_FROM:
+        return _coarse(timeline)
+    return _coarse(timeline, min(_MOST_STEPS, math.ceil(timeline.seconds / _LEAST_STEP)))
+
+
+def _coarse(timeline: Timeline, steps: int = _MOST_STEPS) -> Timeline:
+    coarse = timeline.coarsened(steps)
     return coarse[timeline.only] if timeline.only else coarse
 
 
@@ -105,10 +145,10 @@ def _time_axis(ax: Axes, result: Result) -> None:
 def _rates(ax: Axes, result: Result, label: str | None, figure: str) -> None:
     parts = _parts(result, label)
     if len(parts) > 1:
-        total = _coarse(result.timeline)
+        total = _smooth(result.timeline)
         ax.stairs(getattr(total, figure), total.edges, fill=True, color="#dde1e580", label="total")
     for name, (start, part) in parts.items():
-        timeline = _coarse(part.timeline)
+        timeline = _smooth(part.timeline)
         _steps(ax, start + timeline.edges, getattr(timeline, figure), name)
     timeline = result.timeline
     if len(failing := timeline.times[timeline.errors > 0]):
@@ -120,14 +160,16 @@ def _rates(ax: Axes, result: Result, label: str | None, figure: str) -> None:
 def _iops(ax: Axes, result: Result, label: str | None) -> str:
     _rates(ax, result, label, "iops")
     from_zero(ax, "Rate", "ops/s")
-    return "Rate over time" + ("" if label else f": {format_count(result.iops)} ops/s on average")
+    return "Rate over time" + (
+        "" if label or result.ran_in_turn else f": {format_count(result.iops)} ops/s on average"
+    )
 
 
 def _throughput(ax: Axes, result: Result, label: str | None) -> str:
     _rates(ax, result, label, "throughput")
     from_zero(ax, "Throughput", "B/s")
     mean = f": {format_throughput(result.throughput)} on average"
-    return "Throughput over time" + ("" if label else mean)
+    return "Throughput over time" + ("" if label or result.ran_in_turn else mean)
 
 
 def _latency(ax: Axes, result: Result, label: str | None) -> str:

@@ -19,6 +19,7 @@ _UNITS: dict[str, Sequence[tuple[float, str]]] = {
     "s": ((1e-9, "ns"), (1e-6, "\N{MICRO SIGN}s"), (1e-3, "ms"), (1, "s")),
     "B": [(1024**power, name) for power, name in _BINARY],
     "B/s": [(1024**power, f"{name}/s") for power, name in _BINARY],
+    "decimal B/s": [(1000**power, f"{name}B/s") for power, name in enumerate(("", *"kMGT"))],
     "share": ((0.01, "%"),),
 }
 _NAMES = {

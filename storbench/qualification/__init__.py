@@ -1,0 +1,1 @@
+"""From "is this storage what we pay for?" to a verdict, by running suites of workloads."""

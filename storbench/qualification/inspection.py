@@ -1,0 +1,158 @@
+"""The client's storage set-up, beside the vendor's advice. It only reads, and needs no root."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from storbench.base.options import parse_path
+from storbench.block import environment, volume
+from storbench.block.diskstats import Storage, storage_of
+from storbench.block.environment import setting, whole_disk
+from storbench.qualification.multipath import map_settings
+from storbench.results.display import Displayed
+from storbench.runner.timeouts import probe_with_timeout
+
+# From Microsoft's "Best practices for Azure Elastic SAN", January 2026.
+_ELASTIC_SAN = re.compile(r"iqn\.[\d-]+\.net\.(azure\.storage|windows\.core)\b")
+SESSIONS = 32
+# open-iscsi's name for a setting: its attribute in sysfs, and the advised value.
+_OF_SESSION = {
+    "node.session.iscsi.MaxBurstLength": ("max_burst_len", "262144"),
+    "node.session.iscsi.FirstBurstLength": ("first_burst_len", "262144"),
+    "node.session.iscsi.InitialR2T": ("initial_r2t", "No"),
+    "node.session.iscsi.ImmediateData": ("immediate_data", "Yes"),
+}
+_OF_CONNECTION = {
+    "node.conn[0].iscsi.MaxXmitDataSegmentLength": ("max_xmit_dlength", "262144"),
+    "node.conn[0].iscsi.MaxRecvDataSegmentLength": ("max_recv_dlength", "262144"),
+    "node.conn[0].iscsi.HeaderDigest": ("header_digest", "CRC32C"),
+    "node.conn[0].iscsi.DataDigest": ("data_digest", "CRC32C"),
+}
+# These are only in the node's record, beside any CHAP secret, so they are not read.
+_NOT_IN_SYSFS = {
+    "node.conn[0].timeo.login_timeout": "30",
+    "node.conn[0].timeo.logout_timeout": "15",
+}
+_OF_MULTIPATH = {
+    "path_grouping_policy": "multibus",
+    "path_selector": "round-robin 0",
+    "failback": "immediate",
+    "no_path_retry": "3",
+}
+_SWITCHES = {"Yes": ("No", "Yes"), "No": ("No", "Yes"), "CRC32C": ("None", "CRC32C")}
+
+
+class Setting(NamedTuple):
+    name: str
+    found: str | None  # None where it could not be read
+    advised: str
+    fix: str
+
+    @property
+    def differs(self) -> bool:
+        return self.found not in (None, self.advised)
+
+
+@dataclass(frozen=True, repr=False)
+class Inspection(Displayed):
+    """`storage` is as in a result's environment. `settings` is empty unless there is advice."""
+
+    view = "inspection"
+
+    path: str
+    storage: dict[str, Any]
+    product: str = ""  # whose advice applies
+    settings: tuple[Setting, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<Inspection of {self.path}: {len(self.differences)} differences>"
+
+    @property
+    def differences(self) -> list[Setting]:
+        return [each for each in self.settings if each.differs]
+
+
+def inspect(path: str | os.PathLike[str]) -> Inspection:
+    """Describe the storage under a path, and check an Elastic SAN client's set-up."""
+    name = parse_path(path)
+    return probe_with_timeout(lambda: _inspect(name, storage_of(name)))
+
+
+def _inspect(path: str, storage: Storage) -> Inspection:
+    targets: dict[str, list[Path]] = {}
+    for disk in sorted({whole_disk(device) for device in storage.lowest}):
+        session = volume.iscsi_session(disk)
+        if session and _ELASTIC_SAN.match(target := str(setting(session / "targetname"))):
+            targets.setdefault(target, []).append(disk)
+    if not targets:
+        return Inspection(path, storage.description)
+    settings = [
+        each
+        for target, disks in targets.items()
+        for each in (*_iscsi_settings(target), *_multipath_settings(storage, disks[0]))
+    ]
+    settings = list(dict.fromkeys([*settings, _accelerated_networking()]))
+    return Inspection(path, storage.description, "Azure Elastic SAN", tuple(settings))
+
+
+def _iscsi_settings(target: str) -> Iterator[Setting]:
+    def advised(name: str, found: str | None, value: str) -> Setting:
+        words = ["iscsiadm", "-m", "node", "-T", target, "-o", "update", "-n", name, "-v", value]
+        return Setting(name, found, value, shlex.join(words))
+
+    everyone = (environment.SYSFS / "class/iscsi_session").iterdir()
+    sessions = [
+        session
+        for session in everyone
+        if setting(session / "targetname") == target and setting(session / "state") == "LOGGED_IN"
+    ]
+    connections = [
+        environment.SYSFS / f"class/iscsi_connection/connection{s.name.removeprefix('session')}:0"
+        for s in sessions
+    ]
+    yield advised("node.session.nr_sessions", str(len(sessions)), str(SESSIONS))
+    for places, table in ((sessions, _OF_SESSION), (connections, _OF_CONNECTION)):
+        for name, (attribute, value) in table.items():
+            found = {setting(place / attribute) for place in places} - {None}
+            words = sorted(
+                _SWITCHES[value][bool(each)] if value in _SWITCHES else str(each) for each in found
+            )
+            yield advised(name, " and ".join(words) or None, value)
+    yield from (advised(name, None, value) for name, value in _NOT_IN_SYSFS.items())
+
+
+def _multipath_settings(storage: Storage, disk: Path) -> Iterator[Setting]:
+    holders = (holder.resolve() for holder in disk.glob("holders/*"))
+    maps = [each for each in holders if volume.is_multipath_map(each) and each in storage.layers]
+    fix = "run multipathd with `find_multipaths yes`, and use the volume's device in /dev/mapper"
+    yield Setting("multipath", "in use" if maps else "not in use", "in use", fix)
+    wwid = str(setting(maps[0] / "dm/uuid")).removeprefix("mpath-") if maps else ""
+    try:
+        found = map_settings(
+            wwid, *(str(setting(disk / "device" / n)) for n in ("vendor", "model"))
+        )
+    except (OSError, ValueError):
+        found = None
+    for name, value in _OF_MULTIPATH.items():
+        line = f'{name} "{value}"' if " " in value else f"{name} {value}"
+        yield Setting(
+            name,
+            found.get(name, "unset") if found else None,
+            value,
+            f"in /etc/multipath.conf: {line}",
+        )
+
+
+def _accelerated_networking() -> Setting:
+    """With it, a Hyper-V interface has a second one, the hardware's, bound under it."""
+    interfaces = list((environment.SYSFS / "class/net").iterdir())
+    synthetic = {i.name for i in interfaces if (i / "device/driver").resolve().name == "hv_netvsc"}
+    bound = any((interface / "master").resolve().name in synthetic for interface in interfaces)
+    found = ("on" if bound else "off") if synthetic else None
+    return Setting(
+        "Accelerated Networking", found, "on", "turn it on for the VM's network interface"
+    )

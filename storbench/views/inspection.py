@@ -1,0 +1,51 @@
+"""An inspection at a glance: what differs from the advice and its fix, then the stack."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from storbench.base.units import format_size, plural
+from storbench.qualification.inspection import Inspection, Setting
+from storbench.views.document import Block, Document, Paragraph, Table
+
+_AFTERWARDS = (
+    "iSCSI settings take effect at the next login, and multipath's after `multipathd reconfigure`. "
+    "The values found are those negotiated, so a lower one may be the target's choice."
+)
+
+
+def document(inspection: Inspection) -> Document:
+    stack = Table(["", ""], list(_stack_rows(inspection.storage)), labels=2)
+    advice = _advice(inspection) if inspection.settings else ()
+    return [*advice, Paragraph(f"{inspection.path} is on:", "title"), stack]
+
+
+def _advice(inspection: Inspection) -> Iterator[Block]:
+    differences, whose = inspection.differences, f"the advice for {inspection.product}"
+    if differences:
+        yield Paragraph(f"{plural(len(differences), 'difference')} from {whose}", "answer", "bad")
+    else:
+        yield Paragraph(f"No difference from {whose}", "answer", "good")
+    rows = [_cells(each) for each in sorted(inspection.settings, key=lambda s: not s.differs)]
+    yield Table(["setting", "found", "advised", ""], rows, labels=3, remarks=True)
+    if differences:
+        yield Paragraph("To fix:", "title")
+        yield from (Paragraph(each.fix, "note") for each in differences)
+        yield Paragraph(_AFTERWARDS, "note")
+
+
+def _cells(setting: Setting) -> list[str]:
+    outcome = "differs" if setting.differs else "ok" if setting.found else ""
+    return [setting.name, setting.found or "unknown", setting.advised, outcome]
+
+
+def _stack_rows(storage: Mapping[str, Any]) -> Iterator[list[str]]:
+    for name, value in storage.items():
+        if name != "devices":
+            yield [name.replace("_", " "), str(value)]
+    for device in storage["devices"]:
+        yield ["device", f"{device['name']}, {format_size(device['size'])}"]
+        for name, value in {**device, **device["queue"]}.items():
+            if name == "multipath_paths":
+                yield ["  paths", ", ".join(f"{path['name']} ({path['state']})" for path in value)]
+            elif name not in ("name", "size", "queue"):
+                yield [f"  {name}", ", ".join(value) if isinstance(value, list) else str(value)]

@@ -1,0 +1,131 @@
+"""Limits as part of a result: saved with it, and first in every view."""
+
+import csv
+import json
+import re
+
+import pytest
+from made_results import made, track
+
+import storbench as sb
+from storbench.results.combine import join_jobs
+
+LIMITS = ("iops >= 75k", "throughput >= 500MB/s", "p99 <= 2ms")
+
+
+@pytest.mark.parametrize(
+    ("result", "limits", "verdict"),
+    [
+        (made(), (), None),
+        (made(), LIMITS[:1], "pass"),
+        (made(), LIMITS, "fail"),
+        (made(findings=["cached"]), LIMITS[:1], "invalid"),
+        (made(findings=["null-engine"]), LIMITS[:1], "invalid"),
+        (made(0, status="failed"), LIMITS, "invalid"),
+        (made(findings=["cached"], workload={"accept": ["cached"]}), LIMITS[:1], "pass"),
+    ],
+)
+def test_the_verdict_survives_a_save(tmp_path, result, limits, verdict):
+    result.with_limits(*limits).save(tmp_path / "result.json")
+    assert json.loads((tmp_path / "result.json").read_text()).get("verdict") == verdict
+    loaded = sb.load(tmp_path / "result.json")
+    assert (loaded.verdict, [check.limit for check in loaded.limits]) == (verdict, list(limits))
+    assert result.verdict is None
+
+
+def test_each_limit_has_its_outcome_and_require_enforces_it():
+    result = made().with_limits(*LIMITS[:2]).with_limits(*LIMITS[1:])
+    outcomes = [(check.value, check.bound, check.holds) for check in result.limits]
+    assert outcomes == [(100_000, 75_000, True), (409.6e6, 500e6, False), (0.001, 0.002, True)]
+    with pytest.raises(AssertionError, match="FAIL  throughput >= 500MB/s: 410 MB/s"):
+        result.require()
+    with pytest.raises(sb.Refused, match="no write ran"):
+        result.with_limits("write.p99 < 1ms")
+
+
+def test_a_saved_verdict_that_was_edited_is_not_believed(tmp_path):
+    made().with_limits(*LIMITS).save(path := tmp_path / "result.json")
+    path.write_text(path.read_text().replace('"fail"', '"pass"').replace("false", "true"))
+    assert sb.load(path).verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("limit", "shown"),
+    [
+        ("throughput >= 1GB/s", "0.41 GB/s"),
+        ("throughput >= 100 MiB/s", "391 MiB/s"),
+        ("mean < 500us", "1,000 us"),
+        ("mean < 1h", "1 ms"),
+        ("iops > 75k", "100,000"),
+        ("error_rate < 1%", "0%"),
+        ("mean > 0", "1 ms"),
+    ],
+)
+def test_a_metric_is_shown_in_its_limits_unit(limit, shown):
+    assert made().with_limits(limit).limits[0].measured == shown
+
+
+def test_every_view_leads_with_the_verdict(tmp_path):
+    result = made(findings=["reread"]).with_limits(*LIMITS)
+    answer = "FAIL: 1 of 3 limits not met"
+    assert str(result).splitlines()[:4] == [
+        answer,
+        "metric      measured       limit   difference  verdict",
+        "iops         100,000      >= 75k  33.3% above  pass",
+        "throughput  410 MB/s  >= 500MB/s  18.1% below  fail",
+    ]
+    sb.report(result, tmp_path / "page.html")
+    sb.report(result, tmp_path / "page.md")
+    pages = [(tmp_path / name).read_text() for name in ("page.html", "page.md")]
+    for text in (result._repr_html_(), *pages):
+        assert text.count(answer) == 1
+        assert text.index(answer) < text.index("410 MB/s") < text.index("evidence of reread")
+    result.to_csv(tmp_path / "rows.csv")
+    assert next(csv.DictReader((tmp_path / "rows.csv").open()))["verdict"] == "fail"
+    assert result.to_frame("limit")["holds"].tolist() == [True, False, True]
+
+
+def test_stages_are_never_averaged(tmp_path):
+    plan = join_jobs([{"fast": made(100_000)}, {"slow": made(1000)}])
+    for limit in ("iops > 1", "read.throughput > 1B/s"):
+        with pytest.raises(sb.Refused, match="name one of fast, slow"):
+            plan.with_limits(limit)
+    assert (
+        plan.with_limits("slow.iops == 1k", "fast.read.iops > 9k", "errors == 0").verdict == "pass"
+    )
+    sb.report({"plan": plan, "other": made()}, tmp_path / "page.html")
+    page = re.sub(r'src="[^"]*"', "", (tmp_path / "page.html").read_text())
+    for text in (str(plan), repr(plan), page):
+        assert not re.search(r"50,500|50\.5k", text)
+
+
+def test_a_job_that_syncs_is_headed_by_its_sync_latency(tmp_path):
+    series = {"write": track(2000, 28e-6), "sync": track(2000, 6.4e-3, size=0)}
+    result = made(series=series, workload={"fdatasync": 1})
+    assert re.search(r"(?m)^sync .*\nwrite ", str(result))
+    assert "sync p99 6.4 ms" in repr(result)
+    sb.report(result, tmp_path / "page.html")
+    assert "<b>6.4 ms</b>p99 sync latency" in (tmp_path / "page.html").read_text()
+
+
+def test_the_commands_save_and_show_what_require_found(cli, disk_dir):
+    job = ["--size=4M", "--ops=200", "--accept=cached,other-io,client-stalled"]
+    saved = disk_dir / "result.json"
+    done = cli("block", disk_dir, *job, "--require=iops > 1", f"--save={saved}")
+    assert (done.returncode, done.stdout.splitlines()[0]) == (0, "PASS: 1 limit met")
+    done = cli("show", saved, "--require=iops > 1G")
+    assert (done.returncode, done.stdout.splitlines()[0]) == (1, "FAIL: 1 of 2 limits not met")
+    fio = ["fio", f"--directory={disk_dir}", "--size=1M", "--direct=1", job[-1], "--name=a"]
+    assert "ok    a.iops > 1: " in cli(*fio, "--require=a.iops > 1").stderr
+    done = cli(*fio, "--name=b", "--stonewall", "--require=iops > 1")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "name one of a, b" in done.stderr
+
+
+def test_the_report_opens_with_the_failed_jobs_findings_and_keeps_the_rest_for_later(tmp_path):
+    jobs = {"a": made(findings=["capped", "reread"]), "b": made(10, findings=["capped"])}
+    plan = join_jobs([{name: job} for name, job in jobs.items()])
+    sb.report(plan.with_limits("a.iops > 1k", "b.iops > 1k"), tmp_path / "page.html")
+    first, _, later = (tmp_path / "page.html").read_text().partition("Other findings")
+    assert re.findall(r">(\w+): evidence of (\w+)", first) == [("b", "capped")]
+    assert re.findall(r">(\w+): evidence of (\w+)", later) == [("a", "reread")]
