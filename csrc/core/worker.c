@@ -16,8 +16,6 @@ static uint64_t timeval_ns(struct timeval time)
 	return (uint64_t)time.tv_sec * SB_SECOND + (uint64_t)time.tv_usec * 1000;
 }
 
-static _Thread_local bool is_worker_thread;
-
 struct sb_usage sb_thread_usage(void)
 {
 	struct timespec settle;
@@ -43,7 +41,7 @@ static struct sb_usage usage_at(struct sb_worker *worker, uint64_t now)
 {
 	struct sb_usage usage;
 
-	if (is_worker_thread)
+	if (pthread_equal(pthread_self(), worker->self))
 		worker->own_usage = sb_thread_usage();
 	usage = worker->own_usage;
 	usage.time = now;
@@ -219,7 +217,7 @@ void *sb_worker_main(void *argument)
 	prctl(PR_SET_NAME, "storbench");
 	/* The default slack of 50 us would be added to every paced operation's latency. */
 	prctl(PR_SET_TIMERSLACK, 1);
-	is_worker_thread = true;
+	worker->self = pthread_self();
 	if (error)
 		sb_run_fail(run, "can't pin thread %u: %s; check `cpus`", worker->index,
 			    strerror(error));

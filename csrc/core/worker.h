@@ -17,7 +17,8 @@ struct sb_worker {
 	struct sb_pacer pacer;
 	struct sb_run *run;
 	unsigned index;
-	pthread_t thread;
+	pthread_t thread; /* as its creator knows it */
+	pthread_t self;	  /* as it does itself */
 	_Atomic uint64_t waiting_since;
 
 	struct sb_usage usage[SB_PHASES + 1];  /* as each phase began, and at the end */

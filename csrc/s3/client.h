@@ -122,6 +122,7 @@ struct sb_request {
 		SB_ENDED
 	} custody;
 	uint32_t generation;
+	struct sb_usage taker_usage; /* of the thread that took it, at that time */
 
 	/* libcurl's. */
 	CURL *easy;

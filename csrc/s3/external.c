@@ -175,6 +175,7 @@ bool sb_external_take(struct sb_external *queue, struct sb_order *order)
 
 		TAILQ_REMOVE(&client->queued, request, link);
 		request->custody = SB_TAKEN;
+		request->taker_usage = sb_thread_usage();
 		sb_request_restart_timeout(request);
 		has_more = !TAILQ_EMPTY(&client->queued);
 		if (!(taken = write_order(request, order)))
@@ -311,18 +312,17 @@ static void advance(struct sb_client *client)
 void sb_external_finish(struct sb_external *queue, uint64_t ticket, enum sb_outcome outcome,
 			const char *error, unsigned connections)
 {
-	static _Thread_local struct sb_usage counted;
 	struct sb_usage usage = sb_thread_usage();
 	struct sb_request *request;
 
 	pthread_mutex_lock(&queue->lock);
-	if (queue->client) {
-		queue->client->worker->helpers_user += sb_since(counted.user, usage.user);
-		queue->client->worker->helpers_system += sb_since(counted.system, usage.system);
+	if (queue->client)
 		queue->client->poller.connections += connections;
-	}
-	counted = usage;
 	if ((request = redeem(queue, ticket))) {
+		struct sb_worker *worker = request->client->worker;
+
+		worker->helpers_user += sb_since(request->taker_usage.user, usage.user);
+		worker->helpers_system += sb_since(request->taker_usage.system, usage.system);
 		if (outcome == SB_NO_CONNECTION || outcome == SB_UNTRUSTED)
 			request->sends = 0;
 		request->outcome = outcome;

@@ -67,17 +67,17 @@ static const char *spell_range(const struct sb_request *request)
 
 static void add_listing_query(const struct sb_request *request, struct sb_pairs *query)
 {
-	static const struct {
+	static const struct listing_names {
 		const char *selector, *value, *token, *marker, *page_size;
 	} names[] = {
 		[SB_OBJECTS] = { "list-type", "2", "continuation-token", NULL, "max-keys" },
 		[SB_VERSIONS] = { "versions", "", "key-marker", "version-id-marker", "max-keys" },
 		[SB_UPLOADS] = { "uploads", "", "key-marker", "upload-id-marker", "max-uploads" },
-	}, *name;
+	};
 	const struct sb_operation *operation = request->operation;
 	const struct sb_s3_job *job = request->client->job;
+	const struct listing_names *name = &names[job->listing];
 
-	name = &names[job->listing];
 	sb_pairs_add(query, name->selector, name->value);
 	if (operation->token.size)
 		sb_pairs_add(query, name->token, operation->token.data);

@@ -49,12 +49,12 @@ def slow(bed):
     return bed(nbd_file(read_delay=0.6))
 
 
-@pytest.mark.alone  # a paced read that is submitted 0.1 s late takes 17% from the window
 def test_slow_reads_on_every_engine(bed, tmp_path):
     job = sb.Block("replaced", queue_depth=1, warmup=0.55, duration=0.6)
     jobs = {engine: job.replace(engine=engine) for engine in ("io_uring", "libaio", "sync")}
     jobs["cooled"] = job.replace(warmup=0.1, duration=0.45, cooldown=0.2, accept="unmeasured")
-    jobs["paced"] = job.replace(rate=1 / 0.6, queue_depth=2, warmup=0.7)
+    # At depth 1, since nbdfuse can hold one of two overlapping reads until the next arrives.
+    jobs["paced"] = job.replace(rate=1 / 0.6, warmup=0.7)
     jobs = {name: it.replace(path=bed(nbd_file(read_delay=0.6))) for name, it in jobs.items()}
     result = sb.run(jobs, repeat=2)
     result.save(tmp_path / "slow.json")
