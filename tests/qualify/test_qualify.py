@@ -17,6 +17,7 @@ NOISE = "cached,other-io,client-stalled"  # of a shared machine, and not what th
 BRIEF = {"size": "8M", "duration": 0.1, "warmup": 0, "accept": NOISE}
 
 
+@pytest.mark.full
 @pytest.mark.alone
 @pytest.mark.parametrize(("share", "status", "answer"), [(1, 0, "PASS"), (0.8, 1, "FAIL")])
 def test_a_capped_volume_passes_at_its_promise_and_fails_at_four_fifths(
