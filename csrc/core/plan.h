@@ -51,7 +51,7 @@ struct sb_plan {
 	uint64_t seed;
 	uint64_t open_loop; /* is `rate` a schedule to keep, and not a ceiling? */
 	uint64_t poisson;
-	double rate; /* operations a second over all threads; 0 for no limit */
+	double rate; /* operations per second over all threads; 0 for no limit */
 	double max_error_rate;
 	struct sb_bytes cpus; /* uint64_t each; threads are pinned to them in turn */
 };

@@ -52,7 +52,7 @@ class _InUnit(Locator):
 
 
 def rate_metric(results: Sequence[Result]) -> Metric:
-    """Throughput where operations are large, else operations a second."""
+    """Throughput where operations are large, else operations per second."""
     large = any(result.bytes >= _LARGE * result.ops > 0 for result in results)
     return Metric("", "throughput" if large else "iops")
 
