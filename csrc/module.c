@@ -14,6 +14,7 @@
 #include "s3/s3.h"
 #include "s3/sigv4.h"
 
+#define MANY_BYTES 65536
 #define LONGEST_WAIT 1e9 /* seconds, which still fit the clock */
 
 static const struct sb_engine *const engines[] = { &sb_block_engine, &sb_s3_engine, NULL };
@@ -374,6 +375,29 @@ static struct sb_external *queue_of(PyObject *self)
 	return &((struct sb_s3_job *)run->job)->queue;
 }
 
+/*
+ * Among busy threads, getting the GIL back takes far longer than a short call does. So a call keeps
+ * it, unless it would wait for the lock or for a file, or moves many bytes.
+ */
+static PyThreadState *lock_queue(PyObject *self, Py_ssize_t bytes)
+{
+	struct sb_s3_job *job = run_of(self)->job;
+	PyThreadState *state;
+
+	if (!job->files && bytes <= MANY_BYTES && pthread_mutex_trylock(&job->queue.lock) == 0)
+		return NULL;
+	state = PyEval_SaveThread();
+	pthread_mutex_lock(&job->queue.lock);
+	return state;
+}
+
+static void unlock_queue(struct sb_external *queue, PyThreadState *state)
+{
+	pthread_mutex_unlock(&queue->lock);
+	if (state)
+		PyEval_RestoreThread(state);
+}
+
 static PyObject *run_take_request(PyObject *self, PyObject *Py_UNUSED(none))
 {
 	struct sb_external *queue = queue_of(self);
@@ -384,9 +408,11 @@ static PyObject *run_take_request(PyObject *self, PyObject *Py_UNUSED(none))
 
 	if (!queue)
 		return NULL;
-	state = PyEval_SaveThread();
+	state = lock_queue(self, 0);
+	if (!state && !sb_external_has_request(queue))
+		state = PyEval_SaveThread();
 	taken = sb_external_take(queue, &order);
-	PyEval_RestoreThread(state);
+	unlock_queue(queue, state);
 	value = taken ? Py_BuildValue("KKKy#", order.ticket, order.endpoint, order.body_size,
 				      order.words.data, (Py_ssize_t)order.words.size - 1)
 		      : Py_NewRef(Py_None);
@@ -403,9 +429,9 @@ static PyObject *run_begin_request(PyObject *self, PyObject *args)
 
 	if (!queue || !PyArg_ParseTuple(args, "K", &ticket))
 		return NULL;
-	state = PyEval_SaveThread();
+	state = lock_queue(self, 0);
 	wanted = sb_external_begin(queue, ticket);
-	PyEval_RestoreThread(state);
+	unlock_queue(queue, state);
 	return PyBool_FromLong(wanted);
 }
 
@@ -418,9 +444,9 @@ static PyObject *run_report_progress(PyObject *self, PyObject *args)
 
 	if (!queue || !PyArg_ParseTuple(args, "KK", &ticket, &bytes))
 		return NULL;
-	state = PyEval_SaveThread();
+	state = lock_queue(self, 0);
 	wanted = sb_external_credit(queue, ticket, bytes);
-	PyEval_RestoreThread(state);
+	unlock_queue(queue, state);
 	return PyBool_FromLong(wanted);
 }
 
@@ -438,9 +464,9 @@ static PyObject *run_read_body(PyObject *self, PyObject *args)
 	    !(bytes = PyBytes_FromStringAndSize(NULL, size)))
 		return NULL;
 	out = PyBytes_AsString(bytes);
-	state = PyEval_SaveThread();
+	state = lock_queue(self, size);
 	whole = sb_external_read(queue, ticket, offset, out, size);
-	PyEval_RestoreThread(state);
+	unlock_queue(queue, state);
 	if (whole)
 		return bytes;
 	Py_DECREF(bytes);
@@ -459,9 +485,9 @@ static PyObject *run_write_reply(PyObject *self, PyObject *args)
 	if (!queue ||
 	    !PyArg_ParseTuple(args, "Ky#y#", &ticket, &head, &head_size, &body, &body_size))
 		return NULL;
-	state = PyEval_SaveThread();
+	state = lock_queue(self, body_size);
 	wanted = sb_external_write(queue, ticket, head, head_size, body, body_size);
-	PyEval_RestoreThread(state);
+	unlock_queue(queue, state);
 	return PyBool_FromLong(wanted);
 }
 
@@ -477,9 +503,9 @@ static PyObject *run_finish_request(PyObject *self, PyObject *args)
 		return NULL;
 	if (outcome >= SB_OUTCOMES)
 		return PyErr_Format(PyExc_ValueError, "no outcome has the number %u", outcome);
-	state = PyEval_SaveThread();
+	state = lock_queue(self, 0);
 	sb_external_finish(queue, ticket, outcome, error, connections);
-	PyEval_RestoreThread(state);
+	unlock_queue(queue, state);
 	Py_RETURN_NONE;
 }
 

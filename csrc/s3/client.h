@@ -3,6 +3,7 @@
  * many. A request is a slot with a connection of its own, and `concurrency` counts those.
  *
  *	loop.c		gives free slots to operations, and waits
+ *	retry.c		back-off, for a request that may be retried and for a store that is down
  *	operation.c	an operation's next request, and its figures
  *	request.c	a request's method, path, query and headers
  *	curl.c		the transport that signs it and sends it with libcurl
@@ -178,6 +179,12 @@ struct sb_client {
 void sb_client_run(struct sb_client *client);
 /* Takes the requests that have ended, and fills their slots again. It never waits. */
 void sb_client_advance(struct sb_client *client);
+
+/* Schedules a retry of the failed request, and says whether one was allowed. */
+bool sb_retry_schedule(struct sb_request *request, const struct sb_fault *fault);
+/* Makes the slot idle: at once, or if the store is down, when it is brought online again. */
+void sb_retry_release_slot(struct sb_request *request, const struct sb_fault *fault);
+void sb_retry_bring_online(struct sb_request *request);
 
 /* Takes a spare operation whose task is set, and makes it ready, or fails it. */
 void sb_operation_begin(struct sb_client *client, struct sb_operation *operation, uint64_t due);

@@ -3,9 +3,8 @@
 
 #include "s3/client.h"
 
-#define PIECE                                                                              \
-	((size_t)256 << 10) /* the most that libcurl writes at once, as transfer.c expects \
-			     */
+/* The most that libcurl writes at once, as transfer.c expects. */
+#define PIECE ((size_t)256 << 10)
 #define SLOT_BITS 32
 
 static const char *const operations[] = {
@@ -162,32 +161,33 @@ static bool write_order(const struct sb_request *request, struct sb_order *order
 	return !order->words.failed;
 }
 
-bool sb_external_take(struct sb_external *queue, struct sb_order *order)
+bool sb_external_has_request(const struct sb_external *queue)
 {
-	bool taken = false, has_more = false;
-
-	pthread_mutex_lock(&queue->lock);
-	while (queue->is_open && (!queue->client || TAILQ_EMPTY(&queue->client->queued)))
-		pthread_cond_wait(&queue->has_request, &queue->lock);
-	if (queue->is_open) {
-		struct sb_client *client = queue->client;
-		struct sb_request *request = TAILQ_FIRST(&client->queued);
-
-		TAILQ_REMOVE(&client->queued, request, link);
-		request->custody = SB_TAKEN;
-		request->taker_usage = sb_thread_usage();
-		sb_request_restart_timeout(request);
-		has_more = !TAILQ_EMPTY(&client->queued);
-		if (!(taken = write_order(request, order)))
-			sb_run_fail(client->worker->run, "out of memory; lower `concurrency`");
-	}
-	pthread_mutex_unlock(&queue->lock);
-	if (has_more)
-		pthread_cond_signal(&queue->has_request);
-	return taken;
+	return queue->is_open && queue->client && !TAILQ_EMPTY(&queue->client->queued);
 }
 
-/* The ticket's request, or NULL if it was withdrawn. The caller holds the lock. */
+bool sb_external_take(struct sb_external *queue, struct sb_order *order)
+{
+	struct sb_request *request;
+
+	while (queue->is_open && !sb_external_has_request(queue))
+		pthread_cond_wait(&queue->has_request, &queue->lock);
+	if (!queue->is_open)
+		return false;
+	request = TAILQ_FIRST(&queue->client->queued);
+	TAILQ_REMOVE(&queue->client->queued, request, link);
+	request->custody = SB_TAKEN;
+	request->taker_usage = sb_thread_usage();
+	sb_request_restart_timeout(request);
+	if (sb_external_has_request(queue))
+		pthread_cond_signal(&queue->has_request);
+	if (write_order(request, order))
+		return true;
+	sb_run_fail(queue->client->worker->run, "out of memory; lower `concurrency`");
+	return false;
+}
+
+/* The ticket's request, or NULL if it was withdrawn. */
 static struct sb_request *redeem(const struct sb_external *queue, uint64_t ticket)
 {
 	uint32_t slot = (uint32_t)ticket;
@@ -214,14 +214,12 @@ bool sb_external_begin(struct sb_external *queue, uint64_t ticket)
 {
 	struct sb_request *request;
 
-	pthread_mutex_lock(&queue->lock);
 	if ((request = redeem(queue, ticket))) {
 		request->client->resends += request->sends++ > 0;
 		/* The client may have read a body to sign it, and writes a manifest itself. */
 		request->moved = sb_request_sends_manifest(request) ? sb_body_size(request) : 0;
 		sb_request_restart_timeout(request);
 	}
-	pthread_mutex_unlock(&queue->lock);
 	return request;
 }
 
@@ -229,10 +227,8 @@ bool sb_external_credit(struct sb_external *queue, uint64_t ticket, uint64_t byt
 {
 	struct sb_request *request;
 
-	pthread_mutex_lock(&queue->lock);
 	if ((request = redeem(queue, ticket)))
 		sb_request_credit(request, bytes);
-	pthread_mutex_unlock(&queue->lock);
 	return request;
 }
 
@@ -241,7 +237,6 @@ bool sb_external_read(struct sb_external *queue, uint64_t ticket, uint64_t offse
 {
 	struct sb_request *request;
 
-	pthread_mutex_lock(&queue->lock);
 	while (size && (request = redeem_when_resumed(queue, ticket))) {
 		size_t piece;
 
@@ -255,7 +250,6 @@ bool sb_external_read(struct sb_external *queue, uint64_t ticket, uint64_t offse
 			size -= piece;
 		}
 	}
-	pthread_mutex_unlock(&queue->lock);
 	return !size;
 }
 
@@ -279,7 +273,6 @@ bool sb_external_write(struct sb_external *queue, uint64_t ticket, const char *h
 	struct sb_request *request;
 	bool wanted;
 
-	pthread_mutex_lock(&queue->lock);
 	request = redeem(queue, ticket);
 	wanted = request && write_head(request, head, head_size);
 	while (wanted && body_size) {
@@ -293,7 +286,6 @@ bool sb_external_write(struct sb_external *queue, uint64_t ticket, const char *h
 			body_size -= size;
 		}
 	}
-	pthread_mutex_unlock(&queue->lock);
 	return wanted;
 }
 
@@ -315,7 +307,6 @@ void sb_external_finish(struct sb_external *queue, uint64_t ticket, enum sb_outc
 	struct sb_usage usage = sb_thread_usage();
 	struct sb_request *request;
 
-	pthread_mutex_lock(&queue->lock);
 	if (queue->client)
 		queue->client->poller.connections += connections;
 	if ((request = redeem(queue, ticket))) {
@@ -331,5 +322,4 @@ void sb_external_finish(struct sb_external *queue, uint64_t ticket, enum sb_outc
 		TAILQ_INSERT_TAIL(&request->client->ended, request, link);
 		advance(request->client);
 	}
-	pthread_mutex_unlock(&queue->lock);
 }

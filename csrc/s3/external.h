@@ -30,6 +30,9 @@ struct sb_order {
 	struct sb_text words;
 };
 
+/* For the rest, the caller holds the queue's lock. */
+
+bool sb_external_has_request(const struct sb_external *queue);
 /* Waits for a request. False once the run is over. */
 bool sb_external_take(struct sb_external *queue, struct sb_order *order);
 /* Says that the request is about to leave. */

@@ -1,13 +1,7 @@
-#include <stdio.h>
-
 #include "s3/client.h"
 
 /* How often requests are checked for silence and for a retry that is due. */
 #define SCAN_INTERVAL (20 * SB_MILLISECOND)
-#define FIRST_BACKOFF (50 * SB_MILLISECOND)
-#define CONNECT_RETRIES 2
-/* A slot whose connection keeps failing sits out for FIRST_BACKOFF, doubled up to so many times. */
-#define OFFLINE_DOUBLINGS 2
 /* A turn of the loop that took longer was held up: by a suspension, say, or a CPU quota. */
 #define LONGEST_TURN (3 * SB_LONGEST_WAIT)
 #define SAMPLES_PER_TIMEOUT 8
@@ -85,110 +79,6 @@ static struct sb_request *take_slot(struct sb_client *client)
 	return request;
 }
 
-/* Slots are used in turn, which keeps every connection alive and every endpoint loaded. */
-static void return_slot(struct sb_request *request)
-{
-	TAILQ_INSERT_TAIL(&request->client->idle, request, link);
-	request->client->idle_count++;
-}
-
-/* When a back-off ends: later each time, and by a random amount. */
-static uint64_t after_backoff(const struct sb_client *client, unsigned doublings)
-{
-	uint64_t backoff = FIRST_BACKOFF << doublings;
-
-	return client->now + backoff + sb_scale(sb_mix(client->now), backoff);
-}
-
-/* Untimed requests ride out a busy store, and give up soon on one that is silent or absent. */
-static uint64_t allowed_retries(const struct sb_request *request)
-{
-	const struct sb_s3_job *job = request->client->job;
-	bool is_busy = request->reply.status >= 300 || request->outcome == SB_RESET ||
-		       request->outcome == SB_SHORT_BODY;
-
-	if (!request->operation)
-		return CONNECT_RETRIES;
-	if (!job->untimed || is_busy)
-		return job->retries;
-	return request->outcome == SB_NO_CONNECTION ? CONNECT_RETRIES : 0;
-}
-
-/* Schedules a retry, if one is allowed. */
-static bool back_off(struct sb_request *request, const struct sb_fault *fault)
-{
-	struct sb_client *client = request->client;
-	char name[sizeof(fault->kind) + 16];
-
-	if (!fault->retryable || request->retries >= allowed_retries(request))
-		return false;
-	request->state = SB_REQUEST_BACKING_OFF;
-	request->retry_at = after_backoff(client, sb_min(request->retries++, 8));
-	if (request->operation) {
-		snprintf(name, sizeof(name), "retries: %s", fault->kind);
-		sb_run_count(client->worker->run, "retries", 1);
-		sb_run_count(client->worker->run, name, 1);
-	}
-	return true;
-}
-
-/*
- * A store that is down fails requests as fast as a closed loop can make them, so the slot sits
- * out. An open loop keeps to its schedule.
- */
-static void take_offline(struct sb_request *request)
-{
-	struct sb_client *client = request->client;
-
-	request->state = SB_REQUEST_OFFLINE;
-	request->retry_at =
-		after_backoff(client, sb_min(request->failed_connects++, OFFLINE_DOUBLINGS));
-	client->offline_count++;
-}
-
-static void bring_online(struct sb_request *request)
-{
-	request->state = SB_REQUEST_IDLE;
-	request->client->offline_count--;
-	return_slot(request);
-}
-
-/* With those pauses, a run that has only an amount to end it could take days to fail it all. */
-static void check_outage(const struct sb_request *request, const struct sb_fault *fault)
-{
-	const struct sb_client *client = request->client;
-	struct sb_run *run = client->worker->run;
-	uint64_t down = sb_min(client->awake - request->failing_since,
-			       sb_since(client->job->last_reply, client->now));
-
-	if (run->plan.duration == SB_NEVER && (run->plan.expected_ops || client->job->byte_limit) &&
-	    down > run->plan.timeout)
-		sb_run_fail(
-			run,
-			"can't reach %s for %g s: %s; check the store, or raise `timeout` to wait "
-			"longer",
-			request->url, (double)run->plan.timeout / SB_SECOND, fault->detail);
-}
-
-static void release_slot(struct sb_request *request, const struct sb_fault *fault)
-{
-	struct sb_client *client = request->client;
-	bool is_down = request->outcome != SB_REPLIED && request->outcome != SB_TIMED_OUT &&
-		       !request->reply.status;
-
-	if (!is_down || !client->on_the_clock || client->worker->pacer.open_loop ||
-	    client->job->untimed) {
-		request->failed_connects = 0;
-		client->has_reply |= request->reply.status != 0;
-		return_slot(request);
-		return;
-	}
-	if (!request->failed_connects)
-		request->failing_since = client->awake;
-	check_outage(request, fault);
-	take_offline(request);
-}
-
 static bool is_past_recall(const struct sb_request *request)
 {
 	bool changes = request->step == SB_STEP_PUT || request->step >= SB_STEP_CREATE;
@@ -221,9 +111,9 @@ static void settle(struct sb_request *request)
 	}
 	request->state = SB_REQUEST_IDLE;
 	faulty = sb_fault_find(request, &fault);
-	if (faulty && back_off(request, &fault))
+	if (faulty && sb_retry_schedule(request, &fault))
 		return;
-	release_slot(request, &fault);
+	sb_retry_release_slot(request, &fault);
 	if (request->operation && client->on_the_clock) {
 		client->requests_done++;
 		sb_operation_advance(request, faulty ? &fault : NULL);
@@ -339,7 +229,7 @@ static void check_request(struct sb_request *request)
 	if (request->state == SB_REQUEST_BACKING_OFF && request->retry_at <= client->now)
 		send_request(request);
 	else if (request->state == SB_REQUEST_OFFLINE && request->retry_at <= client->now)
-		bring_online(request);
+		sb_retry_bring_online(request);
 	else if (request->state == SB_REQUEST_SENT && !request->is_paused &&
 		 request->custody != SB_QUEUED &&
 		 client->awake - request->paid_until > timeout_of(request))

@@ -64,11 +64,16 @@ class _Attempt(threading.local, Observer):
 
     def reset(self, ticket: int) -> None:
         self.ticket, self.connections = ticket, 0
-        self.reply: Any = None
+        self.head = b""
+        self.body: Any = None
         self._unreported, self._next_report = 0, time.monotonic() + _REPORT_SECONDS
 
     def connecting(self) -> None:
         self.connections += 1
+
+    def replied(self, response: Any) -> None:
+        lines = "".join([f"{name}: {value}\n" for name, value in response.headers.itermerged()])
+        self.head = f"HTTP/1.1 {response.status}\n{lines}".encode("latin-1", "replace")
 
     def received(self, size: int) -> None:
         """boto3 returns only whole chunks, so the engine would take a slow reply for silence."""
@@ -138,7 +143,7 @@ class BotoTransport:
         limit_replies(client, streams_objects=True, observer=self._attempt)
         client.meta.events.register("before-call.s3", _follow_no_redirect)
         client.meta.events.register("before-send.s3", self._begin)
-        client.meta.events.register_first("before-parse.s3", self._keep_reply)
+        client.meta.events.register_first("before-parse.s3", self._keep_body)
         return client
 
     def _begin(self, request: Any, **_: object) -> None:
@@ -146,9 +151,9 @@ class BotoTransport:
         if not self._run.begin_request(self._attempt.ticket):
             raise _Withdrawn
 
-    def _keep_reply(self, response_dict: dict[str, Any], **_: object) -> None:
+    def _keep_body(self, response_dict: dict[str, Any], **_: object) -> None:
         """As it came: botocore goes on to change some."""
-        self._attempt.reply = dict(response_dict)
+        self._attempt.body = response_dict["body"]
 
     def _serve(self, number: int) -> None:
         if cpus := self._workload.cpus:
@@ -183,14 +188,11 @@ class BotoTransport:
             getattr(self._clients[endpoint], operation)(**parameters)
         except Exception:
             # The engine judges a reply, also one that botocore refuses or can't parse.
-            if self._attempt.reply is None:
+            if self._attempt.body is None:
                 raise
-        self._hand_over(ticket, self._attempt.reply)
+        self._hand_over(ticket, self._attempt.head, self._attempt.body)
 
-    def _hand_over(self, ticket: int, reply: dict[str, Any]) -> None:
-        lines = [f"{name}: {value}\n" for name, value in reply["headers"].items()]
-        head = f"HTTP/1.1 {reply['status_code']}\n{''.join(lines)}".encode("latin-1", "replace")
-        body = reply["body"]
+    def _hand_over(self, ticket: int, head: bytes, body: Any) -> None:
         if isinstance(body, bytes):
             self._write(ticket, head, body)
             return

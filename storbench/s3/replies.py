@@ -31,6 +31,9 @@ class Observer:
     def received(self, size: int) -> None:
         pass
 
+    def replied(self, response: Any) -> None:
+        """The head of a reply has arrived, as urllib3 gives it."""
+
 
 class _Reader(io.RawIOBase):
     """One reply, headers included."""
@@ -72,7 +75,7 @@ class _Socket:
 
     def __init__(self, sock: Any, connection: "LimitedConnection") -> None:
         self._sock, self._connection = sock, connection
-        self.sendall, self.settimeout = sock.sendall, sock.settimeout
+        self.sendall, self.settimeout, self.fileno = sock.sendall, sock.settimeout, sock.fileno
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._sock, name)
@@ -107,6 +110,7 @@ class LimitedConnection(http.client.HTTPConnection):
 
     def getresponse(self) -> http.client.HTTPResponse:
         response = super().getresponse()
+        self.observer.replied(response)
         if response.status >= 300:
             self.reader.max_bytes = MAX_ERROR_BYTES
         elif self._streams:

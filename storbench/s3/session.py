@@ -56,21 +56,22 @@ def _check_file_sizes(session: botocore.session.Session) -> None:
             raise Refused(f"{path} is over 16 MiB, so it is not an AWS settings file; check it")
 
 
-class _Parsers(ResponseParserFactory):
+class _Parser:
     """botocore's own errors for bad XML or a bad number in an answer are no BotoCoreError."""
 
+    def __init__(self, parser: Any) -> None:
+        self._parser = parser
+
+    def parse(self, response: object, shape: object) -> Any:
+        try:
+            return self._parser.parse(response, shape)
+        except (ResponseParserError, ValueError, TypeError, RuntimeError, AttributeError):
+            raise NotS3 from None
+
+
+class _Parsers(ResponseParserFactory):
     def create_parser(self, protocol_name: str) -> Any:
-        parser: Any = super().create_parser(protocol_name)
-        parse = parser.parse
-
-        def parse_or_complain(response: object, shape: object) -> Any:
-            try:
-                return parse(response, shape)
-            except (ResponseParserError, ValueError, TypeError, RuntimeError, AttributeError):
-                raise NotS3 from None
-
-        parser.parse = parse_or_complain
-        return parser
+        return _Parser(super().create_parser(protocol_name))
 
 
 class Settings:
