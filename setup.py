@@ -18,6 +18,7 @@ HEADERS = {
     "libaio.h": ("libaio-dev", "libaio-devel"),
     "curl/curl.h": ("libcurl4-openssl-dev", "libcurl-devel"),
     "openssl/evp.h": ("libssl-dev", "openssl-devel"),
+    "isa-l/crc.h": ("libisal-dev", "isa-l-devel"),
 }
 # The oldest versions, each with source that no older one compiles. liburing 0.7 would build, but
 # its timed wait spins for ever on a ring that defers completions.
@@ -100,7 +101,7 @@ engine = Extension(
     include_dirs=["csrc"],
     define_macros=[("_GNU_SOURCE", None), ("Py_LIMITED_API", "0x030B0000")],
     extra_compile_args=FLAGS,
-    libraries=["uring", "aio", "curl", "ssl", "crypto", "m"],
+    libraries=["uring", "aio", "curl", "ssl", "crypto", "isal", "m"],
     py_limited_api=True,
 )
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from storbench.block.verify import verify as verify
     from storbench.dialects.diskspd import from_diskspd as from_diskspd
     from storbench.dialects.fio import from_fio as from_fio
+    from storbench.dialects.warp import from_warp as from_warp
     from storbench.gates.compare import compare as compare
     from storbench.gates.comparison import Comparison as Comparison
     from storbench.qualification.inspection import inspect as inspect
@@ -66,6 +67,7 @@ _HOMES = {
     "compare": "gates.compare",
     "from_diskspd": "dialects.diskspd",
     "from_fio": "dialects.fio",
+    "from_warp": "dialects.warp",
     "find_limit": "sweeps.find_limit",
     "inspect": "qualification.inspection",
     "load": "stored",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import ipaddress
 import os
 import secrets
@@ -48,7 +49,7 @@ class MinioServer:
 
     Its data goes in a new directory under `parent` (by default the system's temporary directory).
     With `tls` it serves https, and `ca_bundle` is the private CA to trust. `host` is the IP
-    address that it listens on.
+    address that it listens on. It can encrypt objects, and `kms_key` names its one KMS key.
     """
 
     endpoint_url: str
@@ -64,6 +65,7 @@ class MinioServer:
         self.secret_key = secrets.token_hex(20)
         self.region = REGION
         self.bucket = "storbench"
+        self.kms_key = "storbench-key"
         self.url = f"s3://{self.bucket}"
         self.ca_bundle: str | None = None
         self._tls = tls
@@ -165,6 +167,7 @@ class MinioServer:
             "HOME": str(directory),
             "MINIO_ROOT_USER": self.access_key,
             "MINIO_ROOT_PASSWORD": self.secret_key,
+            "MINIO_KMS_SECRET_KEY": f"{self.kms_key}:{base64.b64encode(os.urandom(32)).decode()}",
             "MINIO_UPDATE": "off",
             "MINIO_BROWSER": "off",
         }

@@ -101,7 +101,9 @@ def _isolated_session(tmp_path_factory):
     home = tmp_path_factory.mktemp("settings")
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith(("AWS_", "MC_", "MINIO_")) or name.lower().endswith("_proxy"):
+            if name.startswith(("AWS_", "MC_", "MINIO_", "WARP_")) or name.lower().endswith(
+                "_proxy"
+            ):
                 patch.delenv(name)
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("AWS_CONFIG_FILE", os.devnull)

@@ -34,7 +34,7 @@ def wrk(seconds, server, connections):
 
 def get(seconds, server, connections, *args):
     job = (server.url, "--existing", f"--concurrency={connections}", f"--duration={seconds}")
-    return storbench("s3", *job, *args, env=server.env)
+    return storbench("s3", *job, "--threads=1", *args, env=server.env)
 
 
 def boto_loop(seconds, server, threads):

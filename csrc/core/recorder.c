@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The most that one request adds to: its operation, service time, first byte, part and endpoint. */
-#define SERIES_PER_OPERATION 5
+/* The most that one request adds to: its operation, service, first byte, part, band, endpoint. */
+#define SERIES_PER_OPERATION 6
 
 static void empty_stats(struct sb_stats *stats)
 {

@@ -8,7 +8,7 @@ uint64_t sb_body_size(const struct sb_request *request)
 {
 	if (sb_request_sends_manifest(request))
 		return request->operation->manifest.size;
-	return request->step == SB_STEP_PUT || request->step == SB_STEP_PART ? request->length : 0;
+	return sb_request_sends_object(request) ? request->length : 0;
 }
 
 void sb_body_copy(const struct sb_request *request, uint64_t at, char *out, size_t size)
@@ -120,9 +120,14 @@ size_t sb_body_write(struct sb_request *request, const char *data, size_t size)
 {
 	if (!request->first_byte)
 		request->first_byte = sb_now();
-	if (request->step == SB_STEP_GET && sb_request_has_status_ok(request))
-		return read_object(request, data, size);
-	return read_xml(request, data, size);
+	if (request->step != SB_STEP_GET || !sb_request_has_status_ok(request))
+		return read_xml(request, data, size);
+	if (!request->moved && sb_request_asks_for_checksum(request))
+		sb_checksum_init(&request->checksum, sb_reply_object_checksum(&request->reply));
+	size = read_object(request, data, size);
+	if (size < SB_PAUSED)
+		sb_checksum_update(&request->checksum, data, size);
+	return size;
 }
 
 /* Interim replies and trailers come here too, and share the limit. */

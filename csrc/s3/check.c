@@ -5,12 +5,20 @@
 
 #define STRINGS_OF_ENDPOINT 3
 #define STRINGS_OF_NAME 3
+#define STRINGS_OF_HEADER 3
 #define LARGEST_BATCH 1000
 #define MOST_PARTS 10000
 
 static bool is_series(const struct sb_plan *plan, uint64_t series)
 {
 	return series < plan->series || series == SB_NO_SERIES;
+}
+
+/* Whether `count` series begin at `first`. */
+static bool are_series(const struct sb_plan *plan, uint64_t first, uint64_t count)
+{
+	return first == SB_NO_SERIES ||
+	       (count >= 1 && count <= plan->series && first <= plan->series - count);
 }
 
 static const char *check_verbs(const struct sb_plan *plan, const struct sb_s3_job *job)
@@ -26,6 +34,7 @@ static const char *check_verbs(const struct sb_plan *plan, const struct sb_s3_jo
 		SB_REQUIRE(is_series(plan, row->service_series));
 		SB_REQUIRE(is_series(plan, row->part_series));
 		SB_REQUIRE(is_series(plan, row->first_byte_series));
+		SB_REQUIRE(are_series(plan, row->band_series, SB_COUNT(job->bands, uint64_t)));
 		total_weight += row->weight;
 	}
 	SB_REQUIRE(total_weight > 0);
@@ -60,9 +69,9 @@ static const char *check_objects(const struct sb_s3_job *job)
 	for (size_t i = 0; has_uploads && i < SB_COUNT(job->sizes, uint64_t); i++)
 		SB_REQUIRE(sizes[i] / job->part_size <= MOST_PARTS);
 	SB_REQUIRE(!job->versions.size || job->versions.size == job->objects * sizeof(uint32_t));
-	SB_REQUIRE(job->names.size || !(job->files || job->untimed || job->batch));
+	SB_REQUIRE(job->names.size || !(job->files || job->untimed));
 	SB_REQUIRE(!job->files || !job->range_size);
-	SB_REQUIRE(job->batch <= LARGEST_BATCH && !(job->batch && job->shuffled));
+	SB_REQUIRE(job->batch <= LARGEST_BATCH && !(job->batch && (job->shuffled || job->tracked)));
 	SB_REQUIRE(job->listing < SB_LISTINGS && job->page_size >= 1);
 	return job->names.size ? check_names(job) : NULL;
 }
@@ -72,7 +81,8 @@ const char *sb_s3_check(const struct sb_run *run)
 	const struct sb_plan *plan = &run->plan;
 	const struct sb_s3_job *job = run->job;
 	uint64_t endpoints = job->endpoint_count;
-	const char *wrong;
+	const char *headers = job->headers.data, *wrong;
+	size_t strings = sb_count_strings(headers, job->headers.size);
 
 	SB_REQUIRE(job->concurrency >= plan->threads);
 	SB_REQUIRE(job->concurrency <= plan->threads * plan->in_flight);
@@ -80,7 +90,14 @@ const char *sb_s3_check(const struct sb_run *run)
 	SB_REQUIRE(endpoints >= 1 && endpoints <= job->endpoints.size);
 	SB_REQUIRE(sb_count_strings(job->endpoints.data, job->endpoints.size) ==
 		   endpoints * STRINGS_OF_ENDPOINT);
-	SB_REQUIRE(job->endpoint_series == SB_NO_SERIES ||
-		   (endpoints <= plan->series && job->endpoint_series <= plan->series - endpoints));
+	SB_REQUIRE(are_series(plan, job->endpoint_series, endpoints));
+	SB_REQUIRE(job->checksum < SB_ALGORITHMS && job->checksum_place < SB_CHECKSUM_PLACES);
+	SB_REQUIRE(job->checksum_place != (job->external ? SB_IN_TRAILER : SB_BY_TRANSPORT));
+	SB_REQUIRE(job->checksum_place == SB_IN_HEADER || !job->signed_payload);
+	SB_REQUIRE(strings % STRINGS_OF_HEADER == 0 &&
+		   strings / STRINGS_OF_HEADER <= SB_MAX_JOB_HEADERS);
+	SB_REQUIRE(!job->headers.size || !headers[job->headers.size - 1]);
+	SB_REQUIRE(!memchr(headers, '\r', job->headers.size) &&
+		   !memchr(headers, '\n', job->headers.size));
 	return (wrong = check_verbs(plan, job)) ? wrong : check_objects(job);
 }

@@ -9,8 +9,9 @@
  *	curl.c		the transport that signs it and sends it with libcurl
  *	external.c	the transport that queues it for the caller's threads
  *	body.c		the bytes that go out and come in
- *	manage.c	untimed listings and batch deletes, whose replies go to Python
- *	hash.c		a signed body's hash, a slice at a time
+ *	manage.c	batch deletes, and untimed requests, whose replies go to Python
+ *	hash.c		a body's hash and checksum before it is sent, a slice at a time
+ *	chunked.c	a body that is followed by its checksum
  *	transfer.c	a transfer's file I/O, which the pool's threads make
  *	fault.c		whether a reply is a success, and if not, what kind of fault
  */
@@ -56,6 +57,19 @@ struct sb_chunk {
 	uint64_t offset; /* in the body */
 };
 
+/* What the store said of a part, and is told again when the upload is completed. */
+struct sb_receipt {
+	char etag[SB_ETAG_SIZE], checksum[SB_CHECKSUM_SIZE];
+};
+
+#define SB_FRAME_SIZE 96
+
+/* The text around the chunks of a body that is to go next. */
+struct sb_framing {
+	char text[SB_FRAME_SIZE];
+	size_t size, sent;
+};
+
 struct sb_operation {
 	struct sb_task task;
 	uint64_t due, began, first_byte;
@@ -70,8 +84,8 @@ struct sb_operation {
 	struct sb_text token;	  /* the upload's id, or where the listing goes on */
 	struct sb_text marker;	  /* with the token, for a listing of versions or uploads */
 	struct sb_text manifest;  /* the body that completes the upload, or names a batch */
-	char (*etags)[SB_ETAG_SIZE];
-	uint64_t etag_capacity;
+	struct sb_receipt *receipts;
+	uint64_t receipt_capacity;
 	TAILQ_ENTRY(sb_operation) link;
 };
 
@@ -102,6 +116,7 @@ struct sb_request {
 	struct sb_comparison comparison;
 	SHA256_CTX hash;
 	uint64_t hashed;
+	struct sb_checksum checksum; /* of the body that is sent, or of the object that comes */
 
 	struct sb_call call;
 	struct sb_chunk chunk;	  /* what the call reads or writes */
@@ -130,6 +145,7 @@ struct sb_request {
 	CURLSH *pool;
 	const char *method; /* that the handle is set up for */
 	uint64_t upload_size;
+	struct sb_framing framing;
 	struct sb_text headers;
 	struct curl_slist lines[SB_HEADER_LINES];
 
@@ -158,7 +174,9 @@ struct sb_client {
 	struct sb_signer signer;
 	struct sb_text session_token;
 	unsigned renewals;
-	struct sb_text path, target, words; /* scratch */
+	enum sb_algorithm checksum; /* the job's, or the one that the bucket turned out to need */
+	struct sb_text path, target, words, more_words; /* scratch */
+	char encoded[SB_CHECKSUM_SIZE];			/* scratch */
 
 	unsigned slots, idle_count, offline_count;
 	uint64_t promised; /* slots that files being opened and uploads being created are about to
@@ -172,7 +190,7 @@ struct sb_client {
 	bool unsent;	      /* the transport holds a request that it has not looked at */
 	bool has_reply;	      /* since the last timeout scan */
 	uint64_t next_sample; /* on the `awake` clock */
-	uint64_t next_scan, requests_done, resends, keys_listed;
+	uint64_t next_scan, requests_done, resends, keys_listed, checksums_checked;
 };
 
 /* Connects, waits at the start line, and works until the run is over. */
@@ -222,7 +240,16 @@ uint64_t sb_body_size(const struct sb_request *request);
 /* For a body that is not streamed from a file. */
 void sb_body_copy(const struct sb_request *request, uint64_t at, char *out, size_t size);
 
+/* As the above, for a body with a trailer. It is rewound before it is first read. */
+size_t sb_chunked_read(struct sb_request *request, char *out, size_t room);
+uint64_t sb_chunked_size(const struct sb_request *request);
+void sb_chunked_rewind(struct sb_request *request);
+
+/* Whether the signature covers the body; and whether that or a checksum needs a pass over it. */
+bool sb_hash_is_signed(const struct sb_request *request);
 bool sb_hash_is_wanted(const struct sb_request *request);
+/* Takes the next bytes of that pass, on any thread. */
+void sb_hash_update(struct sb_request *request, const char *data, size_t size);
 /* Each says whether the hash is complete. The second is for after the request's call. */
 bool sb_hash_begin(struct sb_request *request);
 bool sb_hash_resume(struct sb_request *request);
@@ -242,13 +269,17 @@ bool sb_transfer_write(struct sb_request *request, const char *data, size_t size
 void sb_transfer_flush(struct sb_request *request);
 
 /* Writes the operation's manifest. False if memory ran out. */
-bool sb_manage_write_batch(const struct sb_s3_job *job, struct sb_operation *operation);
+bool sb_manage_write_batch(struct sb_client *client, struct sb_operation *operation);
 /* Hands Python the reply to an untimed request; `fault` is NULL for a success. */
 void sb_manage_report(const struct sb_request *request, const struct sb_fault *fault);
 
+/* Whether the store refused a put for want of a checksum, as under Object Lock. */
+bool sb_fault_is_missing_checksum(const struct sb_request *request);
 /* Each fills in the fault. The first says whether there is one. */
 bool sb_fault_find(const struct sb_request *request, struct sb_fault *fault);
 void sb_fault_of_file(const struct sb_task *task, int error, struct sb_fault *fault);
+void sb_fault_of_key(const struct sb_request *request, const struct sb_key_error *error,
+		     struct sb_fault *fault);
 
 /* Bytes that moved put the request's timeout off, but never buy time in advance. */
 static inline void sb_request_credit(struct sb_request *request, uint64_t bytes)
@@ -265,6 +296,30 @@ static inline void sb_request_restart_timeout(struct sb_request *request)
 static inline bool sb_request_is_ranged(const struct sb_request *request)
 {
 	return request->step == SB_STEP_GET && request->length != request->operation->task.size;
+}
+
+static inline bool sb_request_sends_object(const struct sb_request *request)
+{
+	return request->step == SB_STEP_PUT || request->step == SB_STEP_PART;
+}
+
+static inline enum sb_checksum_place sb_request_checksum_place(const struct sb_request *request)
+{
+	bool has_body = sb_request_sends_object(request) && request->length;
+
+	return has_body ? request->client->job->checksum_place : SB_IN_HEADER;
+}
+
+static inline bool sb_request_has_trailer(const struct sb_request *request)
+{
+	return request->checksum.algorithm && sb_request_checksum_place(request) == SB_IN_TRAILER;
+}
+
+/* A range has no checksum of its own. */
+static inline bool sb_request_asks_for_checksum(const struct sb_request *request)
+{
+	return request->client->job->checksum && request->step == SB_STEP_GET &&
+	       !sb_request_is_ranged(request);
 }
 
 static inline bool sb_request_sends_manifest(const struct sb_request *request)

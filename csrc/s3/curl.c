@@ -14,7 +14,8 @@
 
 static size_t on_read(char *out, size_t one, size_t room, void *request)
 {
-	size_t size = sb_body_read(request, out, one * room);
+	size_t size = sb_request_has_trailer(request) ? sb_chunked_read(request, out, one * room)
+						      : sb_body_read(request, out, one * room);
 
 	if (size == SB_PAUSED)
 		return CURL_READFUNC_PAUSE;
@@ -27,6 +28,10 @@ static int on_seek(void *argument, curl_off_t offset, int origin)
 
 	if (origin != SEEK_SET || offset < 0 || (uint64_t)offset > sb_body_size(request))
 		return CURL_SEEKFUNC_FAIL;
+	if (sb_request_has_trailer(request) && offset)
+		return CURL_SEEKFUNC_FAIL;
+	if (sb_request_has_trailer(request))
+		sb_chunked_rewind(request);
 	request->moved = offset;
 	return CURL_SEEKFUNC_OK;
 }
@@ -86,6 +91,8 @@ static void configure(struct sb_request *request)
 	curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, on_send);
 	curl_easy_setopt(easy, CURLOPT_PREREQDATA, request);
 	sb_trust_apply(&job->trust, easy);
+	if (job->insecure)
+		sb_trust_anyone(easy);
 	sb_poller_adopt(&request->client->poller, easy);
 	curl_easy_setopt(easy, CURLOPT_READFUNCTION, on_read);
 	curl_easy_setopt(easy, CURLOPT_READDATA, request);
@@ -141,7 +148,8 @@ static void detach(struct sb_client *client)
 static void set_method(struct sb_request *request, const char *method)
 {
 	bool is_post = strcmp(method, "POST") == 0, uploads = is_post || strcmp(method, "PUT") == 0;
-	uint64_t size = sb_body_size(request);
+	uint64_t size =
+		sb_request_has_trailer(request) ? sb_chunked_size(request) : sb_body_size(request);
 
 	if (method != request->method) {
 		curl_easy_setopt(request->easy, CURLOPT_UPLOAD, 0L);
@@ -184,12 +192,11 @@ static bool link_headers(struct sb_request *request, const struct sb_pairs *head
 	struct curl_slist *line = request->lines;
 
 	for (unsigned i = 0; i < headers->count; i++) {
-		sb_text_add_bytes(text, "", 1);
 		sb_text_add(text, headers->items[i].name);
 		sb_text_add(text, ": ");
 		sb_text_add(text, headers->items[i].value);
+		sb_text_add_bytes(text, "", 1);
 	}
-	sb_text_add_bytes(text, "", 1);
 	sb_text_add(text, request->client->job->untimed ? "user-agent: storbench-setup"
 							: "user-agent: storbench");
 	sb_text_add_bytes(text, left_out, sizeof(left_out));
@@ -201,32 +208,53 @@ static bool link_headers(struct sb_request *request, const struct sb_pairs *head
 	return true;
 }
 
+static const char *payload_hash(struct sb_request *request, char hash[SB_HASH_HEX_SIZE])
+{
+	if (sb_request_has_trailer(request))
+		return "STREAMING-UNSIGNED-PAYLOAD-TRAILER";
+	if (!sb_hash_is_signed(request))
+		return sb_body_size(request) ? "UNSIGNED-PAYLOAD" : EMPTY_HASH;
+	sb_hash_finish_hex(&request->hash, hash);
+	return hash;
+}
+
+/* Writes the target, and Authorization as the first of the request's headers. */
+static bool sign(struct sb_request *request, struct sb_message *message,
+		 char hash[SB_HASH_HEX_SIZE])
+{
+	struct sb_client *client = request->client;
+	bool is_signed;
+
+	message->payload_hash = payload_hash(request, hash);
+	sb_pairs_add(&message->headers, "x-amz-content-sha256", message->payload_hash);
+	sb_pairs_add(&message->headers, "x-amz-date", client->signer.stamp);
+	if (client->session_token.size)
+		sb_pairs_add(&message->headers, "x-amz-security-token", client->session_token.data);
+	sb_text_add(&request->headers, "Authorization: ");
+	is_signed = sb_sign(&client->signer, message, &client->target, &request->headers);
+	sb_text_add_bytes(&request->headers, "", 1);
+	return is_signed && !client->session_token.failed;
+}
+
 static bool compose(struct sb_request *request)
 {
 	struct sb_client *client = request->client;
+	bool is_anonymous = !*(const char *)client->job->credentials.data;
 	char hash[SB_HASH_HEX_SIZE];
 	struct sb_message message;
 
 	if (!sb_request_describe(request, &message))
 		return false;
-	if (sb_hash_is_wanted(request)) {
-		sb_hash_finish_hex(&request->hash, hash);
-		message.payload_hash = hash;
-	} else {
-		message.payload_hash = sb_body_size(request) ? "UNSIGNED-PAYLOAD" : EMPTY_HASH;
-	}
-	update_signer(client);
 	sb_pairs_add(&message.headers, "host", request->host);
-	sb_pairs_add(&message.headers, "x-amz-content-sha256", message.payload_hash);
-	sb_pairs_add(&message.headers, "x-amz-date", client->signer.stamp);
-	if (client->session_token.size)
-		sb_pairs_add(&message.headers, "x-amz-security-token", client->session_token.data);
+	if (sb_request_has_trailer(request))
+		sb_chunked_rewind(request);
 	set_method(request, message.method);
+	update_signer(client);
 	sb_text_clear(&client->target);
 	sb_text_clear(&request->headers);
-	sb_text_add(&request->headers, "Authorization: ");
-	return sb_sign(&client->signer, &message, &client->target, &request->headers) &&
-	       link_headers(request, &message.headers) && !client->session_token.failed;
+	return (is_anonymous ? sb_write_target(&client->signer, &message, &client->target)
+			     : sign(request, &message, hash)) &&
+	       link_headers(request, &message.headers);
 }
 
 static bool send_request(struct sb_request *request)

@@ -297,7 +297,8 @@ static void advance(struct sb_client *client)
 {
 	if (client->on_the_clock)
 		sb_client_advance(client);
-	if (!client->on_the_clock || client->idle_count || TAILQ_EMPTY(&client->queued))
+	if (!client->on_the_clock || client->idle_count || TAILQ_EMPTY(&client->queued) ||
+	    !TAILQ_EMPTY(&client->hashing))
 		eventfd_write(client->poller.wake, 1);
 }
 

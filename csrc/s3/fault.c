@@ -102,6 +102,27 @@ static const char *transient_remedy(const struct sb_request *request)
 	       "max_error_rate, such as 0.1%";
 }
 
+/* A store says only that it denies a request, so this names all that the request needs. */
+static const char *denial_remedy(const struct sb_request *request)
+{
+	switch (request->step) {
+	case SB_STEP_GET:
+	case SB_STEP_HEAD:
+		return CHECK_ACCESS ": this needs s3:GetObject";
+	case SB_STEP_LIST:
+		return CHECK_ACCESS ": this needs s3:ListBucket";
+	case SB_STEP_DELETE:
+	case SB_STEP_DELETE_BATCH:
+		return CHECK_ACCESS ": this needs s3:DeleteObject";
+	case SB_STEP_ABORT:
+		return CHECK_ACCESS ": this needs s3:AbortMultipartUpload";
+	default:
+		return CHECK_ACCESS ": this needs s3:PutObject, and any header that the policy "
+				    "demands: `sse` sends x-amz-server-side-encryption, and "
+				    "`headers` others";
+	}
+}
+
 static bool refused(const struct sb_request *request, struct sb_fault *fault)
 {
 	const struct sb_reply *reply = &request->reply;
@@ -111,6 +132,10 @@ static bool refused(const struct sb_request *request, struct sb_fault *fault)
 	snprintf(kind, sizeof(kind), "%u%s%s", status, reply->code[0] ? " " : "", reply->code);
 	set_fault(fault, kind, CHECK_STORE, "%s", reply->message);
 	redact(request, fault);
+	if (status == 403 && (!reply->code[0] || strcmp(reply->code, "AccessDenied") == 0)) {
+		fault->remedy = denial_remedy(request);
+		return fault->fatal = true;
+	}
 	for (size_t i = 0; i < sizeof(fatal_faults) / sizeof(*fatal_faults); i++) {
 		const char *code = fatal_faults[i].code;
 
@@ -124,6 +149,29 @@ static bool refused(const struct sb_request *request, struct sb_fault *fault)
 	if (fault->retryable)
 		fault->remedy = transient_remedy(request);
 	return true;
+}
+
+void sb_fault_of_key(const struct sb_request *request, const struct sb_key_error *error,
+		     struct sb_fault *fault)
+{
+	bool is_denied = strcmp(error->code, "AccessDenied") == 0;
+	char kind[sizeof(fault->kind)];
+
+	snprintf(kind, sizeof(kind), "%u %s", request->reply.status, error->code);
+	set_fault(fault, kind, is_denied ? denial_remedy(request) : transient_remedy(request),
+		  "for %" PRIu64 " of the batch that begins with this key", error->count);
+	redact(request, fault);
+}
+
+bool sb_fault_is_missing_checksum(const struct sb_request *request)
+{
+	const struct sb_reply *reply = &request->reply;
+
+	if (!sb_request_sends_object(request) || request->checksum.algorithm ||
+	    reply->status != 400)
+		return false;
+	return strcmp(reply->code, "MissingContentMD5") == 0 ||
+	       (strcasestr(reply->message, "Content-MD5") && strstr(reply->message, "required"));
 }
 
 static double timeout_seconds(const struct sb_request *request)
@@ -250,6 +298,20 @@ static bool find_in_encoding(const struct sb_request *request, struct sb_fault *
 	return false;
 }
 
+static bool find_in_checksum(const struct sb_request *request, struct sb_fault *fault)
+{
+	enum sb_algorithm algorithm = request->checksum.algorithm;
+	char found[SB_CHECKSUM_SIZE];
+
+	if (!algorithm ||
+	    strcmp(sb_checksum_encode(&request->checksum, found), request->reply.checksum) == 0)
+		return false;
+	set_fault(fault, "checksum", "check the store, and the network path to it",
+		  "the body does not have the %s that the store sent with it",
+		  sb_algorithms[algorithm].name);
+	return fault->retryable = true;
+}
+
 static bool find_in_get(const struct sb_request *request, struct sb_fault *fault)
 {
 	const struct sb_task *task = &request->operation->task;
@@ -271,7 +333,7 @@ static bool find_in_get(const struct sb_request *request, struct sb_fault *fault
 	if (request->overran)
 		return wrong_size(request, reply->length, request->length, fault);
 	if (request->moved == request->length)
-		return false;
+		return find_in_checksum(request, fault);
 	if (reply->length == SB_UNKNOWN)
 		return broke_off(request, SB_SHORT_BODY, fault);
 	return wrong_size(request, request->moved, request->length, fault);
@@ -308,11 +370,20 @@ static bool is_new_position(const struct sb_request *request)
 				   strcmp(reply->marker, sb_text_string(&operation->marker)) != 0);
 }
 
+/* How many keys the listing must give, or 0 if any number. */
+static uint64_t keys_wanted(const struct sb_request *request)
+{
+	const struct sb_s3_job *job = request->client->job;
+	uint64_t directory = request->operation->task.directory;
+
+	return directory ? sb_share(job->listed, job->prefixes, directory - 1) : job->listed;
+}
+
 static bool find_in_listing(const struct sb_request *request, struct sb_fault *fault)
 {
 	const struct sb_reply *reply = &request->reply;
 	const struct sb_s3_job *job = request->client->job;
-	uint64_t keys = request->operation->keys + reply->keys, wanted = job->listed;
+	uint64_t keys = request->operation->keys + reply->keys, wanted = keys_wanted(request);
 	bool more = sb_listing_goes_on(request);
 
 	/* Stores differ in what they call the other listings, but all begin with "List". */
@@ -330,6 +401,16 @@ static bool find_in_listing(const struct sb_request *request, struct sb_fault *f
 	return more && find_endless_listing(request, fault);
 }
 
+static bool accounts_for_batch(const struct sb_request *request)
+{
+	const struct sb_reply *reply = &request->reply;
+	uint64_t keys = reply->keys;
+
+	for (unsigned i = 0; i < reply->key_error_count; i++)
+		keys += reply->key_errors[i].count;
+	return sb_reply_is(reply, "DeleteResult") && keys == request->operation->task.count;
+}
+
 static bool find_in_success(const struct sb_request *request, struct sb_fault *fault)
 {
 	const struct sb_reply *reply = &request->reply;
@@ -345,6 +426,9 @@ static bool find_in_success(const struct sb_request *request, struct sb_fault *f
 	case SB_STEP_HEAD:
 		return !request->client->job->untimed && reply->length != SB_UNKNOWN &&
 		       reply->length != size && wrong_size(request, reply->length, size, fault);
+	case SB_STEP_DELETE_BATCH:
+		return !request->client->job->untimed && !accounts_for_batch(request) &&
+		       bad_reply(fault, "the reply does not give the outcome of each key");
 	case SB_STEP_PART:
 		return !reply->etag[0] && bad_reply(fault, "the part got no ETag");
 	case SB_STEP_CREATE:

@@ -8,13 +8,25 @@ static uint64_t unhashed(const struct sb_request *request)
 	return sb_body_size(request) - request->hashed;
 }
 
+static bool has_checksum_header(const struct sb_request *request)
+{
+	return request->checksum.algorithm && sb_request_checksum_place(request) == SB_IN_HEADER;
+}
+
+void sb_hash_update(struct sb_request *request, const char *data, size_t size)
+{
+	if (sb_hash_is_signed(request))
+		SHA256_Update(&request->hash, data, size);
+	sb_checksum_update(&request->checksum, data, size);
+}
+
 static void hash_slice(struct sb_request *request)
 {
 	size_t size = sb_min(SLICE, unhashed(request));
 	char slice[SLICE];
 
 	sb_body_copy(request, request->hashed, slice, size);
-	SHA256_Update(&request->hash, slice, size);
+	sb_hash_update(request, slice, size);
 	request->hashed += size;
 }
 
@@ -32,12 +44,18 @@ static void enqueue(struct sb_request *request)
 		TAILQ_INSERT_HEAD(queue, request, link);
 }
 
-bool sb_hash_is_wanted(const struct sb_request *request)
+bool sb_hash_is_signed(const struct sb_request *request)
 {
 	const struct sb_client *client = request->client;
 
 	return (client->job->signed_payload || sb_request_sends_manifest(request)) &&
 	       !client->transport->signs && sb_body_size(request);
+}
+
+bool sb_hash_is_wanted(const struct sb_request *request)
+{
+	return sb_hash_is_signed(request) ||
+	       (has_checksum_header(request) && sb_body_size(request));
 }
 
 bool sb_hash_begin(struct sb_request *request)

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "core/plan.h"
+#include "s3/checksum.h"
 #include "s3/external.h"
 #include "s3/text.h"
 #include "s3/trust.h"
@@ -25,11 +26,28 @@ enum sb_listing {
 	SB_LISTINGS
 };
 
+/* Which requests carry one of the job's headers: those of its scope, and of the later ones. */
+enum sb_scope {
+	SB_ANY_REQUEST = '0',
+	SB_OBJECT_DATA, /* those that read or write an object */
+	SB_NEW_OBJECT	/* a put, or the request that begins an upload */
+};
+
+/* Where the checksum of a put comes from, and where it goes. */
+enum sb_checksum_place {
+	SB_IN_HEADER,
+	SB_IN_TRAILER,
+	SB_BY_TRANSPORT,
+	SB_CHECKSUM_PLACES
+};
+
 #define SB_NO_SERIES UINT64_MAX
+#define SB_MAX_JOB_HEADERS 20
 
 /* A verb's share of the mix, and the series that time it. */
 struct sb_verb_plan {
 	uint64_t weight, series, service_series, part_series, first_byte_series;
+	uint64_t band_series; /* the first band's */
 };
 
 struct sb_s3_job {
@@ -37,22 +55,28 @@ struct sb_s3_job {
 	struct sb_bytes endpoints; /* of each: its URL, its Host header, the bucket's path */
 	uint64_t endpoint_count;
 	uint64_t endpoint_series;	   /* the first endpoint's */
-	struct sb_bytes region, ca_bundle; /* the bundle is empty without https */
-	struct sb_bytes credentials;	   /* key, secret and token */
+	struct sb_bytes region, ca_bundle; /* the bundle is empty if none is used */
+	struct sb_bytes credentials;	   /* key, secret and token; empty ones sign nothing */
 	uint64_t clock_shift;		   /* seconds added to the time of signing */
-	uint64_t signed_payload;
-	uint64_t external; /* the transport */
+	uint64_t signed_payload, insecure;
+	uint64_t checksum, checksum_place; /* enum sb_algorithm, enum sb_checksum_place */
+	struct sb_bytes headers; /* of each: its enum sb_scope, its name in lower case, its value */
+	struct sb_bytes hidden;	 /* further strings to keep out of messages */
+	uint64_t external;	 /* the transport */
 
 	struct sb_bytes verbs; /* struct sb_verb_plan[SB_VERBS] */
 	uint64_t concurrency, retries;
 	uint64_t op_limit, byte_limit;		   /* 0 for none */
 	uint64_t part_size, range_size, page_size; /* 0 for whole objects */
-	uint64_t largest;			   /* of the objects */
+	uint64_t batch;	  /* keys that one request deletes; 0 for plain deletes */
+	uint64_t largest; /* of the objects */
 
 	/* Generated objects are numbered. Reads go to one set of them, and changes to another. */
 	uint64_t objects;
 	struct sb_bytes sizes; /* uint64_t each; object i has sizes[i % count] */
+	struct sb_bytes bands; /* uint64_t each, ascending: the least size of each band */
 	struct sb_bytes read_prefix, write_prefix;
+	uint64_t prefixes; /* if over 1, object i is in directory i % prefixes below those */
 	uint64_t read_salt, write_salt;
 	struct sb_bytes versions; /* uint32_t each, 0 if absent; empty when all are at version 1 */
 	uint64_t listed;	  /* how many keys a listing must give, or 0 if any number */
@@ -68,7 +92,6 @@ struct sb_s3_job {
 	uint64_t untimed;
 	uint64_t listing; /* enum sb_listing */
 	uint64_t first_page_only;
-	uint64_t batch; /* keys that one request deletes; 0 for plain deletes */
 
 	/* Not from the plan. */
 	struct sb_external queue;

@@ -278,7 +278,7 @@ static bool begin_operation(struct sb_client *client)
 	client->supply = sb_pick(&client->picker, &operation->task);
 	if (client->supply != SB_PICKED)
 		return false;
-	if (sb_pacer_is_on(pacer))
+	for (uint64_t i = 0; sb_pacer_is_on(pacer) && i < operation->task.count; i++)
 		sb_pacer_take(pacer, client->now);
 	sb_operation_begin(client, operation, due);
 	return true;
@@ -384,6 +384,8 @@ static void report(struct sb_client *client)
 	sb_run_count(run, "reconnects", client->poller.connections);
 	if (client->keys_listed)
 		sb_run_count(run, "keys_listed", client->keys_listed);
+	if (client->checksums_checked)
+		sb_run_count(run, "checksums_checked", client->checksums_checked);
 	sb_text_clear(&client->words);
 	if (client->pool.started) {
 		sb_text_add(&client->words, "cpu pool ");

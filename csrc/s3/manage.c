@@ -1,9 +1,5 @@
-/* What only untimed jobs need: the body of a batch delete, and replies passed on to Python. */
+/* The body of a batch delete, and an untimed job's replies, which are passed on to Python. */
 #include "s3/client.h"
-
-/* After sigv4.h, which says how OpenSSL is to be included. */
-#include <openssl/evp.h>
-#include <openssl/md5.h>
 
 static void add_element(struct sb_text *out, const char *open, const char *text, const char *close)
 {
@@ -12,37 +8,26 @@ static void add_element(struct sb_text *out, const char *open, const char *text,
 	sb_text_add(out, close);
 }
 
-/* MD5() still works where a FIPS policy keeps EVP from giving this digest. */
-static void add_md5(struct sb_text *out, const struct sb_text *body)
+/* Only a reply in full tells of each key that was deleted, and of new delete markers. */
+bool sb_manage_write_batch(struct sb_client *client, struct sb_operation *operation)
 {
-	unsigned char digest[MD5_DIGEST_LENGTH], encoded[32];
-
-	MD5((const unsigned char *)body->data, body->size, digest);
-	sb_text_add_bytes(out, encoded, EVP_EncodeBlock(encoded, digest, sizeof(digest)));
-}
-
-/* Its token is the body's Content-MD5. Only a reply in full tells of new delete markers. */
-bool sb_manage_write_batch(const struct sb_s3_job *job, struct sb_operation *operation)
-{
-	const uint64_t *offsets = job->name_offsets.data;
-	uint64_t first = operation->task.content.index;
-	struct sb_text *out = &operation->manifest;
+	struct sb_text *out = &operation->manifest, *key = &client->path;
+	struct sb_task one = operation->task;
+	bool has_versions = one.detail && *one.detail;
 
 	sb_text_clear(out);
 	sb_text_add(out, "<Delete xmlns=\"http://s3.amazonaws.com/doc/2006-03-01/\">");
-	for (uint64_t index = first; index < sb_min(first + job->batch, job->objects); index++) {
-		const char *key = (const char *)job->names.data + offsets[index];
-		const char *version = sb_string_after(key);
-
-		add_element(out, "<Object><Key>", key, "</Key>");
-		if (*version)
-			add_element(out, "<VersionId>", version, "</VersionId>");
+	for (uint64_t i = 0; i < operation->task.count; i++) {
+		sb_task_aim(client->job, &one, operation->task.content.index + i, 0);
+		sb_text_clear(key);
+		sb_task_add_key(&one, key);
+		add_element(out, "<Object><Key>", sb_text_string(key), "</Key>");
+		if (one.detail && *one.detail)
+			add_element(out, "<VersionId>", one.detail, "</VersionId>");
 		sb_text_add(out, "</Object>");
 	}
-	sb_text_add(out, *operation->task.detail ? "<Quiet>true</Quiet></Delete>" : "</Delete>");
-	if (!out->failed)
-		add_md5(&operation->token, out);
-	return !out->failed && !operation->token.failed;
+	sb_text_add(out, has_versions ? "<Quiet>true</Quiet></Delete>" : "</Delete>");
+	return !out->failed && !key->failed;
 }
 
 /* The status, and then the fault's kind and detail, the head and the body, after their sizes. */

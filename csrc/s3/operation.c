@@ -39,28 +39,62 @@ static void unready(struct sb_client *client, struct sb_operation *operation)
 	operation->is_ready = false;
 }
 
+/* The series for objects of this task's size, or SB_NO_SERIES. */
+static uint64_t band_series(const struct sb_s3_job *job, const struct sb_task *task)
+{
+	uint64_t first = sb_verb_plan(job, task->verb)->band_series, band = 0;
+	const uint64_t *least = job->bands.data;
+
+	if (first == SB_NO_SERIES)
+		return first;
+	while (band + 1 < SB_COUNT(job->bands, uint64_t) && least[band + 1] <= task->size)
+		band++;
+	return first + band;
+}
+
+static void count_errors(struct sb_client *client, const struct sb_task *task,
+			 const struct sb_fault *fault, uint64_t count)
+{
+	uint64_t band = band_series(client->job, task);
+	char message[SB_MESSAGE_SIZE];
+
+	sb_text_clear(&client->words);
+	sb_task_add_key(task, &client->words);
+	snprintf(message, sizeof(message), "%s %.800s: %s%s%s%s; %s", verb_names[task->verb],
+		 sb_text_string(&client->words), fault->kind, fault->detail[0] ? " (" : "",
+		 fault->detail, fault->detail[0] ? ")" : "", fault->remedy);
+	if (band != SB_NO_SERIES)
+		client->worker->recorder.series[band].errors += count;
+	while (count--)
+		sb_worker_error(client->worker, sb_verb_plan(client->job, task->verb)->series,
+				fault->kind, "%s", message);
+	if (fault->fatal)
+		sb_run_fail(client->worker->run, "%s", message);
+}
+
 /* Counts the operation's first fault. */
 static void fail(struct sb_client *client, struct sb_operation *operation,
 		 const struct sb_fault *fault)
 {
-	enum sb_verb verb = operation->task.verb;
-	char message[SB_MESSAGE_SIZE];
-
 	if (operation->failed)
 		return;
 	operation->failed = true;
 	unready(client, operation);
-	if (client->job->untimed)
-		return;
-	sb_text_clear(&client->words);
-	sb_task_add_key(&operation->task, &client->words);
-	snprintf(message, sizeof(message), "%s %.800s: %s%s%s%s; %s", verb_names[verb],
-		 sb_text_string(&client->words), fault->kind, fault->detail[0] ? " (" : "",
-		 fault->detail, fault->detail[0] ? ")" : "", fault->remedy);
-	sb_worker_error(client->worker, sb_verb_plan(client->job, verb)->series, fault->kind, "%s",
-			message);
-	if (fault->fatal)
-		sb_run_fail(client->worker->run, "%s", message);
+	if (!client->job->untimed)
+		count_errors(client, &operation->task, fault, operation->task.count);
+}
+
+/* Leaves the task with only the keys that were deleted. */
+static void count_key_errors(const struct sb_request *request)
+{
+	struct sb_task *task = &request->operation->task;
+	struct sb_fault fault;
+
+	for (unsigned i = 0; i < request->reply.key_error_count; i++) {
+		sb_fault_of_key(request, &request->reply.key_errors[i], &fault);
+		count_errors(request->client, task, &fault, request->reply.key_errors[i].count);
+	}
+	task->count = request->reply.keys;
 }
 
 static void check_file(struct sb_client *client, struct sb_operation *operation, int error)
@@ -73,6 +107,18 @@ static void check_file(struct sb_client *client, struct sb_operation *operation,
 	}
 }
 
+/* On a schedule, a latency does not say when the operation ran, so its work is not spread. */
+static void record_band(struct sb_client *client, const struct sb_operation *operation)
+{
+	uint64_t band = band_series(client->job, &operation->task);
+	uint64_t ns = sb_since(operation->due, client->now);
+
+	if (band != SB_NO_SERIES && client->worker->pacer.open_loop)
+		sb_stats_add(&client->worker->recorder.series[band], ns, operation->task.length);
+	else
+		record(client, band, ns, operation->task.length);
+}
+
 static void record_success(struct sb_client *client, const struct sb_operation *operation)
 {
 	const struct sb_verb_plan *plan = sb_verb_plan(client->job, operation->task.verb);
@@ -83,12 +129,13 @@ static void record_success(struct sb_client *client, const struct sb_operation *
 	if (operation->first_byte)
 		record(client, plan->first_byte_series, operation->first_byte - operation->began,
 		       0);
+	record_band(client, operation);
 	client->keys_listed += operation->keys;
 }
 
 static void finish(struct sb_client *client, struct sb_operation *operation)
 {
-	if (!operation->failed)
+	for (uint64_t i = 0; !operation->failed && i < operation->task.count; i++)
 		record_success(client, operation);
 	sb_picker_settle(&client->picker, &operation->task, !operation->failed);
 	if (client->supply == SB_PICK_LATER)
@@ -116,7 +163,7 @@ static void start(struct sb_client *client, struct sb_operation *operation)
 		go_on(client, operation, SB_STEP_CREATE, 1);
 	} else if (operation->task.verb == SB_DELETE && client->job->batch) {
 		go_on(client, operation, SB_STEP_DELETE_BATCH, 1);
-		if (!sb_manage_write_batch(client->job, operation))
+		if (!sb_manage_write_batch(client, operation))
 			sb_run_fail(client->worker->run, "out of memory; lower `concurrency`");
 	} else {
 		go_on(client, operation, first_steps[operation->task.verb], parts);
@@ -186,17 +233,41 @@ static void announce(const struct sb_request *request, const char *event, const 
 		sb_run_emit(client->worker->run, line->data, line->size);
 }
 
-static bool reserve_etags(struct sb_operation *operation, uint64_t parts)
+static bool reserve_receipts(struct sb_operation *operation, uint64_t parts)
 {
-	if (parts > operation->etag_capacity) {
-		free(operation->etags);
-		operation->etags = malloc(parts * sizeof(*operation->etags));
-		operation->etag_capacity = operation->etags ? parts : 0;
+	if (parts > operation->receipt_capacity) {
+		free(operation->receipts);
+		operation->receipts = malloc(parts * sizeof(*operation->receipts));
+		operation->receipt_capacity = operation->receipts ? parts : 0;
 	}
-	return operation->etags;
+	return operation->receipts;
 }
 
-static bool write_manifest(struct sb_operation *operation)
+/* As boto3 does, it keeps the checksum that the store repeats, and so none if the store has none.
+ */
+static void keep_receipt(const struct sb_request *request)
+{
+	struct sb_receipt *receipt = &request->operation->receipts[request->part];
+	const struct sb_reply *reply = &request->reply;
+
+	memcpy(receipt->etag, reply->etag, sizeof(receipt->etag));
+	memcpy(receipt->checksum, reply->checksum, sizeof(receipt->checksum));
+	if (!reply->algorithm || reply->algorithm != request->checksum.algorithm)
+		receipt->checksum[0] = '\0';
+}
+
+static void add_part_checksum(struct sb_text *out, enum sb_algorithm algorithm, const char *value)
+{
+	sb_text_add(out, "<Checksum");
+	sb_text_add(out, sb_algorithms[algorithm].name);
+	sb_text_add(out, ">");
+	sb_text_add_escaped(out, value);
+	sb_text_add(out, "</Checksum");
+	sb_text_add(out, sb_algorithms[algorithm].name);
+	sb_text_add(out, ">");
+}
+
+static bool write_manifest(struct sb_operation *operation, enum sb_algorithm algorithm)
 {
 	struct sb_text *out = &operation->manifest;
 
@@ -204,11 +275,16 @@ static bool write_manifest(struct sb_operation *operation)
 	sb_text_add(out,
 		    "<CompleteMultipartUpload xmlns=\"http://s3.amazonaws.com/doc/2006-03-01/\">");
 	for (uint64_t part = 0; part < operation->parts; part++) {
+		const struct sb_receipt *receipt = &operation->receipts[part];
+
 		sb_text_add(out, "<Part><PartNumber>");
 		sb_text_add_number(out, part + 1, 1);
 		sb_text_add(out, "</PartNumber><ETag>");
-		sb_text_add_escaped(out, operation->etags[part]);
-		sb_text_add(out, "</ETag></Part>");
+		sb_text_add_escaped(out, receipt->etag);
+		sb_text_add(out, "</ETag>");
+		if (receipt->checksum[0])
+			add_part_checksum(out, algorithm, receipt->checksum);
+		sb_text_add(out, "</Part>");
 	}
 	sb_text_add(out, "</CompleteMultipartUpload>");
 	return !out->failed;
@@ -251,6 +327,7 @@ static bool absorb(const struct sb_request *request)
 	case SB_STEP_GET:
 		if (request->part == 0)
 			operation->first_byte = request->first_byte;
+		client->checksums_checked += request->checksum.algorithm != SB_NO_CHECKSUM;
 		return true;
 	case SB_STEP_LIST:
 		if (sb_listing_goes_on(request))
@@ -263,9 +340,13 @@ static bool absorb(const struct sb_request *request)
 		return !operation->token.failed && !operation->marker.failed;
 	case SB_STEP_CREATE:
 		go_on(client, operation, SB_STEP_PART, count_parts(client->job, &operation->task));
-		return !operation->token.failed && reserve_etags(operation, operation->parts);
+		return !operation->token.failed && reserve_receipts(operation, operation->parts);
 	case SB_STEP_PART:
-		memcpy(operation->etags[request->part], request->reply.etag, SB_ETAG_SIZE);
+		keep_receipt(request);
+		return true;
+	case SB_STEP_DELETE_BATCH:
+		if (!client->job->untimed)
+			count_key_errors(request);
 		return true;
 	default:
 		return true;
@@ -288,7 +369,8 @@ static void record_request(const struct sb_request *request, bool succeeded)
 	struct sb_client *client = request->client;
 	const struct sb_operation *operation = request->operation;
 	uint64_t ns = client->now - request->began, endpoint = client->job->endpoint_series;
-	bool works = request->step < SB_STEP_CREATE || request->step == SB_STEP_PART;
+	bool is_batch = request->step == SB_STEP_DELETE_BATCH;
+	bool works = request->step < SB_STEP_CREATE || request->step == SB_STEP_PART || is_batch;
 
 	if (endpoint != SB_NO_SERIES && !succeeded)
 		client->worker->recorder.series[endpoint + request->endpoint].errors++;
@@ -298,7 +380,7 @@ static void record_request(const struct sb_request *request, bool succeeded)
 		announce_progress(request);
 	if (endpoint != SB_NO_SERIES)
 		record(client, endpoint + request->endpoint, ns, request->length);
-	if (operation->parts > 1 || request->step == SB_STEP_LIST)
+	if (operation->parts > 1 || request->step == SB_STEP_LIST || is_batch)
 		record(client, sb_verb_plan(client->job, operation->task.verb)->part_series, ns,
 		       request->length);
 }
@@ -325,7 +407,7 @@ void sb_operation_advance(struct sb_request *request, const struct sb_fault *fau
 		go_on(client, operation, SB_STEP_ABORT, 1);
 	else if (step != SB_STEP_PART)
 		end(client, operation);
-	else if (write_manifest(operation))
+	else if (write_manifest(operation, client->checksum))
 		go_on(client, operation, SB_STEP_COMPLETE, 1);
 	else
 		sb_run_fail(client->worker->run, "out of memory; lower `concurrency`");
@@ -339,5 +421,5 @@ void sb_operation_free(struct sb_operation *operation)
 	sb_text_free(&operation->marker);
 	sb_text_free(&operation->manifest);
 	free(operation->contents.data);
-	free(operation->etags);
+	free(operation->receipts);
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #define KEY_DIGITS 8
+#define DIRECTORY_DIGITS 4
 
 struct sb_key_state {
 	uint32_t version; /* the last one sent */
@@ -64,11 +65,17 @@ static enum sb_verb draw_verb(struct sb_picker *picker)
 	return verb;
 }
 
-static void aim(const struct sb_s3_job *job, struct sb_task *task, uint64_t index, uint64_t pass)
+static uint64_t directory_of(const struct sb_s3_job *job, uint64_t index)
+{
+	return job->prefixes > 1 ? index % job->prefixes + 1 : 0;
+}
+
+void sb_task_aim(const struct sb_s3_job *job, struct sb_task *task, uint64_t index, uint64_t pass)
 {
 	const uint64_t *sizes = job->sizes.data, *offsets = job->name_offsets.data;
 
 	task->content.index = index;
+	task->directory = directory_of(job, index);
 	task->size = sizes[index % (job->sizes.size / sizeof(*sizes))];
 	task->length = task->verb == SB_GET || task->verb == SB_PUT ? task->size : 0;
 	if (job->names.size) {
@@ -103,7 +110,14 @@ static enum sb_pick pick_shared(struct sb_picker *picker, struct sb_task *task)
 		if (job->shuffled)
 			index = sb_shuffle_at(&picker->shuffle, index);
 	} while (job->versions.size && !versions[index]);
-	aim(job, task, index, pass);
+	if (stride > 1) {
+		uint64_t end = job->op_limit ? sb_min(job->op_limit, job->objects) : job->objects;
+
+		if (index >= end)
+			return SB_PICK_NEVER;
+		task->count = sb_min(stride, end - index);
+	}
+	sb_task_aim(job, task, index, pass);
 	if (task->verb == SB_PUT)
 		task->content.version = pass + 1 + job->prefilled;
 	else
@@ -125,8 +139,8 @@ static bool pick_owned(struct sb_picker *picker, struct sb_task *task)
 
 		if (!suits(state, task->verb))
 			continue;
-		aim(picker->job, task, place * picker->threads + picker->thread,
-		    turn / picker->owned);
+		sb_task_aim(picker->job, task, place * picker->threads + picker->thread,
+			    turn / picker->owned);
 		state->changing = is_change(task->verb);
 		state->readers += !state->changing;
 		task->content.version = state->version += task->verb == SB_PUT;
@@ -152,14 +166,16 @@ static enum sb_pick pick_tracked(struct sb_picker *picker, struct sb_task *task)
 
 static enum sb_pick pick_object(struct sb_picker *picker, struct sb_task *task)
 {
-	const struct sb_s3_job *job = picker->job;
+	struct sb_s3_job *job = picker->job;
 	bool written =
 		is_change(task->verb) || (job->tracked && job->verify && task->verb != SB_LIST);
 
 	task->prefix = written ? job->write_prefix.data : job->read_prefix.data;
 	task->content.salt = written ? job->write_salt : job->read_salt;
-	if (task->verb == SB_LIST)
+	if (task->verb == SB_LIST) {
+		task->directory = directory_of(job, job->cursors[SB_LIST]++);
 		return SB_PICKED;
+	}
 	return written && job->tracked ? pick_tracked(picker, task) : pick_shared(picker, task);
 }
 
@@ -191,7 +207,7 @@ enum sb_pick sb_pick(struct sb_picker *picker, struct sb_task *task)
 			return SB_PICK_NEVER;
 		picker->drawn = draw_verb(picker);
 	}
-	*task = (struct sb_task){ .verb = picker->drawn };
+	*task = (struct sb_task){ .verb = picker->drawn, .count = 1 };
 	pick = pick_object(picker, task);
 	if (pick != SB_PICKED)
 		return pick;
@@ -229,9 +245,21 @@ void sb_picker_report(const struct sb_picker *picker, struct sb_text *out)
 	}
 }
 
+void sb_task_add_prefix(const struct sb_task *task, struct sb_text *out)
+{
+	sb_text_add(out, task->prefix);
+	if (task->directory) {
+		sb_text_add_number(out, task->directory - 1, DIRECTORY_DIGITS);
+		sb_text_add(out, "/");
+	}
+}
+
 void sb_task_add_key(const struct sb_task *task, struct sb_text *out)
 {
-	sb_text_add(out, task->key ? task->key : task->prefix);
+	if (task->key)
+		sb_text_add(out, task->key);
+	else
+		sb_task_add_prefix(task, out);
 	if (!task->key && task->verb != SB_LIST)
 		sb_text_add_number(out, task->content.index, KEY_DIGITS);
 }

@@ -12,6 +12,8 @@ struct sb_task {
 	struct sb_content content;
 	const char *prefix;		 /* of a numbered object, or of a listing */
 	const char *key, *detail, *path; /* of a named one, else NULL */
+	uint64_t directory;		 /* below the prefix, counted from 1; or 0 */
+	uint64_t count;			 /* of the objects: more than one only for a batch delete */
 	uint64_t size;			 /* of the object */
 	uint64_t offset, length;	 /* the bytes to move */
 	struct sb_key_state *state;	 /* if the object is tracked */
@@ -45,6 +47,9 @@ void sb_picker_settle(struct sb_picker *picker, const struct sb_task *task, bool
 /* Appends a line "holds INDEX VERSION" for each tracked object that is known to exist. */
 void sb_picker_report(const struct sb_picker *picker, struct sb_text *out);
 
+/* Makes the task one on this object, in this pass over them all. */
+void sb_task_aim(const struct sb_s3_job *job, struct sb_task *task, uint64_t index, uint64_t pass);
+void sb_task_add_prefix(const struct sb_task *task, struct sb_text *out);
 void sb_task_add_key(const struct sb_task *task, struct sb_text *out);
 
 #endif

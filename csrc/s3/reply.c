@@ -65,7 +65,8 @@ static void read_range(struct sb_reply *reply, struct span span)
 		reply->range_total = take_number(&span);
 }
 
-static void read_etag(struct sb_reply *reply, struct span span)
+/* Leaves the string empty if the value is too long or unprintable. */
+static void read_word(char *word, size_t capacity, struct span span)
 {
 	size_t size;
 
@@ -75,10 +76,36 @@ static void read_etag(struct sb_reply *reply, struct span span)
 	for (const char *c = span.at; c < span.end; c++)
 		if (*c < ' ' || *c > '~')
 			size = 0;
-	if (size >= sizeof(reply->etag))
+	if (size >= capacity)
 		size = 0;
-	memcpy(reply->etag, span.at, size);
-	reply->etag[size] = '\0';
+	memcpy(word, span.at, size);
+	word[size] = '\0';
+}
+
+static void read_checksum(struct sb_reply *reply, struct span span)
+{
+	for (enum sb_algorithm algorithm = SB_CRC32; algorithm < SB_MD5; algorithm++) {
+		struct span rest = span;
+
+		if (skip(&rest, sb_algorithms[algorithm].header) && skip(&rest, ":")) {
+			read_word(reply->checksum, sizeof(reply->checksum), rest);
+			reply->algorithm = algorithm;
+		}
+	}
+	if (skip(&span, "x-amz-checksum-type:"))
+		read_word(reply->checksum_type, sizeof(reply->checksum_type), span);
+}
+
+enum sb_algorithm sb_reply_object_checksum(const struct sb_reply *reply)
+{
+	/* Garage marks a checksum of parts in no way. Only the ETag says that there were parts. */
+	bool may_be_composite = reply->algorithm != SB_CRC64NVME && strchr(reply->etag, '-');
+
+	if (reply->checksum_type[0])
+		may_be_composite = strcmp(reply->checksum_type, "FULL_OBJECT") != 0;
+	if (may_be_composite || !reply->checksum[0] || strchr(reply->checksum, '-'))
+		return SB_NO_CHECKSUM;
+	return reply->algorithm;
 }
 
 void sb_reply_read_header(struct sb_reply *reply, const char *line, size_t size)
@@ -100,11 +127,13 @@ void sb_reply_read_header(struct sb_reply *reply, const char *line, size_t size)
 		break;
 	case 'e':
 		if (skip(&span, "etag:"))
-			read_etag(reply, span);
+			read_word(reply->etag, sizeof(reply->etag), span);
 		break;
 	case 'x':
 		if (skip(&span, "x-goog-stored-content-encoding:"))
 			reply->is_stored_gzip = skip(&span, "gzip");
+		else if (size > strlen("x-amz-c") && (line[strlen("x-amz-")] | 0x20) == 'c')
+			read_checksum(reply, span);
 	}
 }
 
@@ -205,7 +234,8 @@ static enum sb_xml_field field_named(const char *name)
 static bool is_entry(const char *name)
 {
 	return strcmp(name, "Contents") == 0 || strcmp(name, "Version") == 0 ||
-	       strcmp(name, "DeleteMarker") == 0 || strcmp(name, "Upload") == 0;
+	       strcmp(name, "DeleteMarker") == 0 || strcmp(name, "Upload") == 0 ||
+	       strcmp(name, "Deleted") == 0;
 }
 
 static void decode_url(char *text)
@@ -235,9 +265,31 @@ static void open_element(struct sb_reply *reply)
 		reply->field = is_entry(name) ? SB_XML_NONE : field_named(name);
 		reply->keys += is_entry(name);
 		reply->has_key_marker |= reply->field == SB_XML_KEY_MARKER;
+		reply->in_key_error = strcmp(name, "Error") == 0;
+		reply->field_size = 0;
+	} else if (reply->depth == 2 && reply->in_key_error && strcmp(name, "Code") == 0) {
+		reply->field = SB_XML_CODE;
 		reply->field_size = 0;
 	}
 	reply->depth++;
+}
+
+static void count_key_error(struct sb_reply *reply)
+{
+	struct sb_key_error *error = reply->key_errors;
+	const struct sb_key_error *end = error + reply->key_error_count;
+
+	while (error < end && strcmp(error->code, reply->code) != 0)
+		error++;
+	if (error == reply->key_errors + SB_KEY_ERRORS) {
+		memcpy((--error)->code, "Other", sizeof("Other"));
+	} else if (error == end) {
+		memcpy(error->code, reply->code, sizeof(error->code));
+		error->count = 0;
+		reply->key_error_count++;
+	}
+	error->count++;
+	reply->code[0] = '\0';
 }
 
 static void close_element(struct sb_reply *reply)
@@ -249,6 +301,8 @@ static void close_element(struct sb_reply *reply)
 		reply->closed = true;
 		if (reply->has_key_marker && strcmp(reply->encoding, "url") == 0)
 			decode_url(reply->token);
+	} else if (reply->depth == 1 && reply->in_key_error) {
+		count_key_error(reply);
 	}
 }
 

@@ -45,12 +45,11 @@ static const char *path_of(const struct sb_request *request)
 	return path->size ? path->data : "/";
 }
 
-/* A request spells out at most one number or range, so they all share the same scratch. */
-static const char *spell(const struct sb_request *request, uint64_t number)
+static const char *spell(struct sb_text *scratch, uint64_t number)
 {
-	sb_text_clear(&request->client->words);
-	sb_text_add_number(&request->client->words, number, 1);
-	return sb_text_string(&request->client->words);
+	sb_text_clear(scratch);
+	sb_text_add_number(scratch, number, 1);
+	return sb_text_string(scratch);
 }
 
 static const char *spell_range(const struct sb_request *request)
@@ -77,6 +76,7 @@ static void add_listing_query(const struct sb_request *request, struct sb_pairs 
 	const struct sb_operation *operation = request->operation;
 	const struct sb_s3_job *job = request->client->job;
 	const struct listing_names *name = &names[job->listing];
+	struct sb_text *prefix = &request->client->more_words;
 
 	sb_pairs_add(query, name->selector, name->value);
 	if (operation->token.size)
@@ -86,8 +86,10 @@ static void add_listing_query(const struct sb_request *request, struct sb_pairs 
 	/* Not every store says so when it encodes the keys of uploads. */
 	if (job->listing != SB_UPLOADS)
 		sb_pairs_add(query, "encoding-type", "url");
-	sb_pairs_add(query, name->page_size, spell(request, job->page_size));
-	sb_pairs_add(query, "prefix", operation->task.prefix);
+	sb_pairs_add(query, name->page_size, spell(&request->client->words, job->page_size));
+	sb_text_clear(prefix);
+	sb_task_add_prefix(&operation->task, prefix);
+	sb_pairs_add(query, "prefix", sb_text_string(prefix));
 }
 
 static void add_query(const struct sb_request *request, struct sb_pairs *query)
@@ -109,7 +111,8 @@ static void add_query(const struct sb_request *request, struct sb_pairs *query)
 		sb_pairs_add(query, "uploads", "");
 		break;
 	case SB_STEP_PART:
-		sb_pairs_add(query, "partNumber", spell(request, request->part + 1));
+		sb_pairs_add(query, "partNumber",
+			     spell(&request->client->words, request->part + 1));
 		/* fall through */
 	case SB_STEP_COMPLETE:
 	case SB_STEP_ABORT:
@@ -118,6 +121,57 @@ static void add_query(const struct sb_request *request, struct sb_pairs *query)
 	default:
 		break;
 	}
+}
+
+static enum sb_scope scope_of(enum sb_step step)
+{
+	if (step == SB_STEP_PUT || step == SB_STEP_CREATE)
+		return SB_NEW_OBJECT;
+	if (step == SB_STEP_GET || step == SB_STEP_HEAD || step == SB_STEP_PART ||
+	    step == SB_STEP_COMPLETE)
+		return SB_OBJECT_DATA;
+	return SB_ANY_REQUEST;
+}
+
+static void add_job_headers(const struct sb_request *request, struct sb_pairs *headers)
+{
+	const struct sb_bytes *all = &request->client->job->headers;
+	const char *scope = all->data, *end = scope + all->size;
+
+	while (scope < end) {
+		const char *name = sb_string_after(scope), *value = sb_string_after(name);
+
+		if (*scope <= (char)scope_of(request->step))
+			sb_pairs_add(headers, name, value);
+		scope = sb_string_after(value);
+	}
+}
+
+static void add_checksum(const struct sb_request *request, struct sb_pairs *headers)
+{
+	enum sb_algorithm algorithm = request->checksum.algorithm;
+	const struct sb_algorithm_names *names = &sb_algorithms[algorithm];
+
+	if (algorithm != SB_MD5)
+		sb_pairs_add(headers, "x-amz-sdk-checksum-algorithm", names->name);
+	if (sb_request_checksum_place(request) == SB_IN_HEADER)
+		sb_pairs_add(headers, names->header,
+			     sb_checksum_encode(&request->checksum, request->client->encoded));
+	if (!sb_request_has_trailer(request))
+		return;
+	sb_pairs_add(headers, "content-encoding", "aws-chunked");
+	sb_pairs_add(headers, "x-amz-decoded-content-length",
+		     spell(&request->client->more_words, request->length));
+	sb_pairs_add(headers, "x-amz-trailer", names->header);
+}
+
+static void announce_checksum(enum sb_algorithm algorithm, struct sb_pairs *headers)
+{
+	if (algorithm && algorithm != SB_MD5)
+		sb_pairs_add(headers, "x-amz-checksum-algorithm", sb_algorithms[algorithm].name);
+	/* It has no composite form, and not every store knows that by itself. */
+	if (algorithm == SB_CRC64NVME)
+		sb_pairs_add(headers, "x-amz-checksum-type", "FULL_OBJECT");
 }
 
 static void add_headers(const struct sb_request *request, struct sb_pairs *headers)
@@ -131,19 +185,34 @@ static void add_headers(const struct sb_request *request, struct sb_pairs *heade
 		sb_pairs_add(headers, "if-match", detail);
 	if (sb_request_is_ranged(request))
 		sb_pairs_add(headers, "range", spell_range(request));
-	/* Stores from before 2025 take no other checksum of a batch. */
-	if (step == SB_STEP_DELETE_BATCH)
-		sb_pairs_add(headers, "content-md5", request->operation->token.data);
+	if (request->checksum.algorithm)
+		add_checksum(request, headers);
+	if (step == SB_STEP_CREATE)
+		announce_checksum(request->client->checksum, headers);
+	if (sb_request_asks_for_checksum(request))
+		sb_pairs_add(headers, "x-amz-checksum-mode", "ENABLED");
 }
 
 bool sb_request_describe(const struct sb_request *request, struct sb_message *message)
 {
-	*message =
-		(struct sb_message){ .method = methods[request->step], .path = path_of(request) };
+	const struct sb_client *client = request->client;
+
+	message->method = methods[request->step];
+	message->path = path_of(request);
+	message->query.count = message->headers.count = 0;
 	add_query(request, &message->query);
 	if (request->step != SB_STEP_CONNECT)
 		add_headers(request, &message->headers);
-	return !request->client->path.failed && !request->client->words.failed;
+	add_job_headers(request, &message->headers);
+	return !client->path.failed && !client->words.failed && !client->more_words.failed;
+}
+
+static enum sb_algorithm checksum_to_send(const struct sb_request *request)
+{
+	/* Stores from before 2025 take no other checksum of a batch. */
+	if (request->step == SB_STEP_DELETE_BATCH)
+		return request->client->transport->signs ? SB_NO_CHECKSUM : SB_MD5;
+	return sb_request_sends_object(request) ? request->client->checksum : SB_NO_CHECKSUM;
 }
 
 void sb_request_reset(struct sb_request *request)
@@ -156,5 +225,6 @@ void sb_request_reset(struct sb_request *request)
 	request->error[0] = '\0';
 	sb_text_clear(&request->head);
 	sb_text_clear(&request->body);
+	sb_checksum_init(&request->checksum, checksum_to_send(request));
 	sb_reply_reset(&request->reply);
 }

@@ -36,11 +36,23 @@ static uint64_t allowed_retries(const struct sb_request *request)
 	return request->outcome == SB_NO_CONNECTION ? CONNECT_RETRIES : 0;
 }
 
+/* An MD5, since a part may have that even if its upload began without a word of checksums. */
+static bool resend_with_checksum(struct sb_request *request)
+{
+	request->client->checksum = SB_MD5;
+	request->state = SB_REQUEST_BACKING_OFF;
+	request->retry_at = request->client->now;
+	sb_run_count(request->client->worker->run, "resent_with_md5", 1);
+	return true;
+}
+
 bool sb_retry_schedule(struct sb_request *request, const struct sb_fault *fault)
 {
 	struct sb_client *client = request->client;
 	char name[sizeof(fault->kind) + 16];
 
+	if (sb_fault_is_missing_checksum(request))
+		return resend_with_checksum(request);
 	if (!fault->retryable || request->retries >= allowed_retries(request))
 		return false;
 	request->state = SB_REQUEST_BACKING_OFF;

@@ -11,25 +11,21 @@
 #define FIELD(member) SB_FIELD(struct sb_s3_job, member)
 
 static const struct sb_field fields[] = {
-	FIELD(endpoints),	FIELD(endpoint_count),
-	FIELD(endpoint_series), FIELD(region),
-	FIELD(ca_bundle),	FIELD(credentials),
-	FIELD(clock_shift),	FIELD(signed_payload),
-	FIELD(verbs),		FIELD(concurrency),
-	FIELD(retries),		FIELD(op_limit),
-	FIELD(byte_limit),	FIELD(part_size),
-	FIELD(range_size),	FIELD(page_size),
-	FIELD(largest),		FIELD(objects),
-	FIELD(sizes),		FIELD(read_prefix),
-	FIELD(write_prefix),	FIELD(read_salt),
-	FIELD(write_salt),	FIELD(versions),
-	FIELD(listed),		FIELD(shuffled),
-	FIELD(verify),		FIELD(tracked),
-	FIELD(prefilled),	FIELD(names),
-	FIELD(name_offsets),	FIELD(files),
-	FIELD(external),	FIELD(untimed),
-	FIELD(listing),		FIELD(first_page_only),
-	FIELD(batch),		{ 0 },
+	FIELD(endpoints),      FIELD(endpoint_count), FIELD(endpoint_series),
+	FIELD(region),	       FIELD(ca_bundle),      FIELD(credentials),
+	FIELD(clock_shift),    FIELD(signed_payload), FIELD(verbs),
+	FIELD(concurrency),    FIELD(retries),	      FIELD(op_limit),
+	FIELD(byte_limit),     FIELD(part_size),      FIELD(range_size),
+	FIELD(page_size),      FIELD(largest),	      FIELD(objects),
+	FIELD(sizes),	       FIELD(read_prefix),    FIELD(write_prefix),
+	FIELD(read_salt),      FIELD(write_salt),     FIELD(versions),
+	FIELD(listed),	       FIELD(shuffled),	      FIELD(verify),
+	FIELD(tracked),	       FIELD(prefilled),      FIELD(names),
+	FIELD(name_offsets),   FIELD(files),	      FIELD(external),
+	FIELD(untimed),	       FIELD(listing),	      FIELD(first_page_only),
+	FIELD(batch),	       FIELD(insecure),	      FIELD(checksum),
+	FIELD(checksum_place), FIELD(headers),	      FIELD(hidden),
+	FIELD(bands),	       FIELD(prefixes),	      { 0 },
 };
 
 /* Takes a key, a secret and a token, end to end, and swaps them in as one. */
@@ -66,10 +62,13 @@ static int open_job(struct sb_run *run)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct sb_s3_job *job = run->job;
+	const char *hidden = job->hidden.data;
 
 	pthread_once(&once, start_curl);
 	job->opened = true;
 	sb_external_open(&job->queue, job->external);
+	for (size_t at = 0; at < job->hidden.size; at += strlen(hidden + at) + 1)
+		sb_secrets_add(&job->secrets, hidden + at);
 	renew_credentials(run, job->credentials.data, job->credentials.size);
 	if (!job->renewals) {
 		sb_run_fail(run, "out of memory");
@@ -157,6 +156,7 @@ static void tear_down(struct sb_client *client)
 	sb_text_free(&client->path);
 	sb_text_free(&client->target);
 	sb_text_free(&client->words);
+	sb_text_free(&client->more_words);
 	free(client->requests);
 	free(client->operations);
 }
@@ -167,6 +167,7 @@ static void work(struct sb_worker *worker)
 	struct sb_client client = {
 		.worker = worker,
 		.job = job,
+		.checksum = job->checksum,
 		.transport = job->external ? &sb_external_transport : &sb_curl_transport,
 	};
 	int error = set_up(&client);

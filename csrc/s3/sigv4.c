@@ -228,6 +228,15 @@ static void sign_hash(struct sb_signer *signer, char hex[SB_HASH_HEX_SIZE])
 	sb_hash_finish_hex(&hash, hex);
 }
 
+bool sb_write_target(struct sb_signer *signer, const struct sb_message *message,
+		     struct sb_text *target)
+{
+	sb_text_add_encoded(target, message->path, true);
+	if (message->query.count)
+		add_query(target, message->query, &signer->query);
+	return !signer->query.failed && !target->failed;
+}
+
 bool sb_sign(struct sb_signer *signer, struct sb_message *message, struct sb_text *target,
 	     struct sb_text *authorization)
 {
@@ -235,8 +244,8 @@ bool sb_sign(struct sb_signer *signer, struct sb_message *message, struct sb_tex
 
 	if (!signer->scope.size)
 		derive_key(signer);
-	sb_text_add_encoded(target, message->path, true);
-	add_query(target, message->query, &signer->query);
+	if (!sb_write_target(signer, message, target))
+		return false;
 	hash_request(signer, message, sb_text_string(target), hex);
 	sign_hash(signer, hex);
 	sb_text_add(authorization, ALGORITHM " Credential=");
@@ -248,6 +257,5 @@ bool sb_sign(struct sb_signer *signer, struct sb_message *message, struct sb_tex
 	sb_text_add(authorization, ", Signature=");
 	sb_text_add(authorization, hex);
 	return !(signer->key_id.failed || signer->secret.failed || signer->scope.failed ||
-		 signer->canonical.failed || signer->names.failed || signer->query.failed ||
-		 target->failed || authorization->failed);
+		 signer->canonical.failed || signer->names.failed || authorization->failed);
 }

@@ -12,7 +12,7 @@
 
 #include "s3/text.h"
 
-#define SB_MAX_PAIRS 8
+#define SB_MAX_PAIRS 32
 #define SB_HASH_HEX_SIZE (2 * SHA256_DIGEST_LENGTH + 1)
 
 struct sb_pair {
@@ -55,6 +55,10 @@ void sb_signer_free(struct sb_signer *signer);
  */
 bool sb_sign(struct sb_signer *signer, struct sb_message *message, struct sb_text *target,
 	     struct sb_text *authorization);
+
+/* Appends the request target alone, for a request that is not signed. False if memory ran out. */
+bool sb_write_target(struct sb_signer *signer, const struct sb_message *message,
+		     struct sb_text *target);
 
 void sb_hash_finish_hex(SHA256_CTX *hash, char hex[SB_HASH_HEX_SIZE]);
 

@@ -134,7 +134,7 @@ static int hash_chunk(struct sb_call *call)
 	int error = read_chunk(call);
 
 	if (!error)
-		SHA256_Update(&request->hash, request->chunk.data, request->chunk.size);
+		sb_hash_update(request, request->chunk.data, request->chunk.size);
 	return error;
 }
 

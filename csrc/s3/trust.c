@@ -70,12 +70,24 @@ static CURLcode on_context(CURL *easy, void *context, void *store)
 	return SSL_CTX_set1_verify_cert_store(context, store) ? CURLE_OK : CURLE_OUT_OF_MEMORY;
 }
 
+/* Given neither a file nor a directory, libcurl may parse the system's bundle. */
+static void load_no_bundle(CURL *easy)
+{
+	curl_easy_setopt(easy, CURLOPT_CAINFO, NULL);
+	curl_easy_setopt(easy, CURLOPT_CAPATH, "/dev/null");
+}
+
+void sb_trust_anyone(CURL *easy)
+{
+	load_no_bundle(easy);
+	curl_easy_setopt(easy, CURLOPT_SSL_VERIFYPEER, 0L);
+	curl_easy_setopt(easy, CURLOPT_SSL_VERIFYHOST, 0L);
+}
+
 void sb_trust_apply(const struct sb_trust *trust, CURL *easy)
 {
 	if (trust->store) {
-		/* Given neither a file nor a directory, libcurl may parse the system's bundle. */
-		curl_easy_setopt(easy, CURLOPT_CAINFO, NULL);
-		curl_easy_setopt(easy, CURLOPT_CAPATH, "/dev/null");
+		load_no_bundle(easy);
 		curl_easy_setopt(easy, CURLOPT_SSL_CTX_FUNCTION, on_context);
 		curl_easy_setopt(easy, CURLOPT_SSL_CTX_DATA, trust->store);
 	} else if (trust->bundle) {

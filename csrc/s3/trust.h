@@ -19,5 +19,7 @@ void sb_trust_free(struct sb_trust *trust);
 
 /* Does nothing if no bundle was loaded. */
 void sb_trust_apply(const struct sb_trust *trust, CURL *easy);
+/* Checks neither the certificate nor its name. */
+void sb_trust_anyone(CURL *easy);
 
 #endif

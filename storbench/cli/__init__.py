@@ -37,6 +37,7 @@ COMMANDS = {
     "show": ("saved:show_command", "Print a saved result, sweep or validation."),
     "sweep": ("sweeps:sweep_command", "Run a workload over several values of its options."),
     "validate": ("validate:command", "Check that a store works with boto3, and time both clients."),
+    "warp": ("warp:command", "Run a warp command."),
 }
 
 

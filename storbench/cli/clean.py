@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 DEFAULT_AGE = "1h"
 _WHERE = ("endpoint_url", "region", "addressing")  # a journal holds these itself
-_HOW = ("profile", "ca_bundle", "timeout")
+_HOW = ("profile", "anonymous", "ca_bundle", "insecure", "headers", "timeout")
 
 
 @click.command()
@@ -107,12 +107,18 @@ def _clean(journal: "Journal", access: dict[str, Any]) -> int:
     from storbench.s3.cleanup import clean_orphan
 
     with Aliases() as aliases:
-        from_alias = {} if "profile" in access else _alias_access(aliases, journal.place)
+        from_alias = (
+            {}
+            if access.keys() & {"profile", "anonymous"}
+            else _alias_access(aliases, journal.place)
+        )
         return clean_orphan(journal, **{**from_alias, **access})
 
 
 def _alias_access(aliases: "Aliases", place: "Place") -> dict[str, Any]:
     """From the alias that has the run's server and key, if any. Broken ones are not the run's."""
+    from storbench.s3.access import in_region
+
     names = []
     with suppress(Refused):
         names = aliases.names
@@ -120,7 +126,8 @@ def _alias_access(aliases: "Aliases", place: "Place") -> dict[str, Any]:
         with suppress(Refused):
             if remote := aliases.find(name):
                 who, server = remote.options["credentials"], remote.options["endpoint_url"]
-                if (server, who.fingerprint) == (place.endpoint_url, place.signer):
+                found = in_region(server, place.region), who and who.fingerprint
+                if found == (place.endpoint_url, place.signer):
                     bundle = remote.options["ca_bundle"] or place.ca_bundle
                     return {"credentials": who, "ca_bundle": bundle}
     return {}

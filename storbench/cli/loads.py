@@ -32,7 +32,7 @@ def block_command(path: tuple[str, ...], flags: RunFlags, **options: Any) -> int
 @workload_flags(S3)
 @run_flags
 def s3_command(url: str, flags: RunFlags, **options: Any) -> int:
-    """Load an S3 store. URL is s3://BUCKET or s3://BUCKET/PREFIX.
+    """Load an S3 store. URL is s3://BUCKET[/PREFIX], or ALIAS/BUCKET[/PREFIX] with an mc alias.
 
     Objects are made under a new prefix and removed afterwards; nothing else in the bucket is
     changed. Credentials are found as boto3 finds them.

@@ -10,7 +10,7 @@ from storbench.cli.flags import given, workload_flags
 from storbench.cli.running import SAVE_FLAG, measure_and_report, reserve_outputs, show
 from storbench.cli.status import exit_status, verdict_status
 from storbench.workloads.block import Block
-from storbench.workloads.s3 import S3
+from storbench.workloads.s3 import ACCESS_OPTIONS, S3
 
 
 @click.command()
@@ -36,7 +36,7 @@ from storbench.workloads.s3 import S3
     "--duration", metavar="TIME", help="How long to measure each job. Default: the suite's."
 )
 @workload_flags(Block, only={"destroy_data", "accept"})
-@workload_flags(S3, only={"endpoint_url", "region", "profile", "ca_bundle", "addressing"})
+@workload_flags(S3, only=ACCESS_OPTIONS)
 @click.option("--report", "page", metavar="PAGE", help="Write a report, as .html or .md.")
 @SAVE_FLAG
 @click.option("--list", "lists", is_flag=True, help="Describe the suites, and run nothing.")

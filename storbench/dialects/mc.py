@@ -1,13 +1,17 @@
 """`mc cp`: its flags, its arguments as transfers, and the summary of what a copy took."""
 
 import os
+import re
 import resource
+import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from storbench.base.errors import Refused
+from storbench.base.options import items
 from storbench.base.text import printable
 from storbench.base.units import format_count, format_size, format_throughput, plural
 from storbench.s3.aliases import Aliases, Remote
@@ -15,32 +19,26 @@ from storbench.s3.store import connect
 from storbench.s3.transfers import check_distinct, plan_downloads
 from storbench.workloads.address import locate, parse_url
 from storbench.workloads.plan import Plan, Work
-from storbench.workloads.s3 import MAX_PUT, Download, Upload
+from storbench.workloads.s3 import CHECKSUMS, MAX_PUT, Download, Upload
 
 if TYPE_CHECKING:
     from storbench.results.result import Result
 
 
 _USE_MC = "use mc itself for that"
-_SET_ON_BUCKET = "set the bucket's default encryption instead"
 
 # Each flag's names, and the remedy.
 REFUSED = {
-    "attr": _USE_MC,
     "autocompletion": _USE_MC,
-    "checksum": _USE_MC,
     "continue c": "a copy always starts afresh",
     "custom-header H": _USE_MC,
     "debug": "leave it out; an error names its request",
     "enc-c encrypt-key": _USE_MC,
-    "enc-kms": _SET_ON_BUCKET,
-    "enc-s3 encrypt": _SET_ON_BUCKET,
-    "insecure": "put the server's CA certificate in the config directory's certs/CAs",
+    "encrypt": "use --enc-s3",
     "json": "use --save - for JSON",
     "legal-hold": _USE_MC,
     "limit-download": _USE_MC,
     "limit-upload": _USE_MC,
-    "md5": _USE_MC,
     "newer-than": _USE_MC,
     "older-than": _USE_MC,
     "preserve a": _USE_MC,
@@ -48,7 +46,6 @@ REFUSED = {
     "retention-duration": _USE_MC,
     "retention-mode": _USE_MC,
     "rewind": _USE_MC,
-    "storage-class sc": _USE_MC,
     "tags": _USE_MC,
     "version v": "run `storbench --version`",
     "version-id vid": _USE_MC,
@@ -56,12 +53,67 @@ REFUSED = {
 }
 _REMEDIES = {name: remedy for names, remedy in REFUSED.items() for name in names.split()}
 
-# mc reads these from the environment too. Ignoring one would leave data plain, or a link flooded.
-_VARIABLES = ("enc-kms", "enc-s3", "limit-upload", "limit-download", "resolve", "json")
-_TAKE_A_VALUE = ("config-dir", "C", "max-workers", "accept", "require", "save", "repeat")
+# mc reads these from the environment too. Ignoring one could flood a link.
+_VARIABLES = ("limit-upload", "limit-download", "resolve", "json")
+_CHECKSUMS = {kind.upper(): kind for kind in CHECKSUMS} | {"CRC64N": "crc64nvme"}
+# In --attr these are headers. Any other name is the user's own metadata.
+_STANDARD = re.compile(
+    r"(?i)cache-control|content-(disposition|encoding|language|type)|expires|x-amz-.*"
+)
 
 
-def screen(words: Sequence[str]) -> None:
+@dataclass(frozen=True)
+class Encryption:
+    """What --enc-s3 and --enc-kms say: the `sse` for each ALIAS/BUCKET/PREFIX."""
+
+    rules: Mapping[str, str]
+
+    @classmethod
+    def parse(cls, s3: Sequence[str], kms: Sequence[str]) -> Self:
+        rules = dict.fromkeys(items(s3), "aes256")
+        for rule in items(kms):
+            place, _, key = rule.rpartition("=")
+            if not (place and key):
+                raise Refused("--enc-kms takes ALIAS/BUCKET/PREFIX=KEY")
+            rules[place] = f"aws:kms:{key}"
+        return cls(rules)
+
+    def for_target(self, target: str) -> str | None:
+        """The longest prefix wins. A copy has one `sse`, so no rule may cover only part of it."""
+        directory = target.removesuffix("/") + "/"
+        if inner := [p for p in self.rules if p.startswith(directory) and p != directory]:
+            raise Refused(
+                f"encrypting {inner[0]} may cover only part of this copy; name {target} instead"
+            )
+        covering = [place for place in self.rules if directory.startswith(place)]
+        if self.rules and not covering:
+            raise Refused(f"no --enc-s3 or --enc-kms prefix covers {target}; check them")
+        return self.rules[max(covering, key=len)] if covering else None
+
+
+def checksum_of(name: str | None, md5: bool) -> str | None:
+    if name and name.upper() not in _CHECKSUMS:
+        raise Refused(f"--checksum {name} is not supported; use one of {', '.join(_CHECKSUMS)}")
+    if name and md5 and name.upper() != "MD5":
+        raise Refused("--md5 and --checksum each choose a checksum; give only one")
+    return _CHECKSUMS[name.upper()] if name else "md5" if md5 else None
+
+
+def headers_of(attributes: str) -> list[str]:
+    """From KEY=VALUE;KEY=VALUE, in which quotes keep a semicolon."""
+    reader = shlex.shlex(attributes, posix=True)
+    reader.whitespace, reader.whitespace_split, reader.commenters, reader.escape = ";", True, "", ""
+    try:
+        pairs = [pair.split("=", 1) for pair in reader]
+        return [
+            f"{name if _STANDARD.fullmatch(name) else 'x-amz-meta-' + name}:{value}"
+            for name, value in ((name.strip(), value) for name, value in pairs)
+        ]
+    except ValueError:
+        raise Refused("--attr takes KEY=VALUE;KEY=VALUE, with its quotes closed") from None
+
+
+def screen(words: Sequence[str], take_a_value: Container[str] = ()) -> None:
     """Refuse other commands and flags by name. What follows them may be a secret."""
     command = ""
     rest = iter(words)
@@ -71,7 +123,7 @@ def screen(words: Sequence[str]) -> None:
         name = word.lstrip("-").partition("=")[0] if word.startswith("-") else None
         if name in _REMEDIES:
             raise Refused(f"mc's {word.partition('=')[0]} is not supported; {_REMEDIES[name]}")
-        if name in _TAKE_A_VALUE and "=" not in word:
+        if name in take_a_value and "=" not in word:
             next(rest, None)
         elif name is None and (command := command or word) != "cp":
             shown = command if command.isalpha() else "that"
@@ -85,7 +137,13 @@ def screen_environment() -> None:
             raise Refused(f"{variable} is set, and is not supported; unset it")
 
 
-def to_work(words: Sequence[str], aliases: Aliases, whole: bool = False, **options: Any) -> Work:
+def to_work(
+    words: Sequence[str],
+    aliases: Aliases,
+    whole: bool = False,
+    encryption: Encryption | None = None,
+    **options: Any,
+) -> Work:
     """`words` are the sources and then the target; `options` are a transfer's."""
     if len(words) < 2 or not all(words):
         raise Refused("cp needs a source and a target, as in `mc cp -r dataset local/bucket/`")
@@ -100,10 +158,12 @@ def to_work(words: Sequence[str], aliases: Aliases, whole: bool = False, **optio
         if remotes:
             raise Refused("a copy from store to store is not supported; download, then upload")
         sizing = {"part_size": MAX_PUT, "disable_multipart": True} if whole else {}
-        settings = {**destination.options, **options, **sizing}
+        sse = encryption and encryption.for_target(target)
+        settings = {**destination.options, **options, **sizing, "sse": sse}
         return Upload(sources[0], _url(destination), more_sources=tuple(sources[1:]), **settings)
     if len(remotes) < len(sources):
         raise Refused(f"each copy needs one side that starts with an alias; {aliases.hint()}")
+    options |= {"storage_class": None, "headers": ()}  # as to mc, they mean nothing for a file
     return _downloads(remotes, target, options)
 
 

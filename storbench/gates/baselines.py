@@ -207,6 +207,8 @@ def identity(work: Work) -> dict[str, Any]:
         stages, aliases = as_plan(work).stages, _aliases(work)
         return {"stages": [{aliases.get(n, n): identity(s[n]) for n in s} for s in stages]}
     described = work.describe()
+    if described.get("threads") == 1:  # once the default of every kind, so no baseline names it
+        work = work.replace(threads=type(work).threads)
     return {
         "kind": work.kind,
         **{

@@ -125,7 +125,7 @@ def _check_on_hosts(directory: Path, cluster: str) -> None:
 
 @pytest.fixture
 def storage_url(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> str:
-    """The s3:// URL under test: --storbench-s3, or else the bucket of storbench_minio."""
+    """The URL under test: --storbench-s3, or else the bucket of storbench_minio."""
     url, endpoint = (settings.value(request.config, name) for name in ("s3", "endpoint_url"))
     if settings.value(request.config, "cluster") and (url is None or endpoint):
         pytest.fail(

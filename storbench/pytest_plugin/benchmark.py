@@ -34,6 +34,7 @@ from storbench.results.result import Result
 from storbench.runner.driver import driver_for
 from storbench.runner.expected import check_metrics
 from storbench.runner.run import run
+from storbench.s3.aliases import is_store
 from storbench.workloads.plan import Work, map_work
 from storbench.workloads.workload import Workload
 
@@ -143,7 +144,7 @@ class StorageBenchmark(LimitChecker):
         options = {"accept": self._chosen().get("accept", ()), **options}
         if not self.enforces:
             options |= {"duration": SMOKE_SECONDS, "warmup": 0}
-            options |= {} if str(target).startswith("s3://") else {"size": SMOKE_SIZE}
+            options |= {} if is_store(str(target)) else {"size": SMOKE_SIZE}
         with _recording_failure(record):
             result = qualify(target, suites, **options)
         record.measured(result)

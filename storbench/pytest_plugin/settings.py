@@ -24,7 +24,11 @@ _SETTINGS = {
         True,
         "The directory under test, as storage_dir. Default: one under the rootdir.",
     ),
-    "s3": ("URL", True, "The s3:// URL under test, as storage_url. Default: a throwaway MinIO."),
+    "s3": (
+        "URL",
+        True,
+        "The s3:// URL or mc ALIAS/BUCKET under test, as storage_url. Default: a throwaway MinIO.",
+    ),
     "endpoint_url": ("URL", True, "The server of --storbench-s3. Default: as for the AWS CLI."),
     "cluster": ("ADDRESS", True, "Run each load on the workers of this Dask scheduler."),
     "save": ("NAME", False, "Save each recorded run in this baseline."),
@@ -176,9 +180,21 @@ def _check_rootdir(config: pytest.Config, name: str, setting: object) -> None:
         raise ValueError(f"pytest took its path for a test's; write {flag(name)}={setting}")
 
 
+def _check_alias(config: pytest.Config, url: str) -> None:
+    from storbench.s3.aliases import Aliases
+
+    with Aliases() as aliases:
+        remote = aliases.find(url)
+    if not (remote and remote.place) or value(config, "endpoint_url"):
+        raise ValueError(
+            "give s3://BUCKET, and its server as --storbench-endpoint-url; or only ALIAS/BUCKET, "
+            "with an mc alias"
+        )
+
+
 def _check_one(config: pytest.Config, name: str, setting: Any) -> None:
     if name == "s3" and not setting.startswith("s3://"):
-        raise ValueError("give s3://BUCKET, and its server as --storbench-endpoint-url")
+        _check_alias(config, setting)
     if name == "endpoint_url" and not value(config, "s3"):
         raise ValueError("give the bucket too, as --storbench-s3")
     if name in ("save", "compare"):

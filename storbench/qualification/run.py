@@ -23,6 +23,7 @@ from storbench.runner.expected import check_limits
 from storbench.runner.progress import progress_for
 from storbench.runner.run import prepare, run
 from storbench.runner.timeouts import probe_with_timeout
+from storbench.s3.aliases import is_store
 from storbench.workloads.block import Block
 from storbench.workloads.plan import Plan
 from storbench.workloads.s3 import S3
@@ -67,7 +68,7 @@ class Qualification:
         **options: Any,
     ) -> None:
         self._target, self._options = parse_path(target), options
-        self._is_store = self._target.lower().startswith("s3://")
+        self._is_store = is_store(self._target)
         self._kind = "bucket" if self._is_store else _kind_of(self._target)
         names = [suites] if isinstance(suites, str | os.PathLike) else list(dict.fromkeys(suites))
         self._suites = [

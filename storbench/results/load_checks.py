@@ -100,6 +100,8 @@ def depth_not_reached(result: Result) -> Finding | None:
 def _mean_in_flight(result: Result) -> float:
     """By Little's law. An object that goes in parts is in flight once for each of them."""
     times = {name: float(track.time.sum()) for name, track in result.timeline.series.items()}
+    if "delete.batch" in times:  # its keys are in flight together, in one request
+        times["delete"] = times["delete.batch"]
     whole = (name for name in times if name.isidentifier())
     return sum(max(times[n], times.get(f"{n}.part", 0)) for n in whole) / 1e9 / result.seconds
 

@@ -96,7 +96,7 @@ class Metric:
 
     def check_applies_to(self, series: str) -> None:
         """A timing such as `get.ttfb` has latencies, but no counts or rates."""
-        if self.figure in _RATES and "." in series:
+        if self.figure in _RATES and "." in series and ".size:" not in series:
             operation = self.series.rpartition(".")[0]
             raise Refused(f"{self}: {self.series} has only times; use {operation}.{self.figure}")
 

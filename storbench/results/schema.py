@@ -101,6 +101,7 @@ def option_schemas() -> dict[str, Any]:
         for name, option in kind.options().items():
             if not option.secret:
                 types.setdefault(name, []).extend(get_args(declared[name]))
+    types["headers"] = [list_of(str)]  # only their names are saved
     return {name: reduce(operator.or_, choices) for name, choices in types.items()}
 
 

@@ -1,5 +1,7 @@
 """How long a cgroup's CPU quota, such as a container's CPU limit, has held this process back."""
 
+import math
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,7 +15,7 @@ def throttled_seconds() -> dict[Path, float]:
     """For this process's cgroup and each visible one above it, since any may hold the quota."""
     found = {}
     with suppress(OSError):  # no cgroups, or none with a CPU controller from here up
-        for file in _stat_files(Path("/proc/self/cgroup").read_text(errors="surrogateescape")):
+        for file in _own_stat_files():
             for key, value in map(bytes.split, file.read_bytes().splitlines()):
                 if key in _SECONDS:
                     found[file] = int(value) * _SECONDS[key]
@@ -23,6 +25,22 @@ def throttled_seconds() -> dict[Path, float]:
 def throttled_since(before: dict[Path, float]) -> float:
     now = throttled_seconds()
     return max((now[file] - before[file] for file in now.keys() & before.keys()), default=0.0)
+
+
+def usable_cores() -> int:
+    """Those that this process may run on, or as many whole ones as a quota pays for."""
+    cores = len(os.sched_getaffinity(0))
+    with suppress(OSError):
+        for group in (file.parent for file in _own_stat_files()):
+            files = (group / name for name in ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"))
+            quota, period = " ".join(f.read_text() for f in files if f.exists()).split()
+            if quota.isdecimal():  # else "max" or -1
+                cores = min(cores, max(1, math.floor(int(quota) / int(period))))
+    return cores
+
+
+def _own_stat_files() -> list[Path]:
+    return _stat_files(Path("/proc/self/cgroup").read_text(errors="surrogateescape"))
 
 
 @cache

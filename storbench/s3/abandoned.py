@@ -23,7 +23,7 @@ from storbench.workloads.address import Location
 
 MAX_PREFIXES = 10_000  # for one clean-up
 # What loads and validations call their objects.
-_GENERATED = re.compile(r"(?s)\d{8}|(\d+-(storbench|boto3)|checksums)/.*")
+_GENERATED = re.compile(r"(?s)(\d{4}/)?\d{8}|(\d+-(storbench|boto3)|checksums)/.*")
 
 
 class Outcome(NamedTuple):

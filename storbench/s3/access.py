@@ -7,12 +7,16 @@ import base64
 import hashlib
 import os
 import re
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from storbench.base.errors import Refused
+from storbench.base.text import remember
+from storbench.s3.aliases import Aliases
 from storbench.workloads.address import Credentials, parse_endpoint
+from storbench.workloads.headers import Header, Scope
 from storbench.workloads.s3 import StoreWorkload
 
 if TYPE_CHECKING:
@@ -22,9 +26,15 @@ if TYPE_CHECKING:
 
 
 CONNECT_SECONDS = 10
-
-
 MAX_BUNDLE_BYTES = 16 * 2**20
+AWS_GLOBAL = "https://s3.amazonaws.com"
+AWS_REGIONAL = "https://s3.{region}.amazonaws.com"
+_SCOPES = {
+    **dict.fromkeys(("PutObject", "CreateMultipartUpload"), Scope.NEW_OBJECT),
+    **dict.fromkeys(
+        ("GetObject", "HeadObject", "UploadPart", "CompleteMultipartUpload"), Scope.OBJECT_DATA
+    ),
+}
 
 
 class Route(NamedTuple):
@@ -42,6 +52,17 @@ def use_md5(request: Any, **_: object) -> None:
     if "Content-MD5" not in request.headers:
         digest = hashlib.md5(request.body, usedforsecurity=False).digest()
         request.headers["Content-MD5"] = base64.b64encode(digest).decode()
+
+
+def _add_headers(headers: Sequence[Header], model: Any, params: Any, **_: object) -> None:
+    scope = _SCOPES.get(model.name, Scope.ANY_REQUEST)
+    params["headers"].update({h.name: h.value for h in headers if h.scope <= scope})
+
+
+def in_region(endpoint: str, region: str) -> str:
+    """AWS's global endpoint serves only the buckets of us-east-1."""
+    moves = endpoint == AWS_GLOBAL and region != "us-east-1"
+    return AWS_REGIONAL.format(region=region) if moves else endpoint
 
 
 def _system_certificates() -> str:
@@ -80,14 +101,20 @@ class Access:
     """Making one touches no store. There are no `custom_endpoints` for AWS itself."""
 
     def __init__(self, workload: StoreWorkload, is_aws: bool = False) -> None:
-        self.workload, self._is_aws = workload, is_aws
+        self._aliases, self._is_aws = Aliases(), is_aws
+        self.workload = workload = self._aliases.resolve(workload)
+        remember(*(header.value for header in workload.headers))
         self.bucket = workload.location.bucket
         source = self._settings if workload.uses_aws_settings else workload
-        self.custom_endpoints = source.endpoints
+        self._given_endpoints = source.endpoints
         self.custom_bundle = source.ca_bundle
         self.region = source.region or "us-east-1"
         self.ca_bundle = trusted_certificates(source.ca_bundle)
         self.addressing = self._choose_addressing(source.addressing)
+
+    @property
+    def custom_endpoints(self) -> tuple[str, ...]:
+        return tuple(in_region(url, self.region) for url in self._given_endpoints)
 
     @cached_property
     def _settings(self) -> "Settings":
@@ -97,8 +124,9 @@ class Access:
 
     @cached_property
     def client(self) -> "S3Client":
-        """For what the engine does not do: a bucket's settings, leases and validation."""
-        return self.new_client(next(iter(self.custom_endpoints), None))
+        """For what the engine does not do: a bucket's settings, and leases."""
+        headers = [header for header in self.workload.all_headers if not header.hampers_reading]
+        return self.new_client(headers=headers)
 
     def _choose_addressing(self, wanted: str) -> str:
         fits_host = re.fullmatch(r"[a-z0-9][a-z0-9-]{1,61}[a-z0-9]", self.bucket)
@@ -110,15 +138,18 @@ class Access:
                 raise Refused(f"a bucket can't be part of the address {url}; use `addressing=path`")
         return wanted
 
-    def new_client(self, endpoint_url: str | None, **config: Any) -> "S3Client":
+    def new_client(
+        self, endpoint: int = 0, headers: Sequence[Header] | None = None, **config: Any
+    ) -> "S3Client":
         """A client that reaches the store as the engine does, and never retries by itself.
 
         Every reply is limited in size and time.
         """
+        from botocore import UNSIGNED
         from botocore.config import Config
 
         options: dict[str, Any] = {
-            "signature_version": "s3v4",
+            "signature_version": UNSIGNED if self.workload.anonymous else "s3v4",
             "connect_timeout": min(self.workload.timeout, CONNECT_SECONDS),
             "read_timeout": self.workload.timeout,
             "retries": {"total_max_attempts": 1, "mode": "standard"},
@@ -132,15 +163,21 @@ class Access:
         client: Any = self._settings.session.create_client(
             "s3",
             self.region,
-            endpoint_url=endpoint_url,
-            verify=self.ca_bundle,
+            endpoint_url=self.custom_endpoints[endpoint] if self.custom_endpoints else None,
+            verify=not self.workload.insecure and self.ca_bundle,
             config=Config(**options),
         )
         client.meta.events.register("before-sign.s3.DeleteObjects", use_md5)
+        if headers := self.workload.all_headers if headers is None else headers:
+            client.meta.events.register("before-call.s3", partial(_add_headers, headers))
         typed: S3Client = client
         return typed
 
     def close(self) -> None:
+        self._close_client()
+        self._aliases.close()
+
+    def _close_client(self) -> None:
         if client := vars(self).pop("client", None):
             client.close()
 
@@ -158,8 +195,10 @@ class Access:
             routes.append(Route(f"{url.scheme}://{host}", host, path))
         return routes
 
-    def frozen_credentials(self) -> Credentials:
-        """Renews them if they are about to expire."""
+    def frozen_credentials(self) -> Credentials | None:
+        """None for anonymous access. Renews them if they are about to expire."""
+        if self.workload.anonymous:
+            return None
         if not self.workload.uses_aws_settings:
             given: Credentials = self.workload.credentials
             return given

@@ -6,16 +6,20 @@ import re
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from storbench.base.errors import Refused
 from storbench.base.reading import read_limited
-from storbench.workloads.address import Credentials, parse_endpoint
+from storbench.workloads.address import ALIAS_NAME, Credentials, alias_of, parse_endpoint
+from storbench.workloads.s3 import StoreWorkload
+
+W = TypeVar("W", bound=StoreWorkload)
 
 _PREFIX = "MC_HOST_"
 _MOST_BYTES = 2**24
 # As mc reads it: nothing is percent-decoded, and a second colon starts a session token.
 _HOST = re.compile(r"(https?://)([^:]*):([^:]*)(?::(.*))?@(.*)", re.DOTALL)
+_PUBLIC_HOST = re.compile(r"https?://[\w.-]+(:\d{1,5})?/?")
 _ADDRESSING = {"on": "path", "path": "path", "off": "virtual", "dns": "virtual"}
 
 
@@ -44,7 +48,7 @@ class Aliases(ExitStack):
         entry: object
         if name in self._variables:
             source, entry = _PREFIX + name, _from_variable(name, self._variables[name])
-        elif re.fullmatch(r"[A-Za-z][\w-]*", name) and name in self._configured:
+        elif re.fullmatch(ALIAS_NAME, name) and name in self._configured:
             source, entry = f"alias {name} in {self._file}", self._configured[name]
         else:
             return None
@@ -52,6 +56,24 @@ class Aliases(ExitStack):
             return Remote(name, place, self._options(entry))
         except Refused as error:
             raise Refused(f"{source}: {error}") from None
+
+    def resolve(self, workload: W) -> W:
+        """With an s3:// URL, and what its alias says of all that it leaves open."""
+        if not workload.alias:
+            return workload
+        if not (remote := self.find(vars(workload)["url"])):
+            raise Refused(
+                f"{workload.alias} is not an mc alias, and a bucket is written s3://BUCKET; "
+                f"{self.hint()}"
+            )
+        options = {
+            name: value
+            for name, value in remote.options.items()
+            if getattr(workload, name) == getattr(StoreWorkload, name)
+        }
+        if workload.anonymous:
+            options["credentials"] = None
+        return workload.replace(url=f"s3://{remote.place}", **options)
 
     @property
     def names(self) -> list[str]:
@@ -94,16 +116,18 @@ class Aliases(ExitStack):
         if not isinstance(entry, dict):
             raise Refused("it is not a JSON object; run `mc alias set`")
         fields = {name.lower(): value for name, value in entry.items()}
-        if not (fields.get("accesskey") and fields.get("secretkey")):
+        key, secret = fields.get("accesskey"), fields.get("secretkey")
+        if bool(key) != bool(secret):
             raise Refused("it has no access key or no secret; give both with `mc alias set`")
         if str(fields.get("api")).lower() == "s3v2":
             raise Refused("storbench signs only with S3v4; run `mc alias set --api S3v4`")
         endpoint = parse_endpoint(fields.get("url", ""))
         style = str(fields.get("path", fields.get("lookup"))).lower()
-        keys = fields["accesskey"], fields["secretkey"], fields.get("sessiontoken") or None
+        token = fields.get("sessiontoken") or None
         return {
             "endpoint_url": endpoint,
-            "credentials": Credentials(*keys),
+            "credentials": Credentials(key, secret, token) if key and secret else None,
+            "anonymous": not key,
             "uses_aws_settings": False,
             "addressing": _ADDRESSING.get(style, "auto"),
             "region": os.environ.get("MC_REGION") or None,
@@ -126,7 +150,17 @@ class Aliases(ExitStack):
         return str(bundle)
 
 
+def is_store(target: str) -> bool:
+    """For a word that may also be a local path. A path that exists hides an alias."""
+    if target.lower().startswith("s3://"):
+        return True
+    alias = alias_of(target)
+    return bool(alias) and not os.path.exists(target) and alias in Aliases().names
+
+
 def _from_variable(name: str, value: str) -> dict[str, str]:
+    if _PUBLIC_HOST.fullmatch(value.strip()):
+        return {"url": value}
     parts = _HOST.fullmatch(value.strip())
     if not parts:
         raise Refused(f"{_PREFIX}{name} is not http[s]://KEY:SECRET@HOST[:PORT]; set it so")

@@ -1,7 +1,7 @@
 """The external transport: threads that take the engine's requests and send them with boto3.
 
 They use boto3 as its users do, with one client and a thread for each request in flight. Its
-settings are the engine's: no retries, redirects, checksums, proxy or `Expect`.
+settings are the engine's: no retries, redirects, proxy or `Expect`, and no checksum unasked.
 """
 
 import io
@@ -21,7 +21,7 @@ from storbench.base.text import excerpt
 from storbench.s3.access import Access
 from storbench.s3.errors import kind_of
 from storbench.s3.replies import Observer, limit_replies
-from storbench.workloads.s3 import StoreWorkload
+from storbench.workloads.s3 import CHECKSUMS, StoreWorkload
 
 CHUNK = 256 * 2**10
 _REPORT_SECONDS = 0.02
@@ -40,6 +40,7 @@ _OUTCOMES = (
 )
 # boto3's names for the engine's query parameters and headers. It adds the others itself.
 _PARAMETERS: dict[str, tuple[str, type]] = {
+    "content-md5": ("ContentMD5", str),
     "content-type": ("ContentType", str),
     "continuation-token": ("ContinuationToken", str),
     "if-match": ("IfMatch", str),
@@ -48,6 +49,11 @@ _PARAMETERS: dict[str, tuple[str, type]] = {
     "prefix": ("Prefix", str),
     "range": ("Range", str),
     "uploadId": ("UploadId", str),
+    "x-amz-checksum-algorithm": ("ChecksumAlgorithm", str),
+    "x-amz-checksum-mode": ("ChecksumMode", str),
+    "x-amz-checksum-type": ("ChecksumType", str),
+    "x-amz-sdk-checksum-algorithm": ("ChecksumAlgorithm", str),
+    **{f"x-amz-checksum-{kind}": (f"Checksum{kind.upper()}", str) for kind in CHECKSUMS},
 }
 
 
@@ -111,8 +117,10 @@ class _Body(io.RawIOBase):
         return data
 
 
-def _follow_no_redirect(context: dict[str, Any], **_: object) -> None:
+def _leave_reply_to_engine(context: dict[str, Any], **_: object) -> None:
+    """Follow no redirect, and check no checksum a second time."""
     context.setdefault("s3_redirect", {})["redirected"] = True
+    context.get("checksum", {}).pop("response_algorithms", None)
 
 
 class BotoTransport:
@@ -121,7 +129,7 @@ class BotoTransport:
     def __init__(self, run: _engine.Run, access: Access, workload: StoreWorkload) -> None:
         self._run, self._workload, self._bucket = run, workload, access.bucket
         self._attempt = _Attempt(run)
-        self._clients = [self._new_client(access, url) for url in access.custom_endpoints or [None]]
+        self._clients = [self._new_client(access, n) for n in range(len(access.endpoints))]
         self._numbers_ended = count(1)
 
     def start(self) -> None:
@@ -134,14 +142,14 @@ class BotoTransport:
                 "`concurrency`"
             ) from None
 
-    def _new_client(self, access: Access, url: str | None) -> Any:
+    def _new_client(self, access: Access, endpoint: int) -> Any:
         client = access.new_client(
-            url,
+            endpoint,
             max_pool_connections=self._workload.concurrency,
             s3={"payload_signing_enabled": self._workload.signed_payload},
         )
         limit_replies(client, streams_objects=True, observer=self._attempt)
-        client.meta.events.register("before-call.s3", _follow_no_redirect)
+        client.meta.events.register("before-call.s3", _leave_reply_to_engine)
         client.meta.events.register("before-send.s3", self._begin)
         client.meta.events.register_first("before-parse.s3", self._keep_body)
         return client
@@ -184,6 +192,8 @@ class BotoTransport:
             parameters |= {"Body": _Body(self._run, ticket, body_size), "ContentLength": body_size}
         elif operation == "complete_multipart_upload":
             parameters["MultipartUpload"] = _parts(_Body(self._run, ticket, body_size).read())
+        elif operation == "delete_objects":
+            parameters["Delete"] = {"Objects": _records(_Body(self._run, ticket, body_size).read())}
         try:
             getattr(self._clients[endpoint], operation)(**parameters)
         except Exception:
@@ -206,9 +216,14 @@ class BotoTransport:
             raise _Withdrawn
 
 
+def _records(manifest: bytes) -> list[dict[str, Any]]:
+    """Its elements have the names of boto3's parameters."""
+    root = ElementTree.fromstring(manifest)
+    return [{field.tag.rpartition("}")[2]: field.text for field in record} for record in root]
+
+
 def _parts(manifest: bytes) -> dict[str, Any]:
-    parts = ElementTree.fromstring(manifest)
-    return {"Parts": [{"PartNumber": int(n.text or 0), "ETag": etag.text} for n, etag in parts]}
+    return {"Parts": [p | {"PartNumber": int(p["PartNumber"])} for p in _records(manifest)]}
 
 
 def _describe(error: Exception) -> tuple[str, str]:

@@ -61,9 +61,20 @@ def claim(
     endpoint = next(iter(store.custom_endpoints), None)
     bundle = store.ca_bundle if store.custom_bundle else None
     how = (endpoint, store.region, store.addressing, store.workload.profile, bundle)
-    signer = store.frozen_credentials().fingerprint
-    place = Place(store.bucket, prefix, owns_prefix, has_uploads, *how, signer, owns_bucket)
-    if owns_bucket:
+    credentials = store.frozen_credentials()
+    place = Place(
+        store.bucket,
+        prefix,
+        owns_prefix,
+        has_uploads,
+        *how,
+        signer=credentials.fingerprint if credentials else "",
+        owns_bucket=owns_bucket,
+        named_bucket=owns_bucket and store.workload.makes_bucket,
+        anonymous=store.workload.anonymous,
+        insecure=store.workload.insecure,
+    )
+    if owns_bucket and not place.named_bucket:
         check_bucket_removable(store)
     may_hide_versions = owns_prefix and check_removable(store, prefix, has_uploads)
     with closing(Journal.begin(place)) as journal, not_inherited(journal.fileno()):
@@ -170,12 +181,22 @@ def _remove(store: Store, journal: Journal) -> int:
             removed += empty(store, place.prefix)
             remove_lease(store, place.prefix)  # last, so that `clean` can find what remains
         if place.owns_bucket:
-            with_retries(partial(store.client.delete_bucket, Bucket=place.bucket))
-            removed += 1
+            removed += _remove_bucket(store, place)
     except ClientError as error:
         if code_of(error) != "NoSuchBucket":
             raise
     return removed
+
+
+def _remove_bucket(store: Store, place: Place) -> bool:
+    try:
+        with_retries(partial(store.client.delete_bucket, Bucket=place.bucket))
+    except ClientError as error:
+        if not place.named_bucket or code_of(error) not in ("BucketNotEmpty", "AccessDenied"):
+            raise
+        _log.warning(f"bucket {place.bucket}, which the run made, stays: {code_of(error)}")
+        return False
+    return True
 
 
 def _abort_uploads(store: Store, journal: Journal) -> int:
@@ -200,15 +221,16 @@ def clean_orphan(journal: Journal, **access: Any) -> int:
     place = journal.place
     if place.owns_prefix and not re.fullmatch(f"(?s)(.*/)?{OWN_NAME}/", place.prefix):
         raise Refused(f"{place} is not a run's own prefix, so its journal is damaged")
-    if place.owns_bucket and not re.fullmatch(OWN_NAME, place.bucket):
+    if place.owns_bucket and not (place.named_bucket or re.fullmatch(OWN_NAME, place.bucket)):
         raise Refused(f"{place} is not a run's own bucket, so its journal is damaged")
-    profile = None if "credentials" in access else place.profile
+    is_given = access.keys() & {"credentials", "profile", "anonymous"}
+    who = {} if is_given else {"profile": place.profile, "anonymous": place.anonymous}
     workload = S3(
         f"s3://{place.bucket}",
         endpoint_url=place.endpoint_url,
         region=place.region,
         addressing=place.addressing,
-        **{"ca_bundle": place.ca_bundle, "profile": profile, **access},
+        **{"ca_bundle": place.ca_bundle, "insecure": place.insecure, **who, **access},
     )
     with closing(open_store(workload, is_aws=not place.endpoint_url)) as store, store.refusing():
         if place.owns_prefix:

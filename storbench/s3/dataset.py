@@ -1,24 +1,30 @@
 """The objects that a workload reads: made once under a prefix of their own, or found."""
 
 import math
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field, replace
 from itertools import islice
+
+from botocore.exceptions import ClientError
 
 from storbench.base.errors import Refused
 from storbench.base.units import format_size, plural
 from storbench.results.result import Result
 from storbench.runner.context import RunContext
 from storbench.runner.engine import run_setup
+from storbench.s3.buckets import bucket_if_missing, is_missing
 from storbench.s3.cleanup import claim, new_prefix
-from storbench.s3.engine import S3Engine
+from storbench.s3.engine import S3Engine, count_threads
+from storbench.s3.errors import code_of, status_of
 from storbench.s3.journal import Journal
-from storbench.s3.store import Store, connect
-from storbench.s3.traffic import SETUP_RETRIES, Named, Numbered, Traffic, size_cycle
+from storbench.s3.store import Store, Stored, connect, open_store
+from storbench.s3.traffic import SETUP_RETRIES, Named, Numbered, Traffic
 from storbench.workloads.s3 import MAX_OBJECTS, MAX_PARTS, MIN_PART, S3
 from storbench.workloads.workload import Prepared
 
 DEFAULT_OBJECTS = 1000
 DEFAULT_BYTES = 2**30
+BATCHES_PER_CONNECTION = 4
 FEWEST_OBJECTS = 4
 DEFAULT_EXISTING = 100_000
 SETUP_CONCURRENCY = 16
@@ -50,7 +56,9 @@ def count_objects(workload: S3) -> int:
         return min(workload.ops, MAX_OBJECTS)
     sizes = workload.sizes
     mean = sum(size * weight for size, weight in sizes.items()) / sum(sizes.values())
-    count = max(FEWEST_OBJECTS, min(DEFAULT_OBJECTS, int(DEFAULT_BYTES / max(mean, 1))))
+    batched = (workload.delete_batch or 0) * workload.concurrency * BATCHES_PER_CONNECTION
+    most = min(max(DEFAULT_OBJECTS, batched), MAX_OBJECTS)
+    count = max(FEWEST_OBJECTS, min(most, int(DEFAULT_BYTES / max(mean, 1))))
     # Puts to one key at once would measure the store's locks.
     return max(count, 2 * workload.concurrency) if workload.op == "put" else count
 
@@ -66,20 +74,34 @@ def _reads_dataset(workload: S3) -> bool:
 
 
 def _demand(workload: S3) -> tuple[object, ...]:
-    amount = workload.objects if workload.existing else (count_objects(workload), workload.sizes)
-    return workload.url, workload.existing, amount
+    if workload.existing:
+        return workload.url, workload.objects
+    # An object keeps the encryption, class, metadata and checksum that it was put with.
+    kind = workload.all_headers, workload.checksum
+    return workload.url, count_objects(workload), workload.sizes, workload.prefixes, kind
+
+
+def reach(workload: S3) -> AbstractContextManager[Store]:
+    """Reading one object by its name needs no listing."""
+    return connect(workload, must_list=not workload.existing or "list" in workload.mix)
 
 
 def check(workload: S3) -> None:
-    with connect(workload) as store:
+    if workload.makes_bucket:
+        with closing(open_store(workload)) as store:
+            if is_missing(store):
+                return
+    with reach(workload) as store:
         if workload.existing:
             _find_existing(workload, store, 1)
 
 
 def prepare(workload: S3, context: RunContext) -> Dataset | None:
+    if workload.makes_bucket:
+        context.enter_context(bucket_if_missing(workload))
     if not _reads_dataset(workload):
         return None
-    store = context.enter_context(connect(workload))
+    store = context.enter_context(reach(workload))
     old, made = workload.prepared, (_demand(workload), store.endpoints)
     if isinstance(old, Dataset) and old.serves(*made):
         return old
@@ -101,11 +123,32 @@ def _find_existing(workload: S3, store: Store, most: int) -> tuple[str, list[Nam
     location = workload.location
     with store.refusing():
         objects = (stored for stored in store.listing(location.directory) if stored.key[-1] != "/")
-        if found := [Named(stored.key, stored.size) for stored in islice(objects, most)]:
-            return location.directory, found
-        if single := store.find(location.key):
+        denial = None
+        try:
+            if found := [Named(stored.key, stored.size) for stored in islice(objects, most)]:
+                return location.directory, found
+        except ClientError as error:
+            if code_of(error) != "AccessDenied":
+                raise
+            denial = error
+        if single := _find_single(store, location.key, denial):
             return location.key, [Named(single.key, single.size)]
     raise Refused(f"{workload.url} holds no objects; check the prefix, or leave out `existing`")
+
+
+def _find_single(store: Store, key: str, listing_denial: ClientError | None) -> Stored | None:
+    try:
+        single = store.find(key)
+    except ClientError as error:
+        if not listing_denial or status_of(error) != 403:
+            raise
+        raise Refused(
+            f"bucket {store.bucket} denies access to {key}; reading it needs s3:GetObject if it "
+            "is an object, and s3:ListBucket too if it is a directory"
+        ) from None
+    if listing_denial and not single:
+        raise listing_denial
+    return single
 
 
 def _filling_part_size(workload: S3) -> int:
@@ -145,9 +188,10 @@ def _run_setup(
     quiet = S3(
         workload.url,
         concurrency=concurrency,
-        threads=min(workload.threads, concurrency),
+        threads=min(count_threads(workload), concurrency),
         timeout=workload.timeout,
         signed_payload=workload.signed_payload,
+        checksum=workload.checksum,
         max_error_rate=1 if traffic.verify else 0,  # all that is wrong gets counted
     )
     load = S3Engine(quiet, store, replace(traffic, retries=SETUP_RETRIES), journal)
@@ -161,7 +205,8 @@ def fill(
     traffic = Traffic(
         mix={"put": 1},
         objects=count,
-        sizes=size_cycle(workload.sizes),
+        sizes=workload.size_cycle,
+        prefixes=workload.prefixes,
         written=objects,
         op_limit=count,
         part_size=_filling_part_size(workload),
@@ -178,6 +223,7 @@ def read_back(
         mix={"get": 1},
         objects=written.objects,
         sizes=written.sizes,
+        prefixes=written.prefixes,
         read=written.written,
         versions=[versions.get(index, 0) for index in range(written.objects)],
         part_size=written.part_size,

@@ -16,10 +16,18 @@ from storbench.runner.context import RunContext
 from storbench.runner.driver import Driver, Job
 from storbench.s3 import dataset
 from storbench.s3.cleanup import new_prefix
-from storbench.s3.engine import S3Engine, as_reached, check_descriptors, with_libraries
-from storbench.s3.store import Store, connect
-from storbench.s3.traffic import Numbered, Traffic, size_cycle
-from storbench.workloads.s3 import DEFAULT_SIZE, MAX_OBJECT_SIZE, S3
+from storbench.s3.engine import (
+    S3Engine,
+    as_reached,
+    check_descriptors,
+    count_threads,
+    with_libraries,
+)
+from storbench.s3.removability import locks_new_objects
+from storbench.s3.store import Store
+from storbench.s3.traffic import Numbered, Traffic
+from storbench.workloads.object_sizes import MAX_OBJECT_SIZE, spanning_bands
+from storbench.workloads.s3 import DEFAULT_SIZE, S3
 
 SMOKE_OBJECTS = 16
 SMOKE_OBJECT_SIZE = 2 * 2**20
@@ -38,10 +46,16 @@ class S3Driver(Driver[S3]):
         return S3Job(workload, context)
 
     def series(self, workload: S3) -> list[str]:
-        # The sizes of existing objects are not known yet, so any may need parts.
+        # The sizes of existing objects are not known yet, so any may need parts, or a band.
         sizes = [MAX_OBJECT_SIZE] if workload.existing else list(workload.sizes)
         traffic = Traffic(
-            mix=workload.mix, objects=1, sizes=sizes, part_size=workload.part_size or 0
+            mix=workload.mix,
+            objects=1,
+            sizes=sizes,
+            part_size=workload.part_size or 0,
+            range_size=workload.range_size or 0,
+            batch=workload.delete_batch or 0,
+            bands=spanning_bands(0, MAX_OBJECT_SIZE) if workload.existing else workload.bands,
         )
         return traffic.series(workload.rate is not None, workload.endpoints)
 
@@ -57,7 +71,7 @@ class S3Job(Job):
 
     def __init__(self, declared: S3, context: RunContext) -> None:
         self.context = context
-        self.store = context.enter_context(connect(declared))
+        self.store = context.enter_context(dataset.reach(declared))
         workload = _resolved(declared, self.store, context.until_stopped)
         self.traffic = traffic = plan_traffic(workload)
         journal = None
@@ -92,13 +106,27 @@ def _is_tracked(workload: S3) -> bool:
 def _resolved(declared: S3, store: Store, until_stopped: bool) -> S3:
     workload = as_reached(declared.with_timing(until_stopped), store)
     if workload.existing and isinstance(workload.prepared, dataset.Dataset):
-        return workload.replace(objects=workload.prepared.count)
-    objects = dataset.count_objects(declared)
+        objects, size = workload.prepared.count, None
+    else:
+        objects = dataset.count_objects(declared)
+        size = DEFAULT_SIZE if workload.object_size is None else workload.object_size
+    threads = count_threads(workload)
+    if _is_tracked(workload):
+        threads = min(threads, objects)
+    if workload.part_size and not declared.threads and workload.has_io_limit:
+        threads = 1  # an object's parts use only its own thread's connections
     return workload.replace(
-        objects=objects,
-        object_size=DEFAULT_SIZE if workload.object_size is None else workload.object_size,
-        threads=min(workload.threads, objects) if _is_tracked(workload) else workload.threads,
+        objects=objects, object_size=size, threads=threads, checksum=_checksum(workload, store)
     )
+
+
+def _checksum(workload: S3, store: Store) -> str | None:
+    """Object Lock demands one. Where we may not ask, the engine learns that from a refusal."""
+    asked: str | None = workload.checksum
+    if asked or not (workload.keep and "put" in workload.mix):
+        return asked
+    with store.refusing():
+        return "crc32" if locks_new_objects(store) else None
 
 
 def plan_traffic(workload: S3) -> Traffic:
@@ -107,10 +135,14 @@ def plan_traffic(workload: S3) -> Traffic:
     data = workload.prepared if isinstance(workload.prepared, dataset.Dataset) else None
     names = data.names if data and workload.existing else ()
     reads_written = dataset.verifies_own_puts(workload) and bool({"get", "head"} & mix.keys())
+    sizes = [name.size for name in names] or workload.size_cycle
     traffic = Traffic(
         mix=mix,
         objects=workload.objects or 1,
-        sizes=[name.size for name in names] or size_cycle(workload.sizes),
+        sizes=sizes,
+        bands=spanning_bands(min(sizes), max(sizes)) if names else workload.bands,
+        prefixes=min(workload.prefixes, workload.objects or 1),
+        batch=workload.delete_batch or 0,
         read=data.objects if data else Numbered(),
         written=Numbered(new_prefix(workload.location.directory) if workload.changes_data else ""),
         names=names,
@@ -118,7 +150,7 @@ def plan_traffic(workload: S3) -> Traffic:
         part_size=workload.part_size or 0,
         range_size=workload.range_size or 0,
         page_size=workload.page_size,
-        shuffled=True,
+        shuffled=not workload.delete_batch,
         verify=workload.verify,
         tracked=_is_tracked(workload),
         prefilled="delete" in mix or reads_written,
@@ -131,7 +163,7 @@ def plan_traffic(workload: S3) -> Traffic:
 
 def _ops_in_a_pass(traffic: Traffic) -> int:
     if traffic.mix.keys() == {"list"}:
-        return 1
+        return traffic.prefixes
     if not traffic.range_size:
         return traffic.objects
     ranges = [max(1, math.ceil(size / traffic.range_size)) for size in traffic.sizes]

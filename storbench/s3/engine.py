@@ -1,5 +1,6 @@
 """Traffic on the C engine: its plan, and what passes between it and Python while it runs."""
 
+import math
 import os
 import resource
 import time
@@ -15,13 +16,16 @@ from storbench.base.errors import Refused
 from storbench.base.progress import Counts
 from storbench.results.result import Result
 from storbench.runner.engine import CERTAIN, NEVER, EngineHandle, abort_and_wait
+from storbench.runner.quota import usable_cores
 from storbench.s3.access import Access
 from storbench.s3.errors import STORE_ERRORS
 from storbench.s3.journal import Journal
 from storbench.s3.traffic import Traffic
-from storbench.workloads.s3 import OPS, StoreWorkload
+from storbench.workloads.s3 import CHECKSUMS, OPS, StoreWorkload
 
 SPARE_DESCRIPTORS = 100
+REQUESTS_PER_THREAD = 4  # so few large objects over TLS can keep a core busy
+MOST_IN_FLIGHT = 65536  # as in csrc/core/plan.c
 RENEWAL_SECONDS = 1.0  # between looks at the credentials
 CLOCK_SHIFT = 0  # seconds added to the time of signing, so that a test can cross midnight
 
@@ -32,7 +36,41 @@ def _strings(*strings: str) -> bytes:
 
 def _credentials(store: Access) -> bytes:
     frozen = store.frozen_credentials()
-    return _strings(frozen.key, frozen.secret, frozen.token or "")
+    return _strings(*((frozen.key, frozen.secret, frozen.token or "") if frozen else [""] * 3))
+
+
+def _checksum_place(workload: StoreWorkload, store: Access) -> int:
+    """enum sb_checksum_place. boto3 has a header over http, and a trailer over https."""
+    in_header, in_trailer, by_transport = range(3)
+    if workload.checksum in (None, "md5") or workload.signed_payload:
+        return in_header
+    if workload.client == "boto3":  # for the other CRCs it would need awscrt
+        return by_transport if workload.checksum in ("crc32", "sha256") else in_header
+    is_tls = all(url.startswith("https:") for url in store.endpoints)
+    is_plain = not (store.workload.anonymous or _has_header(store, "content-encoding"))
+    return in_trailer if is_tls and is_plain else in_header
+
+
+def _has_header(store: Access, name: str) -> bool:
+    return any(header.name == name for header in store.workload.headers)
+
+
+def _access_fields(workload: StoreWorkload, store: Access) -> dict[str, object]:
+    """What the bucket demands of every request is the store's. The checksum is each load's own."""
+    has_tls = any(url.startswith("https:") for url in store.endpoints)
+    checks_tls = has_tls and not store.workload.insecure
+    headers = store.workload.all_headers if workload.client == "native" else []
+    return {
+        "region": store.region.encode(),
+        "ca_bundle": os.fsencode(store.ca_bundle) if checks_tls else b"",
+        "insecure": store.workload.insecure,
+        "headers": b"".join(_strings(str(h.scope), h.name, h.value) for h in headers),
+        "hidden": b"".join(_strings(header.value) for header in store.workload.headers),
+        "clock_shift": CLOCK_SHIFT,
+        "signed_payload": workload.signed_payload,
+        "checksum": (None, *CHECKSUMS).index(workload.checksum),
+        "checksum_place": _checksum_place(workload, store),
+    }
 
 
 def _verbs(traffic: Traffic, series: list[str]) -> "array[int]":
@@ -40,8 +78,9 @@ def _verbs(traffic: Traffic, series: list[str]) -> "array[int]":
     total, verbs = sum(traffic.mix.values()), array("Q")
     for op in OPS:
         verbs.append(max(1, round(traffic.mix[op] / total * CERTAIN)) if op in traffic.mix else 0)
-        part = "list.page" if op == "list" else f"{op}.part"
-        for name in (op, f"{op}.service", part, f"{op}.ttfb"):
+        part = {"list": "list.page", "delete": "delete.batch"}.get(op, f"{op}.part")
+        first_band = next(iter(traffic.band_series(op)), None)
+        for name in (op, f"{op}.service", part, f"{op}.ttfb", first_band):
             verbs.append(series.index(name) if name in series else NEVER)
     return verbs
 
@@ -57,11 +96,13 @@ def _object_fields(traffic: Traffic) -> dict[str, object]:
         "page_size",
         "batch",
         "listing",
+        "prefixes",
     )
     flags = ("retries", "shuffled", "verify", "tracked", "prefilled", "untimed", "first_page_only")
     return {
         **{name: min(getattr(traffic, name), NEVER) for name in copied + flags},
         "sizes": array("Q", traffic.sizes),
+        "bands": array("Q", traffic.bands),
         "largest": min(max(traffic.sizes), traffic.range_size or traffic.part_size or NEVER),
         "read_prefix": traffic.read.prefix.encode(),
         "read_salt": traffic.read.salt,
@@ -86,6 +127,7 @@ class S3Engine(EngineHandle):
         journal: Journal | None,
         only_endpoint: int | None = None,
     ) -> None:
+        workload = workload.replace(threads=count_threads(workload))
         self.versions: dict[int, int] = {}  # of the objects that a verifying load left
         self._moved = 0  # by a transfer, with the finished parts of unfinished files
         self._pool_cpu = 0.0  # seconds, of the threads that do a transfer's file I/O
@@ -96,21 +138,21 @@ class S3Engine(EngineHandle):
         routes = store.routes if only_endpoint is None else [store.routes[only_endpoint]]
         endpoints = len(routes)
         series = traffic.series(workload.rate is not None, store.endpoints[:endpoints])
-        has_tls = any(route.origin.startswith("https:") for route in routes)
+        if "put" in traffic.mix and _has_header(store, "content-type"):  # in place of our guess
+            traffic = replace(traffic, names=[name._replace(detail="") for name in traffic.names])
         fields = {
             **_object_fields(traffic),
+            **_access_fields(workload, store),
             "endpoints": b"".join(_strings(*route) for route in routes),
             "endpoint_count": endpoints,
             "endpoint_series": len(series) - endpoints if endpoints > 1 else NEVER,
-            "region": store.region.encode(),
-            "ca_bundle": os.fsencode(store.ca_bundle) if has_tls else b"",
             "credentials": self._credentials,
-            "clock_shift": CLOCK_SHIFT,
-            "signed_payload": workload.signed_payload,
             "verbs": _verbs(traffic, series),
             "concurrency": workload.concurrency,
             "external": workload.client == "boto3",
         }
+        slots = math.ceil(workload.concurrency / (1 if fields["external"] else workload.threads))
+        fields["in_flight"] = min(slots * (traffic.batch or 1), MOST_IN_FLIGHT)
         if workload.client == "native":
             super().__init__("s3", workload, series, fields, traffic.expected_ops)
             return
@@ -118,7 +160,7 @@ class S3Engine(EngineHandle):
 
         # The result counts boto3's threads. One thread of the engine serves them all.
         threaded = workload.replace(threads=workload.concurrency)
-        fields |= {"threads": 1, "in_flight": workload.concurrency}
+        fields["threads"] = 1
         super().__init__("s3", threaded, series, fields, traffic.expected_ops)
         try:
             BotoTransport(self.run, store, workload).start()
@@ -145,6 +187,8 @@ class S3Engine(EngineHandle):
     def result(self) -> "Result":
         self._collect()
         result = super().result()
+        if result.counters.get("resent_with_md5"):
+            result = replace(result, workload={**result.workload, "checksum": "md5"})
         return replace(result, cpu_seconds=result.cpu_seconds + self._pool_cpu)
 
     def _collect(self) -> None:
@@ -173,13 +217,22 @@ class S3Engine(EngineHandle):
 W = TypeVar("W", bound=StoreWorkload)
 
 
+def count_threads(workload: StoreWorkload) -> int:
+    if workload.threads:
+        return min(workload.threads, workload.concurrency)
+    cores = min(usable_cores(), len(set(workload.cpus)) or NEVER)
+    return min(cores, math.ceil(workload.concurrency / REQUESTS_PER_THREAD))
+
+
 def as_reached(workload: W, store: Access) -> W:
     """The workload with what the settings and the store decided."""
     return workload.replace(
+        url=vars(store.workload)["url"],
+        anonymous=store.workload.anonymous,
         endpoint_url=store.endpoints,
         region=store.region,
         addressing=store.addressing,
-        threads=min(workload.threads, workload.concurrency),
+        threads=count_threads(workload),
     )
 
 
@@ -192,7 +245,7 @@ def with_libraries(result: Result) -> Result:
 
 
 def check_descriptors(workload: StoreWorkload, per_request: int) -> None:
-    needed = workload.concurrency * per_request + 4 * workload.threads + SPARE_DESCRIPTORS
+    needed = workload.concurrency * per_request + 4 * count_threads(workload) + SPARE_DESCRIPTORS
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= limit < needed:
         raise Refused(

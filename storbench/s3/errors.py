@@ -41,6 +41,18 @@ _REMEDIES = {
     "ExpiredToken": "renew the credentials",
     "RequestTimeTooSkewed": "set this machine's clock",
 }
+# By the name of an untimed request of the engine, or of boto3's operation.
+_RIGHTS = {
+    "OBJECTS": "s3:ListBucket",
+    "VERSIONS": "s3:ListBucketVersions",
+    "UPLOADS": "s3:ListBucketMultipartUploads",
+    "AbortMultipartUpload": "s3:AbortMultipartUpload",
+    "CreateBucket": "s3:CreateBucket",
+    "DeleteBucket": "s3:DeleteBucket",
+    "PutObject": "s3:PutObject",
+    **dict.fromkeys(("HEAD", "GetObject", "HeadObject"), "s3:GetObject"),
+    **dict.fromkeys(("DELETE", "DeleteObjects"), "s3:DeleteObject"),
+}
 
 
 class NotS3(BotoCoreError):
@@ -86,6 +98,8 @@ def explain(error: Exception) -> str:
         kind = " ".join(dict.fromkeys([str(status_of(error)), excerpt(code_of(error), 64)]))
         said = excerpt(error.response.get("Error", {}).get("Message") or "")
         remedy = _REMEDIES.get(code_of(error), "check the endpoint and the bucket")
+        if code_of(error) in ("AccessDenied", "403") and error.operation_name in _RIGHTS:
+            remedy = f"{_REMEDIES['AccessDenied']}: this needs {_RIGHTS[error.operation_name]}"
         return f"{kind}{f' ({said})' if said else ''}; {remedy}"
     if isinstance(cause := getattr(error, "kwargs", {}).get("error"), BotoCoreError):
         return explain(cause)  # botocore wraps what a connection raises

@@ -38,6 +38,9 @@ class Place:
     ca_bundle: str | None
     signer: str = ""  # the fingerprint of its credentials, to find the mc alias that it used
     owns_bucket: bool = False  # it is removed, if it is empty
+    named_bucket: bool = False  # by the user, so others may have come to use it
+    anonymous: bool = False
+    insecure: bool = False
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -27,7 +27,7 @@ def check_removable(store: Store, prefix: str, has_uploads: bool) -> bool:
     """Refuse, by requests that leave nothing. Returns whether versions may be hidden from us."""
     bucket, absent = store.bucket, f"{prefix}absent"
     with suppress(*STORE_ERRORS):
-        if _locks_new_objects(store):
+        if locks_new_objects(store):
             raise _refusal(f"bucket {bucket} locks each new object")
         if has_uploads and _is_denied(partial(abort, store, absent, "absent")):
             raise _refusal(f"these credentials lack s3:AbortMultipartUpload in bucket {bucket}")
@@ -42,7 +42,7 @@ def check_removable(store: Store, prefix: str, has_uploads: bool) -> bool:
 def try_plain_delete(store: Store, prefix: str) -> None:
     """Raises VersionsRemain if deleting an absent key leaves a delete marker, as it does on AWS."""
     if _may_not_delete(store, Version(f"{prefix}absent")):
-        raise _refusal(f"these credentials may not delete in bucket {store.bucket}")
+        raise _refusal(f"these credentials may not delete in {store.bucket} (s3:DeleteObject)")
 
 
 def check_nothing_is_hidden(store: Store, prefix: str) -> None:
@@ -63,7 +63,7 @@ def check_bucket_removable(store: Store) -> None:
             )
 
 
-def _locks_new_objects(store: Store) -> bool:
+def locks_new_objects(store: Store) -> bool:
     with suppress(ClientError):
         lock = store.client.get_object_lock_configuration(Bucket=store.bucket)
         return bool(lock.get("ObjectLockConfiguration", {}).get("Rule", {}).get("DefaultRetention"))

@@ -100,6 +100,7 @@ class LimitedConnection(http.client.HTTPConnection):
         self.observer.connecting()
         super().connect()
         self.sock = _Socket(self.sock, self)
+        self.is_verified = True  # or `insecure` was asked for, of which urllib3 need not warn
 
     def putrequest(self, method: str, url: str, *args: Any, **options: Any) -> None:
         self._wants_body = method != "HEAD"

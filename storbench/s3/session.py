@@ -31,7 +31,7 @@ def _loader() -> Loader:
 class _Known:
     """Stands in for botocore's search, which would end at instance metadata."""
 
-    def __init__(self, credentials: botocore.credentials.Credentials) -> None:
+    def __init__(self, credentials: botocore.credentials.Credentials | None) -> None:
         self.load_credentials = lambda: credentials
 
 
@@ -102,7 +102,7 @@ class Settings:
         self.addressing: str = configured if workload.addressing == "auto" else workload.addressing
         seconds = max(workload.timeout, MIN_SECONDS)
         find = partial(self._find_credentials, given, seconds)
-        self.credentials = LimitedCredentials(find, seconds)
+        self.credentials: Any = None if workload.anonymous else LimitedCredentials(find, seconds)
         self.session.register_component("credential_provider", _Known(self.credentials))
 
     def _configured_region(self) -> str:
@@ -139,7 +139,8 @@ class Settings:
             local = [provider for provider in chain if provider.METHOD != "iam-role"]
             found = botocore.credentials.CredentialResolver(local).load_credentials()
         if found is None:
-            raise Refused(f"no credentials for {next(iter(self.endpoints), 'AWS')}; {_HOW}")
+            where = next(iter(self.endpoints), "AWS")
+            raise Refused(f"no credentials for {where}; {_HOW}, or `anonymous` for a public bucket")
         return found
 
     def _refuse_metadata_profile(self) -> None:

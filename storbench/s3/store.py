@@ -17,7 +17,8 @@ from storbench.s3.errors import STORE_ERRORS, EndlessListing, NotS3, code_of, ex
 from storbench.s3.traffic import Listing, Named, Numbered, Traffic
 from storbench.s3.untimed import Reply, request
 from storbench.workloads.address import parse_region
-from storbench.workloads.s3 import MAX_OBJECT_SIZE, StoreWorkload
+from storbench.workloads.object_sizes import MAX_OBJECT_SIZE
+from storbench.workloads.s3 import StoreWorkload
 
 MAX_IDLE_PAGES = 1000  # S3 sends empty pages while it passes over delete markers
 PAGE_SIZE = BATCH_SIZE = 1000
@@ -51,12 +52,13 @@ class Store(Access):
         for number, url in enumerate(self.endpoints):
             with self.refusing(url):
                 try:
-                    self._probe(prefix, number)
+                    self.probe(prefix, number)
                 except ClientError as error:
                     if must_list or code_of(error) != "AccessDenied":
                         raise
 
-    def _probe(self, prefix: str, endpoint: int) -> None:
+    def probe(self, prefix: str, endpoint: int = 0) -> None:
+        """List one key, in the region that the store asks for."""
         try:
             self.check_listing(Listing.OBJECTS, prefix, endpoint)
         except ClientError as error:
@@ -76,7 +78,7 @@ class Store(Access):
             raise Refused(
                 f"bucket {self.bucket} names no usable region; check the endpoint"
             ) from None
-        self.close()
+        self._close_client()
 
     @contextmanager
     def refusing(self, endpoint: str | None = None) -> Iterator[None]:

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from storbench.workloads.s3 import OPS
 
-SIZE_CYCLE = 1000
 SETUP_RETRIES = 5
 
 
@@ -77,6 +76,8 @@ class Traffic:
     listing: Listing = Listing.OBJECTS
     first_page_only: bool = False
     batch: int = 0  # keys that one request deletes
+    prefixes: int = 1  # if more, object i is in the directory numbered i % prefixes
+    bands: Mapping[int, str] = field(default_factory=dict)  # each one's least size and its name
 
     def size(self, index: int) -> int:
         return self.sizes[index % len(self.sizes)]
@@ -104,26 +105,20 @@ class Traffic:
         ends = [self.op_limit, self.objects if self.mix.keys() == {"delete"} else 0]
         return min(filter(None, ends), default=0)
 
+    def band_series(self, op: str) -> list[str]:
+        moves_objects = op == "put" or (op == "get" and not self.range_size)
+        return [f"{op}.size:{name}" for name in self.bands.values() if moves_objects]
+
     def series(self, paced: bool, endpoints: Sequence[str]) -> list[str]:
         """What a load records: the operations, then the other timings."""
         ops = [op for op in OPS if op in self.mix]
         return [
             *ops,
+            *(name for op in ops for name in self.band_series(op)),
             *(["get.ttfb"] if "get" in ops else []),
             *(f"{op}.part" for op in ops if op in ("get", "put") and self.is_split),
             *(["list.page"] if "list" in ops else []),
+            *(["delete.batch"] if self.batch else []),
             *(f"{op}.service" for op in ops if paced),
             *(f"endpoint:{url}" for url in endpoints if len(endpoints) > 1),
         ]
-
-
-def size_cycle(shares: Mapping[int, float]) -> tuple[int, ...]:
-    """Sizes in turn, so that any number of objects comes as close to the weights as it can."""
-    if len(shares) == 1:
-        return tuple(shares)
-    total, owed, cycle = sum(shares.values()), dict.fromkeys(shares, 0.0), []
-    for _ in range(SIZE_CYCLE):
-        owed = {size: debt + shares[size] for size, debt in owed.items()}
-        cycle.append(max(owed, key=owed.__getitem__))
-        owed[cycle[-1]] -= total
-    return tuple(cycle)

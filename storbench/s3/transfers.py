@@ -24,7 +24,8 @@ from storbench.s3.errors import status_of
 from storbench.s3.store import Store, Stored, connect
 from storbench.s3.traffic import Named, Traffic
 from storbench.workloads.address import check_key
-from storbench.workloads.s3 import MAX_OBJECT_SIZE, MAX_PARTS, MAX_PUT, Download, Transfer, Upload
+from storbench.workloads.object_sizes import MAX_OBJECT_SIZE
+from storbench.workloads.s3 import MAX_PARTS, MAX_PUT, Download, Transfer, Upload
 from storbench.workloads.workload import Host
 
 MAX_FILES = 10**6
@@ -123,8 +124,7 @@ class UploadDriver(_TransferDriver[Upload]):
         return TransferJob(workload, self.op, files, store, context)
 
     def for_host(self, workload: Upload, host: Host) -> Upload:
-        location = workload.location
-        url = f"s3://{location.bucket}/{location.directory}host{host.number}/"
+        url = f"{workload.url.removesuffix('/')}/host{host.number}/"
         return super().for_host(workload, host).replace(url=url)
 
 

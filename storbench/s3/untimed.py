@@ -92,6 +92,7 @@ def request(access: Access, traffic: Traffic, endpoint: int = 0) -> Iterator[Rep
     workload = S3(
         f"s3://{access.bucket}",
         concurrency=min(requests, _MOST_AT_ONCE),
+        threads=1,
         timeout=access.workload.timeout,
     )
     traffic = replace(traffic, untimed=True, retries=_RETRIES)

@@ -200,11 +200,6 @@ class Check(NamedTuple):
     run: Callable[[Trial], str]
     usual: str = ""  # what AWS gives, where another answer is worth a note
 
-    @property
-    def may_be_refused_with_5xx(self) -> bool:
-        """Garage, for one, answers 503 to a key that its database can't hold."""
-        return self.name.startswith("keys")
-
 
 # Some keys differ only in a way that a careless store would lose. None can leave the prefix.
 _SIGNS = ("a b", "a+b", "a%20b", "?=&#;,:@$", "<'\">[]{}^`|~*!()")
@@ -274,18 +269,19 @@ def _attempt(check: Callable[[], str]) -> Outcome:
         return Outcome("error", fault.kind, str(fault), fault.kind in _SILENCES)
 
 
-def row_of(check: Check, ours: Outcome, theirs: Outcome) -> Row:
+def row_of(name: str, ours: Outcome, theirs: Outcome, usual: str = "") -> Row:
     cells = ours.cell, theirs.cell
     alike = ours.state == theirs.state == "error" and ours.cell == theirs.cell
-    if alike and ours.cell[0] == "5" and check.may_be_refused_with_5xx:
-        return Row(check.name, "unsupported", *cells)
+    # Garage, for one, answers 503 to a key that its database can't hold.
+    if alike and ours.cell[0] == "5" and name.startswith("keys"):
+        return Row(name, "unsupported", *cells)
     for outcome in (ours, theirs):
         if outcome.state in ("wrong", "error"):
-            return Row(check.name, "failed", *cells, outcome.why)
+            return Row(name, "failed", *cells, outcome.why)
     if (ours.state, ours.cell) != (theirs.state, theirs.cell):
         why = ours.why or theirs.why
-        return Row(check.name, "failed", *cells, "the clients differ" + (why and f": {why}"))
+        return Row(name, "failed", *cells, "the clients differ" + (why and f": {why}"))
     if ours.state == "refused":
-        return Row(check.name, "unsupported", *cells, ours.why if ours.cell == "renamed" else "")
-    unusual = check.usual not in ("", ours.cell)
-    return Row(check.name, "ok", *cells, f"AWS gives {check.usual}" if unusual else "")
+        return Row(name, "unsupported", *cells, ours.why if ours.cell == "renamed" else "")
+    unusual = usual not in ("", ours.cell)
+    return Row(name, "ok", *cells, f"AWS gives {usual}" if unusual else "")

@@ -1,16 +1,26 @@
-"""Whether the checksums that boto3 sends by default work on a store, and if not, what does."""
+"""Which kinds of checksum a store takes, and whether boto3's defaults work on it."""
 
 import os
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 
 from storbench.s3.access import use_md5
 from storbench.s3.journal import Journal
 from storbench.s3.store import Store
-from storbench.validation.checks import Outcome, Row, Wrong, attempt, compare, must_work, read_back
-from storbench.validation.clients import Boto, Client, Fault
-from storbench.workloads.s3 import MIN_PART
+from storbench.validation.checks import (
+    Outcome,
+    Row,
+    Wrong,
+    attempt,
+    compare,
+    must_work,
+    read_back,
+    row_of,
+)
+from storbench.validation.clients import Boto, Client, Engine, Fault
+from storbench.workloads.s3 import CHECKSUMS, MIN_PART, S3
 
 _REQUESTS = 'set Config(request_checksum_calculation="when_required")'
 _RESPONSES = 'set Config(response_checksum_validation="when_required")'
@@ -65,7 +75,6 @@ def checksum_rows(
     store: Store, journal: Journal, engine: Client, plain: Boto, prefix: str
 ) -> Iterator[Row]:
     client = store.new_client(
-        next(iter(store.custom_endpoints), None),
         request_checksum_calculation="when_supported",
         response_checksum_validation="when_supported",
     )
@@ -90,3 +99,29 @@ def _row(name: str, default: Outcome, try_plain: Callable[[], Outcome], remedy: 
     if default.state == "wrong":
         return Row(name, "failed", "", default.cell, f"{default.why}; {remedy}")
     return Row(name, "setting", "", default.cell, remedy)
+
+
+def _round_trip(engine: Engine, key: str, data: bytes) -> str:
+    """In a put, and in an upload of two parts."""
+    whole, parts = {f"{key}-whole": data[:100_000]}, {f"{key}-parts": data}
+    engine.put(whole)
+    read_back(engine, whole)
+    outcome = "returned" if engine.checksums_checked else "accepted"
+    engine.put(parts, MIN_PART)
+    read_back(engine, parts)
+    return outcome
+
+
+def kind_rows(
+    workload: S3, store: Store, journal: Journal, directory: Path, prefix: str
+) -> Iterator[Row]:
+    """`returned` means that a get gave the checksum back, and that the body had it."""
+    data = os.urandom(MIN_PART + 1)
+    for kind in CHECKSUMS:
+        outcomes = []
+        for client in ("native", "boto3"):
+            engine = Engine(
+                workload.replace(checksum=kind, client=client), store, journal, directory
+            )
+            outcomes.append(attempt(partial(_round_trip, engine, f"{prefix}{kind}-{client}", data)))
+        yield row_of(f"checksum: {kind}", outcomes[0], outcomes[1])

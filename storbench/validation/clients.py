@@ -56,12 +56,9 @@ class Engine:
     name = "storbench"
 
     def __init__(self, workload: S3, store: Store, journal: Journal, directory: Path) -> None:
-        self._workload, self._store, self._journal, self._directory = (
-            workload,
-            store,
-            journal,
-            directory,
-        )
+        self._workload, self._store = workload, store
+        self._journal, self._directory = journal, directory
+        self.checksums_checked = 0  # that gets have returned
 
     def put(self, objects: Mapping[str, bytes], part_size: int = 0) -> None:
         names = []
@@ -72,7 +69,8 @@ class Engine:
 
     def get(self, key: str, size: int, range_size: int = 0, etag: str = "") -> bytes:
         (file := self._directory / "fetched").unlink(missing_ok=True)
-        self._run("get", [Named(key, size, etag, str(file))], part_size=range_size)
+        result = self._run("get", [Named(key, size, etag, str(file))], part_size=range_size)
+        self.checksums_checked += result.counters.get("checksums_checked", 0)
         return file.read_bytes()
 
     def head(self, key: str, size: int) -> None:
@@ -97,7 +95,10 @@ class Engine:
         )
         at_once = _MOST_AT_ONCE if traffic.is_split else min(len(names), _MOST_AT_ONCE)
         workload = self._workload.replace(
-            concurrency=max(at_once, len(self._store.endpoints)), duration=None, max_error_rate=1
+            concurrency=max(at_once, len(self._store.endpoints)),
+            threads=1,
+            duration=None,
+            max_error_rate=1,
         )
         load = S3Engine(workload, self._store, traffic, self._journal)
         with suppress(PreparationFailed):  # the result says why

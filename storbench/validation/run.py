@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,15 +10,16 @@ from typing import Any
 from storbench.base.errors import Interrupted, PreparationFailed, Refused, RunFailed, suggest
 from storbench.base.progress import Progress
 from storbench.runner.progress import progress_for
+from storbench.s3.buckets import scratch_bucket
 from storbench.s3.cleanup import claim, new_prefix
 from storbench.s3.store import Store, connect
 from storbench.validation import OPTIONS
 from storbench.validation.checks import CHECKS, Row, Trial, attempt, row_of
-from storbench.validation.checksums import checksum_rows
+from storbench.validation.checksums import checksum_rows, kind_rows
 from storbench.validation.clients import Boto, Client, Engine
 from storbench.validation.report import INTERRUPTED_ROW, Validation
 from storbench.validation.speed import CONCURRENCY, DURATION, compare_clients
-from storbench.validation.target import list_buckets, resolve, scratch_bucket, with_server_region
+from storbench.validation.target import list_buckets, resolve, with_server_region
 from storbench.workloads.s3 import S3
 
 
@@ -76,21 +77,24 @@ def _rows(workload: S3, store: Store, progress: Progress) -> Iterator[Row]:
     with (
         claim(store, prefix, progress, owns_prefix=True, has_uploads=True) as journal,
         tempfile.TemporaryDirectory(prefix="storbench-") as directory,
+        closing(store.new_client()) as client,
         progress.task("validating", len(CHECKS) + 1, announce=False) as task,
     ):
         engine = Engine(workload, store, journal, Path(directory))
-        boto = Boto(store.client, store.bucket, journal)
+        boto = Boto(client, store.bucket, journal)
         sides: list[tuple[Client, Client]] = [(engine, boto), (boto, engine)]
         for number, check in enumerate(CHECKS):
             trials = (Trial(a, b, boto, f"{prefix}{number}-{a.name}/") for a, b in sides)
             ours, theirs = (attempt(partial(check.run, trial)) for trial in trials)
             if number == 0 and ours.state == theirs.state == "refused":
                 raise Refused(
-                    f"can't write to {workload.url}: {theirs.why}; use a key with write access"
+                    f"can't write to {workload.url}: {theirs.why}; use a key with write access "
+                    "(s3:PutObject), and give `sse` or `headers` if the bucket's policy demands one"
                 )
-            yield row_of(check, ours, theirs)
+            yield row_of(check.name, ours, theirs, check.usual)
             if ours.silent and theirs.silent:
                 yield Row("the rest", "failed", "", "", "not tried: the store stopped answering")
                 return
             task.update(number + 1)
         yield from checksum_rows(store, journal, engine, boto, f"{prefix}checksums/")
+        yield from kind_rows(workload, store, journal, Path(directory), f"{prefix}checksums/")

@@ -1,18 +1,16 @@
 """What is validated: a bucket by URL or by mc alias, or a server, which gets a bucket of ours."""
 
 import re
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from botocore.exceptions import ClientError
 
 from storbench.base.errors import Refused
-from storbench.base.progress import Progress
 from storbench.s3.aliases import Aliases
-from storbench.s3.cleanup import claim, new_name
-from storbench.s3.errors import STORE_ERRORS, explain, status_of, with_retries
+from storbench.s3.cleanup import new_name
+from storbench.s3.errors import status_of, with_retries
 from storbench.s3.store import Store, open_store
 from storbench.workloads.s3 import S3
 
@@ -29,7 +27,8 @@ def resolve(url: str, options: dict[str, Any], stack: ExitStack) -> tuple[S3, bo
     if url.lower().startswith("s3://"):
         place = url[len("s3://") :]
     elif server := re.fullmatch(r"(?is)(https?://(?:.*@)?[^/]*)/?(.*)", url):
-        _refuse_given(options, "endpoint_url")
+        if "endpoint_url" in options:
+            raise Refused("the URL already gives endpoint_url; leave it out, or use s3://BUCKET")
         options, place = {**options, "endpoint_url": server[1]}, server[2]
     else:
         aliases = stack.enter_context(Aliases())
@@ -37,15 +36,9 @@ def resolve(url: str, options: dict[str, Any], stack: ExitStack) -> tuple[S3, bo
             raise Refused(
                 f"that is not s3://BUCKET, a server's URL or an mc alias; {aliases.hint()}"
             )
-        _refuse_given(options, "endpoint_url", "credentials", "profile")
-        options, place = {**remote.options, **options}, remote.place
+        url = f"{remote.alias}/{remote.place or new_name()}"
+        return aliases.resolve(S3(url, **options)), not remote.place
     return S3(f"s3://{place or new_name()}", **options), not place
-
-
-def _refuse_given(options: dict[str, Any], *names: str) -> None:
-    if repeated := options.keys() & names:
-        name = min(repeated)
-        raise Refused(f"the URL or alias already gives {name}; leave it out, or use s3://BUCKET")
 
 
 def list_buckets(store: Store) -> list[Bucket] | None:
@@ -68,24 +61,3 @@ def with_server_region(workload: S3) -> S3:
             region = error.response.get("Error", {}).get("Region")
             return workload.replace(region=region or workload.region)
     return workload
-
-
-@contextmanager
-def scratch_bucket(workload: S3) -> Iterator[None]:
-    with (
-        closing(open_store(workload)) as store,
-        claim(store, "", Progress(), owns_bucket=True) as journal,
-    ):
-        where: Any = {"CreateBucketConfiguration": {"LocationConstraint": store.region}}
-        try:
-            store.client.create_bucket(
-                Bucket=store.bucket, **({} if store.region == "us-east-1" else where)
-            )
-        except STORE_ERRORS as error:
-            if status_of(error) // 100 == 4 or status_of(error) == 501:  # it surely made none
-                journal.discard()
-            raise Refused(
-                f"no bucket was named, and {store.endpoints[0]} would not make one: "
-                f"{explain(error)}, or name a bucket that exists"
-            ) from None
-        yield

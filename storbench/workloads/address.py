@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 MAX_ENDPOINTS = 64
 MAX_KEY_BYTES = 1024
+ALIAS_NAME = r"[A-Za-z][\w-]*"
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
@@ -54,8 +55,13 @@ class Location(NamedTuple):
 
 def locate(url: str) -> Location:
     """Nothing in the key is special: `?`, `#` and `%` stand for themselves."""
-    bucket, _, key = url[len("s3://") :].partition("/")
+    bucket, _, key = url.removeprefix("s3:/").partition("/")[2].partition("/")
     return Location(bucket, key)
+
+
+def alias_of(url: str) -> str | None:
+    """The mc alias that a URL starts with, if it is written as ALIAS/BUCKET."""
+    return match[1] if (match := re.match(f"({ALIAS_NAME})/", url, re.ASCII)) else None
 
 
 def _quoted(value: object) -> str:
@@ -64,16 +70,17 @@ def _quoted(value: object) -> str:
 
 
 def parse_url(value: object) -> str:
-    if not isinstance(value, str) or not value.lower().startswith("s3://"):
+    url = re.sub("(?i)^s3://", "s3://", value) if isinstance(value, str) else ""
+    if not (url.startswith("s3://") or alias_of(url)):
         raise Refused(
-            f"{_quoted(value)} is not s3://BUCKET or s3://BUCKET/PREFIX; "
-            "a server's address goes in endpoint_url"
+            f"{_quoted(value)} is not s3://BUCKET or s3://BUCKET/PREFIX, or ALIAS/BUCKET with an "
+            "mc alias; a server's address goes in endpoint_url"
         )
-    bucket, key = locate(value)
+    bucket, key = locate(url)
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,254}", bucket, re.ASCII):
         raise Refused(f"{_quoted(value)} names no bucket; use letters, digits, dots and hyphens")
     check_key(key)
-    return "s3" + value[2:]
+    return url
 
 
 def check_key(key: str) -> None:

@@ -1,5 +1,6 @@
 """A workload and the values of its options as text, from their form in a result."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -37,6 +38,12 @@ _QUANTITIES = {
 }
 
 
+def _size_range(value: object) -> str:
+    """Empty for any other value."""
+    ends = re.fullmatch(r"(\d+)-(\d+)", value) if isinstance(value, str) else None
+    return f"{_size(int(ends[1]))} to {_size(int(ends[2]))}" if ends else ""
+
+
 def quantity_of(name: str) -> Quantity:
     return _SIZE if name.endswith(("size", "_increment")) else _QUANTITIES.get(name, _NUMBER)
 
@@ -52,12 +59,14 @@ def option_text(name: str, value: Any) -> str:
         return ",".join(option_text(name, item) for item in value)
     if isinstance(value, int | float) and not isinstance(value, bool):
         return str(value) if name == "seed" else quantity_of(name).format(value)
-    return printable(str(value))
+    return (quantity_of(name) is _SIZE and _size_range(value)) or printable(str(value))
 
 
 def _sizes(value: Any) -> str:
     if isinstance(value, int | float):  # some JSON tools write 4096 as 4096.0
         return format_size(value)
+    if isinstance(value, str):
+        return _size_range(value) or value
     return "/".join(format_size(size) for size, _ in value)
 
 
@@ -87,6 +96,12 @@ _HEADLINE: dict[str, Any] = {
     "max_rate": lambda rate: f"at most {format_count(rate)}/s",
     "engine": str,
     "client": str,
+    "delete_batch": lambda count: f"{count:,} keys per request",
+    "checksum": lambda kind: f"checksum {kind}",
+    "sse": lambda kind: f"sse {kind}",
+    "storage_class": str,
+    "anonymous": lambda is_on: "anonymous" if is_on else "",
+    "insecure": lambda is_on: "certificate not checked" if is_on else "",
     "direct": lambda direct: "direct" if direct else "buffered",
 }
 
@@ -98,4 +113,4 @@ def headline(workload: Mapping[str, Any]) -> str:
         return printable(", then ".join(stages))
     shown = [show(workload[n]) for n, show in _HEADLINE.items() if workload.get(n) is not None]
     kind = [] if {"pattern", "op"} & workload.keys() else [workload.get("kind", "")]
-    return printable(", ".join(kind + shown))
+    return printable(", ".join(filter(None, kind + shown)))

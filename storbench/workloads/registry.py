@@ -30,7 +30,7 @@ KINDS = {
             S3,
             "storbench.s3.driver:S3Driver",
             "URL",
-            "On an S3 store: s3://BUCKET or s3://BUCKET/PREFIX.",
+            "On an S3 store: s3://BUCKET[/PREFIX] or ALIAS/BUCKET.",
         ),
         Kind(Upload, "storbench.s3.transfers:UploadDriver"),
         Kind(Download, "storbench.s3.transfers:DownloadDriver"),

@@ -1,13 +1,13 @@
 """The options of the S3 load and of transfers, and the rules between them."""
 
 import math
+from collections import Counter
 from dataclasses import KW_ONLY, MISSING, dataclass, field
 from typing import Any, ClassVar, Self, TypeAlias
 
 from storbench.base.errors import Refused
 from storbench.base.options import (
     Option,
-    Sizes,
     anchor,
     choice,
     flag,
@@ -19,23 +19,46 @@ from storbench.base.options import (
 from storbench.base.units import format_size, parse_count, parse_size
 from storbench.workloads.address import (
     Location,
+    alias_of,
     locate,
     parse_credentials,
     parse_endpoints,
     parse_region,
     parse_url,
 )
-from storbench.workloads.workload import Workload
+from storbench.workloads.headers import (
+    Header,
+    option_headers,
+    parse_headers,
+    parse_sse,
+    parse_storage_class,
+)
+from storbench.workloads.object_sizes import (
+    MAX_OBJECT_SIZE,
+    MOST_EXACT_BANDS,
+    ObjectSizes,
+    exact_bands,
+    parse_object_sizes,
+    size_cycle,
+    spanning_bands,
+)
+from storbench.workloads.workload import MAX_THREADS, Workload
 
 OPS = ("get", "put", "head", "list", "delete")  # in the engine's order
+CHECKSUMS = ("crc32", "crc32c", "crc64nvme", "sha256", "md5")  # as enum sb_algorithm, from 1
 MAX_CONCURRENCY = 4096
 MAX_OBJECTS = 10**7
 MAX_PARTS = 10_000
 MIN_PART = 5 * 2**20
 MAX_PUT = 5 * 2**30
-MAX_OBJECT_SIZE = MAX_PARTS * MAX_PUT
 MAX_PREFIX_BYTES = 900  # leaves room in a key for the run's own part
 DEFAULT_SIZE = 2**20
+
+# What it takes to reach a bucket and be let in, whatever is done there.
+ACCESS_OPTIONS = (
+    *("endpoint_url", "region", "addressing", "ca_bundle", "insecure"),
+    *("profile", "credentials", "anonymous", "checksum", "sse", "storage_class", "headers"),
+)
 
 Mix: TypeAlias = str | tuple[tuple[str, float], ...]
 
@@ -47,9 +70,8 @@ def _mix(value: object) -> Mix:
     return mix if len(mix) > 1 else mix[0][0]
 
 
-def _sizes(value: object) -> Sizes:
-    sizes = weights(value, within(parse_size, 0, MAX_OBJECT_SIZE))
-    return sizes if len(sizes) > 1 else sizes[0][0]
+def _checksum(value: object) -> str:
+    return choice(*CHECKSUMS)(value.lower() if isinstance(value, str) else value)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -87,6 +109,17 @@ class StoreWorkload(Workload):
         "Credentials(key, secret) or a boto3.Session. Default: what boto3 finds.",
         secret=True,
     )
+    anonymous: Option[bool] = Option(
+        False, flag, "", "Send requests without credentials, to a public bucket.", identity=False
+    )
+    insecure: Option[bool] = Option(
+        False,
+        flag,
+        "",
+        "Don't check the server's TLS certificate. Anyone on the path can then read and change "
+        "the traffic.",
+        identity=False,
+    )
     ca_bundle: Option[str | None] = Option(
         None,
         parse_path,
@@ -108,6 +141,29 @@ class StoreWorkload(Workload):
         "",
         "Include a SHA-256 hash of each request body in its signature. This costs CPU.",
     )
+    checksum: Option[str | None] = Option(
+        None,
+        _checksum,
+        "KIND",
+        f"Send this checksum with each put, and check any that a get returns: "
+        f"{', '.join(CHECKSUMS)}. Default: none, unless the bucket needs one.",
+    )
+    sse: Option[str | None] = Option(
+        None,
+        parse_sse,
+        "KIND",
+        "Server-side encryption of new objects: aes256, aws:kms or aws:kms:KEY.",
+    )
+    storage_class: Option[str | None] = Option(
+        None, parse_storage_class, "NAME", "The storage class of new objects, such as STANDARD_IA."
+    )
+    headers: Option[tuple[Header, ...]] = Option(
+        (),
+        parse_headers,
+        "NAME:VALUE",
+        "Further HTTP headers to sign and send, such as x-amz-request-payer:requester. Results "
+        "hold only their names.",
+    )
     client: Option[str] = Option(
         "native",
         choice("native", "boto3"),
@@ -115,11 +171,21 @@ class StoreWorkload(Workload):
         "The HTTP client that sends the requests.",
     )
     uses_aws_settings: bool = True  # an mc alias says all itself, as it does to mc
+    makes_bucket: bool = False  # if it is missing, as warp does
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.profile and self.credentials:
-            raise Refused("`profile` and `credentials` both select an identity; give only one")
+        who = [name for name in ("profile", "credentials", "anonymous") if getattr(self, name)]
+        if len(who) > 1:
+            raise Refused(f"`{who[0]}` and `{who[1]}` both select an identity; give only one")
+        for name in ("endpoint_url", "profile", "credentials") if self.alias else ():
+            if getattr(self, name):
+                raise Refused(
+                    f"the alias {self.alias} already gives `{name}`; leave it out, or use "
+                    "s3://BUCKET"
+                )
+        if self.anonymous and self.signed_payload:
+            raise Refused("`anonymous` requests have no signature; leave out signed_payload")
         if len(self.endpoints) > self.concurrency:
             raise Refused(
                 f"concurrency {self.concurrency} would leave some of {len(self.endpoints)} "
@@ -129,6 +195,17 @@ class StoreWorkload(Workload):
     @property
     def location(self) -> Location:
         return locate(vars(self)["url"])  # each kind declares it, in its own position
+
+    @property
+    def alias(self) -> str | None:
+        return alias_of(vars(self)["url"])
+
+    @property
+    def all_headers(self) -> list[Header]:
+        return [*option_headers(self.sse, self.storage_class), *self.headers]
+
+    def describe(self) -> dict[str, Any]:
+        return {**super().describe(), "headers": [header.name for header in self.headers]}
 
     @property
     def endpoints(self) -> tuple[str, ...]:
@@ -147,17 +224,22 @@ class S3(StoreWorkload):
     kind: ClassVar[str] = "s3"
 
     url: Option[str] = Option(
-        MISSING, parse_url, "URL", "s3://BUCKET or s3://BUCKET/PREFIX.", identity=False
+        MISSING,
+        parse_url,
+        "URL",
+        "s3://BUCKET[/PREFIX], or ALIAS/BUCKET[/PREFIX] with an mc alias.",
+        identity=False,
     )
     _: KW_ONLY
     op: Option[Mix] = Option(
         "get", _mix, "OP", f"One of {', '.join(OPS)}, or weights such as get=70,put=30."
     )
-    object_size: Option[Sizes | None] = Option(
+    object_size: Option[ObjectSizes | None] = Option(
         None,
-        _sizes,
+        parse_object_sizes,
         "SIZE",
-        "The size of each object, or weighted sizes such as 4k=90,1M=10. Default: 1M.",
+        "The size of each object; weighted sizes such as 4k=90,1M=10; or a range such as 1k-10M, "
+        "spread evenly in the logarithm. Default: 1M.",
     )
     objects: Option[int | None] = Option(
         None,
@@ -181,6 +263,25 @@ class S3(StoreWorkload):
     )
     page_size: Option[int] = Option(
         1000, within(parse_count, 1, 1000), "N", "The number of keys per page of a listing."
+    )
+    delete_batch: Option[int | None] = Option(
+        None,
+        within(parse_count, 1, 1000),
+        "N",
+        "Delete this many keys per request. Each key counts as one operation.",
+    )
+    prefixes: Option[int] = Option(
+        1,
+        within(parse_count, 1, 10_000),
+        "N",
+        "Spread the objects over this many prefixes, for a store that partitions by prefix.",
+    )
+    threads: Option[int | None] = Option(
+        None,
+        within(parse_count, 1, MAX_THREADS),
+        "N",
+        "The number of worker threads. Default: one for every 4 requests in flight, up to the "
+        "cores that this process may use.",
     )
     existing: Option[bool] = Option(
         False, flag, "", "Read the objects that the prefix already holds, and write nothing."
@@ -206,6 +307,19 @@ class S3(StoreWorkload):
             (
                 self.existing and (self.verify or self.object_size is not None),
                 "`existing` uses objects as they are; leave out `verify` and object_size",
+            ),
+            (
+                self.existing and self.prefixes > 1,
+                "`existing` uses keys as they are; leave out `prefixes`",
+            ),
+            (
+                self.delete_batch and self.op != "delete",
+                "delete_batch applies only to a run of deletes alone; use `op=delete`",
+            ),
+            (
+                not (self.keep or self.existing)
+                and any(h.name.startswith("x-amz-object-lock-") for h in self.headers),
+                "headers: locked objects could not be removed afterwards; add `keep`",
             ),
             (
                 self.range_size and ("get" not in mix or part),
@@ -249,8 +363,21 @@ class S3(StoreWorkload):
     @property
     def sizes(self) -> dict[int, float]:
         """Each object size's weight."""
-        size = DEFAULT_SIZE if self.object_size is None else self.object_size
-        return {size: 1.0} if isinstance(size, int) else dict(size)
+        size = self.object_size
+        return dict(size) if isinstance(size, tuple) else dict(Counter(self.size_cycle))
+
+    @property
+    def size_cycle(self) -> tuple[int, ...]:
+        """Object i has the size at i modulo its length."""
+        return size_cycle(DEFAULT_SIZE if self.object_size is None else self.object_size)
+
+    @property
+    def bands(self) -> dict[int, str]:
+        """For generated objects of mixed sizes, each band's least size and its name."""
+        sizes = self.sizes
+        if isinstance(self.object_size, tuple) and len(sizes) <= MOST_EXACT_BANDS:
+            return exact_bands(sizes)
+        return spanning_bands(min(sizes), max(sizes))
 
     @property
     def changes_data(self) -> bool:
@@ -311,7 +438,11 @@ class Upload(Transfer):
 
     path: Option[str] = Option(MISSING, parse_path, "PATH", "A file or directory.", identity=False)
     url: Option[str] = Option(
-        MISSING, parse_url, "URL", "s3://BUCKET, with a prefix or a key.", identity=False
+        MISSING,
+        parse_url,
+        "URL",
+        "s3://BUCKET or ALIAS/BUCKET, with a prefix or a key.",
+        identity=False,
     )
 
     disable_multipart: bool = field(default=False, kw_only=True)  # as `mc cp` takes it
@@ -325,9 +456,17 @@ class Download(Transfer):
     """
 
     kind: ClassVar[str] = "download"
-    inapplicable: ClassVar[frozenset[str]] = Transfer.inapplicable | {"signed_payload"}
+    inapplicable: ClassVar[frozenset[str]] = Transfer.inapplicable | {
+        "signed_payload",
+        "sse",
+        "storage_class",
+    }
 
     url: Option[str] = Option(
-        MISSING, parse_url, "URL", "s3://BUCKET, with a prefix or a key.", identity=False
+        MISSING,
+        parse_url,
+        "URL",
+        "s3://BUCKET or ALIAS/BUCKET, with a prefix or a key.",
+        identity=False,
     )
     path: Option[str] = Option(MISSING, parse_path, "PATH", "A file or directory.", identity=False)

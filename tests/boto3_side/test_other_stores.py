@@ -6,6 +6,7 @@ import storbench as sb
 from beds.access import mc_host
 from beds.stores import garage, seaweedfs
 from beds.trees import awkward_tree, fingerprint, large_file, small_files
+from storbench.workloads.s3 import CHECKSUMS
 
 pytestmark = pytest.mark.full
 
@@ -43,6 +44,10 @@ def test_it_listens_only_on_loopback(server):
         {"op": "head"},
         {"op": "list", "page_size": 5},
         {"op": "delete"},
+        {"op": "delete", "delete_batch": 3, "prefixes": 3},
+        {"op": "get=2,put=2,list=1", "object_size": "1-100k", "prefixes": 3, "verify": True},
+        {"op": "get=1,put=1", "headers": {"x-amz-meta-team": "a"}, "storage_class": "STANDARD"},
+        *({"op": "get=1,put=1", "checksum": kind, "verify": True} for kind in CHECKSUMS),
         {"op": "get=3,put=3,head=1,list=1,delete=1", "verify": True},
     ],
     ids=str,

@@ -15,6 +15,7 @@ from beds.host import VENV_BIN
 from beds.proxy import flip_one_bit, meddling_proxy, refusal
 from storbench.validation.checks import Row
 from storbench.validation.target import Bucket
+from storbench.workloads.s3 import CHECKSUMS
 
 REFUSED_BY_MINIO = {"keys: a//b": "unsupported", "keys: a/../b": "unsupported"}
 
@@ -94,6 +95,7 @@ def test_each_misdeed_gets_its_own_verdict(minio, bucket, behind):
         "default checksums: put": "setting",
         "default checksums: multipart": "unsupported",
         "default checksums: batch delete": "setting",
+        **{f"checksum: {kind}": "unsupported" for kind in CHECKSUMS},  # each tries an upload
     }
     assert "request_checksum_calculation" in validation["default checksums: put"].note
     assert "the clients differ" in validation["keys: Unicode"].note
@@ -199,7 +201,7 @@ def test_a_key_that_may_not_write_passes_nothing(bucket, behind):
         ("http://key:hun/ter2@MINIO/b", {}, "pass it as credentials"),
         ("wrong/bucket", {}, "check the secret key"),
         ("wrong", {}, "check the secret key"),
-        ("wrong/bucket", {"profile": "p"}, "already gives profile"),
+        ("wrong/bucket", {"profile": "p"}, "already gives `profile`"),
         ("s3://b", {"endpoint": "x"}, "did you mean endpoint_url"),
         ("s3://b", {"duration": 1}, "add `speed`"),
     ],

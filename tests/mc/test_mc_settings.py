@@ -102,7 +102,7 @@ def test_another_command_is_refused_by_name(cli):
     assert done.stderr.startswith("storbench: mc alias is not supported")
 
 
-def test_encryption_asked_for_by_variable_is_not_silently_dropped(monkeypatch):
-    monkeypatch.setenv("MC_ENC_KMS", "local/bucket=key")
-    with pytest.raises(sb.Refused, match="MC_ENC_KMS is set"):
+def test_a_limit_asked_for_by_variable_is_not_silently_dropped(monkeypatch):
+    monkeypatch.setenv("MC_LIMIT_UPLOAD", "1MiB")
+    with pytest.raises(sb.Refused, match="MC_LIMIT_UPLOAD is set"):
         screen_environment()

@@ -46,6 +46,10 @@ static void check_strings(const struct sb_reply *reply)
 	check_is_one_line(reply->etag, sizeof(reply->etag));
 	check_is_one_line(reply->code, sizeof(reply->code));
 	check_is_one_line(reply->message, sizeof(reply->message));
+	check_is_one_line(reply->checksum, sizeof(reply->checksum));
+	assert(reply->key_error_count <= SB_KEY_ERRORS);
+	for (unsigned i = 0; i < reply->key_error_count; i++)
+		check_is_one_line(reply->key_errors[i].code, SB_CODE_SIZE);
 	assert(strnlen(reply->root, sizeof(reply->root)) < sizeof(reply->root));
 	assert(strnlen(reply->token, sizeof(reply->token)) < sizeof(reply->token));
 }
@@ -66,11 +70,11 @@ static void judge(const struct sb_reply *reply, unsigned char choice)
 	static struct sb_worker worker = { .run = &run };
 	static struct sb_s3_job job;
 	static struct sb_client client = { .worker = &worker, .job = &job };
-	struct sb_operation operation = { .task = { .size = OBJECT_SIZE } };
+	struct sb_operation operation = { .task = { .size = OBJECT_SIZE, .count = 3 } };
 	struct sb_request request = { .client = &client, .operation = &operation, .reply = *reply };
 	struct sb_fault fault;
 
-	request.step = SB_STEP_GET + (choice & 15) % SB_STEP_ABORT;
+	request.step = SB_STEP_GET + (choice & 15) % SB_STEP_DELETE_BATCH;
 	request.length = choice & 16 ? OBJECT_SIZE / 2 : OBJECT_SIZE;
 	request.moved = request.step == SB_STEP_GET ? request.length : sb_body_size(&request);
 	operation.task.detail = choice & 32 ? "\"etag\"" : NULL;

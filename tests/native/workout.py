@@ -32,6 +32,14 @@ S3_JOBS = [
     {"op": "get=1,put=1", "object_size": "11M", "part_size": "5M", "objects": 2, "ops": 4},
     {"op": "list", "page_size": 3, "ops": 4},
     {"op": "delete"},
+    {"op": "delete", "delete_batch": 3, "prefixes": 2, "ops": 7},
+    {"op": "get=2,put=2,list=1", "object_size": "1-100k", "prefixes": 3, "ops": 30},
+    {"op": "get=1,put=1", "sse": "aes256", "headers": {"x-amz-meta-a": "b"}, "ops": 8},
+    {"op": "put", "checksum": "crc32c", "object_size": "6M", "part_size": "5M", "ops": 1},
+    *(
+        {"op": "get=1,put=1", "checksum": kind, "object_size": 70_001, "ops": 8}
+        for kind in ("crc32", "crc32c", "crc64nvme", "sha256", "md5")
+    ),
     {"op": "head", "rate": 50, "arrivals": "poisson", "duration": 0.4},
 ]
 

@@ -43,7 +43,9 @@ def test_requests_go_on_while_a_body_is_hashed(faulty):
     from storbench.s3.traffic import Named, Traffic
 
     faulty.inject("head", lambda exchange: exchange.reply(200, Content_Length=1024 * MIB))
-    workload = sb.S3(faulty.url, signed_payload=True, concurrency=8, warmup=0, duration=60, seed=1)
+    workload = sb.S3(
+        faulty.url, signed_payload=True, concurrency=8, threads=1, warmup=0, duration=60, seed=1
+    )
     traffic = Traffic(
         mix={"head": 99, "put": 1}, objects=1, sizes=[1024 * MIB], names=[Named("one", 0)]
     )

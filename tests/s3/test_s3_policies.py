@@ -107,3 +107,88 @@ def test_a_key_that_is_confined_to_a_prefix(minio, bucket, user_with, tmp_path, 
     minio.client().put_object(Bucket=bucket, Key="team/a", Body=b"data")
     assert sb.run(sb.S3(url, credentials=user, existing=True, ops=3)).bytes == 12
     assert sb.run(sb.Download(url, tmp_path / "out", credentials=user)).bytes == 4
+
+
+CLIENTS = ["native", "boto3"]
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_a_policy_that_demands_encryption(minio, bucket, user_with, tmp_path, client):
+    plain = {"Null": {"s3:x-amz-server-side-encryption": ["true"]}}
+    user = user_with(rule("Allow", "s3:*"), rule("Deny", "s3:PutObject", Condition=plain))
+    puts = sb.S3(f"s3://{bucket}", credentials=user, client=client, **PUTS)
+    with pytest.raises(sb.RunFailed, match=r"s3:PutObject.*`sse` sends x-amz-server-side-encr"):
+        sb.run(puts)
+
+    with sb.prepare(puts.replace(op="get,put", objects=4, sse="aes256")) as ready:
+        assert any(key.endswith(".lease") for key in remains(minio, bucket))
+        assert sb.run(ready).ops == 20
+    assert remains(minio, bucket) == []
+
+    (tmp_path / "f").write_bytes(b"data")
+    sb.run(sb.Upload(tmp_path / "f", puts.url, credentials=user, client=client, sse="aes256"))
+    assert minio.client().head_object(Bucket=bucket, Key="f")["ServerSideEncryption"] == "AES256"
+
+
+@pytest.mark.full
+def test_validate_under_a_policy_that_demands_encryption(minio, bucket, user_with):
+    plain = {"Null": {"s3:x-amz-server-side-encryption": ["true"]}}
+    user = user_with(rule("Allow", "s3:*"), rule("Deny", "s3:PutObject", Condition=plain))
+    with pytest.raises(sb.Refused, match="give `sse`"):
+        sb.validate(f"s3://{bucket}", credentials=user)
+    validation = sb.validate(f"s3://{bucket}", credentials=user, sse=f"aws:kms:{minio.kms_key}")
+    assert validation.require()["bytes"].verdict == "ok"
+    assert remains(minio, bucket) == []
+
+
+def test_one_named_object_needs_no_right_to_list(minio, bucket, user_with):
+    for key in ("team/a", "other/b"):
+        minio.client().put_object(Bucket=bucket, Key=key, Body=b"data")
+    user = user_with(rule("Allow", "s3:GetObject", f"{bucket}/team/*"))
+    one = sb.S3(f"s3://{bucket}/team/a", credentials=user, existing=True, ops=3, concurrency=2)
+    assert [sb.run(one.replace(client=client)).bytes for client in CLIENTS] == [12, 12]
+    for changes, right in [
+        ({"url": f"s3://{bucket}/team/"}, "needs s3:ListBucket"),
+        ({"op": "list"}, "needs s3:ListBucket"),
+        ({"url": f"s3://{bucket}/other/b"}, "needs s3:GetObject"),
+    ]:
+        with pytest.raises(sb.Refused, match=right):
+            sb.run(one.replace(**changes))
+
+
+@pytest.fixture
+def open_to_all(minio, bucket, monkeypatch):
+    """open_to_all(action, ...) lets anyone do those, and leaves the test without credentials."""
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+
+    def allow(*actions):
+        statements = [
+            rule("Allow", action, bucket if "Bucket" in action else f"{bucket}/*", Principal="*")
+            for action in actions
+        ]
+        policy = json.dumps({"Version": "2012-10-17", "Statement": statements})
+        minio.client().put_bucket_policy(Bucket=bucket, Policy=policy)
+
+    return allow
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_a_public_bucket(minio, bucket, open_to_all, tmp_path, monkeypatch, client):
+    minio.client().put_object(Bucket=bucket, Key="d/a b", Body=b"data")
+    reads = sb.S3(f"s3://{bucket}", existing=True, ops=3, concurrency=2, client=client)
+    with pytest.raises(sb.Refused, match=r"no credentials.*`anonymous`"):
+        sb.run(reads)
+    with pytest.raises(sb.Refused, match="needs s3:ListBucket"):
+        sb.run(reads.replace(anonymous=True))
+
+    open_to_all("s3:GetObject", "s3:ListBucket")
+    result = sb.run(reads.replace(anonymous=True))
+    assert (result.bytes, result.workload["anonymous"]) == (12, True)
+    monkeypatch.setenv("MC_HOST_public", minio.endpoint_url)
+    sb.run(sb.Download(f"public/{bucket}/d/", tmp_path, client=client))
+    assert (tmp_path / "a b").read_bytes() == b"data"
+
+    open_to_all("s3:GetObject", "s3:ListBucket", "s3:PutObject", "s3:DeleteObject")
+    assert sb.run(sb.S3(f"public/{bucket}", client=client, checksum="crc32", **PUTS)).ops == 20
+    assert remains(minio, bucket) == ["d/a b"]

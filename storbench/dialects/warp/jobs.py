@@ -1,0 +1,139 @@
+"""The workload that runs a warp command's load."""
+
+import base64
+import hashlib
+import os
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from storbench.base.errors import Refused, refusing_os_errors
+from storbench.base.options import choice, within
+from storbench.base.units import parse_count, parse_number, parse_percent
+from storbench.dialects.mc import checksum_of
+from storbench.dialects.warp import values
+from storbench.dialects.warp.command import Command
+from storbench.workloads.address import Credentials, parse_endpoints
+from storbench.workloads.object_sizes import parse_object_sizes
+from storbench.workloads.s3 import MAX_OBJECTS, S3, parse_concurrency
+
+PART_SIZE = 16 * 2**20  # above which warp's client splits a put
+_OPS = {"get": "get", "stat": "head", "put": "put", "delete": "delete", "list": "list"}
+_ADDRESSING = {"": "auto", "auto": "auto", "host": "virtual", "path": "path"}
+
+
+def to_job(command: Command) -> S3:
+    if "/" in command["bucket"]:
+        raise Refused("--bucket is only a name; give the rest as --prefix")
+    url = f"s3://{command['bucket']}/{command['prefix'].strip('/')}".removesuffix("/")
+    options = {**_access(command), **_timing(command), **_objects(command)}
+    job = S3(url, **options, **_operation(command))
+    if job.op == "put" and not command["disable-multipart"]:
+        part_size = command.read("part.size", values.size) if command["part.size"] else PART_SIZE
+        job = job.replace(part_size=part_size) if max(job.sizes) > part_size else job
+    return job
+
+
+def _access(command: Command) -> dict[str, Any]:
+    key, secret = command["access-key"], command["secret-key"]
+    if bool(key) != bool(secret):
+        raise Refused("give both --access-key and --secret-key, or neither for a public bucket")
+    if command["encrypt"] and (command["sse-s3-encrypt"] or not command["tls"]):
+        raise Refused("--encrypt sends its own key; give --tls, and leave out --sse-s3-encrypt")
+    scheme = "https" if command["tls"] else "http"
+    with refusing_os_errors():
+        endpoints = command.read(
+            "host", lambda text: parse_endpoints([f"{scheme}://{h}" for h in values.hosts(text)])
+        )
+    return {
+        "endpoint_url": endpoints,
+        "credentials": Credentials(key, secret, command["session-token"] or None) if key else None,
+        "anonymous": not key,
+        "uses_aws_settings": False,
+        "region": command["region"] or None,
+        "addressing": _ADDRESSING[command.read("lookup", choice(*_ADDRESSING))],
+        "insecure": command["insecure"],
+        "signed_payload": bool(key) and not (command["tls"] or command["disable-sha256-payload"]),
+        "checksum": checksum_of(command["checksum"], command["md5"]),
+        "sse": "aes256" if command["sse-s3-encrypt"] else None,
+        "storage_class": command["storage-class"] or None,
+        "headers": _headers(command),
+    }
+
+
+def _pairs(texts: tuple[str, ...]) -> dict[str, str]:
+    pairs = dict(text.partition("=")[::2] for text in texts)
+    if not all(pairs.values()) or any(value.startswith("rand:") for value in pairs.values()):
+        raise Refused("give KEY=VALUE, with a fixed value; rand:N is not supported")
+    return pairs
+
+
+def _headers(command: Command) -> dict[str, str]:
+    metadata = command.read("add-metadata", _pairs)
+    headers = {f"x-amz-meta-{name}": value for name, value in metadata.items()}
+    if tags := command.read("tag", _pairs):
+        headers["x-amz-tagging"] = urlencode(tags, quote_via=quote)
+    if command["encrypt"]:
+        key, start = os.urandom(32), "x-amz-server-side-encryption-customer"
+        digest = hashlib.md5(key, usedforsecurity=False).digest()
+        headers[f"{start}-algorithm"] = "AES256"
+        headers[f"{start}-key"] = base64.b64encode(key).decode()
+        headers[f"{start}-key-md5"] = base64.b64encode(digest).decode()
+    return headers
+
+
+def _timing(command: Command) -> dict[str, Any]:
+    total, skipped = (command.read(flag, values.duration) for flag in ("duration", "analyze.skip"))
+    if total <= skipped:
+        raise Refused("--duration leaves nothing to measure; raise it, or lower --analyze.skip")
+    keys = command.read("batch", parse_count) if command.name == "delete" else 1
+    options: dict[str, Any] = {
+        "concurrency": command.read("concurrent", parse_concurrency),
+        "duration": total - skipped,
+        "warmup": skipped,
+        "max_rate": command.read("rps-limit", parse_number) * keys or None,
+    }
+    if command["autoterm"]:
+        options["steady"] = f"{command.read('autoterm.pct', parse_percent):g}%"
+        options["steady_window"] = command.read("autoterm.dur", values.duration)
+    return options
+
+
+def _objects(command: Command) -> dict[str, Any]:
+    if command["list-existing"]:
+        if command.name == "delete":
+            raise Refused(
+                "delete --list-existing would delete objects that the run did not make; leave "
+                "out --list-existing"
+            )
+        most = command.read("objects", within(parse_count, 0, MAX_OBJECTS))
+        return {"existing": True, "objects": most or MAX_OBJECTS}
+    is_random = command["obj.randsize"]
+    count = within(parse_count, 1, MAX_OBJECTS)
+    return {
+        # Each of warp's puts goes to a new key.
+        "objects": MAX_OBJECTS if command.name == "put" else command.read("objects", count),
+        "object_size": command.read(
+            "obj.size", lambda text: parse_object_sizes(values.object_sizes(text, is_random))
+        ),
+        "prefixes": 1 if command["noprefix"] else command.read("concurrent", parse_concurrency),
+        "keep": command["noclear"] or command["keep-data"],
+        "makes_bucket": True,
+    }
+
+
+def _operation(command: Command) -> dict[str, Any]:
+    if command.name == "mixed":
+        names = ("get", "stat", "put", "delete")
+        mix = {_OPS[name]: command.read(f"{name}-distrib", parse_number) for name in names}
+        if mix["delete"] > mix["put"]:
+            raise Refused("--delete-distrib is above --put-distrib, so the objects would run out")
+        return {"op": mix}
+    options: dict[str, Any] = {"op": _OPS[command.name]}
+    if command["range-size"]:
+        options["range_size"] = command.read("range-size", values.size)
+    elif command["range"]:
+        raise Refused("warp's --range of random lengths is not supported; give --range-size")
+    for flag, option in (("max-keys", "page_size"), ("batch", "delete_batch")):
+        if flag in command.values:
+            options[option] = command.read(flag, within(parse_count, 1, 1000))
+    return options
