@@ -8,16 +8,17 @@ from storbench.base.options import items
 from storbench.base.units import plural
 
 TAIL_SAMPLES = 10  # beyond a percentile, for it to be more than a few operations' luck
-INVALIDATING = (
-    "cached",
-    "unwritten",
-    "zeros",
-    "errors",
-    "corrupt",
-    "rate-missed",
-    "client-stalled",
-    "unmeasured",
-)
+# Each with a few words for where its message has no room.
+INVALIDATING = {
+    "cached": "the I/O did not reach a device",
+    "unwritten": "the data was never written",
+    "zeros": "the reads gave only zeros",
+    "errors": "too many operations failed",
+    "corrupt": "data read back wrong",
+    "rate-missed": "the load fell behind its schedule",
+    "client-stalled": "the client was held up",
+    "unmeasured": "nothing was measured",
+}
 ADVISORY = (
     "client-bound",
     "depth-not-reached",
@@ -32,7 +33,9 @@ ADVISORY = (
     "paths-idle",
     "slow-host",
     "null-engine",
+    "imported",
 )
+CODES = (*INVALIDATING, *ADVISORY)
 
 
 @dataclass(frozen=True)
@@ -59,8 +62,8 @@ def parse_codes(value: object) -> tuple[str, ...]:
     """Finding codes, from a sequence or comma-separated text."""
     codes = items(value)
     for code in codes:
-        if code not in INVALIDATING + ADVISORY:
-            raise Refused(f"{code!r} is no finding; {suggest(str(code), INVALIDATING + ADVISORY)}")
+        if code not in CODES:
+            raise Refused(f"{code!r} is no finding; {suggest(str(code), CODES)}")
     return tuple(dict.fromkeys(codes))
 
 

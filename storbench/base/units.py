@@ -2,7 +2,9 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 from fractions import Fraction
 from numbers import Real
@@ -29,6 +31,7 @@ _TIME_UNITS: dict[str, Fraction | int] = {
     "h": 3600,
     "d": 86400,
 }
+is_decimal = ContextVar("is_decimal", default=False)
 
 
 def _quantity(value: object, units: Mapping[str, Fraction | int], wanted: str) -> Fraction:
@@ -106,7 +109,21 @@ def format_size(size: float) -> str:
     return _scaled(size, 1024, (" B", " KiB", " MiB", " GiB", " TiB", " PiB"))
 
 
+@contextmanager
+def throughput_in(unit: str | None) -> Iterator[None]:
+    """Show throughput in powers of 1,024 (MiB/s) or of 1,000 (MB/s). None changes nothing."""
+    if unit not in (None, "MiB/s", "MB/s"):
+        raise Refused(f"unit: {unit!r} is not known; use MiB/s or MB/s")
+    token = is_decimal.set(unit == "MB/s" if unit else is_decimal.get())
+    try:
+        yield
+    finally:
+        is_decimal.reset(token)
+
+
 def format_throughput(rate: float) -> str:
+    if is_decimal.get():
+        return _scaled(rate, 1000, (" B/s", " kB/s", " MB/s", " GB/s", " TB/s"))
     return "-" if math.isnan(rate) else format_size(rate) + "/s"
 
 

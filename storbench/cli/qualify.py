@@ -30,7 +30,8 @@ from storbench.workloads.s3 import S3
 @click.option(
     "--size",
     metavar="SIZE",
-    help="How much of the volume to use. Default: the suite's, or 8G; all of a file or device.",
+    help="How much of the volume to use. Default: the suite's, or 8G; all of a file or device. "
+    "For a store, the size of the dataset.",
 )
 @click.option(
     "--duration", metavar="TIME", help="How long to measure each job. Default: the suite's."
@@ -63,7 +64,7 @@ def command(
         if path and path != "-"
     ]
     reserve_outputs(outputs, qualification.plan)
-    jobs, minutes = plural(len(qualification.plan.jobs), "job"), round(qualification.seconds / 60)
+    jobs, minutes = plural(qualification.job_count, "job"), round(qualification.seconds / 60)
     length = f"about {plural(minutes, 'minute')}" if minutes else "under a minute"
     click.echo(f"Running {jobs}. That takes {length}, plus the time to write their data.", err=True)
     result = measure_and_report(partial(qualification.run, progress=True), save)

@@ -5,18 +5,29 @@ import os
 import click
 
 from storbench.base.errors import Refused
+from storbench.base.units import throughput_in
 from storbench.cli.running import holding_limits, show
 from storbench.cli.status import comparison_status, exit_status
+
+_UNIT_FLAG = click.option("--unit", metavar="MiB/s|MB/s", help="How to show throughput.")
 
 
 @click.command()
 @click.argument("file")
 @click.option("--require", metavar="EXPR", multiple=True, help="Fail unless this limit holds.")
-def show_command(file: str, require: tuple[str, ...]) -> int:
-    """Print a saved result, sweep or validation, and check it against any limits."""
+@_UNIT_FLAG
+def show_command(file: str, require: tuple[str, ...], unit: str | None) -> int:
+    """Print a saved file, and check it against any limits.
+
+    FILE is one that storbench saved, fio's JSON or DiskSpd's XML.
+    """
     from storbench.stored import load
 
-    show(subject := holding_limits(load(file), require))
+    subject = holding_limits(load(file), require)
+    if require and subject.view in ("comparison", "gates"):
+        raise Refused(f"{file} has its verdicts already; leave out --require")
+    with throughput_in(unit):
+        show(subject)
     return exit_status(subject, require) if require else 0
 
 
@@ -42,6 +53,7 @@ def show_command(file: str, require: tuple[str, ...]) -> int:
     multiple=True,
     help="Codes of findings that should not invalidate a run.",
 )
+@click.option("--save", metavar="FILE", help="Write the comparison as JSON, for a report.")
 def compare_command(
     old: str,
     new: str,
@@ -49,6 +61,7 @@ def compare_command(
     tolerance: str,
     strict: bool,
     accept: tuple[str, ...],
+    save: str | None,
 ) -> int:
     """Say whether the result NEW is worse than OLD. Save both with --repeat 10."""
     from storbench.gates.compare import compare
@@ -56,6 +69,8 @@ def compare_command(
 
     sides = (load_kind(path, ["result"]) for path in (old, new))
     show(comparison := compare(*sides, metrics=metric, tolerance=tolerance, accept=accept))
+    if save:
+        comparison.save(save)
     return comparison_status(comparison, strict)
 
 
@@ -69,20 +84,27 @@ def compare_command(
     help="Where to write it, as .html, as .md without plots, or as .csv. Default: report.html.",
 )
 @click.option("--title", metavar="TEXT", help="The page's heading.")
-def report_command(files: tuple[str, ...], output: str, title: str | None) -> int:
-    """Write saved results and sweeps as one self-contained HTML page."""
+@_UNIT_FLAG
+def report_command(files: tuple[str, ...], output: str, title: str | None, unit: str | None) -> int:
+    """Write saved files as one self-contained HTML page.
+
+    Each FILE is a result, a sweep, a comparison, the pytest plugin's JSON, fio's JSON or DiskSpd's
+    XML.
+    """
     from storbench.stored import load_kind
     from storbench.views.frames import named_records, save_csv
-    from storbench.views.report import TITLE, report
+    from storbench.views.report import TITLE, report, sources_of
 
     # The likely slip is `report -o old.json new.json`, with the page's name forgotten.
     if not output.lower().endswith((".html", ".htm", ".md", ".csv")):
         raise Refused(f"{output} is not a valid name for a report; end it in .html, .md or .csv")
-    named = {name: load_kind(file, ["result", "sweep"]) for name, file in _by_name(files).items()}
+    kinds = ["result", "sweep", "comparison", "gates"]
+    named = {name: load_kind(file, kinds) for name, file in _by_name(files).items()}
     if output.lower().endswith(".csv"):
-        save_csv(named_records(named), output, named.values())
+        sources = [source for item in named.values() for source in sources_of(item)]
+        save_csv(named_records(named), output, sources)
     else:
-        report(named, output, title=title or TITLE)
+        report(named, output, title=title or TITLE, unit=unit)
     return 0
 
 

@@ -73,7 +73,7 @@ def exit_status(subject: Any, limits: Sequence[str] = ()) -> int:
 
 def verdict_status(result: "Result") -> int:
     """Of a result whose verdict has been shown with its limits."""
-    return exit_status(result) or (BREACHED if result.verdict == "fail" else 0)
+    return BREACHED if result.verdict == "fail" else exit_status(result)
 
 
 def comparison_status(comparison: "Comparison", strict: bool) -> int:

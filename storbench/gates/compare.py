@@ -154,9 +154,23 @@ def _build_comparison(
         paired=paired,
         old=old,
         new=new,
-        differences=differences(*(metadata((s.runs or [s])[0]) for s in (old, new))),
+        differences=_differences(*((side.runs or [side])[0] for side in (old, new))),
         objections=tuple(objections),
         notes=notes,
+    )
+
+
+def _differences(old: Result, new: Result) -> tuple[str, ...]:
+    if "imported" not in {**old.details, **new.details}:
+        return differences(metadata(old), metadata(new))
+    # Another tool's report has only a few options, and names even a single job.
+    before, after = (
+        {name if len(side.jobs) > 1 else "": job.workload for name, job in jobs_of(side).items()}
+        for side in (old, new)
+    )
+    shared = [(j, key) for j in before if j in after for key in before[j] if key in after[j]]
+    return differences(
+        *({f"{j}.{key}".lstrip("."): side[j][key] for j, key in shared} for side in (before, after))
     )
 
 

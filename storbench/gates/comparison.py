@@ -2,23 +2,41 @@
 
 import json
 import math
+import os
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self, get_args
 
 from storbench.base.errors import GateWarning
+from storbench.base.outputs import write_atomically
 from storbench.gates.change import Change, Verdict
+from storbench.results import file
 from storbench.results.display import Displayed
+from storbench.results.inputs import check_results
 from storbench.results.limits import referee
-from storbench.results.metrics import parse_metric
+from storbench.results.metrics import Metric, parse_metric
 from storbench.results.result import Result
+from storbench.results.schema import check, map_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame
 
-    from storbench.results.result import Result
+
+_SHARES = ("change", "low", "high", "limit", "detectable")
+_CHANGE = {
+    "verdict": str,
+    **dict.fromkeys(_SHARES, float | None),
+    **dict.fromkeys(("old_values", "new_values"), tuple[float, ...]),
+}
+_OUTCOME = {
+    "tolerance": float,
+    "paired": bool,
+    "seed": int | None,
+    **dict.fromkeys(("differences", "objections", "notes"), tuple[str, ...]),
+    "changes": map_of(_CHANGE),
+}
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> tuple[str, ...]:
@@ -114,6 +132,15 @@ class Comparison(Displayed):
         """Draw each change with its interval or, given a `metric`, its value in every run."""
         return self._plot(metric, ax)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the comparison and its results as JSON, atomically."""
+        check_results(path, self.sides)
+        write_atomically(path, dumps(self), updates=file.SAVED_RESULT)
+
+    @property
+    def sides(self) -> list[Result]:
+        return [side for side in (self.old, self.new) if side is not None]
+
     def headline(self) -> str:
         """The verdict's reason, and what it rests on."""
         if self.objections:
@@ -146,10 +173,55 @@ class Comparison(Displayed):
 
 
 def _change_to_json(change: Change) -> Mapping[str, Any]:
-    numbers = {n: getattr(change, n) for n in ("old", "new", "change", "low", "high", "detectable")}
+    numbers = {name: getattr(change, name) for name in ("old", "new", *_SHARES)}
     return {
         "verdict": change.verdict,
         **{name: number if math.isfinite(number) else None for name, number in numbers.items()},
         "old_values": change.old_values,
         "new_values": change.new_values,
     }
+
+
+def dumps(comparison: Comparison) -> str:
+    sides = {
+        "old": comparison.old and file.to_json(comparison.old),
+        "new": file.to_json(comparison.new),
+    }
+    return (
+        json.dumps({"format": file.FORMAT, **comparison.to_json(), **sides}, allow_nan=False) + "\n"
+    )
+
+
+def from_json(data: dict[str, Any]) -> Comparison:
+    old = data["old"] and file.from_json(data["old"])
+    return from_outcome(data, file.from_json(data["new"]), old)
+
+
+def from_outcome(data: dict[str, Any], new: Result, old: Result | None = None) -> Comparison:
+    """From what `Comparison.to_json` gave."""
+    check(data, _OUTCOME)
+    if not (data["changes"] or data["objections"]):
+        raise ValueError("its comparison has no metric")
+    return Comparison(
+        changes=tuple(
+            _change_from_json(parse_metric(name), change, data["tolerance"])
+            for name, change in data["changes"].items()
+        ),
+        old=old,
+        new=new,
+        tolerance=data["tolerance"],
+        paired=data["paired"],
+        seed=data["seed"],
+        differences=tuple(data["differences"]),
+        objections=tuple(data["objections"]),
+        notes=tuple(data["notes"]),
+    )
+
+
+def _change_from_json(metric: Metric, data: dict[str, Any], tolerance: float) -> Change:
+    data = {"limit": -tolerance if metric.more_is_better else tolerance, **data}
+    old, new = tuple(data["old_values"]), tuple(data["new_values"])
+    if data["verdict"] not in get_args(Verdict) or min(min(old), min(new)) <= 0:
+        raise ValueError(f"its change in {metric} has an unknown verdict, or a value of zero")
+    shares = {name: math.nan if data[name] is None else data[name] for name in _SHARES}
+    return Change(metric, old, new, verdict=data["verdict"], **shares)

@@ -16,12 +16,12 @@ from storbench.base.text import aligned, printable
 from storbench.pytest_plugin import settings
 from storbench.results.metrics import parse_metric
 from storbench.views.document import VERDICT_TONES, Block, Paragraph, Table
+from storbench.views.gates import HEADINGS
 from storbench.views.markdown import to_markdown
 
 Records: TypeAlias = Sequence[dict[str, Any]]
 
 FORMAT = 1
-_HEADINGS = ("test", "metric", "measured", "against", "difference", "verdict")
 _INTERNAL = ("rows", "looked_up", "entry")
 _COLOURS = {"good": "green", "doubtful": "yellow", "bad": "red"}
 # A dashboard prints numbers as they are.
@@ -32,7 +32,7 @@ def write_summary(terminal: Any, records: Records, messages: Sequence[str]) -> N
     terminal.section("storbench")
     rows = list(_rows(records))
     if rows:
-        heading, *lines = aligned([_HEADINGS, *rows], right={2})
+        heading, *lines = aligned([HEADINGS, *rows], right={2})
         terminal.line(heading, bold=True)
         for line, (*_, verdict) in zip(lines, rows, strict=True):
             terminal.write(line.removesuffix(verdict))
@@ -118,7 +118,7 @@ def _write_json(path: Path, records: Records) -> str:
 
 
 def _write_markdown(path: Path, records: Records) -> str:
-    table = Table(_HEADINGS, list(_rows(records)), labels=2, remarks=True)
+    table = Table(HEADINGS, list(_rows(records)), labels=2, remarks=True)
     notes = [Paragraph(note, "note") for note in _notes(records)]
     body: list[Block] = [table, *notes] if records else [Paragraph("No gate ran.", "answer")]
     text = to_markdown([Paragraph("storbench", "title"), *body])

@@ -14,7 +14,7 @@ from storbench.results.file import to_json
 from storbench.results.limits import Check
 from storbench.results.metrics import Metric, job_label
 from storbench.results.result import Result
-from storbench.views.comparison import change_cells
+from storbench.views.comparison import gate_cells
 from storbench.views.result import limit_cells
 
 _USUAL = tuple(Metric("", figure) for figure in ("iops", "throughput", "p50", "p99"))
@@ -125,7 +125,7 @@ class Record:
 
     def _rows(self) -> list[tuple[str, ...]]:
         """Under the summary's headings, less the test: a row for each limit and each change."""
-        rows = [*map(limit_cells, self.checks), *map(_change_row, self._changes())]
+        rows = [*map(limit_cells, self.checks), *map(gate_cells, self._changes())]
         if not rows and self.result is not None:
             for metric in default_metrics(self.result):
                 with suppress(Refused):
@@ -147,8 +147,3 @@ def _job_names(whole: Result, part: Result) -> list[str] | None:
             return [name]
     found = (_job_names(inner, part) for inner in (*whole.runs, *whole.hosts.values()))
     return next((names for names in found if names is not None), None)
-
-
-def _change_row(change: Change) -> tuple[str, ...]:
-    metric, old, new, share, interval, _, verdict = change_cells(change)
-    return metric, new, f"was {old}", f"{share} ({interval})", verdict

@@ -11,7 +11,7 @@ from typing import Any
 from storbench.base.errors import Interrupted, Refused, RunFailed
 from storbench.base.options import parse_path
 from storbench.base.progress import Progress
-from storbench.base.units import parse_rate, parse_share, parse_throughput
+from storbench.base.units import parse_rate, parse_share, parse_size, parse_throughput
 from storbench.block.target import probe_path
 from storbench.qualification.depth import trial_seconds, with_best_depth
 from storbench.qualification.inspection import inspect
@@ -82,6 +82,10 @@ class Qualification:
         }
         self._rules: dict[str, SuiteJob] = {}
         self.skipped: list[str] = []
+        self._dataset = max(suite.dataset for suite in self._suites)
+        if self._dataset and "size" in options:
+            self._dataset = parse_size(options.pop("size"))
+        self._failed_checks: list[str] = []
         self.plan = Plan([{name: job} for suite in self._suites for name, job in self._jobs(suite)])
         self.limits = self._limits()
         check_limits(self.limits, self.plan)
@@ -146,6 +150,10 @@ class Qualification:
         return promised + limits
 
     @property
+    def job_count(self) -> int:
+        return len(self.plan.jobs) + (2 if self._dataset else 0)
+
+    @property
     def seconds(self) -> float:
         """About how long the loads take at most, without making their data."""
         total = 0.0
@@ -160,12 +168,21 @@ class Qualification:
         shown = progress_for(progress)
         for job in self.plan.jobs.values():
             check_workload(job)
+        if self._dataset:
+            from storbench.qualification import dataset  # it loads botocore
+
+            dataset.check_space(self._dataset)
         try:
-            if any(suite.validate for suite in self._suites):
-                self._validate(shown)
+            if any(suite.validate for suite in self._suites) and not self._validate(shown):
+                reason = "Nothing was measured. `storbench validate` has the details."
+                return self._with_verdict(self._not_run("failed", reason))
             with ExitStack() as stack:
                 jobs = self._with_shared_data(stack, shown)
                 stages = [{name: self._tuned(name, job, shown)} for name, job in jobs.items()]
+                if self._dataset:
+                    made = dataset.dataset(self._dataset, self._target, self._options, shown)
+                    copies = stack.enter_context(made).items()
+                    stages += [{f"dataset-{name}": job} for name, job in copies]
                 return self._with_verdict(run(Plan(stages), progress=shown))
         except (RunFailed, Interrupted) as error:
             partial = (
@@ -178,17 +195,15 @@ class Qualification:
     def _not_run(self, status: Any, reason: str) -> Result:
         return Result(workload=self.plan.describe(), status=status, reason=reason)
 
-    def _validate(self, progress: Progress) -> None:
+    def _validate(self, progress: Progress) -> bool:
         from storbench.validation import OPTIONS
         from storbench.validation.run import validate
 
         access = {name: value for name, value in self._options.items() if name in OPTIONS}
         access |= {"duration": None, "concurrency": None}
         validation = validate(self._target, progress=progress, **access)
-        if not validation.passed:
-            checks = ", ".join(row.check for row in validation.rows if row.verdict == "failed")
-            reason = f"the store failed validation ({checks}); `storbench validate` has the details"
-            raise RunFailed(reason, self._not_run("failed", reason))
+        self._failed_checks = [row.check for row in validation.rows if row.verdict == "failed"]
+        return validation.passed
 
     def _with_shared_data(self, stack: ExitStack, progress: Progress) -> dict[str, Workload]:
         """In a directory, one scratch file serves all the jobs that don't ask for their own."""
@@ -224,6 +239,7 @@ class Qualification:
             },
             "tolerance": self._tolerance,
             "skipped": self.skipped,
+            "failed_checks": self._failed_checks,
             "differences": [setting.name for setting in self._differences],
         }
         return replace(

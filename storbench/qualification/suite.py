@@ -11,13 +11,14 @@ from storbench.base.errors import Refused, suggest
 from storbench.base.options import choice, flag
 from storbench.base.outputs import protect
 from storbench.base.reading import read_limited
+from storbench.base.units import parse_size
 from storbench.results.limits import parse_limit
 from storbench.workloads.registry import KINDS
 
 MAX_BYTES = 2**20
 MAX_JOBS = 100
 _SHIPPED = Path(__file__).with_name("suites")
-_KEYS = ("description", "source", "kind", "validate", "inspect", "defaults", "jobs")
+_KEYS = ("description", "source", "kind", "validate", "inspect", "dataset", "defaults", "jobs")
 _OPERATIONS = ("read", "write", "sync", "get", "put", "head", "list", "delete", "jobs")
 # Where to run, and consent to lose data, are for the user alone to say.
 _NOT_IN_A_SUITE = (
@@ -51,6 +52,7 @@ class Suite:
     kind: str
     validate: bool
     inspect: bool
+    dataset: int  # bytes to upload and download after the jobs
     jobs: dict[str, SuiteJob]
 
 
@@ -93,9 +95,10 @@ def _suite(name: str, data: dict[str, Any]) -> Suite:
             raise Refused(f"job {job}: {error}") from None
     description, source = (str(data.get(key, "")) for key in ("description", "source"))
     validate, inspect = (flag(data.get(key, False)) for key in ("validate", "inspect"))
-    if inspect if kind == "s3" else validate:
-        raise Refused("validate applies only to a store, and inspect only to a volume")
-    return Suite(name, description, source, kind, validate, inspect, parsed)
+    dataset = parse_size(data.get("dataset", 0))
+    if inspect if kind == "s3" else validate or dataset:
+        raise Refused("validate and dataset apply only to a store, and inspect only to a volume")
+    return Suite(name, description, source, kind, validate, inspect, dataset, parsed)
 
 
 def _job(kind: str, options: dict[str, Any]) -> SuiteJob:

@@ -5,19 +5,16 @@ import json
 import math
 import os
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from dataclasses import asdict
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from storbench.base.errors import Refused
 from storbench.base.findings import Finding
-from storbench.base.outputs import protect, write_atomically
-from storbench.base.reading import CHUNK, read_limited
-from storbench.base.text import printable
+from storbench.base.outputs import write_atomically
 from storbench.results.histogram import BUCKETS, Ints
 from storbench.results.inputs import check_results
 from storbench.results.limits import parse_limit
@@ -28,7 +25,6 @@ from storbench.results.series import Series
 from storbench.results.timeline import Timeline
 from storbench.workloads.labels import headline
 
-T = TypeVar("T")
 FORMAT = 1
 MAX_BYTES = 2**30
 MAX_INTERVALS = 1024
@@ -71,7 +67,9 @@ _SCHEMA = {
             "tolerance": float,
             "skipped": tuple[str, ...],
             "differences": tuple[str, ...],
+            "failed_checks": tuple[str, ...],
         },
+        "imported": str,
     },
     "total": _FIGURES,
     "by_op": map_of(_FIGURES),
@@ -81,7 +79,11 @@ _SCHEMA = {
     "runs": tuple[Any, ...],
     "limits": list_of({"limit": str}),
     "hosts": dict[str, Any],
-    "timeline": {"edges": tuple[float, ...], "series": map_of(_SERIES)},
+    "timeline": {
+        "edges": tuple[float, ...],
+        "series": map_of(_SERIES),
+        "reported": map_of(dict[str, float]),
+    },
 }
 
 
@@ -94,40 +96,13 @@ def dumps(result: Result) -> str:
     return json.dumps(to_json(result), allow_nan=False) + "\n"
 
 
-def read(path: str | os.PathLike[str], convert: Callable[[Any], T]) -> T:
-    try:
-        content = read_limited(path, MAX_BYTES, "a saved result", _check_start)
-        data = json.loads(content)
-        with _naming(path):
-            check_bounds(data)
-            _check_expansion(data, len(content))
-            loaded = convert(data)
-    except Refused:
-        raise
-    except (*DAMAGE, zlib.error) as error:
-        cause = (
-            f"it has no {error}" if isinstance(error, KeyError) else printable(f"{error!s:.200}")
-        )
-        raise Refused(f"{path} is not a storbench result, or is damaged: {cause}") from None
-    protect(os.path.expanduser(path), SAVED_RESULT)
-    return loaded
-
-
-@contextmanager
-def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
-    try:
-        yield
-    except Refused as error:
-        raise Refused(f"{path}: {error}") from None
-
-
-def _check_start(start: bytes) -> None:
-    """So that a test file, or a large file of other JSON, is not read whole."""
-    text = start.decode(json.detect_encoding(start), errors="replace")
-    if "\0" in text or not text.lstrip().startswith("{"):
-        raise ValueError("it does not hold a JSON object")
-    if len(start) == CHUNK and '"format"' not in text:
-        raise KeyError("format")
+def parse(content: bytes) -> dict[str, Any]:
+    """The JSON of any file that storbench saved, within the limits that hold for all."""
+    data: dict[str, Any] = json.loads(content)
+    check_bounds(data)
+    _check_expansion(data, len(content))
+    check_format(data)
+    return data
 
 
 def _check_expansion(data: Any, size: int) -> None:
@@ -172,7 +147,7 @@ def to_json(result: Result) -> dict[str, Any]:
 def _verdict_to_json(result: Result) -> dict[str, Any]:
     """For other programs. Loading takes only each limit's text, and checks it again."""
     limits = [outcome.to_json() for outcome in result.limits]
-    return {"verdict": result.verdict, "limits": limits} if limits else {}
+    return {"verdict": result.verdict, "limits": limits} if result.verdict else {}
 
 
 def _timeline_to_json(timeline: Timeline) -> dict[str, Any]:
@@ -181,6 +156,7 @@ def _timeline_to_json(timeline: Timeline) -> dict[str, Any]:
         "series": {name: _series_to_json(track) for name, track in timeline.series.items()},
         "window": asdict(timeline.rated) if timeline.window or timeline.work else None,
         "work": timeline.work.to_json() if timeline.work else None,
+        **({} if timeline.reported is None else {"reported": timeline.reported}),
     }
 
 
@@ -233,7 +209,9 @@ def _timeline_from_json(data: dict[str, Any]) -> Timeline:
         raise ValueError("its timeline's edges do not ascend from 0, or span centuries")
     intervals = len(edges) - 1
     series = {name: _series_from_json(track, intervals) for name, track in data["series"].items()}
-    window, work = data.get("window"), data.get("work")
+    window, work, reported = data.get("window"), data.get("work"), data.get("reported")
+    if reported is None and any(track.counts.sum() != track.ops.sum() for track in series.values()):
+        raise ValueError("its histograms and counts disagree")
     if window is not None:
         check(window, _WINDOW, "timeline.window")
     return Timeline(
@@ -241,6 +219,7 @@ def _timeline_from_json(data: dict[str, Any]) -> Timeline:
         series,
         window=None if window is None else Window(**window),
         work=None if work is None else Work.from_json(work, series, intervals),
+        reported=reported,
     )
 
 
@@ -249,7 +228,7 @@ def _check_whole(result: Result, total: dict[str, Any]) -> None:
     for name in _RATES:
         if not math.isclose(getattr(result, name), total[name], rel_tol=1e-6):
             raise ValueError(f"its timeline does not give its total's {name}")
-    for name in ("min", "mean", "max") if result.ops else ():
+    for name in ("min", "mean", "max") if result.ops and result.timeline.reported is None else ():
         if not math.isclose(getattr(result.latency, name), total["latency"][name], rel_tol=1e-6):
             raise ValueError(f"its timeline does not give its total's {name} latency")
     if result.ops and not result.seconds:
@@ -303,6 +282,6 @@ def _series_from_json(data: dict[str, Any], intervals: int) -> Series:
         raise ValueError("its timeline's arrays differ in length")
     if any((numbers < 0).any() for numbers in (ops, moved, errors, time, least, most, counts)):
         raise ValueError("its timeline has a negative count or latency")
-    if counts.sum() != ops.sum() or (np.diff(keys) <= 0).any():
+    if (np.diff(keys) <= 0).any():
         raise ValueError("its histograms and counts disagree")
     return Series(ops, moved, errors, time, np.where(ops > 0, least, np.inf), most, keys, counts)

@@ -2,7 +2,8 @@
 
 import math
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
@@ -40,6 +41,7 @@ class Latency:
     min: float
     mean: float
     max: float
+    reported: Mapping[str, float] = field(default_factory=dict)  # by another tool, as in "p99"
 
     @property
     def count(self) -> int:
@@ -47,8 +49,8 @@ class Latency:
 
     @property
     def stddev(self) -> float:
-        if not self.count:
-            return math.nan
+        if not self.count or "stddev" in self.reported:
+            return self.reported.get("stddev", math.nan)
         values = np.clip(MIDPOINTS[self.buckets], self.min, self.max)
         return math.sqrt(np.average((values - self.mean) ** 2, weights=self.counts))
 
@@ -56,6 +58,9 @@ class Latency:
         """The least latency that this share of operations did not exceed."""
         if not 0 <= percent <= 100:
             raise Refused(f"percentile {percent!r} is out of range; use 0 to 100")
+        name = {0.0: "min", 100.0: "max"}.get(percent, f"p{percent:.12g}")
+        if not self.count or name in self.reported:
+            return self.reported.get(name, math.nan)
         # Rounded first, since 99.9 / 100 * 1000 is a hair over 999 in binary.
         rank = math.ceil(round(percent / 100 * self.count, 6))
         if rank >= self.count:

@@ -53,8 +53,7 @@ class Limit:
         """Refuse a rate that would average the stages of this described workload."""
         stages = workload.get("stages", ())
         jobs = [name for stage in stages for name in stage]
-        series = f"{self.metric.series.removeprefix('jobs.')}."
-        names_job = any(series.startswith(f"{name}.") for name in jobs)
+        names_job = any(map(self.metric.belongs_to, jobs))
         if len(stages) > 1 and self.metric.figure in ("iops", "throughput") and not names_job:
             raise Refused(
                 f"{self.metric} would average jobs that ran in turn; name one of "
@@ -163,7 +162,7 @@ def accepted_limits(result: "Result", texts: Iterable[str]) -> list[str]:
 
 def require(result: "Result", texts: Iterable[str], accept: str | Iterable[str] = ()) -> None:
     __tracebackhide__ = True
-    limits = [parse_limit(text) for text in texts]
+    limits = list(dict.fromkeys(map(parse_limit, texts)))
     accept = parse_codes(accept)
     objections = result.objections(accept)
     checks = _checks(result, limits, doomed=bool(objections) and referee.get().enforces)

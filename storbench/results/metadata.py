@@ -23,6 +23,7 @@ class Qualified(TypedDict):
     promises: dict[str, str]  # by metric, such as "5,000 IOPS"
     tolerance: float
     skipped: list[str]  # jobs that would have written to a device
+    failed_checks: list[str]  # of a store's validation
     differences: list[str]  # settings of the client that are not as its vendor advises
 
 
@@ -37,6 +38,7 @@ class Details(TypedDict, total=False):
     throttled_seconds: float  # by a cgroup's CPU quota
 
     qualified: Qualified
+    imported: str  # the tool whose report this was read from
 
     # Block runs.
     ios_by_depth: list[int]

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from storbench.base import units
@@ -60,6 +60,9 @@ class Metric:
         """`read.p99` for `read.latency.p99`. Only a second choice: a job may be called latency."""
         return Metric(re.sub(r"(^|\.)latency$", "", self.series), self.figure)
 
+    def belongs_to(self, job: str) -> bool:
+        return f"{self.series.removeprefix('jobs.')}.".startswith(f"{job}.")
+
     @property
     def unit(self) -> Unit:
         return _RATES[self.figure][0] if self.figure in _RATES else _TIME
@@ -103,6 +106,9 @@ class Metric:
     def of(self, result: "Result") -> float:
         figures = self.figures(result)
         value = float(getattr(figures if self.figure in _RATES else figures.latency, self.figure))
+        if math.isnan(value) and figures.timeline.reported is not None:
+            known = ", ".join(name for name in figures.latency.reported if name != "stddev")
+            raise Refused(f"{self}: the imported report lacks it; it has {known or 'no latency'}")
         if math.isnan(value):
             raise Refused(f"{self}: no operation succeeded, so there is no latency")
         return value
@@ -126,6 +132,20 @@ def series_of(result: "Result") -> dict[str, "Metrics"]:
         for inner, figures in series_of(job).items():
             found[job_label(result, name) + (f".{inner}" if inner else "")] = figures
     return found
+
+
+def narrowed(result: "Result", series: str) -> "Result":
+    """The result of one series alone, named as in a limit."""
+    for name, job in result.jobs.items():
+        label = job_label(result, name)
+        if series == label:
+            return job
+        if series.startswith(f"{label}.") and series not in result:
+            return narrowed(job, series.removeprefix(f"{label}."))
+    if series not in result:
+        known = [name for name in series_of(result) if name]
+        raise Refused(f"no {series} ran; this result has {', '.join(known) or 'nothing'}")
+    return replace(result, timeline=result.timeline[series], jobs={}, hosts={})
 
 
 def parse_metric(name: str) -> Metric:

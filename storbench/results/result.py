@@ -12,7 +12,13 @@ import numpy as np
 
 from storbench.base.errors import Refused
 from storbench.base.findings import Finding, parse_codes
-from storbench.base.units import format_count, format_duration, format_throughput, parse_duration
+from storbench.base.units import (
+    format_count,
+    format_duration,
+    format_throughput,
+    parse_duration,
+    throughput_in,
+)
 from storbench.results.display import Displayed
 from storbench.results.histogram import Latency
 from storbench.results.limits import Check, accepted_limits, check_all, require
@@ -85,7 +91,7 @@ class Metrics:
 
     @cached_property
     def latency(self) -> Latency:
-        return self.timeline.track.latency()
+        return self.timeline.latency()
 
     def __repr__(self) -> str:
         return (
@@ -137,7 +143,7 @@ class Result(Metrics, Displayed):
 
     @property
     def is_empty(self) -> bool:
-        return self.status != "complete" and not self.timeline.series
+        return self.status != "complete" and not (self.timeline.series or self.failed_checks)
 
     @property
     def by_op(self) -> dict[str, Metrics]:
@@ -168,8 +174,16 @@ class Result(Metrics, Displayed):
         return check_all(self, self.limit_texts)
 
     @property
+    def failed_checks(self) -> list[str]:
+        """Those of the validation that began a qualification."""
+        asked: Mapping[str, Any] = self.details.get("qualified", {})
+        return list(asked.get("failed_checks", ()))
+
+    @property
     def verdict(self) -> Verdict | None:
         """None when it has no limits."""
+        if self.failed_checks:
+            return "fail"
         if not self.limit_texts:
             return None
         if self.objections():
@@ -237,25 +251,59 @@ class Result(Metrics, Displayed):
     def require(self, *limits: str, accept: str | Iterable[str] = ()) -> Self:
         """Raise AssertionError unless the run is valid and meets these limits and its own."""
         __tracebackhide__ = True
-        require(self, dict.fromkeys((*self.limit_texts, *limits)), accept)
+        require(self, (*self.limit_texts, *limits), accept)
         return self
 
-    def to_frame(self, by: str = "op") -> "DataFrame":
-        """A row of figures for each `op`, repeated `run`, `limit`, or interval of `time`."""
-        return self._frame(by)
+    def time_at(self, seconds: float) -> datetime:
+        """The time of day at this point of the timeline, which leaves out pauses between parts."""
+        if self.runs:
+            parts = [[run] for run in self.runs]
+        else:
+            stages = self.workload.get("stages", ()) if self.ran_in_turn else ()
+            parts = [[self.jobs[name] for name in stage if name in self.jobs] for stage in stages]
+        for part in [part for part in parts if part]:
+            first = min(part, key=lambda each: each.started)
+            length = max((p.started - first.started).total_seconds() + p.seconds for p in part)
+            if seconds <= length + 1e-6:
+                return first.time_at(seconds)
+            seconds -= length
+        if parts and parts[-1]:
+            return parts[-1][0].time_at(parts[-1][0].seconds + seconds)
+        return self.started + timedelta(seconds=seconds)
 
-    def to_csv(self, path: str | os.PathLike[str], by: str = "op") -> None:
+    def to_frame(self, by: str = "op", *, series: str | None = None) -> "DataFrame":
+        """A row of figures for each `op`, repeated `run`, `limit`, or interval of `time`.
+
+        `series`, such as "sync" or a job's name, takes the place of the total.
+        """
+        return self._frame(by, series)
+
+    def to_csv(
+        self, path: str | os.PathLike[str], by: str = "op", *, series: str | None = None
+    ) -> None:
         """Write the same rows, with names that no spreadsheet takes for formulas."""
-        self._csv(path, by)
+        self._csv(path, by, series)
 
     def plot(
-        self, kind: str | None = None, *, ax: "Axes | None" = None, label: str | None = None
+        self,
+        kind: str | None = None,
+        *,
+        ax: "Axes | None" = None,
+        label: str | None = None,
+        series: str | None = None,
+        metric: str | None = None,
+        unit: str | None = None,
+        clock: bool = False,
+        smooth: float | str | None = None,
     ) -> "Axes":
-        """Draw `iops`, `throughput` or `latency` over time, `percentiles`, or a `heatmap`.
+        """Draw `iops`, `throughput` or `latency` over time, `percentiles`, a `heatmap` or `bars`.
 
         With a `label` it draws only the total, so that several results can share the axes.
+        `series` draws that one alone. `metric` is what the bars show. `unit` is MiB/s or MB/s.
+        `clock` shows times of day, and `smooth` is the least time for a step of a rate.
         """
-        return self._plot(kind, ax, label)
+        with throughput_in(unit):
+            return self._plot(kind, ax, label, series, metric, clock, smooth)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the result as JSON, atomically."""

@@ -77,7 +77,7 @@ class Series:
             return Latency(buckets, counts, math.nan, math.nan, math.nan)
         least, most = self.least[span].min(), self.most[span].max()
         mean = self.time[span].sum() / counts.sum()
-        return Latency(buckets, counts, *(float(ns) / 1e9 for ns in (least, mean, most)))
+        return Latency(buckets, counts, float(least) / 1e9, float(mean) / 1e9, float(most) / 1e9)
 
 
 def _summed(keys: list[Ints], counts: list[Ints]) -> tuple[Ints, Ints]:

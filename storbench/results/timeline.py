@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from storbench.results.histogram import Floats, Ints
+from storbench.results.histogram import Floats, Ints, Latency
 from storbench.results.rates import Window, Work, seconds_before, settled
 from storbench.results.series import Series
 
@@ -42,6 +42,8 @@ class Timeline:
     only: str | None = None
     window: Window | None = None  # of several hosts: while all of them ran
     work: Work | None = None  # None where only completions were recorded
+    # Of an imported result: the latencies that its tool gave, by series; "" is the total.
+    reported: Mapping[str, Mapping[str, float]] | None = None
 
     @classmethod
     def from_cells(
@@ -146,6 +148,8 @@ class Timeline:
 
     def cut(self, first: int, end: int) -> Self:
         """The intervals from `first` up to `end`, with time counted from the first."""
+        if (first, end) == (0, len(self)) and self.reported is not None:
+            return self
         places = np.arange(len(self)) - first
         places[end:] = -1
         return self._regroup([(self, places)], self.edges[first : end + 1] - self.edges[first])
@@ -158,7 +162,7 @@ class Timeline:
         """The same figures, in intervals that each begin where one of these does."""
         places = firsts.searchsorted(np.arange(len(self)), side="right") - 1
         whole = self._regroup([(self, places)], np.append(self.edges[firsts], self.seconds))
-        return replace(whole, only=self.only, window=self.window)
+        return replace(whole, only=self.only, window=self.window, reported=self.reported)
 
     @property
     def done(self) -> Work:
@@ -245,9 +249,21 @@ class Timeline:
     def throughput(self) -> Floats:
         return self._per_second(self.done.bytes)
 
+    def latency(self, interval: int | None = None) -> Latency:
+        """Of one interval, or of them all."""
+        latency = self.track.latency(interval)
+        if self.reported is None:
+            return latency
+        known = self.reported.get(self.only or "", {})
+        parts = [self.series[name] for name in self._own_names(self.series)]
+        # A histogram that lacks some of the operations would give wrong percentiles.
+        rows = slice(None if "max" in known and all(len(part.keys) for part in parts) else 0)
+        least, mean, most = (known.get(name, math.nan) for name in ("min", "mean", "max"))
+        return Latency(latency.buckets[rows], latency.counts[rows], least, mean, most, known)
+
     def percentile(self, percent: float) -> Floats:
         """Latency in seconds; NaN for an interval in which nothing completed."""
-        return np.array([self.track.latency(i).percentile(percent) for i in range(len(self))])
+        return np.array([self.latency(i).percentile(percent) for i in range(len(self))])
 
     def _per_second(self, amounts: Mapping[str, Floats]) -> Floats:
         total = sum((amounts[name] for name in self._own_names(amounts)), np.zeros(len(self)))

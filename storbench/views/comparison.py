@@ -25,7 +25,7 @@ def document(comparison: Comparison) -> Document:
 def comparison_notices(comparison: Comparison) -> list[Notice]:
     sides = {"old": comparison.old, "new": comparison.new}
     advice = [
-        notice._replace(message=f"{name}: {notice.message}", grave=False)
+        notice._replace(message=f"{name}: {notice.message}", grave=False, brief="")
         for name, side in sides.items()
         for notice in map(finding_notice, side.findings if side else ())
         if not (notice.grave and comparison.objections)
@@ -44,3 +44,9 @@ def change_cells(change: Change) -> tuple[str, ...]:
         f"{change.detectable:.1%}" if known else "-",
         change.verdict,
     )
+
+
+def gate_cells(change: Change) -> tuple[str, ...]:
+    """In the columns of a limit."""
+    metric, old, new, share, interval, _, verdict = change_cells(change)
+    return metric, new, f"was {old}", f"{share} ({interval})", verdict

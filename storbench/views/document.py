@@ -25,6 +25,7 @@ class Notice(NamedTuple):
     label: str
     message: str
     grave: bool  # the numbers can't be believed
+    brief: str = ""  # for a plot, which shows only the notices that have one
 
 
 class Table(NamedTuple):

@@ -5,12 +5,17 @@ import io
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from storbench.base.errors import Refused, needing_plot_extra, suggest
 from storbench.base.outputs import write_atomically
 from storbench.gates.comparison import Comparison
+from storbench.gates.session import Gates
+from storbench.results.display import Displayed
 from storbench.results.inputs import check_results
+from storbench.results.metrics import narrowed
 from storbench.results.result import Metrics, Result
 from storbench.sweeps.search import LimitSearch
 from storbench.sweeps.sweep import Sweep
@@ -28,8 +33,10 @@ _LATENCIES = ("mean", "min", "p50", "p90", "p99", "p99.9", "max")
 _FORMULA_STARTS = ("=", "+", "-", "@", *"\uff1d\uff0b\uff0d\uff20")  # and their full-width forms
 
 
-def result_records(result: Result, by: str = "op") -> list[Record]:
+def result_records(result: Result, by: str = "op", series: str | None = None) -> list[Record]:
     """A row for each operation, repeated run, interval of time or limit."""
+    if series:
+        return _series_records(result, by, series)
     if by == "op":
         return [{"name": name, **_trust(result), **_figures(part)} for name, part in rows(result)]
     if by == "run":
@@ -40,6 +47,16 @@ def result_records(result: Result, by: str = "op") -> list[Record]:
     if by == "limit":
         return [{**check.to_json(), **_trust(result)} for check in result.limits]
     raise Refused(f"can't make rows by {by!r}; {suggest(str(by), ('op', 'run', 'time', 'limit'))}")
+
+
+def _series_records(result: Result, by: str, series: str) -> list[Record]:
+    part, trust = narrowed(result, series), _trust(result)
+    if by == "op" and part.timeline.only:
+        return [{"name": series, **trust, **_figures(part)}]
+    part = replace(part, runs=tuple(narrowed(run, series) for run in result.runs))
+    if by == "limit":
+        raise Refused("limits belong to the whole result; leave out `series`")
+    return result_records(replace(part, limit_texts=()), by)
 
 
 def sweep_records(sweep: Sweep) -> list[Record]:
@@ -62,8 +79,7 @@ def comparison_records(comparison: Comparison) -> list[Record]:
     """A comparison that was not made has one row, which says why."""
     if comparison.objections:
         return [{"verdict": comparison.verdict, "findings": " ".join(comparison.objections)}]
-    sides = [side for side in (comparison.old, comparison.new) if side is not None]
-    codes = dict.fromkeys(finding.code for side in sides for finding in side.findings)
+    codes = dict.fromkeys(finding.code for side in comparison.sides for finding in side.findings)
     numbers = ("old", "new", "change", "low", "high", "detectable")
     return [
         {"metric": str(change.metric), "verdict": change.verdict, "findings": " ".join(codes)}
@@ -72,14 +88,23 @@ def comparison_records(comparison: Comparison) -> list[Record]:
     ]
 
 
+def gate_records(gates: Gates) -> list[Record]:
+    return [
+        {"test": gate.id, **record, "verdict": gate.verdict}
+        for gate in gates.tests
+        for record in (result_records(gate.result) if gate.result else [{}])
+    ]
+
+
 RECORDS: dict[str, Callable[..., list[Record]]] = {
     "result": result_records,
     "sweep": sweep_records,
     "comparison": comparison_records,
+    "gates": gate_records,
 }
 
 
-def named_records(named: Mapping[str, Result | Sweep]) -> list[Record]:
+def named_records(named: Mapping[str, Displayed]) -> list[Record]:
     return [
         {"file": name, **record}
         for name, item in named.items()
@@ -105,10 +130,10 @@ def _intervals(result: Result) -> list[Record]:
     counts["seconds"] = timeline.widths.tolist()
     records = []
     for index, time in enumerate(timeline.times.tolist()):
-        latency = timeline.track.latency(index)
+        latency = timeline.latency(index)
         figures = {name: column[index] for name, column in counts.items()}
         figures |= {name: getattr(latency, name) for name in _LATENCIES}
-        records.append({"time": time, **trust, **figures})
+        records.append({"time": time, "clock": result.time_at(time), **trust, **figures})
     return records
 
 
@@ -136,4 +161,6 @@ def save_csv(
 def _cell(value: object) -> object:
     if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS):
         return "'" + value
+    if isinstance(value, datetime):
+        return value.isoformat()
     return None if isinstance(value, float) and math.isnan(value) else value

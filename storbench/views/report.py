@@ -1,19 +1,27 @@
 """One self-contained page: verdicts and findings, then each result's metrics and plots."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import storbench
 from storbench.base.errors import Refused
 from storbench.base.outputs import check_writable, write_atomically
-from storbench.base.units import format_count, format_duration, format_size, format_throughput
+from storbench.base.units import (
+    format_count,
+    format_duration,
+    format_size,
+    format_throughput,
+    throughput_in,
+)
 from storbench.gates.comparison import Comparison
+from storbench.gates.session import Gates
 from storbench.results.inputs import check_results
 from storbench.results.result import Result
 from storbench.sweeps.sweep import Sweep
 from storbench.views.display import document_of
 from storbench.views.document import Block, Document, Notice, Paragraph, Table, notices_in
+from storbench.views.gates import verdict_of
 from storbench.views.html import STYLE, element, to_html, wrap
 from storbench.views.markdown import to_markdown
 from storbench.views.result import (
@@ -21,11 +29,12 @@ from storbench.views.result import (
     metric_cells,
     metric_headings,
     notices_of_failures,
+    unit_of_limits,
     verdict_blocks,
 )
 from storbench.workloads.labels import option_text
 
-Shown: TypeAlias = Result | Sweep | Comparison
+Shown: TypeAlias = Result | Sweep | Comparison | Gates
 
 MAX_SECTIONS = 100
 TITLE = "Storage performance report"
@@ -64,11 +73,15 @@ _HEAD = """<meta charset="utf-8">
 
 
 def report(
-    shown: Shown | Mapping[str, Shown], path: str | os.PathLike[str], *, title: str = TITLE
+    shown: Shown | Mapping[str, Shown],
+    path: str | os.PathLike[str],
+    *,
+    title: str = TITLE,
+    unit: str | None = None,
 ) -> None:
     """Write a result, a sweep or a comparison, or a dict of them by name, as one HTML page.
 
-    A `path` that ends in .md gets Markdown, without the plots.
+    A `path` that ends in .md gets Markdown, without the plots. `unit` is MiB/s or MB/s.
     """
     named = dict(shown) if isinstance(shown, Mapping) else {type(shown).__name__: shown}
     if not 1 <= len(named) <= MAX_SECTIONS:
@@ -79,17 +92,36 @@ def report(
                 f"can't report this {type(item).__name__}; give a result, a sweep or a "
                 "comparison, or a dict of them by name"
             )
-        sides = (item.old, item.new) if isinstance(item, Comparison) else (item,)
-        check_results(path, [side for side in sides if side is not None])
+        check_results(path, sources_of(item))
     check_writable(path)
     named = {str(name): item for name, item in named.items()}
-    if os.fspath(path).lower().endswith(".md"):
-        write_atomically(path, to_markdown(_as_one_document(named, title)))
-        return
+    is_markdown = os.fspath(path).lower().endswith(".md")
+    with throughput_in(unit or unit_of_limits(*named.values())):
+        text = to_markdown(_as_one_document(named, title)) if is_markdown else _page(named, title)
+    write_atomically(path, text)
+
+
+def sources_of(item: Shown) -> Sequence[Result | Sweep]:
+    """What says which files its runs used."""
+    if isinstance(item, Comparison):
+        return item.sides
+    return [item] if isinstance(item, Sweep) else _runs(item)
+
+
+def _page(named: Mapping[str, Shown], title: str) -> str:
     body = "\n".join(_body(named, title))
     head = _HEAD + element("title", title) + wrap("style", STYLE + _PAGE_STYLE)
     page = wrap("head", head) + wrap("body", wrap("div", body, "sb"))
-    write_atomically(path, f'<!doctype html>\n<html lang="en">{page}</html>\n')
+    return f'<!doctype html>\n<html lang="en">{page}</html>\n'
+
+
+def _details_of(gates: Gates) -> Iterator[tuple[str, Shown]]:
+    """A section for each test that there is room for, the failed ones first."""
+    for gate in sorted(gates.tests, key=lambda gate: gate.verdict != "fail")[:MAX_SECTIONS]:
+        if gate.result is not None:
+            yield gate.id, gate.result
+        if gate.comparison is not None:
+            yield f"{gate.id}, compared", gate.comparison
 
 
 def _as_one_document(named: Mapping[str, Shown], title: str) -> Document:
@@ -105,14 +137,23 @@ def _body(named: Mapping[str, Shown], title: str) -> Iterator[str]:
 
     yield element("h1", title)
     yield element("p", _provenance(named.values()), "sb-note")
+    sections: dict[str, Any] = {}
+    for name, item in named.items():
+        if isinstance(item, Gates):
+            yield _banner(name if len(named) > 1 else "", document_of(item), verdict_of(item))
+            prefix = f"{name}: " if len(named) > 1 else ""
+            sections |= {prefix + test: part for test, part in _details_of(item)}
+        else:
+            sections[name] = item
+        if isinstance(item, Comparison):
+            answer = Paragraph(f"{item.verdict.upper()}: {item.headline()}", "verdict")
+            yield _banner(name if len(named) > 1 else "", [answer], item.verdict)
+    named = sections
     documents = {name: document_of(item) for name, item in named.items()}
     results = {name: item for name, item in named.items() if isinstance(item, Result)}
     for name in sorted(results, key=lambda name: results[name].verdict == "pass"):
         if verdict := verdict_blocks(results[name]):
-            heading = element("h3", name) if len(named) > 1 else ""
-            yield wrap(
-                "div", heading + to_html(verdict), f"verdict {results[name].verdict or 'none'}"
-            )
+            yield _banner(name if len(named) > 1 else "", verdict, results[name].verdict)
             documents[name] = documents[name][len(verdict) :]
     notices = {name: _split_notices(named[name], blocks) for name, blocks in documents.items()}
     yield from _findings(
@@ -126,12 +167,18 @@ def _body(named: Mapping[str, Shown], title: str) -> Iterator[str]:
         yield element("h2", name)
         if len(named) > 1:
             yield to_html(notice for notice in notices_in(documents[name]) if notice.grave)
-        yield _tiles(item) if isinstance(item, Result) and item.ops and not item.ran_in_turn else ""
+        if isinstance(item, Result) and item.ops and not item.ran_in_turn:
+            yield _tiles(item)
         yield to_html(block for block in documents[name] if not isinstance(block, Notice))
         yield wrap("div", "".join(pictures(item)), "pair")
         if later := notices[name][1]:
             yield element("h3", "Other findings") + to_html(later)
         yield _particulars(item, opened=len(named) == 1)
+
+
+def _banner(name: str, blocks: Document, verdict: str | None) -> str:
+    tone = "pass" if verdict == "pass" else "fail" if verdict in ("fail", "invalid") else "none"
+    return wrap("div", (element("h3", name) if name else "") + to_html(blocks), f"verdict {tone}")
 
 
 def _split_notices(item: Shown, document: Document) -> tuple[list[Notice], list[Notice]]:
@@ -148,6 +195,8 @@ def _split_notices(item: Shown, document: Document) -> tuple[list[Notice], list[
 def _runs(item: Shown) -> list[Result]:
     if isinstance(item, Comparison):
         return [item.new]
+    if isinstance(item, Gates):
+        return [gate.result for gate in item.tests if gate.result is not None]
     return item.results if isinstance(item, Sweep) else [item]
 
 
@@ -194,7 +243,8 @@ def _tiles(result: Result) -> str:
         f"median {name}": format_duration(timed.latency.p50),
         f"p99 {name}": format_duration(timed.latency.p99),
     }
-    tiles = (wrap("div", element("b", value) + label) for label, value in figures.items())
+    known = {label: value for label, value in figures.items() if value != "-"}
+    tiles = (wrap("div", element("b", value) + label) for label, value in known.items())
     return wrap("div", "".join(tiles), "tiles")
 
 

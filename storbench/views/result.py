@@ -1,11 +1,18 @@
 """A result at a glance: its verdict and findings first, then a row for each series."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from storbench.base.findings import Finding
-from storbench.base.units import format_duration, format_size, format_throughput, plural
+from storbench.base.findings import INVALIDATING, Finding
+from storbench.base.units import (
+    format_duration,
+    format_size,
+    format_throughput,
+    plural,
+    throughput_in,
+)
 from storbench.results.limits import Check
 from storbench.results.result import Metrics, Result
 from storbench.results.timeline import is_counted
@@ -17,9 +24,16 @@ _LATENCIES = ("mean", "p50", "p99", "p99.9", "max")
 
 
 def document(result: Result) -> Document:
+    with throughput_in(unit_of_limits(result)):
+        return _document(result)
+
+
+def _document(result: Result) -> Document:
     titles = [f"{name}: {headline(job.workload)}" for name, job in result.jobs.items()]
     errors = bool(result.errors)
     cells = [[name, *metric_cells(part, _LATENCIES, errors)] for name, part in _syncs_first(result)]
+    if result.failed_checks:
+        return [*verdict_blocks(result), Paragraph(result.reason, "note")]
     return [
         *verdict_blocks(result),
         *result_notices(result),
@@ -35,7 +49,9 @@ def verdict_blocks(result: Result) -> Document:
         return _terms(result)
     cells = [limit_cells(check) for check in result.limits]
     missed = sum(not check.holds for check in result.limits)
-    if verdict == "invalid":
+    if result.failed_checks:
+        answer, cells = f"the store failed validation: {', '.join(result.failed_checks)}", []
+    elif verdict == "invalid":
         answer = "this run can't pass any gate"
         cells = [(*row[:-1], "invalid") for row in cells]
     elif missed:
@@ -70,17 +86,23 @@ def _terms(result: Result) -> Document:
 
 def notices_of_failures(result: Result) -> list[Notice]:
     """What may explain the limits that were missed: their own jobs' findings, each kind once."""
-    missed = [f"{check.rule.metric.series}." for check in result.limits if not check.holds]
+    missed = [check.rule.metric for check in result.limits if not check.holds]
     failed = {
         f"{name}: ": job
         for name, job in result.jobs.items()
-        if any(series.startswith(f"{name}.") for series in missed)
+        if any(metric.belongs_to(name) for metric in missed)
     }
     found: dict[str, Notice] = {}
     for prefix, job in (failed or {"": result}).items() if missed else ():
         for notice in map(finding_notice, job.findings):
             found.setdefault(notice.label, notice._replace(message=prefix + notice.message))
     return list(found.values())
+
+
+def unit_of_limits(*subjects: object) -> str | None:
+    """MB/s if a limit is in powers of 1,000, so that the figures beside it can be compared."""
+    limits = (text for each in subjects if isinstance(each, Result) for text in each.limit_texts)
+    return "MB/s" if any(re.search(r"[kKMGT]B/s$", text) for text in limits) else None
 
 
 def limit_cells(check: Check) -> tuple[str, ...]:
@@ -107,7 +129,10 @@ def _syncs_first(result: Result) -> list[tuple[str, Metrics]]:
 
 
 def finding_notice(finding: Finding) -> Notice:
-    return Notice(finding.label, finding.message, finding.invalidates and not finding.accepted)
+    grave = finding.invalidates and not finding.accepted
+    briefs = {"null-engine": "No I/O was done", "imported": "Imported from another tool"}
+    brief = f"INVALID: {INVALIDATING.get(finding.code)}" if grave else briefs.get(finding.code, "")
+    return Notice(finding.label, finding.message, grave, brief)
 
 
 def notices(
@@ -117,7 +142,7 @@ def notices(
     found = []
     if status != "complete":
         why = "" if reason == status else reason
-        found.append(Notice(f"{status.upper()}: partial result.", why, True))
+        found.append(Notice(f"{status.upper()}: partial result.", why, True, "Partial result"))
     found += map(finding_notice, findings)
     unknown = {code: why for run in runs for code, why in _unknowns(run).items()}
     return found + [Notice(f"unknown whether {code}:", why, False) for code, why in unknown.items()]

@@ -32,7 +32,7 @@ def sweep_notices(sweep: Sweep) -> list[Notice]:
     return notices(sweep.status, sweep.reason, sweep.findings, sweep)
 
 
-def sweep_headline(sweep: Sweep) -> str:
+def sweep_headline(sweep: Sweep, with_target: bool = True) -> str:
     """What all the runs had in common."""
     workloads = [_only_job(run.workload) for run in sweep] or [sweep.workload]
     varying = {*sweep.swept, "max_rate"} if isinstance(sweep, LimitSearch) else set(sweep.swept)
@@ -42,7 +42,7 @@ def sweep_headline(sweep: Sweep) -> str:
         if name == "stages"
         or (name not in varying and all(w.get(name) == value for w in workloads))
     }
-    return headline(common)
+    return headline(common, with_target)
 
 
 def _only_job(workload: Any) -> Any:

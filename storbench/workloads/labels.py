@@ -91,8 +91,10 @@ _HEADLINE: dict[str, Any] = {
 }
 
 
-def headline(workload: Mapping[str, Any]) -> str:
+def headline(workload: Mapping[str, Any], with_target: bool = True) -> str:
     """A resolved workload in one line."""
+    if not with_target:
+        workload = {**workload, "path": None, "url": None}
     if "stages" in workload:
         stages = (" + ".join(stage) for stage in workload["stages"])
         return printable(", then ".join(stages))

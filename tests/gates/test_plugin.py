@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 from plugin_projects import FAILS, GATE, PASSES, PLAIN, stored
 
+import storbench as sb
 from storbench.results.file import from_json
 
 
@@ -66,6 +67,11 @@ def test_exports(suite, pytester, monkeypatch):
     assert speed["range"].startswith("\N{PLUS-MINUS SIGN}")
     assert smaller["test_it.py::test_fails p99"]["value"] == result.latency.p99 * 1000
     assert not bigger.keys() & smaller.keys()
+
+    sb.report(sb.load(pytester.path / "out/all.json"), pytester.path / "gates.md")
+    lines = (pytester.path / "gates.md").read_text().splitlines()
+    assert lines[2].startswith("**FAIL: 2 gates; ")
+    assert any("test\\_fails | iops |" in line and line.endswith("**fail** |") for line in lines)
 
 
 def test_under_xdist_a_gate_stops_unless_allowed_and_then_says_so(suite, pytester, main):

@@ -1,5 +1,6 @@
 """`qualify` on a capped volume, on a device and on MinIO, and the suites that it reads."""
 
+import os
 import re
 import subprocess
 
@@ -71,13 +72,16 @@ def test_the_default_takes_about_five_minutes(disk_dir):
 
 def test_a_store_is_validated_measured_and_left_empty(minio, bucket):
     few = {"duration": 0.2, "objects": 4, "concurrency": 2, "accept": NOISE}
-    result = sb.qualify(f"s3://{bucket}", iops="1G", **few)
-    assert list(result.jobs) == ["small-get", "small-put", "large-get", "large-put", "listing"]
+    result = sb.qualify(f"s3://{bucket}", iops="1G", size="20M", **few)
+    assert list(result.jobs)[:5] == ["small-get", "small-put", "large-get", "large-put", "listing"]
+    copies = [result.jobs[f"dataset-{name}"] for name in ("upload", "download")]
+    assert [job.bytes for job in copies] == [20 * MiB] * 2
+    assert not any(os.path.exists(os.path.dirname(job.workload["path"])) for job in copies)
     assert result.verdict == "fail"
     assert not remains(minio, bucket)
 
 
-def test_a_store_that_fails_validation_is_not_measured(minio, bucket, bed):
+def test_a_store_that_fails_validation_is_not_measured(minio, bucket, bed, cli, tmp_path):
     def corrupt(request, forward):
         reply = forward(request)
         if request.method == "GET" and "?" not in request.target and len(reply.body) == 4097:
@@ -85,9 +89,13 @@ def test_a_store_that_fails_validation_is_not_measured(minio, bucket, bed):
         return reply
 
     url = bed(meddling_proxy(minio.endpoint_url, corrupt))
-    with pytest.raises(sb.RunFailed, match=r"failed validation \(bytes") as failure:
-        sb.qualify(f"s3://{bucket}", iops=1, endpoint_url=url)
-    assert failure.value.result.verdict == "invalid"
+    outputs = [f"--save={tmp_path}/store.json", f"--report={tmp_path}/store.md"]
+    done = cli("qualify", f"s3://{bucket}", "--iops=1", f"--endpoint-url={url}", *outputs)
+    assert done.returncode == 1
+    assert done.stdout.startswith("FAIL: the store failed validation: bytes")
+    assert "FAIL: the store failed validation" in (tmp_path / "store.md").read_text()
+    saved = sb.load(tmp_path / "store.json")
+    assert (saved.verdict, saved.ops, saved.valid) == ("fail", 0, False)
 
 
 OWN = '[defaults]\nqueue_depth = 2\n[jobs.scan]\npattern = "read"\nlimits = ["p99 < 1h"]\n'

@@ -93,7 +93,7 @@ def test_the_report_needs_no_other_file(report):
     page = Page(report.read_text(encoding="utf-8"))
     links = [attrs[name] for _, attrs in page.elements for name in attrs.keys() & {"src", "href"}]
     assert all(link.startswith("data:") for link in links)
-    assert len(page.images) == 18
+    assert len(page.images) == 20
     for image in page.images:
         picture = ElementTree.fromstring(base64.b64decode(image["src"].partition(",")[2]))
         assert picture.find(".//{*}script") is None

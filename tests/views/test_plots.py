@@ -6,7 +6,7 @@ import subprocess
 import sys
 import weakref
 from dataclasses import replace
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from xml.etree import ElementTree
 
 import numpy as np
@@ -24,6 +24,7 @@ from storbench.sweeps.sweep import Point
 pytestmark = pytest.mark.filterwarnings("error")
 
 KINDS = ("iops", "throughput", "latency", "percentiles", "heatmap")
+CACHED = "INVALID: the I/O did not reach a device"
 AWKWARD = r"_$\oops{$ <b>"
 
 
@@ -60,7 +61,8 @@ def test_each_plot_of_a_real_run_has_units_and_its_findings(real, ax, kind):
     assert real.plot(kind, ax=ax) is ax
     assert ax.get_xlabel().endswith(")")
     assert ax.get_ylabel().endswith("s)")
-    assert any("null-engine" in text for text in drawn(ax))
+    assert "No I/O was done" in drawn(ax)
+    assert not any("null-engine" in text or "nowhere" in text for text in drawn(ax))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -78,16 +80,46 @@ def test_ticks_are_in_the_unit_on_the_axis(ax):
 
 
 def test_the_tail_axis_puts_each_percentile_at_its_tick(real, ax):
-    real.plot("percentiles", ax=ax, label="all")
+    real.plot("percentiles", ax=ax, label="all", series="read")
     ticks = {text.get_text(): text.get_position()[0] for text in ax.get_xticklabels()}
     assert ticks == {"50": 2, "90": 10, "99": 100}
     at_90 = np.interp(ticks["90"], *line(ax, "all"))
-    assert real.latency.percentile(89) <= at_90 <= real.latency.percentile(91)
+    assert real["read"].latency.percentile(89) <= at_90 <= real["read"].latency.percentile(91)
 
 
-def test_the_heat_map_holds_every_operation(real, ax):
-    (mesh,) = real.plot("heatmap", ax=ax).collections
-    assert (mesh.get_array() * real.timeline.widths).sum() == pytest.approx(real.ops)
+@pytest.mark.parametrize("series", [None, "write"])
+def test_the_heat_map_holds_every_operation_and_by_default_a_jobs_syncs(real, ax, series):
+    (mesh,) = real.plot("heatmap", ax=ax, series=series).collections
+    shown = series or "sync"
+    assert (mesh.get_array() * real.timeline.widths).sum() == pytest.approx(real[shown].ops)
+    assert ax.get_title("left") == f"{shown}: latency heat map"
+    assert real.to_frame("time", series=shown)["ops"].sum() == real[shown].ops
+
+
+def test_a_limit_is_a_line_and_throughput_is_decimal_on_request(ax):
+    result = made(series={"read": track(300, size=10**6)}).with_limits("throughput >= 400MB/s")
+    result.plot(ax=ax, unit="MB/s")
+    assert line(ax, "limit")[1] == [400e6] * 2
+    assert ax.get_ylim()[1] > 400e6
+    assert ax.get_ylabel() == "Throughput (MB/s)"
+    assert "300 MB/s" in ax.get_title("left")
+
+
+def test_clock_time_allows_for_the_pause_between_stages(ax):
+    noon = datetime(2026, 5, 1, 12, tzinfo=UTC)
+    first, second = (replace(made(), started=noon + timedelta(minutes=n)) for n in (0, 5))
+    plan = join_jobs([{"first": first}, {"second": second}])
+    assert {"12:00:00", "12:05:00"} <= set(drawn(plan.plot(ax=ax, clock=True)))
+    assert plan.to_frame("time")["clock"].iloc[-1] > second.started
+
+
+def test_categories_are_bars(ax):
+    sweep_of({"get": made(1000), "put": made(500)}, "op").plot(ax=ax)
+    assert [bar.get_width() for bar in ax.patches] == [1000, 500]
+    plan = join_jobs([{"a": made(10)}, {"b": made(20)}]).with_limits("b.iops >= 15")
+    jobs = plan.plot("bars", ax=axes())
+    assert [bar.get_width() for bar in jobs.patches] == [10, 20]
+    assert jobs.collections[0].get_segments()[0][0][0] == 15
 
 
 def test_a_plans_stages_lie_one_after_the_other(ax):
@@ -99,7 +131,7 @@ def test_results_that_share_axes_differ_in_more_than_colour_and_keep_their_findi
     made(findings=["cached"]).plot("percentiles", ax=ax, label="old")
     made().plot("percentiles", ax=ax, label="new")
     assert len({line.get_linestyle() for line in ax.lines}) == 2
-    assert drawn(ax).count("old: INVALID cached") == 1
+    assert drawn(ax).count(f"old: {CACHED}") == 1
 
 
 def test_the_knee_is_marked_and_no_curve_runs_through_an_invalid_run(ax):
@@ -107,7 +139,7 @@ def test_the_knee_is_marked_and_no_curve_runs_through_an_invalid_run(ax):
     assert line(ax, "knee") == ([8000] * 2, [0.001] * 2)
     assert line(ax, "invalid run")[0] == [2000]
     assert 2000 not in line(ax, "p99")[0]
-    assert {"INVALID cached", "Knee at queue_depth=8: 8k ops/s, p99 1 ms", "64"} <= set(drawn(ax))
+    assert {CACHED, "Knee at queue_depth=8: 8k ops/s, p99 1 ms", "64"} <= set(drawn(ax))
 
 
 def test_curves_far_apart_share_a_logarithmic_axis_with_round_ticks(ax):
@@ -130,7 +162,7 @@ def test_two_options_give_a_line_each_or_a_grid(ax):
 def test_a_search_and_a_sweep_with_no_valid_run_plot(kind):
     search = search_of((900.0, made(900, 0.004)), *[(500.0, made(500))] * 2)
     assert drawn(search.plot(kind, ax=axes()))
-    assert "INVALID cached" in drawn(depth_sweep(invalid=DEPTHS).plot(kind, ax=axes()))
+    assert CACHED in drawn(depth_sweep(invalid=DEPTHS).plot(kind, ax=axes()))
 
 
 def test_a_search_shows_its_trials_against_its_limit(ax):
@@ -163,7 +195,7 @@ def test_history_is_in_the_order_of_saving(ax, tmp_path):
 def test_names_and_paths_are_never_mathtext(ax):
     plan = join_jobs([{AWKWARD: made(), "other": made()}])
     assert AWKWARD in drawn(plan.plot(ax=ax))
-    assert f"block, {AWKWARD}" in drawn(made(workload={"path": AWKWARD}).plot(ax=axes()))
+    assert f"block, {AWKWARD}" in drawn(made(workload={"engine": AWKWARD}).plot(ax=axes()))
     for kind in ("lines", "grid"):
         assert AWKWARD in drawn(sweep_of({AWKWARD: made()}, "path").plot(kind, ax=axes()))
 

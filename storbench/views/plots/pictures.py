@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -12,27 +13,36 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from storbench.gates.comparison import Comparison
+from storbench.results.metrics import Metric
 from storbench.results.result import Result
 from storbench.sweeps.search import LimitSearch
 from storbench.sweeps.sweep import Sweep
-from storbench.views.plots.run import plot_job
-from storbench.views.plots.scales import rate_metric
+from storbench.views.plots.bars import draw_bars, value_in
+from storbench.views.plots.result import has_percentiles, plot_job
+from storbench.views.plots.scales import name_of, rate_metric
+from storbench.views.plots.style import canvas, heading
 from storbench.views.plots.sweeps import default_kind
+from storbench.views.result import headlines
 
 _SIZE = (6.8, 4.0)  # inches
 _MOST_OVERLAID = 7
 _MOST_JOBS = 16
+_MOST_BARS = 100
+_CLOCK_FROM = 600  # seconds; a longer run is likely to be matched with other logs
 # Text stays text, so that the browser finds a font for any name.
 _SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "storbench"}
 
 
 def pictures(shown: Result | Sweep | Comparison) -> Iterator[str]:
     if isinstance(shown, Result) and shown.ran_in_turn:
-        jobs = [name for name, job in shown.jobs.items() if job.ops][:_MOST_JOBS]
-        yield from (_image(partial(plot_job, shown, name)) for name in jobs)
+        jobs = [name for name, job in shown.jobs.items() if job.ops]
+        if shown.timeline.reported is not None:
+            yield from _bars({name: shown.jobs[name] for name in jobs})
+        else:
+            yield from (_image(partial(plot_job, shown, name)) for name in jobs[:_MOST_JOBS])
     elif isinstance(shown, Result):
-        kinds = (None, "latency", "percentiles", "heatmap") if shown.ops else ()
-        yield from (_image(partial(shown.plot, kind)) for kind in kinds)
+        clock = shown.seconds >= _CLOCK_FROM
+        yield from (_image(partial(shown.plot, kind, clock=clock)) for kind in _kinds(shown))
     elif isinstance(shown, Sweep):
         yield from map(_image, _sweep_plots(shown) if any(run.ops for run in shown) else ())
     elif shown.changes:
@@ -40,10 +50,29 @@ def pictures(shown: Result | Sweep | Comparison) -> Iterator[str]:
         yield from (_image(partial(shown.plot, metric)) for metric in metrics)
 
 
+def _kinds(result: Result) -> list[str | None]:
+    if result.timeline.reported is None:
+        return [None, "latency", "percentiles", "heatmap"] if result.ops else []
+    bars: list[str | None] = ["bars"] if len(result.by_op) > 1 else []
+    return [*bars, "percentiles"] if has_percentiles(result) else bars
+
+
+def _bars(results: Mapping[str, Result]) -> Iterator[str]:
+    def draw(metric: Metric, ax: Axes) -> Axes:
+        draw_bars(canvas(ax), results, metric, {})
+        heading(ax, name_of(metric), "", [])
+        return ax
+
+    height = max(_SIZE[1], 1.2 + 0.22 * len(results))
+    for metric in (rate_metric(list(results.values())), Metric("", "p99")):
+        if not all(math.isnan(value_in(result, metric)) for result in results.values()):
+            yield _image(partial(draw, metric), height)
+
+
 def _sweep_plots(sweep: Sweep) -> list[Callable[..., Axes]]:
     if isinstance(sweep, LimitSearch):
         return [sweep.plot, *([partial(sweep.result.plot, "percentiles")] if sweep.result else ())]
-    lines = partial(sweep.plot, "lines")
+    lines = partial(sweep.plot, "bars" if default_kind(sweep) == "bars" else "lines")
     plots: list[Callable[..., Axes]] = [lines, partial(lines, metric="p99")]
     if default_kind(sweep) == "knee":
         plots = [sweep.plot, lines]
@@ -53,24 +82,33 @@ def _sweep_plots(sweep: Sweep) -> list[Callable[..., Axes]]:
 
 
 def side_by_side(results: Mapping[str, Result]) -> Iterator[str]:
-    drawn = {name: result for name, result in results.items() if result.ops}
+    drawn = {
+        f"{name} {job}".rstrip(): run
+        for name, result in results.items()
+        for job, run in headlines(result).items()
+        if run.ops
+    }
 
     def overlay(kind: str, ax: Axes) -> Axes:
         for name, result in drawn.items():
             result.plot(kind, ax=ax, label=name)
         return ax
 
+    if 1 < len(drawn) <= _MOST_BARS:
+        yield from _bars(drawn)
     if 1 < len(drawn) <= _MOST_OVERLAID:
-        kinds = (rate_metric(list(drawn.values())).figure, "percentiles")
-        yield from (_image(partial(overlay, kind)) for kind in kinds)
+        if all(result.timeline.reported is None for result in drawn.values()):
+            yield _image(partial(overlay, rate_metric(list(drawn.values())).figure))
+        if all(map(has_percentiles, drawn.values())):
+            yield _image(partial(overlay, "percentiles"))
 
 
-def _image(draw: Callable[..., Axes]) -> str:
+def _image(draw: Callable[..., Axes], height: float = _SIZE[1]) -> str:
     """Drawn without pyplot, and whatever the user's own matplotlib settings."""
     picture = io.BytesIO()
     with style.context(["default", _SETTINGS]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"Glyph \d+ .* missing from")
-        figure = Figure(figsize=_SIZE, layout="constrained")
+        figure = Figure(figsize=(_SIZE[0], height), layout="constrained")
         ax = draw(ax=figure.add_subplot())
         figure.savefig(picture, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
     source = "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()

@@ -1,8 +1,8 @@
 """Plots of one result: over time, and of its latency's distribution."""
 
 import math
-import re
-from collections.abc import Callable
+from datetime import UTC
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
@@ -10,86 +10,37 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.ticker import NullLocator
 
-from storbench.base.errors import Refused, suggest
 from storbench.base.units import format_count, format_throughput
 from storbench.results.histogram import BUCKETS, MIDPOINTS, Floats
 from storbench.results.result import Metrics, Result
 from storbench.results.timeline import Timeline, is_counted
-from storbench.views.plots.scales import from_zero, label_axis, log_latency, rate_metric, show_unit
+from storbench.views.plots.scales import from_zero, label_axis, log_latency, show_unit
 from storbench.views.plots.style import (
     GREY,
     INK,
-    canvas,
-    heading,
     legend,
     next_pen,
     shortened,
 )
-from storbench.views.result import result_notices
-from storbench.workloads.labels import headline
 
 _MOST_LINES = 8
 _MOST_STEPS = 160  # more, and a line becomes a blur
 _SMOOTHED_FROM, _LEAST_STEP = 2.0, 0.5  # seconds
+_CLOCK_STEPS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400)
 _HEAT_ROWS = 56
 # Darker is more, and the palest still stands out from the white of none.
 _HEAT = ListedColormap(colormaps["YlGnBu"](np.linspace(0.27, 1, 128)))
 
 
-def plot_result(result: Result, kind: str | None, ax: Axes | None, label: str | None) -> Axes:
-    kind = kind or rate_metric([result]).figure
-    if kind not in _KINDS:
-        raise Refused(f"{kind!r} is not a plot type for a result; {suggest(str(kind), _KINDS)}")
-    if not result.ops:
-        raise Refused("no operation succeeded in this run, so there is nothing to plot")
-    ax = canvas(ax)
-    title = _KINDS[kind](ax, result, label)
-    notices = result_notices(result)
-    if label:
-        notices = [notice._replace(label=f"{label}: {notice.label}") for notice in notices]
-    heading(ax, title, "" if label else _subtitle(result), notices)
-    return ax
+class View(NamedTuple):
+    label: str | None = None
+    clock: bool = False
+    step: float | None = None  # the least seconds for a step of a rate; None leaves it to us
 
 
-def plot_job(plan: Result, name: str, ax: Axes) -> Axes:
-    """One job of a plan, by the metric that its limits or its load are about, with their lines."""
-    job = plan.jobs[name]
-    own = [check for check in plan.limits if f"{check.rule.metric.series}.".startswith(f"{name}.")]
-    rates = [check for check in own if check.rule.metric.figure in ("iops", "throughput")]
-    waits = job.syncs or job.workload.get("queue_depth") == 1
-    ax = canvas(ax)
-    if waits and not rates:
-        title = _percentiles(ax, job, None)
-        lines = [check for check in own if check.rule.metric.percentile]
-    else:
-        kind = rates[0].rule.metric.figure if rates else rate_metric([job]).figure
-        lines = [check for check in rates if check.rule.metric.figure == kind]
-        ax.update_datalim([(0, check.bound) for check in lines])
-        title = _KINDS[kind](ax, job, None)
-        if lines:
-            title = f"{lines[0].measured}{' ops/s' if kind == 'iops' else ''} on average"
-        if lines and re.search(r"[kKMGT]B/s$", lines[0].limit):
-            show_unit(ax.yaxis, "Throughput", "decimal B/s")
-    for check in lines:
-        ax.axhline(check.bound, color=INK, linestyle="--", linewidth=1, label="limit")
-        ax.set_ylim(top=max(ax.get_ylim()[1], 1.1 * check.bound))
-    legend(ax)
-    load = {
-        option: value for option, value in job.workload.items() if option not in ("path", "url")
-    }
-    grave = [notice for notice in result_notices(job) if notice.grave]
-    heading(ax, f"{name}: {title[0].lower()}{title[1:]}", headline(load), grave)
-    return ax
-
-
-def _subtitle(result: Result) -> str:
-    only = next(iter(result.jobs.values())) if len(result.jobs) == 1 else result
-    return headline(only.workload)
-
-
-def _parts(result: Result, label: str | None) -> dict[str, tuple[float, Metrics]]:
+def parts_of(result: Result, label: str | None) -> dict[str, tuple[float, Metrics]]:
     """What gets a line, with its start in seconds: hosts, or jobs, or else operations."""
-    if label:
+    if label := label or result.timeline.only:
         return {label: (0, result)}
     for parts in (result.hosts, result.jobs):
         if 1 < len(parts) <= _MOST_LINES:
@@ -117,8 +68,10 @@ def _starts(result: Result) -> dict[str, float]:
     return starts
 
 
-def _smooth(timeline: Timeline) -> Timeline:
+def _smooth(timeline: Timeline, step: float | None) -> Timeline:
     """A throttle grants I/O in slices, which narrow intervals would draw as a square wave."""
+    if step is not None:
+        return _coarse(timeline, math.ceil(timeline.seconds / step) if step else len(timeline))
     if timeline.seconds < _SMOOTHED_FROM:
         return _coarse(timeline)
     return _coarse(timeline, min(_MOST_STEPS, math.ceil(timeline.seconds / _LEAST_STEP)))
@@ -135,46 +88,63 @@ def _steps(ax: Axes, edges: Floats, values: Floats, label: str) -> None:
     ax.plot(edges, held, drawstyle="steps-post", label=shortened(label), **next_pen(ax))
 
 
-def _time_axis(ax: Axes, result: Result) -> None:
+def _time_axis(ax: Axes, result: Result, clock: bool) -> None:
     ax.set_xlim(0, ax.dataLim.x1)
     label_axis(ax.xaxis, "Time measured, run after run (s)" if result.runs else "Time (s)")
+    if clock:
+        _clock_axis(ax, result)
     for end in np.cumsum([run.seconds for run in result.runs[:-1]]):
         ax.axvline(end, color=GREY, linewidth=0.6, alpha=0.5)
 
 
-def _rates(ax: Axes, result: Result, label: str | None, figure: str) -> None:
-    parts = _parts(result, label)
+def _clock_axis(ax: Axes, result: Result) -> None:
+    """The data stays in seconds from the start. The ticks fall on round times of day."""
+    start, (left, right) = result.time_at(0), ax.get_xlim()
+    step = next(
+        (step for step in _CLOCK_STEPS if (right - left) / step <= 6), 86400 * (right // 5e5 + 1)
+    )
+    ticks = np.arange(left + -(start.timestamp() + left) % step, right, step)
+    form = "%H:%M:%S" if step < 60 else "%H:%M" if step < 86400 else "%m-%d"
+    times = (result.time_at(tick + 1e-3).astimezone(UTC) for tick in ticks)
+    ax.set_xticks(ticks, [format(time, form) for time in times])
+    label_axis(ax.xaxis, f"Time of day (UTC), from {start.astimezone(UTC):%Y-%m-%d}")
+
+
+def _rates(ax: Axes, result: Result, view: View, figure: str) -> None:
+    parts = parts_of(result, view.label)
     if len(parts) > 1:
-        total = _smooth(result.timeline)
+        total = _smooth(result.timeline, view.step)
         ax.stairs(getattr(total, figure), total.edges, fill=True, color="#dde1e580", label="total")
     for name, (start, part) in parts.items():
-        timeline = _smooth(part.timeline)
+        timeline = _smooth(part.timeline, view.step)
         _steps(ax, start + timeline.edges, getattr(timeline, figure), name)
     timeline = result.timeline
     if len(failing := timeline.times[timeline.errors > 0]):
         ax.plot(failing, np.zeros(len(failing)), "x", color=INK, clip_on=False, label="errors")
-    _time_axis(ax, result)
+    _time_axis(ax, result, view.clock)
     legend(ax)
 
 
-def _iops(ax: Axes, result: Result, label: str | None) -> str:
-    _rates(ax, result, label, "iops")
+def draw_iops(ax: Axes, result: Result, view: View) -> str:
+    _rates(ax, result, view, "iops")
     from_zero(ax, "Rate", "ops/s")
     return "Rate over time" + (
-        "" if label or result.ran_in_turn else f": {format_count(result.iops)} ops/s on average"
+        ""
+        if view.label or result.ran_in_turn
+        else f": {format_count(result.iops)} ops/s on average"
     )
 
 
-def _throughput(ax: Axes, result: Result, label: str | None) -> str:
-    _rates(ax, result, label, "throughput")
+def draw_throughput(ax: Axes, result: Result, view: View) -> str:
+    _rates(ax, result, view, "throughput")
     from_zero(ax, "Throughput", "B/s")
     mean = f": {format_throughput(result.throughput)} on average"
-    return "Throughput over time" + ("" if label or result.ran_in_turn else mean)
+    return "Throughput over time" + ("" if view.label or result.ran_in_turn else mean)
 
 
-def _latency(ax: Axes, result: Result, label: str | None) -> str:
-    parts = _parts(result, label)
-    alone = len(parts) == 1 and not label
+def draw_latency(ax: Axes, result: Result, view: View) -> str:
+    parts = parts_of(result, view.label)
+    alone = len(parts) == 1 and not view.label
     percents = {"p50": 50, "p99": 99, "max": 100} if alone else {"p99": 99}
     for name, (start, part) in parts.items():
         timeline = _coarse(part.timeline)
@@ -182,23 +152,32 @@ def _latency(ax: Axes, result: Result, label: str | None) -> str:
             _steps(
                 ax, start + timeline.edges, timeline.percentile(percent), figure if alone else name
             )
-    _time_axis(ax, result)
+    _time_axis(ax, result, view.clock)
     log_latency(ax, "Latency" if alone else "p99 latency")
     legend(ax)
     return "Latency over time"
 
 
-def _percentiles(ax: Axes, result: Result, label: str | None) -> str:
+def reported_percentiles(part: Metrics) -> dict[float, float]:
+    """Those of an imported result that its count of operations can bear out."""
+    known = {float(n[1:]): value for n, value in part.latency.reported.items() if n[0] == "p"}
+    return {p: known[p] for p in sorted(known) if (100 - p) * part.ops >= 100}
+
+
+def draw_percentiles(ax: Axes, result: Result, view: View) -> str:
     """The x of a percentile is 1 / (1 - share), so each further nine takes the same room."""
-    series = {name: part for name, (_, part) in _parts(result, label).items()}
-    if not label and len(result.jobs) < 2:
+    series = {name: part for name, (_, part) in parts_of(result, view.label).items()}
+    if not (view.label or result.timeline.only) and len(result.jobs) < 2:
         series |= {name: part for name, part in result.by_op.items() if not is_counted(name)}
     for name, part in series.items():
-        if part.ops:
+        if part.latency.count:
             # Past one in all of them there is nothing more to know.
             rarity = np.geomspace(1, max(part.latency.count, 2), 240)
             values = [part.latency.percentile(100 - 100 / x) for x in rarity]
             ax.plot(rarity, values, label=shortened(name), **next_pen(ax))
+        elif points := reported_percentiles(part):
+            rarities = [100 / (100 - percent) for percent in points]
+            ax.plot(rarities, list(points.values()), label=shortened(name), **next_pen(ax, True))
     ax.set_xscale("log")
     ticks = [2, *(10**n for n in range(1, int(math.log10(ax.dataLim.x1)) + 1))]
     step = math.ceil(len(ticks) / 9)
@@ -211,7 +190,7 @@ def _percentiles(ax: Axes, result: Result, label: str | None) -> str:
     return "Latency by percentile"
 
 
-def _heatmap(ax: Axes, result: Result, label: str | None) -> str:
+def draw_heatmap(ax: Axes, result: Result, view: View) -> str:
     timeline = result.timeline.coarsened(_MOST_STEPS)
     intervals, buckets = np.divmod(timeline.track.keys, BUCKETS)
     latencies = np.maximum(MIDPOINTS[buckets], 1e-9)
@@ -223,7 +202,7 @@ def _heatmap(ax: Axes, result: Result, label: str | None) -> str:
     scale = LogNorm(cells[cells > 0].min(), max(cells.max(), cells[cells > 0].min() * 10))
     mesh = ax.pcolormesh(timeline.edges, rows, cells.T, norm=scale, cmap=_HEAT, rasterized=True)
     ax.grid(False)
-    _time_axis(ax, result)
+    _time_axis(ax, result, view.clock)
     log_latency(ax)
     ax.set_ylim(rows[0], rows[-1])
     bar = ax.figure.colorbar(mesh, ax=ax, pad=0.02, aspect=28)
@@ -231,12 +210,3 @@ def _heatmap(ax: Axes, result: Result, label: str | None) -> str:
     bar.ax.tick_params(labelsize=9)
     show_unit(bar.ax.yaxis, "Completed at that latency", "ops/s")
     return "Latency heat map"
-
-
-_KINDS: dict[str, Callable[[Axes, Result, str | None], str]] = {
-    "iops": _iops,
-    "throughput": _throughput,
-    "latency": _latency,
-    "percentiles": _percentiles,
-    "heatmap": _heatmap,
-}

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, Locator, LogLocator, MaxNLocator, NullLocator
 
-from storbench.base.units import format_count
+from storbench.base.units import format_count, is_decimal
 from storbench.results.metrics import Metric
 from storbench.results.result import Result
 from storbench.views.plots.style import INK, literal
@@ -72,6 +72,7 @@ def show_unit(axis: Axis, name: str, unit: str) -> None:
     low, high = sorted(axis.get_view_interval())
     is_log = axis.get_scale() == "log"
     typical = high / 2 if not is_log else math.sqrt(low * high) * 3
+    unit = "decimal B/s" if unit == "B/s" and is_decimal.get() else unit
     choices = _UNITS.get(unit, ((1, unit),))
     factor, shown = ([choices[0]] + [choice for choice in choices if choice[0] <= typical])[-1]
     plain: Locator = MaxNLocator(nbins=6, steps=[1, 2, 2.5, 5, 10], integer=unit == "count")

@@ -86,14 +86,14 @@ def note(
 
 
 def heading(ax: Axes, title: str, subtitle: str, notices: Sequence[Notice]) -> None:
-    """The title, then the findings, then the workload. A shared plot keeps every finding."""
+    """The title, then any warning, then the workload. A shared plot keeps every warning."""
     old = [text for text in ax.texts if text in _heading_lines]
     for text in old:
         text.remove()
     notices = _notices[ax] = [*(_notices.get(ax, ()) if old else ()), *notices]
     lines = [
-        *_wrapped(ax, _codes(n for n in notices if n.grave), color=_ALARM, weight="bold"),
-        *_wrapped(ax, _codes(n for n in notices if not n.grave), color=_CAUTION),
+        *_wrapped(ax, _briefs(n for n in notices if n.grave), color=_ALARM, weight="bold"),
+        *_wrapped(ax, _briefs(n for n in notices if not n.grave), color=_CAUTION),
         *_wrapped(ax, subtitle, color=GREY),
     ]
     for place, (line, how) in enumerate(reversed(lines)):
@@ -103,8 +103,8 @@ def heading(ax: Axes, title: str, subtitle: str, notices: Sequence[Notice]) -> N
     ax.set_title(title, loc="left", pad=10 + _LINE * len(lines), size=11.5, weight="bold", c=INK)
 
 
-def _codes(notices: Iterable[Notice]) -> str:
-    return "; ".join(dict.fromkeys(notice.label.rstrip(":.") for notice in notices))
+def _briefs(notices: Iterable[Notice]) -> str:
+    return "; ".join(dict.fromkeys(notice.brief for notice in notices if notice.brief))
 
 
 def _wrapped(ax: Axes, text: str, **how: Any) -> list[tuple[str, dict[str, Any]]]:

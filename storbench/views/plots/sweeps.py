@@ -13,6 +13,7 @@ from storbench.base.units import format_count
 from storbench.results.metrics import Metric, parse_metric
 from storbench.sweeps.search import LimitSearch
 from storbench.sweeps.sweep import LOAD_OPTIONS, Point, Sweep, curves, having, load_option, value_of
+from storbench.views.plots.bars import draw_bars
 from storbench.views.plots.curves import (
     draw_knee,
     draw_search,
@@ -47,13 +48,20 @@ def plot_sweep(sweep: Sweep, kind: str | None, metric: str | None, ax: Axes | No
     if chosen:
         having(chosen, sweep.results)
     ax = canvas(ax)
-    heading(ax, _KINDS[kind](ax, sweep, chosen), sweep_headline(sweep), sweep_notices(sweep))
+    heading(
+        ax,
+        _KINDS[kind](ax, sweep, chosen),
+        sweep_headline(sweep, with_target=False),
+        sweep_notices(sweep),
+    )
     return ax
 
 
 def default_kind(sweep: Sweep, metric: Metric | None = None) -> str:
     is_latency = metric is None or metric.unit.name == "s"
-    return "knee" if load_option(sweep.swept) and is_latency else "lines"
+    if load_option(sweep.swept):
+        return "knee" if is_latency else "lines"
+    return "bars" if unjoined(sweep.points, _along(sweep)) else "lines"
 
 
 def _knee(ax: Axes, sweep: Sweep, metric: Metric | None) -> str:
@@ -117,6 +125,16 @@ def _lines(ax: Axes, sweep: Sweep, chosen: Metric | None) -> str:
     return f"{name_of(metric)} by {along}"
 
 
+def _bars(ax: Axes, sweep: Sweep, chosen: Metric | None) -> str:
+    metric = chosen or rate_metric(sweep.results)
+    runs = {
+        ", ".join(option_text(name, point.options[name]) for name in sweep.swept): point.result
+        for point in sweep.points
+    }
+    draw_bars(ax, runs, metric, {})
+    return f"{name_of(metric)} by {' and '.join(sweep.swept)}"
+
+
 def _grows_by_factors(values: Sequence[float]) -> bool:
     steps = np.diff(values)
     return values[0] > 0 and len(steps) > 1 and bool(steps.max() > 2.5 * steps.min())
@@ -163,4 +181,5 @@ _KINDS: dict[str, Callable[[Axes, Sweep, Metric | None], str]] = {
     "knee": _knee,
     "lines": _lines,
     "grid": _grid,
+    "bars": _bars,
 }
