@@ -172,18 +172,41 @@ static PyObject *run_stop(PyObject *self, PyObject *args)
 }
 
 /* Runs `read` under the run's lock, with no collection that could free a Run meanwhile. */
-static PyObject *read_locked(PyObject *self, PyObject *(*read)(struct sb_run *))
+static PyObject *read_locked(PyObject *self, PyObject *(*read)(struct sb_run *, PyObject *),
+			     PyObject *args)
 {
 	struct sb_run *run = run_of(self);
 	int collecting = PyGC_Disable();
 	PyObject *value;
 
 	pthread_mutex_lock(&run->lock);
-	value = read(run);
+	value = read(run, args);
 	pthread_mutex_unlock(&run->lock);
 	if (collecting)
 		PyGC_Enable();
 	return value;
+}
+
+static PyObject *run_sample(PyObject *self, PyObject *args)
+{
+	long long width;
+
+	if (!PyArg_ParseTuple(args, "L", &width))
+		return NULL;
+	if (width <= 0)
+		return PyErr_Format(PyExc_ValueError, "a sample needs a width");
+	return PyBool_FromLong(sb_run_set_sample_width(run_of(self), width));
+}
+
+static PyObject *run_log(PyObject *self, PyObject *args)
+{
+	unsigned source, records;
+	int file;
+
+	if (!PyArg_ParseTuple(args, "iII", &file, &source, &records))
+		return NULL;
+	sb_log_start(run_of(self), file, source, records);
+	Py_RETURN_NONE;
 }
 
 static PyObject *run_send(PyObject *self, PyObject *args)
@@ -199,7 +222,7 @@ static PyObject *run_send(PyObject *self, PyObject *args)
 	Py_RETURN_NONE;
 }
 
-static PyObject *take_outbox(struct sb_run *run)
+static PyObject *take_outbox(struct sb_run *run, PyObject *Py_UNUSED(none))
 {
 	PyObject *bytes = PyBytes_FromStringAndSize(run->outbox.data, (Py_ssize_t)run->outbox.size);
 
@@ -210,11 +233,11 @@ static PyObject *take_outbox(struct sb_run *run)
 
 static PyObject *run_collect(PyObject *self, PyObject *Py_UNUSED(none))
 {
-	return read_locked(self, take_outbox);
+	return read_locked(self, take_outbox, NULL);
 }
 
 /* Messages may quote a server or a file name, so they cross as bytes. */
-static PyObject *read_progress(struct sb_run *run)
+static PyObject *read_progress(struct sb_run *run, PyObject *Py_UNUSED(none))
 {
 	struct sb_totals sum = { 0 };
 
@@ -228,7 +251,7 @@ static PyObject *read_progress(struct sb_run *run)
 
 static PyObject *run_progress(PyObject *self, PyObject *Py_UNUSED(none))
 {
-	return read_locked(self, read_progress);
+	return read_locked(self, read_progress, NULL);
 }
 
 /* Takes over `item`; on failure releases the list too and returns NULL. */
@@ -253,23 +276,47 @@ static PyObject *list_counts(const struct sb_counts *counts, enum sb_phase phase
 	return list;
 }
 
-static PyObject *list_cells(const struct sb_timeline *timeline)
+/* `cells` is a table with a row for each interval. */
+static PyObject *list_cells(const struct sb_cell *cells, unsigned intervals, unsigned series)
 {
 	PyObject *list = PyList_New(0);
 
-	for (unsigned i = 0; list && timeline->cells && i < SB_INTERVALS * timeline->series; i++) {
-		const struct sb_cell *cell = &timeline->cells[i];
+	for (unsigned i = 0; list && cells && i < intervals * series; i++) {
+		const struct sb_cell *cell = &cells[i];
 		Py_ssize_t size = (Py_ssize_t)(sb_cell_buckets(cell) * sizeof(*cell->counts));
 
 		if (cell->ops || cell->errors)
 			list = append(list,
-				      Py_BuildValue("II(KKKKKK)Iy#", i % timeline->series,
-						    i / timeline->series, cell->ops, cell->bytes,
-						    cell->errors, cell->sum, cell->min, cell->max,
-						    sb_bucket(cell->min),
+				      Py_BuildValue("II(KKKKKK)Iy#", i % series, i / series,
+						    cell->ops, cell->bytes, cell->errors, cell->sum,
+						    cell->min, cell->max, sb_bucket(cell->min),
 						    cell->ops ? (char *)cell->counts : "", size));
 	}
 	return list;
+}
+
+static PyObject *take_recent(struct sb_run *run, PyObject *args)
+{
+	struct sb_recent *recent;
+	unsigned long long tick;
+	PyObject *cells;
+	int is_measured;
+
+	if (!PyArg_ParseTuple(args, "pK", &is_measured, &tick))
+		return NULL;
+	recent = &run->recent[is_measured ? SB_MEASURED : SB_WARMUP];
+	if (!recent->rows)
+		return PyList_New(0);
+	if (sb_recent_advance(recent, tick))
+		return PyErr_NoMemory();
+	cells = list_cells(recent->older, 1, recent->series);
+	sb_recent_clear(recent);
+	return cells;
+}
+
+static PyObject *run_take_recent(PyObject *self, PyObject *args)
+{
+	return read_locked(self, take_recent, args);
 }
 
 static PyObject *describe_worker(const struct sb_worker *worker, enum sb_phase phase)
@@ -339,31 +386,37 @@ static PyObject *list_work(const struct sb_window *window)
 static PyObject *describe_window(const struct sb_run *run)
 {
 	const struct sb_window *window = &run->window;
-	uint64_t end = sb_min(window->end, run->ended);
+	uint64_t end = sb_min(window->end, run->ended); /* 0 while it runs */
 
 	return Py_BuildValue("{sK sK sN}", "length", sb_since(window->begin, end), "overrun",
 			     run->ended - end, "series", list_work(window));
 }
 
-static PyObject *read_snapshot(struct sb_run *run)
+static PyObject *read_snapshot(struct sb_run *run, PyObject *Py_UNUSED(none))
 {
 	enum sb_phase phase = sb_run_reported_phase(run);
-	uint64_t begin = run->begins[phase], end = sb_min(run->ended, run->begins[phase + 1]);
+	const struct sb_timeline *timeline = &run->timelines[phase];
+	const struct sb_samples *samples = &run->samples;
+	uint64_t begin = run->begins[phase], end = sb_min(sb_run_end(run), run->begins[phase + 1]);
 
 	return Py_BuildValue(
-		"{sK sK sK sK sN sN sN sN sN sN sN sN sK}", "began", begin, "elapsed",
-		sb_since(begin, end), "interval", SB_TICK << run->timelines[phase].shift,
+		"{sK sK sK sK sN sN sN sN sN sN sN sN sK s(Ky#) sy# s(Ki)}", "began", begin,
+		"elapsed", sb_since(begin, end), "interval", SB_TICK << timeline->shift,
 		"monitor_cpu", run->monitor_cpu, "warmed", PyBool_FromLong(phase == SB_MEASURED),
 		"abandoned", PyBool_FromLong(run->abandoned), "cells",
-		list_cells(&run->timelines[phase]), "errors", list_counts(&run->errors, phase),
-		"events", list_counts(&run->events, SB_MEASURED), "workers",
-		list_workers(run, phase), "issued", list_issued(run), "window",
-		describe_window(run), "suspended", run->suspended);
+		list_cells(timeline->cells, SB_INTERVALS, timeline->series), "errors",
+		list_counts(&run->errors, phase), "events", list_counts(&run->events, SB_MEASURED),
+		"workers", list_workers(run, phase), "issued", list_issued(run), "window",
+		describe_window(run), "suspended", run->suspended, "samples", samples->width,
+		samples->rows ? (char *)samples->rows : "",
+		(Py_ssize_t)(samples->used * samples->series * sizeof(*samples->rows)), "pauses",
+		run->pauses.items, (Py_ssize_t)(run->pauses.count * sizeof(struct sb_pause)), "log",
+		run->log.kept, run->log.error);
 }
 
 static PyObject *run_snapshot(PyObject *self, PyObject *Py_UNUSED(none))
 {
-	return read_locked(self, read_snapshot);
+	return read_locked(self, read_snapshot, NULL);
 }
 
 static struct sb_external *queue_of(PyObject *self)
@@ -631,6 +684,9 @@ static PyMethodDef run_methods[] = {
 	{ "send", run_send, METH_VARARGS, NULL },
 	{ "collect", run_collect, METH_NOARGS, NULL },
 	{ "progress", run_progress, METH_NOARGS, NULL },
+	{ "sample", run_sample, METH_VARARGS, NULL },
+	{ "log", run_log, METH_VARARGS, NULL },
+	{ "take_recent", run_take_recent, METH_VARARGS, NULL },
 	{ "snapshot", run_snapshot, METH_NOARGS, NULL },
 	{ "take_request", run_take_request, METH_NOARGS, NULL },
 	{ "begin_request", run_begin_request, METH_VARARGS, NULL },

@@ -12,7 +12,7 @@ class MeasuredWindow(TypedDict):
 
 @type_check_only
 class Snapshot(TypedDict):
-    """A finished run's counters. Times are nanoseconds of the monotonic clock."""
+    """A run's counters so far. Times are nanoseconds of the monotonic clock."""
 
     began: int
     elapsed: int
@@ -31,6 +31,9 @@ class Snapshot(TypedDict):
     workers: list[tuple[tuple[int, int, int, int], tuple[int, int, int, int, int, int, int, int]]]
     # ops and bytes of each series, with warm-up and cool-down
     issued: list[tuple[int, int]]
+    samples: tuple[int, bytes]  # their width, and csrc/core/samples.h's table
+    pauses: bytes  # uint64 pairs: when each began and ended
+    log: tuple[int, int]  # the records kept, and the errno that ended the writing
 
 @final
 class Run:
@@ -54,6 +57,14 @@ class Run:
         """Take what the engine has emitted since the last call."""
     def progress(self) -> tuple[int, int, int, bytes]:
         """Operations, bytes and errors so far, and the failure if there was one."""
+    def sample(self, width_ns: int, /) -> bool:
+        """Before the release: keep samples of exactly this width. True if that needs `log`."""
+    def log(self, file: int, source: int, records: int, /) -> None:
+        """Before the release: append every operation to the file, which may be -1."""
+    def take_recent(
+        self, is_measured: bool, tick: int, /
+    ) -> list[tuple[int, int, tuple[int, ...], int, bytes]]:
+        """A cell for each series, of what is new before that tick of the warm-up or after it."""
     def snapshot(self) -> Snapshot: ...
 
     # The external transport, csrc/s3/external.h. None of these holds the GIL while it waits.

@@ -29,14 +29,24 @@ static void count_error(struct sb_block_loop *loop, const struct sb_io *io, cons
 			const char *detail)
 {
 	const char *name = file_name(loop->job, io->file);
+	struct sb_worker *worker = loop->worker;
+	unsigned error;
 
 	if (io->op == SB_SYNC)
-		sb_worker_error(loop->worker, io->op, kind, "%s on a sync of %s: %s", kind, name,
-				detail);
+		error = sb_worker_error(worker, io->op, kind, "%s on a sync of %s: %s", kind, name,
+					detail);
 	else
-		sb_worker_error(loop->worker, io->op, kind,
-				"%s on a %s of %u bytes at offset %" PRIu64 " of %s: %s", kind,
-				op_names[io->op], io->size, io->offset, name, detail);
+		error = sb_worker_error(worker, io->op, kind,
+					"%s on a %s of %u bytes at offset %" PRIu64 " of %s: %s",
+					kind, op_names[io->op], io->size, io->offset, name, detail);
+	sb_worker_log(worker, io->op, worker->recorder.now - io->submitted, io->offset, io->size,
+		      error);
+}
+
+static void count_success(struct sb_worker *worker, const struct sb_io *io, uint64_t ns)
+{
+	sb_worker_record(worker, io->op, ns, io->size);
+	sb_worker_log(worker, io->op, ns, io->offset, io->size, 0);
 }
 
 static const char *errno_name(int error)
@@ -176,7 +186,7 @@ static bool becomes_sync(struct sb_block_loop *loop, struct sb_io *io)
 		return false;
 	loop->writes_since_sync = 0;
 	io->op = SB_SYNC;
-	io->size = 0;
+	io->offset = io->size = 0;
 	loop->syncs[loop->sync_count++] = io;
 	return true;
 }
@@ -191,8 +201,7 @@ static void complete(struct sb_block_loop *loop, struct sb_io *io, uint64_t now)
 	if (io->result != (int32_t)io->size) {
 		fail(loop, io);
 	} else if (!job->verify_key || io->op != SB_READ || passes_verification(loop, io)) {
-		sb_worker_record(worker, io->op, now - (open_loop ? io->due : io->submitted),
-				 io->size);
+		count_success(worker, io, now - (open_loop ? io->due : io->submitted));
 		if (open_loop)
 			sb_worker_record(worker, SB_SERVICE_SERIES + io->op, now - io->submitted,
 					 io->size);
@@ -212,7 +221,7 @@ static __attribute__((cold)) void complete_rare(struct sb_block_loop *loop, stru
 		fail(loop, io);
 }
 
-/* With no schedule, verification or syncs, an I/O that succeeded only needs to be counted. */
+/* With no schedule, verification, syncs or log, an I/O that succeeded only needs to be counted. */
 static inline void complete_plain(struct sb_block_loop *loop, struct sb_io **done, int count,
 				  uint64_t now)
 {
@@ -261,7 +270,7 @@ static __attribute__((cold)) void sample_reads(struct sb_block_loop *loop, struc
 }
 
 /* Waits for completions, but not past the next I/O that could be issued. */
-static inline uint64_t patience(const struct sb_block_loop *loop, uint64_t now)
+static inline uint64_t time_to_wait(const struct sb_block_loop *loop, uint64_t now)
 {
 	const struct sb_pacer *pacer = &loop->worker->pacer;
 
@@ -275,7 +284,7 @@ static inline uint64_t reap(struct sb_block_loop *loop, uint64_t now)
 {
 	const struct sb_block_job *job = loop->job;
 	struct sb_io **done = loop->idle + loop->idle_count;
-	int count = job->ops->reap(loop->queue, done, patience(loop, now));
+	int count = job->ops->reap(loop->queue, done, time_to_wait(loop, now));
 
 	now = sb_now();
 	if (count < 0) {
@@ -291,7 +300,7 @@ static inline uint64_t reap(struct sb_block_loop *loop, uint64_t now)
 	if ((loop->unsampled += count) > loop->sample_gap)
 		sample_reads(loop, done, count);
 	if (now >= loop->worker->recorder.closes || job->verify_key || job->sync_every ||
-	    loop->worker->pacer.open_loop) {
+	    loop->worker->pacer.open_loop || sb_worker_is_logging(loop->worker)) {
 		sb_worker_tick(loop->worker, now);
 		for (int i = 0; i < count; i++)
 			complete(loop, done[i], now);
@@ -306,16 +315,17 @@ static void sync_at_end(struct sb_block_loop *loop)
 {
 	for (unsigned i = 0; i < loop->offsets.region_count; i++) {
 		struct sb_io io = { .op = SB_SYNC, .file = loop->offsets.regions[i].plan.file };
-		uint64_t began = sb_now(), now;
+		uint64_t now;
 
-		sb_worker_waits(loop->worker, began + loop->job->flush_time);
+		io.submitted = sb_now();
+		sb_worker_waits(loop->worker, io.submitted + loop->job->flush_time);
 		io.result = fsync(loop->job->files[io.file]) ? -errno : 0;
 		now = sb_now();
 		sb_worker_tick(loop->worker, now);
 		if (io.result)
 			fail(loop, &io);
 		else
-			sb_worker_record(loop->worker, SB_SYNC, now - began, 0);
+			count_success(loop->worker, &io, now - io.submitted);
 	}
 }
 

@@ -9,13 +9,13 @@
 #include "core/worker.h"
 
 #define ROUND (50 * SB_MILLISECOND)
-/* A round that ends later than this was held up by more than timers and hypervisors commonly are.
- */
+/* A round that ends later than this was held up by more than a timer or hypervisor usually is. */
 #define LATE (20 * SB_MILLISECOND)
 /* How long an aborted run waits for its workers: short enough for Ctrl-C to take under a second. */
 #define GRACE (500 * SB_MILLISECOND)
 /* A run with no known end is judged once its budget allows this many errors. */
 #define ERRORS_TO_JUDGE 100
+#define NO_MEMORY "out of memory for the timeline"
 
 /* The monitor's own clocks. */
 struct moment {
@@ -54,24 +54,43 @@ static void add_totals(struct sb_totals *totals, const struct sb_cell *cell)
 	totals->errors += cell->errors;
 }
 
-static bool gather_slice(struct sb_worker *worker, const struct sb_slice *slice)
+static bool add_sample(struct sb_run *run, const struct sb_slice *slice, unsigned series,
+		       const struct sb_cell *cell)
+{
+	struct sb_sample sample = { cell->ops, cell->bytes, cell->errors, cell->sum, cell->max };
+
+	return slice->phase != SB_MEASURED || run->log.feeds_samples ||
+	       sb_samples_add(&run->samples, slice->tick * SB_TICK, series, sample);
+}
+
+/* Returns why it could not be stored, or NULL. */
+static const char *gather_slice(struct sb_worker *worker, const struct sb_slice *slice)
 {
 	struct sb_run *run = worker->run;
+	enum sb_phase phase = slice->phase;
+	bool is_active = false;
 
 	for (unsigned series = 0; series < run->plan.series; series++) {
 		struct sb_cell cell = sb_cell_of(&slice->series[series]);
 
 		if (!cell.ops && !cell.errors)
 			continue;
-		if (sb_timeline_add(&run->timelines[slice->phase], slice->tick, series, &cell) ||
-		    sb_window_add_completed(&run->window, slice, series, &cell))
-			return false;
-		if (series < run->plan.op_series) {
-			add_totals(&run->totals[slice->phase], &cell);
-			add_totals(&worker->totals[slice->phase], &cell);
-		}
+		is_active = true;
+		if (sb_timeline_add(&run->timelines[phase], slice->tick, series, &cell) ||
+		    sb_window_add_completed(&run->window, slice, series, &cell) ||
+		    (phase != SB_COOLDOWN &&
+		     sb_recent_add(&run->recent[phase], slice->tick, series, &cell)))
+			return NO_MEMORY;
+		if (series >= run->plan.op_series)
+			continue;
+		add_totals(&run->totals[phase], &cell);
+		add_totals(&worker->totals[phase], &cell);
+		if (!add_sample(run, slice, series, &cell))
+			return SB_NO_ROOM_FOR_SAMPLES;
 	}
-	return sb_window_spread_carried(&run->window, slice) == 0;
+	if (is_active)
+		sb_pauses_note(&run->pauses, slice);
+	return sb_window_spread_carried(&run->window, slice) ? NO_MEMORY : NULL;
 }
 
 /* Slices that come after the run was given up are dropped: its figures are already out. */
@@ -81,14 +100,14 @@ static void gather(struct sb_worker *worker)
 	struct sb_slice *slice;
 
 	while ((slice = sb_recorder_peek(&worker->recorder))) {
-		bool stored;
+		const char *failure;
 
 		pthread_mutex_lock(&run->lock);
-		stored = run->finished || gather_slice(worker, slice);
+		failure = run->finished ? NULL : gather_slice(worker, slice);
 		pthread_mutex_unlock(&run->lock);
 		sb_recorder_release(&worker->recorder, run->plan.series);
-		if (!stored)
-			sb_run_fail(run, "out of memory for the timeline");
+		if (failure)
+			sb_run_fail(run, "%s", failure);
 	}
 }
 
@@ -152,7 +171,7 @@ static void finish(struct sb_run *run, bool abandoned)
 					sb_max(run->ended, run->workers[i].usage[SB_PHASES].time);
 		if (abandoned)
 			run->ended = sb_max(run->ended, run->aborted);
-		run->monitor_cpu = cpu;
+		run->monitor_cpu = cpu + run->log.cpu;
 		run->abandoned = abandoned;
 		run->finished = true;
 		pthread_cond_broadcast(&run->changed);
@@ -170,6 +189,8 @@ static void note_suspension(struct sb_run *run, const struct moment *from, const
 
 	if (run->released && !run->finished && measuring && late > LATE)
 		run->suspended += late;
+	if (late > SB_TICK)
+		run->pauses.last_resumed = to->time;
 }
 
 /* Waits out one round, and moves `moment` to its end. False once every worker has exited. */
@@ -188,6 +209,29 @@ static bool next_round(struct sb_run *run, struct moment *moment)
 	working = run->exited < run->spawned;
 	pthread_mutex_unlock(&run->lock);
 	return working;
+}
+
+/* A log on storage that hangs must not keep the caller from the result. */
+static void end_log(struct sb_run *run)
+{
+	uint64_t until = sb_now() + run->plan.timeout;
+	bool started, ended;
+
+	pthread_mutex_lock(&run->lock);
+	run->log.ending = true;
+	pthread_cond_broadcast(&run->changed);
+	started = run->log.started;
+	while (started && !run->log.ended && sb_now() < until) {
+		sb_run_wait_change(run, sb_now() + ROUND);
+		if (run->aborted)
+			until = sb_min(until, run->aborted + GRACE);
+	}
+	ended = run->log.ended;
+	pthread_mutex_unlock(&run->lock);
+	if (started && !ended)
+		finish(run, false);
+	if (started)
+		pthread_join(run->log.thread, NULL);
 }
 
 void *sb_monitor_main(void *argument)
@@ -211,6 +255,7 @@ void *sb_monitor_main(void *argument)
 		gather(&run->workers[i]);
 	}
 	run->engine->close(run);
+	end_log(run);
 	finish(run, false);
 	sb_run_drop(run);
 	return NULL;

@@ -41,8 +41,12 @@ void sb_run_drop(struct sb_run *run)
 	pthread_mutex_unlock(&run->lock);
 	if (!last)
 		return;
-	for (unsigned i = 0; run->workers && i < run->plan.threads; i++)
+	for (unsigned i = 0; run->workers && i < run->plan.threads; i++) {
 		sb_recorder_free(&run->workers[i].recorder);
+		free(run->workers[i].ring.records);
+	}
+	for (int phase = 0; phase < SB_COOLDOWN; phase++)
+		sb_recent_free(&run->recent[phase]);
 	for (int phase = 0; phase < SB_PHASES; phase++)
 		sb_timeline_free(&run->timelines[phase]);
 	for (unsigned i = 0; i < run->errors.used; i++)
@@ -52,6 +56,7 @@ void sb_run_drop(struct sb_run *run)
 	pthread_cond_destroy(&run->changed);
 	pthread_cond_destroy(&run->start_line);
 	pthread_mutex_destroy(&run->lock);
+	free(run->samples.rows);
 	free(run->window.totals);
 	free(run->outbox.data);
 	free(run->workers);
@@ -77,13 +82,17 @@ static bool allocate_counters(struct sb_run *run)
 	for (int phase = 0; phase < SB_PHASES; phase++)
 		if (sb_timeline_init(&run->timelines[phase], run->plan.series))
 			return false;
+	for (int phase = 0; phase < SB_COOLDOWN; phase++)
+		if (sb_recent_init(&run->recent[phase], run->plan.series))
+			return false;
+	run->samples = (struct sb_samples){ .series = run->plan.op_series, .width = SB_SECOND };
 	run->window.timeline = &run->timelines[SB_MEASURED];
 	run->window.totals = calloc(run->plan.series, sizeof(*run->window.totals));
 	return run->window.totals;
 }
 
 /* Signals belong to the caller's threads; a fault must still be able to report itself. */
-static int start_thread(pthread_t *thread, void *(*body)(void *), void *argument)
+int sb_start_thread(pthread_t *thread, void *(*body)(void *), void *argument)
 {
 	sigset_t blocked, before;
 	pthread_attr_t attributes;
@@ -105,21 +114,21 @@ static int start_thread(pthread_t *thread, void *(*body)(void *), void *argument
 static bool start_threads(struct sb_run *run)
 {
 	pthread_t monitor;
-	bool conducted;
+	bool is_monitored;
 	int error;
 
 	/* Held throughout, so that no thread looks at `spawned` before it is final. */
 	pthread_mutex_lock(&run->lock);
-	error = start_thread(&monitor, sb_monitor_main, run);
-	conducted = !error;
-	if (conducted) {
+	error = sb_start_thread(&monitor, sb_monitor_main, run);
+	is_monitored = !error;
+	if (is_monitored) {
 		run->references++;
 		pthread_detach(monitor);
 	}
 	while (!error && run->spawned < run->plan.threads) {
 		struct sb_worker *worker = &run->workers[run->spawned];
 
-		error = start_thread(&worker->thread, sb_worker_main, worker);
+		error = sb_start_thread(&worker->thread, sb_worker_main, worker);
 		run->spawned += !error;
 	}
 	if (error)
@@ -129,7 +138,7 @@ static bool start_threads(struct sb_run *run)
 	pthread_mutex_unlock(&run->lock);
 	if (error)
 		sb_run_stop(run, true);
-	return conducted;
+	return is_monitored;
 }
 
 void sb_run_spawn(struct sb_run *run)
@@ -207,9 +216,29 @@ void sb_run_release(struct sb_run *run, uint64_t start)
 	pthread_mutex_unlock(&run->lock);
 }
 
+bool sb_run_set_sample_width(struct sb_run *run, uint64_t width)
+{
+	pthread_mutex_lock(&run->lock);
+	if (!run->released) {
+		run->samples.width = width;
+		run->samples.is_exact = true;
+		run->log.feeds_samples = width % SB_TICK != 0;
+	}
+	pthread_mutex_unlock(&run->lock);
+	return width % SB_TICK != 0;
+}
+
+uint64_t sb_run_end(const struct sb_run *run)
+{
+	if (run->finished)
+		return run->ended;
+	/* The newest slices are still with the workers. */
+	return sb_max(run->pauses.last_active + SB_TICK, sb_now() - 2 * SB_TICK);
+}
+
 enum sb_phase sb_run_reported_phase(const struct sb_run *run)
 {
-	bool warmed = sb_min(run->stopped, run->ended) >= run->begins[SB_MEASURED];
+	bool warmed = sb_min(run->stopped, sb_run_end(run)) >= run->begins[SB_MEASURED];
 
 	return warmed || !run->plan.warmup ? SB_MEASURED : SB_WARMUP;
 }

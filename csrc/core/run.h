@@ -11,11 +11,16 @@
 
 #include <pthread.h>
 
+#include "core/log.h"
+#include "core/pauses.h"
 #include "core/plan.h"
+#include "core/recent.h"
+#include "core/samples.h"
 #include "core/window.h"
 
 #define SB_MESSAGE_SIZE 1536
 #define SB_MAX_NAMES 64
+#define SB_NO_ROOM_FOR_SAMPLES "the log has over 4 million rows, or memory ran out; use wider rows"
 
 struct sb_run;
 struct sb_worker;
@@ -78,6 +83,10 @@ struct sb_run {
 	struct sb_counts errors, events;
 	struct sb_totals totals[SB_PHASES]; /* over the series that are operations */
 	struct sb_timeline timelines[SB_PHASES];
+	struct sb_recent recent[SB_COOLDOWN]; /* of the phases before it */
+	struct sb_samples samples;	      /* of the measured operations */
+	struct sb_pauses pauses;
+	struct sb_log log;
 	struct sb_bytes outbox;
 };
 
@@ -92,6 +101,12 @@ bool sb_run_wait_ready(struct sb_run *run, uint64_t timeout);
 void sb_run_release(struct sb_run *run, uint64_t start);
 bool sb_run_wait_finished(struct sb_run *run, uint64_t timeout);
 void sb_run_drop(struct sb_run *run);
+
+/* Before the release: keep samples of exactly this width. Says whether that takes a log. */
+bool sb_run_set_sample_width(struct sb_run *run, uint64_t width);
+
+/* When work ceased or, while it goes on, how far the counts reach. */
+uint64_t sb_run_end(const struct sb_run *run);
 
 /* The phase to report: the measured one, or the warm-up of a run that never got past it. */
 enum sb_phase sb_run_reported_phase(const struct sb_run *run);
@@ -118,5 +133,7 @@ static inline bool sb_run_is_aborted(const struct sb_run *run)
 /* For the core's own use. The caller holds the lock. */
 struct sb_count *sb_counts_find(struct sb_counts *counts, const char *name);
 void sb_run_wait_change(struct sb_run *run, uint64_t until);
+/* Returns 0 or an errno. */
+int sb_start_thread(pthread_t *thread, void *(*body)(void *), void *argument);
 
 #endif

@@ -56,7 +56,7 @@ static int widen(struct sb_cell *cell, uint64_t min, uint64_t max)
 	return 0;
 }
 
-static int add_cell(struct sb_cell *to, const struct sb_cell *from)
+int sb_cell_add(struct sb_cell *to, const struct sb_cell *from)
 {
 	unsigned buckets = sb_cell_buckets(from);
 	uint64_t *counts;
@@ -76,6 +76,15 @@ static int add_cell(struct sb_cell *to, const struct sb_cell *from)
 	return 0;
 }
 
+int sb_cell_move(struct sb_cell *to, struct sb_cell *from)
+{
+	int error = sb_cell_add(to, from);
+
+	free(from->counts);
+	*from = (struct sb_cell){ 0 };
+	return error;
+}
+
 static int double_width(struct sb_timeline *timeline)
 {
 	int error = 0;
@@ -84,10 +93,8 @@ static int double_width(struct sb_timeline *timeline)
 		for (unsigned series = 0; series < timeline->series; series++) {
 			struct sb_cell *from = sb_timeline_cell(timeline, interval, series);
 
-			if (add_cell(sb_timeline_cell(timeline, interval / 2, series), from))
+			if (sb_cell_move(sb_timeline_cell(timeline, interval / 2, series), from))
 				error = -ENOMEM;
-			free(from->counts);
-			*from = (struct sb_cell){ 0 };
 		}
 	}
 	timeline->shift++;
@@ -100,5 +107,5 @@ int sb_timeline_add(struct sb_timeline *timeline, uint64_t tick, unsigned series
 	while (tick >> timeline->shift >= SB_INTERVALS)
 		if (double_width(timeline))
 			return -ENOMEM;
-	return add_cell(sb_timeline_cell(timeline, tick >> timeline->shift, series), cell);
+	return sb_cell_add(sb_timeline_cell(timeline, tick >> timeline->shift, series), cell);
 }

@@ -26,7 +26,9 @@ struct sb_timeline {
 	struct sb_cell *cells; /* [SB_INTERVALS][series] */
 };
 
-/* Both return 0 or -ENOMEM. */
+/* Those that return an int return 0 or -ENOMEM. */
+int sb_cell_add(struct sb_cell *to, const struct sb_cell *from);
+int sb_cell_move(struct sb_cell *to, struct sb_cell *from);
 int sb_timeline_init(struct sb_timeline *timeline, unsigned series);
 int sb_timeline_add(struct sb_timeline *timeline, uint64_t tick, unsigned series,
 		    const struct sb_cell *cell);

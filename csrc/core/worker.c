@@ -90,8 +90,7 @@ void sb_worker_carry(struct sb_worker *worker, unsigned series, uint64_t ns, uin
 {
 	uint64_t now = worker->recorder.now;
 
-	/* On a schedule these run from when they were due. Their service times say when they ran.
-	 */
+	/* On a schedule these count from their due time. Service times say when they ran. */
 	if (worker->pacer.open_loop && series < worker->run->plan.op_series)
 		return;
 	sb_recorder_carry(&worker->recorder, (struct sb_span){ now - ns, now, bytes, series });
@@ -173,8 +172,8 @@ void sb_worker_finish(struct sb_worker *worker, bool work_remains)
 	worker->finished = true;
 }
 
-void sb_worker_error(struct sb_worker *worker, unsigned series, const char *kind,
-		     const char *format, ...)
+unsigned sb_worker_error(struct sb_worker *worker, unsigned series, const char *kind,
+			 const char *format, ...)
 {
 	struct sb_run *run = worker->run;
 	char example[SB_MESSAGE_SIZE];
@@ -193,6 +192,7 @@ void sb_worker_error(struct sb_worker *worker, unsigned series, const char *kind
 	pthread_mutex_unlock(&run->lock);
 	if (run->plan.max_error_rate == 0)
 		sb_run_fail(run, "%s", example);
+	return count - run->errors.items + 1;
 }
 
 static int pin(const struct sb_worker *worker)

@@ -14,6 +14,7 @@ struct sb_usage {
 struct sb_worker {
 	/* Aligned so that two workers never share a cache line, or a prefetched pair of them. */
 	_Alignas(128) struct sb_recorder recorder;
+	struct sb_ring ring;
 	struct sb_pacer pacer;
 	struct sb_run *run;
 	unsigned index;
@@ -52,9 +53,10 @@ uint64_t sb_worker_sleep(struct sb_worker *worker, uint64_t time);
 /*
  * Counts a failed operation of `series` under `kind`, such as "EIO" or "503 SlowDown". The rest
  * describes this one; the first of each kind is kept. Ends the run if it may have no errors.
+ * Returns the kind's number, for the log.
  */
-void sb_worker_error(struct sb_worker *worker, unsigned series, const char *kind,
-		     const char *format, ...) __attribute__((format(printf, 4, 5)));
+unsigned sb_worker_error(struct sb_worker *worker, unsigned series, const char *kind,
+			 const char *format, ...) __attribute__((format(printf, 4, 5)));
 
 void sb_worker_turn_slice(struct sb_worker *worker, uint64_t now);
 void sb_worker_carry(struct sb_worker *worker, unsigned series, uint64_t ns, uint64_t bytes);
@@ -74,6 +76,23 @@ static inline void sb_worker_record(struct sb_worker *worker, unsigned series, u
 	sb_stats_add(&worker->recorder.series[series], ns, bytes);
 	if (__builtin_expect(worker->recorder.now - ns < worker->recorder.opens, 0))
 		sb_worker_carry(worker, series, ns, bytes);
+}
+
+static inline bool sb_worker_is_logging(const struct sb_worker *worker)
+{
+	return worker->ring.records;
+}
+
+/* For each operation that was recorded, or that failed with what sb_worker_error() returned. */
+static inline void sb_worker_log(struct sb_worker *worker, unsigned series, uint64_t ns,
+				 uint64_t offset, uint64_t size, unsigned error)
+{
+	if (!sb_worker_is_logging(worker) || worker->recorder.phase != SB_MEASURED)
+		return;
+	sb_ring_add(&worker->ring,
+		    (struct sb_record){
+			    sb_since(worker->run->begins[SB_MEASURED], worker->recorder.now), ns,
+			    offset, size, worker->ring.source, worker->index, series, error });
 }
 
 static inline bool sb_worker_may_issue(const struct sb_worker *worker, uint64_t now)

@@ -39,6 +39,16 @@ static void unready(struct sb_client *client, struct sb_operation *operation)
 	operation->is_ready = false;
 }
 
+static void log_operation(struct sb_client *client, const struct sb_operation *operation,
+			  unsigned error)
+{
+	const struct sb_task *task = &operation->task;
+
+	sb_worker_log(client->worker, sb_verb_plan(client->job, task->verb)->series,
+		      sb_since(operation->due, client->now), task->content.index, task->length,
+		      error);
+}
+
 /* Counts the operation's first fault. */
 static void fail(struct sb_client *client, struct sb_operation *operation,
 		 const struct sb_fault *fault)
@@ -57,8 +67,9 @@ static void fail(struct sb_client *client, struct sb_operation *operation,
 	snprintf(message, sizeof(message), "%s %.800s: %s%s%s%s; %s", verb_names[verb],
 		 sb_text_string(&client->words), fault->kind, fault->detail[0] ? " (" : "",
 		 fault->detail, fault->detail[0] ? ")" : "", fault->remedy);
-	sb_worker_error(client->worker, sb_verb_plan(client->job, verb)->series, fault->kind, "%s",
-			message);
+	log_operation(client, operation,
+		      sb_worker_error(client->worker, sb_verb_plan(client->job, verb)->series,
+				      fault->kind, "%s", message));
 	if (fault->fatal)
 		sb_run_fail(client->worker->run, "%s", message);
 }
@@ -83,6 +94,7 @@ static void record_success(struct sb_client *client, const struct sb_operation *
 	if (operation->first_byte)
 		record(client, plan->first_byte_series, operation->first_byte - operation->began,
 		       0);
+	log_operation(client, operation, 0);
 	client->keys_listed += operation->keys;
 }
 

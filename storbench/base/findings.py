@@ -17,6 +17,7 @@ INVALIDATING = {
     "corrupt": "data read back wrong",
     "rate-missed": "the load fell behind its schedule",
     "client-stalled": "the client was held up",
+    "not-steady": "no steady state was reached",
     "unmeasured": "nothing was measured",
 }
 ADVISORY = (
@@ -31,6 +32,9 @@ ADVISORY = (
     "buffered",
     "merged",
     "paths-idle",
+    "stall",
+    "log-dropped",
+    "log-on-target",
     "slow-host",
     "null-engine",
     "imported",

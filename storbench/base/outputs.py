@@ -7,7 +7,7 @@ import re
 import stat
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
 
@@ -16,7 +16,9 @@ from storbench.base.reading import read_limited
 
 Name: TypeAlias = str | os.PathLike[str]
 
+LOG_MAGIC = b"storbench operations 1\n"  # the start of the one output that is not text
 _ACL = "system.posix_acl_access"
+_LOG = "an earlier log of operations"
 _MAX_LINKS = 40  # as in the kernel
 _SOURCE_SUFFIXES = (".py", ".ipynb", ".ini", ".toml", ".cfg")
 _SETTINGS_FILES = ("~/.aws/config", "~/.aws/credentials", "~/.boto")
@@ -115,6 +117,13 @@ def check_writable(path: Name, updates: str = "") -> None:
         raise Refused(f"can't write {path}: {problem}")
 
 
+def check_log(path: Name) -> None:
+    """The same for a log of operations, which may replace an earlier one."""
+    if _descriptor(path) is not None:
+        raise Refused(f"can't write {path}: a log of operations needs a file; give a file name")
+    check_writable(path, _LOG)
+
+
 def _stream_problem(descriptor: int) -> str | None:
     with suppress(OSError, ValueError):
         writable = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
@@ -156,7 +165,7 @@ def _reason_to_keep(path: Name, file: Path, updates: str) -> str | None:
         return "it can't be read, so it may hold anything"
     with file.open("rb") as stream:
         start = stream.read(2**16)
-    if b"\0" in start:  # every output is text, so this is no earlier one
+    if b"\0" in start and not (updates == _LOG and start.startswith(LOG_MAGIC)):
         return "it holds data, not text"
     if re.search(rb"(?m)^-----BEGIN ", start):
         return "it holds a certificate or a key"
@@ -177,7 +186,7 @@ def _settings_files() -> Iterator[str]:
                     yield from (os.path.expanduser(word.strip("\"'")) for word in words)
 
 
-def write_atomically(path: Name, text: str, *, append: bool = False, updates: str = "") -> None:
+def write_atomically(path: Name, text: str | Iterable[str], *, updates: str = "") -> None:
     """The file is whole, old or new, whenever the process or the machine dies.
 
     It keeps its owner and permissions. A stream such as /dev/stdout is written where it stands.
@@ -185,29 +194,45 @@ def write_atomically(path: Name, text: str, *, append: bool = False, updates: st
     from storbench.base.signals import uninterrupted
 
     check_writable(path, updates)
-    content, descriptor = text.encode(errors="backslashreplace"), _descriptor(path)
-    try:
+    pieces = [text] if isinstance(text, str) else text
+    if _descriptor(path) is not None:
+        for piece in pieces:
+            append_text(path, piece)
+        return
+    with _naming(path), uninterrupted(bounded=False):
+        _replace(Path(real_path(path)), map(_encoded, pieces))
+
+
+def append_text(path: Name, text: str) -> None:
+    """To a file that has passed `check_writable`."""
+    descriptor = _descriptor(path)
+    with _naming(path):
         if descriptor is not None:
             sys.stdout.flush()
-            with open(descriptor, "wb", closefd=False) as stream:
-                stream.write(content)
-        elif append:
-            with open(real_path(path), "ab") as stream:
-                stream.write(content)
-        else:
-            with uninterrupted(bounded=False):
-                _replace(Path(real_path(path)), content)
+        target = real_path(path) if descriptor is None else descriptor
+        with open(target, "ab", closefd=descriptor is None) as stream:
+            stream.write(_encoded(text))
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")
+
+
+@contextmanager
+def _naming(path: Name) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
 
 
-def _replace(file: Path, content: bytes) -> None:
+def _replace(file: Path, content: Iterable[bytes]) -> None:
     temporary = file.with_name(f".storbench-{os.urandom(6).hex()}.tmp")
     exists = file.exists()
     mode = 0o600 if exists else 0o666
     try:
         with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as stream:
-            stream.write(content)
+            stream.writelines(content)
             stream.flush()
             os.fsync(stream.fileno())
         try:
@@ -218,8 +243,9 @@ def _replace(file: Path, content: bytes) -> None:
             # Only root can give a file to another user, and no one can replace a bind mount.
             if not exists or error.errno not in (errno.EPERM, errno.EINVAL, errno.EBUSY):
                 raise
-            temporary.unlink()
-            file.write_bytes(content)
+            with temporary.open("rb") as new:
+                temporary.unlink()
+                file.write_bytes(new.read())
     finally:
         temporary.unlink(missing_ok=True)
 

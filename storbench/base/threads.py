@@ -1,10 +1,13 @@
 """Threads for calls that may never return."""
 
 import errno
+import logging
+import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TypeVar
+from contextlib import suppress
+from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
 
@@ -29,3 +32,55 @@ def in_background(call: Callable[[], T]) -> Future[T]:
 
     start_thread(threading.Thread(target=run, daemon=True))
     return future
+
+
+class Courier:
+    """Passes things to a function on a thread of its own, so that the sender never waits for it.
+
+    With `skips`, it passes over those that are out of date by then. Leaving waits for the rest.
+    """
+
+    def __init__(self, deliver: Callable[[Any], object], skips: bool = False) -> None:
+        self._deliver, self._skips = deliver, skips
+        self._queue: queue.SimpleQueue[Any] = queue.SimpleQueue()  # safe in a signal handler
+        self._thread: threading.Thread | None = None
+        self._lock = threading.RLock()
+
+    def send(self, item: object) -> None:
+        self._queue.put(item)
+        with self._lock:
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._run, daemon=True)
+                with suppress(RuntimeError):  # out of threads; the run itself can go on
+                    self._thread.start()
+
+    def _run(self) -> None:
+        while True:
+            items = [self._queue.get()]
+            while self._skips and not self._queue.empty():
+                items.append(self._queue.get())
+            wanted = [item for item in items if not isinstance(item, threading.Event | None)]
+            for item in wanted[-1:]:
+                try:
+                    self._deliver(item)
+                except Exception:
+                    logging.getLogger(__name__).exception("a watcher of the run failed")
+            for item in items:
+                if isinstance(item, threading.Event):
+                    item.set()
+            if any(item is None for item in items):
+                return
+
+    def wait(self, timeout: float) -> None:
+        """For what has been sent so far."""
+        if self._thread and self._thread.is_alive():
+            self._queue.put(delivered := threading.Event())
+            delivered.wait(timeout)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._queue.put(None)
+        if self._thread and self._thread.is_alive():
+            self._thread.join()

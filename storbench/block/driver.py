@@ -183,6 +183,13 @@ class BlockJob(Job):
     def begin(self) -> None:
         self.sampler.begin()
 
+    def shares_storage_with(self, path: str, file: int) -> bool:
+        other = DiskstatsSampler().locate(path, file).storage
+        return self.workload.uses_storage and any(
+            own.lowest & other.lowest or own.disks & other.disks or own.mount == other.mount
+            for own in self.part.storages
+        )
+
     def finish(self, result: Result) -> Result:
         if result.details["abandoned"]:
             self.context.cancellation.stuck.set()

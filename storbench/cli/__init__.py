@@ -68,7 +68,9 @@ def group(context: click.Context) -> None:
     # These only read, so they are spared the loading of the engine.
     if context.invoked_subcommand not in ("show", "compare"):
         from storbench.base import signals
+        from storbench.cli.watching import answer_signal
 
+        answer_signal()
         signals.exit_statuses[signal.SIGTERM] = INTERRUPTED
         context.with_resource(signals.holding(grace=_GRACE))
 

@@ -1,11 +1,15 @@
 import os
+import tempfile
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 import click
 
 from storbench.base.errors import Refused
-from storbench.base.outputs import write_atomically
+from storbench.base.outputs import append_text, write_atomically
+from storbench.base.progress import Watcher
 from storbench.base.text import printable
 from storbench.cli.flags import dialect_command
 from storbench.cli.running import (
@@ -15,12 +19,14 @@ from storbench.cli.running import (
     run_and_report,
     show,
 )
+from storbench.dialects.fio import values
 from storbench.dialects.fio.command import VERSION, Command, parse_command
 from storbench.dialects.fio.planning import Translation, translate
 from storbench.runner.timeouts import probe_with_timeout
 
 if TYPE_CHECKING:
     from storbench.results.result import Result
+
 
 _STANDARD_OUTPUT = ("", "-")
 
@@ -47,19 +53,42 @@ def command(
             VERSION if "version" in parsed.switches else click.get_current_context().get_help()
         )
         return 0
+    period = _status_period(flags.status_interval or parsed.last("status-interval"))
+    flags = replace(flags, status_interval=str(period) if period and flags.live else None)
     translation = probe_with_timeout(partial(translate, parsed))
     _check_outputs(parsed, translation, flags)
     for message in parsed.warnings:
         click.echo(f"storbench: warning: {printable(message)}", err=True)
     if "parse-only" not in parsed.switches:
-        return run_and_report(
-            translation.plan, flags, partial(_report, parsed, translation), is_dialect=True
-        )
+        return _run(parsed, translation, flags, period)
     if flags != RunFlags():
         raise Refused("--parse-only measures nothing; leave out --require, --save and the like")
     for name, block in translation.blocks.items():
         click.echo(printable(f"{name}: {block!r}"))
     return 0
+
+
+def _status_period(text: str) -> float:
+    try:
+        period = values.seconds(text, 1024) if text else 0.0
+    except Refused as error:
+        raise Refused(f"--status-interval: {error}") from None
+    return max(period, 0.125) if period else 0.0
+
+
+def _run(parsed: Command, translation: Translation, flags: RunFlags, period: float) -> int:
+    output = _Output(parsed, translation)
+    reports = [Watcher(period, output.add_status)] if period and flags.save != "-" else []
+    plan = translation.plan
+    with ExitStack() as stack:
+        if translation.logs:
+            from storbench.dialects.fio.logs import with_logging
+
+            directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="storbench-"))
+            plan = with_logging(translation, directory)
+        if flags.cluster and any(job.op_log for job in plan.jobs.values()):
+            raise Refused("with --cluster, a log needs log_avg_msec and can't be a histogram log")
+        return run_and_report(plan, flags, output.finish, is_dialect=True, reports=reports)
 
 
 def _check_outputs(parsed: Command, translation: Translation, flags: RunFlags) -> None:
@@ -81,24 +110,43 @@ def _total_logs(parsed: Command) -> dict[str, str]:
     return {f"agg-{way}_bw.log": way for way in ways}
 
 
-def _report(parsed: Command, translation: Translation, result: "Result") -> None:
-    from storbench.dialects.fio.metrics import log_text, total_log_text
-    from storbench.dialects.fio.report import render
-    from storbench.views.result import finding_notice
-    from storbench.views.terminal import print_document
+class _Output:
+    """As in fio, each report of --status-interval covers the run so far, and follows the last."""
 
-    output = _output(parsed)
-    on_screen = output in _STANDARD_OUTPUT and parsed.formats == ["normal"]
-    if on_screen:
-        show(result)
-    elif result.findings:
-        print_document([finding_notice(finding) for finding in result.findings], stderr=True)
-    text = render(result, parsed, translation.entries, summary=not on_screen)
-    if output in _STANDARD_OUTPUT:
-        click.echo(text, nl=False)
-    elif output != os.devnull:
-        write_atomically(output, text)
-    for path, contents in translation.logs.items():
-        write_atomically(path, log_text(result, contents))
-    for path, way in _total_logs(parsed).items():
-        write_atomically(path, total_log_text(result, way))
+    def __init__(self, parsed: Command, translation: Translation) -> None:
+        self._parsed, self._translation = parsed, translation
+        self._path = _output(parsed)
+        self._is_begun = False
+
+    def add_status(self, result: "Result") -> None:
+        self._write(result, summary=False)
+
+    def finish(self, result: "Result") -> None:
+        from storbench.dialects.fio.logs import log_text, total_log_text
+        from storbench.views.result import finding_notice
+        from storbench.views.terminal import print_document
+
+        on_screen = self._path in _STANDARD_OUTPUT and self._parsed.formats == ["normal"]
+        if on_screen:
+            show(result)
+        elif result.findings:
+            print_document([finding_notice(finding) for finding in result.findings], stderr=True)
+        self._write(result, summary=not on_screen)
+        for path, contents in self._translation.logs.items():
+            write_atomically(path, log_text(result, contents))
+        for path, way in _total_logs(self._parsed).items():
+            write_atomically(path, total_log_text(result, way))
+
+    def _write(self, result: "Result", summary: bool) -> None:
+        from storbench.dialects.fio.report import render
+        from storbench.runner.audience import UNFINISHED
+
+        entries = self._translation.entries
+        if result.reason == UNFINISHED:  # the jobs of later stages have no error yet
+            entries = [entry for entry in entries if entry.names[0] in result.jobs]
+        text = render(result, self._parsed, entries, summary)
+        if self._path in _STANDARD_OUTPUT:
+            click.echo(text, nl=False)
+        elif self._path != os.devnull:
+            (append_text if self._is_begun else write_atomically)(self._path, text)
+            self._is_begun = True

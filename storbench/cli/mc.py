@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -21,7 +22,7 @@ class _Screened(click.Command):
 @click.argument("words", nargs=-1, metavar="cp SOURCE... TARGET")
 @click.option("--recursive", "-recursive", "-r", is_flag=True, help="Copy directories.")
 @click.option("--config-dir", "-config-dir", "-C", metavar="DIR", help="Default: ~/.mc.")
-@click.option("--quiet", "-quiet", "-q", is_flag=True, envvar="MC_QUIET", help="No progress bar.")
+@click.option("-q", "-quiet", "is_quiet", is_flag=True, envvar="MC_QUIET", help="As --quiet.")
 @click.option("--max-workers", "-max-workers", metavar="N", default=0, help="Requests in flight.")
 @click.option("--disable-multipart", "-disable-multipart", is_flag=True, help="Put files whole.")
 @click.option("--no-color", "-no-color", is_flag=True, envvar="MC_NO_COLOR", help="A plain bar.")
@@ -37,7 +38,7 @@ def command(
     words: tuple[str, ...],
     recursive: bool,
     config_dir: str | None,
-    quiet: bool,
+    is_quiet: bool,
     max_workers: int,
     disable_multipart: bool,
     no_color: bool,
@@ -65,5 +66,8 @@ def command(
     with Aliases(config_dir) as aliases:
         work = to_work(words[1:], aliases, disable_multipart, **options)
         return run_and_report(
-            work, flags, lambda result: click.echo(summary(result)), not quiet, is_dialect=True
+            work,
+            replace(flags, quiet=flags.quiet or is_quiet),
+            lambda result: click.echo(summary(result)),
+            is_dialect=True,
         )

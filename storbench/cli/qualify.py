@@ -1,4 +1,3 @@
-from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -7,7 +6,13 @@ import click
 from storbench.base.errors import Refused
 from storbench.base.units import plural
 from storbench.cli.flags import given, workload_flags
-from storbench.cli.running import SAVE_FLAG, measure_and_report, reserve_outputs, show
+from storbench.cli.running import (
+    RunFlags,
+    measure_and_report,
+    reserve_outputs,
+    save_and_watch_flags,
+    show,
+)
 from storbench.cli.status import exit_status, verdict_status
 from storbench.workloads.block import Block
 from storbench.workloads.s3 import S3
@@ -39,10 +44,10 @@ from storbench.workloads.s3 import S3
 @workload_flags(Block, only={"destroy_data", "accept"})
 @workload_flags(S3, only={"endpoint_url", "region", "profile", "ca_bundle", "addressing"})
 @click.option("--report", "page", metavar="PAGE", help="Write a report, as .html or .md.")
-@SAVE_FLAG
 @click.option("--list", "lists", is_flag=True, help="Describe the suites, and run nothing.")
+@save_and_watch_flags
 def command(
-    target: str | None, page: str | None, save: str | None, lists: bool, **options: Any
+    target: str | None, page: str | None, flags: RunFlags, lists: bool, **options: Any
 ) -> int:
     """Say whether a volume or a store meets its promise and its workloads' published limits.
 
@@ -58,17 +63,15 @@ def command(
     if page:
         _check_page(page)
     qualification = Qualification(target, **given(options))
-    outputs = [
-        (flag, path)
-        for flag, path in (("--save", save), ("--report", page))
-        if path and path != "-"
-    ]
-    reserve_outputs(outputs, qualification.plan)
+    reserve_outputs([*flags.outputs, *([("--report", page)] if page else [])], qualification.plan)
     jobs, minutes = plural(qualification.job_count, "job"), round(qualification.seconds / 60)
     length = f"about {plural(minutes, 'minute')}" if minutes else "under a minute"
-    click.echo(f"Running {jobs}. That takes {length}, plus the time to write their data.", err=True)
-    result = measure_and_report(partial(qualification.run, progress=True), save)
-    if save == "-":
+    if not flags.quiet:
+        click.echo(
+            f"Running {jobs}. That takes {length}, plus the time to write their data.", err=True
+        )
+    result = measure_and_report(qualification.run, flags)
+    if flags.save == "-":
         show(result, stderr=True)
     if page and not result.is_empty:
         from storbench.views.report import report

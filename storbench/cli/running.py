@@ -9,9 +9,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from storbench.base.errors import Interrupted, Refused, RunFailed
+from storbench.base.options import within
 from storbench.base.outputs import check_distinct, check_writable, is_stdout
+from storbench.base.progress import Watcher
 from storbench.base.text import printable
+from storbench.base.units import parse_duration
 from storbench.cli.status import exit_status, with_flags
+from storbench.cli.watching import watching
 
 if TYPE_CHECKING:
     from storbench.results.display import Displayed
@@ -30,6 +34,20 @@ SAVE_FLAG = click.option(
     type=output_name,
     help="Write the result as JSON; - is standard output.",
 )
+_WATCH_FLAGS = (
+    click.option(
+        "--status-interval",
+        metavar="TIME",
+        help="Print a line of figures this often. Default: every 10s if no terminal shows a bar.",
+    ),
+    click.option(
+        "--live",
+        metavar="FILE",
+        type=output_name,
+        help="Write the figures of each second, or each status interval, as a line of JSON.",
+    ),
+    click.option("--quiet", is_flag=True, help="Show no progress and no status lines."),
+)
 _FLAGS = (
     click.option(
         "--require",
@@ -40,6 +58,7 @@ _FLAGS = (
     SAVE_FLAG,
     click.option("--repeat", metavar="N", default=1, help="Run N times, and pool the runs."),
     click.option("--cluster", metavar="ADDRESS", help="Run on all of a Dask scheduler's workers."),
+    *_WATCH_FLAGS,
 )
 
 
@@ -49,22 +68,46 @@ class RunFlags:
     save: str | None = None
     repeat: int = 1
     cluster: str | None = None
+    status_interval: str | None = None
+    live: str | None = None
+    quiet: bool = False
+
+    def __post_init__(self) -> None:
+        if self.save == self.live == "-":
+            raise Refused("--save and --live can't both be standard output; give one a file")
+
+    @property
+    def status_period(self) -> float | None:
+        if self.status_interval is None:
+            return None
+        try:
+            return within(parse_duration, 0.1, 3600.0)(self.status_interval)
+        except Refused as error:
+            raise Refused(f"--status-interval: {error}") from None
 
     @property
     def outputs(self) -> list[tuple[str, str]]:
         """The files to write, each with its flag."""
-        return [] if self.save is None or self.save == "-" else [("--save", self.save)]
+        named = (("--save", self.save), ("--live", self.live))
+        return [(flag, path) for flag, path in named if path is not None and path != "-"]
 
 
-def run_flags(function: Callable[..., int]) -> Callable[..., int]:
-    """Adds the common flags to a command, which gets them together as `flags`."""
+def _adding(declared: Sequence[Callable[..., Any]]) -> Callable[..., Callable[..., int]]:
+    """A decorator that adds these flags to a command, which gets them together as `flags`."""
 
-    @functools.wraps(function)
-    def command(**options: Any) -> int:
-        flags = RunFlags(**{field.name: options.pop(field.name) for field in fields(RunFlags)})
-        return function(flags=flags, **options)
+    def decorate(function: Callable[..., int]) -> Callable[..., int]:
+        @functools.wraps(function)
+        def command(**options: Any) -> int:
+            names = [field.name for field in fields(RunFlags) if field.name in options]
+            return function(flags=RunFlags(**{n: options.pop(n) for n in names}), **options)
 
-    return functools.reduce(lambda inner, add_flag: add_flag(inner), reversed(_FLAGS), command)
+        return functools.reduce(lambda inner, flag: flag(inner), reversed(declared), command)
+
+    return decorate
+
+
+run_flags = _adding(_FLAGS)
+save_and_watch_flags = _adding((SAVE_FLAG, *_WATCH_FLAGS))
 
 
 def show(subject: "Displayed", stderr: bool = False) -> None:
@@ -103,10 +146,10 @@ def run_and_report(
     work: "Work",
     flags: RunFlags,
     report: Callable[["Result"], None] = show,
-    progress: bool = True,
     is_dialect: bool = False,
+    reports: Sequence[Watcher] = (),
 ) -> int:
-    """Returns the exit status."""
+    """Returns the exit status. `reports` get the result so far, in place of status lines."""
     from storbench.runner.run import run
 
     if flags.require:
@@ -115,9 +158,7 @@ def run_and_report(
         check_limits(flags.require, work)
     reserve_outputs(flags.outputs, work)
     measure = functools.partial(run, work, repeat=flags.repeat, cluster=flags.cluster)
-    result = measure_and_report(
-        lambda: measure(progress=progress), flags.save, report, flags.require
-    )
+    result = measure_and_report(measure, flags, report, is_dialect, reports)
     if result.verdict == "pass" and (is_dialect or flags.save == "-"):  # no table has said so
         for check in result.limits:
             click.echo(printable(str(check)), err=True)
@@ -132,19 +173,29 @@ def holding_limits(subject: Any, limits: Sequence[str]) -> Any:
 
 
 def measure_and_report(
-    measure: Callable[[], Any],
-    save: str | None,
+    measure: Callable[..., Any],
+    flags: RunFlags,
     report: Callable[[Any], None] = show,
-    limits: Sequence[str] = (),
+    is_dialect: bool = False,
+    reports: Sequence[Watcher] = (),
 ) -> Any:
-    """A partial result, sweep or validation is saved and reported like a whole one."""
+    """`measure` takes `progress`. What ends early is saved and reported like what is whole."""
     from storbench.stored import dumps
 
-    try:
-        subject = measure()
-    except (RunFailed, Interrupted) as error:
-        subject = error.result
-    subject = holding_limits(subject, limits)
+    save = flags.save
+
+    def checkpoint(subject: Any) -> None:
+        holding_limits(subject, flags.require).save(save)
+
+    saves = checkpoint if save and save != "-" else None
+    with watching(
+        flags.status_period, flags.live, flags.quiet, is_dialect, saves, reports
+    ) as shown:
+        try:
+            subject = measure(progress=shown)
+        except (RunFailed, Interrupted) as error:
+            subject = error.result
+    subject = holding_limits(subject, flags.require)
     if save == "-":
         click.echo(dumps(subject), nl=False)
         return subject

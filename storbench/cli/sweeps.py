@@ -37,8 +37,8 @@ def for_each_kind(group: click.Group, body: Callable[..., int], *flags: Callable
 
 def explore_and_report(explore: Callable[..., "Sweep"], work: Workload, flags: RunFlags) -> "Sweep":
     reserve_outputs(flags.outputs, work)
-    measure = partial(explore, repeat=flags.repeat, cluster=flags.cluster, progress=True)
-    sweep: Sweep = measure_and_report(measure, flags.save)
+    measure = partial(explore, repeat=flags.repeat, cluster=flags.cluster)
+    sweep: Sweep = measure_and_report(measure, flags)
     return sweep
 
 

@@ -6,7 +6,7 @@ import click
 from storbench.base.errors import Refused
 from storbench.base.outputs import check_writable
 from storbench.cli.flags import given, workload_flags
-from storbench.cli.running import SAVE_FLAG, measure_and_report, show
+from storbench.cli.running import SAVE_FLAG, RunFlags, measure_and_report, show
 from storbench.cli.status import exit_status
 from storbench.results.inputs import check_workload
 from storbench.validation import OPTIONS
@@ -46,8 +46,9 @@ def command(
     if save not in (None, "-"):
         check_workload(str(save), {"ca_bundle": options["ca_bundle"]})
         check_writable(str(save))
+    # Its timed loads are no result of their own, so they go unwatched.
     measure = partial(validate, url, speed=speed, progress=True, **given(options))
-    validation = measure_and_report(measure, save)
+    validation = measure_and_report(lambda progress: measure(), RunFlags(save=save))
     if save == "-":
         show(validation, stderr=True)
     return exit_status(validation, require)

@@ -1,21 +1,20 @@
 """The runner's steps, taken on every worker in lockstep."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from datetime import timedelta
 from typing import Any
 
 from storbench.base import signals
 from storbench.base.errors import PreparationFailed, Refused
-from storbench.base.progress import Counts, Progress, Task
 from storbench.cluster import session
 from storbench.cluster.link import Link, Links, connect, workers_of
-from storbench.cluster.merge import Merger
+from storbench.cluster.merge import Merger, on_our_clock
+from storbench.cluster.relay import BarRelay, StageRelay
 from storbench.cluster.session import Held, Session
-from storbench.results.metadata import Details
 from storbench.results.result import Result
+from storbench.runner.audience import Audience
 from storbench.runner.context import SLICE, RunContext
 from storbench.runner.executor import Executor, HeldRemotely
 from storbench.workloads.plan import Plan
@@ -118,9 +117,13 @@ class Coordinator(Executor):
             lambda workload: workload.replace(prepared=HeldByWorkers(self, next(names)))
         )
 
-    def run_stage(self, stage: Mapping[str, Workload], context: RunContext) -> dict[str, Result]:
+    def run_stage(
+        self, stage: Mapping[str, Workload], context: RunContext, audience: Audience
+    ) -> dict[str, Result]:
         self._raise_if_lost()
-        interrupted = self._drive(context, Session.run, list(stage))
+        relay = StageRelay(self.links, audience, self._busy)
+        interrupted = self._drive(context, Session.run, list(stage), audience.step, stage=relay)
+        relay.finish()
         self._raise_first_error(Refused)
         results = self._collect(stage, interrupted)
         if not results:
@@ -144,12 +147,20 @@ class Coordinator(Executor):
     def _busy(self, link: Link) -> bool:
         return link.state.steps < self._steps
 
-    def _drive(self, context: RunContext, step: session.Step, *arguments: object) -> bool:
+    def _drive(
+        self,
+        context: RunContext,
+        step: session.Step,
+        *arguments: object,
+        stage: StageRelay | None = None,
+    ) -> bool:
         """Returns when the step is over on every live host, and says whether Ctrl-C ended it."""
         try:
             self._order(step, *arguments)
             with ExitStack() as bars:
-                self._follow(context, Relay(context.progress, bars, self.links.all).update)
+                self._follow(
+                    context, BarRelay(context.progress, bars, self.links.all, stage).update
+                )
             if not any(map(self._busy, self.links.live)):
                 return False
             interrupted = False
@@ -217,22 +228,15 @@ class Coordinator(Executor):
         if not ran:
             return {}
         clocks = {link: link.clock() for link in ran}
-
-        def on_our_clock(link: Link, result: Result) -> Result:
-            offset, error = clocks[link]
-            details: Details = {**result.details, "clock_offset": offset, "clock_error": error}
-            started = result.started - timedelta(seconds=offset)
-            return replace(result, started=started, details=details)
-
         mergers = {
-            job: Merger([on_our_clock(link, link.state.outcome[job]) for link in ran])
+            job: Merger([on_our_clock(link.state.outcome[job], *clocks[link]) for link in ran])
             for job in stage
         }
         for first in range(0, len(ran), _BATCH):
             batch = dict.fromkeys(ran[first : first + _BATCH], ())
             for link, results in self.links.call_each(session.hand_over, batch).items():
                 for job, merger in mergers.items():
-                    merger.add(link.name, on_our_clock(link, results[job]))
+                    merger.add(link.name, on_our_clock(results[job], *clocks[link]))
         return {job: self._merged(job, merger, interrupted) for job, merger in mergers.items()}
 
     def _merged(self, job: str, merger: Merger, interrupted: bool) -> Result:
@@ -259,28 +263,3 @@ def _for_travel(workload: Workload) -> Workload:
     if not prepared.holder._open:
         raise Refused("the workers no longer hold this work; run it inside `with sb.prepare(...)`")
     return workload.replace(prepared=Held(prepared.holder.links.all[0].host, prepared.job))
-
-
-class Relay:
-    """One bar for all hosts, named after what the first of them is doing."""
-
-    def __init__(self, progress: Progress, stack: ExitStack, links: Sequence[Link]) -> None:
-        self._progress = progress
-        self._stack = stack
-        self._links = links
-        self._is_setup: bool | None = None
-        self._task = Task()
-
-    def update(self) -> None:
-        bars = [bar for link in self._links for bar in link.bars]
-        if not bars:
-            return
-        if self._is_setup != bars[0].announce:
-            self._stack.close()
-            self._is_setup = bars[0].announce
-            label = f"{len(self._links):,} hosts: {bars[0].label}"
-            self._task = self._stack.enter_context(self._progress.task(label, 1, self._is_setup))
-        counts = [bar.counts for bar in bars if bar.counts]
-        ops, moved, errors = (sum(int(count[i]) for count in counts) for i in range(3))
-        done = min(bar.done / bar.total if bar.total else 1 for bar in bars)
-        self._task.update(done, Counts(ops, moved, errors, ""))

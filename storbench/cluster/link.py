@@ -21,6 +21,7 @@ from storbench.cluster import session
 from storbench.cluster.address import check_address, redacted
 from storbench.cluster.hello import hello
 from storbench.runner.context import SLICE
+from storbench.runner.readings import Reading
 from storbench.workloads.workload import Host
 
 T = TypeVar("T")
@@ -93,6 +94,7 @@ class Link:
         self.lost = ""  # why
         self.state = session.State()
         self.bars: list[session.Bar] = []
+        self.readings: deque[Reading] = deque()
         self.offsets: deque[tuple[float, float]] = deque(maxlen=_CLOCK_SAMPLES)
 
     def lose(self, cause: str) -> None:
@@ -198,6 +200,7 @@ class Links:
                 self._blame(link, error)
                 return
             link.offsets.append((report.answered - time.time(), report.asked - sent))
+            link.readings.extend(report.readings)
             link.state, link.bars = report.state, report.bars
             await asyncio.sleep(max(0, self.round - hold))
 

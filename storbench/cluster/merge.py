@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from datetime import timedelta
 
 import numpy as np
 
@@ -14,10 +15,12 @@ from storbench.results.histogram import Ints
 from storbench.results.metadata import Details
 from storbench.results.rates import Window, Work
 from storbench.results.result import Result
+from storbench.results.samples import Samples
 from storbench.results.series import Series
 from storbench.results.timeline import TICK, Timeline
 
 HOST_INTERVALS = 2048  # for all hosts' own timelines together, which bounds their memory
+_APPROACH_INTERVALS = 32  # at least, for the plot of the way to a steady state
 _BATCH = 8
 _SLOW = 0.75  # of the median host's rate
 _LATE = 1.0  # seconds after the median host
@@ -28,6 +31,17 @@ def outline(result: Result) -> Result:
     work = result.timeline.work
     timeline = Timeline(result.timeline.edges, work=work and Work(work.seconds, {}, {}))
     return Result(timeline, workload={}, status=result.status, started=result.started)
+
+
+def on_our_clock(result: Result, offset: float, error: float) -> Result:
+    """`offset` is how far its host's clock is ahead, and `error` by how much that may be wrong."""
+    details: Details = {**result.details, "clock_offset": offset, "clock_error": error}
+    return replace(
+        result,
+        started=result.started - timedelta(seconds=offset),
+        details=details,
+        approach=result.approach and on_our_clock(result.approach, offset, error),
+    )
 
 
 class Merger:
@@ -41,6 +55,8 @@ class Merger:
         self._intervals = max(1, HOST_INTERVALS // len(outlines))
         self._parts = [(0.0, overlaid(outlines))]
         self._windows: list[Window] = []
+        self._samples: list[tuple[float, Samples]] = []
+        self._approaches: dict[str, Result] = {}
 
     def _start(self, result: Result) -> float:
         return (result.started - self._origin).total_seconds()
@@ -51,7 +67,13 @@ class Merger:
         self._parts.append((start, timeline))
         if len(self._parts) > _BATCH:
             self._parts = [(0.0, Timeline.overlay(self._parts))]
-        self.hosts[name] = replace(result, timeline=timeline.coarsened(self._intervals))
+        if result.samples:
+            self._samples = [(0.0, Samples.added([*self._samples, (start, result.samples)]))]
+        if whole := result.approach:
+            coarse = whole.timeline.coarsened(max(self._intervals, _APPROACH_INTERVALS))
+            self._approaches[name] = replace(whole, timeline=coarse, samples=None)
+        coarse = timeline.coarsened(self._intervals)
+        self.hosts[name] = replace(result, timeline=coarse, samples=None, approach=None)
 
     def add_missing(self, name: str, failure: str) -> None:
         """A host with no figures: it failed or, if not, was stopped before it began."""
@@ -70,6 +92,10 @@ class Merger:
         errors = (host.details.get("clock_error", 0.0) for host in self.hosts.values())
         details: Details = {"start_skew": self._opens, "clock_error": max(errors)}
         whole = replace(summed(self.hosts, timeline), hosts=self.hosts, details=details)
+        if self._samples:
+            whole = replace(whole, samples=self._samples[0][1])
+        if parts := self._approaches:
+            whole = replace(whole, approach=summed(parts, overlaid(parts.values())))
         if not too_short(whole.ops, 99):  # together they have enough, though each may not
             whole = replace(
                 whole, findings=tuple(f for f in whole.findings if f.code != "too-short")

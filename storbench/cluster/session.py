@@ -8,6 +8,7 @@ import asyncio
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -19,9 +20,11 @@ from storbench.base.errors import PreparationFailed, Refused, describe_os_error
 from storbench.base.progress import Counts, Progress, Task
 from storbench.cluster.merge import outline
 from storbench.results.result import Result
+from storbench.runner.audience import Audience
 from storbench.runner.context import SLICE, Cancellation, RunContext
 from storbench.runner.driver import driver_for, prepare_workload, probe
 from storbench.runner.executor import check_here, check_stages
+from storbench.runner.readings import Reading
 from storbench.runner.stage import run_stage
 from storbench.workloads.plan import Plan
 from storbench.workloads.workload import Host, Prepared, Workload
@@ -64,8 +67,24 @@ class State:
 class Report:
     state: State
     bars: list[Bar]
+    readings: list[Reading]  # since the last report
     asked: float  # when the call arrived and when it was answered, on this host's clock
     answered: float
+
+
+class _Forwarding(Audience):
+    """Keeps a stage's readings for the coordinator, which adds up all the hosts'."""
+
+    def __init__(self, step: float) -> None:
+        super().__init__(step)
+        self.readings: deque[Reading] = deque()
+        self.results_so_far: Callable[[], dict[str, Result]] = dict
+
+    def take(self, reading: Reading) -> None:
+        self.readings.append(reading)
+
+    def offer(self, results_so_far: Callable[[], dict[str, Result]]) -> None:
+        self.results_so_far = results_so_far
 
 
 class Session(Cancellation, Progress):
@@ -81,6 +100,7 @@ class Session(Cancellation, Progress):
         self.start_at: float | None = None
         self.jobs: dict[str, Workload] = {}
         self.results: dict[str, Result] = {}
+        self.audience = _Forwarding(1.0)
         self._context = RunContext(self, self, until_stopped)
         self._closed = False
         _sessions[host] = self
@@ -154,9 +174,11 @@ class Session(Cancellation, Progress):
     def prepare(self) -> None:
         self.jobs = {name: prepare_workload(job, self._context) for name, job in self.jobs.items()}
 
-    def run(self, names: list[str]) -> dict[str, Result]:
+    def run(self, names: list[str], step: float) -> dict[str, Result]:
         """Returns only outlines. The figures wait here until the coordinator has room for them."""
-        self.results = run_stage({name: self.jobs[name] for name in names}, self._context)
+        self.audience = _Forwarding(step)
+        stage = {name: self.jobs[name] for name in names}
+        self.results = run_stage(stage, self._context, self.audience)
         return {name: outline(result) for name, result in self.results.items()}
 
     def close(self) -> None:
@@ -206,9 +228,9 @@ def start(host: Host, at: float) -> None:
     _session(host).start_at = at
 
 
-def stop(host: Host, hurry: bool) -> None:
+def stop(host: Host, abort: bool) -> None:
     session = _session(host)
-    (session.interrupt if hurry else session.stop).set()
+    (session.interrupt if abort else session.stop).set()
 
 
 async def report(host: Host, seen: tuple[int, bool], hold: float) -> Report:
@@ -218,7 +240,17 @@ async def report(host: Host, seen: tuple[int, bool], hold: float) -> Report:
     while (session.state.steps, session.state.waiting) == seen and time.monotonic() < deadline:
         await asyncio.sleep(SLICE / 2)
     bars = [replace(bar) for bar in session.bars]
-    return Report(session.state, bars, asked, time.time())
+    state, waiting = session.state, session.audience.readings  # a step that is over has sent all
+    readings = [waiting.popleft() for _ in range(len(waiting))]
+    return Report(state, bars, readings, asked, time.time())
+
+
+def end_steady(host: Host, ends: dict[str, float]) -> None:
+    _session(host).audience.steady_ends = ends
+
+
+def peek(host: Host) -> dict[str, Result]:
+    return _session(host).audience.results_so_far()
 
 
 def hand_over(host: Host) -> dict[str, Result]:

@@ -11,7 +11,7 @@ import pytest
 
 import storbench
 from storbench.base.errors import Refused
-from storbench.base.outputs import write_atomically
+from storbench.base.outputs import append_text, check_writable, write_atomically
 from storbench.base.text import aligned, printable
 from storbench.pytest_plugin import settings
 from storbench.results.metrics import parse_metric
@@ -124,7 +124,8 @@ def _write_markdown(path: Path, records: Records) -> str:
     text = to_markdown([Paragraph("storbench", "title"), *body])
     if path != Path(os.environ.get("GITHUB_STEP_SUMMARY", "")):
         return _write(path, text)
-    write_atomically(path, "\n" + text, append=True)  # the job's other commands write there too
+    check_writable(path)
+    append_text(path, "\n" + text)  # the job's other commands write there too
     return f"added to {path}"
 
 

@@ -26,7 +26,9 @@ def with_best_depth(job: Block, name: str, wanted: float, progress: Progress) ->
     for threads, depth in _LARGE_LOADS if job.sizes[-1] >= _LARGE else _LOADS:
         few = min(threads, len(os.sched_getaffinity(0)))
         trial = job.replace(threads=few, queue_depth=depth * threads // few)
-        brief = trial.replace(duration=seconds, warmup=seconds / 4)
+        brief = trial.replace(
+            duration=seconds, warmup=seconds / 4, steady=None, steady_window=None, op_log=None
+        )
         rate = run(brief, progress=Labelled(progress, f"{name}, depth {threads * depth}")).iops
         if rate > best_rate * _GAIN or best_rate < wanted <= rate:
             best, best_rate = trial, rate

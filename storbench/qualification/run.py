@@ -10,7 +10,7 @@ from typing import Any
 
 from storbench.base.errors import Interrupted, Refused, RunFailed
 from storbench.base.options import parse_path
-from storbench.base.progress import Progress
+from storbench.base.progress import Progress, Watched, Watchers
 from storbench.base.units import parse_rate, parse_share, parse_size, parse_throughput
 from storbench.block.target import probe_path
 from storbench.qualification.depth import trial_seconds, with_best_depth
@@ -105,7 +105,7 @@ class Qualification:
                 and job.changes_data
                 and not self._options.get("destroy_data")
             ):
-                if rules.limits:
+                if rules.limits or rules.required:
                     raise self._needs_consent(suite)
                 self.skipped.append(name)
                 continue
@@ -123,6 +123,10 @@ class Qualification:
 
     def _workload(self, rules: SuiteJob) -> Block | S3:
         options = {**rules.options, **self._options}
+        if "duration" in self._options and "steady_window" not in self._options:
+            options.pop("steady_window", None)  # it follows the duration instead
+        if "passes" in rules.options:  # a fill is only of use when it is whole
+            options["duration"] = rules.options.get("duration")
         if self._is_store:
             return S3(self._target, **options)
         if rules.own_file:
@@ -165,7 +169,9 @@ class Qualification:
         return total
 
     def run(self, progress: Progress | bool | None = None) -> Result:
-        shown = progress_for(progress)
+        given = progress_for(progress)
+        shown = Watched(given, Watchers())  # trials and validation are no part of the result
+        watched = Watched(given, replace(given.watchers, wrap=self._with_verdict))
         for job in self.plan.jobs.values():
             check_workload(job)
         if self._dataset:
@@ -183,7 +189,7 @@ class Qualification:
                     made = dataset.dataset(self._dataset, self._target, self._options, shown)
                     copies = stack.enter_context(made).items()
                     stages += [{f"dataset-{name}": job} for name, job in copies]
-                return self._with_verdict(run(Plan(stages), progress=shown))
+                return self._with_verdict(run(Plan(stages), progress=watched))
         except (RunFailed, Interrupted) as error:
             partial = (
                 error.result

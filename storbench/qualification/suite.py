@@ -27,6 +27,7 @@ _NOT_IN_A_SUITE = (
     "destroy_data",
     "unlink",
     "keep",
+    "op_log",
     "endpoint_url",
     "region",
     "profile",
@@ -42,6 +43,7 @@ class SuiteJob:
     promise: str  # the metric that it holds to the user's promise, if any
     find_depth: bool
     own_file: bool  # it does not use the file that the other jobs share
+    required: bool  # the suite is refused where this job may not run
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,9 @@ def _job(kind: str, options: dict[str, Any]) -> SuiteJob:
         parse_limit(text).text for text in (limits if isinstance(limits, list) else [limits])
     )
     promise = choice("iops", "throughput")(options.pop("promise")) if "promise" in options else ""
-    find_depth, own_file = (flag(options.pop(key, False)) for key in ("find_depth", "own_file"))
+    find_depth, own_file, required = (
+        flag(options.pop(key, False)) for key in ("find_depth", "own_file", "required")
+    )
     if kind != "block" and (find_depth or own_file):
         raise Refused("find_depth and own_file apply only to a volume; leave them out")
-    return SuiteJob(options, limits, promise, find_depth, own_file)
+    return SuiteJob(options, limits, promise, find_depth, own_file, required)

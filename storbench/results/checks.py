@@ -22,24 +22,35 @@ from storbench.results.load_checks import (
 )
 from storbench.results.metadata import Environment
 from storbench.results.result import Result
-from storbench.results.shape_checks import capped, unsteady
+from storbench.results.shape_checks import capped, unsteady, with_stalls
 
 _ALLOW_ERRORS = ", or raise max_error_rate if errors are expected"
 WRONG_DATA = ("corrupt", "misplaced", "stale")  # the kinds of error that verification counts
 
 
-def with_run_findings(result: Result) -> Result:
-    """Add the host to a single job's environment, and the findings that its figures show."""
+def with_host(result: Result) -> Result:
     host = describe_host()
     versions = host["versions"] | result.environment.get("versions", {})
     environment: Environment = {**host, **result.environment, "versions": versions}
-    result = _with_error_findings(replace(result, environment=environment))
+    return replace(result, environment=environment)
+
+
+def with_run_findings(whole: Result, cut: Callable[[Result], Result] | None = None) -> Result:
+    """A single job's result with the findings that its figures show.
+
+    `cut` gives the part to report. Errors, pauses and CPU time are judged over the whole run.
+    """
+    whole = _with_error_findings(with_host(whole))
+    stalled = client_stalled(whole)
+    if stalled:  # the other checks would take the client's pauses for the storage's doing
+        whole = whole.with_findings([stalled])
+    whole = with_stalls(whole, blames_storage=not stalled)
+    result = cut(whole) if cut else whole
     result = result.with_findings(_unmeasured(result))
     checks = [rate_missed, client_bound]
-    if stalled := client_stalled(result):
-        result = result.with_findings([stalled])
-    else:  # these would take the client's pauses for the storage's doing
-        checks += [depth_not_reached, unsteady, capped]
+    if not stalled:
+        checks += [depth_not_reached, capped]
+        checks += [] if result.workload.get("steady") else [unsteady]
     if not result.ops:
         return result
     return result.with_findings(

@@ -1,7 +1,7 @@
 """One result from several: the jobs of a plan, or repeated runs."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from storbench.base.findings import Finding
@@ -83,3 +83,12 @@ def pool_runs(runs: Sequence[Result]) -> Result:
     }
     hosts = {host: pool_runs(list(_on_host(named, host).values())) for host in _host_names(runs)}
     return replace(whole, runs=tuple(runs), jobs=jobs, hosts=hosts)
+
+
+def sampled_parts(result: Result) -> Iterator[Result]:
+    """The largest parts that have samples."""
+    if result.samples:
+        yield result
+    else:
+        for part in result.runs or result.jobs.values():
+            yield from sampled_parts(part)

@@ -34,6 +34,11 @@ class Displayed:
 
         return as_frame(self, *options)
 
+    def _table(self, columns: dict[str, Any]) -> "DataFrame":
+        from storbench.views.display import as_table
+
+        return as_table(columns)
+
     def _csv(self, path: str | os.PathLike[str], *options: Any) -> None:
         from storbench.views.display import write_csv
 

@@ -18,8 +18,10 @@ from storbench.base.outputs import write_atomically
 from storbench.results.histogram import BUCKETS, Ints
 from storbench.results.inputs import check_results
 from storbench.results.limits import parse_limit
+from storbench.results.metadata import OpLog, Stall, Steady
 from storbench.results.rates import Window, Work
 from storbench.results.result import Metrics, Result, ThreadUsage
+from storbench.results.samples import Samples
 from storbench.results.schema import check, check_bounds, check_workload, fields_of, list_of, map_of
 from storbench.results.series import Series
 from storbench.results.timeline import Timeline
@@ -70,11 +72,15 @@ _SCHEMA = {
             "failed_checks": tuple[str, ...],
         },
         "imported": str,
+        "steady": fields_of(Steady),
+        "stalls": list_of(fields_of(Stall)),
+        "op_log": fields_of(OpLog),
     },
     "total": _FIGURES,
     "by_op": map_of(_FIGURES),
     "findings": list_of(fields_of(Finding)),
     "threads": list_of(fields_of(ThreadUsage)),
+    "samples": {"width": float, "start": float},
     "jobs": dict[str, Any],
     "runs": tuple[Any, ...],
     "limits": list_of({"limit": str}),
@@ -127,6 +133,8 @@ def to_json(result: Result) -> dict[str, Any]:
         "jobs": {name: to_json(job) for name, job in result.jobs.items()},
         "runs": [to_json(run) for run in result.runs],
         "hosts": {name: to_json(host) for name, host in result.hosts.items()},
+        "approach": result.approach and to_json(result.approach),
+        "samples": result.samples and result.samples.to_json(),
     }
     return {
         "format": FORMAT,
@@ -186,6 +194,8 @@ def from_json(data: dict[str, Any]) -> Result:
         findings=tuple(Finding(**finding) for finding in data["findings"]),
         threads=tuple(ThreadUsage(**thread) for thread in data["threads"]),
         limit_texts=tuple(parse_limit(saved["limit"]).text for saved in data.get("limits", [])),
+        approach=from_json(data["approach"]) if "approach" in data else None,
+        samples=Samples.from_json(data["samples"]) if "samples" in data else None,
         jobs={name: from_json(job) for name, job in data.get("jobs", {}).items()},
         runs=tuple(from_json(run) for run in data.get("runs", [])),
         hosts={name: from_json(host) for name, host in data.get("hosts", {}).items()},

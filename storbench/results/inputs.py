@@ -94,8 +94,7 @@ def _named_files(workload: Mapping[str, Any]) -> set[tuple[str, bool]]:
     paths = workload.get("path") or ()
     numbered = bool(workload.get("files") or workload.get("file_per_thread"))
     named.update((path, numbered) for path in ([paths] if isinstance(paths, str) else paths))
-    if bundle := workload.get("ca_bundle"):
-        named.add((bundle, False))
+    named.update((workload[name], False) for name in ("ca_bundle", "op_log") if workload.get(name))
     return named
 
 

@@ -27,6 +27,30 @@ class Qualified(TypedDict):
     differences: list[str]  # settings of the client that are not as its vendor advises
 
 
+class Steady(TypedDict):
+    """Times are seconds from the end of the warm-up."""
+
+    reached: bool
+    start: float
+    end: float
+    rounds: dict[str, list[float]]  # the window's iops, throughput and mean latency
+
+
+class Stall(TypedDict):
+    time: str  # when it began, in ISO 8601
+    seconds: float
+
+
+class OpLog(TypedDict):
+    path: str
+    source: int  # marks this run's records
+    started: str  # what their times count from
+    rows: int
+    dropped: int
+    series: list[str]  # the names for their numbers
+    errors: list[str]
+
+
 class Details(TypedDict, total=False):
     """One run's evidence for its findings."""
 
@@ -37,6 +61,9 @@ class Details(TypedDict, total=False):
     suspended_seconds: float
     throttled_seconds: float  # by a cgroup's CPU quota
 
+    stalls: list[Stall]
+    steady: Steady
+    op_log: OpLog
     qualified: Qualified
     imported: str  # the tool whose report this was read from
 

@@ -23,6 +23,8 @@ from storbench.results.display import Displayed
 from storbench.results.histogram import Latency
 from storbench.results.limits import Check, accepted_limits, check_all, require
 from storbench.results.metadata import Details, Environment
+from storbench.results.operations import columns_of
+from storbench.results.samples import Samples
 from storbench.results.timeline import Timeline
 
 if TYPE_CHECKING:
@@ -120,6 +122,8 @@ class Result(Metrics, Displayed):
     jobs: Mapping[str, "Result"] = field(default_factory=dict)
     runs: tuple["Result", ...] = ()
     hosts: Mapping[str, "Result"] = field(default_factory=dict)
+    approach: "Result | None" = None  # of a steady window: the whole run that led to it
+    samples: Samples | None = None  # of a single job
     limit_texts: tuple[str, ...] = ()
     inputs: tuple[str, ...] = ()  # absolute paths of the local files that the run used; not saved
 
@@ -233,6 +237,8 @@ class Result(Metrics, Displayed):
         return replace(
             self,
             timeline=self.timeline.cut(first, last),
+            samples=self.samples and self.samples.cut(edges[first], edges[last]),
+            approach=None,
             started=since,
             cpu_seconds=math.nan,
             error_kinds={},
@@ -272,11 +278,15 @@ class Result(Metrics, Displayed):
         return self.started + timedelta(seconds=seconds)
 
     def to_frame(self, by: str = "op", *, series: str | None = None) -> "DataFrame":
-        """A row of figures for each `op`, repeated `run`, `limit`, or interval of `time`.
+        """A row of figures for each `op`, repeated `run`, `limit`, interval of `time` or `second`.
 
         `series`, such as "sync" or a job's name, takes the place of the total.
         """
         return self._frame(by, series)
+
+    def operations(self, path: str | os.PathLike[str] | None = None) -> "DataFrame":
+        """A row for each operation, from the workload's `op_log`, or from a copy at `path`."""
+        return self._table(columns_of(self, path))
 
     def to_csv(
         self, path: str | os.PathLike[str], by: str = "op", *, series: str | None = None

@@ -8,7 +8,7 @@ import json
 import operator
 from functools import cache, reduce
 from types import GenericAlias, NoneType, UnionType
-from typing import Any, get_args, get_origin
+from typing import Any, get_args, get_origin, is_typeddict
 
 from storbench.workloads.registry import KINDS
 
@@ -23,6 +23,7 @@ _NAMES = {
     str: "text",
     bytes: "text",
     tuple: "a list",
+    list: "a list",
 }
 
 
@@ -59,7 +60,7 @@ def _items(value: Any, schema: Any, field: str) -> list[tuple[Any, Any, Any]]:
         return [(key, item, parts[1]) for key, item in value.items()]
     if not isinstance(value, list):
         return []
-    schemas = parts[:1] * len(value) if parts[-1] is ... else parts
+    schemas = parts[:1] * len(value) if parts[-1] is ... or len(parts) == 1 else parts
     if len(value) != len(schemas):
         raise ValueError(f"{field} is not a list of {len(schemas)} values")
     return list(zip(range(len(value)), value, schemas, strict=True))
@@ -88,7 +89,9 @@ def map_of(schema: Any) -> Any:
 
 
 def fields_of(cls: Any) -> dict[str, Any]:
-    """The schema of a dataclass that was saved as an object."""
+    """The schema of a dataclass or a TypedDict that was saved as an object."""
+    if is_typeddict(cls):
+        return dict(cls.__annotations__)
     return {field.name: field.type for field in dataclasses.fields(cls)}
 
 

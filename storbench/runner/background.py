@@ -4,17 +4,19 @@ import os
 import threading
 from collections.abc import Collection
 from concurrent.futures import Future
+from functools import partial
 from typing import Self
 
 from storbench.base import signals
 from storbench.base.errors import Interrupted, Refused
-from storbench.base.progress import Progress
+from storbench.base.progress import Progress, Watched, Watcher, Watchers
 from storbench.base.threads import start_thread
+from storbench.results.interval import Interval
 from storbench.results.result import Result
 from storbench.runner.context import SLICE, Cancellation, RunContext
 from storbench.runner.executor import Cluster, HeldRemotely
 from storbench.runner.progress import progress_for
-from storbench.runner.run import execute
+from storbench.runner.run import Live, calling, execute
 from storbench.workloads.plan import Work, as_plan, map_work
 from storbench.workloads.workload import Workload
 
@@ -31,25 +33,31 @@ class _Announcing(Cancellation):
 class Running:
     """What `start` returns. As a context manager, it stops the load on leaving."""
 
-    def __init__(self, work: Work, progress: Progress, cluster: Cluster) -> None:
+    def __init__(self, work: Work, progress: Progress, cluster: Cluster, live: Live) -> None:
+        self.latest: Interval | None = None  # the last second that was measured
+        self._live = live
         self._endless = not all(_ends(stage.values()) for stage in as_plan(work).stages)
         self._cancellation = _Announcing()
         self._outcome: Future[Result] = Future()
         self._over = threading.Event()
         self._seen = False
-        context = RunContext(progress, self._cancellation, until_stopped=True)
+        keep = Watcher(1.0, partial(setattr, self, "latest"))
+        progress = Watched(progress, Watchers((keep,)))
         self._process = os.getpid()
         # A daemon, so that the program can exit. `ending` then interrupts it and waits for it.
-        thread = threading.Thread(target=self._run, args=(work, context, cluster), daemon=True)
+        thread = threading.Thread(target=self._run, args=(work, progress, cluster), daemon=True)
         with signals.working(self._cancellation.interrupt):
             start_thread(thread)
             self._wait_for(self._cancellation.started)
         if self.done and self._outcome.exception():
             self.result()
 
-    def _run(self, work: Work, context: RunContext, cluster: Cluster) -> None:
+    def _run(self, work: Work, progress: Progress, cluster: Cluster) -> None:
         try:
-            self._outcome.set_result(execute(work, context, cluster=cluster))
+            with calling(self._live, progress) as watched:
+                context = RunContext(watched, self._cancellation, until_stopped=True)
+                result = execute(work, context, cluster=cluster)
+            self._outcome.set_result(result)
         except Interrupted as error:
             # A stop that left work undone is no Ctrl-C, and must not end the caller's program.
             if self._cancellation.stop.is_set() and not self._cancellation.interrupt.is_set():
@@ -117,16 +125,20 @@ class Running:
 
 
 def _ends(stage: Collection[Workload]) -> bool:
-    bounded = [job for job in stage if job.duration or job.has_io_limit]
+    bounded = [job for job in stage if job.duration or job.has_io_limit or job.steady]
     return len(bounded) == len(stage) or any(job.stop_others for job in bounded)
 
 
 def start(
-    work: Work, *, cluster: Cluster = None, progress: Progress | bool | None = False
+    work: Work,
+    *,
+    cluster: Cluster = None,
+    progress: Progress | bool | None = False,
+    live: Live = None,
 ) -> Running:
     """Prepare, and return once the load is on. With no duration or amount it runs until stopped."""
     if cluster is None:  # the caller goes on, and may change directory before a later stage begins
         work = map_work(
             work, lambda job: job if isinstance(job.prepared, HeldRemotely) else job.anchored()
         )
-    return Running(work, progress_for(progress), cluster)
+    return Running(work, progress_for(progress), cluster, live)

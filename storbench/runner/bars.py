@@ -1,7 +1,7 @@
 """Progress bars for a terminal."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TextIO, cast
 
@@ -37,6 +37,9 @@ class _Bar(Task):
     def update(self, done: float, counts: Counts | None = None) -> None:
         rates = self._speedometer.read(counts) if counts else ""
         self._bars.update(self.id, completed=done, rates=rates)
+
+    def show_latency(self, text: Callable[[], str]) -> None:
+        self._speedometer.latency = text()
 
 
 class BarProgress(Progress):

@@ -35,6 +35,10 @@ class Job:
     def poll(self) -> None:
         """Called every slice while the load runs."""
 
+    def shares_storage_with(self, path: str, file: int) -> bool:
+        """Whether writes to this open file would load the storage that the job measures."""
+        return False
+
     def finish(self, result: Result) -> Result:
         """Add what the engine's counters lack. Called for partial results too."""
         return result
@@ -71,7 +75,8 @@ class Driver(ABC, Generic[W]):
     def for_host(self, workload: W, host: Host) -> W:
         """This host's part, which no other host overwrites. Called there; changes nothing."""
         seed = None if workload.seed is None else (workload.seed + host.number) % 2**64
-        return workload.replace(host=host, seed=seed)
+        op_log = workload.op_log and f"{workload.op_log}.host{host.number}"
+        return workload.replace(host=host, seed=seed, op_log=op_log)
 
     def smoke_options(self, workload: W) -> dict[str, Any]:
         """Options that shrink the data that a smoke test has to make."""

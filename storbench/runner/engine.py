@@ -10,8 +10,10 @@ from pathlib import Path
 from storbench import _engine
 from storbench.base.errors import PreparationFailed
 from storbench.base.progress import Counts
+from storbench.results.interval import Cell
 from storbench.results.result import Result, ThreadUsage
-from storbench.results.timeline import Timeline
+from storbench.results.samples import Samples
+from storbench.results.timeline import TICK, Timeline
 from storbench.runner.context import SLICE, RunContext
 from storbench.runner.quota import throttled_seconds, throttled_since
 from storbench.workloads.workload import Workload
@@ -50,12 +52,14 @@ class EngineHandle:
         self._measures_from = 0
         self._throttled_before: dict[Path, float] = {}
         self._throttled: float | None = None
+        self._ops = [name for name in series if name.isidentifier()]
+        self._seconds: float | None = None
         self._described = workload.describe()
         concurrency = math.ceil(self._described.get("concurrency", 1) / workload.threads)
         common = {
             "threads": workload.threads,
             "series": len(series),
-            "op_series": sum(name.isidentifier() for name in series),
+            "op_series": len(self._ops),
             "in_flight": self._described.get("queue_depth") or concurrency,
             "flushes": False,
             "warmup": _ns(workload.warmup),
@@ -100,8 +104,29 @@ class EngineHandle:
         ops, moved, errors, failure = self.run.progress()
         return Counts(ops, moved, errors, _text(failure))
 
+    def take_recent(self, is_measured: bool, until: float) -> list[Cell]:
+        """What is new before that many seconds of the warm-up, or of the time after it."""
+        tick = max(0, int(min(until / TICK + 1e-6, NEVER // 2)))
+        cells = self.run.take_recent(is_measured, tick)
+        return [(self._series[series], sums, first, n) for series, _, sums, first, n in cells]
+
+    def seconds_measured(self) -> float:
+        """Of a load that is over."""
+        if self._seconds is None:
+            snapshot = self.run.snapshot()
+            self._seconds = snapshot["elapsed"] / 1e9 if snapshot["warmed"] else 0.0
+        return self._seconds
+
+    def log_outcome(self) -> tuple[int, int, list[str], list[str]]:
+        """The records kept, an errno, and the names for the numbers of series and errors."""
+        snapshot = self.run.snapshot()
+        return *snapshot["log"], self._ops, [_text(kind) for kind, _, _ in snapshot["errors"]]
+
+    def _time_of(self, monotonic_ns: int) -> datetime:
+        return datetime.fromtimestamp((self._epoch + monotonic_ns) / 1e9, UTC)
+
     def result(self) -> Result:
-        """The figures of a load that is over, with no findings yet."""
+        """The figures so far, with no findings yet."""
         snapshot, failure = self.run.snapshot(), self.counts().failure
         threads = tuple(
             ThreadUsage(ns[0] / 1e9, ns[1] / 1e9, ns[2] / 1e9, ns[3] / 1e9, *counts)
@@ -109,7 +134,7 @@ class EngineHandle:
         )
         errors = [(_text(kind), count, _text(first)) for kind, count, first in snapshot["errors"]]
         issued = zip(self._series, snapshot["issued"], strict=True)
-        began = self._epoch + (snapshot["began"] or time.monotonic_ns())
+        pauses = array("Q", snapshot["pauses"])
         timeline = Timeline.from_cells(
             self._series, snapshot["cells"], snapshot["interval"], snapshot["elapsed"]
         )
@@ -119,7 +144,8 @@ class EngineHandle:
             workload=self._described,
             status="failed" if failure else "complete",
             reason=failure,
-            started=datetime.fromtimestamp(began / 1e9, UTC),
+            started=self._time_of(snapshot["began"] or time.monotonic_ns()),
+            samples=Samples.from_table(self._ops, *snapshot["samples"]),
             timeline=timeline,
             cpu_seconds=sum(t.user + t.system for t in threads) + snapshot["monitor_cpu"] / 1e9,
             threads=threads,
@@ -132,6 +158,13 @@ class EngineHandle:
                 "abandoned": snapshot["abandoned"],
                 "suspended_seconds": snapshot["suspended"] / 1e9,
                 "throttled_seconds": self._throttled or 0.0,
+                "stalls": [
+                    {
+                        "time": self._time_of(began).isoformat(timespec="milliseconds"),
+                        "seconds": (ended - began) / 1e9,
+                    }
+                    for began, ended in sorted(zip(pauses[::2], pauses[1::2], strict=True))
+                ],
             },
         )
 

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from storbench.results.inputs import check_reserved
 from storbench.results.result import Result
+from storbench.runner.audience import Audience
 from storbench.runner.context import RunContext
 from storbench.runner.driver import check_workload, driver_for, prepare_workload, probe
+from storbench.runner.op_log import check_logs
 from storbench.runner.stage import run_stage
 from storbench.workloads.plan import Plan
 from storbench.workloads.registry import CLUSTER_EXECUTOR
@@ -31,8 +33,10 @@ class Executor:
     def prepare(self, plan: Plan, context: RunContext) -> Plan:
         return plan.map(lambda workload: prepare_workload(workload, context))
 
-    def run_stage(self, stage: Mapping[str, Workload], context: RunContext) -> dict[str, Result]:
-        return run_stage(stage, context)
+    def run_stage(
+        self, stage: Mapping[str, Workload], context: RunContext, audience: Audience
+    ) -> dict[str, Result]:
+        return run_stage(stage, context, audience)
 
 
 def check_here(plan: Plan, context: RunContext | None = None) -> None:
@@ -42,6 +46,8 @@ def check_here(plan: Plan, context: RunContext | None = None) -> None:
     for jobs in _groups_of_a_kind(plan.jobs):
         first, *others = jobs.values()
         probe(first, partial(driver_for(first).check_plan, [first, *others]), context)
+    if logging := next((job for job in plan.jobs.values() if job.op_log), None):
+        probe(logging, partial(check_logs, plan.jobs.values()), context)
     check_stages(plan, context)
 
 

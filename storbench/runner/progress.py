@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from html import escape
 from typing import Any
@@ -26,6 +26,9 @@ class _Row(Task):
         self.share = min(done / self._total, 1.0) if self._total else 0.0
         self.rates = self._speedometer.read(counts) if counts else ""
         self._cell.draw()
+
+    def show_latency(self, text: Callable[[], str]) -> None:
+        self._speedometer.latency = text()
 
     def html(self) -> str:
         return (

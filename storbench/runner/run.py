@@ -1,18 +1,21 @@
 """The one way through: check everything, prepare, run the stages, clean up."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 from storbench.base import signals
 from storbench.base.errors import (
     PreparationFailed,
     Refused,
 )
-from storbench.base.progress import Progress
+from storbench.base.progress import Progress, Watched, Watcher
+from storbench.base.threads import Courier
 from storbench.results.combine import join_jobs, pool_runs
+from storbench.results.interval import Interval
 from storbench.results.result import Result
+from storbench.runner.audience import Watching
 from storbench.runner.context import RunContext
 from storbench.runner.executor import Cluster, Executor, executor_for
 from storbench.runner.progress import progress_for
@@ -21,20 +24,41 @@ from storbench.workloads.plan import Plan, Work, as_plan
 from storbench.workloads.workload import Workload
 
 W = TypeVar("W", bound=Work)
+Live: TypeAlias = Callable[[Interval], object] | None
 MAX_REPEAT = 1000
 
 
 def run(
-    work: Work, *, repeat: int = 1, cluster: Cluster = None, progress: Progress | bool | None = None
+    work: Work,
+    *,
+    repeat: int = 1,
+    cluster: Cluster = None,
+    progress: Progress | bool | None = None,
+    live: Live = None,
 ) -> Result:
     """Run a workload, a dict of workloads at once, or a plan.
 
     `repeat` runs it several times on the same data, pools the runs and keeps each in
     `result.runs`. `progress` shows bars; by default only on a terminal or in a notebook.
     `cluster`, a Dask client or its scheduler's address, runs the work on every worker at once and
-    keeps each one's figures in `result.hosts`. Raises Refused, RunFailed or Interrupted.
+    keeps each one's figures in `result.hosts`. `live` is called with each second's figures, on
+    another thread. Raises Refused, RunFailed or Interrupted.
     """
-    return execute(work, RunContext(progress_for(progress)), repeat, cluster)
+    with calling(live, progress_for(progress)) as watched:
+        return execute(work, RunContext(watched), repeat, cluster)
+
+
+@contextmanager
+def calling(live: Live, progress: Progress) -> Iterator[Progress]:
+    """Leaving waits until `live` has had every interval."""
+    if live is None:
+        yield progress
+        return
+    if not callable(live):
+        raise Refused(f"live: {live!r} is not a function; give one, such as print")
+    with Courier(live) as courier:
+        intervals = (*progress.watchers.intervals, Watcher(1.0, courier.send, gets_last=True))
+        yield Watched(progress, replace(progress.watchers, intervals=intervals))
 
 
 @contextmanager
@@ -76,7 +100,7 @@ def execute(work: Work, context: RunContext, repeat: int = 1, cluster: Cluster =
         with signals.working(context.cancellation.interrupt), context:
             context.check_interrupt()
             executor.check(plan, context)
-            _run_all(executor.prepare(plan, context), executor, context, repeat, runs)
+            _run_all(work, executor.prepare(plan, context), executor, context, repeat, runs)
         result = _unless_stages_remain(_pooled(work, runs), plan, runs[-1])
     except (PreparationFailed, OSError, KeyboardInterrupt) as error:
         result = ended_by(error, _pooled(work, runs))
@@ -97,6 +121,7 @@ def _plan(work: Work) -> Plan:
 
 
 def _run_all(
+    work: Work,
     plan: Plan,
     executor: Executor,
     context: RunContext,
@@ -104,10 +129,16 @@ def _run_all(
     runs: list[list[dict[str, Result]]],
 ) -> None:
     """Fills `runs` as it goes, so that an exception loses nothing that was measured."""
+
+    def as_whole(stage_so_far: dict[str, Result]) -> Result:
+        return _pooled(work, [*runs[:-1], [*runs[-1], stage_so_far]])
+
     for _ in range(repeat):
         runs.append([])
         for stage in plan.stages:
-            runs[-1].append(results := executor.run_stage(stage, context))
+            watching = Watching(context.progress.watchers, stage, as_whole)
+            results = executor.run_stage(stage, context, watching)
+            runs[-1].append({name: watching.steady.noted(name, r) for name, r in results.items()})
             if context.cancellation.stop.is_set() or any(
                 r.status != "complete" for r in results.values()
             ):

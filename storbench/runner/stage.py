@@ -1,7 +1,7 @@
 """Runs the jobs of one stage together, from the start line to their results."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -9,37 +9,49 @@ from functools import partial
 
 from storbench.base.errors import PreparationFailed, Refused
 from storbench.base.findings import finding
-from storbench.base.progress import Counts
+from storbench.base.progress import Counts, Task
 from storbench.base.units import format_duration
-from storbench.results.checks import with_run_findings
+from storbench.results.checks import with_host, with_run_findings
 from storbench.results.result import Result
+from storbench.results.shape_checks import with_stalls
+from storbench.runner.audience import Audience
 from storbench.runner.context import SLICE, RunContext
 from storbench.runner.driver import Job, driver_for, take_step
 from storbench.runner.engine import abort_and_wait
+from storbench.runner.op_log import RECORDS, OperationLog
+from storbench.runner.readings import Reader, Reading
 from storbench.runner.status import ended_by
+from storbench.runner.steady import WindowKeeper
 from storbench.workloads.workload import Workload
 
 
-def run_stage(workloads: Mapping[str, Workload], outer: RunContext) -> dict[str, Result]:
+def run_stage(
+    workloads: Mapping[str, Workload], outer: RunContext, audience: Audience
+) -> dict[str, Result]:
     """Ctrl-C and failures under load give results that say so, not exceptions."""
     results: dict[str, Result] = {}
     try:
         with outer.inner() as context:
-            jobs = {}
-            for name, workload in workloads.items():
-                jobs[name] = take_step(workload, partial(_set_up, workload), context)
-            stopped: set[str] = set()
-            interrupted = _drive(jobs, context, stopped)
+            jobs = {
+                name: take_step(w, partial(_set_up, w), context) for name, w in workloads.items()
+            }
+            logs = {
+                name: take_step(
+                    job.workload, partial(OperationLog, job, RECORDS // len(jobs), outer), context
+                )
+                for name, job in jobs.items()
+                if job.workload.op_log or job.workload.sample_width
+            }
+            stage = _Stage(jobs, context, audience)
+            interrupted = stage.drive()
             measured = {name: _measured(job) for name, job in jobs.items()}
             results.update(_marked(measured, interrupted))
             for name, job in jobs.items():
-                noted = results[name].with_findings(workloads[name].notes)
-                finished = job.finish(noted)
-                if name in stopped and finished.status == "complete":
-                    finished = _cut_short(
-                        finished, job, by_caller=context.cancellation.stop.is_set()
-                    )
-                results[name] = with_run_findings(finished)
+                noted = logs[name].noted(results[name]) if name in logs else results[name]
+                finished = job.finish(noted.with_findings(workloads[name].notes))
+                if name in stage.stopped and finished.status == "complete":
+                    finished = _cut_short(finished, job, context.cancellation.stop.is_set())
+                results[name] = with_run_findings(finished, stage.cut_for(name))
     except (KeyboardInterrupt, PreparationFailed, Refused, OSError) as error:
         if not results:
             raise
@@ -91,66 +103,107 @@ def _cut_short(result: Result, job: Job, by_caller: bool) -> Result:
     return result.with_findings([finding("stopped", message)])
 
 
-def _drive(jobs: Mapping[str, Job], context: RunContext, stopped: set[str]) -> bool:
-    """Returns when every load is over, and says whether Ctrl-C ended them.
+class _Stage:
+    """The jobs while their loads run."""
 
-    Adds to `stopped` the jobs that the caller or another job's end told to stop.
-    """
-    try:
-        for job in jobs.values():
-            while not job.load.ready(SLICE):
-                context.check_interrupt()
-        if not any(job.load.counts().failure for job in jobs.values()):
-            _watch(jobs, context, _release(jobs, context), stopped)
-    except KeyboardInterrupt:
-        return True
-    finally:
-        for job in jobs.values():
-            if not job.load.wait(0):
-                job.load.stop(True)
-        for job in jobs.values():
-            abort_and_wait(job.load)
-    return False
-
-
-def _release(jobs: Mapping[str, Job], context: RunContext) -> float:
-    start = context.cancellation.start_time()
-    for job in jobs.values():
-        job.begin()
-    # Gathering evidence must not eat into the first interval, or count as lateness.
-    start = max(start, time.monotonic_ns() + 1_000_000)
-    for job in jobs.values():
-        job.load.release(start + round(job.workload.delay * 1e9))
-    while (early := start / 1e9 - time.monotonic()) > 0:
-        time.sleep(min(early, SLICE))
-        context.check_interrupt()
-    context.cancellation.on_started()
-    return start / 1e9
-
-
-def _watch(jobs: Mapping[str, Job], context: RunContext, start: float, stopped: set[str]) -> None:
-    with ExitStack() as bars:
-        tasks = {
-            name: bars.enter_context(context.progress.task(name, 1.0, announce=False))
-            for name in jobs
+    def __init__(self, jobs: Mapping[str, Job], context: RunContext, audience: Audience) -> None:
+        self._jobs, self._context, self._audience = jobs, context, audience
+        self.stopped: set[str] = set()  # by the caller, or by another job's end
+        self._keepers = {
+            name: WindowKeeper(rule)
+            for name, job in jobs.items()
+            if (rule := job.workload.rule_for_steady) and rule.is_measurement
         }
-        running, stopping = dict(jobs), False
-        while running:
-            next(iter(running.values())).load.wait(SLICE)
-            context.check_interrupt()
-            for name, job in list(running.items()):
-                over = job.load.wait(0)
-                job.poll()
-                counts = job.load.counts()
-                tasks[name].update(_share_done(job, counts, time.monotonic() - start), counts)
-                if counts.failure:
-                    return
-                if over:
-                    del running[name]
-                    stopping |= job.workload.stop_others
-                elif stopping or context.cancellation.stop.is_set():
-                    job.load.stop(False)
-                    stopped.add(name)
+
+    def cut_for(self, name: str) -> Callable[[Result], Result] | None:
+        if name not in self._keepers:
+            return None
+        return partial(self._keepers[name].cut, end=self._audience.steady_ends.get(name))
+
+    def drive(self) -> bool:
+        """Returns when every load is over, and says whether Ctrl-C ended them."""
+        loads, reader = [job.load for job in self._jobs.values()], None
+        try:
+            for load in loads:
+                while not load.ready(SLICE):
+                    self._context.check_interrupt()
+            if not any(load.counts().failure for load in loads):
+                start = self._release()
+                self._watch(start, reader := Reader(self._jobs, start, self._audience.step))
+        except KeyboardInterrupt:
+            return True
+        finally:
+            for load in loads:
+                if not load.wait(0):
+                    load.stop(True)
+            for load in loads:
+                abort_and_wait(load)
+            if reader:
+                self._pass_on(reader.last())
+        return False
+
+    def _release(self) -> float:
+        start = self._context.cancellation.start_time()
+        for job in self._jobs.values():
+            job.begin()
+        # Gathering evidence must not eat into the first interval, or count as lateness.
+        start = max(start, time.monotonic_ns() + 1_000_000)
+        for job in self._jobs.values():
+            job.load.release(start + round(job.workload.delay * 1e9))
+        while (early := start / 1e9 - time.monotonic()) > 0:
+            time.sleep(min(early, SLICE))
+            self._context.check_interrupt()
+        self._context.cancellation.on_started()
+        return start / 1e9
+
+    def _watch(self, start: float, reader: Reader) -> None:
+        context = self._context
+        with ExitStack() as bars:
+            tasks = {
+                name: bars.enter_context(context.progress.task(name, 1.0, announce=False))
+                for name in self._jobs
+            }
+            running, stopping = dict(self._jobs), False
+            while running:
+                next(iter(running.values())).load.wait(SLICE)
+                context.check_interrupt()
+                for name, job in list(running.items()):
+                    over = job.load.wait(0)
+                    job.poll()
+                    counts = job.load.counts()
+                    tasks[name].update(_share_done(job, counts, time.monotonic() - start), counts)
+                    if counts.failure:
+                        return
+                    if over:
+                        del running[name]
+                        stopping |= job.workload.stop_others
+                    elif name in self._audience.steady_ends:
+                        job.load.stop(False)
+                    elif stopping or context.cancellation.stop.is_set():
+                        job.load.stop(False)
+                        self.stopped.add(name)
+                if running:
+                    self._report(reader, tasks)
+
+    def _report(self, reader: Reader, tasks: Mapping[str, Task]) -> None:
+        audience, before = self._audience, self._audience.latest
+        for reading in reader.due():
+            self._pass_on(reading)
+        if audience.latest and audience.latest is not before:
+            for name, figures in audience.latest.jobs.items():
+                tasks[name].show_latency(figures.tail)
+        audience.offer(self._results_so_far)
+
+    def _pass_on(self, reading: Reading) -> None:
+        for name in self._keepers.keys() & reading.jobs.keys():
+            self._keepers[name].take(reading.jobs[name])
+        self._audience.take(reading)
+
+    def _results_so_far(self) -> dict[str, Result]:
+        return {
+            name: with_stalls(with_host(_measured(job)), blames_storage=True)
+            for name, job in self._jobs.items()
+        }
 
 
 def _share_done(job: Job, counts: Counts, elapsed: float) -> float:

@@ -40,7 +40,7 @@ def find_limit(
     _check_searchable(as_plan(base))
     check_limits(texts, _closed_loop(base))
     search = LimitSearch(swept=("rate",), workload=base.describe(), limits=texts)
-    runner = SweepRunner(base, repeat, progress, cluster)
+    runner = SweepRunner(search, base, repeat, progress, cluster)
     try:
         with runner:
             _search(runner, search, as_plan(base).jobs, share)

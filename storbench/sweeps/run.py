@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from operator import methodcaller
 from typing import Any, TypeVar
 
@@ -42,12 +43,18 @@ class SweepRunner(ExitStack):
     """Holds the data that its runs have needed until it closes."""
 
     def __init__(
-        self, work: Runnable, repeat: int, progress: Progress | bool | None, cluster: Cluster
+        self,
+        empty: Sweep,
+        work: Runnable,
+        repeat: int,
+        progress: Progress | bool | None,
+        cluster: Cluster,
     ) -> None:
         check_repeat(repeat)
         super().__init__()
         self.progress = progress_for(progress)
         self.points: list[Point] = []
+        self._empty = empty
         self._work = work
         self._repeat = repeat
         self._cluster = cluster
@@ -66,6 +73,7 @@ class SweepRunner(ExitStack):
         """Run what `change` makes of the work, and keep it as the point with these options."""
         work = self._ready_for(options, change)
         progress = Labelled(self.progress, f"{place}: {label_of(options)}")
+        progress.watchers = replace(progress.watchers, wrap=partial(self._so_far, options))
         try:
             result = run(work, repeat=self._repeat, progress=progress)
         except (RunFailed, Interrupted) as error:
@@ -77,18 +85,22 @@ class SweepRunner(ExitStack):
         self.points.append(Point(options, result))
         return result
 
+    def _so_far(self, options: Mapping[str, Any], result: Result) -> Sweep:
+        points = (*self.points, Point(options, result))
+        return replace(self._empty, points=points, status=result.status, reason=result.reason)
+
     def stopped(self, sweep: S, error: BaseException) -> BaseException:
         """The exception to raise for `error`, with the runs so far as its `result`."""
         if isinstance(error, Refused) and not self.points:
             return error
-        partial = ended_by(error, replace(sweep, points=tuple(self.points)))
+        ended = ended_by(error, replace(sweep, points=tuple(self.points)))
         done = sum(point.result.status == "complete" for point in self.points)
         after = f"after {plural(done, 'whole run')}"
-        if partial.status == "interrupted":
-            partial = replace(partial, reason=f"interrupted {after}")
+        if ended.status == "interrupted":
+            ended = replace(ended, reason=f"interrupted {after}")
         else:
-            partial = replace(partial, reason=f"stopped {after}: {partial.reason}")
-        stop = exception_for(partial)
+            ended = replace(ended, reason=f"stopped {after}: {ended.reason}")
+        stop = exception_for(ended)
         stop.add_note(
             "This error's .result has the runs so far: sys.last_value.result at a prompt."
         )
@@ -123,7 +135,7 @@ def sweep(
     base = runnable(comparable(base, [base.replace(**setting) for setting in settings]))
     described = [_checked(base, setting, cluster) for setting in settings]
     empty = Sweep(swept=tuple(options), workload=base.describe())
-    runner = SweepRunner(base, repeat, progress, cluster)
+    runner = SweepRunner(empty, base, repeat, progress, cluster)
     try:
         with runner, runner.progress.task("sweep", len(settings), announce=False) as task:
             for done, (setting, shown) in enumerate(zip(settings, described, strict=True)):

@@ -33,6 +33,12 @@ def as_frame(subject: Displayed, *options: Any) -> "DataFrame":
     return frames.frame(frames.RECORDS[subject.view](subject, *options))
 
 
+def as_table(columns: dict[str, Any]) -> "DataFrame":
+    from storbench.views import frames
+
+    return frames.frame(columns)
+
+
 def write_csv(subject: Any, path: str | os.PathLike[str], *options: Any) -> None:
     from storbench.views import frames
 

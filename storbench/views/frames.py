@@ -6,17 +6,21 @@ import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
 
 from storbench.base.errors import Refused, needing_plot_extra, suggest
 from storbench.base.outputs import write_atomically
 from storbench.gates.comparison import Comparison
 from storbench.gates.session import Gates
+from storbench.results.combine import sampled_parts
 from storbench.results.display import Displayed
 from storbench.results.inputs import check_results
 from storbench.results.metrics import narrowed
 from storbench.results.result import Metrics, Result
+from storbench.results.samples import OPS, Samples
 from storbench.sweeps.search import LimitSearch
 from storbench.sweeps.sweep import Sweep
 from storbench.views.result import rows
@@ -30,6 +34,8 @@ Record: TypeAlias = dict[str, Any]
 
 _COUNTS = ("iops", "throughput", "ops", "bytes", "errors", "seconds")
 _LATENCIES = ("mean", "min", "p50", "p90", "p99", "p99.9", "max")
+_ROWS = ("op", "run", "time", "second", "limit")
+_NO_LATENCY = {"mean": math.nan, "max": math.nan}
 _FORMULA_STARTS = ("=", "+", "-", "@", *"\uff1d\uff0b\uff0d\uff20")  # and their full-width forms
 
 
@@ -44,9 +50,11 @@ def result_records(result: Result, by: str = "op", series: str | None = None) ->
         return [{"run": number, **_trust(run), **_figures(run)} for number, run in runs]
     if by == "time":
         return _intervals(result)
+    if by == "second":
+        return _seconds(result)
     if by == "limit":
         return [{**check.to_json(), **_trust(result)} for check in result.limits]
-    raise Refused(f"can't make rows by {by!r}; {suggest(str(by), ('op', 'run', 'time', 'limit'))}")
+    raise Refused(f"can't make rows by {by!r}; {suggest(str(by), _ROWS)}")
 
 
 def _series_records(result: Result, by: str, series: str) -> list[Record]:
@@ -137,11 +145,36 @@ def _intervals(result: Result) -> list[Record]:
     return records
 
 
-def frame(records: Sequence[Record]) -> "DataFrame":
+def _seconds(result: Result) -> list[Record]:
+    """By the clock, so the pauses between stages or runs show as gaps in `time`."""
+    parts = [
+        ((part.started - result.started).total_seconds(), part) for part in sampled_parts(result)
+    ]
+    if not parts:
+        raise Refused("this result has no record of each second; make its rows by 'time'")
+    whole = Samples.added([(start, part.samples) for start, part in parts if part.samples])
+    end = max(start + part.seconds for start, part in parts)
+    edges, rows = whole.table(end, result.timeline.only)
+    ran = np.zeros(len(rows), bool)
+    for start, part in parts:
+        ran |= (edges[1:] > start + whole.width / 2) & (edges[:-1] < start + part.seconds)
+    trust, records = _trust(result), []
+    for place in np.flatnonzero(ran | (rows[:, OPS] > 0)).tolist():
+        ops, moved, errors, waited, most = rows[place].tolist()
+        start, seconds = float(edges[place]), float(edges[place + 1] - edges[place]) or math.inf
+        figures = {"iops": ops / seconds, "throughput": moved / seconds, "ops": ops, "bytes": moved}
+        figures |= {"errors": errors, "seconds": seconds}
+        figures |= {"mean": waited / ops / 1e9, "max": most / 1e9} if ops else _NO_LATENCY
+        clock = result.started + timedelta(seconds=start)
+        records.append({"time": start, "clock": clock, **trust, **figures})
+    return records
+
+
+def frame(records: Sequence[Record] | dict[str, Any]) -> "DataFrame":
     with needing_plot_extra():
         import pandas
 
-    return pandas.DataFrame(list(records))
+    return pandas.DataFrame(records)
 
 
 def save_csv(

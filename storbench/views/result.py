@@ -197,6 +197,12 @@ def rows(result: Result) -> list[tuple[str, Metrics]]:
 def _footer(result: Result) -> str:
     ops = plural(result.ops, "operation")
     parts = [f"{ops} and {format_size(result.bytes)} in {result.seconds:.2f} s"]
+    for name, job in headlines(result).items() if len(result.jobs) < 2 else result.jobs.items():
+        if (steady := job.details.get("steady")) and job.approach:
+            state = "steady" if steady["reached"] else "last window"
+            parts.append(
+                f"{name} {state} from {steady['start']:.4g} s to {steady['end']:.4g} s".lstrip()
+            )
     if result.runs and not result.ran_in_turn:
         rates = [run.iops for run in result.runs]
         parts.append(f"{len(rates)} runs from {min(rates):,.0f} to {max(rates):,.0f} ops/s")

@@ -379,7 +379,7 @@ class Block(Workload):
         return self.replace(compared=frozenset(job.demand for job in others))
 
     def anchored(self) -> Self:
-        return self.replace(path=[anchor(path) for path in self.paths])
+        return super().anchored().replace(path=[anchor(path) for path in self.paths])
 
 
 Rules: TypeAlias = list[tuple[object, str]]  # true if broken, and what to say then

@@ -30,7 +30,7 @@ _RATE = Quantity(units.parse_rate, _exact, "ops/s")
 _NUMBER = Quantity(units.parse_number, _exact, "")
 _QUANTITIES = {
     **dict.fromkeys(("total_bytes", "offset", "stride", "align"), _SIZE),
-    **dict.fromkeys(("duration", "warmup", "cooldown", "delay", "timeout"), _TIME),
+    **dict.fromkeys(("duration", "warmup", "cooldown", "delay", "timeout", "steady_window"), _TIME),
     **dict.fromkeys(("rate", "max_rate"), _RATE),
     "queue_depth": _NUMBER._replace(unit="I/Os in flight per thread"),
     "concurrency": _NUMBER._replace(unit="requests in flight"),

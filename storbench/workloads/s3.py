@@ -267,7 +267,7 @@ class Transfer(StoreWorkload):
 
     inapplicable: ClassVar[frozenset[str]] = frozenset(
         {"duration", "warmup", "cooldown", "passes", "ops", "total_bytes"}
-        | {"rate", "arrivals", "max_error_rate", "verify", "seed"}
+        | {"rate", "arrivals", "max_error_rate", "verify", "seed", "steady", "steady_window"}
     )
 
     concurrency: Option[int] = Option(
@@ -297,7 +297,7 @@ class Transfer(StoreWorkload):
         return True
 
     def anchored(self) -> Self:
-        return self.replace(path=anchor(vars(self)["path"]))
+        return super().anchored().replace(path=anchor(vars(self)["path"]))
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,6 +1,7 @@
 """The options that all workloads share."""
 
 import dataclasses
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,8 +9,15 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from storbench.base.errors import Refused, suggest
 from storbench.base.findings import Finding, parse_codes
-from storbench.base.options import Option, choice, flag, items, within
+from storbench.base.options import Option, anchor, choice, flag, items, parse_path, within
 from storbench.base.units import parse_count, parse_duration, parse_rate, parse_share, parse_size
+from storbench.workloads.steady import (
+    DEFAULT_WINDOW,
+    LEAST_WINDOW,
+    MOST_WINDOW,
+    MOST_WINDOWS,
+    SteadyRule,
+)
 
 DEFAULT_DURATION = 10.0
 MAX_THREADS = 1024
@@ -70,6 +78,20 @@ class Workload:
         "TIME",
         "Run the load for this long before measuring. Default: 10% of the duration, at most 1s; 0 "
         "if the run is limited by bytes, operations or passes.",
+    )
+    steady: Option[float | None] = Option(
+        None,
+        within(parse_share, 0.0001, 0.5),
+        "SHARE",
+        "Run until the rate is steady, for at most the duration, and report only the last window. "
+        "Over that window its slope is within this share of its mean, and its range within twice "
+        "that. SNIA's rule is 10%.",
+    )
+    steady_window: Option[float | None] = Option(
+        None,
+        within(parse_duration, LEAST_WINDOW, MOST_WINDOW),
+        "TIME",
+        "How long the rate must be steady for. Default: 60s, or a fifth of a duration under 5m.",
     )
     cooldown: Option[float] = Option(
         0.0, _time, "TIME", "Keep the load running for this long after measuring."
@@ -144,6 +166,16 @@ class Workload:
         "Codes of findings that should not invalidate the run.",
         identity=False,
     )
+    op_log: Option[str | None] = Option(
+        None,
+        parse_path,
+        "FILE",
+        "Record every operation in this file, for result.operations() to read.",
+        identity=False,
+    )
+    # For a dialect: its own rule in place of `steady`, and the seconds that each sample covers.
+    steady_rule: SteadyRule | None = None
+    sample_width: float | None = None
     # It survives replace(), so that the data serves many runs.
     prepared: Prepared | None = field(default=None, compare=False)
     host: Host | None = field(default=None, compare=False)  # in a cluster run
@@ -164,6 +196,33 @@ class Workload:
             raise Refused("`rate` sets a fixed schedule and max_rate an upper limit; give only one")
         if self.arrivals != "even" and not (self.rate or self.max_rate):
             raise Refused("`arrivals` applies only to a fixed rate; give `rate` too")
+        if self.steady_window and not self.steady:
+            raise Refused("steady_window applies only with `steady`; give that too, as in 10%")
+        if self.steady:
+            self._check_steady()
+
+    def _check_steady(self) -> None:
+        if self.has_io_limit or self.cooldown:
+            raise Refused(
+                "`steady` decides when the run ends; leave out `passes`, `ops`, total_bytes and "
+                "`cooldown`, and limit it with `duration`"
+            )
+        if (window := self._window()) > (self.duration or math.inf):
+            raise Refused(
+                f"`duration` is shorter than the steady window of {window:g} s; raise it, or lower "
+                "steady_window"
+            )
+
+    def _window(self) -> float:
+        """In whole eighths of a second, which is how finely the engines count."""
+        usual = max(LEAST_WINDOW, min(DEFAULT_WINDOW, (self.duration or math.inf) / MOST_WINDOWS))
+        return math.floor((self.steady_window or usual) * 8) / 8
+
+    @property
+    def rule_for_steady(self) -> SteadyRule | None:
+        if self.steady:
+            return SteadyRule(window=self._window(), limit=self.steady)
+        return self.steady_rule
 
     def __repr__(self) -> str:
         changed = (
@@ -199,10 +258,12 @@ class Workload:
     def with_timing(self, until_stopped: bool = False) -> Self:
         """A copy with duration, warm-up and seed decided. No duration then means no time limit."""
         open_ended = self.has_io_limit or until_stopped
-        duration = self.duration or (None if open_ended else DEFAULT_DURATION)
+        usual = MOST_WINDOWS * self._window() if self.steady else DEFAULT_DURATION
+        duration = self.duration or (None if open_ended else usual)
         warmup = 0.0 if open_ended or duration is None else min(1.0, duration / 10)
         # 48 bits, so that the seed survives JSON readers that have only doubles.
         decided = {"duration": duration, "warmup": warmup, "seed": int.from_bytes(os.urandom(6))}
+        decided["steady_window"] = self._window() if self.steady else None
         open_options = decided.keys() & self.options().keys()
         return self.replace(
             **{name: decided[name] for name in open_options if getattr(self, name) is None}
@@ -210,7 +271,7 @@ class Workload:
 
     def anchored(self) -> Self:
         """A copy whose paths mean what they do now, whatever becomes the current directory."""
-        return self
+        return self.replace(op_log=anchor(self.op_log)) if self.op_log else self
 
     def compared_with(self, others: Sequence[Self]) -> Self:
         """A copy that settles what is left to storbench, such as the engine, as `others` will."""

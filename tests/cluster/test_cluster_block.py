@@ -15,6 +15,7 @@ import storbench as sb
 from beds import MiB
 from beds.cluster import dask_cluster
 from beds.host import wait_until, write_random
+from storbench.base.progress import Progress, Watched, Watcher, Watchers
 from storbench.cluster import session
 
 NAMES = ["a", "b", "c"]
@@ -315,3 +316,25 @@ def test_a_lost_scheduler_is_named_in_one_line_and_the_hosts_clean_up(disk_dir, 
     assert run.returncode == 3
     assert said.endswith(f"lost the scheduler: {cause}\n")
     assert "ERROR" not in said
+
+
+def test_live_figures_are_those_of_all_hosts_together(three, disk_dir):
+    intervals = []
+    work = brief(disk_dir, duration=2.4, max_rate=500, op_log=disk_dir / "ops")
+    result = sb.run(work, cluster=three.client, live=intervals.append)
+    assert [round(interval.elapsed) for interval in intervals] == [1, 2, 2]
+    assert intervals[0].ops == pytest.approx(3 * 500, rel=0.3)
+    assert sum(interval.ops for interval in intervals) == result.ops
+    assert result.to_frame("second")["ops"].sum() == len(result.operations()) == result.ops
+
+
+def test_hosts_stop_together_at_a_steady_state_and_are_checkpointed(three, disk_dir):
+    saved = []
+    watched = Watched(Progress(), Watchers(results=(Watcher(0.2, saved.append),)))
+    work = brief(disk_dir, duration=60, max_rate=400, steady="30%", steady_window=1)
+    result = sb.run(work, cluster=three.client, progress=watched)
+    assert result.details["steady"]["reached"]
+    assert [host.seconds for host in result.hosts.values()] == [1, 1, 1]
+    assert result.approach.seconds < 30
+    assert (saved[-1].status, list(saved[-1].hosts)) == ("interrupted", NAMES)
+    assert 0 < saved[-1].ops <= result.approach.ops

@@ -101,7 +101,7 @@ def test_several_formats_and_logs_go_to_their_files(fio, disk_dir):
 
 def test_logs_in_unix_time_and_of_all_jobs(fio, disk_dir):
     words = ("--write_bw_log=x", "--log_unix_epoch=1", "--bandwidth-log", "--save=r.json")
-    assert "a row for each interval" in fio(*JOB, *words).stderr
+    assert fio(*JOB, *words).returncode == 0
     result = sb.load(disk_dir / "r.json")
     end = int((disk_dir / "x_bw.1.log").read_text().splitlines()[-1].split(",")[0]) / 1000
     assert end - result.started.timestamp() == pytest.approx(result.seconds, abs=0.002)

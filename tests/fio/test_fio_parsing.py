@@ -170,7 +170,9 @@ def test_a_lowered_depth_is_noted(engine):
         ("--rw=write --ioengine=libaio --iodepth=2 --serialize_overlap=1", "serialize_overlap"),
         ("--fill_device=1", "only on a device"),
         ("--numa_cpu_nodes=999", "no CPU on node 999"),
-        ("--write_hist_log=0", "not supported"),
+        ("--write_iolog=0", "not supported"),
+        ("--ss=iops", "not a criterion"),
+        ("--ss=iops:1% --ss_dur=3 --ss_interval=2", "a multiple of it"),
         ("--lockmem=1g", "lockmem"),
         ("--ioengine=libaio --iodepth=8 --iodepth_low=4 --rate=1m", "iodepth_low"),
         ("--wait_for=a", "one earlier job"),
@@ -180,7 +182,7 @@ def test_a_lowered_depth_is_noted(engine):
         ("--readonly", "laid out first"),
         ("--allow_file_create=0", "is missing"),
         ("--section=b", "no job is called"),
-        ("--write_lat_log=x", "log_avg_msec"),
+        ("--write_lat_log=x --log_issue_time=1", "log_offset"),
         ("--time_based --warnings-fatal", "no runtime"),
     ],
 )
@@ -189,9 +191,7 @@ def test_refusal_names_its_cause(words, message):
         sb.from_fio(f"{BASE} {words}")
 
 
-@pytest.mark.parametrize(
-    "words", ["--bs=4KiB", "--time_based", "--directory=d", "--filename=g", "--status-interval=1"]
-)
+@pytest.mark.parametrize("words", ["--bs=4KiB", "--time_based", "--directory=d", "--filename=g"])
 def test_fios_traps_are_followed_with_a_warning(words):
     with pytest.warns(UserWarning, match=words[2:].partition("=")[0]):
         only(words)

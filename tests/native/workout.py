@@ -12,6 +12,7 @@ import boto3
 
 import storbench as sb
 from storbench import _engine
+from storbench.base.progress import Progress, Watched, Watcher, Watchers
 
 BLOCK_JOBS = [
     {"pattern": "randread", "passes": 2},
@@ -52,8 +53,20 @@ def block(directory, engine):
     with sb.start({"a": base, "b": base.replace(pattern="write", max_rate=1000)}) as running:
         threading.Event().wait(0.2)
     assert running.result().ops
+    watched_and_logged(base.replace(duration=0.3, op_log=directory / "ops", sample_width=0.01))
     if engine != "null":
         block_faults(base.replace(path=directory / f"{engine}.data"))
+
+
+def watched_and_logged(work):
+    intervals, so_far = [], []
+    watchers = Watchers(
+        (Watcher(0.125, intervals.append, gets_last=True),), (Watcher(0.1, so_far.append),)
+    )
+    result = sb.run(work, progress=Watched(Progress(), watchers))
+    log = result.details["op_log"]
+    assert sum(interval.ops for interval in intervals) == result.ops == log["rows"] + log["dropped"]
+    os.unlink(work.op_log)
 
 
 def block_faults(base):

@@ -18,10 +18,10 @@ FORMATS = ("terse", "json", "json+", "normal")  # in the order in which fio prin
 HONOURED_SWITCHES = (
     *("output", "output-format", "minimal", "append-terse", "terse-version", "section"),
     *("readonly", "parse-only", "warnings-fatal", "version", "help", "destroy-data", "accept"),
-    "bandwidth-log",
+    *("bandwidth-log", "status-interval"),
 )
 INERT_SWITCHES = (
-    *("eta", "eta-newline", "eta-interval", "status-interval"),
+    *("eta", "eta-newline", "eta-interval"),
     *("alloc-size", "max-jobs", "aux-path"),
 )
 REFUSED_SWITCHES = {
@@ -71,8 +71,6 @@ def parse_command(words: Sequence[str], job_text: str | None = None) -> Command:
             current.apply(Setting(name, text))
     command.global_options |= defaults.typed
     _choose_formats(command)
-    if "status-interval" in command.switches:
-        defaults.warn("--status-interval: there is one report, at the end; --save has the timeline")
     if not {"version", "help"} & command.switches.keys():
         _read_files(command, defaults, paths, job_text)
         _check_jobs(command)

@@ -1,15 +1,16 @@
-"""A result in fio's terms: its JSON document, and its bandwidth, IOPS and latency logs."""
+"""A result in fio's terms: its JSON document."""
 
 import errno
 import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from storbench.dialects.fio.command import VERSION
 from storbench.dialects.fio.planning import Entry
+from storbench.dialects.fio.steady import steady_json
 from storbench.results.combine import overlaid, pool_runs, summed
 from storbench.results.file import from_json
 from storbench.results.histogram import MIDPOINTS, Floats, Latency
@@ -94,6 +95,7 @@ def _job(result: Result, entry: Entry, bins: bool) -> dict[str, Any]:
         "latency_target": 0,
         "latency_percentile": 100.0,
         "latency_window": 0,
+        **steady_json(entry.job, parts),
         **({"desc": entry.job["description"]} if entry.job["description"] else {}),
     }
 
@@ -131,7 +133,7 @@ def _direction(
 ) -> dict[str, Any]:
     seconds = seconds if figures.ops else 0.0
     latency = _latency(figures.latency, percents, bins)
-    _, iops, throughput, _ = samples(figures.timeline, SAMPLE_SECONDS)
+    _, iops, throughput = samples(figures.timeline, SAMPLE_SECONDS)
     return {
         "io_bytes": figures.bytes,
         "io_kbytes": figures.bytes // 1024,
@@ -151,13 +153,12 @@ def _direction(
     }
 
 
-def samples(timeline: Timeline, width: float) -> tuple[Floats, Floats, Floats, Floats]:
-    """Each sample's end, IOPS, throughput and mean latency in ns, over at least about `width`."""
+def samples(timeline: Timeline, width: float) -> tuple[Floats, Floats, Floats]:
+    """Each sample's end, IOPS and throughput, over at least about `width`."""
     step = max(1, round(width / (timeline.widths[0] or width)))
     firsts = np.arange(max(1, len(timeline) // step)) * step
     wider = timeline.grouped(firsts)
-    latency = wider.track.time / np.maximum(wider.ops, 1)
-    return wider.edges[1:], wider.iops, wider.throughput, latency
+    return wider.edges[1:], wider.iops, wider.throughput
 
 
 def _sampled(prefix: str, deviation: str, rates: Floats) -> dict[str, float]:
@@ -197,43 +198,3 @@ def _spread(latency: Latency) -> dict[str, dict[str, float]]:
     for (key, label, _), count in zip(bounds, counts, strict=True):
         spread[key][label] = 100 * float(count) / (latency.count or 1)
     return spread
-
-
-_TOTAL_SECONDS = 0.5
-
-
-class _Row(NamedTuple):
-    milliseconds: int
-    direction: int
-    value: int
-
-
-def log_text(result: Result, contents: Sequence[tuple[str, Entry]]) -> str:
-    return "".join(_clone_text(result, kind, unit) for kind, unit in contents if kind != "slat")
-
-
-def total_log_text(result: Result, way: str) -> str:
-    """The bandwidth of all jobs in one direction."""
-    return _text(_rows(result, "bw", way, _TOTAL_SECONDS))
-
-
-def _clone_text(result: Result, kind: str, unit: Entry) -> str:
-    if (clone := merged(result, unit)) is None:
-        return ""
-    width = (unit.job["log_avg_msec"] or 1) / 1000
-    origin = round(clone.started.timestamp() * 1000) if unit.job["log_unix_epoch"] else 0
-    return _text((row for way in DIRECTIONS for row in _rows(clone, kind, way, width)), origin)
-
-
-def _rows(result: Result, kind: str, way: str, width: float) -> Iterator[_Row]:
-    if way not in result:
-        return
-    ends, iops, throughput, latency = samples(result[way].timeline, width)
-    values = {"bw": throughput / 1024, "iops": iops}.get(kind, latency)
-    for end, value in zip(ends, values, strict=True):
-        if value or kind in ("bw", "iops"):
-            yield _Row(round(end * 1000), DIRECTIONS.index(way), round(value))
-
-
-def _text(rows: Iterable[_Row], origin: int = 0) -> str:
-    return "".join(f"{origin + at}, {value}, {way}, 0, 0\n" for at, way, value in sorted(rows))

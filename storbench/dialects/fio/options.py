@@ -17,6 +17,7 @@ ALIASES = {
     "iodepth_batch_submit": "iodepth_batch",
     "iomem": "mem",
     "iomem_align": "mem_align",
+    "log_max_value": "log_window_value",
     "nr_files": "nrfiles",
     "ratecycle": "rate_cycle",
     "ratemin": "rate_min",
@@ -54,6 +55,16 @@ def _because(reason: str, names: str) -> dict[str, str]:
 HONOURED: dict[str, Parser] = {
     **_each(values.name, "name filename_format cpus_allowed wait_for"),
     **_each(values.anything, "description write_bw_log write_iops_log write_lat_log"),
+    "write_hist_log": values.anything,
+    **_each(values.boolean, "log_offset log_prio log_issue_time"),
+    **_each(values.seconds, "steadystate_duration steadystate_ramp_time"),
+    "steadystate_check_interval": values.seconds,
+    "steadystate": values.criterion,
+    "log_hist_msec": values.number,
+    "log_hist_coarseness": one_of({str(level): level for level in range(7)}),
+    "log_window_value": one_of(
+        {**_all("0 avg", "avg"), **_all("1 max", "max"), "": "max", **_all("2 both", "both")}
+    ),
     **_each(values.paths, "filename directory"),
     **_each(values.size_or_share, "size io_size offset offset_increment"),
     **_each(values.positive, "iodepth numjobs nrfiles loops filesize thinktime_blocks"),
@@ -138,10 +149,12 @@ INERT = {
     ),
     **_because(
         "They only modify an option that is refused",
-        "rate_cycle "
-        "latency_window latency_percentile latency_run steadystate_duration steadystate_ramp_time "
-        "steadystate_check_interval flow_id flow_sleep dedupe_mode dedupe_working_set_percentage "
-        "log_hist_coarseness log_entries",
+        "rate_cycle latency_window latency_percentile latency_run flow_id flow_sleep dedupe_mode "
+        "dedupe_working_set_percentage",
+    ),
+    **_because(
+        "Logs are not held in memory",
+        "log_entries log_compression log_compression_cpus",
     ),
 }
 
@@ -150,7 +163,6 @@ REFUSED = {
     **_because("pace the job with rate_iops", "thinkcycles thinktime_iotime flow"),
     **_because("gate the result with --require", "rate_min rate_iops_min max_latency"),
     **_because("use `storbench find-limit`", "latency_target"),
-    **_because("give a runtime; an unsteady run gets a finding", "steadystate"),
     **_because("name the files with filename", "opendir"),
     **_because("use sb.verify on a saved result", "verify_state_load"),
     **_because("run the command yourself", "exec_prerun exec_postrun ioscheduler"),
@@ -163,18 +175,13 @@ REFUSED = {
         "uid gid cgroup cgroup_nodelete cgroup_weight",
     ),
     **_because(
-        "use --save, which keeps a histogram for each interval",
-        "write_hist_log log_hist_msec log_window_value log_max_value log_offset log_prio "
-        "log_issue_time log_compression log_compression_cpus log_store_compressed "
-        "log_alternate_epoch_clock_id job_start_clock_id",
-    ),
-    **_because(
         "leave it out",
         "atomic bs_unaligned bs_is_seq_rand rw_sequencer io_submit_mode hipri "
         "nowait uncached lockfile filetype pre_read unlink_each_loop exit_what "
         "sync_file_range write_barrier write_hint ignore_error unit_base "
         "dedupe_percentage dedupe_global verify_pattern_interval sprandom profile "
-        "thinktime_blocks_type rate_ignore_thinktime experimental_verify block_error_percentiles",
+        "thinktime_blocks_type rate_ignore_thinktime experimental_verify block_error_percentiles "
+        "log_store_compressed log_alternate_epoch_clock_id job_start_clock_id",
     ),
     **_because(
         "storbench has no trims, zones, placement or traces",
@@ -194,7 +201,7 @@ OFF = {
     "unit_base": "8",
     **_because("none", "lockfile filetype zonemode write_hint dataplacement"),
 }
-_ZERO_IS_A_NAME = ("uid", "gid", "cgroup", "opendir", "write_hist_log", "write_iolog", "read_iolog")
+_ZERO_IS_A_NAME = ("uid", "gid", "cgroup", "opendir", "write_iolog", "read_iolog")
 
 NAMES = (*HONOURED, *INERT, *REFUSED, *ALIASES)
 # On a command line these take a value only after `=`.

@@ -1,5 +1,6 @@
 """A command's jobs as a plan, and which of the plan's jobs make up each entry of the report."""
 
+import math
 from dataclasses import dataclass, field
 
 from storbench.base.errors import Refused
@@ -9,14 +10,17 @@ from storbench.dialects.fio.clones import clone_blocks
 from storbench.dialects.fio.command import Command
 from storbench.dialects.fio.files import Files
 from storbench.dialects.fio.section import Section
+from storbench.dialects.fio.steady import Criterion, criterion_of
 from storbench.dialects.fio.verifying import check_verified
 from storbench.workloads.block import MAX_FILES, Block
 from storbench.workloads.plan import Plan
 
+MAX_ROWS = 2**22  # as in csrc/core/samples.c
 LOGS = {
     "write_bw_log": ["bw"],
     "write_iops_log": ["iops"],
     "write_lat_log": ["lat", "clat", "slat"],
+    "write_hist_log": ["clat_hist"],
 }
 
 
@@ -38,6 +42,7 @@ class Translation:
     # Each log file, with the kind of figure and the clone of each of its parts.
     logs: dict[str, list[tuple[str, Entry]]] = field(default_factory=dict)
     _placed: list[tuple[Section, int]] = field(default_factory=list)  # with each one's stage
+    _rules: dict[str, Criterion | None] = field(default_factory=dict)  # by group
     _wall: int = 0  # the stage that the last stonewall opened
     _group: int = 0
     _clones: int = 0
@@ -56,12 +61,23 @@ class Translation:
         together = _together(job, clones)
         for index, blocks in enumerate([together] if together else clones):
             label = job.name if together or len(clones) == 1 else f"{job.name}.{index}"
-            names = [self._place(stage, label, block) for block in blocks]
+            group = f"group {self._group}" if job["group_reporting"] else f"clone {self._clones}"
+            rule = self._criterion(job, group)
+            names = [
+                self._place(stage, label, block.replace(steady_rule=rule) if rule else block)
+                for block in blocks
+            ]
             unit = Entry(job, self._group, blocks[0].threads, names)
             self._clones += unit.clones
             self._add_logs(unit)
             if job["stats"]:
                 self._report(unit)
+
+    def _criterion(self, job: Section, group: str) -> Criterion | None:
+        rule = criterion_of(job, group)
+        if self._rules.setdefault(group, rule) != rule:
+            raise Refused("the jobs of a reporting group need the same steadystate options")
+        return rule
 
     def _stage_of(self, job: Section) -> dict[str, Block]:
         if job["stonewall"]:
@@ -100,12 +116,11 @@ class Translation:
     def _add_logs(self, clone: Entry) -> None:
         job = clone.job
         end = f".{self._clones}.log" if job["per_job_logs"] else ".log"
+        if job["log_issue_time"] and not (job["log_offset"] and job["write_lat_log"] is not None):
+            raise Refused("log_issue_time needs write_lat_log and log_offset=1; add them")
+        if (job["runtime"] or 0) * 1000 > MAX_ROWS * (job["log_avg_msec"] or math.inf):
+            raise Refused(f"a log has at most {MAX_ROWS:,} windows; raise log_avg_msec")
         for option in (option for option in LOGS if job[option] is not None):
-            if not job["log_avg_msec"]:
-                # Rates can be read from intervals, but percentiles can't be had from their means.
-                if option == "write_lat_log":
-                    raise Refused(f"{option} can't log each I/O; add log_avg_msec=1000")
-                job.warn(f"{option} has a row for each interval, not for each I/O")
             for kind in LOGS[option]:
                 path = f"{job[option] or job.name}_{kind}{end}"
                 self.logs.setdefault(path, []).append((kind, clone))

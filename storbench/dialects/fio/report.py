@@ -85,6 +85,8 @@ def _normal(jobs: list[Json], entries: Sequence[Entry]) -> Iterator[str]:
             yield "  fsync/fdatasync/sync_file_range:"
             yield from _latency_lines(job["sync"]["lat_ns"], ("sync",))
         yield from _usage_lines(job)
+        if steady := job.get("steadystate"):
+            yield _steady_line(steady)
     for group in dict.fromkeys(entry.group for entry in entries):
         yield f"\nRun status group {group} (all jobs):"
         for label in LABELS:
@@ -134,6 +136,17 @@ def _usage_lines(job: Json) -> Iterator[str]:
     first = "read" if "read" in job else "mixed"
     totals = ",".join(str(_count(job, name)) for name in (first, *DIRECTIONS[1:], "sync"))
     yield f"     issued rwts: total={totals}"
+
+
+def _steady_line(steady: Json) -> str:
+    name, data = steady["ss"].partition(":")[0], steady["data"]
+    measure = name.replace("_", " ") if "_" in name else f"{name} mean dev"
+    value, unit = steady["criterion"].partition("%")[:2]
+    return (
+        f"  steadystate  : attained={'yes' if steady['attained'] else 'no'}, "
+        f"bw={_both(data['bw_mean'], '/s')}, iops={data['iops_mean']}, "
+        f"{measure}={float(value):.3f}{unit}"
+    )
 
 
 def _group_line(label: str, ways: list[Json]) -> str:

@@ -115,6 +115,18 @@ def microseconds(text: str, base: int) -> float:
     return _quantity(text, {"": 1, **_MICROSECONDS}, wanted) / 1e6
 
 
+def criterion(text: str, base: int) -> tuple[str, float, bool] | None:
+    """For steadystate: its name, its limit, and whether that is a percentage."""
+    if text == "0":
+        return None
+    found = re.fullmatch(r"((iops|bw|lat)(?:_slope)?):(?:(\d+\.?\d*|\.\d+)(%?)|(\w+))", text)
+    if not found:
+        raise Refused(f"{text!r} is not a criterion, such as iops:10% or bw_slope:1m")
+    if found[2] == "lat" and not found[4]:
+        return found[1], microseconds(found[3] or found[5], base) * 1e9, False
+    return found[1], float(found[3] or number(found[5], base)), bool(found[4])
+
+
 def boolean(text: str, base: int) -> bool:
     if text not in ("0", "1"):
         raise Refused(f"{text!r} is not 0 or 1")

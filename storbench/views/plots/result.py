@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from matplotlib.axes import Axes
 
 from storbench.base.errors import Refused, suggest
-from storbench.base.units import parse_duration
+from storbench.base.units import format_count, format_throughput, parse_duration
 from storbench.results.limits import Check
 from storbench.results.metrics import Metric, narrowed, parse_metric
 from storbench.results.result import Metrics, Result
@@ -13,7 +13,7 @@ from storbench.results.timeline import is_counted
 from storbench.views.plots import run
 from storbench.views.plots.bars import draw_bars
 from storbench.views.plots.scales import name_of, rate_metric
-from storbench.views.plots.style import INK, canvas, heading, legend
+from storbench.views.plots.style import GREEN, INK, canvas, heading, legend
 from storbench.views.result import result_notices
 from storbench.workloads.labels import headline
 
@@ -116,11 +116,30 @@ def _with_limits(ax: Axes, result: Result, kind: str, view: run.View, own: Seque
         or (shows_latency and check.rule.metric.unit.name == "s")
     ]
     ax.update_datalim([(0, bound) for bound in bounds], updatex=False)
-    title = _DRAWINGS[kind](ax, result, view)
+    if result.approach and kind != "percentiles" and not view.label:
+        title = _approach(ax, result, result.approach, kind, view)
+    else:
+        title = _DRAWINGS[kind](ax, result, view)
     for place, bound in enumerate(bounds):
         ax.axhline(bound, color=INK, linestyle="--", linewidth=1, label=None if place else "limit")
     legend(ax)
     return title
+
+
+def _approach(ax: Axes, window: Result, whole: Result, kind: str, view: run.View) -> str:
+    """The whole run, with the window that was reported."""
+    if only := window.timeline.only:
+        whole = narrowed(whole, only)
+    title = _DRAWINGS[kind](ax, whole, view)
+    start = (window.started - whole.started).total_seconds()
+    is_unsteady = any(finding.code == "not-steady" for finding in window.findings)
+    name = "last window" if is_unsteady or window.status != "complete" else "steady window"
+    ax.axvspan(start, start + window.seconds, color=GREEN, alpha=0.14, linewidth=0, label=name)
+    rates = {
+        "iops": f"{format_count(window.iops)} ops/s",
+        "throughput": format_throughput(window.throughput),
+    }
+    return f"{title.partition(':')[0]}: {rates[kind]} in the {name}" if kind in rates else title
 
 
 def _bars(ax: Axes, result: Result, metric: Metric) -> str:

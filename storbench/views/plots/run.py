@@ -1,8 +1,8 @@
 """Plots of one result: over time, and of its latency's distribution."""
 
 import math
-from datetime import UTC
-from typing import NamedTuple
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
@@ -13,11 +13,13 @@ from matplotlib.ticker import NullLocator
 from storbench.base.units import format_count, format_throughput
 from storbench.results.histogram import BUCKETS, MIDPOINTS, Floats
 from storbench.results.result import Metrics, Result
+from storbench.results.samples import BYTES, OPS
 from storbench.results.timeline import Timeline, is_counted
 from storbench.views.plots.scales import from_zero, label_axis, log_latency, show_unit
 from storbench.views.plots.style import (
     GREY,
     INK,
+    VERMILION,
     legend,
     next_pen,
     shortened,
@@ -119,10 +121,26 @@ def _rates(ax: Axes, result: Result, view: View, figure: str) -> None:
         timeline = _smooth(part.timeline, view.step)
         _steps(ax, start + timeline.edges, getattr(timeline, figure), name)
     timeline = result.timeline
+    if not view.label:
+        _mark_short_events(ax, result, figure)
     if len(failing := timeline.times[timeline.errors > 0]):
         ax.plot(failing, np.zeros(len(failing)), "x", color=INK, clip_on=False, label="errors")
     _time_axis(ax, result, view.clock)
     legend(ax)
+
+
+def _mark_short_events(ax: Axes, result: Result, figure: str) -> None:
+    """What the wide steps of a long run would hide."""
+    if result.samples and result.seconds > 2 * _MOST_STEPS * result.samples.width:
+        edges, rows = result.samples.table(result.seconds, result.timeline.only)
+        rates = rows[:, OPS if figure == "iops" else BYTES] / np.diff(edges)
+        firsts = np.arange(0, len(rates), math.ceil(len(rates) / (4 * _MOST_STEPS)))
+        low, high = (rule.reduceat(rates, firsts) for rule in (np.minimum, np.maximum))
+        how: dict[str, Any] = {"color": GREY, "alpha": 0.25, "linewidth": 0, "step": "post"}
+        ax.fill_between(edges[firsts], low, high, label="single seconds", **how)
+    stalls = (datetime.fromisoformat(stall["time"]) for stall in result.details.get("stalls", ()))
+    if starts := [(time - result.started).total_seconds() for time in stalls]:
+        ax.plot(starts, np.zeros(len(starts)), "^", color=VERMILION, clip_on=False, label="stall")
 
 
 def draw_iops(ax: Axes, result: Result, view: View) -> str:

@@ -1,0 +1,95 @@
+"""The figures of one interval of a run that is under way."""
+
+import math
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from storbench.base.units import format_count, format_duration, format_throughput, plural
+from storbench.results.result import Metrics
+from storbench.results.timeline import Timeline
+
+# A series' name, its (ops, bytes, errors, sum, min, max), and its first bucket and counts.
+Cell: TypeAlias = tuple[str, Sequence[int], int, bytes]
+
+
+def timeline_of(cells: Sequence[tuple[int, Cell]], width: float, seconds: float) -> Timeline:
+    """Each cell comes with the number of its interval."""
+    names = list(dict.fromkeys(cell[0] for _, cell in cells))
+    rows = [(names.index(cell[0]), interval, *cell[1:]) for interval, cell in cells]
+    return Timeline.from_cells(names, rows, round(width * 1e9), round(seconds * 1e9))
+
+
+class Interval(Metrics):
+    """It has a result's counts, rates and latency, which are worked out only when they are read."""
+
+    def __init__(
+        self, cells: Mapping[str, Sequence[Cell]], start: float, end: float, time: datetime
+    ) -> None:
+        self._cells, self._start = cells, start
+        self.elapsed = end  # seconds from the end of the warm-up, and not above zero within it
+        self.time = time  # of its end
+        self.label = ""  # which run of a sweep
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        cells = [(0, cell) for job in self._cells.values() for cell in job]
+        seconds = max(self.elapsed - self._start, 1e-6)
+        return timeline_of(cells, seconds, seconds)
+
+    @cached_property
+    def jobs(self) -> dict[str, "Interval"]:
+        return {
+            name: Interval({name: cells}, self._start, self.elapsed, self.time)
+            for name, cells in self._cells.items()
+        }
+
+    def __getitem__(self, name: str) -> Metrics:
+        return Metrics(self.timeline[name])
+
+    def to_json(self) -> dict[str, Any]:
+        jobs = {name: job._figures() for name, job in self.jobs.items() if len(self.jobs) > 1}
+        return {
+            "time": self.time.isoformat(timespec="milliseconds"),
+            "elapsed": self.elapsed,
+            "seconds": self.seconds,
+            **self._figures(),
+            **({"label": self.label} if self.label else {}),
+            **({"jobs": jobs} if jobs else {"job": next(iter(self._cells), "")}),
+        }
+
+    def _figures(self) -> dict[str, Any]:
+        figures = {n: getattr(self, n) for n in ("ops", "bytes", "errors", "iops", "throughput")}
+        figures["latency"] = _latencies(self)
+        if "sync" in self.timeline.series:
+            figures["sync_latency"] = _latencies(self["sync"])
+        return figures
+
+    def tail(self) -> str:
+        """The p99, for a progress bar."""
+        syncs = f"  sync p99 {format_duration(self['sync'].latency.p99)}" if self._syncs else ""
+        return f"p99 {format_duration(self.latency.p99)}{syncs}"
+
+    @property
+    def _syncs(self) -> bool:
+        return "sync" in self.timeline.series
+
+    def __str__(self) -> str:
+        when = f"{self.elapsed:.0f} s" if self.elapsed % 1 == 0 else f"{self.elapsed:.2f} s"
+        parts = [
+            f"{self.time:%H:%M:%S} UTC",
+            self.label,
+            when if self.elapsed > 0 else "warm-up",
+            f"{format_count(self.iops)} ops/s",
+            format_throughput(self.throughput),
+            *(f"{n} {format_duration(getattr(self.latency, n))}" for n in ("p50", "p99", "max")),
+            f"sync p99 {format_duration(self['sync'].latency.p99)}" if self._syncs else "",
+            plural(self.errors, "error"),
+        ]
+        return "  ".join(filter(None, parts))
+
+
+def _latencies(figures: Metrics) -> dict[str, float | None]:
+    values = {name: getattr(figures.latency, name) for name in ("mean", "p50", "p99", "max")}
+    return {name: None if math.isnan(value) else value for name, value in values.items()}

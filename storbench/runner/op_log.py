@@ -1,0 +1,94 @@
+"""Checking, opening and accounting for the log of a job's operations."""
+
+import os
+from collections.abc import Collection
+from dataclasses import replace
+
+from storbench.base.findings import finding
+from storbench.base.forks import owned
+from storbench.base.outputs import check_log, real_path
+from storbench.base.units import plural
+from storbench.results.inputs import check_workload
+from storbench.results.metadata import OpLog
+from storbench.results.operations import HEADER
+from storbench.results.result import Result
+from storbench.runner.context import RunContext
+from storbench.runner.driver import Job
+from storbench.workloads.workload import Workload
+
+RECORDS = 2**19  # in the rings of a whole stage: a quarter of a second at two million a second
+
+
+def check_logs(workloads: Collection[Workload]) -> None:
+    jobs = {str(place): job.describe() | {"op_log": None} for place, job in enumerate(workloads)}
+    for path in dict.fromkeys(job.op_log for job in workloads if job.op_log):
+        check_log(path)
+        check_workload(path, {"stages": [jobs]})
+
+
+class OperationLog:
+    """A run replaces the file, and then all its jobs, stages and repeats add to it."""
+
+    def __init__(self, job: Job, records: int, outer: RunContext, context: RunContext) -> None:
+        workload, self._job = job.workload, job
+        self._path = workload.op_log and real_path(workload.op_log)
+        self._source = int.from_bytes(os.urandom(4))
+        self._is_on_target = False
+        file, width = -1, round((workload.sample_width or 0) * 1e9)
+        feeds_samples = bool(width) and job.load.run.sample(width)
+        if self._path:
+            file = context.enter_context(owned(_open(self._path, outer)))
+            self._is_on_target = job.shares_storage_with(self._path, file)
+        self._is_on = bool(self._path) or feeds_samples
+        if self._is_on:
+            job.load.run.log(file, self._source, records)
+
+    def noted(self, result: Result) -> Result:
+        if not self._is_on:
+            return result
+        rows, error, series, errors = self._job.load.log_outcome()
+        done = sum(result[name].ops for name in series if name in result) + result.errors
+        dropped = max(0, done - rows) if result.details["warmed"] else 0
+        if self._path:
+            log: OpLog = {
+                "path": self._path,
+                "source": self._source,
+                "started": result.started.isoformat(),
+                "rows": rows,
+                "dropped": dropped,
+                "series": series,
+                "errors": errors,
+            }
+            result = replace(result, details={**result.details, "op_log": log})
+        findings = []
+        if dropped:
+            cause = f"writing failed ({os.strerror(error)})" if error else "it could not keep up"
+            message = (
+                f"The log lacks {plural(dropped, 'record')} of {done:,}, because {cause}. The "
+                "metrics are complete. Put the log on faster storage with room, or lower the rate."
+            )
+            findings.append(finding("log-dropped", message))
+        if self._is_on_target:
+            message = (
+                f"The log {self._path} is on the storage under test, so its writes took a share of "
+                "that. Put it on another volume."
+            )
+            findings.append(finding("log-on-target", message))
+        return result.with_findings(findings)
+
+
+def _open(path: str, outer: RunContext) -> int:
+    is_new = ("op_log", path) not in outer.shared
+    if is_new:
+        check_log(path)
+    file = os.open(
+        path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | (os.O_TRUNC if is_new else 0), 0o666
+    )
+    outer.shared["op_log", path] = True
+    try:
+        if is_new:
+            os.write(file, HEADER)
+    except OSError as error:
+        os.close(file)
+        raise OSError(error.errno, error.strerror, path) from None
+    return file

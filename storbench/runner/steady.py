@@ -1,0 +1,168 @@
+"""Watching a stage for its steady state, and making a result of the window in which it held."""
+
+import math
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import timedelta
+
+import numpy as np
+
+from storbench.base.findings import finding
+from storbench.base.units import format_duration
+from storbench.results.interval import Cell, timeline_of
+from storbench.results.metadata import Steady
+from storbench.results.result import Result
+from storbench.results.timeline import MAX_INTERVALS, TICK, is_counted
+from storbench.runner.readings import Piece, Reading
+from storbench.workloads.steady import SteadyRule
+from storbench.workloads.workload import Workload
+
+_STEPS_IN_A_WINDOW = 20  # at least
+_SPARE = 60.0  # seconds beyond a window that are kept, while a cluster's decision is on its way
+
+
+def step_for(rule: SteadyRule) -> float:
+    """Whole ticks that divide the window, so that it can be cut out exactly."""
+    if rule.interval:
+        return math.gcd(round(rule.interval / TICK), round(rule.ramp / TICK)) * TICK
+    ticks = round(rule.window / TICK)
+    fits = (n for n in (8, 4, 2) if ticks % n == 0 and ticks >= n * _STEPS_IN_A_WINDOW)
+    return next(fits, 1) * TICK
+
+
+class _Judge:
+    """Of one job, or of a group's sum."""
+
+    def __init__(self, rule: SteadyRule, jobs: Sequence[str]) -> None:
+        self.rule, self.jobs = rule, jobs
+        self.streak = 0  # of tests in a row that held
+        self.end = 0.0  # of the last window that was tested
+        self.values: dict[str, list[float]] = {}
+        self._next = rule.ramp + (rule.interval or rule.window)
+        self._totals = deque([np.zeros(4)])  # the time, and ops, bytes and latency until then
+
+    def take(self, reading: Reading) -> None:
+        pieces = [reading.jobs[name] for name in self.jobs if name in reading.jobs]
+        if not pieces:
+            return
+        totals = self._totals[-1].copy()
+        totals[0] = max(totals[0] + 1e-9, *(piece.end for piece in pieces))
+        for name, sums, _, _ in (cell for piece in pieces for cell in piece.cells):
+            totals[1:] += (sums[0], sums[1], sums[3] / 1e9) if is_counted(name) else 0
+        self._totals.append(totals)
+        while self._totals[1][0] < totals[0] - self.rule.window:
+            self._totals.popleft()
+        if totals[0] >= self._next - 1e-6:
+            self._test(float(totals[0]))
+
+    def _test(self, end: float) -> None:
+        rule, totals = self.rule, np.array(self._totals).T
+        length = rule.window / rule.rounds
+        rounds = min(rule.rounds, int((end - rule.ramp) / length + 1e-6))
+        edges = end - length * np.arange(rounds, -1, -1)
+        ops, moved, waited = (np.diff(np.interp(edges, totals[0], row)) for row in totals[1:])
+        self.values = {
+            "iops": (ops / length).tolist(),
+            "throughput": (moved / length).tolist(),
+            "latency": (waited / np.maximum(ops, 1)).tolist(),
+        }
+        holds = rounds == rule.rounds and rule.holds(self.values[rule.metric])
+        self.streak = self.streak + 1 if holds else 0
+        self.end, self._next = end, end + (rule.interval or 0)
+
+
+class SteadyWatch:
+    """Says, in `ends`, where the window of each job that may stop has ended."""
+
+    def __init__(self, workloads: Mapping[str, Workload]) -> None:
+        self.ends: dict[str, float] = {}
+        groups: dict[tuple[str, SteadyRule], list[str]] = {}
+        for name, workload in workloads.items():
+            if rule := workload.rule_for_steady:
+                groups.setdefault((rule.group or name, rule), []).append(name)
+        self._judges = [_Judge(rule, names) for (_, rule), names in groups.items()]
+        self.steps = [step_for(judge.rule) for judge in self._judges]
+
+    def take(self, reading: Reading) -> None:
+        waiting = [judge for judge in self._judges if judge.jobs[0] not in self.ends]
+        for judge in waiting if reading.end > 0 else ():
+            judge.take(reading)
+        together = [judge for judge in waiting if judge.rule.is_measurement]
+        done = [judge for judge in waiting if judge.streak and judge not in together]
+        # A window can pass with the last of an earlier, higher rate in it. The next one can't.
+        if all(judge.streak >= (1 if reading.is_last else 2) for judge in together):
+            done += together
+        self.ends |= {name: judge.end for judge in done for name in judge.jobs}
+
+    def noted(self, name: str, result: Result) -> Result:
+        """The job's result with `details["steady"]`, and a finding if it never got there."""
+        judge = next((judge for judge in self._judges if name in judge.jobs), None)
+        if judge is None:
+            return result
+        steady: Steady = {
+            "reached": name in self.ends,
+            "start": max(0.0, judge.end - judge.rule.window),
+            "end": judge.end,
+            "rounds": judge.values,
+        }
+        result = replace(result, details={**result.details, "steady": steady})
+        if steady["reached"] or not judge.rule.is_measurement or result.status != "complete":
+            return result
+        return result.with_findings([finding("not-steady", _why_not(judge))])
+
+
+def _why_not(judge: _Judge) -> str:
+    rule, window = judge.rule, format_duration(judge.rule.window)
+    if not judge.values:
+        return f"The run ended before its first window of {window}. Let it run for longer."
+    if judge.streak:
+        return "Another job of the stage never became steady, so this one's load was not either."
+    spread, drift = rule.shares(judge.values[rule.metric])
+    return (
+        f"The rate never became steady. In the last {window} its range was {spread:.0%} of its "
+        f"mean and its slope {drift:.0%}, where {2 * rule.limit:.0%} and {rule.limit:.0%} are "
+        "allowed. Use a longer `duration` or steady_window."
+    )
+
+
+class WindowKeeper:
+    """Holds one job's recent counts, since the timeline of a long run is too coarse to cut."""
+
+    def __init__(self, rule: SteadyRule) -> None:
+        self._window, self._step = rule.window, step_for(rule)
+        self._pieces: deque[Piece] = deque()
+
+    def take(self, piece: Piece) -> None:
+        if piece.end > 0:
+            self._pieces.append(piece)
+            while self._pieces[0].end < piece.end - self._window - _SPARE:
+                self._pieces.popleft()
+
+    def cut(self, whole: Result, end: float | None) -> Result:
+        """The window that ended then, or else the last. A run shorter than one stays whole."""
+        end = end or (self._pieces[-1].end if self._pieces else 0.0)
+        edges = [0.0, *(piece.end for piece in self._pieces)]
+        if end < self._window - 1e-6:
+            return whole
+        # Each host of a cluster has its own edges.
+        end, start = (min(edges, key=lambda e: abs(e - t)) for t in (end, end - self._window))
+        if end <= start:
+            return whole
+        width = self._step * math.ceil((end - start) / self._step / MAX_INTERVALS)
+        cells: list[tuple[int, Cell]] = [
+            (int((piece.end - start - 1e-6) / width), cell)
+            for piece in self._pieces
+            if start < piece.end <= end
+            for cell in piece.cells
+        ]
+        return replace(
+            whole,
+            timeline=timeline_of(cells, width, end - start),
+            samples=whole.samples and whole.samples.cut(start, end),
+            started=whole.started + timedelta(seconds=start),
+            cpu_seconds=math.nan,
+            approach=replace(
+                whole, details={"stalls": whole.details.get("stalls", [])}, findings=()
+            ),
+        )
