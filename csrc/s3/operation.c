@@ -39,6 +39,17 @@ static void unready(struct sb_client *client, struct sb_operation *operation)
 	operation->is_ready = false;
 }
 
+/* The keys of a batch are logged under the number of the first. */
+static void log_operation(struct sb_client *client, const struct sb_operation *operation,
+			  unsigned error)
+{
+	const struct sb_task *task = &operation->task;
+
+	sb_worker_log(client->worker, sb_verb_plan(client->job, task->verb)->series,
+		      sb_since(operation->due, client->now), task->content.index, task->length,
+		      error);
+}
+
 /* The series for objects of this task's size, or SB_NO_SERIES. */
 static uint64_t band_series(const struct sb_s3_job *job, const struct sb_task *task)
 {
@@ -52,9 +63,11 @@ static uint64_t band_series(const struct sb_s3_job *job, const struct sb_task *t
 	return first + band;
 }
 
-static void count_errors(struct sb_client *client, const struct sb_task *task,
+static void count_errors(struct sb_client *client, const struct sb_operation *operation,
 			 const struct sb_fault *fault, uint64_t count)
 {
+	const struct sb_task *task = &operation->task;
+	uint64_t series = sb_verb_plan(client->job, task->verb)->series;
 	uint64_t band = band_series(client->job, task);
 	char message[SB_MESSAGE_SIZE];
 
@@ -66,8 +79,8 @@ static void count_errors(struct sb_client *client, const struct sb_task *task,
 	if (band != SB_NO_SERIES)
 		client->worker->recorder.series[band].errors += count;
 	while (count--)
-		sb_worker_error(client->worker, sb_verb_plan(client->job, task->verb)->series,
-				fault->kind, "%s", message);
+		log_operation(client, operation,
+			      sb_worker_error(client->worker, series, fault->kind, "%s", message));
 	if (fault->fatal)
 		sb_run_fail(client->worker->run, "%s", message);
 }
@@ -81,20 +94,20 @@ static void fail(struct sb_client *client, struct sb_operation *operation,
 	operation->failed = true;
 	unready(client, operation);
 	if (!client->job->untimed)
-		count_errors(client, &operation->task, fault, operation->task.count);
+		count_errors(client, operation, fault, operation->task.count);
 }
 
 /* Leaves the task with only the keys that were deleted. */
 static void count_key_errors(const struct sb_request *request)
 {
-	struct sb_task *task = &request->operation->task;
 	struct sb_fault fault;
 
 	for (unsigned i = 0; i < request->reply.key_error_count; i++) {
 		sb_fault_of_key(request, &request->reply.key_errors[i], &fault);
-		count_errors(request->client, task, &fault, request->reply.key_errors[i].count);
+		count_errors(request->client, request->operation, &fault,
+			     request->reply.key_errors[i].count);
 	}
-	task->count = request->reply.keys;
+	request->operation->task.count = request->reply.keys;
 }
 
 static void check_file(struct sb_client *client, struct sb_operation *operation, int error)
@@ -130,6 +143,7 @@ static void record_success(struct sb_client *client, const struct sb_operation *
 		record(client, plan->first_byte_series, operation->first_byte - operation->began,
 		       0);
 	record_band(client, operation);
+	log_operation(client, operation, 0);
 	client->keys_listed += operation->keys;
 }
 

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -35,7 +36,7 @@ def command(words: tuple[str, ...], flags: RunFlags, **options: Any) -> int:
     """
     parsed = parse(words)
     job = to_job(parsed).replace(**given(options))
-    return run_and_report(job, flags, _report, progress=not parsed["quiet"])
+    return run_and_report(job, replace(flags, quiet=flags.quiet or parsed["quiet"]), _report)
 
 
 def _report(result: "Result") -> None:

@@ -11,13 +11,14 @@ from storbench.base.errors import Refused, suggest
 from storbench.base.options import choice, flag
 from storbench.base.outputs import protect
 from storbench.base.reading import read_limited
+from storbench.base.units import parse_size
 from storbench.results.limits import parse_limit
 from storbench.workloads.registry import KINDS
 
 MAX_BYTES = 2**20
 MAX_JOBS = 100
 _SHIPPED = Path(__file__).with_name("suites")
-_KEYS = ("description", "source", "kind", "validate", "inspect", "defaults", "jobs")
+_KEYS = ("description", "source", "kind", "validate", "inspect", "dataset", "defaults", "jobs")
 _OPERATIONS = ("read", "write", "sync", "get", "put", "head", "list", "delete", "jobs")
 # Where to run, and consent to lose data, are for the user alone to say.
 _NOT_IN_A_SUITE = (
@@ -26,6 +27,7 @@ _NOT_IN_A_SUITE = (
     "destroy_data",
     "unlink",
     "keep",
+    "op_log",
     "endpoint_url",
     "region",
     "profile",
@@ -41,6 +43,7 @@ class SuiteJob:
     promise: str  # the metric that it holds to the user's promise, if any
     find_depth: bool
     own_file: bool  # it does not use the file that the other jobs share
+    required: bool  # the suite is refused where this job may not run
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ class Suite:
     kind: str
     validate: bool
     inspect: bool
+    dataset: int  # bytes to upload and download after the jobs
     jobs: dict[str, SuiteJob]
 
 
@@ -93,9 +97,10 @@ def _suite(name: str, data: dict[str, Any]) -> Suite:
             raise Refused(f"job {job}: {error}") from None
     description, source = (str(data.get(key, "")) for key in ("description", "source"))
     validate, inspect = (flag(data.get(key, False)) for key in ("validate", "inspect"))
-    if inspect if kind == "s3" else validate:
-        raise Refused("validate applies only to a store, and inspect only to a volume")
-    return Suite(name, description, source, kind, validate, inspect, parsed)
+    dataset = parse_size(data.get("dataset", 0))
+    if inspect if kind == "s3" else validate or dataset:
+        raise Refused("validate and dataset apply only to a store, and inspect only to a volume")
+    return Suite(name, description, source, kind, validate, inspect, dataset, parsed)
 
 
 def _job(kind: str, options: dict[str, Any]) -> SuiteJob:
@@ -108,7 +113,9 @@ def _job(kind: str, options: dict[str, Any]) -> SuiteJob:
         parse_limit(text).text for text in (limits if isinstance(limits, list) else [limits])
     )
     promise = choice("iops", "throughput")(options.pop("promise")) if "promise" in options else ""
-    find_depth, own_file = (flag(options.pop(key, False)) for key in ("find_depth", "own_file"))
+    find_depth, own_file, required = (
+        flag(options.pop(key, False)) for key in ("find_depth", "own_file", "required")
+    )
     if kind != "block" and (find_depth or own_file):
         raise Refused("find_depth and own_file apply only to a volume; leave them out")
-    return SuiteJob(options, limits, promise, find_depth, own_file)
+    return SuiteJob(options, limits, promise, find_depth, own_file, required)

@@ -23,7 +23,32 @@ class Qualified(TypedDict):
     promises: dict[str, str]  # by metric, such as "5,000 IOPS"
     tolerance: float
     skipped: list[str]  # jobs that would have written to a device
+    failed_checks: list[str]  # of a store's validation
     differences: list[str]  # settings of the client that are not as its vendor advises
+
+
+class Steady(TypedDict):
+    """Times are seconds from the end of the warm-up."""
+
+    reached: bool
+    start: float
+    end: float
+    rounds: dict[str, list[float]]  # the window's iops, throughput and mean latency
+
+
+class Stall(TypedDict):
+    time: str  # when it began, in ISO 8601
+    seconds: float
+
+
+class OpLog(TypedDict):
+    path: str
+    source: int  # marks this run's records
+    started: str  # what their times count from
+    rows: int
+    dropped: int
+    series: list[str]  # the names for their numbers
+    errors: list[str]
 
 
 class Details(TypedDict, total=False):
@@ -36,7 +61,11 @@ class Details(TypedDict, total=False):
     suspended_seconds: float
     throttled_seconds: float  # by a cgroup's CPU quota
 
+    stalls: list[Stall]
+    steady: Steady
+    op_log: OpLog
     qualified: Qualified
+    imported: str  # the tool whose report this was read from
 
     # Block runs.
     ios_by_depth: list[int]

@@ -5,13 +5,22 @@ import io
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
 
 from storbench.base.errors import Refused, needing_plot_extra, suggest
 from storbench.base.outputs import write_atomically
 from storbench.gates.comparison import Comparison
+from storbench.gates.session import Gates
+from storbench.results.combine import sampled_parts
+from storbench.results.display import Displayed
 from storbench.results.inputs import check_results
+from storbench.results.metrics import narrowed
 from storbench.results.result import Metrics, Result
+from storbench.results.samples import OPS, Samples
 from storbench.sweeps.search import LimitSearch
 from storbench.sweeps.sweep import Sweep
 from storbench.views.result import rows
@@ -25,11 +34,15 @@ Record: TypeAlias = dict[str, Any]
 
 _COUNTS = ("iops", "throughput", "ops", "bytes", "errors", "seconds")
 _LATENCIES = ("mean", "min", "p50", "p90", "p99", "p99.9", "max")
+_ROWS = ("op", "run", "time", "second", "limit")
+_NO_LATENCY = {"mean": math.nan, "max": math.nan}
 _FORMULA_STARTS = ("=", "+", "-", "@", *"\uff1d\uff0b\uff0d\uff20")  # and their full-width forms
 
 
-def result_records(result: Result, by: str = "op") -> list[Record]:
+def result_records(result: Result, by: str = "op", series: str | None = None) -> list[Record]:
     """A row for each operation, repeated run, interval of time or limit."""
+    if series:
+        return _series_records(result, by, series)
     if by == "op":
         return [{"name": name, **_trust(result), **_figures(part)} for name, part in rows(result)]
     if by == "run":
@@ -37,9 +50,21 @@ def result_records(result: Result, by: str = "op") -> list[Record]:
         return [{"run": number, **_trust(run), **_figures(run)} for number, run in runs]
     if by == "time":
         return _intervals(result)
+    if by == "second":
+        return _seconds(result)
     if by == "limit":
         return [{**check.to_json(), **_trust(result)} for check in result.limits]
-    raise Refused(f"can't make rows by {by!r}; {suggest(str(by), ('op', 'run', 'time', 'limit'))}")
+    raise Refused(f"can't make rows by {by!r}; {suggest(str(by), _ROWS)}")
+
+
+def _series_records(result: Result, by: str, series: str) -> list[Record]:
+    part, trust = narrowed(result, series), _trust(result)
+    if by == "op" and part.timeline.only:
+        return [{"name": series, **trust, **_figures(part)}]
+    part = replace(part, runs=tuple(narrowed(run, series) for run in result.runs))
+    if by == "limit":
+        raise Refused("limits belong to the whole result; leave out `series`")
+    return result_records(replace(part, limit_texts=()), by)
 
 
 def sweep_records(sweep: Sweep) -> list[Record]:
@@ -62,8 +87,7 @@ def comparison_records(comparison: Comparison) -> list[Record]:
     """A comparison that was not made has one row, which says why."""
     if comparison.objections:
         return [{"verdict": comparison.verdict, "findings": " ".join(comparison.objections)}]
-    sides = [side for side in (comparison.old, comparison.new) if side is not None]
-    codes = dict.fromkeys(finding.code for side in sides for finding in side.findings)
+    codes = dict.fromkeys(finding.code for side in comparison.sides for finding in side.findings)
     numbers = ("old", "new", "change", "low", "high", "detectable")
     return [
         {"metric": str(change.metric), "verdict": change.verdict, "findings": " ".join(codes)}
@@ -72,14 +96,23 @@ def comparison_records(comparison: Comparison) -> list[Record]:
     ]
 
 
+def gate_records(gates: Gates) -> list[Record]:
+    return [
+        {"test": gate.id, **record, "verdict": gate.verdict}
+        for gate in gates.tests
+        for record in (result_records(gate.result) if gate.result else [{}])
+    ]
+
+
 RECORDS: dict[str, Callable[..., list[Record]]] = {
     "result": result_records,
     "sweep": sweep_records,
     "comparison": comparison_records,
+    "gates": gate_records,
 }
 
 
-def named_records(named: Mapping[str, Result | Sweep]) -> list[Record]:
+def named_records(named: Mapping[str, Displayed]) -> list[Record]:
     return [
         {"file": name, **record}
         for name, item in named.items()
@@ -105,18 +138,43 @@ def _intervals(result: Result) -> list[Record]:
     counts["seconds"] = timeline.widths.tolist()
     records = []
     for index, time in enumerate(timeline.times.tolist()):
-        latency = timeline.track.latency(index)
+        latency = timeline.latency(index)
         figures = {name: column[index] for name, column in counts.items()}
         figures |= {name: getattr(latency, name) for name in _LATENCIES}
-        records.append({"time": time, **trust, **figures})
+        records.append({"time": time, "clock": result.time_at(time), **trust, **figures})
     return records
 
 
-def frame(records: Sequence[Record]) -> "DataFrame":
+def _seconds(result: Result) -> list[Record]:
+    """By the clock, so the pauses between stages or runs show as gaps in `time`."""
+    parts = [
+        ((part.started - result.started).total_seconds(), part) for part in sampled_parts(result)
+    ]
+    if not parts:
+        raise Refused("this result has no record of each second; make its rows by 'time'")
+    whole = Samples.added([(start, part.samples) for start, part in parts if part.samples])
+    end = max(start + part.seconds for start, part in parts)
+    edges, rows = whole.table(end, result.timeline.only)
+    ran = np.zeros(len(rows), bool)
+    for start, part in parts:
+        ran |= (edges[1:] > start + whole.width / 2) & (edges[:-1] < start + part.seconds)
+    trust, records = _trust(result), []
+    for place in np.flatnonzero(ran | (rows[:, OPS] > 0)).tolist():
+        ops, moved, errors, waited, most = rows[place].tolist()
+        start, seconds = float(edges[place]), float(edges[place + 1] - edges[place]) or math.inf
+        figures = {"iops": ops / seconds, "throughput": moved / seconds, "ops": ops, "bytes": moved}
+        figures |= {"errors": errors, "seconds": seconds}
+        figures |= {"mean": waited / ops / 1e9, "max": most / 1e9} if ops else _NO_LATENCY
+        clock = result.started + timedelta(seconds=start)
+        records.append({"time": start, "clock": clock, **trust, **figures})
+    return records
+
+
+def frame(records: Sequence[Record] | dict[str, Any]) -> "DataFrame":
     with needing_plot_extra():
         import pandas
 
-    return pandas.DataFrame(list(records))
+    return pandas.DataFrame(records)
 
 
 def save_csv(
@@ -136,4 +194,6 @@ def save_csv(
 def _cell(value: object) -> object:
     if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS):
         return "'" + value
+    if isinstance(value, datetime):
+        return value.isoformat()
     return None if isinstance(value, float) and math.isnan(value) else value

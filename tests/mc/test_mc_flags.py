@@ -39,7 +39,10 @@ def test_encryption_by_variable_applies_and_never_to_part_of_a_copy(minio, bucke
     (tmp_path / "f").write_text("data")
     words = ["mc", "cp", "-r", f"{tmp_path}/", f"local/{bucket}"]
     env = {"MC_HOST_local": mc_host(minio)}
-    for place, message in ((f"local/{bucket}/f", "only part of this copy"), ("x/y", "prefix covers")):
+    for place, message in (
+        (f"local/{bucket}/f", "only part of this copy"),
+        ("x/y", "prefix covers"),
+    ):
         assert message in cli(*words, env={**env, "MC_ENC_S3": place}).stderr
     assert remains(minio, bucket) == []
     assert cli(*words, env={**env, "MC_ENC_S3": f"local/{bucket}"}).returncode == 0

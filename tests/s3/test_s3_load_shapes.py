@@ -77,7 +77,7 @@ def test_a_batch_counts_each_key(minio, bucket, client):
 
 
 @pytest.mark.parametrize("client", CLIENTS)
-def test_each_key_of_a_batch_has_its_own_outcome(minio, bucket, bed, client):
+def test_each_key_of_a_batch_has_its_own_outcome(minio, bucket, bed, tmp_path, client):
     def fail_some(request, forward):
         if request.method != "POST" or b"VersionId" in request.body:
             return forward(request)
@@ -95,7 +95,8 @@ def test_each_key_of_a_batch_has_its_own_outcome(minio, bucket, bed, client):
     endpoint = bed(meddling_proxy(minio.endpoint_url, fail_some))
     deletes = sb.S3(f"s3://{bucket}", op="delete", object_size=1, objects=40, delete_batch=10)
     options = {"endpoint_url": endpoint, "concurrency": 2, "max_error_rate": 1, "client": client}
-    result = sb.run(deletes.replace(**options))
+    result = sb.run(deletes.replace(op_log=tmp_path / "log", **options))
+    assert len(result.operations()) == 40
     kinds = {"200 InternalError": 2, "200 Locked": 1, "503 SlowDown": 10, "bad reply": 10}
     assert (result.ops, result.errors, result.error_kinds) == (17, 23, kinds)
     assert remains(minio, bucket) == []

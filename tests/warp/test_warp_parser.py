@@ -34,9 +34,13 @@ def test_the_defaults_are_warps():
         ("get --obj.size 1KB,1MiB --obj.randsize", "object_size", "1000-1048576"),
         ("get --duration 1m30s", "duration", 90),
         ("get --duration 1m --analyze.skip 10s", "duration", 50),
-        ("get --host a{1...2}:900{0...1} --tls=false", "endpoints", 4),
+        ("get --host a{1...1}:{1...2} --tls=false", "endpoints", ("http://a1:1", "http://a1:2")),
         ("get --host n{09...10},b --tls", "endpoints", ("https://n09", "https://n10", "https://b")),
         ("get --bucket b --prefix /p/q/", "url", "s3://b/p/q"),
+        ("get --autoterm", "steady", 0.075),
+        ("get --autoterm --autoterm.dur 1m", "steady_window", 60),
+        ("get --autoterm --duration 10s", "steady", None),
+        ("delete --autoterm", "steady", None),
         ("get --noprefix", "prefixes", 1),
         ("get --noclear", "keep", True),
         ("get --list-existing --objects 0", "objects", 10**7),
@@ -55,8 +59,7 @@ def test_the_defaults_are_warps():
     ids=str,
 )
 def test_a_flag_is_honoured(words, option, value):
-    found = getattr(job(words), option)
-    assert (len(found) if (option, value) == ("endpoints", 4) else found) == value
+    assert getattr(job(words), option) == value
 
 
 def test_random_sizes_have_warps_mean():

@@ -99,6 +99,14 @@ def test_a_bucket_is_removed_only_if_the_run_made_it_and_it_is_empty(minio, buck
     assert list(journal.directory().iterdir()) == []
 
 
+def test_autoterm_ends_a_steady_run_early(minio, bucket):
+    flags = ["--objects=4", "--duration=1m", "--rps-limit=100", "--autoterm", "--autoterm.dur=1s"]
+    result = sb.run(sb.from_warp(["stat", *reaching(minio, bucket), *SMALL, *flags])).jobs["warp"]
+    assert result.details["steady"]["reached"]
+    assert result.details["steady"]["end"] < 60
+    assert "Report: STAT. Concurrency: 2. Ran: 1s" in text_report(result)
+
+
 def test_errors_fail_the_command(minio, bucket, bed, cli):
     def fail_gets(request, forward):
         is_get = request.method == "GET" and "?" not in request.target

@@ -92,9 +92,11 @@ def _timing(command: Command) -> dict[str, Any]:
         "warmup": skipped,
         "max_rate": command.read("rps-limit", parse_number) * keys or None,
     }
-    if command["autoterm"]:
-        options["steady"] = f"{command.read('autoterm.pct', parse_percent):g}%"
-        options["steady_window"] = command.read("autoterm.dur", values.duration)
+    window = command.read("autoterm.dur", values.duration)
+    # Deletes end with their objects, and a run shorter than the window could never end sooner.
+    if command["autoterm"] and command.name != "delete" and window < total - skipped:
+        options["steady"] = command.read("autoterm.pct", parse_percent) / 100
+        options["steady_window"] = window
     return options
 
 
