@@ -10,6 +10,7 @@
 #include "block/stamp.h"
 #include "core/signals.h"
 #include "core/worker.h"
+#include "files/job.h"
 #include "s3/job.h"
 #include "s3/s3.h"
 #include "s3/sigv4.h"
@@ -17,7 +18,8 @@
 #define MANY_BYTES 65536
 #define LONGEST_WAIT 1e9 /* seconds, which still fit the clock */
 
-static const struct sb_engine *const engines[] = { &sb_block_engine, &sb_s3_engine, NULL };
+static const struct sb_engine *const engines[] = { &sb_block_engine, &sb_files_engine,
+						   &sb_s3_engine, NULL };
 
 struct run_object {
 	PyObject base;

@@ -72,7 +72,7 @@ def section(title, options, note=""):
 def options_page():
     common = sb.Workload.options()
     sections = [INTRODUCTION, section("Every workload", common.values())]
-    for kind in (sb.Block, sb.S3, sb.Upload, sb.Download):
+    for kind in (sb.Block, sb.Files, sb.S3, sb.Upload, sb.Download):
         own = [option for name, option in kind.options().items() if option is not common.get(name)]
         lacks = ", ".join(f"`{name}`" for name in common if name in kind.inapplicable)
         sections.append(section(f"`sb.{kind.__name__}`", own, lacks and f"It has no {lacks}.\n\n"))

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from storbench.views.report import report as report
     from storbench.workloads.address import Credentials as Credentials
     from storbench.workloads.block import Block as Block
+    from storbench.workloads.files import Files as Files
     from storbench.workloads.plan import Plan as Plan
     from storbench.workloads.s3 import S3 as S3
     from storbench.workloads.s3 import Download as Download
@@ -50,6 +51,7 @@ _HOMES = {
     "Comparison": "gates.comparison",
     "Credentials": "workloads.address",
     "Download": "workloads.s3",
+    "Files": "workloads.files",
     "Finding": "base.findings",
     "GateWarning": "base.errors",
     "Interrupted": "base.errors",

@@ -49,19 +49,6 @@ static void count_success(struct sb_worker *worker, const struct sb_io *io, uint
 	sb_worker_log(worker, io->op, ns, io->offset, io->size, 0);
 }
 
-static const char *errno_name(int error)
-{
-	static const char *const names[] = {
-		[EIO] = "EIO",	     [ENOSPC] = "ENOSPC",     [EDQUOT] = "EDQUOT",
-		[EINVAL] = "EINVAL", [EROFS] = "EROFS",	      [EFBIG] = "EFBIG",
-		[EAGAIN] = "EAGAIN", [ENODEV] = "ENODEV",     [ETIMEDOUT] = "ETIMEDOUT",
-		[ESTALE] = "ESTALE", [ENOTCONN] = "ENOTCONN",
-	};
-
-	return (size_t)error < sizeof(names) / sizeof(*names) && names[error] ? names[error]
-									      : strerror(error);
-}
-
 static __attribute__((cold)) void fail(struct sb_block_loop *loop, const struct sb_io *io)
 {
 	struct sb_run *run = loop->worker->run;
@@ -75,7 +62,7 @@ static __attribute__((cold)) void fail(struct sb_block_loop *loop, const struct 
 			 io->result);
 		count_error(loop, io, io->op == SB_READ ? "short read" : "short write", detail);
 	} else {
-		count_error(loop, io, errno_name(-io->result), strerror(-io->result));
+		count_error(loop, io, sb_errno_name(-io->result), strerror(-io->result));
 	}
 	if (loop->job->verify_key && io->op == SB_WRITE)
 		sb_run_fail(run, "a write to %s failed, so what it holds can't be verified", name);

@@ -1,5 +1,6 @@
 #include "core/worker.h"
 
+#include <errno.h>
 #include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -170,6 +171,31 @@ void sb_worker_finish(struct sb_worker *worker, bool work_remains)
 	note_usage(worker, SB_PHASES, sb_now());
 	sb_recorder_close(&worker->recorder);
 	worker->finished = true;
+}
+
+const char *sb_errno_name(int error)
+{
+	static const char *const names[] = {
+		[EIO] = "EIO",
+		[ENOSPC] = "ENOSPC",
+		[EDQUOT] = "EDQUOT",
+		[EINVAL] = "EINVAL",
+		[EROFS] = "EROFS",
+		[EFBIG] = "EFBIG",
+		[EAGAIN] = "EAGAIN",
+		[ENODEV] = "ENODEV",
+		[ETIMEDOUT] = "ETIMEDOUT",
+		[ESTALE] = "ESTALE",
+		[ENOTCONN] = "ENOTCONN",
+		[ENOENT] = "ENOENT",
+		[EACCES] = "EACCES",
+		[EEXIST] = "EEXIST",
+		[EPERM] = "EPERM",
+		[EOPNOTSUPP] = "EOPNOTSUPP",
+	};
+
+	return (size_t)error < sizeof(names) / sizeof(*names) && names[error] ? names[error]
+									      : strerror(error);
 }
 
 unsigned sb_worker_error(struct sb_worker *worker, unsigned series, const char *kind,

@@ -58,6 +58,9 @@ uint64_t sb_worker_sleep(struct sb_worker *worker, uint64_t time);
 unsigned sb_worker_error(struct sb_worker *worker, unsigned series, const char *kind,
 			 const char *format, ...) __attribute__((format(printf, 4, 5)));
 
+/* As a kind of error, such as "EIO". */
+const char *sb_errno_name(int error);
+
 void sb_worker_turn_slice(struct sb_worker *worker, uint64_t now);
 void sb_worker_carry(struct sb_worker *worker, unsigned series, uint64_t ns, uint64_t bytes);
 

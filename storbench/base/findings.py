@@ -30,6 +30,8 @@ ADVISORY = (
     "stopped",
     "reread",
     "buffered",
+    "dentry-cached",
+    "inodes",
     "merged",
     "paths-idle",
     "stall",

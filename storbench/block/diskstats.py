@@ -73,6 +73,10 @@ class Storage:
     def description(self) -> dict[str, Any]:
         return environment.describe_storage(self.mount, self.devices)
 
+    def is_shared_with(self, other: "Storage") -> bool:
+        is_same_mount = self.mount is not None and self.mount == other.mount
+        return is_same_mount or bool(self.lowest & other.lowest or self.disks & other.disks)
+
     @property
     def file_system(self) -> str:
         return self.mount.file_system if self.mount else ""

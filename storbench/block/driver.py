@@ -13,7 +13,7 @@ from storbench.base.errors import Refused
 from storbench.base.forks import owned
 from storbench.block import conflicts, in_use, layout, preflight
 from storbench.block.conflicts import claim_for_verifying, claim_for_writing, ranges_of
-from storbench.block.diskstats import DiskstatsSampler, Part
+from storbench.block.diskstats import DiskstatsSampler, Part, storage_of
 from storbench.block.engine import expected_bytes, start_load, with_engine
 from storbench.block.findings import examine
 from storbench.block.in_use import canonical_name, check_not_in_use
@@ -183,12 +183,8 @@ class BlockJob(Job):
     def begin(self) -> None:
         self.sampler.begin()
 
-    def shares_storage_with(self, path: str, file: int) -> bool:
-        other = DiskstatsSampler().locate(path, file).storage
-        return self.workload.uses_storage and any(
-            own.lowest & other.lowest or own.disks & other.disks or own.mount == other.mount
-            for own in self.part.storages
-        )
+    def shares_storage_with(self, path: str) -> bool:
+        return any(own.is_shared_with(storage_of(path)) for own in self.part.storages)
 
     def finish(self, result: Result) -> Result:
         if result.details["abandoned"]:

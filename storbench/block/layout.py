@@ -61,7 +61,7 @@ def prepare(workload: Block, context: RunContext) -> ScratchFiles:
             elif target.kind == "missing":
                 _create(target, workload, context, made)
             if workload.unlink and target.kind in ("missing", "file"):
-                context.callback(_remove, Path(target.path).absolute(), workload)
+                context.callback(remove_if_ours, Path(target.path).absolute(), workload)
         with ExitStack() as stack:
             _lay_out(workload.replace(prepared=ScratchFiles(scratch)), context, stack)
     return ScratchFiles(scratch)
@@ -117,7 +117,7 @@ def _create(target: Target, workload: Block, context: RunContext, made: list[Pat
     check_reach(probe, workload, target)
 
 
-def _remove(path: Path, workload: Block) -> None:
+def remove_if_ours(path: Path, workload: Block) -> None:
     """Judged anew, since the name may by now be another file's."""
     if not path.is_file():
         return

@@ -26,6 +26,7 @@ COMMANDS = {
     "compare": ("saved:compare_command", "Say whether one saved result is worse than another."),
     "diskspd": ("diskspd:command", "Run a DiskSpd command."),
     "diskspd.exe": ("diskspd:command", ""),
+    "files": ("loads:files_command", "Load a file system with many small files."),
     "find-limit": ("sweeps:find_limit_command", "Find the highest rate that meets a limit."),
     "fio": ("fio:command", "Run a fio command or job file."),
     "inspect": ("qualify:inspect_command", "Check the client's storage set-up, with no load."),

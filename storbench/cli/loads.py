@@ -8,6 +8,7 @@ from storbench.base.text import printable
 from storbench.cli.flags import given, workload_flags
 from storbench.cli.running import RunFlags, run_and_report, run_flags, show
 from storbench.workloads.block import Block
+from storbench.workloads.files import Files
 from storbench.workloads.s3 import S3
 
 if TYPE_CHECKING:
@@ -25,6 +26,19 @@ def block_command(path: tuple[str, ...], flags: RunFlags, **options: Any) -> int
     next run. Anything else is only read, unless you give --destroy-data.
     """
     return run_and_report(Block(path, **given(options)), flags)
+
+
+@click.command()
+@click.argument("directory", metavar="DIR")
+@workload_flags(Files)
+@run_flags
+def files_command(directory: str, flags: RunFlags, **options: Any) -> int:
+    """Load a file system with whole-file and metadata operations on many small files.
+
+    The files are made in a new directory under DIR, and removed afterwards. With --existing, it
+    only reads the files that DIR holds.
+    """
+    return run_and_report(Files(directory, **given(options)), flags)
 
 
 @click.command()

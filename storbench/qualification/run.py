@@ -25,6 +25,7 @@ from storbench.runner.run import prepare, run
 from storbench.runner.timeouts import probe_with_timeout
 from storbench.s3.aliases import is_store
 from storbench.workloads.block import Block
+from storbench.workloads.files import Files
 from storbench.workloads.plan import Plan
 from storbench.workloads.s3 import S3
 from storbench.workloads.workload import Workload
@@ -97,10 +98,12 @@ class Qualification:
         if (suite.kind == "s3") != self._is_store:
             wanted = "an s3:// URL" if suite.kind == "s3" else "a directory, a file or a device"
             raise Refused(f"suite {suite.name} needs {wanted}, not {self._target}")
+        if suite.kind == "files" and self._kind != "directory":
+            raise Refused(f"suite {suite.name} needs a directory, not {self._target}")
         runnable = 0
         for job_name, rules in suite.jobs.items():
             name = f"{suite.name}-{job_name}" if len(self._suites) > 1 else job_name
-            job = self._workload(rules)
+            job = self._workload(suite.kind, rules)
             if (
                 self._kind == "device"
                 and job.changes_data
@@ -122,7 +125,7 @@ class Qualification:
             "on it, or give `destroy_data` to overwrite its data"
         )
 
-    def _workload(self, rules: SuiteJob) -> Block | S3:
+    def _workload(self, kind: str, rules: SuiteJob) -> Block | Files | S3:
         options = {**rules.options, **self._options}
         if "duration" in self._options and "steady_window" not in self._options:
             options.pop("steady_window", None)  # it follows the duration instead
@@ -130,6 +133,15 @@ class Qualification:
             options["duration"] = rules.options.get("duration")
         if self._is_store:
             return S3(self._target, **options)
+        if kind == "files":  # those of a volume's suites may be given beside it
+            return Files(
+                self._target,
+                **{
+                    n: v
+                    for n, v in options.items()
+                    if n in rules.options or n not in ("size", "destroy_data")
+                },
+            )
         if rules.own_file:
             options["size"] = rules.options.get("size")
             beside = os.path.dirname(os.path.realpath(self._target))

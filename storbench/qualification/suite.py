@@ -19,7 +19,21 @@ MAX_BYTES = 2**20
 MAX_JOBS = 100
 _SHIPPED = Path(__file__).with_name("suites")
 _KEYS = ("description", "source", "kind", "validate", "inspect", "dataset", "defaults", "jobs")
-_OPERATIONS = ("read", "write", "sync", "get", "put", "head", "list", "delete", "jobs")
+_OPERATIONS = (
+    "read",
+    "write",
+    "sync",
+    "get",
+    "put",
+    "head",
+    "list",
+    "delete",
+    "jobs",
+    "trim",
+    "create",
+    "stat",
+    "rename",
+)
 # Where to run, and consent to lose data, are for the user alone to say.
 _NOT_IN_A_SUITE = (
     "path",
@@ -79,7 +93,7 @@ def load_suite(given: str | os.PathLike[str]) -> Suite:
 def _suite(name: str, data: dict[str, Any]) -> Suite:
     if unknown := data.keys() - set(_KEYS):
         raise Refused(f"{min(unknown)!r} is not a key of a suite; {suggest(min(unknown), _KEYS)}")
-    kind = choice("block", "s3")(data.get("kind", "block"))
+    kind = choice("block", "files", "s3")(data.get("kind", "block"))
     defaults, jobs = data.get("defaults", {}), data.get("jobs")
     if not isinstance(jobs, dict) or not 1 <= len(jobs) <= MAX_JOBS:
         raise Refused(f"it needs 1 to {MAX_JOBS} tables such as [jobs.NAME]")

@@ -35,8 +35,8 @@ class Job:
     def poll(self) -> None:
         """Called every slice while the load runs."""
 
-    def shares_storage_with(self, path: str, file: int) -> bool:
-        """Whether writes to this open file would load the storage that the job measures."""
+    def shares_storage_with(self, path: str) -> bool:
+        """Whether writes to this file would load the storage that the job measures."""
         return False
 
     def finish(self, result: Result) -> Result:

@@ -38,7 +38,7 @@ class OperationLog:
         feeds_samples = bool(width) and job.load.run.sample(width)
         if self._path:
             file = context.enter_context(owned(_open(self._path, outer)))
-            self._is_on_target = job.shares_storage_with(self._path, file)
+            self._is_on_target = job.shares_storage_with(self._path)
         self._is_on = bool(self._path) or feeds_samples
         if self._is_on:
             job.load.run.log(file, self._source, records)

@@ -87,6 +87,7 @@ _HEADLINE: dict[str, Any] = {
     "read_percent": lambda percent: f"{percent:g}% reads",
     "block_size": _sizes,
     "object_size": _sizes,
+    "count": str,
     "objects": lambda count: f"{count:,} objects",
     "size": lambda size: f"over {format_size(size)}",
     "threads": lambda count: plural(count, "thread"),
@@ -113,6 +114,14 @@ def headline(workload: Mapping[str, Any], with_target: bool = True) -> str:
     if "stages" in workload:
         stages = (" + ".join(stage) for stage in workload["stages"])
         return printable(", then ".join(stages))
+    if workload.get("kind") == "files":  # its sizes are those of files, not of I/Os
+        count = workload.get("files") and plural(workload["files"], "file")
+        workload = {
+            **workload,
+            "block_size": None,
+            "object_size": workload.get("file_size"),
+            "count": count,
+        }
     shown = [show(workload[n]) for n, show in _HEADLINE.items() if workload.get(n) is not None]
     kind = [] if {"pattern", "op"} & workload.keys() else [workload.get("kind", "")]
     return printable(", ".join(filter(None, kind + shown)))

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from storbench.workloads.block import Block
+from storbench.workloads.files import Files
 from storbench.workloads.s3 import S3, Download, Upload
 from storbench.workloads.workload import Workload
 
@@ -26,6 +27,7 @@ KINDS = {
             "On a file, a directory or a block device.",
             has_many_targets=True,
         ),
+        Kind(Files, "storbench.files.driver:FilesDriver", "DIR", "On many small files."),
         Kind(
             S3,
             "storbench.s3.driver:S3Driver",

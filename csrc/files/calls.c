@@ -1,0 +1,217 @@
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "files/worker.h"
+
+#define DIRECT_UNIT 4096
+
+/* The first error counts, and close() can give one of its own, as on NFS. */
+static int close_after(int file, int error)
+{
+	return close(file) && !error ? errno : error;
+}
+
+/* Also tells the monitor that a large file is getting on. */
+static uint64_t note_progress(struct sb_file_worker *self)
+{
+	uint64_t now = sb_now();
+
+	sb_worker_waits(self->worker, now);
+	return now;
+}
+
+static void make_data(struct sb_file_worker *self, struct sb_file_task *task, char *out,
+		      size_t size)
+{
+	if (!task->moved)
+		sb_payload_seed(&self->payload, task->salt + sb_mix(task->number));
+	sb_payload_fill(&self->payload, out, size);
+}
+
+static int write_all(int file, const char *data, size_t size)
+{
+	while (size) {
+		ssize_t written = write(file, data, size);
+
+		if (written <= 0)
+			return written ? errno : ENOSPC;
+		data += written;
+		size -= written;
+	}
+	return 0;
+}
+
+/* Direct I/O can't end within a block, so the last few bytes go through the cache. */
+static int write_block(const struct sb_file_worker *self, int file, size_t size)
+{
+	size_t tail = self->job->direct ? size % DIRECT_UNIT : 0;
+	int error = write_all(file, self->buffer, size - tail);
+
+	if (error || !tail)
+		return error;
+	return fcntl(file, F_SETFL, 0) ? errno : write_all(file, self->buffer + size - tail, tail);
+}
+
+static int create_file(struct sb_file_worker *self, struct sb_file_task *task)
+{
+	const struct sb_files_job *job = self->job;
+	/* A name that is given may exist already. It is then only opened. */
+	bool is_named = sb_files_are_named(job);
+	int flags = O_CREAT | O_NOFOLLOW | O_CLOEXEC | (job->direct ? O_DIRECT : 0) |
+		    (is_named ? O_RDONLY | O_NONBLOCK : O_WRONLY | O_EXCL);
+	int file = openat(task->directory, task->name, flags, 0666), error = 0;
+
+	if (file < 0)
+		return errno;
+	while (!error && !is_named && task->moved < task->size) {
+		size_t size = sb_min(task->size - task->moved, job->block_size);
+		uint64_t began = note_progress(self);
+
+		make_data(self, task, self->buffer, size);
+		task->own_time += sb_now() - began;
+		error = sb_run_is_aborted(self->worker->run) ? ECANCELED
+							     : write_block(self, file, size);
+		task->moved += size;
+	}
+	if (!error && job->fsync && fsync(file))
+		error = errno;
+	return close_after(file, error);
+}
+
+/* Only a file's owner may leave its access time alone. */
+static int open_to_read(struct sb_file_worker *self, const struct sb_file_task *task, int flags)
+{
+	int file = openat(task->directory, task->name, flags | self->open_flags);
+
+	if (file >= 0 || errno != EPERM || !(self->open_flags & O_NOATIME))
+		return file;
+	self->open_flags &= ~O_NOATIME;
+	return openat(task->directory, task->name, flags | self->open_flags);
+}
+
+/* Reads until the buffer is full, or the file is known to end. Returns -1 with errno on an error.
+ */
+static ssize_t read_block(const struct sb_file_worker *self, const struct sb_file_task *task,
+			  int file)
+{
+	size_t size = 0, room = self->job->block_size;
+
+	for (;;) {
+		ssize_t got = read(file, self->buffer + size, room - size);
+
+		if (got < 0)
+			return -1;
+		size += got;
+		if (!got || size == room || task->moved + size >= task->size ||
+		    (self->job->direct && size % DIRECT_UNIT))
+			return (ssize_t)size;
+	}
+}
+
+static void check_block(struct sb_file_worker *self, struct sb_file_task *task, size_t size)
+{
+	uint64_t began = sb_now();
+
+	make_data(self, task, self->expected, size);
+	if (memcmp(self->buffer, self->expected, size) != 0)
+		task->wrong = "it does not hold what was written";
+	task->own_time += sb_now() - began;
+}
+
+static int read_file(struct sb_file_worker *self, struct sb_file_task *task)
+{
+	const struct sb_files_job *job = self->job;
+	int file = open_to_read(self, task, job->direct ? O_DIRECT : 0);
+	ssize_t size;
+
+	if (file < 0)
+		return errno;
+	if (job->drop_cache) {
+		uint64_t began = sb_now();
+
+		posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED);
+		task->own_time += sb_now() - began;
+	}
+	while ((size = read_block(self, task, file)) > 0) {
+		if (job->verify)
+			check_block(self, task, size);
+		task->moved += size;
+		if ((uint64_t)size < job->block_size)
+			break;
+		if (sb_run_is_aborted(self->worker->run))
+			return close_after(file, ECANCELED);
+		note_progress(self);
+	}
+	if (size >= 0 && task->size != SB_UNKNOWN_SIZE && task->moved != task->size)
+		task->wrong = "its size is not what was written";
+	return close_after(file, size < 0 ? errno : 0);
+}
+
+/* On NFS, SMB and FUSE this asks the server, and not the client's cache of attributes. */
+static int stat_file(const struct sb_file_worker *self, struct sb_file_task *task)
+{
+	int flags = AT_SYMLINK_NOFOLLOW | (self->job->drop_cache ? AT_STATX_FORCE_SYNC : 0);
+	struct statx status;
+
+	if (statx(task->directory, task->name, flags, STATX_BASIC_STATS, &status))
+		return errno;
+	if (task->size != SB_UNKNOWN_SIZE && status.stx_size != task->size)
+		task->wrong = "its size is not what was written";
+	return 0;
+}
+
+static int list_directory(struct sb_file_worker *self, struct sb_file_task *task)
+{
+	int file = open_to_read(self, task, O_DIRECTORY);
+	ssize_t size;
+
+	if (file < 0)
+		return errno;
+	while ((size = getdents64(file, self->buffer, self->job->block_size)) > 0) {
+		for (ssize_t at = 0; at < size;) {
+			const struct dirent64 *entry = (const void *)(self->buffer + at);
+
+			self->entries +=
+				strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
+			at += entry->d_reclen;
+		}
+		note_progress(self);
+	}
+	return close_after(file, size < 0 ? errno : 0);
+}
+
+static int errno_if(int failed)
+{
+	return failed ? errno : 0;
+}
+
+int sb_files_perform(struct sb_file_worker *self, struct sb_file_task *task)
+{
+	bool on_directories = self->job->on_directories;
+
+	switch (task->op) {
+	case SB_FILE_CREATE:
+		if (on_directories)
+			return errno_if(mkdirat(task->directory, task->name, 0777));
+		return create_file(self, task);
+	case SB_FILE_STAT:
+		return stat_file(self, task);
+	case SB_FILE_READ:
+		return read_file(self, task);
+	case SB_FILE_LIST:
+		return list_directory(self, task);
+	case SB_FILE_RENAME:
+		return errno_if(
+			renameat(task->directory, task->name, task->directory, task->new_name));
+	case SB_FILE_DELETE:
+		return errno_if(
+			unlinkat(task->directory, task->name, on_directories ? AT_REMOVEDIR : 0));
+	default:
+		return EINVAL;
+	}
+}

@@ -1,0 +1,1 @@
+"""The driver of the load on many small files."""

@@ -1,0 +1,275 @@
+"""The driver of the files workload, and one run of it."""
+
+import math
+import os
+from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate, islice
+from statistics import fmean
+from typing import Any
+
+from storbench.base.errors import Refused
+from storbench.base.forks import owned
+from storbench.base.units import format_size, plural
+from storbench.block.diskstats import IN_MEMORY, storage_of
+from storbench.block.preflight import check_buffers, lift_descriptor_limit
+from storbench.block.regions import share_of
+from storbench.files import named
+from storbench.files.engine import Share, Tree, limited, shares_left, start_load
+from storbench.files.findings import examine
+from storbench.files.names import table_of, walk
+from storbench.files.scratch import make_directory
+from storbench.results.checks import with_read_back
+from storbench.results.result import Result
+from storbench.runner.context import RunContext
+from storbench.runner.driver import Driver, Job
+from storbench.runner.engine import run_setup
+from storbench.workloads.files import CHANGING, DEFAULT_FILES, DEFAULT_SIZE, MAX_FILES, Files
+
+SMOKE_FILES = 100
+_NUMBERS_PER_THREAD = 2**40
+_LEAST_MAKERS = 4  # threads
+
+
+class FilesDriver(Driver[Files]):
+    def check(self, workload: Files) -> None:
+        super().check(workload)
+        if workload.named:
+            named.check(workload, workload.named)
+            return
+        if not os.path.isdir(workload.path):
+            raise Refused(f"{workload.path} is not a directory; create or mount it first")
+        if not os.access(workload.path, os.R_OK if workload.existing else os.W_OK):
+            raise Refused(f"{workload.path} is not open to this user; check its mode and its mount")
+        check_buffers(workload.threads * workload.block_size * (1 + workload.verify))
+        if not workload.existing:
+            _check_room([workload])
+
+    def check_plan(self, workloads: Sequence[Files]) -> None:
+        """The files to read are all made before the first job starts."""
+        _check_room(
+            [job for job in workloads if not (job.changes_data or job.existing or job.named)]
+        )
+
+    def prepare(self, workload: Files, context: RunContext) -> Tree | None:
+        lift_descriptor_limit()
+        if workload.named or CHANGING.issuperset(workload.mix):
+            return None
+        tree, options = workload.prepared, _deciding_options(workload)
+        if isinstance(tree, Tree) and tree.made_for == options and tree.is_open.is_set():
+            return tree
+        tree = (_list_existing if workload.existing else _make_fixed)(workload, options, context)
+        tree.is_open.set()
+        context.callback(tree.is_open.clear)
+        return tree
+
+    def start(self, workload: Files, context: RunContext) -> Job:
+        return FilesJob(workload, context)
+
+    def series(self, workload: Files) -> list[str]:
+        return [*workload.mix, *(f"{op}.service" for op in workload.mix if workload.rate)]
+
+    def smoke_options(self, workload: Files) -> dict[str, Any]:
+        return {} if workload.named else {"files": min(workload.files or SMOKE_FILES, SMOKE_FILES)}
+
+    def hanging_path(self, workload: Files) -> str:
+        return workload.path
+
+
+def _count(workload: Files) -> int:
+    return workload.files or DEFAULT_FILES
+
+
+def _footprint(workload: Files) -> float:
+    """The mean space that a file takes."""
+    block = min(os.statvfs(workload.path).f_frsize, 4096) or 1
+    return fmean(size + -size % block for size in workload.sizes)
+
+
+def _room_for(workload: Files) -> tuple[float, float]:
+    """How many of its files the free inodes and the free space allow."""
+    system = os.statvfs(workload.path)
+    inodes = system.f_favail / (1 + 1 / workload.files_per_dir) - 4 * workload.threads
+    space = system.f_bavail * system.f_frsize / max(_footprint(workload), 1e-9)
+    return inodes if system.f_files else math.inf, space if system.f_blocks else math.inf
+
+
+def _files_needed(workload: Files) -> int:
+    ops, sets = workload.mix.keys(), 0
+    sets += not CHANGING.issuperset(ops) and workload.prepared is None
+    sets += bool(ops & {"rename", "delete"}) + (workload.growth > 0 and not workload.is_open_ended)
+    return sets * _count(workload)
+
+
+def _check_room(workloads: Sequence[Files]) -> None:
+    used: dict[int, list[float]] = {}  # the shares of each file system's inodes and space
+    for workload in workloads:
+        needed, (inodes, space) = _files_needed(workload), _room_for(workload)
+        shares = used.setdefault(os.stat(workload.path).st_dev, [0.0, 0.0])
+        shares[:] = shares[0] + needed / max(inodes, 1), shares[1] + needed / max(space, 1)
+        if shares[0] > 1:
+            raise Refused(
+                f"{workload.path} has inodes for {max(inodes, 0):,.0f} more files (see df -i), and "
+                f"the run needs {shares[0] * max(inodes, 1):,.0f}; use fewer `files`"
+            )
+        if shares[1] > 1:
+            size = _footprint(workload)
+            raise Refused(
+                f"the files need {format_size(shares[1] * max(space, 1) * size)}, and "
+                f"{workload.path} has {format_size(space * size)} free; use fewer `files`, or a "
+                "smaller file_size"
+            )
+
+
+def _deciding_options(workload: Files) -> tuple[object, ...]:
+    own = (workload.sizes, workload.files_per_dir)
+    listed = ("list" in workload.mix, workload.mix.keys() != {"list"})
+    return os.path.abspath(workload.path), workload.files, listed if workload.existing else own
+
+
+def _list_existing(workload: Files, options: object, context: RunContext) -> Tree:
+    path, ops = workload.path, workload.mix.keys()
+    files = islice(walk(path, wants_files=True), workload.files) if ops != {"list"} else ()
+    with context.progress.task(f"listing {path}", 1):
+        table = table_of(files, walk(path, wants_files=False) if "list" in ops else (), context)
+    if not table.files and ops != {"list"}:
+        raise Refused(f"{path} holds no regular file; check the path, or leave out `existing`")
+    root = context.enter_context(owned(os.open(path, os.O_PATH | os.O_CLOEXEC)))
+    return Tree(root, table.files, table.directories, table=table, made_for=options)
+
+
+def _new_tree(workload: Files, context: RunContext, options: object = None) -> Tree:
+    count, salt = _count(workload), int.from_bytes(os.urandom(8))
+    directories = math.ceil(count / workload.files_per_dir)
+    return Tree(make_directory(workload, context), count, directories, salt, made_for=options)
+
+
+def _make_fixed(workload: Files, options: object, context: RunContext) -> Tree:
+    tree, threads = _new_tree(workload, context, options), max(workload.threads, _LEAST_MAKERS)
+    counts = [share_of(tree.files, thread, threads) for thread in range(threads)]
+    ends = accumulate(counts)
+    _fill(
+        workload, tree, [Share(end - n, end) for n, end in zip(counts, ends, strict=True)], context
+    )
+    return tree
+
+
+def _companion(workload: Files, op: str, threads: int, **options: Any) -> Files:
+    """An untimed pass over the same files."""
+    kept = ("path", "file_size", "files_per_dir", "timeout")
+    return Files(
+        op=op, threads=threads, **{name: getattr(workload, name) for name in kept}, **options
+    )
+
+
+def _fill(workload: Files, tree: Tree, shares: Sequence[Share], context: RunContext) -> None:
+    """Synced, since pages that are dirty can't be dropped and would be written during the run."""
+    empty = [Share(share.head, share.head, share.tail - share.head) for share in shares]
+    load = start_load(_companion(workload, "create", len(shares)), Tree(), tree, empty, syncs=True)
+    total = round(tree.files * fmean(workload.sizes))
+    run_setup(load, context, f"making {plural(tree.files, 'file')} in {workload.path}", total)
+
+
+class FilesJob(Job):
+    workload: Files
+
+    def __init__(self, declared: Files, context: RunContext) -> None:
+        self.context, self.changing = context, Tree()
+        self.storage = storage_of(_home(declared))
+        self.free_inodes = os.statvfs(_home(declared)).f_favail
+        fixed = declared.prepared if isinstance(declared.prepared, Tree) else Tree()
+        shares = [Share()] * declared.threads
+        if declared.named:
+            fixed = named.tree_of(declared, declared.named, context)
+        elif declared.changes_data:
+            self.changing = _new_tree(declared, context)
+            shares = self._changing_shares(declared)
+        workload = _resolved(declared, fixed).with_timing(context.until_stopped)
+        self.expected_ops = _op_limit(workload, fixed) or _ends_after(workload)
+        self.expected_bytes = workload.total_bytes
+        # Memory has no pages to drop, and trying would only cost time.
+        drops = workload.drop_cache and self.storage.file_system not in IN_MEMORY
+        load = start_load(
+            workload.replace(drop_cache=drops),
+            fixed,
+            self.changing,
+            limited(shares, _op_limit(workload, fixed), workload.total_bytes),
+            expected_ops=self.expected_ops or 0,
+        )
+        super().__init__(workload, load)
+
+    def _changing_shares(self, workload: Files) -> list[Share]:
+        """Each thread has directories of its own."""
+        threads, count = workload.threads, _count(workload)
+        held = count if workload.mix.keys() & {"rename", "delete"} else 0
+        if 0 < held < threads:
+            raise Refused(f"{threads} threads can't share {plural(held, 'file')}; use more `files`")
+        # Half of the room, so that the file system is not measured when it is all but full.
+        extra = int(min(MAX_FILES, *(n / 2 for n in _room_for(workload))))
+        extra = extra if workload.is_open_ended else count
+        step = _NUMBERS_PER_THREAD // workload.files_per_dir * workload.files_per_dir
+        shares = [
+            Share(
+                t * step,
+                t * step + (own := share_of(held, t, threads)),
+                own + share_of(extra, t, threads),
+            )
+            for t in range(threads)
+        ]
+        if held:
+            _fill(workload, self.changing, shares, self.context)
+        return shares
+
+    def shares_storage_with(self, path: str) -> bool:
+        return self.storage.is_shared_with(storage_of(path))
+
+    def finish(self, result: Result) -> Result:
+        if result.details["abandoned"]:
+            self.context.cancellation.stuck.set()
+        result = examine(result, self.workload, self.storage, self.free_inodes)
+        is_whole = result.status == "complete" and not result.errors
+        if not (self.workload.verify and "create" in result and is_whole):
+            return result
+        return with_read_back(
+            result, partial(self._read_back, shares_left(self.load)), "files_read_back"
+        )
+
+    def _read_back(self, left: Sequence[Share]) -> Result:
+        """What is checked must come from the storage, so it is synced first."""
+        shares = [Share(share.head, share.tail) for share in left]
+        nothing = start_load(
+            _companion(self.workload, "create", 1), Tree(), self.changing, [Share()], syncs=True
+        )
+        run_setup(nothing, self.context, "syncing the files", 0)
+        reader = _companion(self.workload, "read", len(shares), verify=True, max_error_rate=1)
+        load = start_load(reader, Tree(), self.changing, shares, reads_back=True)
+        total = sum(share.tail - share.head for share in shares) * fmean(self.workload.sizes)
+        return run_setup(load, self.context, "reading back", round(total))
+
+
+def _home(workload: Files) -> str:
+    """The nearest directory to its files that exists."""
+    path = os.path.abspath(
+        os.path.dirname(workload.named.names[0]) if workload.named else workload.path
+    )
+    while not os.path.isdir(path):
+        path = os.path.dirname(path)
+    return path
+
+
+def _resolved(workload: Files, fixed: Tree) -> Files:
+    if workload.existing or workload.named:
+        return workload.replace(files=fixed.files or None)
+    return workload.replace(
+        files=None if workload.is_open_ended else _count(workload),
+        file_size=DEFAULT_SIZE if workload.file_size is None else workload.file_size,
+    )
+
+
+def _op_limit(workload: Files, fixed: Tree) -> int | None:
+    one_pass = fixed.directories if workload.op == "list" else fixed.files or _count(workload)
+    return min(filter(None, [workload.ops, (workload.passes or 0) * one_pass]), default=None)
+
+
+def _ends_after(workload: Files) -> int | None:
+    return workload.files if workload.op in ("create", "delete") and not workload.named else None
