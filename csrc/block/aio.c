@@ -15,10 +15,10 @@ struct aio {
 	struct io_event events[];
 };
 
-static size_t aio_size(unsigned depth)
+static size_t aio_size(const struct sb_queue_config *config)
 {
 	return sizeof(struct aio) +
-	       depth * (sizeof(struct io_event) + sizeof(struct iocb) + 2 * sizeof(void *));
+	       config->depth * (sizeof(struct io_event) + sizeof(struct iocb) + 2 * sizeof(void *));
 }
 
 static int aio_open(void *state, const struct sb_queue_config *config)

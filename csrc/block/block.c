@@ -17,21 +17,73 @@
 #define FIELD(member) SB_FIELD(struct sb_block_job, member)
 
 static const struct sb_field fields[] = {
-	FIELD(queue),	       FIELD(depth),	      FIELD(batch),	 FIELD(descriptors),
-	FIELD(names),	       FIELD(regions),	      FIELD(op_limits),	 FIELD(read_sizes),
-	FIELD(write_sizes),    FIELD(smallest),	      FIELD(largest),	 FIELD(weights),
-	FIELD(random_reads),   FIELD(random_writes),  FIELD(align),	 FIELD(stride),
-	FIELD(repeats),	       FIELD(split_cursors),  FIELD(zipf),	 FIELD(sync_every),
-	FIELD(sync_data_only), FIELD(sync_at_end),    FIELD(pattern),	 FIELD(zeros_per_sector),
-	FIELD(verify_key),     FIELD(verify_backlog), FIELD(nice),	 FIELD(io_priority),
-	FIELD(zones),	       FIELD(file_order),     FIELD(think_time), FIELD(burst),
-	FIELD(least_idle),     FIELD(claims),	      FIELD(flush_time), { 0 },
+	FIELD(queue),
+	FIELD(depth),
+	FIELD(batch),
+	FIELD(descriptors),
+	FIELD(claims),
+	FIELD(names),
+	FIELD(is_device),
+	FIELD(regions),
+	FIELD(op_limits),
+	FIELD(read_sizes),
+	FIELD(write_sizes),
+	FIELD(smallest),
+	FIELD(largest),
+	FIELD(weights),
+	FIELD(random_reads),
+	FIELD(random_writes),
+	FIELD(align),
+	FIELD(has_stride),
+	FIELD(stride),
+	FIELD(trims_first),
+	FIELD(repeats),
+	FIELD(split_cursors),
+	FIELD(skew),
+	FIELD(skew_by),
+	FIELD(zones),
+	FIELD(file_order),
+	FIELD(think_time),
+	FIELD(burst),
+	FIELD(think_credit),
+	FIELD(capped_op),
+	FIELD(cap),
+	FIELD(read_floor),
+	FIELD(write_floor),
+	FIELD(floor_window),
+	FIELD(least_idle),
+	FIELD(sync_every),
+	FIELD(sync_data_only),
+	FIELD(sync_at_end),
+	FIELD(flush_time),
+	FIELD(pattern),
+	FIELD(zeros_per_sector),
+	FIELD(duplicates),
+	FIELD(verify_key),
+	FIELD(data_key),
+	FIELD(verify_unit),
+	FIELD(any_writer),
+	FIELD(reads_once),
+	FIELD(extents),
+	FIELD(verify_backlog),
+	FIELD(nice),
+	FIELD(io_priority),
+	FIELD(polled),
+	FIELD(write_through),
+	FIELD(advice),
+	FIELD(open_files),
+	FIELD(open_flags),
+	FIELD(drop_cache),
+	FIELD(sync_on_close),
+	FIELD(unlink_each_pass),
+	{ 0 },
 };
 
 static const struct sb_queue_ops *find_queue(const char *name)
 {
 	static const struct sb_queue_ops *const queues[] = { &sb_uring_queue, &sb_aio_queue,
-							     &sb_sync_queue, &sb_null_queue, NULL };
+							     &sb_sync_queue,  &sb_mmap_queue,
+							     &sb_null_queue,  NULL };
 	const struct sb_queue_ops *const *ops = queues;
 
 	while (*ops && strcmp((*ops)->name, name) != 0)
@@ -44,7 +96,7 @@ static int open_queue(const struct sb_queue_ops *ops, const struct sb_queue_conf
 {
 	int error;
 
-	*queue = calloc(1, ops->size(config->depth));
+	*queue = calloc(1, ops->size(config));
 	error = *queue ? ops->open(*queue, config) : -ENOMEM;
 	if (error) {
 		free(*queue);
@@ -98,15 +150,20 @@ static int open_job(struct sb_run *run)
 	job->ops = find_queue(job->queue.data);
 	job->files = calloc(count + 1, sizeof(*job->files));
 	job->cursors = aligned_alloc(_Alignof(struct sb_shared_cursor), cursors_size);
-	if (!job->ops || !job->files || !job->cursors) {
+	job->paths = calloc(count + 1, sizeof(*job->paths));
+	if (!job->ops || !job->files || !job->cursors || !job->paths) {
 		sb_run_fail(run, "can't set up the %s engine", (const char *)job->queue.data);
 		return -1;
 	}
 	memset(job->cursors, 0, cursors_size);
+	for (size_t i = 0; i < count - job->claims; i++)
+		job->paths[i] =
+			i ? job->paths[i - 1] + strlen(job->paths[i - 1]) + 1 : job->names.data;
 	for (; job->file_count < count; job->file_count++) {
-		int file = fcntl(descriptors[job->file_count], F_DUPFD_CLOEXEC, 0);
+		int given = descriptors[job->file_count];
+		int file = given < 0 ? given : fcntl(given, F_DUPFD_CLOEXEC, 0);
 
-		if (file < 0) {
+		if (file < 0 && given >= 0) {
 			sb_run_fail(run, "can't open the targets: %s; %s", strerror(errno),
 				    remedy_for(EMFILE));
 			return -1;
@@ -121,7 +178,9 @@ static void close_job(struct sb_run *run)
 	struct sb_block_job *job = run->job;
 
 	for (unsigned i = 0; i < job->file_count; i++)
-		close(job->files[i]);
+		if (job->files[i] >= 0)
+			close(job->files[i]);
+	free(job->paths);
 	free(job->files);
 	free(job->cursors);
 }
@@ -176,10 +235,13 @@ static int set_up(struct sb_block_loop *loop, struct sb_queue_config *config)
 	if (!config->memory || !loop->ios || !loop->idle || !loop->syncs)
 		return -ENOMEM;
 	deal_buffers(loop, config->memory, buffer_size);
-	error = sb_offsets_init(&loop->offsets, job, loop->worker->index,
-				loop->worker->run->plan.seed, loop->ios);
+	error = sb_offsets_init(&loop->offsets, job, loop->worker->index, &loop->worker->run->plan,
+				loop->ios);
 	if (!error)
-		error = sb_payload_init(&loop->payload);
+		error = sb_data_init(&loop->data);
+	if (!error && sb_opens_files(job))
+		error = sb_opener_init(&loop->opener, job);
+	loop->files = config->files = sb_opens_files(job) ? loop->opener.descriptors : job->files;
 	return error ? error : open_queue(job->ops, config, &loop->queue);
 }
 
@@ -187,6 +249,7 @@ static void tear_down(struct sb_block_loop *loop, const struct sb_queue_config *
 {
 	close_queue(loop->job->ops, loop->queue);
 	sb_offsets_free(&loop->offsets);
+	sb_opener_free(&loop->opener);
 	if (config->memory)
 		munmap(config->memory, config->memory_size);
 	free(loop->ios);
@@ -204,14 +267,18 @@ static void report_depths(const struct sb_block_loop *loop)
 		sb_run_count(loop->worker->run, names[level], loop->by_depth[level]);
 }
 
-/* Tells Python, as thread, file and count, how many blocks each region has had written. */
-static void report_written(const struct sb_block_loop *loop)
+/* Tells Python of each region: its thread, its file, the blocks written, and any new inode. */
+static void report_regions(const struct sb_block_loop *loop)
 {
 	for (unsigned i = 0; i < loop->offsets.region_count; i++) {
 		const struct sb_region_plan *plan = &loop->offsets.regions[i].plan;
-		uint64_t row[] = { plan->thread, plan->file, plan->written };
+		uint64_t inode = sb_opens_files(loop->job)
+					 ? sb_opener_created(&loop->opener, plan->file)
+					 : 0;
+		uint64_t row[] = { plan->thread, plan->file, plan->written, inode };
 
-		sb_run_emit(loop->worker->run, row, sizeof(row));
+		if (inode || loop->job->verify_key)
+			sb_run_emit(loop->worker->run, row, sizeof(row));
 	}
 }
 
@@ -236,9 +303,14 @@ static void work(struct sb_worker *worker)
 	struct sb_block_loop loop = { .worker = worker, .job = job };
 	struct sb_queue_config config = {
 		.depth = job->depth,
-		.files = job->files,
 		.file_count = job->file_count - job->claims,
 		.sync_data_only = job->sync_data_only,
+		.is_device = job->is_device.data,
+		.files_change = sb_opens_files(job),
+		.polled = job->polled,
+		.writes = sb_weight(job, SB_WRITE),
+		.write_through = job->write_through,
+		.advice = (int)job->advice,
 	};
 	int error = set_up(&loop, &config);
 
@@ -252,8 +324,9 @@ static void work(struct sb_worker *worker)
 		sb_run_count(worker->run, "sampled_reads", loop.sampled_reads);
 		sb_run_count(worker->run, "zero_reads", loop.zero_reads);
 		report_depths(&loop);
-		if (job->verify_key)
-			report_written(&loop);
+		if (loop.time_checking)
+			sb_run_count(worker->run, "read_back_ns", loop.time_checking);
+		report_regions(&loop);
 	}
 	tear_down(&loop, &config);
 }

@@ -24,9 +24,9 @@ static const char *check_sizes(const struct sb_block_job *job, const struct sb_b
 
 static const char *check_mix(const struct sb_block_job *job)
 {
-	const struct sb_bytes *tables[] = {
-		[SB_READ] = &job->read_sizes, [SB_WRITE] = &job->write_sizes
-	};
+	const struct sb_bytes *tables[] = { [SB_READ] = &job->read_sizes,
+					    [SB_WRITE] = &job->write_sizes,
+					    [SB_TRIM] = &job->write_sizes };
 	uint64_t total_weight = 0;
 	bool has_smallest = false;
 	const char *wrong;
@@ -47,6 +47,11 @@ static const char *check_mix(const struct sb_block_job *job)
 	SB_REQUIRE(total_weight == SB_CERTAIN);
 	/* Or the last bytes of a limit would fall to an operation that was not asked for. */
 	SB_REQUIRE(has_smallest);
+	SB_REQUIRE(sb_weight(job, SB_TRIM) % SB_CERTAIN == 0);
+	SB_REQUIRE(!job->trims_first ||
+		   (sb_weight(job, SB_WRITE) == SB_CERTAIN && job->depth == 1));
+	SB_REQUIRE(isfinite(job->cap) && job->cap >= 0 && job->capped_op <= SB_WRITE);
+	SB_REQUIRE(job->cap == 0 || (sb_weight(job, SB_READ) && sb_weight(job, SB_WRITE)));
 	return NULL;
 }
 
@@ -63,6 +68,28 @@ static const char *check_zones(const struct sb_block_job *job)
 	return NULL;
 }
 
+static const char *check_verifying(const struct sb_block_job *job)
+{
+	const uint64_t *ends = job->extents.data;
+	size_t count = SB_COUNT(job->extents, uint64_t);
+
+	SB_REQUIRE(job->verify_key || !job->verify_backlog);
+	if (!job->verify_key && !job->data_key)
+		return NULL;
+	SB_REQUIRE(job->verify_unit >= SECTOR && job->verify_unit % SECTOR == 0);
+	SB_REQUIRE(job->smallest % job->verify_unit == 0);
+	if (!job->verify_key)
+		return NULL;
+	SB_REQUIRE(count >= 1 && SB_IS_ARRAY(job->extents, uint64_t) && !job->trims_first);
+	for (size_t i = 0; i < count; i++) {
+		uint64_t size = ends[i] - (i ? ends[i - 1] : 0);
+
+		SB_REQUIRE(size >= job->smallest && size <= job->largest);
+		SB_REQUIRE(size % job->verify_unit == 0);
+	}
+	return NULL;
+}
+
 static const char *check_regions(const struct sb_plan *plan, const struct sb_block_job *job)
 {
 	const struct sb_region_plan *regions = job->regions.data;
@@ -70,6 +97,10 @@ static const char *check_regions(const struct sb_plan *plan, const struct sb_blo
 
 	SB_REQUIRE(SB_IS_ARRAY(job->descriptors, int) && job->claims <= descriptors);
 	SB_REQUIRE(sb_count_strings(job->names.data, job->names.size) == files);
+	SB_REQUIRE(job->is_device.size == files);
+	for (size_t i = 0; i < descriptors; i++)
+		SB_REQUIRE(((const int *)job->descriptors.data)[i] >= 0 ||
+			   (i < files && sb_opens_files(job)));
 	SB_REQUIRE(SB_IS_ARRAY(job->regions, struct sb_region_plan));
 	for (size_t i = 0; i < SB_COUNT(job->regions, struct sb_region_plan); i++) {
 		const struct sb_region_plan *region = &regions[i];
@@ -98,15 +129,16 @@ const char *sb_block_check(const struct sb_run *run)
 	SB_REQUIRE(job->batch >= 1 && job->batch <= job->depth);
 	SB_REQUIRE(job->least_idle < job->depth);
 	SB_REQUIRE(job->op_limits.size == plan->threads * sizeof(uint64_t));
-	SB_REQUIRE(job->align >= 1 && job->stride <= INT64_MAX);
+	SB_REQUIRE(job->align >= 1);
 	SB_REQUIRE(job->burst >= 1);
-	SB_REQUIRE(isfinite(job->zipf) && job->zipf >= 0);
+	SB_REQUIRE(job->skew <= SB_NORMAL && isfinite(job->skew_by));
+	SB_REQUIRE(!job->skew || job->skew_by > 0);
+	SB_REQUIRE(job->skew != SB_NORMAL || job->skew_by <= 1);
+	SB_REQUIRE(job->floor_window >= 1);
 	SB_REQUIRE(job->file_order <= SB_FILES_AT_RANDOM);
 	SB_REQUIRE(job->zeros_per_sector <= SECTOR);
-	SB_REQUIRE(!job->verify_key ||
-		   (job->align == job->smallest && job->smallest % SECTOR == 0));
-	SB_REQUIRE(job->verify_key || !job->verify_backlog);
-	if ((wrong = check_mix(job)) || (wrong = check_zones(job)))
+	if ((wrong = check_mix(job)) || (wrong = check_zones(job)) ||
+	    (wrong = check_verifying(job)))
 		return wrong;
 	return check_regions(plan, job);
 }

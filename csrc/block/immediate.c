@@ -1,5 +1,9 @@
 /* The queues whose I/O is complete when submit returns: plain system calls, and nothing at all. */
 #include <errno.h>
+#include <fcntl.h>
+#include <linux/fs.h>
+#include <sys/ioctl.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "block/queue.h"
@@ -10,9 +14,9 @@ struct immediate {
 	struct sb_io *done[];
 };
 
-static size_t immediate_size(unsigned depth)
+static size_t immediate_size(const struct sb_queue_config *config)
 {
-	return sizeof(struct immediate) + depth * sizeof(struct sb_io *);
+	return sizeof(struct immediate) + config->depth * sizeof(struct sb_io *);
 }
 
 static int immediate_open(void *queue, const struct sb_queue_config *config)
@@ -33,15 +37,32 @@ static int immediate_reap(void *state, struct sb_io **done, uint64_t timeout)
 	return (int)count;
 }
 
+static int trim(const struct sb_queue_config *config, const struct sb_io *io)
+{
+	uint64_t range[] = { io->offset, io->size };
+	int file = config->files[io->file];
+
+	if (config->is_device[io->file])
+		return ioctl(file, BLKDISCARD, range);
+	return fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)io->offset,
+			 io->size);
+}
+
 static ssize_t perform(const struct sb_queue_config *config, const struct sb_io *io)
 {
+	struct iovec vector = { io->buffer, io->size };
 	int file = config->files[io->file];
+	off_t offset = (off_t)io->offset;
 
 	switch (io->op) {
 	case SB_READ:
-		return pread(file, io->buffer, io->size, (off_t)io->offset);
+		return config->polled ? preadv2(file, &vector, 1, offset, RWF_HIPRI)
+				      : pread(file, io->buffer, io->size, offset);
 	case SB_WRITE:
-		return pwrite(file, io->buffer, io->size, (off_t)io->offset);
+		return config->polled ? pwritev2(file, &vector, 1, offset, RWF_HIPRI)
+				      : pwrite(file, io->buffer, io->size, offset);
+	case SB_TRIM:
+		return trim(config, io) ? -1 : (ssize_t)io->size;
 	case SB_SYNC:
 		return config->sync_data_only ? fdatasync(file) : fsync(file);
 	default:
@@ -53,11 +74,12 @@ static unsigned sync_submit(void *state, struct sb_io **ios, unsigned count, int
 {
 	struct immediate *queue = state;
 
-	if ((*error = sb_check_ops(ios, count)))
-		return 0;
 	for (unsigned i = 0; i < count; i++) {
-		ssize_t result = perform(&queue->config, ios[i]);
+		ssize_t result;
 
+		if (ios[i]->op != SB_TRIM && (*error = sb_check_ops(ios + i, 1)))
+			return i;
+		result = perform(&queue->config, ios[i]);
 		ios[i]->result = result < 0 ? -errno : (int32_t)result;
 		queue->done[queue->count++] = ios[i];
 	}

@@ -1,12 +1,13 @@
 #include "block/loop.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "block/stamp.h"
+#include "block/turns.h"
 #include "block/verify.h"
 
 #define MOST_SAMPLED 16
@@ -14,21 +15,12 @@
 #define SAMPLE_SIZE 4096
 #define REAP_PAUSE (100 * SB_MILLISECOND)
 
-static const char *const op_names[] = { "read", "write", "sync" };
-
-static const char *file_name(const struct sb_block_job *job, unsigned file)
-{
-	const char *name = job->names.data;
-
-	while (file--)
-		name += strlen(name) + 1;
-	return name;
-}
+static const char *const op_names[] = { "read", "write", "trim", "sync" };
 
 static void count_error(struct sb_block_loop *loop, const struct sb_io *io, const char *kind,
 			const char *detail)
 {
-	const char *name = file_name(loop->job, io->file);
+	const char *name = loop->job->paths[io->file];
 	struct sb_worker *worker = loop->worker;
 	unsigned error;
 
@@ -52,7 +44,7 @@ static void count_success(struct sb_worker *worker, const struct sb_io *io, uint
 static __attribute__((cold)) void fail(struct sb_block_loop *loop, const struct sb_io *io)
 {
 	struct sb_run *run = loop->worker->run;
-	const char *name = file_name(loop->job, io->file);
+	const char *name = loop->job->paths[io->file];
 	char detail[80];
 
 	if (io->result == -ENOSPC || io->result == -EDQUOT)
@@ -70,7 +62,7 @@ static __attribute__((cold)) void fail(struct sb_block_loop *loop, const struct 
 
 static bool passes_verification(struct sb_block_loop *loop, const struct sb_io *io)
 {
-	char detail[128];
+	char detail[160];
 	const char *kind = sb_verify_check(loop->job, io, loop->spare, detail, sizeof(detail));
 
 	if (kind)
@@ -81,19 +73,93 @@ static bool passes_verification(struct sb_block_loop *loop, const struct sb_io *
 static void fill(struct sb_block_loop *loop, struct sb_io *io)
 {
 	const struct sb_block_job *job = loop->job;
-	size_t zeros = job->zeros_per_sector;
 
 	io->buffer = io->op == SB_WRITE && job->pattern.size ? loop->spare : io->own_buffer;
-	if (io->op != SB_WRITE || job->pattern.size)
+	if (io->op == SB_WRITE && !job->pattern.size)
+		sb_data_fill(&loop->data, job, io);
+}
+
+static void sync_file(struct sb_block_loop *loop, unsigned file)
+{
+	struct sb_io io = { .op = SB_SYNC, .file = file, .submitted = sb_now() };
+	uint64_t now;
+
+	sb_worker_waits(loop->worker, io.submitted + loop->job->flush_time);
+	io.result = fsync(loop->files[file]) ? -errno : 0;
+	now = sb_now();
+	sb_worker_tick(loop->worker, now);
+	if (io.result)
+		fail(loop, &io);
+	else
+		count_success(loop->worker, &io, now - io.submitted);
+}
+
+/* Opens and closes take the run's time, but are no part of any I/O's latency. */
+static bool open_file(struct sb_block_loop *loop, unsigned file, bool new_pass)
+{
+	int error;
+
+	if (loop->opener.files[file].is_open)
+		return true;
+	sb_worker_waits(loop->worker, sb_now());
+	if ((error = sb_opener_open(&loop->opener, file, new_pass)))
+		sb_run_fail(loop->worker->run, "can't open %s: %s", loop->job->paths[file],
+			    error == -ESTALE || error == -EEXIST ? "another file has taken its name"
+								 : strerror(-error));
+	return !error;
+}
+
+static void close_file(struct sb_block_loop *loop, unsigned file, bool syncs)
+{
+	const struct sb_block_job *job = loop->job;
+	int error;
+
+	if (syncs && !sb_run_is_aborted(loop->worker->run))
+		sync_file(loop, file);
+	sb_worker_waits(loop->worker, sb_now() + job->flush_time);
+	if (job->ops->forget)
+		job->ops->forget(loop->queue, file);
+	if ((error = sb_opener_close(&loop->opener, file)))
+		sb_run_fail(loop->worker->run, "can't close %s: %s", job->paths[file],
+			    strerror(-error));
+}
+
+/* A whole pass is read back from the storage, not the page cache, and that time is kept apart. */
+static void note_checking(struct sb_block_loop *loop, const struct sb_io *io)
+{
+	const struct sb_region *region = &loop->offsets.regions[io->region];
+	uint64_t now;
+
+	if (loop->job->verify_backlog < region->shuffle.count ||
+	    (io->op == SB_READ) == (loop->checking_since != 0))
 		return;
-	if (job->verify_key) {
-		sb_verify_fill(job->verify_key, io);
-		return;
+	now = sb_now();
+	loop->time_checking += loop->checking_since ? now - loop->checking_since : 0;
+	loop->checking_since = io->op == SB_READ ? now : 0;
+	for (unsigned i = 0; loop->checking_since && i < loop->offsets.region_count; i++) {
+		unsigned file = loop->offsets.regions[i].plan.file;
+
+		if (sb_opens_files(loop->job) && !loop->opener.files[file].is_open)
+			continue;
+		sb_worker_waits(loop->worker, sb_now() + loop->job->flush_time);
+		if (fdatasync(loop->files[file]))
+			sb_run_fail(loop->worker->run, "can't sync %s: %s", loop->job->paths[file],
+				    strerror(errno));
+		posix_fadvise(loop->files[file], 0, 0, POSIX_FADV_DONTNEED);
 	}
-	sb_payload_fill(&loop->payload, io->buffer, io->size);
-	for (size_t end = SB_SECTOR; zeros && end <= io->size; end += SB_SECTOR)
-		memset((char *)io->buffer + end - zeros, 0, zeros);
-	sb_stamp(io->buffer, io->size, io->offset);
+}
+
+/* False if the run has failed. */
+static bool get_ready(struct sb_block_loop *loop, struct sb_io **ios, unsigned count)
+{
+	for (unsigned i = 0; i < count; i++) {
+		if (sb_opens_files(loop->job) && !open_file(loop, ios[i]->file, true))
+			return false;
+		if (loop->job->verify_backlog)
+			note_checking(loop, ios[i]);
+		fill(loop, ios[i]);
+	}
+	return true;
 }
 
 /* `now` is from before the call, and so is every I/O's latency. Returns a later time. */
@@ -152,9 +218,9 @@ static inline bool issue_batch(struct sb_block_loop *loop, uint64_t *now)
 						     : sb_offsets_next(&loop->offsets, ios, most);
 	if (!count)
 		return false;
-	if (sb_weight(loop->job, SB_WRITE)) {
-		for (unsigned i = 0; i < count; i++)
-			fill(loop, ios[i]);
+	if (sb_weight(loop->job, SB_WRITE) || sb_opens_files(loop->job)) {
+		if (!get_ready(loop, ios, count))
+			return false;
 		/* Making data is our cost, not the storage's. */
 		*now = sb_now();
 	}
@@ -192,10 +258,23 @@ static void complete(struct sb_block_loop *loop, struct sb_io *io, uint64_t now)
 		if (open_loop)
 			sb_worker_record(worker, SB_SERVICE_SERIES + io->op, now - io->submitted,
 					 io->size);
+		if (sb_has_floor(job))
+			sb_floor_count(&loop->floor, worker, io->op);
 		if (job->sync_every && becomes_sync(loop, io))
 			return;
 	}
 	loop->idle[loop->idle_count++] = io;
+}
+
+/* After all that were reaped together have been counted, since a close takes time. */
+static void release_files(struct sb_block_loop *loop, unsigned first_idle)
+{
+	for (unsigned i = first_idle; i < loop->idle_count; i++) {
+		const struct sb_io *io = loop->idle[i];
+
+		if (sb_turns_release(&loop->offsets, &loop->offsets.regions[io->region]))
+			close_file(loop, io->file, loop->job->sync_on_close);
+	}
 }
 
 static __attribute__((cold)) void complete_rare(struct sb_block_loop *loop, struct sb_io *io,
@@ -208,7 +287,6 @@ static __attribute__((cold)) void complete_rare(struct sb_block_loop *loop, stru
 		fail(loop, io);
 }
 
-/* With no schedule, verification, syncs or log, an I/O that succeeded only needs to be counted. */
 static inline void complete_plain(struct sb_block_loop *loop, struct sb_io **done, int count,
 				  uint64_t now)
 {
@@ -286,11 +364,12 @@ static inline uint64_t reap(struct sb_block_loop *loop, uint64_t now)
 		sb_worker_waits(loop->worker, now);
 	if ((loop->unsampled += count) > loop->sample_gap)
 		sample_reads(loop, done, count);
-	if (now >= loop->worker->recorder.closes || job->verify_key || job->sync_every ||
-	    loop->worker->pacer.open_loop || sb_worker_is_logging(loop->worker)) {
+	if (now >= loop->worker->recorder.closes || !loop->is_plain) {
 		sb_worker_tick(loop->worker, now);
 		for (int i = 0; i < count; i++)
 			complete(loop, done[i], now);
+		if (sb_opens_files(job))
+			release_files(loop, done - loop->idle);
 		/* All this may have taken long enough to show in the next I/O's latency. */
 		return sb_now();
 	}
@@ -298,39 +377,51 @@ static inline uint64_t reap(struct sb_block_loop *loop, uint64_t now)
 	return count > 1 ? sb_now() : now;
 }
 
-static void sync_at_end(struct sb_block_loop *loop)
+static void finish_files(struct sb_block_loop *loop)
 {
-	for (unsigned i = 0; i < loop->offsets.region_count; i++) {
-		struct sb_io io = { .op = SB_SYNC, .file = loop->offsets.regions[i].plan.file };
-		uint64_t now;
+	const struct sb_block_job *job = loop->job;
 
-		io.submitted = sb_now();
-		sb_worker_waits(loop->worker, io.submitted + loop->job->flush_time);
-		io.result = fsync(loop->job->files[io.file]) ? -errno : 0;
-		now = sb_now();
-		sb_worker_tick(loop->worker, now);
-		if (io.result)
-			fail(loop, &io);
-		else
-			count_success(loop->worker, &io, now - io.submitted);
+	for (unsigned i = 0;
+	     i < loop->offsets.region_count && !sb_run_is_aborted(loop->worker->run); i++) {
+		unsigned file = loop->offsets.regions[i].plan.file;
+
+		if (!sb_opens_files(job)) {
+			if (job->sync_at_end)
+				sync_file(loop, file);
+		} else if (loop->opener.files[file].is_open) {
+			close_file(loop, file, job->sync_at_end || job->sync_on_close);
+		} else if (job->sync_at_end && loop->opener.files[file].was_opened &&
+			   open_file(loop, file, false)) {
+			close_file(loop, file, true);
+		}
 	}
 }
 
 /* When a thread with nothing in flight may go on. */
 static uint64_t resume_time(struct sb_block_loop *loop, uint64_t now)
 {
+	struct sb_pacer *pacer = &loop->worker->pacer;
+	uint64_t end = now + loop->job->think_time;
+
 	if (loop->burst_left)
-		return loop->worker->pacer.due;
+		return pacer->due;
 	loop->burst_left = loop->job->burst;
-	return now + loop->job->think_time;
+	if (sb_pacer_is_on(pacer) && !loop->job->think_credit && pacer->due < end)
+		pacer->due = end;
+	return end;
 }
 
 void sb_block_loop_run(struct sb_block_loop *loop)
 {
 	struct sb_worker *worker = loop->worker;
+	const struct sb_block_job *job = loop->job;
 	uint64_t now = sb_now();
 
-	loop->burst_left = loop->job->burst;
+	loop->is_plain = !job->verify_key && !job->sync_every && !sb_opens_files(job) &&
+			 !sb_has_floor(job) && !worker->pacer.open_loop &&
+			 !sb_worker_is_logging(worker);
+	worker->pacer.credit += job->think_credit;
+	loop->burst_left = job->burst;
 	for (;;) {
 		if (loop->sync_count && !sb_run_is_aborted(worker->run))
 			now = submit(loop, loop->syncs, loop->sync_count, now);
@@ -345,6 +436,7 @@ void sb_block_loop_run(struct sb_block_loop *loop)
 		else
 			break;
 	}
-	if (loop->job->sync_at_end && !sb_run_is_aborted(worker->run))
-		sync_at_end(loop);
+	if (loop->checking_since)
+		loop->time_checking += sb_now() - loop->checking_since;
+	finish_files(loop);
 }

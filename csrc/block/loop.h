@@ -2,8 +2,10 @@
 #ifndef SB_BLOCK_LOOP_H
 #define SB_BLOCK_LOOP_H
 
+#include "block/data.h"
+#include "block/floor.h"
 #include "block/offsets.h"
-#include "core/payload.h"
+#include "block/opener.h"
 #include "core/worker.h"
 
 #define SB_DEPTH_LEVELS 7
@@ -13,14 +15,19 @@ struct sb_block_loop {
 	const struct sb_block_job *job;
 	void *queue;
 	struct sb_offsets offsets;
-	struct sb_payload payload;
+	struct sb_data data;
+	struct sb_opener opener;
+	struct sb_floor floor;
+	const int *files;
+	bool is_plain; /* an I/O that succeeded only needs to be counted */
 	struct sb_io *ios;
 	struct sb_io **idle, **syncs; /* stacks of job->depth: free I/Os; syncs to submit */
 	unsigned idle_count, sync_count, in_flight;
 	void *spare; /* one more buffer: the constant pattern, or scratch for verifying */
 	uint64_t writes_since_sync;
-	uint64_t burst_left;	 /* I/Os until the next think time */
-	uint64_t time_in_submit; /* while measuring, at a depth above one */
+	uint64_t checking_since, time_checking; /* whole passes that were just written */
+	uint64_t burst_left;			/* I/Os until the next think time */
+	uint64_t time_in_submit;		/* while measuring, at a depth above one */
 	uint64_t sampled_reads,
 		zero_reads; /* I/Os that samples stand for: all, and those of zeros */
 	uint64_t unsampled, sample_gap;

@@ -1,34 +1,56 @@
 #include "block/offsets.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 
+#include "block/turns.h"
 #include "core/clock.h"
 
 #define NOTHING_POSTPONED (-1)
 
+static uint64_t extent_start(const struct sb_block_job *job, uint64_t extent)
+{
+	const uint64_t *ends = job->extents.data;
+	uint64_t count = SB_COUNT(job->extents, uint64_t), place = extent % count;
+
+	return extent / count * ends[count - 1] + (place ? ends[place - 1] : 0);
+}
+
+/* Those that start in time to hold the smallest size. The last may be cut short. */
+static uint64_t count_extents(const struct sb_block_job *job, uint64_t length)
+{
+	uint64_t in_cycle = SB_COUNT(job->extents, uint64_t), last = length - job->smallest;
+	uint64_t count = last / extent_start(job, in_cycle) * in_cycle;
+
+	while (extent_start(job, count) <= last)
+		count++;
+	return count;
+}
+
 static void init_region(struct sb_region *region, const struct sb_region_plan *plan,
 			const struct sb_block_job *job)
 {
-	uint64_t places = (plan->length - job->smallest) / job->align + 1;
+	uint64_t places = job->verify_key ? count_extents(job, plan->length)
+					  : (plan->length - job->smallest) / job->align + 1;
 
 	region->plan = *plan;
 	region->turn = plan->first_turn;
 	region->positions[SB_READ] = region->positions[SB_WRITE] = plan->first_byte;
 	region->bytes_left = plan->byte_limit;
+	region->pass_left = plan->length;
 	sb_shuffle_init(&region->shuffle, places, plan->order);
-	if (job->zipf > 0)
-		sb_zipf_init(&region->zipf, places, job->zipf);
-}
-
-static bool is_spent(const struct sb_block_job *job, const struct sb_region *region)
-{
-	return region->bytes_left < job->smallest;
+	if (job->skew == SB_ZIPF)
+		sb_zipf_init(&region->zipf, places, job->skew_by);
 }
 
 int sb_offsets_init(struct sb_offsets *offsets, const struct sb_block_job *job, unsigned thread,
-		    uint64_t seed, const struct sb_io *ios)
+		    const struct sb_plan *run_plan, const struct sb_io *ios)
 {
+	struct sb_plan capped = { .threads = run_plan->threads,
+				  .seed = run_plan->seed,
+				  .poisson = run_plan->poisson,
+				  .rate = job->cap };
 	const struct sb_region_plan *plan = job->regions.data;
 	const struct sb_region_plan *end = plan + job->regions.size / sizeof(*plan);
 	unsigned count = 0;
@@ -39,21 +61,25 @@ int sb_offsets_init(struct sb_offsets *offsets, const struct sb_block_job *job, 
 		count++;
 	*offsets = (struct sb_offsets){
 		.job = job,
-		.random = sb_random_stream(seed, thread),
+		.random = sb_random_stream(run_plan->seed, thread),
 		.regions = calloc(count + 1, sizeof(struct sb_region)),
 		.region_count = count,
+		.order = calloc(count + 1, sizeof(unsigned)),
+		.passed = count,
 		.ops_left = ((const uint64_t *)job->op_limits.data)[thread],
 		.simple = count == 1 && job->smallest == job->largest && !job->repeats &&
 			  job->random_reads == SB_CERTAIN && job->random_writes == SB_CERTAIN &&
-			  job->zipf == 0 && !job->verify_key,
+			  !job->skew && !job->verify_key && !job->trims_first && job->cap == 0 &&
+			  !sb_opens_files(job),
 		.ios = ios,
 		.postponed = NOTHING_POSTPONED,
 	};
-	if (!offsets->regions)
+	if (!offsets->regions || !offsets->order)
 		return -ENOMEM;
+	sb_pacer_init(&offsets->cap, &capped, thread, sb_now());
 	for (unsigned i = 0; i < count; i++) {
 		init_region(&offsets->regions[i], &plan[i], job);
-		offsets->unspent += !is_spent(job, &offsets->regions[i]);
+		offsets->unspent += !sb_is_spent(job, &offsets->regions[i]);
 	}
 	return 0;
 }
@@ -61,6 +87,7 @@ int sb_offsets_init(struct sb_offsets *offsets, const struct sb_block_job *job, 
 void sb_offsets_free(struct sb_offsets *offsets)
 {
 	free(offsets->regions);
+	free(offsets->order);
 }
 
 /* A pure load uses up no random numbers. */
@@ -75,6 +102,20 @@ static enum sb_op draw_op(struct sb_random *random, const uint64_t *weights)
 		return op;
 	for (draw = sb_random_next(random) >> 32; draw >= weights[op]; op++)
 		draw -= weights[op];
+	return op;
+}
+
+static enum sb_op choose_op(struct sb_offsets *offsets)
+{
+	const struct sb_block_job *job = offsets->job;
+	enum sb_op op = draw_op(&offsets->random, job->weights.data);
+	uint64_t now;
+
+	if (op != job->capped_op || !sb_pacer_is_on(&offsets->cap))
+		return op;
+	if ((now = sb_now()) < offsets->cap.due)
+		return op == SB_READ ? SB_WRITE : SB_READ;
+	sb_pacer_take(&offsets->cap, now);
 	return op;
 }
 
@@ -118,15 +159,39 @@ static uint64_t zoned_place(struct sb_random *random, const struct sb_zone *zone
 	return end > first ? first + sb_random_below(random, end - first) : first;
 }
 
+/* A draw that falls outside the range is made again. */
+static double normal_share(struct sb_random *random, double deviation)
+{
+	for (;;) {
+		double radius = sqrt(-2 * log1p(-sb_random_unit(random)));
+		double share = 0.5 + deviation * radius * cos(2 * M_PI * sb_random_unit(random));
+
+		if (share >= 0 && share < 1)
+			return share;
+	}
+}
+
+static uint64_t skewed_rank(struct sb_offsets *offsets, const struct sb_region *region)
+{
+	const struct sb_block_job *job = offsets->job;
+	uint64_t count = region->shuffle.count;
+	double share;
+
+	if (job->skew == SB_ZIPF)
+		return sb_zipf_next(&region->zipf, &offsets->random);
+	share = job->skew == SB_PARETO ? pow(sb_random_unit(&offsets->random), job->skew_by)
+				       : normal_share(&offsets->random, job->skew_by);
+	return sb_min((uint64_t)(share * (double)count), count - 1);
+}
+
 static uint64_t random_position(struct sb_offsets *offsets, struct sb_region *region, uint64_t size)
 {
 	const struct sb_block_job *job = offsets->job;
 	uint64_t place, last = region->plan.length - size;
 
-	if (job->zipf > 0) {
+	if (job->skew) {
 		/* Shuffled, so that the popular blocks are not neighbours. */
-		place = sb_shuffle_at(&region->shuffle,
-				      sb_zipf_next(&region->zipf, &offsets->random));
+		place = sb_shuffle_at(&region->shuffle, skewed_rank(offsets, region));
 	} else if (job->zones.size) {
 		place = zoned_place(&offsets->random, job->zones.data, region->shuffle.count);
 	} else if (job->repeats) {
@@ -138,9 +203,14 @@ static uint64_t random_position(struct sb_offsets *offsets, struct sb_region *re
 	return place * job->align <= last ? place * job->align : last - last % job->align;
 }
 
+/* A cursor that leaves the region comes in again at the other end. */
 static uint64_t wrapped(const struct sb_region *region, uint64_t position, uint64_t size)
 {
-	return position + size <= region->plan.length ? position : 0;
+	uint64_t last = region->plan.length - size;
+
+	if (position <= last)
+		return position;
+	return (int64_t)position < 0 ? last - last % size : 0;
 }
 
 static uint64_t claim_shared(const struct sb_block_job *job, const struct sb_region *region,
@@ -160,8 +230,8 @@ static uint64_t next_position(struct sb_offsets *offsets, struct sb_region *regi
 			      uint64_t size)
 {
 	const struct sb_block_job *job = offsets->job;
-	uint64_t *cursor = &region->positions[job->split_cursors ? op : 0];
-	uint64_t position, step = job->stride ? job->stride : size;
+	uint64_t *cursor = &region->positions[job->split_cursors && op == SB_WRITE];
+	uint64_t position, step = job->has_stride ? job->stride : size;
 
 	if (sb_random_chance(&offsets->random,
 			     op == SB_READ ? job->random_reads : job->random_writes))
@@ -176,9 +246,9 @@ static uint64_t next_position(struct sb_offsets *offsets, struct sb_region *regi
 
 static void place(struct sb_offsets *offsets, struct sb_region *region, struct sb_io *io)
 {
-	uint64_t most = sb_min(region->bytes_left, region->plan.length);
+	uint64_t most = sb_min(region->bytes_left, region->pass_left);
 
-	io->op = draw_op(&offsets->random, offsets->job->weights.data);
+	io->op = choose_op(offsets);
 	/* The last bytes of a limit may be too few for one operation, but not for the other. */
 	if (sizes_of(offsets->job, io->op)->size > most)
 		io->op = io->op == SB_READ ? SB_WRITE : SB_READ;
@@ -196,15 +266,26 @@ static bool collides(const struct sb_offsets *offsets, const struct sb_io *io)
 	return false;
 }
 
-/* After each so many writes, and after the last that the limits allow. */
+/* After each so many writes, after each pass, and after the last that the limits allow. */
 static bool is_backlog_due(const struct sb_offsets *offsets, const struct sb_region *region)
 {
 	const struct sb_block_job *job = offsets->job;
 	uint64_t written = region->plan.written;
-	uint64_t left = sb_min(offsets->ops_left, region->bytes_left / job->smallest);
 
-	return region->reads < written - written % job->verify_backlog ||
-	       written - region->reads >= left;
+	return region->reads <
+		       written - written % sb_min(job->verify_backlog, region->shuffle.count) ||
+	       written - region->reads >= offsets->ops_left ||
+	       region->unread_bytes + job->smallest > region->bytes_left;
+}
+
+static void place_extent(const struct sb_block_job *job, const struct sb_region *region,
+			 uint64_t extent, struct sb_io *io)
+{
+	uint64_t start = extent_start(job, extent), length = region->plan.length;
+
+	io->size =
+		sb_min(extent_start(job, extent + 1), length - length % job->verify_unit) - start;
+	io->offset = region->plan.start + start;
 }
 
 /*
@@ -222,7 +303,7 @@ static bool place_verified(struct sb_offsets *offsets, struct sb_region *region,
 	else if (job->verify_backlog)
 		io->op = is_backlog_due(offsets, region) ? SB_READ : SB_WRITE;
 	else
-		io->op = written ? draw_op(&offsets->random, job->weights.data) : SB_WRITE;
+		io->op = written ? choose_op(offsets) : SB_WRITE;
 	if (io->op == SB_WRITE || !written)
 		turn = written % blocks;
 	else if (mixed && shuffled && !job->verify_backlog)
@@ -230,15 +311,16 @@ static bool place_verified(struct sb_offsets *offsets, struct sb_region *region,
 	else
 		turn = region->reads % sb_min(written, blocks);
 	io->generation = written / blocks + (io->op == SB_WRITE || turn < written % blocks);
-	io->size = job->smallest;
-	io->offset = region->plan.start +
-		     (shuffled ? sb_shuffle_at(&region->shuffle, turn) : turn) * io->size;
+	place_extent(job, region, shuffled ? sb_shuffle_at(&region->shuffle, turn) : turn, io);
 	offsets->postponed = mixed && collides(offsets, io) ? io->op : NOTHING_POSTPONED;
 	if (offsets->postponed != NOTHING_POSTPONED)
 		return false;
 	io->in_flight = true;
 	region->plan.written += io->op == SB_WRITE;
 	region->reads += io->op == SB_READ;
+	region->unread_bytes += io->op == SB_READ ? -(uint64_t)io->size : io->size;
+	if (job->reads_once && region->reads == sb_min(written, blocks))
+		region->bytes_left = io->size;
 	return true;
 }
 
@@ -248,8 +330,8 @@ static void spend(struct sb_offsets *offsets, struct sb_region *region, uint64_t
 	if (offsets->ops_left != SB_UNLIMITED)
 		offsets->ops_left -= ops;
 	if (region->bytes_left != SB_UNLIMITED) {
-		region->bytes_left -= bytes;
-		offsets->unspent -= is_spent(offsets->job, region);
+		region->bytes_left -= sb_min(bytes, region->bytes_left);
+		offsets->unspent -= sb_is_spent(offsets->job, region);
 	}
 }
 
@@ -271,21 +353,58 @@ static void choose_region(struct sb_offsets *offsets, const struct sb_region *la
 		move_to_next_region(offsets);
 }
 
+static struct sb_region *unspent_region(struct sb_offsets *offsets)
+{
+	while (sb_is_spent(offsets->job, &offsets->regions[offsets->current]))
+		move_to_next_region(offsets);
+	return &offsets->regions[offsets->current];
+}
+
+/* Sets op, offset and size; false if it must wait. */
+static bool place_any(struct sb_offsets *offsets, struct sb_region *region, struct sb_io *io)
+{
+	struct sb_io *trimmed = &offsets->trimmed;
+
+	if (offsets->job->verify_key)
+		return place_verified(offsets, region, io);
+	if (trimmed->size) {
+		io->op = SB_WRITE;
+		io->offset = trimmed->offset;
+		io->size = trimmed->size;
+		trimmed->size = 0;
+		return true;
+	}
+	place(offsets, region, io);
+	if (offsets->job->trims_first) {
+		*trimmed = *io;
+		io->op = SB_TRIM;
+	}
+	return true;
+}
+
 static __attribute__((noinline)) bool next_general(struct sb_offsets *offsets, struct sb_io *io)
 {
-	struct sb_region *region;
+	const struct sb_block_job *job = offsets->job;
+	struct sb_region *region =
+		sb_opens_files(job) ? sb_turns_current(offsets) : unspent_region(offsets);
 
-	while (is_spent(offsets->job, region = &offsets->regions[offsets->current]))
-		move_to_next_region(offsets);
-	io->file = region->plan.file;
-	if (!offsets->job->verify_key)
-		place(offsets, region, io);
-	else if (!place_verified(offsets, region, io))
+	if (!region || !place_any(offsets, region, io))
 		return false;
-	if (offsets->job->verify_backlog && io->op == SB_WRITE)
+	io->file = region->plan.file;
+	io->region = region - offsets->regions;
+	if (sb_opens_files(job))
+		sb_turns_hold(offsets, region);
+	if (job->verify_backlog && io->op == SB_WRITE)
 		return true; /* it counts towards the limits once it is read */
+	if (offsets->trimmed.size) {
+		spend(offsets, region, 1, 0);
+		return true;
+	}
 	spend(offsets, region, 1, io->size);
-	choose_region(offsets, region, io->size);
+	if (sb_opens_files(job))
+		sb_turns_advance(offsets, region, io->size);
+	else
+		choose_region(offsets, region, io->size);
 	return true;
 }
 
@@ -311,7 +430,7 @@ static unsigned next_simple(struct sb_offsets *offsets, struct sb_io **ios, unsi
 	uint64_t size = offsets->job->smallest;
 	const uint64_t *weights = offsets->job->weights.data;
 	bool is_pure = !weights[SB_READ] || !weights[SB_WRITE];
-	enum sb_op only = weights[SB_READ] ? SB_READ : SB_WRITE;
+	enum sb_op only = weights[SB_READ] ? SB_READ : weights[SB_WRITE] ? SB_WRITE : SB_TRIM;
 	uint64_t start = region->plan.start, align = offsets->job->align;
 	unsigned file = region->plan.file, ahead = offsets->ahead_count;
 

@@ -4,6 +4,7 @@
 
 #include "block/job.h"
 #include "block/zipf.h"
+#include "core/pacer.h"
 #include "core/shuffle.h"
 
 struct sb_region {
@@ -12,7 +13,12 @@ struct sb_region {
 	struct sb_zipf zipf;
 	uint64_t turn, positions[2];
 	uint64_t bytes_left;
-	uint64_t reads; /* when verifying */
+	uint64_t reads, unread_bytes; /* when verifying */
+
+	/* When the run opens the files. */
+	uint64_t pass_left; /* bytes */
+	unsigned users;	    /* its I/Os that have been placed and are not over */
+	bool is_open, is_closing;
 };
 
 struct sb_offsets {
@@ -21,6 +27,10 @@ struct sb_offsets {
 	struct sb_region *regions;
 	unsigned region_count, unspent, current;
 	uint64_t ops_left;
+	struct sb_pacer cap;
+	struct sb_io trimmed; /* the write that follows, unless its size is 0 */
+	/* When the run opens the files: the regions, with those first whose pass is over. */
+	unsigned *order, passed, open_count;
 	uint64_t visited;		  /* bytes since it came to the current region */
 	uint64_t ahead[SB_SHUFFLE_BATCH]; /* the simple job's next places, last first */
 	unsigned ahead_count;
@@ -32,14 +42,19 @@ struct sb_offsets {
 
 /* Returns 0 or -ENOMEM. `ios` are the thread's job->depth I/Os. */
 int sb_offsets_init(struct sb_offsets *offsets, const struct sb_block_job *job, unsigned thread,
-		    uint64_t seed, const struct sb_io *ios);
+		    const struct sb_plan *run_plan, const struct sb_io *ios);
 void sb_offsets_free(struct sb_offsets *offsets);
 
 /*
  * Sets op, file, offset, size and generation of up to `count` I/Os and returns how many. Fewer
- * means that the work has run out, or that the next must wait for a block that is in flight.
+ * means that the work has run out, or that the next must wait for an I/O that is in flight.
  */
 unsigned sb_offsets_next(struct sb_offsets *offsets, struct sb_io **ios, unsigned count);
+
+static inline bool sb_is_spent(const struct sb_block_job *job, const struct sb_region *region)
+{
+	return region->bytes_left < job->smallest;
+}
 
 static inline bool sb_offsets_remain(const struct sb_offsets *offsets)
 {

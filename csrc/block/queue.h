@@ -10,6 +10,7 @@
 enum sb_op {
 	SB_READ,
 	SB_WRITE,
+	SB_TRIM,
 	SB_SYNC
 };
 
@@ -25,7 +26,8 @@ struct sb_io {
 	uint8_t op;
 
 	/* The worker's own. */
-	bool in_flight; /* kept only when verifying */
+	bool in_flight;	 /* kept only when verifying */
+	uint32_t region; /* among the thread's own */
 	uint64_t submitted, due;
 	uint64_t generation;
 	void *own_buffer;
@@ -47,12 +49,17 @@ struct sb_queue_config {
 	bool sync_data_only;
 	void *memory; /* every I/O's buffer lies within it */
 	size_t memory_size;
+	const uint8_t *is_device; /* for each file */
+	bool files_change;	  /* each is valid only from its first I/O until forget() */
+	bool polled, writes, write_through;
+	int advice; /* as posix_fadvise takes it */
 };
 
 /* Failures are negative errno values. A queue never holds more than its depth. */
 struct sb_queue_ops {
 	const char *name;
-	size_t (*size)(unsigned depth); /* of its state, which the caller provides, zeroed */
+	/* Of its state, which the caller provides, zeroed. */
+	size_t (*size)(const struct sb_queue_config *config);
 	int (*open)(void *queue, const struct sb_queue_config *config);
 	/*
 	 * Returns how many it took: all `count`, unless the queue itself failed, or met an
@@ -62,10 +69,13 @@ struct sb_queue_ops {
 	unsigned (*submit)(void *queue, struct sb_io **ios, unsigned count, int *error);
 	/* Returns how many it put in `done`, after waiting up to `timeout` ns for the first. */
 	int (*reap)(void *queue, struct sb_io **done, uint64_t timeout);
+	/* Optional. The file is about to be closed. */
+	void (*forget)(void *queue, unsigned file);
 	/* Optional. Called only after a successful open(). */
 	void (*close)(void *queue);
 };
 
-extern const struct sb_queue_ops sb_uring_queue, sb_aio_queue, sb_sync_queue, sb_null_queue;
+extern const struct sb_queue_ops sb_uring_queue, sb_aio_queue, sb_sync_queue, sb_mmap_queue,
+	sb_null_queue;
 
 #endif

@@ -28,14 +28,15 @@ struct uring {
 	bool fixed_buffers, fixed_files;
 };
 
-static size_t uring_size(unsigned depth)
+static size_t uring_size(const struct sb_queue_config *config)
 {
-	(void)depth;
+	(void)config;
 	return sizeof(struct uring);
 }
 
 /* Completions are cheapest when the kernel posts them only as we ask; older ones can't. */
-static int create_ring(struct io_uring *ring, unsigned depth, struct io_uring_params *params)
+static int create_ring(struct io_uring *ring, const struct sb_queue_config *config,
+		       struct io_uring_params *params)
 {
 	static const unsigned best_first[] = {
 		IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN | IORING_SETUP_TASKRUN_FLAG,
@@ -46,7 +47,8 @@ static int create_ring(struct io_uring *ring, unsigned depth, struct io_uring_pa
 
 	for (size_t i = 0; error == -EINVAL && i < sizeof(best_first) / sizeof(*best_first); i++) {
 		*params = (struct io_uring_params){ .flags = best_first[i] };
-		error = io_uring_queue_init_params(depth, ring, params);
+		params->flags |= config->polled ? IORING_SETUP_IOPOLL : 0;
+		error = io_uring_queue_init_params(config->depth, ring, params);
 	}
 	return error;
 }
@@ -56,7 +58,7 @@ static int uring_open(void *state, const struct sb_queue_config *config)
 	struct iovec memory = { config->memory, config->memory_size };
 	struct uring *queue = state;
 	struct io_uring_params params;
-	int error = create_ring(&queue->ring, config->depth, &params);
+	int error = create_ring(&queue->ring, config, &params);
 
 	if (error)
 		return error;
@@ -69,6 +71,7 @@ static int uring_open(void *state, const struct sb_queue_config *config)
 	/* Registering only saves CPU, so limits on locked pages and files need not stop a run. */
 	queue->fixed_buffers = io_uring_register_buffers(&queue->ring, &memory, 1) == 0;
 	queue->fixed_files =
+		!config->files_change &&
 		io_uring_register_files(&queue->ring, config->files, config->file_count) == 0;
 	return 0;
 }

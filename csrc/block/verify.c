@@ -43,14 +43,36 @@ static void generate(struct identity id, char *buffer, size_t size)
 	memcpy(buffer + HEADER_AT, &header, sizeof(header));
 }
 
-static struct identity identity_of(uint64_t key, const struct sb_io *io)
+static struct identity identity_of(const struct sb_block_job *job, const struct sb_io *io,
+				   size_t at)
 {
-	return (struct identity){ key, io->file, io->offset, io->generation };
+	return (struct identity){ job->data_key, io->file, io->offset + at, io->generation };
 }
 
-void sb_verify_fill(uint64_t key, const struct sb_io *io)
+void sb_verify_fill(const struct sb_block_job *job, const struct sb_io *io)
 {
-	generate(identity_of(key, io), io->buffer, io->size);
+	size_t unit = job->verify_unit;
+
+	for (size_t at = 0; at + unit <= io->size; at += unit)
+		generate(identity_of(job, io, at), (char *)io->buffer + at, unit);
+}
+
+static bool read_header(const char *data, struct identity *found)
+{
+	struct header header;
+
+	memcpy(&header, data + HEADER_AT, sizeof(header));
+	*found = mask(header.masked, header.hash);
+	return hash_of(*found) == header.hash;
+}
+
+static size_t first_difference(const char *data, const char *expected)
+{
+	size_t at = 0;
+
+	while (data[at] == expected[at])
+		at++;
+	return at;
 }
 
 static const char *corrupt_at(uint64_t offset, char *detail, size_t detail_size)
@@ -63,12 +85,8 @@ static const char *explain(struct identity wanted, const char *data, size_t size
 			   char *detail, size_t detail_size)
 {
 	struct identity found;
-	struct header header;
-	bool has_header;
+	bool has_header = read_header(data, &found);
 
-	memcpy(&header, data + HEADER_AT, sizeof(header));
-	found = mask(header.masked, header.hash);
-	has_header = hash_of(found) == header.hash;
 	if (has_header && (found.offset != wanted.offset ||
 			   (found.key == wanted.key && found.file != wanted.file))) {
 		snprintf(detail, detail_size, "it holds the block written to offset %" PRIu64 "%s",
@@ -89,20 +107,38 @@ static const char *explain(struct identity wanted, const char *data, size_t size
 	return corrupt_at(wanted.offset + wrong, detail, detail_size);
 }
 
+static const char *check_block(const struct sb_block_job *job, struct identity wanted,
+			       const char *data, char *spare, char *detail, size_t detail_size)
+{
+	size_t size = job->verify_unit;
+	uint64_t offset = wanted.offset;
+
+	if (job->any_writer && !read_header(data, &wanted)) {
+		snprintf(detail, detail_size,
+			 "no verifiable block starts at offset %" PRIu64
+			 "; was it written with verify, at this block size?",
+			 offset);
+		return "corrupt";
+	}
+	wanted.offset = offset;
+	generate(wanted, spare, size);
+	if (memcmp(data, spare, size) == 0)
+		return NULL;
+	return explain(wanted, data, size, first_difference(data, spare), detail, detail_size);
+}
+
 const char *sb_verify_check(const struct sb_block_job *job, const struct sb_io *io, void *spare,
 			    char *detail, size_t detail_size)
 {
-	struct identity wanted = identity_of(job->verify_key, io);
-	const char *data = io->buffer, *expected = spare;
-	size_t wrong = 0;
+	const char *data = io->buffer, *kind = NULL;
 
-	if (!job->pattern.size)
-		generate(wanted, spare, io->size);
-	if (memcmp(data, expected, io->size) == 0)
-		return NULL;
-	while (data[wrong] == expected[wrong])
-		wrong++;
-	if (job->pattern.size)
-		return corrupt_at(io->offset + wrong, detail, detail_size);
-	return explain(wanted, data, io->size, wrong, detail, detail_size);
+	if (job->pattern.size) {
+		if (memcmp(data, spare, io->size) == 0)
+			return NULL;
+		return corrupt_at(io->offset + first_difference(data, spare), detail, detail_size);
+	}
+	for (size_t at = 0; !kind && at < io->size; at += job->verify_unit)
+		kind = check_block(job, identity_of(job, io, at), data + at, spare, detail,
+				   detail_size);
+	return kind;
 }

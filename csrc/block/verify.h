@@ -8,8 +8,8 @@
 
 #include "block/job.h"
 
-/* Fills the buffer of `io`, whose size is at least a sector, for its place and generation. */
-void sb_verify_fill(uint64_t key, const struct sb_io *io);
+/* Fills the buffer of `io` for its place and generation. */
+void sb_verify_fill(const struct sb_block_job *job, const struct sb_io *io);
 
 /*
  * NULL if the buffer holds what it should. Otherwise "corrupt", "misplaced" or "stale", with the

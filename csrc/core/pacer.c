@@ -4,7 +4,7 @@
 
 #include "core/clock.h"
 
-/* Lateness that a ceiling makes up for: enough that waking late does not lower the rate. */
+/* Enough that waking late does not lower the rate. */
 #define CEILING_CREDIT (50 * SB_MILLISECOND)
 #define SCHEDULE_STREAMS (UINT64_C(1) << 32)
 
@@ -28,6 +28,7 @@ void sb_pacer_init(struct sb_pacer *pacer, const struct sb_plan *plan, unsigned 
 	if (plan->rate <= 0)
 		return;
 	pacer->due = start;
+	pacer->credit = CEILING_CREDIT;
 	pacer->gap = (double)plan->threads * SB_SECOND / plan->rate;
 	pacer->open_loop = plan->open_loop;
 	pacer->poisson = plan->poisson;
@@ -40,7 +41,7 @@ void sb_pacer_take(struct sb_pacer *pacer, uint64_t now)
 {
 	if (pacer->open_loop)
 		pacer->backlog = sb_since(pacer->due, now);
-	else if (sb_since(pacer->due, now) > CEILING_CREDIT)
-		pacer->due = now - CEILING_CREDIT;
+	else if (sb_since(pacer->due, now) > pacer->credit)
+		pacer->due = now - pacer->credit;
 	advance(pacer, next_gap(pacer));
 }

@@ -12,6 +12,7 @@
 struct sb_pacer {
 	uint64_t due;	      /* always 0 without a rate */
 	uint64_t backlog;     /* how far an open loop was behind when it last could issue */
+	uint64_t credit;      /* the lateness that a ceiling makes up for */
 	double gap, fraction; /* nanoseconds; the part of one that `due` can't hold */
 	bool open_loop, poisson;
 	struct sb_random random;

@@ -29,6 +29,8 @@ ADVISORY = (
     "too-short",
     "stopped",
     "reread",
+    "retrimmed",
+    "not-polled",
     "buffered",
     "dentry-cached",
     "inodes",

@@ -7,6 +7,7 @@ after, and a job's neighbours are not taken for strangers.
 import os
 import re
 import stat
+import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from storbench.base.forks import owned
 from storbench.block import environment, volume
+from storbench.block.engine import NOT_YET_CREATED
 from storbench.block.environment import Mount, setting, whole_disk
 from storbench.block.in_use import Identity, identity
 from storbench.block.regions import Region, Walk, shared_share, walks
@@ -24,6 +27,10 @@ from storbench.workloads.block import SECTOR, Block
 IN_MEMORY = ("tmpfs", "ramfs", "devtmpfs", "hugetlbfs", "rootfs")
 # These pass direct I/O on byte for byte, in the name of the process that asked.
 _PLAIN = ("ext2", "ext3", "ext4", "xfs")
+_STAT_FIELDS = (
+    *(f"{op}_{name}" for op in ("read", "write") for name in ("ios", "merges", "sectors", "ticks")),
+    *("in_flight", "io_ticks", "in_queue"),
+)
 
 
 class Flow(NamedTuple):
@@ -128,14 +135,17 @@ class Part:
     @property
     def syncs(self) -> bool:
         job = self.workload
-        asked = job.fsync or job.fdatasync or job.end_fsync or job.write_through
+        asked = (
+            job.fsync or job.fdatasync or job.end_fsync or job.fsync_on_close or job.write_through
+        )
         return bool(asked) and job.writes
 
     @cached_property
     def is_exact(self) -> bool:
         """Whether the devices get its bytes and no more: no read-ahead, journal or allocation."""
         job = self.workload
-        journals = self.syncs or (not job.reads and job.layout != "write")
+        allocates = job.create_on_open or job.unlink_each_pass or job.trims or job.layout != "write"
+        journals = self.syncs or (not job.reads and allocates)
         return job.direct and all(s.is_plain and not (s.mount and journals) for s in self.storages)
 
 
@@ -150,15 +160,24 @@ class Evidence(NamedTuple):
     other_bytes: int  # that someone else did, at the least
     shared_reads: float  # the share of reads of its files that another reader also made
     path_requests: dict[Path, int]  # on each path of a multipath device
+    disk_stats: dict[str, dict[str, int]]  # by the name of each of its disks
 
 
 class DiskstatsSampler:
     def __init__(self) -> None:
         self.parts: list[Part] = []
         self._storages: dict[object, Storage] = {}
+        self._directories: dict[str, Place] = {}
         self._before: _Reading | None = None
 
     def locate(self, path: str, file: int) -> Place:
+        """A file that is yet to be created is placed by its directory."""
+        if file == NOT_YET_CREATED:
+            directory = os.path.dirname(os.path.abspath(path))
+            if directory not in self._directories:
+                with owned(os.open(directory, os.O_PATH | os.O_CLOEXEC)) as opened:
+                    self._directories[directory] = self.locate(directory, opened)
+            return self._directories[directory]._replace(path=path)
         status = os.fstat(file)
         is_device = stat.S_ISBLK(status.st_mode)
         number = status.st_rdev if is_device else status.st_dev
@@ -181,8 +200,10 @@ class DiskstatsSampler:
             for storage in part.storages
             for path in storage.paths
         }
+        disks = sorted({whole_disk(device) for s in part.storages for device in s.layers})
+        stats = {disk.name: during.stats[disk] for disk in disks if during.stats.get(disk)}
         return Evidence(
-            part, devices, lowest, during.process, *self._use[part.disks], shared, paths
+            part, devices, lowest, during.process, *self._use[part.disks], shared, paths, stats
         )
 
     def _lowest(self, storages: list[Storage]) -> Traffic | None:
@@ -197,12 +218,15 @@ class DiskstatsSampler:
 
     def _read(self) -> "_Reading":
         watched = {d for s in self._storages.values() for d in (*s.layers, *s.disks)}
-        return _Reading({device: _traffic(device) for device in watched}, _process_bytes())
+        stats = {device: _stats(device) for device in {*watched, *map(whole_disk, watched)}}
+        return _Reading(
+            {device: _traffic(stats[device]) for device in watched}, _process_bytes(), stats
+        )
 
     @cached_property
     def _during(self) -> "_Reading":
         if self._before is None:
-            return _Reading({}, None)
+            return _Reading({}, None, {})
         return self._read().since(self._before)
 
     @cached_property
@@ -252,6 +276,7 @@ def _find_storage(number: int, mount_id: str | None) -> Storage:
 class _Reading(NamedTuple):
     devices: dict[Path, Traffic | None]
     process: dict[str, int] | None
+    stats: dict[Path, dict[str, int]]
 
     def since(self, start: "_Reading") -> "_Reading":
         devices: dict[Path, Traffic | None] = {
@@ -261,9 +286,12 @@ class _Reading(NamedTuple):
             for device, now in self.devices.items()
             if now and (then := start.devices[device]) and _is_counting(device, then, now)
         }
-        if not (self.process and start.process):
-            return _Reading(devices, None)
-        return _Reading(devices, {op: n - start.process[op] for op, n in self.process.items()})
+        stats = {device: _change(start.stats[device], now) for device, now in self.stats.items()}
+        return _Reading(devices, _change(start.process or {}, self.process or {}) or None, stats)
+
+
+def _change(then: dict[str, int], now: dict[str, int]) -> dict[str, int]:
+    return {name: count - then[name] for name, count in now.items() if name in then}
 
 
 def _is_counting(device: Path, then: Traffic, now: Traffic) -> bool:
@@ -283,13 +311,21 @@ def _total(counted: dict[Path, Traffic | None], devices: Iterable[Path]) -> Traf
     return {op: Flow(*map(sum, zip(*(t[op] for t in found), strict=True))) for op in found[0]}
 
 
-def _traffic(device: Path) -> Traffic | None:
-    """None if the device is gone."""
-    fields = [int(field) for field in str(setting(device / "stat") or "").split()]
-    if not fields:
+def _stats(device: Path) -> dict[str, int]:
+    """Empty if the device is gone."""
+    counts = dict(
+        zip(_STAT_FIELDS, map(int, str(setting(device / "stat") or "").split()), strict=False)
+    )
+    return counts and {**counts, "msec": time.monotonic_ns() // 10**6}
+
+
+def _traffic(stats: dict[str, int]) -> Traffic | None:
+    if not stats:
         return None
-    firsts = {"read": 0, "write": 4}
-    return {op: Flow(fields[i], fields[i + 1], fields[i + 2] * SECTOR) for op, i in firsts.items()}
+    return {
+        op: Flow(stats[f"{op}_ios"], stats[f"{op}_merges"], stats[f"{op}_sectors"] * SECTOR)
+        for op in ("read", "write")
+    }
 
 
 def _process_bytes() -> dict[str, int] | None:

@@ -7,18 +7,28 @@ from array import array
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from storbench.base.errors import Refused
+from storbench.base.findings import finding
 from storbench.base.forks import owned
 from storbench.block import conflicts, in_use, layout, preflight
 from storbench.block.conflicts import claim_for_verifying, claim_for_writing, ranges_of
 from storbench.block.diskstats import DiskstatsSampler, Part, storage_of
-from storbench.block.engine import expected_bytes, start_load, with_engine
+from storbench.block.engine import (
+    NOT_YET_CREATED,
+    advice_for,
+    expected_bytes,
+    new_key,
+    open_flags,
+    start_load,
+    with_engine,
+)
 from storbench.block.findings import examine
 from storbench.block.in_use import canonical_name, check_not_in_use
-from storbench.block.marks import writer_id
-from storbench.block.ownership import Owner, owner_of, writing
+from storbench.block.marks import store_busy, writer_id
+from storbench.block.ownership import Owner, claim_as_ours, owner_of, writing
 from storbench.block.preflight import buffer_bytes, check_buffers
 from storbench.block.regions import default_cursor, plan_regions
 from storbench.block.safety import Needs, admit
@@ -30,14 +40,6 @@ from storbench.runner.driver import Driver, Job
 from storbench.runner.engine import EngineHandle
 from storbench.workloads.block import SECTOR, Block
 from storbench.workloads.workload import Host
-
-_WRITE_THROUGH = {None: 0, "sync": os.O_SYNC, "dsync": os.O_DSYNC}
-_ADVICE = {
-    "none": os.POSIX_FADV_NORMAL,
-    "random": os.POSIX_FADV_RANDOM,
-    "sequential": os.POSIX_FADV_SEQUENTIAL,
-}
-
 
 SMOKE_SIZE = 32 * 2**20
 
@@ -61,7 +63,11 @@ class BlockDriver(Driver[Block]):
 
     def series(self, workload: Block) -> list[str]:
         ops = ["read", "write"] if workload.verify_backlog else list(workload.mix)
-        syncs = workload.end_fsync or (workload.writes and (workload.fsync or workload.fdatasync))
+        syncs = (
+            workload.end_fsync
+            or workload.fsync_on_close
+            or (workload.writes and (workload.fsync or workload.fdatasync))
+        )
         timings = [f"{op}.service" for op in ops if workload.rate]
         return [*ops, "sync", *timings] if syncs else [*ops, *timings]
 
@@ -72,7 +78,11 @@ class BlockDriver(Driver[Block]):
         """A named file of no stated size is left alone: a small one would mislead later runs."""
         if workload.size is None and not all(map(os.path.isdir, workload.paths)):
             return {}
-        row = max(*workload.sizes, workload.stride or 0, workload.align or 0) * workload.threads
+        if isinstance(workload.file_size, str):
+            return {}
+        row = (
+            max(*workload.sizes, abs(workload.stride or 0), workload.align or 0) * workload.threads
+        )
         size = math.ceil(SMOKE_SIZE / row) * row
         if workload.start_increment or (workload.size or workload.file_size or math.inf) <= size:
             return {}
@@ -90,10 +100,11 @@ class BlockJob(Job):
     def __init__(self, declared: Block, context: RunContext) -> None:
         self.context = context
         self.targets = find_targets(declared)
+        self.asked_depth = declared.queue_depth or 1
         self.workload = _resolved(declared, self.targets, context.until_stopped)
         self.unwritten: dict[str, int] = {}
         self.claims: list[int] = []
-        self.key = int.from_bytes(os.urandom(6)) | 1
+        self.key = new_key()
         self.verify_key = self.key if declared.verify else 0
         context.shared["buffers"] = context.shared.get("buffers", 0) + buffer_bytes(self.workload)
         check_buffers(context.shared["buffers"])
@@ -114,9 +125,13 @@ class BlockJob(Job):
                 self.workload, self.files, self.regions, self.verify_key, context
             )
         self.expected_bytes = expected_bytes(self.regions)
+        if self.expected_bytes and declared.trims and declared.writes:
+            self.expected_bytes *= 2
         self.expected_ops = declared.ops
         load = start_load(self.workload, self.files, self.regions, self.verify_key, self.claims)
         super().__init__(self.workload, load)
+        if declared.create_on_open or declared.unlink_each_pass:
+            context.callback(self._mark_created)  # however the run ends
         self.part = Part(self.workload, load, self.regions, places, self.unwritten)
         self.sampler.parts.append(self.part)
 
@@ -125,9 +140,11 @@ class BlockJob(Job):
         self.context.check_interrupt()
         if not target.is_stored:
             return self._hold(open_target(os.devnull, os.O_RDWR))
-        flags = os.O_RDWR if workload.changes_data else os.O_RDONLY
-        flags |= _WRITE_THROUGH[workload.write_through] | (os.O_DIRECT if workload.direct else 0)
-        file = self._hold(open_target(target.path, flags))
+        if workload.create_on_open or workload.unlink_each_pass:
+            self._reserve_name(target)
+        if target.kind == "missing" and workload.create_on_open:
+            return NOT_YET_CREATED
+        file = self._hold(open_target(target.path, open_flags(workload)))
         # Judged again, and after opening: the file may have changed since it was prepared.
         needs = admit(workload, target, self.context)
         if not os.path.samestat(os.fstat(file), os.stat(target.path)):
@@ -142,7 +159,24 @@ class BlockJob(Job):
         if unwritten := needs.unwritten or (workload.reads and sum(map(len, needs.gaps))):
             self.unwritten[target.path] = int(unwritten)
         self._advise(file, target)
+        if workload.pre_read:
+            self._read_into_cache(file, target)
         return file
+
+    def _reserve_name(self, target: Target) -> None:
+        creators = self.context.shared.setdefault("creators", {})
+        if creators.setdefault(os.path.abspath(target.path), self) is not self:
+            raise Refused(f"two jobs would create {target.path} at once; give each its own files")
+
+    def _read_into_cache(self, file: int, target: Target) -> None:
+        buffer = bytearray(2**20)
+        with self.context.progress.task(
+            f"reading {target.path} into the page cache", target.end - target.start
+        ) as task:
+            for offset in range(target.start, target.end, len(buffer)):
+                self.context.check_interrupt()
+                os.preadv(file, [memoryview(buffer)[: target.end - offset]], offset)
+                task.update(offset - target.start)
 
     def _hold(self, file: int) -> int:
         return self.context.enter_context(owned(file))
@@ -170,15 +204,30 @@ class BlockJob(Job):
         mark.writer = writer_id(self.key)
         if _writes_zeros(self.workload):  # which must not be taken for unwritten blocks
             mark.add_complete(range(target.start, target.end))
+        if self.workload.trims:
+            mark.complete = range(0)
+            store_busy(own, mark)
+
+    @cached_property
+    def _outcomes(self) -> list[tuple[int, ...]]:
+        """Of each region: its thread, its file, the blocks written, and any new inode."""
+        numbers = iter(array("Q", self.load.run.collect()))
+        return list(zip(numbers, numbers, numbers, numbers, strict=True))
+
+    def _mark_created(self) -> None:
+        """Only now, since a mark that the engine set would count against the storage."""
+        for _, index, _, inode in self._outcomes:
+            with suppress(OSError), owned(open_target(self.paths[index], os.O_RDWR)) as file:
+                status = os.fstat(file)
+                if status.st_ino == inode and status.st_size <= self.targets[index].end:
+                    claim_as_ours(file, _keeps_stamps(self.workload), writer_id(self.key))
 
     def _advise(self, file: int, target: Target) -> None:
         if self.workload.drop_cache:
             os.posix_fadvise(file, target.start, target.end - target.start, os.POSIX_FADV_DONTNEED)
         with suppress(PermissionError):  # only a file's owner may spare each read this check
             fcntl.fcntl(file, fcntl.F_SETFL, fcntl.fcntl(file, fcntl.F_GETFL) | os.O_NOATIME)
-        # Read-ahead would turn a buffered random read into larger ones.
-        hint = self.workload.cache_hint or ("random" if self.workload.is_random else "sequential")
-        os.posix_fadvise(file, 0, 0, _ADVICE[hint])
+        os.posix_fadvise(file, 0, 0, advice_for(self.workload))
 
     def begin(self) -> None:
         self.sampler.begin()
@@ -190,6 +239,12 @@ class BlockJob(Job):
         if result.details["abandoned"]:
             self.context.cancellation.stuck.set()
         result = examine(result, self.sampler.evidence(self.part))
+        if self.workload.trims and self.asked_depth > 1:
+            message = (
+                "A trim is a blocking call, so each thread had one I/O in flight, not "
+                f"{self.asked_depth}. Use more threads."
+            )
+            result = result.with_findings([finding("depth-not-reached", message)])
         if self.changes and not self.workload.layout_only:
             result = replace(result, details={**result.details, "changed": self.changes})
         if result.details["abandoned"] or ("write" in result and result["write"].errors):
@@ -197,8 +252,7 @@ class BlockJob(Job):
         return self._verified(result) if self.verify_key and self.changes else result
 
     def _verified(self, result: Result) -> Result:
-        rows = array("Q", self.load.run.collect())
-        counts = {(rows[i], rows[i + 1]): rows[i + 2] for i in range(0, len(rows), 3)}
+        counts = {(thread, file): count for thread, file, count, _ in self._outcomes}
         written = Written(
             self.verify_key,
             self.paths,
@@ -214,7 +268,8 @@ def _keeps_stamps(workload: Block) -> bool:
     """A write that starts or ends within a sector may split its stamp."""
     steps = (workload.offset_increment, workload.start_increment, workload.stride, workload.align)
     edges = (*workload.sizes, workload.offset, *steps)
-    return workload.data == "random" and not any(edge % SECTOR for edge in edges if edge)
+    is_stamped = workload.data in ("random", "verifiable") and not workload.dedupe_percent
+    return is_stamped and not any(edge % SECTOR for edge in edges if edge)
 
 
 def _writes_zeros(workload: Block) -> bool:
@@ -264,7 +319,7 @@ def _is_given(target: Target) -> bool:
 def _own_range(workload: Block, targets: list[Target], host: Host) -> dict[str, Any]:
     """A part of the range that was asked for: consent to destroy data covers nothing more."""
     for target in targets:
-        if (needed := max(target.end, workload.file_size or 0)) > target.size:
+        if (needed := max(target.end, target.file_size)) > target.size:
             raise Refused(
                 f"{target.path} has {target.size:,} bytes where the hosts together need "
                 f"{needed:,}; use a smaller `size` or `offset`, or a new file name"

@@ -1,6 +1,8 @@
 """Choosing the engine, and giving it a workload as struct sb_block_job in csrc/block/job.h."""
 
+import math
 import os
+import stat
 from array import array
 from collections.abc import Sequence
 from functools import cache
@@ -8,7 +10,8 @@ from itertools import accumulate, chain
 
 from storbench import _engine
 from storbench.base.errors import Refused
-from storbench.base.options import Sizes
+from storbench.base.options import Sizes, anchor
+from storbench.block.extents import extent_ends
 from storbench.block.regions import UNLIMITED, Region, share_of
 from storbench.block.target import queue_setting
 from storbench.runner.engine import CERTAIN, EngineHandle
@@ -30,6 +33,8 @@ _probe = cache(_engine.probe_queue)  # libaio's takes 30 ms, and a plan may have
 def with_engine(workload: Block, probe: bool = False) -> Block:
     """A copy with the engine and depth decided."""
     engine = workload.engine
+    if workload.trims and engine != "null":
+        return _for_trims(workload)
     if engine == "auto":
         engine = next(e for e in _best_first(workload) if not _probe(e))
         if engine == "sync" and (workload.queue_depth or 1) > 1:
@@ -42,8 +47,16 @@ def with_engine(workload: Block, probe: bool = False) -> Block:
             f"this kernel or container does not allow {engine} ({os.strerror(error)}); use "
             "`engine=auto`, which picks the best available engine"
         )
-    depth = workload.queue_depth or (1 if engine == "sync" else DEFAULT_DEPTH)
-    return workload.replace(engine=engine, queue_depth=depth)
+    depth = workload.queue_depth or (1 if engine in ("sync", "mmap") else DEFAULT_DEPTH)
+    depth = 1 if workload.trims else depth
+    return workload.replace(engine=engine, queue_depth=depth, direct=workload.is_direct)
+
+
+def _for_trims(workload: Block) -> Block:
+    """The kernel's queues take no trims, which are blocking calls."""
+    return workload.replace(
+        engine="sync", queue_depth=1, refill_depth=None, direct=workload.is_direct
+    )
 
 
 def _best_first(workload: Block) -> tuple[str, ...]:
@@ -51,6 +64,8 @@ def _best_first(workload: Block) -> tuple[str, ...]:
 
     libaio does not, but it keeps only one buffered I/O in flight.
     """
+    if workload.polled:
+        return "io_uring", "sync"
     demands = {workload.demand, *workload.compared}
     if all(demand.direct for demand in demands) and any(map(_overflows_queue, demands)):
         return "libaio", "io_uring", "sync"
@@ -62,11 +77,28 @@ def _overflows_queue(demand: Demand) -> bool:
     return slots is not None and demand.in_flight > slots
 
 
-DRAWN_OPS = ("read", "write")
-SERIES = ("read", "write", "sync", "read.service", "write.service")
+DRAWN_OPS = ("read", "write", "trim")
+SERIES = (*DRAWN_OPS, "sync", *(f"{op}.service" for op in DRAWN_OPS))
+NOT_YET_CREATED = -1  # in place of a descriptor
+_WRITE_THROUGH = {None: 0, "sync": os.O_SYNC, "dsync": os.O_DSYNC}
+_ADVICE = {
+    "none": os.POSIX_FADV_NORMAL,
+    "random": os.POSIX_FADV_RANDOM,
+    "sequential": os.POSIX_FADV_SEQUENTIAL,
+}
 ROOMY_DEPTH = 64  # over all threads; a disk's own queue commonly holds 128
 LEAST_FLUSH_SECONDS = 5
 SLOWEST_FLUSH = 2**20  # bytes per second
+
+
+def open_flags(workload: Block) -> int:
+    flags = os.O_RDWR if workload.changes_data else os.O_RDONLY
+    return flags | _WRITE_THROUGH[workload.write_through] | (os.O_DIRECT if workload.direct else 0)
+
+
+def advice_for(workload: Block) -> int:
+    """Read-ahead would turn a buffered random read into larger ones."""
+    return _ADVICE[workload.cache_hint or ("random" if workload.is_random else "sequential")]
 
 
 def start_load(
@@ -75,58 +107,135 @@ def start_load(
     regions: Sequence[Region],
     verify_key: int = 0,
     claims: Sequence[int] = (),
+    reads_once: bool = False,
 ) -> EngineHandle:
     """`files` are names and descriptors, which the engine duplicates.
 
     It holds the descriptors in `claims` until its last I/O is over, even after it is abandoned.
+    With `reads_once`, it ends when each block that was written has been read.
     """
-    threads, sizes = workload.threads, workload.sizes
-    random_reads, random_writes = _random_shares(workload)
+    threads, depth = workload.threads, workload.queue_depth or 1
     ops = 0 if workload.layout_only else workload.ops
     limits = (UNLIMITED if ops is None else share_of(ops, t, threads) for t in range(threads))
-    data, depth = workload.data, workload.queue_depth or 1
     sync_at_end = workload.end_fsync and workload.uses_storage
     fields = {
         "queue": workload.engine.encode(),
         "depth": depth,
         "batch": _batch(workload, regions),
-        "descriptors": array("i", [*(descriptor for _, descriptor in files), *claims]),
-        "claims": len(claims),
-        "names": b"".join(os.fsencode(name) + b"\0" for name, _ in files),
+        "least_idle": max(0, depth - (workload.refill_depth or depth)),
+        "polled": workload.polled,
         "regions": array("Q", chain.from_iterable(regions)),
         "op_limits": array("Q", limits),
+        "sync_every": workload.fsync or workload.fdatasync,
+        "sync_data_only": bool(workload.fdatasync),
+        "sync_at_end": sync_at_end,
+        "flushes": sync_at_end or workload.fsync_on_close,
+        "flush_time": round(_flush_seconds(workload, regions) * 1e9),
+        "nice": workload.nice % 2**64,
+        "io_priority": IO_PRIORITIES.get(workload.io_priority or "", 0),
+        "reads_once": reads_once,
+        **_file_fields(workload, files, claims),
+        **_access_fields(workload),
+        **_pace_fields(workload),
+        **_data_fields(workload, verify_key),
+    }
+    most_bytes = expected_bytes(regions)
+    expected_ops = workload.ops or (most_bytes or 0) // workload.sizes[0]
+    return EngineHandle("block", workload, SERIES, fields, expected_ops)
+
+
+def _file_fields(
+    workload: Block, files: Sequence[tuple[str, int]], claims: Sequence[int]
+) -> dict[str, object]:
+    # The caller may change its directory while the engine still opens files.
+    names = (anchor(name) if workload.open_files else name for name, _ in files)
+    return {
+        "descriptors": array("i", [*(descriptor for _, descriptor in files), *claims]),
+        "claims": len(claims),
+        "names": b"".join(os.fsencode(name) + b"\0" for name in names),
+        "is_device": bytes(
+            workload.trims and stat.S_ISBLK(os.fstat(file).st_mode) for _, file in files
+        ),
+        "file_order": FILE_ORDERS.index(workload.file_order),
+        "open_files": workload.open_files or 0,
+        "open_flags": open_flags(workload),
+        "write_through": bool(workload.write_through),
+        "advice": advice_for(workload),
+        "drop_cache": workload.drop_cache,
+        "sync_on_close": workload.fsync_on_close,
+        "unlink_each_pass": workload.unlink_each_pass,
+    }
+
+
+def _access_fields(workload: Block) -> dict[str, object]:
+    sizes, (random_reads, random_writes) = workload.sizes, _random_shares(workload)
+    skew, skew_by = _skew(workload)
+    return {
         "read_sizes": _size_table(workload.block_size),
         "write_sizes": _size_table(workload.write_block_size or workload.block_size),
         "smallest": sizes[0],
         "largest": sizes[-1],
         "weights": _weights(workload),
+        "trims_first": workload.trims and workload.writes,
         "random_reads": round(random_reads * CERTAIN),
         "random_writes": round(random_writes * CERTAIN),
         "align": workload.align or sizes[0],
-        "stride": workload.stride or 0,
+        "has_stride": workload.stride is not None,
+        "stride": (workload.stride or 0) % 2**64,
         "repeats": workload.repeats or bool(workload.zones),
         "zones": _zone_table(workload.zones or ()),
         "split_cursors": workload.split_cursors,
-        "zipf": workload.zipf or 0.0,
-        "file_order": FILE_ORDERS.index(workload.file_order),
-        "think_time": round(workload.think_time * 1e9),
-        "burst": workload.burst if workload.think_time else UNLIMITED,
-        "least_idle": max(0, depth - (workload.refill_depth or depth)),
-        "sync_every": workload.fsync or workload.fdatasync,
-        "sync_data_only": bool(workload.fdatasync),
-        "sync_at_end": sync_at_end,
-        "flushes": sync_at_end,
-        "flush_time": round(_flush_seconds(workload, regions) * 1e9),
+        "skew": skew,
+        "skew_by": skew_by,
+    }
+
+
+def _skew(workload: Block) -> tuple[int, float]:
+    """As enum sb_skew has it."""
+    if share := workload.pareto:
+        return 2, math.log(share) / math.log(1 - share)
+    if workload.normal:
+        return 3, workload.normal / 100
+    return (1, workload.zipf) if workload.zipf else (0, 0.0)
+
+
+def _pace_fields(workload: Block) -> dict[str, object]:
+    think_time = round(workload.think_time * 1e9)
+    return {
+        "think_time": think_time,
+        "think_credit": think_time if workload.catch_up else 0,
+        "burst": workload.burst if think_time else UNLIMITED,
+        "capped_op": DRAWN_OPS.index("write" if workload.max_write_rate else "read"),
+        "cap": workload.max_read_rate or workload.max_write_rate or 0.0,
+        "read_floor": (workload.min_read_rate or 0) / workload.threads,
+        "write_floor": (workload.min_write_rate or 0) / workload.threads,
+        "floor_window": round(workload.min_rate_window * 1e9),
+    }
+
+
+def _data_fields(workload: Block, verify_key: int) -> dict[str, object]:
+    data, data_key = workload.data, verify_key
+    if data == "verifiable" and not verify_key:
+        data_key = new_key()
+        # Random I/Os of mixed sizes would overlap, and leave gaps for a later check to fail on.
+        is_plain = workload.is_in_fixed_order and workload.mix.keys() == {"write"}
+        verify_key = data_key if is_plain and workload.cursor != "shared" else 0
+    return {
         "pattern": data if isinstance(data, bytes) else NAMED_DATA.get(data, b""),
         "zeros_per_sector": round(workload.compress_percent / 100 * SECTOR),
+        "duplicates": round(workload.dedupe_percent / 100 * CERTAIN),
         "verify_key": verify_key,
+        "data_key": data_key,
+        "verify_unit": workload.verify_unit,
         "verify_backlog": workload.verify_backlog,
-        "nice": workload.nice % 2**64,
-        "io_priority": IO_PRIORITIES.get(workload.io_priority or "", 0),
+        "any_writer": workload.verify_only,
+        "extents": array("Q", extent_ends(workload)),
     }
-    most_bytes = expected_bytes(regions)
-    expected_ops = workload.ops or (most_bytes or 0) // sizes[0]
-    return EngineHandle("block", workload, SERIES, fields, expected_ops)
+
+
+def new_key() -> int:
+    """For verifiable data. It is never 0, and survives JSON readers that have only doubles."""
+    return int.from_bytes(os.urandom(6)) | 1
 
 
 def expected_bytes(regions: Sequence[Region]) -> int | None:
@@ -145,7 +254,7 @@ def _flush_seconds(workload: Block, regions: Sequence[Region]) -> float:
 
 def _weights(workload: Block) -> "array[int]":
     """In the order of enum sb_op. They add up exactly, and none of the mix is rounded to zero."""
-    mix = workload.mix
+    mix = {"write": 1.0} if workload.trims and workload.writes else workload.mix
     weights = [max(1, round(mix[op] * CERTAIN)) if mix.get(op) else 0 for op in DRAWN_OPS]
     weights[weights.index(max(weights))] += CERTAIN - sum(weights)
     return array("Q", weights)
@@ -184,7 +293,7 @@ def _batch(workload: Block, regions: Sequence[Region]) -> int:
     hold neighbours more than once in a thousand. Batches that overflow the device's queue cost it
     up to a quarter of its rate, the more so from several threads; see docs/performance.md.
     """
-    if min(_random_shares(workload)) < 1:
+    if min(_random_shares(workload)) < 1 or workload.open_files:
         return 1
     blocks = min(region.length for region in regions) // workload.sizes[-1]
     depth, threads = workload.queue_depth or 1, workload.threads

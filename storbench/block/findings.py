@@ -7,6 +7,7 @@ from typing import Literal
 from storbench.base.findings import Finding, finding
 from storbench.base.units import format_size
 from storbench.block.diskstats import IN_MEMORY, Evidence, Part
+from storbench.block.target import queue_setting
 from storbench.block.volume import is_live
 from storbench.results.metadata import Details
 from storbench.results.result import Result
@@ -15,6 +16,7 @@ REACHED = 0.9  # of the bytes of direct I/O
 OTHER_SHARE, OTHER_BYTES = 0.1, 2**21
 MERGED = 0.1
 REREAD_PASSES = 3
+RETRIM_PASSES = 1.5
 SHARED_READS = 0.2
 _SAMPLES = ("sampled_reads", "zero_reads")
 _DEPTHS = tuple(f"depth_{2**level}" for level in range(7))
@@ -44,6 +46,8 @@ def examine(result: Result, evidence: Evidence) -> Result:
         *_merged(result, evidence),
         *_reread(result, evidence),
         *_paths_idle(result, evidence),
+        *_retrimmed(result, part),
+        *_not_polled(part),
     ]
     storage = [storage.description for storage in part.storages]
     return replace(
@@ -97,6 +101,8 @@ def _details(evidence: Evidence, shares: dict[str, float | None]) -> Details:
     details: Details = {"reached_device": known}
     if evidence.devices:
         details["device_traffic"] = {op: flow._asdict() for op, flow in evidence.devices.items()}
+    if evidence.disk_stats:
+        details["disk_stats"] = evidence.disk_stats
     if requests := sum(evidence.path_requests.values()):
         details["paths"] = {
             p.name: round(n / requests, 4) for p, n in evidence.path_requests.items()
@@ -126,7 +132,7 @@ def _unwritten(part: Part) -> Iterator[Finding]:
 def _cached(
     result: Result, evidence: Evidence, shares: dict[str, float | None]
 ) -> Iterator[Finding]:
-    if shares and (message := _why_cached(result, evidence, shares)):
+    if (shares or "trim" in result) and (message := _why_cached(result, evidence, shares)):
         yield finding("cached", message)
 
 
@@ -206,9 +212,33 @@ def _merged(result: Result, evidence: Evidence) -> Iterator[Finding]:
             return
 
 
+def _size_in_use(part: Part) -> int:
+    return sum(length for _, _, length in {(r.file, r.start, r.length) for r in part.regions})
+
+
+def _retrimmed(result: Result, part: Part) -> Iterator[Finding]:
+    passes = _issued(result, "trim") / _size_in_use(part)
+    if passes >= RETRIM_PASSES and not part.workload.writes:
+        yield finding(
+            "retrimmed",
+            f"The same {format_size(_size_in_use(part))} was trimmed {passes:,.1f} times, and a "
+            "block that holds nothing costs little to trim. Use `passes=1`, or "
+            "`pattern=trimwrite`.",
+        )
+
+
+def _not_polled(part: Part) -> Iterator[Finding]:
+    if part.workload.polled and not queue_setting(part.places[0].path, "io_poll"):
+        yield finding(
+            "not-polled",
+            f"The device of {part.places[0].path} has no poll queues, so its I/O completed by "
+            "interrupts. For NVMe, load the driver with poll_queues.",
+        )
+
+
 def _reread(result: Result, evidence: Evidence) -> Iterator[Finding]:
     part = evidence.part
-    size = sum(length for _, _, length in {(r.file, r.start, r.length) for r in part.regions})
+    size = _size_in_use(part)
     passes = _issued(result, "read") / size
     if passes and evidence.shared_reads >= SHARED_READS:
         yield finding(

@@ -58,6 +58,8 @@ def prepare(workload: Block, context: RunContext) -> ScratchFiles:
                 raise Refused(f"{target.path} holds no data to verify; name a file that does")
             if target.kind == "directory":
                 scratch[anchor(target.path), index] = _create_scratch(target, workload, context)
+            elif target.kind == "missing" and workload.create_on_open:
+                _make_folders(target, workload, made)
             elif target.kind == "missing":
                 _create(target, workload, context, made)
             if workload.unlink and target.kind in ("missing", "file"):
@@ -101,20 +103,24 @@ def _remove_unfinished(path: Path) -> None:
             path.unlink()
 
 
-def _create(target: Target, workload: Block, context: RunContext, made: list[Path]) -> None:
-    path = Path(target.path).absolute()
+def _make_folders(target: Target, workload: Block, made: list[Path]) -> None:
     if workload.make_folders:
         made += missing_directories(target)
-        path.parent.mkdir(parents=True, exist_ok=True)
+        Path(target.path).absolute().parent.mkdir(parents=True, exist_ok=True)
+
+
+def _create(target: Target, workload: Block, context: RunContext, made: list[Path]) -> None:
+    path = Path(target.path).absolute()
+    _make_folders(target, workload, made)
     try:
         os.close(os.open(target.path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_CLOEXEC, 0o666))
     except FileExistsError:
         return  # someone was quicker; it is judged like any file
     made.append(path)
-    flags = os.O_RDONLY | (os.O_DIRECT if workload.direct else 0)
+    flags = os.O_RDONLY | (os.O_DIRECT if workload.is_direct else 0)
     probe = context.enter_context(owned(open_target(target.path, flags)))
     Lock.CREATED.take(probe)
-    check_reach(probe, workload, target)
+    check_reach(probe, target)
 
 
 def remove_if_ours(path: Path, workload: Block) -> None:
@@ -182,7 +188,7 @@ def _lay_out(workload: Block, context: RunContext, stack: ExitStack) -> None:
     _fill([(item.target, item.needs) for item in work], workload, context)
     for item in work:
         if item.mark:
-            item.mark.add_complete(span_of(workload, item.target))
+            item.mark.add_complete(span_of(item.target))
         # Writes are rounded up to whole units. Anything beyond that is someone else's.
         if item.size < os.fstat(item.file).st_size <= _in_units(range(item.size)).stop:
             os.ftruncate(item.file, item.size)
@@ -214,7 +220,7 @@ def _begin(
 
 
 def _fills(workload: Block) -> bool:
-    return workload.reads or workload.layout == "write"
+    return workload.reads or (workload.layout == "write" and not workload.create_on_open)
 
 
 def _version(status: os.stat_result) -> tuple[int, ...]:

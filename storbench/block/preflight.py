@@ -22,6 +22,7 @@ from storbench.block.target import (
     find_targets,
     missing_directories,
     open_target,
+    queue_setting,
 )
 from storbench.workloads.block import Block
 
@@ -116,13 +117,24 @@ def _check_access(workload: Block, target: Target) -> None:
     if target.is_new:
         _check_creatable(target, workload.make_folders)
     else:
-        os.close(open_target(target.path, os.O_RDONLY | (os.O_DIRECT if workload.direct else 0)))
+        os.close(open_target(target.path, os.O_RDONLY | (os.O_DIRECT if workload.is_direct else 0)))
     if target.kind == "device" and workload.changes_data:
         in_use.check_free(target.path, workload.host)
     if workload.changes_data and not os.access(target.home, os.W_OK):
         raise Refused(f"{target.path} is not writable; check its permissions and its mount")
-    if workload.direct:
+    if workload.is_direct or (workload.trims and target.kind == "device"):
         _check_alignment(workload, target)
+    if (
+        workload.trims
+        and target.kind == "device"
+        and not queue_setting(target.path, "discard_max_bytes")
+    ):
+        raise Refused(f"{target.path} does not support trims; see lsblk --discard")
+    if target.kind == "directory" and (workload.create_on_open or workload.unlink_each_pass):
+        raise Refused(
+            f"scratch files in {target.path} are made before the run; give a new name in it, or "
+            "use `storbench files`"
+        )
 
 
 def _check_creatable(target: Target, make_folders: bool) -> None:

@@ -93,11 +93,13 @@ def _region(workload: Block, target: Target, file: int, rank: int) -> Region:
     if cursor == "sliced":
         before = rank * (blocks // sharers) + min(rank, blocks % sharers)
         region = region._replace(start=target.start + before * block, length=own_blocks * block)
-    if region.length < workload.sizes[-1]:
+    # A file from a range of sizes gets the block sizes that fit in it.
+    needed = block if isinstance(workload.file_size, str) else workload.sizes[-1]
+    if region.length < needed:
         each = f" for each of {sharers} threads" if cursor == "sliced" else ""
         raise Refused(
             f"{target.length:,} bytes of {target.path} do not hold a block of "
-            f"{workload.sizes[-1]:,}{each}; use a larger `size` or a smaller block_size"
+            f"{needed:,}{each}; use a larger `size` or a smaller block_size"
         )
     if region.first_byte + block > region.length:
         raise Refused(
@@ -125,7 +127,7 @@ def walks(
     workload: Block, regions: Sequence[Region], moved: int
 ) -> Iterator[tuple[int, list[Walk]]]:
     """Each cursor's file, and what it read of it. Strides may interleave, so they are left out."""
-    if not workload.reads or not moved or workload.stride:
+    if not workload.reads or not moved or workload.stride is not None:
         return
     cursors = [r for r in regions if r.cursor == OWN_CURSOR]
     cursors += {r.cursor: r for r in regions if r.cursor != OWN_CURSOR}.values()

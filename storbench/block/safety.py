@@ -23,10 +23,10 @@ class Needs:
     adopted: bool = False  # ours only because the user gives up all that it holds
 
 
-def span_of(workload: Block, target: Target) -> range:
+def span_of(target: Target) -> range:
     """The part of a file that is laid out."""
-    if workload.file_size:
-        return range(max(target.end, workload.file_size))
+    if target.file_size:
+        return range(max(target.end, target.file_size))
     return range(target.start, target.end)
 
 
@@ -40,13 +40,13 @@ def admit(
     if target.kind == "device":
         _admit_device(workload, target)
         return Needs(ours=False, size=0)
-    span = span_of(workload, target)
-    wanted = workload.reads or workload.layout != "none"
+    span = span_of(target)
+    wanted = workload.reads or (workload.layout != "none" and not workload.create_on_open)
     if target.is_new:
         return Needs(True, span.stop, [span]) if wanted else Needs(True, 0)
     with naming(target.path), open(target.path, "rb", buffering=0) as opened:
         file = opened.fileno()
-        check_reach(file, workload, target)
+        check_reach(file, target)
         gaps = find_gaps(file, span.start, span.stop, workload.drop_cache)
         owner, hidden = owner_of(file), []
         if context and blanks and owner is not Owner.FOREIGN and not workload.verify_only:
@@ -106,6 +106,10 @@ def _admit_reader(workload: Block, target: Target, size: int, gaps: list[range])
 
 
 def _admit_device(workload: Block, target: Target) -> None:
+    if workload.open_files:
+        raise Refused(
+            f"{target.path} is a device, which stays open all through a run; leave out open_files"
+        )
     if workload.changes_data and not workload.destroy_data:
         raise Refused(
             f"{target.path} is a device, and this job would overwrite it; test a file instead, or "

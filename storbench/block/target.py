@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 
 from storbench.base.errors import Refused
 from storbench.base.options import anchor
-from storbench.workloads.block import SECTOR, Block
+from storbench.workloads.block import SECTOR, Block, size_of_file
 from storbench.workloads.workload import Prepared
 
 NEW_FILE_SIZE = 2**30
@@ -37,6 +37,7 @@ class Target:
     start: int  # of the first thread's range
     length: int  # of each thread's
     end: int  # of the last thread's
+    file_size: int = 0  # the least that it is to have, if that was given
 
     @property
     def is_stored(self) -> bool:
@@ -78,7 +79,8 @@ def _paths(workload: Block) -> list[str]:
         else:
             paths = [f"{paths[0]}.{number}" for number in range(count)]
     # Scratch files that prepare() made stand in for their directories, for as long as they last.
-    scratch = scratch_files(workload)
+    if not (scratch := scratch_files(workload)):
+        return paths
     made = (scratch.get((anchor(path), index), "") for index, path in enumerate(paths))
     return [file if os.path.exists(file) else path for file, path in zip(made, paths, strict=True)]
 
@@ -90,11 +92,12 @@ def _target(workload: Block, path: str, index: int) -> Target:
     if workload.file_per_thread:
         threads = threads[index % workload.threads :][:1]
     start, last = (workload.offset + threads[i] * workload.offset_increment for i in (0, -1))
-    whole = workload.file_size or size
+    file_size = size_of_file(workload.file_size, index, workload.sizes[0])
+    whole = file_size or size
     length = workload.size or (whole - last if whole else NEW_FILE_SIZE)
     if length <= 0:
         raise Refused(f"{path} has {whole:,} bytes, and the offset is {last:,}; lower `offset`")
-    return Target(path, kind, size, threads, start, length, last + length)
+    return Target(path, kind, size, threads, start, length, last + length, file_size)
 
 
 def missing_directories(target: Target) -> list[Path]:
@@ -150,9 +153,9 @@ def open_target(path: str, flags: int) -> int:
         raise
 
 
-def check_reach(file: int, workload: Block, target: Target) -> None:
+def check_reach(file: int, target: Target) -> None:
     """A file system lets no one seek past the largest file that it can hold."""
-    end = max(target.end, workload.file_size or 0)
+    end = max(target.end, target.file_size)
     try:
         os.lseek(file, end, os.SEEK_SET)
     except OSError:

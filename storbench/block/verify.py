@@ -14,8 +14,9 @@ from storbench.base.progress import Progress
 from storbench.block import marks
 from storbench.block.conflicts import Span, claim_for_verifying, covers, overlap
 from storbench.block.engine import expected_bytes, start_load, with_engine
+from storbench.block.extents import count_extents, extent_ends
 from storbench.block.preflight import lift_descriptor_limit
-from storbench.block.regions import Region
+from storbench.block.regions import UNLIMITED, Region
 from storbench.block.target import open_target
 from storbench.results.checks import with_read_back, with_run_findings
 from storbench.results.combine import join_jobs
@@ -92,12 +93,12 @@ def _is_rewritten(own: Mapping[str, list[Span]], later: Iterable[Result]) -> boo
 
 def _ranges(job: Result, only_full: bool = False) -> dict[str, list[Span]]:
     """The whole blocks of the regions that a verifying job wrote in, by file."""
-    block, found = as_run(job, "any").sizes[0], defaultdict(list)
+    workload, found = as_run(job, "any"), defaultdict(list)
+    block, ends = workload.sizes[0], extent_ends(workload)
     for region in Written.from_json(job.details["written"]).regions:
-        blocks = region.length // block
-        if region.written >= (blocks if only_full else 1):
+        if region.written >= (count_extents(ends, region.length, block) if only_full else 1):
             path = job.details["changed"][region.file][0]
-            found[path].append(Span(region.start, region.start + blocks * block))
+            found[path].append(Span(region.start, region.start + region.length // block * block))
     return found
 
 
@@ -105,6 +106,7 @@ def as_run(job: Result, paths: str | list[str]) -> Block:
     """As much of the job's workload as decides what it wrote."""
     names = ("pattern", "block_size", "write_block_size", "data", "threads", "direct", "timeout")
     workload = Block(paths, **{name: job.workload[name] for name in names})
+    workload = workload.replace(verify_interval=job.workload.get("verify_interval"))
     if workload.sizes[-1] > 2**20:  # the default depth might not fit in memory
         workload = workload.replace(queue_depth=job.workload["queue_depth"])
     if job.workload["pattern"].endswith("read") or job.workload["read_percent"] == 100:
@@ -190,6 +192,7 @@ def _companion(workload: Block, op: str) -> Block:
             pattern=f"rand{op}" if workload.is_random else op,
             block_size=size or workload.block_size,
             data=workload.data,
+            verify_interval=workload.verify_interval,
             threads=workload.threads,
             engine=workload.engine,
             queue_depth=workload.queue_depth,
@@ -209,23 +212,22 @@ def fill_for_reader(
     context: RunContext,
 ) -> list[Region]:
     """Give a job that only reads something to verify, unless that is there already."""
-    block = workload.sizes[0]
+    block, unit = workload.sizes[0], workload.verify_unit
     if not workload.verify_only:
-        once = [region._replace(byte_limit=region.length // block * block) for region in regions]
+        once = [region._replace(byte_limit=region.length // unit * unit) for region in regions]
         load = start_load(_companion(workload, "write"), files, once, key)
         run_setup(load, context, "writing the data to verify", expected_bytes(once) or 0)
         for _, file in files:
             os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
-    return [region._replace(written=region.length // block) for region in regions]
+    ends = extent_ends(workload)
+    return [r._replace(written=count_extents(ends, r.length, block)) for r in regions]
 
 
 def _read(workload: Block, written: Written, context: RunContext) -> Result:
     reader = _companion(workload, "read")
-    block = reader.sizes[0]
-    regions = [
-        region._replace(byte_limit=min(region.written, region.length // block) * block)
-        for region in written.regions
-    ]
+    regions = [r._replace(byte_limit=UNLIMITED if r.written else 0) for r in written.regions]
+    ends = extent_ends(reader)
+    total = sum(min(region.written * ends[-1] // len(ends), region.length) for region in regions)
     with ExitStack() as stack:
         files = []
         for path in written.paths:
@@ -235,8 +237,8 @@ def _read(workload: Block, written: Written, context: RunContext) -> Result:
             os.fsync(file)
             os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
             files.append((path, file))
-        load = start_load(reader, files, regions, written.key)
-        return run_setup(load, context, "reading back", expected_bytes(regions) or 0)
+        load = start_load(reader, files, regions, written.key, reads_once=True)
+        return run_setup(load, context, "reading back", total)
 
 
 def read_back(result: Result, workload: Block, written: Written, context: RunContext) -> Result:

@@ -1,4 +1,5 @@
 import os
+import sys
 import tempfile
 from contextlib import ExitStack
 from dataclasses import replace
@@ -42,6 +43,7 @@ def command(
         --direct=1 --ioengine=libaio --time_based --runtime=30 --filename=testfile
     storbench fio jobs.fio --section=read --output-format=json --output=read.json
 
+    The output formats are normal, terse, json and json+.
     An option is honoured, changes nothing here, or is refused by name before anything is touched.
     docs/fio.md lists them all; --parse-only checks a command and shows its jobs.
     """
@@ -53,19 +55,35 @@ def command(
             VERSION if "version" in parsed.switches else click.get_current_context().get_help()
         )
         return 0
+    if parsed.shown:
+        click.echo("\n".join(map(printable, parsed.shown)))
+        return 0
     period = _status_period(flags.status_interval or parsed.last("status-interval"))
     flags = replace(flags, status_interval=str(period) if period and flags.live else None)
     translation = probe_with_timeout(partial(translate, parsed))
     _check_outputs(parsed, translation, flags)
-    for message in parsed.warnings:
-        click.echo(f"storbench: warning: {printable(message)}", err=True)
+    if _is_for_a_program(parsed):
+        flags = replace(flags, quiet=True)
+    else:
+        _warn(parsed)
     if "parse-only" not in parsed.switches:
         return _run(parsed, translation, flags, period)
     if flags != RunFlags():
         raise Refused("--parse-only measures nothing; leave out --require, --save and the like")
-    for name, block in translation.blocks.items():
+    for name, block in translation.jobs.items():
         click.echo(printable(f"{name}: {block!r}"))
     return 0
+
+
+def _is_for_a_program(parsed: Command) -> bool:
+    """fio's wrappers take any text on standard error for a failure."""
+    is_parsed = parsed.formats != ["normal"] or _output(parsed) not in _STANDARD_OUTPUT
+    return is_parsed and not sys.stderr.isatty() and "parse-only" not in parsed.switches
+
+
+def _warn(parsed: Command) -> None:
+    for message in parsed.warnings:
+        click.echo(f"storbench: warning: {printable(message)}", err=True)
 
 
 def _status_period(text: str) -> float:
@@ -127,9 +145,12 @@ class _Output:
         from storbench.views.terminal import print_document
 
         on_screen = self._path in _STANDARD_OUTPUT and self._parsed.formats == ["normal"]
+        is_silent = _is_for_a_program(self._parsed)
+        if is_silent and not result.valid:
+            _warn(self._parsed)
         if on_screen:
             show(result)
-        elif result.findings:
+        elif result.findings and not (is_silent and result.valid):
             print_document([finding_notice(finding) for finding in result.findings], stderr=True)
         self._write(result, summary=not on_screen)
         for path, contents in self._translation.logs.items():
@@ -139,12 +160,8 @@ class _Output:
 
     def _write(self, result: "Result", summary: bool) -> None:
         from storbench.dialects.fio.report import render
-        from storbench.runner.audience import UNFINISHED
 
-        entries = self._translation.entries
-        if result.reason == UNFINISHED:  # the jobs of later stages have no error yet
-            entries = [entry for entry in entries if entry.names[0] in result.jobs]
-        text = render(result, self._parsed, entries, summary)
+        text = render(result, self._parsed, self._translation.entries, summary)
         if self._path in _STANDARD_OUTPUT:
             click.echo(text, nl=False)
         elif self._path != os.devnull:

@@ -159,7 +159,8 @@ def run_and_report(
     reserve_outputs(flags.outputs, work)
     measure = functools.partial(run, work, repeat=flags.repeat, cluster=flags.cluster)
     result = measure_and_report(measure, flags, report, is_dialect, reports)
-    if result.verdict == "pass" and (is_dialect or flags.save == "-"):  # no table has said so
+    is_unsaid = (is_dialect or flags.save == "-") and not flags.quiet  # by any table
+    if result.verdict == "pass" and is_unsaid:
         for check in result.limits:
             click.echo(printable(str(check)), err=True)
     return exit_status(result, flags.require)

@@ -87,8 +87,8 @@ def depth_not_reached(result: Result) -> Finding | None:
             f"depth{'' if workload.get('direct') else ', or direct I/O'}.",
         )
     in_flight = _mean_in_flight(result)
-    paced = any(workload.get(name) for name in ("rate", "max_rate", "think_time", "refill_depth"))
-    if paced or in_flight >= DEPTH_REACHED * asked:
+    pauses = ("rate", "max_rate", "think_time", "refill_depth", "open_files")
+    if any(map(workload.get, pauses)) or in_flight >= DEPTH_REACHED * asked:
         return None
     return finding(
         "depth-not-reached",

@@ -71,6 +71,7 @@ class Details(TypedDict, total=False):
     ios_by_depth: list[int]
     reached_device: dict[str, float | Literal["unknown"]]
     device_traffic: dict[str, dict[str, int]]
+    disk_stats: dict[str, dict[str, int]]  # the change in each disk's counters over `msec`
     paths: dict[str, float]  # each path's share of a multipath device's requests
     unknown: dict[str, str]  # for a finding that could not be checked, why not
     changed: list[list[Any]]  # the path, start and end of each range that it wrote to

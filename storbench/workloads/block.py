@@ -1,5 +1,6 @@
-"""The block workload's options, and the rules between them."""
+"""The block workload's options."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, cast
@@ -11,8 +12,10 @@ from storbench.base.units import (
     parse_duration,
     parse_number,
     parse_percent,
+    parse_rate,
     parse_size,
 )
+from storbench.workloads.block_rules import check_rules
 from storbench.workloads.workload import LARGEST, Workload
 
 NAMED_DATA = {"zeros": b"\0", "ramp": bytes(range(256))}
@@ -22,8 +25,9 @@ IO_PRIORITIES = {  # as ioprio_set takes them
     "idle": 3 << 13,
 }
 MAX_BLOCK_SIZE = 2**30
-MAX_FILES = 4096
+MAX_FILES = 2**16
 SECTOR = 512
+GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly, however many are taken
 
 Zones: TypeAlias = tuple[tuple[float, float], ...]
 
@@ -51,7 +55,32 @@ def parse_data(value: object) -> str | bytes:
             return parse_data(bytes.fromhex(value[2:]))
         except ValueError:
             raise Refused(f"{value!r} is not whole bytes in hex, such as 0xdeadbeef") from None
-    return choice("random", *NAMED_DATA)(value)
+    return choice("random", "verifiable", *NAMED_DATA)(value)
+
+
+def parse_stride(value: object) -> int:
+    if str(value).startswith("-"):
+        return -_size(str(value)[1:])
+    return _offset(value)
+
+
+def parse_file_size(value: object) -> int | str:
+    """A range is kept as text, in bytes."""
+    if not (isinstance(value, str) and "-" in value[1:] and "e-" not in value.lower()):
+        return _size(value)
+    least, most = map(_size, value.split("-", 1))
+    if least > most:
+        raise Refused(f"{value!r} runs backwards; write it as 4k-64k")
+    return f"{least}-{most}" if least < most else least
+
+
+def size_of_file(file_size: int | str | None, index: int, unit: int) -> int:
+    """Sizes from a range are spread evenly over the files, in whole units. None gives 0."""
+    if not isinstance(file_size, str):
+        return file_size or 0
+    least, most = map(int, file_size.split("-"))
+    first = max(1, math.ceil(least / unit))
+    return unit * (first + int((0.5 + index * GOLDEN) % 1 * max(0, most // unit - first + 1)))
 
 
 def parse_nice(value: object) -> int:
@@ -80,8 +109,11 @@ def shares(sizes: Sizes) -> tuple[tuple[int, float], ...]:
     return ((sizes, 1.0),) if isinstance(sizes, int) else sizes
 
 
-PATTERNS = ("randread", "randwrite", "randrw", "read", "write", "rw")
-ENGINES = ("auto", "io_uring", "libaio", "sync", "null")
+PATTERNS = (
+    *("randread", "randwrite", "randrw", "read", "write", "rw"),
+    *("trim", "randtrim", "trimwrite", "randtrimwrite"),
+)
+ENGINES = ("auto", "io_uring", "libaio", "sync", "mmap", "null")
 CURSORS = ("shared", "sliced", "independent")
 FILE_ORDERS = ("turns", "whole", "random")  # enum sb_file_order
 DEFAULT_DEPTH, MAX_DEPTH = 32, 4096
@@ -89,6 +121,7 @@ DEFAULT_DEPTH, MAX_DEPTH = 32, 4096
 _size = within(parse_size, 1, LARGEST)
 _offset = within(parse_size, 0, LARGEST)
 _every = within(parse_count, 0, LARGEST)
+_rate = within(parse_rate, 0.001, 1e9)
 
 
 class Demand(NamedTuple):
@@ -117,7 +150,10 @@ class Block(Workload):
     )
     _: KW_ONLY
     pattern: Option[str] = Option(
-        "randread", choice(*PATTERNS), "NAME", f"One of {', '.join(PATTERNS)}."
+        "randread",
+        choice(*PATTERNS),
+        "NAME",
+        f"One of {', '.join(PATTERNS)}. trimwrite trims each block and then writes it.",
     )
     read_percent: Option[float | None] = Option(
         None, percentage, "N", "The percentage of reads in rw and randrw. Default: 50."
@@ -132,7 +168,7 @@ class Block(Workload):
         None,
         within(parse_count, 1, MAX_DEPTH),
         "N",
-        "I/Os in flight per thread. Default: 32, or 1 on the sync engine.",
+        "I/Os in flight per thread. Default: 32; 1 for trims, and on the sync and mmap engines.",
     )
     refill_depth: Option[int | None] = Option(
         None,
@@ -151,11 +187,17 @@ class Block(Workload):
     engine: Option[str] = Option(
         "auto", choice(*ENGINES), "NAME", f"One of {', '.join(ENGINES)}; null does no I/O."
     )
+    polled: Option[bool] = Option(
+        False,
+        flag,
+        "",
+        "Poll for completions in place of waiting for interrupts, on the io_uring or sync engine.",
+    )
     destroy_data: Option[bool] = Option(
         False,
         flag,
         "",
-        "Allow writes to a device, or to a file that storbench did not create.",
+        "Allow writes and trims to a device, or to a file that storbench did not create.",
         identity=False,
     )
     fsync: Option[int] = Option(0, _every, "N", "Call fsync after every N writes of each thread.")
@@ -176,6 +218,37 @@ class Block(Workload):
     )
     burst: Option[int] = Option(
         1, within(parse_count, 1, LARGEST), "N", "The number of I/Os between pauses."
+    )
+    catch_up: Option[bool] = Option(
+        True, flag, "", "Under max_rate, make up for each pause of think_time afterwards."
+    )
+    max_read_rate: Option[float | None] = Option(
+        None,
+        _rate,
+        "N",
+        "In a mix, write in place of any read that would exceed this many per second.",
+    )
+    max_write_rate: Option[float | None] = Option(
+        None,
+        _rate,
+        "N",
+        "In a mix, read in place of any write that would exceed this many per second.",
+    )
+    min_read_rate: Option[float | None] = Option(
+        None,
+        _rate,
+        "N",
+        "Fail as soon as the reads per second fall below this. Each thread must keep up its share, "
+        "from 2s after the warm-up.",
+    )
+    min_write_rate: Option[float | None] = Option(
+        None, _rate, "N", "The same for writes and trims."
+    )
+    min_rate_window: Option[float] = Option(
+        1.0,
+        within(parse_duration, 0.001, 86400.0),
+        "TIME",
+        "The time over which each minimum rate is judged.",
     )
     offset: Option[int] = Option(0, _offset, "SIZE", "The byte offset at which the range starts.")
     offset_increment: Option[int] = Option(
@@ -204,8 +277,29 @@ class Block(Workload):
         "When a thread moves to its next file. turns: after each I/O. whole: after each pass. "
         "random: it picks a file for each I/O.",
     )
-    file_size: Option[int | None] = Option(
-        None, _size, "SIZE", "Make each file at least this large, even if the range is smaller."
+    file_size: Option[int | str | None] = Option(
+        None,
+        parse_file_size,
+        "SIZE",
+        "Make each file at least this large, even if the range is smaller. A range such as 4k-64k "
+        "gives each file a size of its own.",
+    )
+    open_files: Option[int | None] = Option(
+        None,
+        within(parse_count, 1, MAX_FILES),
+        "N",
+        "Open each file during the run and close it after each pass, with at most this many open "
+        "in a thread. That lowers the rate, but is no part of the latency. Default: open all "
+        "beforehand.",
+    )
+    create_on_open: Option[bool] = Option(
+        False, flag, "", "With open_files, create each missing file during the run too."
+    )
+    unlink_each_pass: Option[bool] = Option(
+        False, flag, "", "With open_files, delete each file and create it anew for each later pass."
+    )
+    fsync_on_close: Option[bool] = Option(
+        False, flag, "", "With open_files, call fsync before each close."
     )
     cursor: Option[str | None] = Option(
         None,
@@ -222,7 +316,11 @@ class Block(Workload):
         "With independent cursors, start each thread this far after the previous one.",
     )
     stride: Option[int | None] = Option(
-        None, _size, "SIZE", "The distance between sequential offsets. Default: the block size."
+        None,
+        parse_stride,
+        "SIZE",
+        "The distance between sequential offsets, which is negative to go backwards. Default: the "
+        "block size.",
     )
     split_cursors: Option[bool] = Option(
         False, flag, "", "Keep separate sequential positions for reads and writes."
@@ -254,6 +352,20 @@ class Block(Workload):
         "N",
         "Draw random offsets from a Zipf distribution with this exponent.",
     )
+    pareto: Option[float | None] = Option(
+        None,
+        within(parse_number, 0.001, 0.999),
+        "N",
+        "Draw random offsets from a Pareto distribution: 0.2 sends 80% of the I/O to 20% of the "
+        "blocks.",
+    )
+    normal: Option[float | None] = Option(
+        None,
+        within(parse_percent, 0.001, 100.0),
+        "N",
+        "Draw random offsets from a normal distribution, whose standard deviation is this "
+        "percentage of the blocks.",
+    )
     zones: Option[Zones | None] = Option(
         None,
         parse_zones,
@@ -262,7 +374,11 @@ class Block(Workload):
         "range, 5% to the next 20%, and what remains to the remainder.",
     )
     data: Option[str | bytes] = Option(
-        "random", parse_data, "KIND", "What to write: random, zeros, ramp (bytes 0-255) or 0xHEX."
+        "random",
+        parse_data,
+        "KIND",
+        "What to write: random, zeros, ramp (bytes 0-255), 0xHEX, or verifiable, which a later job "
+        "can check with verify_only.",
     )
     compress_percent: Option[float] = Option(
         0.0,
@@ -270,11 +386,22 @@ class Block(Workload):
         "N",
         "Fill this percentage of each sector with zeros, so that random data compresses.",
     )
+    dedupe_percent: Option[float] = Option(
+        0.0, percentage, "N", "The percentage of writes that repeat the data of the one before."
+    )
+    verify_interval: Option[int | None] = Option(
+        None,
+        within(parse_size, SECTOR, MAX_BLOCK_SIZE),
+        "SIZE",
+        "Write data in verifiable blocks of this size, so that smaller reads can check it. "
+        "Default: the largest size that divides every block size.",
+    )
     verify_backlog: Option[int] = Option(
         0,
         _every,
         "N",
-        "In a write-only job with verification, read the data back after every N writes.",
+        "In a write-only job with verification, read the data back after every N writes, or after "
+        "each pass if that is fewer.",
     )
     verify_only: Option[bool] = Option(
         False,
@@ -308,6 +435,9 @@ class Block(Workload):
     drop_cache: Option[bool] = Option(
         True, flag, "", "Drop the target's clean pages from the page cache before each run."
     )
+    pre_read: Option[bool] = Option(
+        False, flag, "", "Read the range into the page cache before each run."
+    )
     nice: Option[int] = Option(
         0, parse_nice, "N", "Add this to the nice value of the worker threads."
     )
@@ -334,12 +464,18 @@ class Block(Workload):
         return self.layout_only or super().has_io_limit
 
     @property
+    def is_paced(self) -> bool:
+        return super().is_paced or bool(self.max_read_rate or self.max_write_rate)
+
+    @property
     def is_random(self) -> bool:
         return self.pattern.startswith("rand")
 
     @property
     def mix(self) -> dict[str, float]:
         """Each operation's share of the I/Os, if it has any."""
+        if "trim" in self.pattern:
+            return {"trim": 0.5, "write": 0.5} if self.pattern.endswith("write") else {"trim": 1.0}
         percent = 100 if self.pattern.endswith("read") else 0.0
         if self.pattern.endswith("rw"):
             percent = 50 if self.read_percent is None else self.read_percent
@@ -355,19 +491,47 @@ class Block(Workload):
         return "write" in self.mix
 
     @property
+    def trims(self) -> bool:
+        return "trim" in self.mix
+
+    @property
+    def is_direct(self) -> bool:
+        """Mapped memory is the page cache."""
+        return self.direct and self.engine != "mmap"
+
+    @property
+    def is_partly_random(self) -> bool:
+        return (self.random_percent, self.write_random_percent) != (None, None)
+
+    @property
+    def is_in_fixed_order(self) -> bool:
+        """Whether each pass visits every block once."""
+        shapes = (self.repeats, self.align, self.zipf, self.pareto, self.normal, self.zones)
+        return (
+            not (any(shapes) or self.start_increment or self.is_partly_random)
+            and self.stride is None
+        )
+
+    @property
+    def verify_unit(self) -> int:
+        return self.verify_interval or math.gcd(*self.sizes)
+
+    @property
     def uses_storage(self) -> bool:
         return self.engine != "null"
 
     @property
     def changes_data(self) -> bool:
         """A job that only reads, but verifies, first writes what it will read."""
-        return self.writes or (self.verify and not self.verify_only)
+        return self.writes or self.trims or (self.verify and not self.verify_only)
 
     @property
     def sizes(self) -> list[int]:
         """The block sizes in use, smallest first."""
         reads = shares(self.block_size) if self.reads else ()
-        writes = shares(self.write_block_size or self.block_size) if self.writes else ()
+        writes = (
+            shares(self.write_block_size or self.block_size) if self.writes or self.trims else ()
+        )
         return sorted(size for size, _ in (*reads, *writes))
 
     @property
@@ -380,114 +544,3 @@ class Block(Workload):
 
     def anchored(self) -> Self:
         return super().anchored().replace(path=[anchor(path) for path in self.paths])
-
-
-Rules: TypeAlias = list[tuple[object, str]]  # true if broken, and what to say then
-_RANDOM_ONLY = ("repeats", "align", "zipf", "zones")
-
-
-def check_rules(job: Block) -> None:
-    for broken, message in (*_of_operations(job), *_of_offsets(job), *_of_verifying(job)):
-        if broken:
-            raise Refused(message)
-
-
-def _is_partly_random(job: Block) -> bool:
-    return (job.random_percent, job.write_random_percent) != (None, None)
-
-
-def _of_operations(job: Block) -> Rules:
-    return [
-        (
-            job.read_percent is not None and not job.pattern.endswith("rw"),
-            f"read_percent needs a mixed pattern, not {job.pattern}; use rw or randrw",
-        ),
-        (
-            job.burst > 1 and not job.think_time,
-            "`burst` needs think_time, the pause between bursts",
-        ),
-        (
-            job.think_time and job.rate,
-            "`rate` fixes the schedule, so it can't be combined with think_time; use max_rate",
-        ),
-        (
-            job.refill_depth and (job.rate or job.max_rate),
-            "refill_depth can't be combined with `rate`, which does not keep the queue full",
-        ),
-        (job.fsync and job.fdatasync, "give `fsync` or `fdatasync`, not both"),
-        (
-            (job.fsync or job.fdatasync or job.end_fsync) and job.pattern.endswith("read"),
-            f"syncs are issued after writes, and {job.pattern} has none; use a pattern that writes",
-        ),
-        (
-            job.engine == "sync" and (job.queue_depth or 1) > 1,
-            "the sync engine has one I/O in flight; use more `threads`, or another engine",
-        ),
-        (
-            job.compress_percent and job.data != "random",
-            "compress_percent applies only to random data; leave out `data`",
-        ),
-        (
-            job.files and not isinstance(job.path, str),
-            "`files` derives its names from one path; give it or several paths, not both",
-        ),
-    ]
-
-
-def _of_offsets(job: Block) -> Rules:
-    return [
-        (
-            not job.is_random
-            and (_is_partly_random(job) or any(getattr(job, n) for n in _RANDOM_ONLY)),
-            "`repeats`, `align`, `zipf`, `zones` and random_percent need a random pattern, not "
-            f"{job.pattern}; use rand{job.pattern}",
-        ),
-        (
-            job.is_random
-            and not _is_partly_random(job)
-            and (job.stride or job.start_increment or job.split_cursors),
-            "`stride`, start_increment and split_cursors apply to sequential I/O, and "
-            f"{job.pattern} has none; use {job.pattern[4:]}",
-        ),
-        (job.zipf and job.zones, "`zipf` and `zones` both skew the offsets; give only one"),
-        (
-            job.start_increment and job.cursor != "independent",
-            "start_increment needs cursor='independent'",
-        ),
-    ]
-
-
-def _of_verifying(job: Block) -> Rules:
-    shaped = any(getattr(job, name) for name in (*_RANDOM_ONLY, "stride", "start_increment"))
-    return [
-        (
-            job.verify and (shaped or _is_partly_random(job) or job.cursor not in (None, "sliced")),
-            "`verify` covers each thread's blocks in a fixed order; leave out `cursor`, "
-            "`repeats`, `align`, `zipf`, `zones`, `stride` and random_percent",
-        ),
-        (
-            job.verify and (len(set(job.sizes)) > 1 or job.sizes[0] % SECTOR),
-            f"`verify` needs one block size, a multiple of {SECTOR}",
-        ),
-        (
-            job.verify and job.compress_percent,
-            "`verify` writes its own data, or a pattern; leave out compress_percent",
-        ),
-        (
-            job.verify_backlog and (not job.verify or job.reads or job.rate or job.max_rate),
-            "verify_backlog needs `verify`, a pattern that only writes, and no `rate`",
-        ),
-        (
-            job.verify_backlog and job.ops and (job.files or len(job.paths) > 1),
-            "verify_backlog can't divide `ops` among files; give total_bytes",
-        ),
-        (
-            job.verify_only and (not job.verify or job.writes or job.data == "random"),
-            "verify_only needs `verify`, a pattern that only reads, and the `data` to expect; "
-            "sb.verify checks what a run wrote without data",
-        ),
-        (
-            job.verify and not job.uses_storage,
-            "the null engine stores nothing to verify; use another engine",
-        ),
-    ]

@@ -30,9 +30,10 @@ _TIME = Quantity(units.parse_duration, units.format_duration, "")
 _RATE = Quantity(units.parse_rate, _exact, "ops/s")
 _NUMBER = Quantity(units.parse_number, _exact, "")
 _QUANTITIES = {
-    **dict.fromkeys(("total_bytes", "offset", "stride", "align"), _SIZE),
+    **dict.fromkeys(("total_bytes", "offset", "stride", "align", "verify_interval"), _SIZE),
     **dict.fromkeys(("duration", "warmup", "cooldown", "delay", "timeout", "steady_window"), _TIME),
-    **dict.fromkeys(("rate", "max_rate"), _RATE),
+    **dict.fromkeys(("rate", "max_rate", "max_read_rate", "max_write_rate"), _RATE),
+    "min_rate_window": _TIME,
     "queue_depth": _NUMBER._replace(unit="I/Os in flight per thread"),
     "concurrency": _NUMBER._replace(unit="requests in flight"),
 }
@@ -67,6 +68,8 @@ def _sizes(value: Any) -> str:
         return format_size(value)
     if isinstance(value, str):
         return _size_range(value) or value
+    if len(value) > 6:
+        return f"{format_size(value[0][0])} to {format_size(value[-1][0])}"
     return "/".join(format_size(size) for size, _ in value)
 
 

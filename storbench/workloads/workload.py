@@ -194,7 +194,7 @@ class Workload:
                 raise Refused(f"{name} does not apply to {type(self).__name__}; leave it out")
         if self.rate and self.max_rate:
             raise Refused("`rate` sets a fixed schedule and max_rate an upper limit; give only one")
-        if self.arrivals != "even" and not (self.rate or self.max_rate):
+        if self.arrivals != "even" and not self.is_paced:
             raise Refused("`arrivals` applies only to a fixed rate; give `rate` too")
         if self.steady_window and not self.steady:
             raise Refused("steady_window applies only with `steady`; give that too, as in 10%")
@@ -249,6 +249,10 @@ class Workload:
         """The options as JSON values, without secrets."""
         shown = (name for name, option in self.options().items() if not option.secret)
         return {"kind": self.kind, **{name: _plain(getattr(self, name)) for name in shown}}
+
+    @property
+    def is_paced(self) -> bool:
+        return bool(self.rate or self.max_rate)
 
     @property
     def has_io_limit(self) -> bool:

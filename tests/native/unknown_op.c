@@ -8,9 +8,13 @@ static void submit_to(const struct sb_queue_ops *ops)
 {
 	static char memory[4096];
 	int file = fileno(stdout), error = 0;
-	struct sb_queue_config config = { 1, &file, 1, false, memory, sizeof(memory) };
+	struct sb_queue_config config = { .depth = 1,
+					  .files = &file,
+					  .file_count = 1,
+					  .memory = memory,
+					  .memory_size = sizeof(memory) };
 	struct sb_io io = { .op = SB_SYNC + 1, .buffer = memory }, *ios = &io;
-	void *queue = calloc(1, ops->size(1));
+	void *queue = calloc(1, ops->size(&config));
 
 	if (queue && ops->open(queue, &config) == 0) {
 		unsigned taken = ops->submit(queue, &ios, 1, &error);

@@ -1,52 +1,77 @@
-"""One clone of a fio job as native workloads."""
+"""One clone of a fio job as a native workload."""
 
+import re
 from typing import Any
 
 from storbench.base.errors import Refused
 from storbench.base.findings import finding
+from storbench.dialects.fio.file_engines import file_load
 from storbench.dialects.fio.files import Files
-from storbench.dialects.fio.options import SERIAL_ENGINES
+from storbench.dialects.fio.options import FILE_ENGINES, SERIAL_ENGINES
 from storbench.dialects.fio.section import Section
 from storbench.dialects.fio.verifying import is_verified, with_verification
 from storbench.workloads.block import Block, shares
+from storbench.workloads.files import Files as FileLoad
 
-READ, WRITE = 0, 1
+READ, WRITE, TRIM = 0, 1, 2
 
 
-def clone_blocks(job: Section, clone: int, number: int, files: Files) -> list[Block]:
-    """One workload, or a reader and a writer. `number` counts the clones of all jobs."""
-    options = {**_access(job), **_queue(job), **_timing(job)}
-    if WRITE in directions(job):
-        options |= _writing(job)
+def clone_workload(job: Section, clone: int, number: int, files: Files) -> Block | FileLoad:
+    """`number` counts the clones of all jobs."""
+    cpus = Block.options()["cpus"].parse(job["cpus_allowed"] or job["numa_cpu_nodes"] or ())
+    turn = number % (len(cpus) or 1)
+    # A job that verifies a part of a file must visit the blocks that the writer did.
+    seed = (job["randseed"] + (clone if job["verify"] else number)) % 2**48
+    common = {
+        **_timing(job),
+        "max_error_rate": float(job["continue_on_error"] not in (None, "0", "none")),
+        "cpus": cpus[turn:] + cpus[:turn],
+        "seed": seed if _is_seeded(job) else None,
+    }
+    if job["ioengine"] in FILE_ENGINES:
+        workload: Block | FileLoad = file_load(job, files.names(job, clone), common)
+    else:
+        workload = _block(job, clone, files, common)
+    if workload.warmup and workload.has_io_limit and not workload.max_error_rate:
+        # A job that moves all of its size within the ramp is reported whole, as in fio.
+        return workload.replace(accept=["unmeasured"])
+    return workload
+
+
+def _block(job: Section, clone: int, files: Files, common: dict[str, Any]) -> Block:
     smallest = min(size for way in directions(job) for size, n in _sizes(job, way).items() if n)
+    extent = files.extent(job, clone, smallest)
+    direct = bool(job["direct"]) and job["ioengine"] != "mmap"
     block = Block(
-        **options,
-        **files.extent(job, clone, smallest),
-        file_order=_file_order(job),
-        direct=bool(job["direct"]),
-        cache_hint=None if job["direct"] else job["fadvise_hint"],
-        drop_cache=job["invalidate"],
+        **common,
+        **extent,
+        **_access(job),
+        **_queue(job),
+        **(_writing(job, extent) if WRITE in directions(job) else {}),
+        think_time=job["thinktime"] or 0,
+        burst=(job["thinktime"] and job["thinktime_blocks"]) or 1,
+        catch_up=not job["rate_ignore_thinktime"],
+        file_order=job["file_service_type"] or "turns",
+        direct=direct,
+        cache_hint=None if direct else job["fadvise_hint"],
+        drop_cache=job["invalidate"] and not job["pre_read"],
+        pre_read=bool(job["pre_read"]) and not direct,
         unlink=bool(job["unlink"]),
-        max_error_rate=float(job["continue_on_error"] not in (None, "0", "none")),
-        cpus=job["cpus_allowed"] or job["numa_cpu_nodes"],
         nice=job["nice"] or 0,
         io_priority=_io_priority(job),
-        seed=(job["randseed"] + number) % 2**48 if _is_seeded(job) else None,
     )
     _check_modifiers(job, block)
-    if block.warmup and block.has_io_limit and not block.max_error_rate:
-        # A job that moves all of its size within the ramp is reported whole, as in fio.
-        block = block.replace(accept=["unmeasured"])
     if job["create_only"]:
-        return [block.replace(layout_only=True, layout="write", warmup=0, delay=0)]
-    if block.cpus:
-        turn = number % len(block.cpus)
-        block = block.replace(cpus=block.cpus[turn:] + block.cpus[:turn])
-    return _paced(job, with_verification(job, block))
+        return block.replace(
+            layout_only=True, layout="write", create_on_open=False, warmup=0, delay=0
+        )
+    return with_verification(job, block.replace(**_rates(job, block)))
 
 
 def directions(job: Section) -> list[int]:
     pattern = _pattern(job)
+    if "trim" in pattern:
+        return [WRITE, TRIM] if pattern.endswith("write") else [TRIM]
     reads = job["rwmixread"] if pattern.endswith("rw") else 100 * pattern.endswith("read")
     return [way for way, share in ((READ, reads), (WRITE, 100 - reads)) if share > 0]
 
@@ -54,12 +79,7 @@ def directions(job: Section) -> list[int]:
 def _pattern(job: Section) -> str:
     """Under verify_only, a job reads what it would have written."""
     pattern: str = job["rw"][0]
-    return pattern.replace("write", "read") if job["verify_only"] else pattern
-
-
-def _file_order(job: Section) -> str:
-    """With one file open at a time, each is used whole before the next."""
-    return "whole" if job["openfiles"] == 1 else job["file_service_type"] or "turns"
+    return re.sub("(trim)?write", "read", pattern) if job["verify_only"] else pattern
 
 
 def _io_priority(job: Section) -> str | None:
@@ -80,6 +100,7 @@ def _sizes(job: Section, way: int) -> dict[int, float]:
 
 def _access(job: Section) -> dict[str, Any]:
     pattern, skip, ways = _pattern(job), job["rw"][1], directions(job)
+    ways = ways[-1:] if TRIM in ways else ways  # a write is as large as the trim before it
     first, last = _sizes(job, ways[0]), _sizes(job, ways[-1])
     jumps = [job["percentage_random"][way] if pattern.startswith("rand") else 0 for way in ways]
     if skip and len(first | last) > 1:
@@ -110,15 +131,23 @@ def _access(job: Section) -> dict[str, Any]:
 
 def _queue(job: Section) -> dict[str, Any]:
     engine, depth = job["ioengine"], job["iodepth"]
-    if engine not in SERIAL_ENGINES:
+    polled = bool(job["hipri"]) and engine in ("io_uring", "pvsync2")
+    if job["hipri"] and not polled:
+        raise Refused("hipri needs ioengine=io_uring or pvsync2")
+    if engine not in (*SERIAL_ENGINES, "mmap"):
         low = job["iodepth_low"] if 0 < (job["iodepth_low"] or 0) < depth else None
-        return {"engine": engine, "queue_depth": depth, "refill_depth": low}
+        return {"engine": engine, "queue_depth": depth, "refill_depth": low, "polled": polled}
     message = (
         f"iodepth={depth} was asked for, but ioengine={engine} has one I/O in flight, in fio as "
         "here. Use ioengine=libaio or io_uring, with direct=1."
     )
     notes = (finding("depth-not-reached", message),) if depth > 1 else ()
-    return {"engine": "sync", "queue_depth": 1, "notes": notes}
+    return {
+        "engine": "mmap" if engine == "mmap" else "sync",
+        "queue_depth": 1,
+        "notes": notes,
+        "polled": polled,
+    }
 
 
 def _timing(job: Section) -> dict[str, Any]:
@@ -128,32 +157,57 @@ def _timing(job: Section) -> dict[str, Any]:
         "duration": job["runtime"] or None,
         "warmup": job["ramp_time"] or 0,
         "delay": job["startdelay"] or 0,
-        "think_time": job["thinktime"] or 0,
-        "burst": (job["thinktime"] and job["thinktime_blocks"]) or 1,
         "stop_others": bool(job["exitall"]),
     }
 
 
-def _writing(job: Section) -> dict[str, Any]:
+def _writing(job: Section, extent: dict[str, Any]) -> dict[str, Any]:
     compress = job["buffer_compress_percentage"] or 0
     pattern = "zeros" if job["zero_buffers"] else None if compress else job["buffer_pattern"]
     data = (job["verify_pattern"] if job["verify"] else pattern) or "random"
     fsync, fdatasync = job["fsync"] or 0, job["fdatasync"] or 0
+    on_close = bool(job["fsync_on_close"] and extent["open_files"])
+    is_mapped = job["ioengine"] == "mmap"
     return {
+        **(_creating(job) if extent["open_files"] else {}),
         "fsync": fsync,
         # Where both fall due, fio calls only fsync.
         "fdatasync": 0 if fsync and not fdatasync % fsync else fdatasync,
-        "end_fsync": bool(job["end_fsync"] or job["fsync_on_close"]),
-        "write_through": job["sync"],
+        "end_fsync": bool(job["end_fsync"] or (job["fsync_on_close"] and not on_close)),
+        "fsync_on_close": on_close,
+        # Direct I/O on mapped memory is, in fio, an msync after each write.
+        "write_through": ("sync" if job["direct"] else None) if is_mapped else job["sync"],
         "data": data,
         "compress_percent": compress if data == "random" else 0,
-        "layout": _layout(job),
+        "dedupe_percent": job["dedupe_percentage"] or 0 if data == "random" else 0,
+        "layout": "allocate" if is_mapped and _layout(job) == "none" else _layout(job),
+    }
+
+
+def _creating(job: Section) -> dict[str, bool]:
+    """The engine creates only files that it does not read, and that no other clone uses."""
+    is_shared = job["numjobs"] > 1 and (job.files or "$jobnum" not in job["filename_format"])
+    can_create = directions(job) == [WRITE] and not (
+        is_shared or is_verified(job) or job["ioengine"] == "mmap"
+    )
+    if job["unlink_each_loop"] and not can_create:
+        raise Refused(
+            "unlink_each_loop needs a job that only writes, to files of its own, without verify or "
+            "mmap"
+        )
+    if job["create_on_open"] and not can_create and READ not in directions(job):
+        job.warn(
+            "create_on_open: files that are shared, verified or mapped are created before the run"
+        )
+    return {
+        "create_on_open": bool(job["create_on_open"] and can_create and not job["overwrite"]),
+        "unlink_each_pass": bool(job["unlink_each_loop"]),
     }
 
 
 def _layout(job: Section) -> str:
     """What is done to a new file before a job that only writes."""
-    if job["overwrite"]:
+    if job["overwrite"] or TRIM in directions(job):
         return "write"
     if job["create_on_open"]:
         return "none"
@@ -168,13 +222,14 @@ def _layout(job: Section) -> str:
 
 def _check_modifiers(job: Section, block: Block) -> None:
     """Options that change nothing in most jobs, and can't be honoured in the rest."""
-    if 0 < (job["openfiles"] or 0) < len(block.paths) and block.file_order != "whole":
-        job.warn(f"openfiles={job['openfiles']}: the I/O uses all of the files, not only that many")
     stops_on = {"read": WRITE, "write": READ}.get(job["continue_on_error"])
     overlaps = block.changes_data and block.queue_depth != 1
     changed = {
         "continue_on_error": stops_on in directions(job),
         "serialize_overlap": job["serialize_overlap"] and not is_verified(job) and overlaps,
+        "unlink_each_loop": job["unlink_each_loop"]
+        and job["loops"] > 1
+        and not block.unlink_each_pass,
         "lockmem": job["lockmem"] and not block.direct,
         "iodepth_low": block.refill_depth and any([*job["rate"], *job["rate_iops"]]),
     }
@@ -182,34 +237,29 @@ def _check_modifiers(job: Section, block: Block) -> None:
         raise Refused(f"{unsupported[0]} is not supported in this job; leave it out")
 
 
-def _paced(job: Section, block: Block) -> list[Block]:
+def _rates(job: Section, block: Block) -> dict[str, Any]:
     """fio limits each direction apart, and the limits override the mix."""
-    rates = [_rate(job, block, way) for way in directions(job)]
-    if not any(rates):
-        return [block]
-    if all(rates):
-        mix = {"read_percent": 100 * rates[0] / sum(rates)} if len(rates) == 2 else {}
-        return [block.replace(max_rate=sum(rates), arrivals=job["rate_process"], **mix)]
-    if block.has_io_limit or block.verify:
-        raise Refused(
-            "a rate for only one direction of a mix needs time_based and no verify; "
-            "or give both, as in rate_iops=900,100"
-        )
-    return [
-        block.replace(
-            read_percent=percent,
-            max_rate=rate or None,
-            arrivals=job["rate_process"] if rate else "even",
-            end_fsync=block.end_fsync and not percent,
-            layout="write",
-        )
-        for percent, rate in zip((100, 0), rates, strict=True)
-    ]
+    ways = directions(job)
+    most = [_rate(job, block, way, "rate", "rate_iops") for way in ways]
+    least = {way: _rate(job, block, way, "rate_min", "rate_iops_min") or None for way in ways}
+    if any(top and top < (least[way] or 0) for way, top in zip(ways, most, strict=True)):
+        raise Refused("a minimum rate is above the rate; lower it")
+    options: dict[str, Any] = {
+        "min_read_rate": least.get(READ),
+        "min_write_rate": (least.get(WRITE) or 0) + (least.get(TRIM) or 0) or None,
+        "min_rate_window": (job["rate_cycle"] or 1000) / 1000,
+        "arrivals": job["rate_process"] if any(most) else "even",
+    }
+    if TRIM in ways or len(ways) == 1:
+        return options | {"max_rate": len(ways) * min(filter(None, most), default=0) or None}
+    if all(most):
+        return options | {"max_rate": sum(most), "read_percent": 100 * most[0] / sum(most)}
+    return options | {"max_read_rate": most[0] or None, "max_write_rate": most[1] or None}
 
 
-def _rate(job: Section, block: Block, way: int) -> float:
-    if job["rate"][way] and job["rate_iops"][way]:
-        raise Refused("rate and rate_iops exclude each other; give only one")
+def _rate(job: Section, block: Block, way: int, in_bytes: str, in_ios: str) -> float:
+    if job[in_bytes][way] and job[in_ios][way]:
+        raise Refused(f"{in_bytes} and {in_ios} exclude each other; give only one")
     sizes = shares((way == WRITE and block.write_block_size) or block.block_size)
     mean = sum(size * weight for size, weight in sizes) / sum(weight for _, weight in sizes)
-    return float(job["rate_iops"][way] or job["rate"][way] / mean)
+    return float(job[in_ios][way] or job[in_bytes][way] / mean)

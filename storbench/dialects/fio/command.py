@@ -1,5 +1,6 @@
 """A fio command line: its own switches, and the jobs that it and its job files define."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -7,8 +8,8 @@ import storbench
 from storbench.base.errors import Refused, suggest
 from storbench.base.options import items
 from storbench.dialects.fio.jobfile import Reader
-from storbench.dialects.fio.options import ALIASES, BARE, NAMES
-from storbench.dialects.fio.section import Section, Setting, unknown
+from storbench.dialects.fio.options import BARE, NAMES
+from storbench.dialects.fio.section import Section, Setting, completed
 
 # Scripts look for `fio-`, and for the release whose shapes these are.
 VERSION = f"fio-3.41-storbench-{storbench.__version__}"
@@ -18,7 +19,7 @@ FORMATS = ("terse", "json", "json+", "normal")  # in the order in which fio prin
 HONOURED_SWITCHES = (
     *("output", "output-format", "minimal", "append-terse", "terse-version", "section"),
     *("readonly", "parse-only", "warnings-fatal", "version", "help", "destroy-data", "accept"),
-    *("bandwidth-log", "status-interval"),
+    *("bandwidth-log", "status-interval", "showcmd"),
 )
 INERT_SWITCHES = (
     *("eta", "eta-newline", "eta-interval"),
@@ -27,7 +28,7 @@ INERT_SWITCHES = (
 REFUSED_SWITCHES = {
     **dict.fromkeys(("client", "server", "daemonize", "remote-config"), "use --cluster"),
     **dict.fromkeys(("cmdhelp", "enghelp"), "docs/fio.md lists the options"),
-    **dict.fromkeys(("debug", "showcmd", "idle-prof", "crctest"), "leave it out"),
+    **dict.fromkeys(("debug", "idle-prof", "crctest"), "leave it out"),
     **dict.fromkeys(("cpuclock-test", "inflate-log", "merge-blktrace-only"), "leave it out"),
     **dict.fromkeys(("trigger", "trigger-file", "trigger-timeout"), "leave it out"),
     "trigger-remote": "leave it out",
@@ -35,7 +36,7 @@ REFUSED_SWITCHES = {
 _SWITCHES = (*HONOURED_SWITCHES, *INERT_SWITCHES, *REFUSED_SWITCHES)
 _WITHOUT_VALUE = {
     *("minimal", "append-terse", "readonly", "parse-only", "warnings-fatal", "version", "help"),
-    *("destroy-data", "bandwidth-log", *REFUSED_SWITCHES, *BARE),
+    *("destroy-data", "bandwidth-log", "showcmd", *REFUSED_SWITCHES, *BARE),
 }
 
 
@@ -48,6 +49,7 @@ class Command:
     warnings: list[str] = field(default_factory=list)
     formats: list[str] = field(default_factory=list)
     terse_version: int = 3
+    shown: list[str] = field(default_factory=list)  # for --showcmd, each job file as a command
 
     def last(self, switch: str, default: str = "") -> str:
         return self.switches.get(switch, [default])[-1]
@@ -71,10 +73,25 @@ def parse_command(words: Sequence[str], job_text: str | None = None) -> Command:
             current.apply(Setting(name, text))
     command.global_options |= defaults.typed
     _choose_formats(command)
-    if not {"version", "help"} & command.switches.keys():
+    if "showcmd" in command.switches:
+        command.shown = [_as_command(path, Reader(defaults.warn)) for path in paths]
+        if not paths:
+            raise Refused("--showcmd needs a job file")
+    elif not {"version", "help"} & command.switches.keys():
         _read_files(command, defaults, paths, job_text)
         _check_jobs(command)
     return command
+
+
+def _as_command(path: str, reader: Reader) -> str:
+    words = ["fio"]
+    for title, settings in reader.sections(reader.read(path), path):
+        if not title.startswith("global") or len(words) > 1:
+            words.append(f"--name={shlex.quote(title)}")
+        for name, text, where in map(reader.expand, settings):
+            completed(name, NAMES, where)
+            words.append(f"--{name}={shlex.quote(text)}" if text else f"--{name}")
+    return " ".join(words) + " "
 
 
 def _choose_formats(command: Command) -> None:
@@ -103,27 +120,17 @@ def _arguments(words: Sequence[str]) -> Iterator[tuple[str, str]]:
             yield "", word
         else:
             typed, equals, text = word.removeprefix("-").removeprefix("-").partition("=")
-            name = _completed(typed)
-            if equals and name in _WITHOUT_VALUE and name in HONOURED_SWITCHES:
+            typed = {"h": "help", "v": "version"}.get(typed, typed)
+            name = completed(typed, (*NAMES, *_SWITCHES), dashes="--")
+            if name == "showcmd" and equals:
+                yield "", text
+            elif equals and name in _WITHOUT_VALUE and name in HONOURED_SWITCHES:
                 raise Refused(f"--{name} takes no value; give it bare, or leave it out")
             if not equals and name not in _WITHOUT_VALUE:
                 text = next(rest, "--")
                 if text.startswith("--"):
                     raise Refused(f"--{name} needs a value, as in --{name}=VALUE")
             yield name, text
-
-
-def _completed(typed: str) -> str:
-    known = (*NAMES, *_SWITCHES)
-    typed = {"h": "help", "v": "version"}.get(typed, typed)
-    # Consent to destroy data is never inferred from a prefix.
-    longer = [name for name in known if name.startswith(typed) and name != "destroy-data"]
-    names = sorted({ALIASES.get(name, name) for name in ([typed] if typed in known else longer)})
-    if not typed or not names:
-        raise Refused(unknown(typed, known))
-    if len(names) > 1:
-        raise Refused(f"--{typed} is ambiguous; write it out, as {' or '.join(names[:4])}")
-    return names[0]
 
 
 def _add_job(command: Command, defaults: Section, title: str) -> Section:

@@ -2,15 +2,16 @@
 
 import os
 from fractions import Fraction
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from storbench.base.errors import Refused
 from storbench.block.target import Kind, probe_path
 from storbench.dialects.fio.section import Section
-from storbench.workloads.block import MAX_FILES
+from storbench.workloads.block import MAX_FILES, size_of_file
 
-MAX_FILES_IN_ALL = 2**16
+MAX_FILES_IN_ALL = 2**18
 
 
 class Files:
@@ -19,30 +20,36 @@ class Files:
     def __init__(self) -> None:
         self._sizes: dict[str, int] = {}
         self._uses = 0
+        self._real = cache(os.path.realpath)
 
     def extent(self, job: Section, clone: int, block: int) -> dict[str, Any]:
         """Options of a Block. `block` is the smallest block size."""
-        paths = self._names(job, clone)
+        paths = self.names(job, clone)
         found = [self._look(job, path) for path in paths]
-        sizes = [size for _, size in found]
+        sizes, devices = [size for _, size in found], [n for kind, n in found if kind == "device"]
         size, start, lengths = _region(job, clone, block, paths, sizes)
-        lengths = _within_devices(job, start, lengths, [n for kind, n in found if kind == "device"])
+        lengths = _within_devices(job, start, lengths, devices)
         if min(lengths) < block:
             raise Refused(
                 f"from byte {start:,} on, {paths[0]} has no room for a block of {block:,} "
                 "bytes; raise size, or lower offset or bs"
             )
         for path, before, used in zip(paths, sizes, lengths, strict=True):
-            self._sizes[os.path.realpath(path)] = max(before, start + used)
+            self._sizes[self._real(path)] = max(before, start + used)
+        one_in_each_directory = {os.path.dirname(path): path for path in paths}.values()
         return {
             "path": paths,
-            "make_folders": any(_lacks_directories(job, path) for path in paths),
+            "make_folders": any(_lacks_directories(job, path) for path in one_in_each_directory),
             "offset": start,
             "size": lengths[0] if len(set(lengths)) == 1 else None,
+            "file_size": job["filesize"]
+            if isinstance(job["filesize"], str) and len(set(lengths)) > 1
+            else None,
+            "open_files": _open_files(job, len(paths)) if not devices else None,
             **_amount(job, size, sum(used - used % block for used in lengths), block),
         }
 
-    def _names(self, job: Section, clone: int) -> list[str]:
+    def names(self, job: Section, clone: int) -> list[str]:
         count = len(job.files) or job["nrfiles"]
         self._uses += count
         if count > MAX_FILES or self._uses > MAX_FILES_IN_ALL:
@@ -68,17 +75,15 @@ class Files:
             raise Refused(f"{path} is a directory; give it as directory, or name a file in it")
         if kind == "missing" and not job["allow_file_create"]:
             raise Refused(f"{path} is missing, and allow_file_create is 0; check the path")
-        return kind, max(size, self._sizes.get(os.path.realpath(path), 0))
+        return kind, max(size, self._sizes.get(self._real(path), 0))
 
 
 def _region(
     job: Section, clone: int, block: int, paths: list[str], sizes: list[int]
 ) -> tuple[int, int, list[int]]:
     """The job's size in bytes or 0, where it starts in its files, and its length in each."""
-    wholes, is_share = (
-        [job["filesize"] or size for size in sizes],
-        isinstance(job["size"], Fraction),
-    )
+    wholes = [size_of_file(job["filesize"], i, block) or size for i, size in enumerate(sizes)]
+    is_share = isinstance(job["size"], Fraction)
     if (is_share or not job["size"]) and 0 in wholes:
         path = paths[wholes.index(0)]
         raise Refused(f"{path} is missing or empty, so its size is unknown; give size")
@@ -89,6 +94,17 @@ def _region(
     start += max(sizes) if job["file_append"] else 0
     sized = size and (is_share or not job["filesize"])
     return size, start, [each if sized else whole - start for whole in wholes]
+
+
+def _open_files(job: Section, count: int) -> int | None:
+    """fio opens and closes files during the run. One that stays open all through costs nothing."""
+    loops = job["loops"] > 1 and not (job["time_based"] and job["runtime"])
+    reopens = loops and (job["create_on_open"] or job["unlink_each_loop"] or job["fsync_on_close"])
+    if job["ioengine"] == "null" or not (
+        count > 1 or reopens or (job["create_on_open"] and not job["time_based"])
+    ):
+        return None
+    return min(job["openfiles"] or count, count)
 
 
 def _within_devices(job: Section, start: int, lengths: list[int], devices: list[int]) -> list[int]:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from storbench.dialects.fio.clones import directions
+from storbench.dialects.fio.file_engines import series_of
 from storbench.dialects.fio.metrics import DIRECTIONS, samples
-from storbench.dialects.fio.options import SERIAL_ENGINES
 from storbench.dialects.fio.planning import Entry, Translation
 from storbench.dialects.fio.section import Section
 from storbench.results.histogram import Ints
@@ -49,7 +49,7 @@ def log_text(result: Result, contents: Sequence[tuple[str, Entry]]) -> Iterator[
     """In pieces, since a row for each I/O can outgrow memory."""
     for kind, clone in contents:
         job = clone.job
-        if kind == "slat" and job["ioengine"] in (*SERIAL_ENGINES, "null"):
+        if kind == "slat" and job["ioengine"] not in ("libaio", "io_uring"):
             continue
         origin = 0
         for run in result.runs or [result]:
@@ -81,12 +81,13 @@ def _rows(job: Section, columns: Mapping[str, Ints], values: Sequence[Ints]) -> 
     return form * len(table) % tuple(table.ravel().tolist())
 
 
-def _operations(run: Result) -> Iterator[dict[str, Ints]]:
+def _operations(run: Result, job: Section) -> Iterator[dict[str, Ints]]:
     """The reads and writes that succeeded, in chunks."""
     if "op_log" not in run.details:
         return
     names = run.details["op_log"]["series"]
-    ways = np.array([DIRECTIONS.index(name) if name in DIRECTIONS else -1 for name in names])
+    known = {series_of(job, direction): way for way, direction in enumerate(DIRECTIONS)}
+    ways = np.array([known.get(name, -1) for name in names])
     for records in records_of(run):
         records = records[(ways[records["series"]] >= 0) & (records["error"] == 0)]
         columns = {n: records[n].astype(np.int64) for n in ("time", "latency", "offset", "size")}
@@ -94,7 +95,7 @@ def _operations(run: Result) -> Iterator[dict[str, Ints]]:
 
 
 def _each(run: Result, kind: str, job: Section, start: int) -> Iterator[str]:
-    for ios in _operations(run):
+    for ios in _operations(run, job):
         latency = ios["latency"]
         values = {
             "bw": (ios["size"] * 1e9 / 1024 / np.maximum(latency, 1)).astype(np.int64),
@@ -115,7 +116,7 @@ def _windows(parts: Sequence[Result], kind: str, job: Section, start: int) -> st
     whole, seconds = Samples.added(kept), max(part.seconds for part in parts)
     tables = []
     for way in directions(job) + ([0] if job["verify_backlog"] else []):
-        edges, rows = whole.table(seconds, DIRECTIONS[way], _SLIVER)
+        edges, rows = whole.table(seconds, series_of(job, DIRECTIONS[way]), _SLIVER)
         widths, ends = np.diff(edges), np.minimum(edges[1:], edges[:-1] + whole.width)
         shown = rows[:, OPS] > 0
         if kind in ("bw", "iops"):
@@ -142,7 +143,7 @@ def _histograms(run: Result, job: Section, start: int) -> Iterator[str]:
     coarseness, width = job["log_hist_coarseness"] or 0, (job["log_hist_msec"] or 0) * 10**6
     counts: dict[int, Ints] = {}
     windows: dict[int, int] = {}
-    for ios in _operations(run) if width else ():
+    for ios in _operations(run, job) if width else ():
         rows = []
         for way in np.unique(ios["way"]).tolist():
             own = {name: column[ios["way"] == way] for name, column in ios.items()}

@@ -3,25 +3,34 @@
 import errno
 import math
 import time
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from storbench.dialects.fio.command import VERSION
+from storbench.dialects.fio.command import VERSION, Command
+from storbench.dialects.fio.file_engines import block_size, ios_per_file, series_of
+from storbench.dialects.fio.options import FILE_ENGINES
 from storbench.dialects.fio.planning import Entry
+from storbench.dialects.fio.section import Section
 from storbench.dialects.fio.steady import steady_json
 from storbench.results.combine import overlaid, pool_runs, summed
 from storbench.results.file import from_json
 from storbench.results.histogram import MIDPOINTS, Floats, Latency
 from storbench.results.result import Metrics, Result
 from storbench.results.timeline import Timeline
+from storbench.runner.audience import UNFINISHED
 
 DIRECTIONS = ("read", "write", "trim")
 LABELS = (*DIRECTIONS, "mixed")
 SAMPLE_SECONDS = 0.5
 _STEPS = (2, 4, 10, 20, 50, 100, 250, 500, 750, 1000)
 _DEPTHS = ("1", "2", "4", "8", "16", "32", ">=64")
+_DISK_COUNTS = (
+    *(f"{op}_{name}" for name in ("ios", "sectors", "merges", "ticks") for op in ("read", "write")),
+    "in_queue",
+)
 
 
 def merged(result: Result, entry: Entry) -> Result | None:
@@ -32,10 +41,8 @@ def merged(result: Result, entry: Entry) -> Result | None:
     return summed(parts, overlaid(parts.values()))
 
 
-def document(
-    result: Result, entries: Sequence[Entry], global_options: dict[str, str], bins: bool = False
-) -> dict[str, Any]:
-    now = time.time()
+def document(result: Result, entries: Sequence[Entry], command: Command) -> dict[str, Any]:
+    now, global_options, bins = time.time(), command.global_options, "json+" in command.formats
     jobs = [_job(result, entry, bins) for entry in entries]
     for way in LABELS:
         active = [job for job in jobs if way in job and job[way]["bw_bytes"]]
@@ -50,24 +57,35 @@ def document(
         "time": time.ctime(now),
         **({"global options": global_options} if global_options else {}),
         "jobs": jobs,
-        "disk_util": [],
-        "storbench": {"status": result.status, "valid": result.valid, "findings": findings},
+        "disk_util": _disk_util(result, entries),
+        "storbench": {
+            "status": result.status,
+            "valid": result.valid,
+            "findings": findings,
+            "warnings": command.warnings,
+        },
     }
 
 
 def _job(result: Result, entry: Entry, bins: bool) -> dict[str, Any]:
-    whole = merged(result, entry) or Result(workload={}, status="interrupted")
+    is_waiting = result.reason == UNFINISHED  # a job of a later stage has no error yet
+    whole = merged(result, entry) or Result(
+        workload={}, status="complete" if is_waiting else "interrupted"
+    )
     parts = [result.jobs[name] for name in entry.names if name in result.jobs]
     seconds = max((part.seconds for part in parts), default=0.0)
     runs = [run for part in parts for run in _single_runs(part)]
     threads = [thread for run in runs for thread in run.threads]
     busy = sum(thread.seconds for thread in threads)
-    series = {name: whole[name] if name in whole else Metrics() for name in (*DIRECTIONS, "sync")}
+    names = {way: series_of(entry.job, way) for way in (*DIRECTIONS, "sync")}
+    series = {way: whole[name] if name in whole else Metrics() for way, name in names.items()}
     timed = {name: (figures, seconds) for name, figures in {**series, "mixed": whole}.items()}
     if "read" not in whole and (check := _read_back(parts)):
         timed["read"] = check, check.seconds
     ways = {"mixed": ("mixed",), "both": LABELS}.get(entry.job["unified_rw_reporting"], DIRECTIONS)
     percents = entry.job["percentile_list"]
+    checking = sum(run.counters.get("read_back_ns", 0) for run in runs) / 1e9 / (busy or 1)
+    shares = {"read": checking, "write": 1 - checking} if 0 < checking < 1 else {}
     return {
         "jobname": entry.job.name,
         "groupid": entry.group,
@@ -76,7 +94,10 @@ def _job(result: Result, entry: Entry, bins: bool) -> dict[str, Any]:
         "eta": 0,
         "elapsed": math.ceil(seconds),
         **({"job options": entry.options} if entry.options else {}),
-        **{way: _direction(*timed[way], percents, bins) for way in ways},
+        **{
+            way: _as_fio_counts(_direction(*timed[way], percents, bins), entry.job, shares.get(way))
+            for way in ways
+        },
         "sync": {
             "total_ios": series["sync"].ops,
             "lat_ns": _latency(series["sync"].latency, percents, bins),
@@ -151,6 +172,52 @@ def _direction(
         **_sampled("bw", "dev", throughput / 1024 if figures.ops else np.zeros(0)),
         **_sampled("iops", "stddev", iops if figures.ops else np.zeros(0)),
     }
+
+
+def _as_fio_counts(
+    way: dict[str, Any], job: Section, share_of_time: float | None
+) -> dict[str, Any]:
+    """Writes and their verifying reads each have a clock, and a file counts as its blocks."""
+    if share_of_time:
+        rates = {
+            name: type(way[name])(way[name] / share_of_time) for name in ("iops", "bw", "bw_bytes")
+        }
+        return way | rates | {"runtime": math.ceil(way["runtime"] * share_of_time)}
+    if job["ioengine"] not in FILE_ENGINES:
+        return way
+    ios = ios_per_file(job)
+    size, sampled = ios * block_size(job), ("_min", "_max", "_mean")
+    moved, rate = way["total_ios"] * size, way["iops"] * size
+    return way | {
+        **{name: way[name] * ios for name in ("total_ios", "iops", "iops_stddev")},
+        **{f"iops{name}": way[f"iops{name}"] * ios for name in sampled},
+        **{f"bw{name}": way[f"iops{name}"] * size // 1024 for name in sampled},
+        "bw_samples": way["iops_samples"],
+        "io_bytes": moved,
+        "io_kbytes": moved // 1024,
+        "bw_bytes": int(rate),
+        "bw": int(rate / 1024),
+    }
+
+
+def _disk_util(result: Result, entries: Sequence[Entry]) -> list[dict[str, Any]]:
+    """The jobs of a stage all saw the same counters, so one of them speaks for each disk."""
+    wanted = {name for entry in entries if entry.job["disk_util"] for name in entry.names}
+    totals: dict[str, Counter[str]] = {}
+    for run in [] if result.hosts else result.runs or [result]:
+        for stage in run.workload.get("stages", ()):
+            jobs = (run.jobs[name] for name in stage if name in wanted and name in run.jobs)
+            disks = {d: s for job in jobs for d, s in job.details.get("disk_stats", {}).items()}
+            for disk, stats in disks.items():
+                totals.setdefault(disk, Counter()).update(stats)
+    return [
+        {
+            "name": disk,
+            **{name: stats[name] for name in _DISK_COUNTS},
+            "util": min(100.0, 100 * stats["io_ticks"] / max(1, stats["msec"])),
+        }
+        for disk, stats in totals.items()
+    ]
 
 
 def samples(timeline: Timeline, width: float) -> tuple[Floats, Floats, Floats]:

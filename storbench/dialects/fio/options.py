@@ -1,5 +1,7 @@
 """Every fio job option: honoured, known to change nothing here, or refused."""
 
+from collections.abc import Sequence
+
 from storbench.dialects.fio import values
 from storbench.dialects.fio.values import Parser, one_of, per_direction
 from storbench.workloads.block import parse_nice
@@ -26,12 +28,14 @@ ALIASES = {
     "ss_dur": "steadystate_duration",
     "ss_interval": "steadystate_check_interval",
     "ss_ramp": "steadystate_ramp_time",
+    "threads": "thread",
     "timeout": "runtime",
     "wait_for_previous": "stonewall",
 }
 
 SERIAL_ENGINES = ("psync", "sync", "vsync", "pvsync", "pvsync2", "posixaio")
-_ENGINES = (*SERIAL_ENGINES, "libaio", "io_uring", "null")
+FILE_ENGINES = ("filecreate", "filestat", "filedelete", "dircreate", "dirstat", "dirdelete")
+_ENGINES = (*SERIAL_ENGINES, *FILE_ENGINES, "libaio", "io_uring", "mmap", "null")
 _CHECKSUMS = (
     *("1", "md5", "crc64", "crc32c", "crc32c-intel", "crc32", "crc16", "crc7", "xxhash", "meta"),
     *("sha1", "sha256", "sha512", "sha3-224", "sha3-256", "sha3-384", "sha3-512"),
@@ -67,19 +71,23 @@ HONOURED: dict[str, Parser] = {
     ),
     **_each(values.paths, "filename directory"),
     **_each(values.size_or_share, "size io_size offset offset_increment"),
-    **_each(values.positive, "iodepth numjobs nrfiles loops filesize thinktime_blocks"),
+    **_each(values.positive, "iodepth numjobs nrfiles loops thinktime_blocks"),
+    "filesize": values.file_size,
+    **_each(values.number, "rate_cycle verify_interval"),
+    **_each(values.boolean, "pre_read unlink_each_loop rate_ignore_thinktime disk_util"),
+    "stat_type": one_of(_all("stat lstat statx", None)),
     **_each(values.number, "number_ios fsync fdatasync randseed offset_align"),
     **_each(values.number, "iodepth_low openfiles log_avg_msec verify_backlog lockmem"),
     **_each(values.seconds, "runtime ramp_time startdelay"),
-    **_each(values.percent, "rwmixread rwmixwrite buffer_compress_percentage"),
+    **_each(values.percent, "rwmixread rwmixwrite buffer_compress_percentage dedupe_percentage"),
     **_each(values.boolean, "direct buffered randrepeat allrandrepeat invalidate overwrite"),
     **_each(values.boolean, "end_fsync fsync_on_close unlink create_only allow_file_create"),
     **_each(values.boolean, "do_verify file_append per_job_logs create_on_open stats"),
     **_each(values.boolean, "fill_device log_unix_epoch log_alternate_epoch serialize_overlap"),
     **_each(values.switch, "time_based group_reporting stonewall new_group exitall"),
-    **_each(values.switch, "norandommap zero_buffers verify_only"),
+    **_each(values.switch, "norandommap zero_buffers verify_only hipri"),
     **_each(values.pattern, "buffer_pattern verify_pattern"),
-    **_each(per_direction(values.number), "rate rate_iops ba"),
+    **_each(per_direction(values.number), "rate rate_iops rate_min rate_iops_min ba"),
     "rw": values.access,
     "bs": per_direction(values.block_size),
     "bsrange": per_direction(values.block_range),
@@ -101,7 +109,7 @@ HONOURED: dict[str, Parser] = {
     "kb_base": one_of({"1024": 1024, "1000": 1000}),
     "ioengine": one_of(
         {**{engine: engine for engine in _ENGINES}, "aio": "libaio"},
-        "use libaio, io_uring or psync on a file or a block device",
+        "use libaio, io_uring, psync or mmap on a file or a block device",
     ),
     "sync": one_of({"0": None, "none": None, "1": "sync", "sync": "sync", "dsync": "dsync"}),
     "fadvise_hint": one_of(
@@ -129,7 +137,7 @@ INERT = {
     ),
     **_because(
         "Every figure is always measured",
-        "gtod_reduce disable_lat disable_clat disable_slat disable_bw_measurement disk_util "
+        "gtod_reduce disable_lat disable_clat disable_slat disable_bw_measurement "
         "clat_percentiles lat_percentiles slat_percentiles significant_figures bwavgtime "
         "iopsavgtime error_dump",
     ),
@@ -144,13 +152,16 @@ INERT = {
     **_because("The first error ends all jobs", "exitall_on_error verify_fatal"),
     **_because(
         "Every block is checked whole, and no state is kept in files",
-        "verify_interval verify_offset verify_dump verify_async verify_async_cpus "
+        "verify_offset verify_dump verify_async verify_async_cpus "
         "verify_state_save verify_backlog_batch verify_write_sequence verify_header_seed",
     ),
     **_because(
         "They only modify an option that is refused",
-        "rate_cycle latency_window latency_percentile latency_run flow_id flow_sleep dedupe_mode "
-        "dedupe_working_set_percentage",
+        "latency_window latency_percentile latency_run flow_id flow_sleep",
+    ),
+    **_because(
+        "A duplicate repeats the thread's last write, which gives the same share of duplicates",
+        "dedupe_mode dedupe_working_set_percentage dedupe_global",
     ),
     **_because(
         "Logs are not held in memory",
@@ -161,7 +172,7 @@ INERT = {
 # These are refused unless they have the value that turns them off: 0, or as OFF says.
 REFUSED = {
     **_because("pace the job with rate_iops", "thinkcycles thinktime_iotime flow"),
-    **_because("gate the result with --require", "rate_min rate_iops_min max_latency"),
+    **_because("gate the result with --require", "max_latency"),
     **_because("use `storbench find-limit`", "latency_target"),
     **_because("name the files with filename", "opendir"),
     **_because("use sb.verify on a saved result", "verify_state_load"),
@@ -176,16 +187,20 @@ REFUSED = {
     ),
     **_because(
         "leave it out",
-        "atomic bs_unaligned bs_is_seq_rand rw_sequencer io_submit_mode hipri "
-        "nowait uncached lockfile filetype pre_read unlink_each_loop exit_what "
+        "atomic bs_unaligned bs_is_seq_rand rw_sequencer io_submit_mode "
+        "nowait uncached lockfile filetype exit_what "
         "sync_file_range write_barrier write_hint ignore_error unit_base "
-        "dedupe_percentage dedupe_global verify_pattern_interval sprandom profile "
-        "thinktime_blocks_type rate_ignore_thinktime experimental_verify block_error_percentiles "
+        "verify_pattern_interval sprandom profile "
+        "thinktime_blocks_type experimental_verify block_error_percentiles "
         "log_store_compressed log_alternate_epoch_clock_id job_start_clock_id",
     ),
     **_because(
-        "storbench has no trims, zones, placement or traces",
-        "num_range trim_percentage trim_verify_zero trim_backlog trim_backlog_batch zonemode "
+        "trim in a job of its own, with rw=trim",
+        "num_range trim_percentage trim_verify_zero trim_backlog trim_backlog_batch",
+    ),
+    **_because(
+        "storbench has no zoned devices, placement or traces",
+        "zonemode "
         "zonesize zonecapacity zonerange zoneskip read_beyond_wp max_open_zones job_max_open_zones "
         "ignore_zone_limits zone_reset_threshold zone_reset_frequency recover_zbd_write_error fdp "
         "dataplacement plid_select plids dp_scheme write_iolog read_iolog read_iolog_chunked "
@@ -207,10 +222,16 @@ NAMES = (*HONOURED, *INERT, *REFUSED, *ALIASES)
 # On a command line these take a value only after `=`.
 BARE = {
     *(name for name, parser in HONOURED.items() if parser is values.switch),
-    *("thread", "refill_buffers", "exitall_on_error", "userspace_reap", "fixedbufs", "hipri"),
+    *("thread", "refill_buffers", "exitall_on_error", "userspace_reap", "fixedbufs"),
     *("registerfiles", "sqthread_poll", "bs_unaligned"),
 }
 
 
 def is_off(name: str, text: str) -> bool:
     return text == OFF.get(name) or (text == "0" and name not in _ZERO_IS_A_NAME)
+
+
+def completions(typed: str, known: Sequence[str]) -> list[str]:
+    """The main names of the options that this is, or else is a prefix of."""
+    longer = (name for name in known if typed and name.startswith(typed))
+    return sorted({ALIASES.get(name, name) for name in ([typed] if typed in known else longer)})

@@ -1,21 +1,35 @@
 """A command's jobs as a plan, and which of the plan's jobs make up each entry of the report."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from storbench.base.errors import Refused
 from storbench.block.safety import admit
 from storbench.block.target import find_targets
-from storbench.dialects.fio.clones import clone_blocks
+from storbench.dialects.fio.clones import clone_workload
 from storbench.dialects.fio.command import Command
 from storbench.dialects.fio.files import Files
 from storbench.dialects.fio.section import Section
 from storbench.dialects.fio.steady import Criterion, criterion_of
-from storbench.dialects.fio.verifying import check_verified
+from storbench.dialects.fio.verifying import settle_readers
 from storbench.workloads.block import MAX_FILES, Block
+from storbench.workloads.files import Files as FileLoad
 from storbench.workloads.plan import Plan
 
+Clone: TypeAlias = Block | FileLoad
+
 MAX_ROWS = 2**22  # as in csrc/core/samples.c
+_SUMMED = (
+    "ops",
+    "total_bytes",
+    "max_rate",
+    "max_read_rate",
+    "max_write_rate",
+    "min_read_rate",
+    "min_write_rate",
+)
 LOGS = {
     "write_bw_log": ["bw"],
     "write_iops_log": ["iops"],
@@ -37,7 +51,7 @@ class Entry:
 
 @dataclass
 class Translation:
-    stages: list[dict[str, Block]] = field(default_factory=list)
+    stages: list[dict[str, Clone]] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
     # Each log file, with the kind of figure and the clone of each of its parts.
     logs: dict[str, list[tuple[str, Entry]]] = field(default_factory=dict)
@@ -52,22 +66,19 @@ class Translation:
         return Plan(self.stages)
 
     @property
-    def blocks(self) -> dict[str, Block]:
+    def jobs(self) -> dict[str, Clone]:
         return {name: block for stage in self.stages for name, block in stage.items()}
 
-    def add(self, job: Section, clones: list[list[Block]]) -> None:
+    def add(self, job: Section, clones: Sequence[Clone]) -> None:
         self._group += bool(self.stages and (job["stonewall"] or job["new_group"]))
         stage = self._stage_of(job)
         together = _together(job, clones)
-        for index, blocks in enumerate([together] if together else clones):
+        for index, clone in enumerate([together] if together else clones):
             label = job.name if together or len(clones) == 1 else f"{job.name}.{index}"
             group = f"group {self._group}" if job["group_reporting"] else f"clone {self._clones}"
             rule = self._criterion(job, group)
-            names = [
-                self._place(stage, label, block.replace(steady_rule=rule) if rule else block)
-                for block in blocks
-            ]
-            unit = Entry(job, self._group, blocks[0].threads, names)
+            name = self._place(stage, label, clone.replace(steady_rule=rule) if rule else clone)
+            unit = Entry(job, self._group, clone.threads, [name])
             self._clones += unit.clones
             self._add_logs(unit)
             if job["stats"]:
@@ -79,7 +90,7 @@ class Translation:
             raise Refused("the jobs of a reporting group need the same steadystate options")
         return rule
 
-    def _stage_of(self, job: Section) -> dict[str, Block]:
+    def _stage_of(self, job: Section) -> dict[str, Clone]:
         if job["stonewall"]:
             self._wall = len(self.stages)
         number = max([self._wall, *(stage + 1 for stage in self._awaited(job))])
@@ -125,11 +136,11 @@ class Translation:
                 path = f"{job[option] or job.name}_{kind}{end}"
                 self.logs.setdefault(path, []).append((kind, clone))
 
-    def _place(self, stage: dict[str, Block], label: str, block: Block) -> str:
-        name, count, taken = label, 1, self.blocks
-        while name in taken:
+    def _place(self, stage: dict[str, Clone], label: str, clone: Clone) -> str:
+        name, count = label, 1
+        while any(name in taken for taken in self.stages):
             name = f"{label}#{(count := count + 1)}"
-        stage[name] = block
+        stage[name] = clone
         return name
 
 
@@ -137,35 +148,42 @@ def translate(command: Command) -> Translation:
     translation, files, number = Translation(), Files(), 0
     for job in command.jobs:
         try:
-            clones = [clone_blocks(job, i, number + i, files) for i in range(job["numjobs"])]
-            translation.add(job, [[_consented(command, b) for b in blocks] for blocks in clones])
+            clones = [clone_workload(job, i, number + i, files) for i in range(job["numjobs"])]
+            translation.add(job, [_consented(command, clone) for clone in clones])
         except Refused as error:
             raise Refused(f"job {job.name}: {error}") from None
         number += job["numjobs"]
     translation.check_waits()
-    check_verified(translation.stages)
+    settle_readers(translation.stages, command.warnings.append)
     if "readonly" in command.switches:
-        _check_read_only(translation.blocks)
+        _check_read_only(translation.jobs)
     if "warnings-fatal" in command.switches and command.warnings:
         raise Refused(f"--warnings-fatal: {command.warnings[0]}")
     return translation
 
 
-def _consented(command: Command, block: Block) -> Block:
-    accept = [*block.accept, *command.switches.get("accept", ())]
-    return block.replace(destroy_data="destroy-data" in command.switches, accept=accept)
+def _consented(command: Command, clone: Clone) -> Clone:
+    accept, consent = (
+        [*clone.accept, *command.switches.get("accept", ())],
+        "destroy-data" in command.switches,
+    )
+    if isinstance(clone, Block):
+        return clone.replace(destroy_data=consent, accept=accept)
+    return clone.replace(
+        named=clone.named and clone.named._replace(destroy_data=consent), accept=accept
+    )
 
 
-def _together(job: Section, clones: list[list[Block]]) -> list[Block] | None:
+def _together(job: Section, clones: Sequence[Clone]) -> Block | None:
     """Clones as the threads of one workload, if nothing needs them apart."""
-    apart = job["exitall"] and clones[0][0].has_io_limit
+    blocks = [clone for clone in clones if isinstance(clone, Block)]
+    apart = not blocks or (job["exitall"] and blocks[0].has_io_limit)
     if apart or not job["group_reporting"] or any(job[log] is not None for log in LOGS):
         return None
-    merged = [block for same in zip(*clones, strict=True) if (block := _as_threads(same))]
-    return merged if len(merged) == len(clones[0]) else None
+    return _as_threads(blocks)
 
 
-def _as_threads(clones: tuple[Block, ...]) -> Block | None:
+def _as_threads(clones: Sequence[Block]) -> Block | None:
     first, count = clones[0], len(clones)
     if count == 1:
         return first
@@ -181,12 +199,10 @@ def _as_threads(clones: tuple[Block, ...]) -> Block | None:
     ]
     shared = all(clone.path == first.path for clone in clones)
     private = len(set(dealt)) == len(dealt) <= MAX_FILES
-    if not alike or step < 0 or not (shared or private) or first.verify or first.size is None:
+    is_ordered = first.verify or first.data == "verifiable"  # by its own seed, for a later check
+    if not alike or step < 0 or not (shared or private) or is_ordered or first.size is None:
         return None
-    totals = {
-        n: getattr(first, n) and getattr(first, n) * count
-        for n in ("ops", "total_bytes", "max_rate")
-    }
+    totals = {name: getattr(first, name) and getattr(first, name) * count for name in _SUMMED}
     return first.replace(
         path=first.path if shared else dealt,
         file_per_thread=not shared,
@@ -196,9 +212,9 @@ def _as_threads(clones: tuple[Block, ...]) -> Block | None:
     )
 
 
-def _check_read_only(blocks: dict[str, Block]) -> None:
+def _check_read_only(blocks: dict[str, Clone]) -> None:
     for name, block in blocks.items():
-        if block.changes_data or block.unlink:
+        if not isinstance(block, Block) or block.changes_data or block.unlink:
             raise Refused(f"job {name} would change its files; leave out --readonly, or only read")
         for target in find_targets(block):
             if target.is_stored and admit(block, target).gaps:

@@ -17,21 +17,25 @@ _DECIMAL = ("B", "kB", "MB", "GB", "TB", "PB")
 
 
 def render(result: Result, command: Command, entries: Sequence[Entry], summary: bool) -> str:
-    report = document(result, entries, command.global_options, bins="json+" in command.formats)
+    report = document(result, entries, command)
     lines: list[str] = []
     for name in command.formats:
         if name == "terse":
             pairs = zip(report["jobs"], entries, strict=True)
-            lines += (_terse(job, entry, command.terse_version) for job, entry in pairs)
+            lines += (
+                _terse(job, entry, command.terse_version, report["disk_util"])
+                for job, entry in pairs
+            )
         elif name == "normal":
             lines += [str(result)] if summary else []
             lines += _normal(report["jobs"], entries)
+            lines += _disk_lines(report["disk_util"])
         else:
             lines.append(json.dumps(report, indent=2, separators=(",", " : "), allow_nan=False))
     return "\n".join(lines) + "\n"
 
 
-def _terse(job: Json, entry: Entry, version: int) -> str:
+def _terse(job: Json, entry: Entry, version: int, disks: Sequence[Json]) -> str:
     versions = [version, VERSION] if version > 2 else [version]
     fields = [*versions, _field(job["jobname"])]
     fields += [job["groupid"], job["error"]]
@@ -42,6 +46,9 @@ def _terse(job: Json, entry: Entry, version: int) -> str:
     spread = [*job["latency_us"].values(), *job["latency_ms"].values()]
     spread[0] += sum(job["latency_ns"].values())
     fields += [f"{share:.2f}%" for share in spread]
+    for disk in disks if version > 2 else ():
+        fields += [value for name, value in disk.items() if "sectors" not in name][:-1]
+        fields.append(f"{disk['util']:.2f}%")
     return ";".join(map(str, fields + ([_field(job["desc"])] if "desc" in job else [])))
 
 
@@ -93,6 +100,17 @@ def _normal(jobs: list[Json], entries: Sequence[Entry]) -> Iterator[str]:
             ways = [job[label] for job in jobs if job["groupid"] == group and _count(job, label)]
             if ways:
                 yield _group_line(label, ways)
+
+
+def _disk_lines(disks: Sequence[Json]) -> Iterator[str]:
+    if disks:
+        yield "\nDisk stats (read/write):"
+    for disk in disks:
+        yield (
+            "  {name}: ios={read_ios}/{write_ios}, sectors={read_sectors}/{write_sectors}, "
+            "merge={read_merges}/{write_merges}, ticks={read_ticks}/{write_ticks}, "
+            "in_queue={in_queue}, util={util:.2f}%"
+        ).format_map(disk)
 
 
 def _count(job: Json, label: str) -> int:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 from storbench.base.errors import Refused, suggest
-from storbench.dialects.fio.options import ALIASES, HONOURED, NAMES, REFUSED, is_off
+from storbench.dialects.fio.options import HONOURED, NAMES, REFUSED, completions, is_off
 
 DEFAULT_PERCENTILES = [1, 5, *range(10, 100, 10), 95, 99, 99.5, 99.9, 99.95, 99.99]
 _DEFAULTS: dict[str, Any] = {
     "rw": ("read", 0),
-    "bs": [{4096: 1}] * 2,
+    "bs": [{4096: 1}] * 3,
     "ioengine": "psync",
     "rwmixread": 50,
     "kb_base": 1024,
@@ -19,13 +19,23 @@ _DEFAULTS: dict[str, Any] = {
     "rate_process": "even",
     "filename_format": "$jobname.$jobnum.$filenum",
     "percentile_list": DEFAULT_PERCENTILES,
-    "percentage_random": [100, 100],
-    **{name: [0, 0] for name in ("rate", "rate_iops", "ba")},
-    "bssplit": [None, None],
+    "percentage_random": [100] * 3,
+    **{name: [0] * 3 for name in ("rate", "rate_iops", "rate_min", "rate_iops_min", "ba")},
+    "bssplit": [None] * 3,
     **dict.fromkeys(("iodepth", "numjobs", "nrfiles", "loops"), 1),
     **dict.fromkeys(("randrepeat", "invalidate", "do_verify"), True),
-    **dict.fromkeys(("allow_file_create", "per_job_logs", "stats"), True),
+    **dict.fromkeys(("allow_file_create", "per_job_logs", "stats", "disk_util"), True),
 }
+_BY_DIRECTION = (
+    "bs",
+    "bssplit",
+    "rate",
+    "rate_iops",
+    "rate_min",
+    "rate_iops_min",
+    "ba",
+    "percentage_random",
+)
 
 
 class Setting(NamedTuple):
@@ -61,9 +71,8 @@ class Section:
             self.warnings.append(message)
 
     def apply(self, setting: Setting) -> None:
-        name, text, where = ALIASES.get(setting.name, setting.name), setting.text, setting.where
-        if name not in NAMES:
-            raise Refused(f"{where}{unknown(name, NAMES)}")
+        text, where = setting.text, setting.where
+        name = completed(setting.name, NAMES, where)
         self.typed[name] = text
         if name in REFUSED:
             self.refusals.pop(name, None)
@@ -85,7 +94,7 @@ class Section:
             self.warn(f"directory comes after filename {self.files[0]}, so as in fio it is ignored")
         elif name == "verify_pattern":
             self.values.setdefault("verify", "meta")
-        if name in ("bs", "bssplit", "rate", "rate_iops", "ba", "percentage_random"):
+        if name in _BY_DIRECTION:
             pairs = zip(value, self[name], strict=True)
             value = [old if new is None else new for new, old in pairs]
         self.values[name] = value
@@ -108,7 +117,19 @@ def _canonical(name: str, value: Any) -> tuple[str, Any]:
     return same.get(name, name), value
 
 
-def unknown(name: str, known: tuple[str, ...]) -> str:
+def completed(typed: str, known: tuple[str, ...], where: str = "", dashes: str = "") -> str:
+    # Consent to destroy data is never inferred from a prefix.
+    names = [name for name in completions(typed, known) if name != "destroy-data" or name == typed]
+    if not names:
+        raise Refused(f"{where}{_unknown(typed, known)}")
+    if len(names) > 1:
+        raise Refused(
+            f"{where}{dashes}{typed} is ambiguous; write it out, as {' or '.join(names[:4])}"
+        )
+    return names[0]
+
+
+def _unknown(name: str, known: tuple[str, ...]) -> str:
     remedy = suggest(name.lower(), known)
     shown = remedy if remedy.endswith("?") else "docs/fio.md lists the options"
     return f"{name[:80]!r} is not an option that storbench fio knows; {shown}"

@@ -1,6 +1,7 @@
 """Values in fio's units. What fio would misread without a word is an error."""
 
 import ast
+import math
 import operator
 import os
 import re
@@ -10,7 +11,7 @@ from glob import glob
 from typing import Any, TypeAlias, TypeVar
 
 from storbench.base.errors import Refused, suggest
-from storbench.workloads.block import Block
+from storbench.workloads.block import PATTERNS, Block
 
 T = TypeVar("T")
 Parser: TypeAlias = Callable[[str, int], Any]  # of the text, and kb_base
@@ -176,13 +177,15 @@ def one_of(meanings: Mapping[str, T], remedy: str = "") -> Callable[[str, int], 
 
 
 def per_direction(parse: Callable[[str, int], T]) -> Callable[[str, int], list[T | None]]:
-    """`read,write,trim` as [read, write]. An empty place is None, and keeps what was set before."""
+    """`read,write,trim` as a list. An empty place is None, and keeps what was set before."""
 
     def parse_list(text: str, base: int) -> list[T | None]:
         parts = name(text, base).split(",")
         if len(parts) > 3:
             raise Refused(f"{text!r} has more than a value each for read, write and trim")
-        return [parse(part.strip(), base) if part else None for part in [*parts, parts[-1]][:2]]
+        return [
+            parse(part.strip(), base) if part else None for part in [*parts, *parts[-1:] * 2][:3]
+        ]
 
     return parse_list
 
@@ -191,11 +194,27 @@ def block_size(text: str, base: int) -> Weights:
     return {positive(text, base): 1}
 
 
+def _ends(text: str, base: int) -> tuple[int, int]:
+    ends = sorted(
+        positive(end, base) for end in ([text] if "(" in text else re.split("[-:]", text))
+    )
+    if len(ends) > 2:
+        raise Refused(f"{text!r} is not a range, such as 4k-64k")
+    return ends[0], ends[-1]
+
+
 def block_range(text: str, base: int) -> Weights:
-    ends = sorted(positive(end, base) for end in re.split("[-:]", text))
-    if len(ends) > 2 or ends[-1] // ends[0] > MAX_SIZES:
-        raise Refused(f"{text!r} is not a range of up to {MAX_SIZES:,} sizes, such as 4k-64k")
-    return dict.fromkeys(range(ends[0], ends[-1] + 1, ends[0]), 1)
+    """The multiples of the least size, or as many of them as the limit allows, evenly spread."""
+    least, most = _ends(text, base)
+    count = min(most // least, MAX_SIZES)
+    step = (most // least - 1) / max(1, count - 1)
+    return {least * (1 + round(place * step)): 1 for place in range(count)}
+
+
+def file_size(text: str, base: int) -> int | str:
+    """As a Block takes it."""
+    least, most = _ends(text, base)
+    return f"{least}-{most}" if least < most else least
 
 
 def block_split(text: str, base: int) -> Weights:
@@ -257,23 +276,36 @@ def numa_cpus(text: str, base: int) -> str:
 
 
 def distribution(text: str, base: int) -> dict[str, object]:
-    """As options of a Block."""
-    if match := re.fullmatch(r"zipf(?::([0-9]{1,2}\.?[0-9]*|\.[0-9]+))?", text):
-        return {"zipf": float(match[1] or 1.1)}
-    if re.fullmatch(r"zoned(:[0-9]+/[0-9]+)+", text):
-        return {"zones": text.removeprefix("zoned:")}
-    return one_of({"random": dict[str, object]()}, "use zipf:1.2 or zoned:80/20:20/80")(text, base)
+    """As options of a Block. A centre would only move the popular blocks, which are scattered."""
+    decimal = r"([0-9]{1,3}\.?[0-9]*|\.[0-9]+)"
+    if match := re.fullmatch(rf"(zipf|pareto|normal)(?::{decimal}(?::{decimal})?)?", text):
+        if match[1] != "normal":
+            return {match[1]: float(match[2] or {"zipf": 1.1, "pareto": 0.2}[match[1]])}
+        # fio takes the mean of 12 even draws, and adds one more that is as wide as it is told.
+        width = min(float(match[2] or 0), 50)
+        return {"normal": round(math.sqrt((100**2 / 12 + width**2) / 12), 3)}
+    if match := re.fullmatch(r"zoned((?::[0-9]*/[0-9]*)+)", text):
+        return {"zones": _zones(match[1][1:], base)}
+    remedy = "use zipf:1.2, pareto:0.2, normal:10 or zoned:80/20:20/80"
+    return one_of({"random": dict[str, object]()}, remedy)(text, base)
+
+
+def _zones(text: str, base: int) -> list[tuple[float, ...]]:
+    """Zones that leave out a percentage divide what the others leave."""
+    columns = []
+    for column in zip(*(zone.split("/") for zone in text.split(":")), strict=True):
+        left = max(0, 100 - sum(percent(share, base) for share in column if share))
+        columns.append([percent(s, base) if s else left / column.count("") for s in column])
+    return list(zip(*columns, strict=True))
 
 
 def access(text: str, base: int) -> tuple[str, int]:
     """The native pattern, and the bytes to skip after each sequential I/O."""
-    known = {kind: kind for kind in ("read", "write", "rw", "randread", "randwrite", "randrw")}
     kind, _, modifier = text.partition(":")
-    if "trim" in kind:
-        raise Refused("storbench issues no trims; to empty a device, use blkdiscard")
-    kind = one_of({**known, "readwrite": "rw"})(kind, base)
+    kind = one_of({**{known: known for known in PATTERNS}, "readwrite": "rw"})(kind, base)
     if not kind.startswith("rand"):
-        return kind, number(modifier or "0", base)
+        skip = number(modifier.removeprefix("-") or "0", base)
+        return kind, -skip if modifier.startswith("-") else skip
     if modifier not in ("", "1"):
         raise Refused("runs of sequential I/O are not supported; use percentage_random")
     return kind, 0

@@ -1,11 +1,13 @@
 """fio's verification as storbench's, and whether a reader has anything to verify."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 from storbench.base.errors import Refused
 from storbench.dialects.fio.section import Section
-from storbench.workloads.block import Block
+from storbench.workloads.block import SECTOR, Block
+from storbench.workloads.workload import LARGEST
 
 
 def is_verified(job: Section) -> bool:
@@ -14,31 +16,45 @@ def is_verified(job: Section) -> bool:
 
 def with_verification(job: Section, block: Block) -> Block:
     pattern, only_reads = job["verify_pattern"], not block.writes
-    if job["verify_only"] and not (is_verified(job) and pattern and only_reads):
-        raise Refused(
-            "verify_only needs a verify_pattern, and a job that is not a mix; or use sb.verify "
-            "on a saved result"
-        )
-    if not is_verified(job):
+    if job["verify_only"] and not (is_verified(job) and only_reads):
+        raise Refused("verify_only needs verify, and a job that is not a mix")
+    if not job["verify"] or (block.trims and not block.writes):
         return block
+    interval = job["verify_interval"] or 0
+    block = block.replace(verify_interval=interval if 0 < interval < block.verify_unit else None)
+    if job["norandommap"] and block.is_random:
+        job.warn("norandommap is off under verify, which visits each block once a pass")
+    if not is_verified(job):
+        is_plain = block.data == "random" and not (block.compress_percent or block.dedupe_percent)
+        fits = is_plain and block.writes and not block.verify_unit % SECTOR
+        return block.replace(data="verifiable", repeats=False) if fits else block
     if job["verify"] == "pattern" and not pattern:
         raise Refused("verify=pattern needs a verify_pattern; or use verify=crc32c")
     if pattern and job["verify"] != "pattern":
         job.warn("blocks hold verify_pattern without fio's header, as under verify=pattern")
-    if job["norandommap"] and block.is_random:
-        job.warn("norandommap is off under verify, which visits each block once a pass")
-    backlog = job["verify_backlog"] or 0
-    if backlog and block.writes > 0:
-        job.warn("verify_backlog adds no reads to a mix, whose own reads are checked")
     return block.replace(
         verify=True,
         data=pattern or "random",
-        verify_only=bool(pattern and only_reads),
-        verify_backlog=0 if block.mix.get("read", 0) else backlog,
+        verify_only=only_reads,
+        verify_backlog=_backlog(job, block),
         repeats=False,
         cursor=None,
         split_cursors=False,
     )
+
+
+def _backlog(job: Section, block: Block) -> int:
+    backlog = job["verify_backlog"] or 0
+    if block.reads:
+        if backlog and block.writes:
+            job.warn("verify_backlog adds no reads to a mix, whose own reads are checked")
+        return 0
+    if backlog or (block.passes or 0) < 2:
+        return backlog
+    if block.max_rate or (block.ops and len(block.paths) > 1):
+        job.warn("with a rate or number_ios, only the last loop is verified")
+        return 0
+    return LARGEST  # each pass
 
 
 def _ranges(block: Block) -> Iterator[tuple[str, int, int]]:
@@ -47,25 +63,41 @@ def _ranges(block: Block) -> Iterator[tuple[str, int, int]]:
         yield os.path.realpath(path), block.offset, last + (block.size or 2**63)
 
 
-def check_verified(stages: list[dict[str, Block]]) -> None:
-    """Without a pattern a reader writes its blocks first, so they must be a writer's too."""
-    if not any(block.verify for stage in stages for block in stage.values()):
+def settle_readers(stages: Sequence[dict[str, Any]], warn: Callable[[str], None]) -> None:
+    """A reader checks what its files hold, unless an earlier job leaves data that it can't."""
+    blocks = [{n: b for n, b in stage.items() if isinstance(b, Block)} for stage in stages]
+    if not any(block.verify_only for stage in blocks for block in stage.values()):
         return
-    written: list[tuple[str, int, int]] = []
-    for stage in stages:
-        for name, block in stage.items():
-            if block.verify and not block.writes and not _has_data(block, written):
-                raise Refused(
-                    f"job {name}: verify in a job that only reads needs an earlier job that "
-                    "writes the same blocks, or a verify_pattern that they hold already; "
-                    "use verify=0, or sb.verify on a saved result"
+    writers: dict[str, list[tuple[int, int, Block]]] = {}
+    for stage, own in zip(stages, blocks, strict=True):
+        for name, reader in ((n, block) for n, block in own.items() if block.verify_only):
+            last = [_last_writer(name, span, writers) for span in _ranges(reader)]
+            if reader.data == "random" and not all(_suits(reader, w) for w in last if w):
+                warn(
+                    f"job {name} writes its blocks afresh first, since the earlier job lacks "
+                    "verify or has another bs"
                 )
-        written += (s for block in stage.values() if block.changes_data for s in _ranges(block))
+                stage[name] = own[name] = reader.replace(verify_only=False)
+        for block in (block for block in own.values() if block.changes_data):
+            for path, start, end in _ranges(block):
+                writers.setdefault(path, []).append((start, end, block))
 
 
-def _has_data(reader: Block, written: list[tuple[str, int, int]]) -> bool:
-    return all(
-        (reader.verify_only and os.path.exists(path))
-        or any(p == path and s <= start and end <= e for p, s, e in written)
-        for path, start, end in _ranges(reader)
-    )
+def _last_writer(
+    name: str, span: tuple[str, int, int], writers: Mapping[str, list[tuple[int, int, Block]]]
+) -> Block | None:
+    path, start, end = span
+    earlier = [
+        block for first, last, block in writers.get(path, ()) if first <= start and end <= last
+    ]
+    if not (earlier or os.path.exists(path)):
+        raise Refused(
+            f"job {name}: verify in a job that only reads needs an earlier job or command that "
+            "wrote the same blocks; use verify=0"
+        )
+    return earlier[-1] if earlier else None
+
+
+def _suits(reader: Block, writer: Block) -> bool:
+    is_verifiable = writer.data == "verifiable" or (writer.verify and writer.data == "random")
+    return is_verifiable and writer.verify_unit == reader.verify_unit and not writer.reads
