@@ -3,7 +3,7 @@
 import argparse
 
 from beds import disk_directory
-from speed import block, s3
+from speed import block, files, s3
 from speed.harness import HEADER, measure
 
 parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
@@ -17,6 +17,7 @@ with disk_directory() as directory:
     for group in (
         block.null_rows(options.seconds),
         block.disk_rows(options.seconds, directory),
+        files.tmpfs_rows(directory),
         s3.nginx_rows(options.seconds, directory),
         s3.minio_rows(directory),
     ):

@@ -1,6 +1,7 @@
 """Rows of the speed table: how one is measured, summarised and printed."""
 
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -81,7 +82,8 @@ def figures(ops, moved, seconds, cpu):
         "iops": ops / seconds,
         "throughput": moved / seconds,
         "cpu_per_op": cpu / ops,
-        "cpu_per_gib": cpu / moved * 2**30,
+        "ops_per_cpu": ops / cpu,
+        "cpu_per_gib": cpu / moved * 2**30 if moved else math.inf,
     }
 
 

@@ -94,8 +94,7 @@ static int open_to_read(struct sb_file_worker *self, const struct sb_file_task *
 	return openat(task->directory, task->name, flags | self->open_flags);
 }
 
-/* Reads until the buffer is full, or the file is known to end. Returns -1 with errno on an error.
- */
+/* Until the buffer is full, or the file is known to end. Returns -1 with errno on an error. */
 static ssize_t read_block(const struct sb_file_worker *self, const struct sb_file_task *task,
 			  int file)
 {
@@ -176,7 +175,7 @@ static int list_directory(struct sb_file_worker *self, struct sb_file_task *task
 		for (ssize_t at = 0; at < size;) {
 			const struct dirent64 *entry = (const void *)(self->buffer + at);
 
-			self->entries +=
+			task->entries +=
 				strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
 			at += entry->d_reclen;
 		}

@@ -93,6 +93,8 @@ static uint64_t run_task(struct sb_file_worker *self, struct sb_file_task *task,
 		kind = count_error(worker, task, error);
 	} else {
 		sb_worker_record(worker, task->op, latency, task->moved);
+		if (worker->recorder.phase == SB_MEASURED)
+			self->entries += task->entries;
 		if (due)
 			sb_worker_record(worker, SB_FILE_OPS + task->op, service, task->moved);
 	}
@@ -123,6 +125,7 @@ static bool run_tasks(struct sb_file_worker *self)
 		}
 		if (sb_pacer_is_on(pacer))
 			sb_pacer_take(pacer, now);
+		sb_worker_waits(worker, now); /* making its directory can hang too */
 		now = run_task(self, &task, due);
 		ops++;
 		bytes += task.moved;

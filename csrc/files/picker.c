@@ -113,7 +113,7 @@ bool sb_files_pick(struct sb_file_worker *self, struct sb_file_task *task)
 		return false;
 	task->size = sb_files_are_named(job) ? SB_UNKNOWN_SIZE
 					     : sizes[task->number % SB_COUNT(job->sizes, uint64_t)];
-	task->moved = task->own_time = 0;
+	task->moved = task->entries = task->own_time = 0;
 	task->wrong = NULL;
 	task->name[0] = '\0';
 	return true;
@@ -156,18 +156,27 @@ static int open_directory(int parent, uint64_t number, bool makes)
 }
 
 /* Deletes leave a directory empty as they move on. It goes, or a long mix would fill the disk. */
+static void remove_leaf(int root, const struct sb_leaf *leaf)
+{
+	char name[SB_NUMBER_SIZE];
+
+	put_number(name, leaf->number % LEAVES_PER_PARENT, "");
+	unlinkat(leaf->parent, name, AT_REMOVEDIR);
+	if ((leaf->number + 1) % LEAVES_PER_PARENT)
+		return;
+	put_number(name, leaf->number / LEAVES_PER_PARENT, "");
+	unlinkat(root, name, AT_REMOVEDIR);
+}
+
 static int open_leaf(struct sb_file_worker *self, enum sb_file_op op, uint64_t number)
 {
 	struct sb_leaf *leaf = &self->leaves[op];
 	int root = self->job->files[SB_CHANGING_ROOT];
-	char name[SB_NUMBER_SIZE];
 
 	if (leaf->file >= 0 && leaf->number == number)
 		return 0;
-	if (leaf->file >= 0 && op == SB_FILE_DELETE) {
-		put_number(name, leaf->number % LEAVES_PER_PARENT, "");
-		unlinkat(leaf->parent, name, AT_REMOVEDIR);
-	}
+	if (leaf->file >= 0 && op == SB_FILE_DELETE)
+		remove_leaf(root, leaf);
 	close_leaf(leaf);
 	leaf->number = number;
 	leaf->parent = open_directory(root, number / LEAVES_PER_PARENT, op == SB_FILE_CREATE);

@@ -24,7 +24,7 @@ struct sb_file_task {
 	int directory; /* that the names start from */
 	char name[PATH_MAX], new_name[SB_NUMBER_SIZE];
 
-	uint64_t moved;
+	uint64_t moved, entries;
 	uint64_t own_time; /* spent on making, checking or dropping data, which is no latency */
 	const char *wrong; /* what is wrong with a file that gave no error, or NULL */
 };
@@ -42,15 +42,14 @@ struct sb_file_worker {
 	struct sb_random random;
 	struct sb_shuffle file_order, directory_order;
 	uint64_t total_weight, turns[SB_FILE_OPS];
-	/* A rename adds a suffix or takes it off. The files before `renamed` have had this turn's.
-	 */
+	/* A rename adds a suffix or takes it off. The files before this one have had their turn. */
 	uint64_t renamed;
 	bool has_suffix; /* the others */
 	struct sb_leaf leaves[SB_FILE_OPS];
 	struct sb_payload payload;
 	char *buffer, *expected;
 	int open_flags;
-	uint64_t entries;
+	uint64_t entries; /* that the measured listings gave */
 };
 
 void sb_files_picker_init(struct sb_file_worker *self);

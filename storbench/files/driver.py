@@ -2,23 +2,24 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import accumulate, islice
 from statistics import fmean
-from typing import Any
+from typing import Any, TypeGuard
 
 from storbench.base.errors import Refused
 from storbench.base.forks import owned
-from storbench.base.units import format_size, plural
+from storbench.base.units import plural
 from storbench.block.diskstats import IN_MEMORY, storage_of
 from storbench.block.preflight import check_buffers, lift_descriptor_limit
 from storbench.block.regions import share_of
 from storbench.files import named
-from storbench.files.engine import Share, Tree, limited, shares_left, start_load
+from storbench.files.engine import Share, Tree, buffer_size, limited, shares_left, start_load
 from storbench.files.findings import examine
 from storbench.files.names import table_of, walk
-from storbench.files.scratch import make_directory
+from storbench.files.room import check_room, files_that_fit
+from storbench.files.scratch import has_orphans, make_directory, remove_orphans
 from storbench.results.checks import with_read_back
 from storbench.results.result import Result
 from storbench.runner.context import RunContext
@@ -39,28 +40,38 @@ class FilesDriver(Driver[Files]):
             return
         if not os.path.isdir(workload.path):
             raise Refused(f"{workload.path} is not a directory; create or mount it first")
-        if not os.access(workload.path, os.R_OK if workload.existing else os.W_OK):
-            raise Refused(f"{workload.path} is not open to this user; check its mode and its mount")
-        check_buffers(workload.threads * workload.block_size * (1 + workload.verify))
-        if not workload.existing:
-            _check_room([workload])
+        if not os.access(workload.path, os.X_OK | (os.R_OK if workload.existing else os.W_OK)):
+            verb = "read" if workload.existing else "written"
+            raise Refused(f"{workload.path} can't be {verb}; check its permissions and its mount")
+        check_buffers(workload.threads * buffer_size(workload) * (1 + workload.verify))
+        if 0 < (held := _held(workload)) < workload.threads:
+            raise Refused(
+                f"{workload.threads} threads can't share {plural(held, 'file')}; use more `files`"
+            )
+        _check_room([workload], [workload])
 
     def check_plan(self, workloads: Sequence[Files]) -> None:
         """The files to read are all made before the first job starts."""
-        _check_room(
-            [job for job in workloads if not (job.changes_data or job.existing or job.named)]
-        )
+        for workload in workloads:
+            _check_room(workloads, [workload])
+
+    def check_stage(self, jobs: Mapping[str, Files]) -> None:
+        _check_room(jobs.values(), jobs.values())
 
     def prepare(self, workload: Files, context: RunContext) -> Tree | None:
         lift_descriptor_limit()
+        if _makes_files(workload) and remove_orphans(workload.path):
+            _check_room([workload], [workload])
         if workload.named or CHANGING.issuperset(workload.mix):
             return None
-        tree, options = workload.prepared, _deciding_options(workload)
-        if isinstance(tree, Tree) and tree.made_for == options and tree.is_open.is_set():
-            return tree
+        options = _deciding_options(workload)
+        for tree in (workload.prepared, context.shared.get((Tree, options))):
+            if _serves(tree, workload):
+                return tree
         tree = (_list_existing if workload.existing else _make_fixed)(workload, options, context)
         tree.is_open.set()
         context.callback(tree.is_open.clear)
+        context.shared[Tree, options] = tree
         return tree
 
     def start(self, workload: Files, context: RunContext) -> Job:
@@ -80,51 +91,45 @@ def _count(workload: Files) -> int:
     return workload.files or DEFAULT_FILES
 
 
-def _footprint(workload: Files) -> float:
-    """The mean space that a file takes."""
-    block = min(os.statvfs(workload.path).f_frsize, 4096) or 1
-    return fmean(size + -size % block for size in workload.sizes)
+def _makes_files(workload: Files) -> bool:
+    return not (workload.existing or workload.named)
 
 
-def _room_for(workload: Files) -> tuple[float, float]:
-    """How many of its files the free inodes and the free space allow."""
-    system = os.statvfs(workload.path)
-    inodes = system.f_favail / (1 + 1 / workload.files_per_dir) - 4 * workload.threads
-    space = system.f_bavail * system.f_frsize / max(_footprint(workload), 1e-9)
-    return inodes if system.f_files else math.inf, space if system.f_blocks else math.inf
+def _held(workload: Files) -> int:
+    """How many files are made beforehand, to be renamed or deleted."""
+    return _count(workload) if workload.mix.keys() & {"rename", "delete"} else 0
 
 
-def _files_needed(workload: Files) -> int:
-    ops, sets = workload.mix.keys(), 0
-    sets += not CHANGING.issuperset(ops) and workload.prepared is None
-    sets += bool(ops & {"rename", "delete"}) + (workload.growth > 0 and not workload.is_open_ended)
-    return sets * _count(workload)
+def _most_changing(workload: Files) -> int:
+    grows = workload.growth > 0 and not workload.is_open_ended
+    return _held(workload) + (min(_count(workload), workload.ops or MAX_FILES) if grows else 0)
 
 
-def _check_room(workloads: Sequence[Files]) -> None:
-    used: dict[int, list[float]] = {}  # the shares of each file system's inodes and space
-    for workload in workloads:
-        needed, (inodes, space) = _files_needed(workload), _room_for(workload)
-        shares = used.setdefault(os.stat(workload.path).st_dev, [0.0, 0.0])
-        shares[:] = shares[0] + needed / max(inodes, 1), shares[1] + needed / max(space, 1)
-        if shares[0] > 1:
-            raise Refused(
-                f"{workload.path} has inodes for {max(inodes, 0):,.0f} more files (see df -i), and "
-                f"the run needs {shares[0] * max(inodes, 1):,.0f}; use fewer `files`"
-            )
-        if shares[1] > 1:
-            size = _footprint(workload)
-            raise Refused(
-                f"the files need {format_size(shares[1] * max(space, 1) * size)}, and "
-                f"{workload.path} has {format_size(space * size)} free; use fewer `files`, or a "
-                "smaller file_size"
-            )
+def _check_room(prepared: Iterable[Files], running: Iterable[Files]) -> None:
+    """Where a killed run has left files, the room is known only once they are removed."""
+    fixed = {
+        _deciding_options(job): (job, _count(job))
+        for job in filter(_makes_files, prepared)
+        if not (CHANGING.issuperset(job.mix) or _serves(job.prepared, job))
+    }
+    changing = [(job, _most_changing(job)) for job in filter(_makes_files, running)]
+    sets = [*fixed.values(), *changing]
+    try:
+        check_room(sets)
+    except Refused:
+        if not any(has_orphans(job.path) for job, _ in sets):
+            raise
+
+
+def _serves(tree: object, workload: Files) -> TypeGuard[Tree]:
+    options = _deciding_options(workload)
+    return isinstance(tree, Tree) and tree.is_open.is_set() and tree.made_for == options
 
 
 def _deciding_options(workload: Files) -> tuple[object, ...]:
-    own = (workload.sizes, workload.files_per_dir)
-    listed = ("list" in workload.mix, workload.mix.keys() != {"list"})
-    return os.path.abspath(workload.path), workload.files, listed if workload.existing else own
+    own = (_count(workload), workload.sizes, workload.files_per_dir)
+    listed = (workload.files, "list" in workload.mix, workload.mix.keys() != {"list"})
+    return os.path.abspath(workload.path), workload.existing, listed if workload.existing else own
 
 
 def _list_existing(workload: Files, options: object, context: RunContext) -> Tree:
@@ -134,14 +139,14 @@ def _list_existing(workload: Files, options: object, context: RunContext) -> Tre
         table = table_of(files, walk(path, wants_files=False) if "list" in ops else (), context)
     if not table.files and ops != {"list"}:
         raise Refused(f"{path} holds no regular file; check the path, or leave out `existing`")
-    root = context.enter_context(owned(os.open(path, os.O_PATH | os.O_CLOEXEC)))
+    root = context.enter_context(owned(os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_CLOEXEC)))
     return Tree(root, table.files, table.directories, table=table, made_for=options)
 
 
 def _new_tree(workload: Files, context: RunContext, options: object = None) -> Tree:
     count, salt = _count(workload), int.from_bytes(os.urandom(8))
     directories = math.ceil(count / workload.files_per_dir)
-    return Tree(make_directory(workload, context), count, directories, salt, made_for=options)
+    return Tree(make_directory(workload.path, context), count, directories, salt, made_for=options)
 
 
 def _make_fixed(workload: Files, options: object, context: RunContext) -> Tree:
@@ -174,7 +179,7 @@ class FilesJob(Job):
     workload: Files
 
     def __init__(self, declared: Files, context: RunContext) -> None:
-        self.context, self.changing = context, Tree()
+        self.declared, self.context, self.changing = declared, context, Tree()
         self.storage = storage_of(_home(declared))
         self.free_inodes = os.statvfs(_home(declared)).f_favail
         fixed = declared.prepared if isinstance(declared.prepared, Tree) else Tree()
@@ -200,13 +205,11 @@ class FilesJob(Job):
 
     def _changing_shares(self, workload: Files) -> list[Share]:
         """Each thread has directories of its own."""
-        threads, count = workload.threads, _count(workload)
-        held = count if workload.mix.keys() & {"rename", "delete"} else 0
-        if 0 < held < threads:
-            raise Refused(f"{threads} threads can't share {plural(held, 'file')}; use more `files`")
-        # Half of the room, so that the file system is not measured when it is all but full.
-        extra = int(min(MAX_FILES, *(n / 2 for n in _room_for(workload))))
-        extra = extra if workload.is_open_ended else count
+        threads, held = workload.threads, _held(workload)
+        extra = _count(workload)
+        if workload.is_open_ended:
+            # Half of the room, so that the file system is not measured when it is all but full.
+            extra = int(min(MAX_FILES, max(0, files_that_fit(workload) - held) / 2))
         step = _NUMBERS_PER_THREAD // workload.files_per_dir * workload.files_per_dir
         shares = [
             Share(
@@ -226,7 +229,7 @@ class FilesJob(Job):
     def finish(self, result: Result) -> Result:
         if result.details["abandoned"]:
             self.context.cancellation.stuck.set()
-        result = examine(result, self.workload, self.storage, self.free_inodes)
+        result = examine(result, self.declared, self.storage, self.free_inodes)
         is_whole = result.status == "complete" and not result.errors
         if not (self.workload.verify and "create" in result and is_whole):
             return result

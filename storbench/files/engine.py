@@ -54,6 +54,14 @@ def limited(shares: Sequence[Share], ops: int | None, size: int | None = None) -
     ]
 
 
+def buffer_size(workload: Files) -> int:
+    """No more than the largest file needs, with room to see that it ends there."""
+    if workload.existing or workload.named:
+        return workload.block_size
+    needed = max(_LISTING_BUFFER, (max(workload.sizes) // 4096 + 1) * 4096)
+    return min(workload.block_size, needed)
+
+
 def start_load(
     workload: Files,
     fixed: Tree,
@@ -65,8 +73,6 @@ def start_load(
     expected_ops: int = 0,
 ) -> EngineHandle:
     mix, table = workload.mix, fixed.table
-    # No more than the largest file needs, with room to see that it ends there.
-    needed = math.inf if table else max(_LISTING_BUFFER, (max(workload.sizes) // 4096 + 1) * 4096)
     fields = {
         "descriptors": array("i", [fixed.root, changing.root, *(table[:2] if table else (-1, -1))]),
         "weights": array(
@@ -79,7 +85,7 @@ def start_load(
         "per_directory": workload.files_per_dir,
         "fixed_salt": fixed.salt,
         "changing_salt": changing.salt,
-        "block_size": min(workload.block_size, needed),
+        "block_size": buffer_size(workload),
         "shuffled": not workload.named,
         "direct": workload.direct,
         "fsync": workload.fsync,

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from storbench.base.errors import Refused, describe_os_error
+from storbench.files.scratch import OWN_NAME
 from storbench.runner.context import RunContext
 
 _OFFSET = struct.Struct("=Q")
@@ -42,6 +43,11 @@ def table_of(
     return NameTable(names.fileno(), offsets.fileno(), *counts)
 
 
+def _is_left_out(directory: os.DirEntry[bytes]) -> bool:
+    """Another run's files come and go, and only root may read lost+found."""
+    return directory.name == b"lost+found" or bool(OWN_NAME.fullmatch(os.fsdecode(directory.name)))
+
+
 def walk(root: str, wants_files: bool) -> Iterator[bytes]:
     """Its regular files, or else its directories, relative to it. Links are left out."""
     top = os.fsencode(root)
@@ -57,6 +63,8 @@ def walk(root: str, wants_files: bool) -> Iterator[bytes]:
             elif len(name := prefix + entry.name) > _LONGEST:
                 raise Refused(f"{root} holds a path of over {_LONGEST:,} bytes; give a part of it")
             elif entry.is_dir(follow_symlinks=False):
+                if _is_left_out(entry):
+                    continue
                 levels.append((name + b"/", os.scandir(entry.path)))
                 yield from () if wants_files else [name]
             elif wants_files and entry.is_file(follow_symlinks=False):

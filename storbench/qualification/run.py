@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
+from statistics import fmean
 from typing import Any
 
 from storbench.base.errors import Interrupted, Refused, RunFailed
@@ -133,15 +134,8 @@ class Qualification:
             options["duration"] = rules.options.get("duration")
         if self._is_store:
             return S3(self._target, **options)
-        if kind == "files":  # those of a volume's suites may be given beside it
-            return Files(
-                self._target,
-                **{
-                    n: v
-                    for n, v in options.items()
-                    if n in rules.options or n not in ("size", "destroy_data")
-                },
-            )
+        if kind == "files":
+            return _files_job(self._target, options)
         if rules.own_file:
             options["size"] = rules.options.get("size")
             beside = os.path.dirname(os.path.realpath(self._target))
@@ -264,6 +258,15 @@ class Qualification:
         return replace(
             result, details={**result.details, "qualified": about}, limit_texts=tuple(self.limits)
         )
+
+
+def _files_job(target: str, options: dict[str, Any]) -> Files:
+    """`size` bounds the files' data, as it does a volume's. Nothing here needs `destroy_data`."""
+    job = Files(target, **{n: v for n, v in options.items() if n not in ("size", "destroy_data")})
+    if not (options.get("size") and job.files):
+        return job
+    fitting = int(parse_size(options["size"]) / max(fmean(job.sizes), 1))
+    return job.replace(files=min(job.files, max(fitting, job.threads)))
 
 
 def _kind_of(path: str) -> str:

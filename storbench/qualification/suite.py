@@ -20,19 +20,8 @@ MAX_JOBS = 100
 _SHIPPED = Path(__file__).with_name("suites")
 _KEYS = ("description", "source", "kind", "validate", "inspect", "dataset", "defaults", "jobs")
 _OPERATIONS = (
-    "read",
-    "write",
-    "sync",
-    "get",
-    "put",
-    "head",
-    "list",
-    "delete",
-    "jobs",
-    "trim",
-    "create",
-    "stat",
-    "rename",
+    *("read", "write", "trim", "sync", "get", "put", "head", "list", "delete"),
+    *("create", "stat", "rename", "jobs"),
 )
 # Where to run, and consent to lose data, are for the user alone to say.
 _NOT_IN_A_SUITE = (

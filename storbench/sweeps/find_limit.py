@@ -121,7 +121,7 @@ def _check_searchable(plan: Plan) -> None:
         raise Refused("a plan of several stages has no one rate; search each stage by itself")
     for job in plan.jobs.values():
         if "rate" not in job.options():
-            raise Refused(f"{type(job).__name__} can't run at a set rate; use Block or S3")
+            raise Refused(f"{type(job).__name__} can't run at a set rate; use Block, Files or S3")
         if job.has_io_limit and not job.duration:
             raise Refused(
                 "at a low rate, a run limited by bytes, operations or passes could take hours; "

@@ -14,7 +14,7 @@ CHANGING = frozenset({"create", "rename", "delete"})
 DEFAULT_FILES = 10_000
 DEFAULT_SIZE = 4096
 MAX_FILES = 10**9
-_UNIT = 4096
+DIRECT_UNIT = 4096
 
 Mix: TypeAlias = str | tuple[tuple[str, float], ...]
 
@@ -34,8 +34,8 @@ def _mix(value: object) -> Mix:
 
 
 def _block_size(value: object) -> int:
-    size = within(parse_size, _UNIT, 2**30)(value)
-    if size % _UNIT:
+    size = within(parse_size, DIRECT_UNIT, 2**30)(value)
+    if size % DIRECT_UNIT:
         raise Refused(f"{value!r} is not a multiple of 4k")
     return size
 
@@ -158,6 +158,12 @@ class Files(Workload):
     @property
     def has_io_limit(self) -> bool:
         return super().has_io_limit or (bool(self.growth) and not self.is_open_ended)
+
+    def with_timing(self, until_stopped: bool = False) -> Self:
+        """A warm-up could use up the room for new files before anything is measured."""
+        if self.is_open_ended and self.warmup is None:
+            return self.replace(warmup=0).with_timing(until_stopped)
+        return super().with_timing(until_stopped)
 
     def anchored(self) -> Self:
         return super().anchored().replace(path=anchor(self.path))

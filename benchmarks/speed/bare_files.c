@@ -1,0 +1,69 @@
+/*
+ * bare_files DIRECTORY COUNT create|stat|delete: the least that any tool could spend, which is the
+ * system calls alone, in order and with no clock. Prints the CPU seconds of that operation.
+ */
+#include <err.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#define NAME_SIZE 24
+
+static int create_file(int directory, const char *name)
+{
+	int file = openat(directory, name, O_WRONLY | O_CREAT | O_EXCL, 0666);
+
+	return file < 0 ? file : close(file);
+}
+
+static int stat_file(int directory, const char *name)
+{
+	struct stat status;
+
+	return fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW);
+}
+
+static int delete_file(int directory, const char *name)
+{
+	return unlinkat(directory, name, 0);
+}
+
+static const struct {
+	const char *name;
+	int (*call)(int directory, const char *name);
+} steps[] = { { "create", create_file }, { "stat", stat_file }, { "delete", delete_file } };
+
+static double cpu_seconds(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+	return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+int main(int count, char **words)
+{
+	long files = count == 4 ? strtol(words[2], NULL, 10) : 0;
+	int directory = files > 0 ? open(words[1], O_PATH | O_DIRECTORY) : -1;
+	char *names = directory < 0 ? NULL : calloc(files, NAME_SIZE);
+
+	if (!names)
+		errx(2, "usage: bare_files DIRECTORY COUNT create|stat|delete");
+	for (long i = 0; i < files; i++)
+		snprintf(names + i * NAME_SIZE, NAME_SIZE, "%ld", i);
+	for (size_t step = 0; step < sizeof(steps) / sizeof(*steps); step++) {
+		double began = cpu_seconds();
+
+		for (long i = 0; i < files; i++)
+			if (steps[step].call(directory, names + i * NAME_SIZE))
+				err(1, "%s", steps[step].name);
+		if (!strcmp(steps[step].name, words[3]))
+			printf("%.9f\n", cpu_seconds() - began);
+	}
+	free(names);
+	return 0;
+}

@@ -1,0 +1,49 @@
+"""The files engine on tmpfs, beside fio's file engines and a loop of the bare system calls."""
+
+import json
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from speed.harness import Ratio, Row, storbench, timed
+from storbench.base.units import format_count
+
+FILES = 100_000
+
+
+def ours(op, directory):
+    layout = (f"--files={FILES}", f"--files-per-dir={FILES}", "--file-size=0")
+    return storbench("files", directory, f"--op={op}", *layout, "--passes=1")
+
+
+def fio(op, directory):
+    """Its engines do one operation for each block, so a file has one block."""
+    layout = (f"--directory={directory}", f"--nrfiles={FILES}", "--filesize=1", "--bs=1")
+    job = (f"--ioengine=file{op}", "--openfiles=1", "--fallocate=none", "--output-format=json")
+    output = timed("fio", "--name=peer", *layout, *job).output
+    done = json.loads(output[output.index("{") :])["jobs"][0]
+    cpu = (done["usr_cpu"] + done["sys_cpu"]) / 100 * done["job_runtime"] / 1000
+    return {"ops_per_cpu": done["read"]["total_ios"] / cpu}
+
+
+def bare(program, op, directory):
+    if not program.exists():
+        source = Path(__file__).with_name("bare_files.c")
+        timed("cc", "-O2", "-D_GNU_SOURCE", source, "-o", program)
+    return {"ops_per_cpu": FILES / float(timed(program, directory, FILES, op).output)}
+
+
+def on_tmpfs(contender, op):
+    with tempfile.TemporaryDirectory(prefix="storbench-", dir="/dev/shm") as directory:
+        return contender(op, directory)
+
+
+def tmpfs_rows(directory):
+    contenders = {"ours": ours, "fio": fio, "bare loop": partial(bare, directory / "bare_files")}
+    cheaper = partial(Ratio, "ops per CPU second", "ops_per_cpu", format_count)
+    for op in ("create", "stat", "delete"):
+        yield Row(
+            f"tmpfs, {op} of 100,000 files",
+            {name: partial(on_tmpfs, contender, op) for name, contender in contenders.items()},
+            [cheaper(("fio",), at_least=2), cheaper(("bare loop",), at_least=0.9)],
+        )
