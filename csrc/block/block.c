@@ -71,6 +71,7 @@ static const struct sb_field fields[] = {
 	FIELD(polled),
 	FIELD(write_through),
 	FIELD(advice),
+	FIELD(drop_each_pass),
 	FIELD(open_files),
 	FIELD(open_flags),
 	FIELD(drop_cache),

@@ -99,6 +99,7 @@ struct sb_block_job {
 	uint64_t nice;		 /* a signed step */
 	uint64_t io_priority;	 /* as ioprio_set takes it; 0 to keep the caller's */
 	uint64_t polled, write_through, advice; /* see struct sb_queue_config */
+	uint64_t drop_each_pass;		/* from the page cache */
 	uint64_t open_files; /* the most that a thread opens at once; 0 if all are open already */
 	uint64_t open_flags, drop_cache, sync_on_close, unlink_each_pass; /* for those */
 

@@ -1,13 +1,11 @@
 #include "block/loop.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "block/turns.h"
+#include "block/upkeep.h"
 #include "block/verify.h"
 
 #define MOST_SAMPLED 16
@@ -60,6 +58,17 @@ static __attribute__((cold)) void fail(struct sb_block_loop *loop, const struct 
 		sb_run_fail(run, "a write to %s failed, so what it holds can't be verified", name);
 }
 
+void sb_block_loop_count_sync(struct sb_block_loop *loop, const struct sb_io *io)
+{
+	uint64_t now = sb_now();
+
+	sb_worker_tick(loop->worker, now);
+	if (io->result)
+		fail(loop, io);
+	else
+		count_success(loop->worker, io, now - io->submitted);
+}
+
 static bool passes_verification(struct sb_block_loop *loop, const struct sb_io *io)
 {
 	char detail[160];
@@ -79,84 +88,12 @@ static void fill(struct sb_block_loop *loop, struct sb_io *io)
 		sb_data_fill(&loop->data, job, io);
 }
 
-static void sync_file(struct sb_block_loop *loop, unsigned file)
-{
-	struct sb_io io = { .op = SB_SYNC, .file = file, .submitted = sb_now() };
-	uint64_t now;
-
-	sb_worker_waits(loop->worker, io.submitted + loop->job->flush_time);
-	io.result = fsync(loop->files[file]) ? -errno : 0;
-	now = sb_now();
-	sb_worker_tick(loop->worker, now);
-	if (io.result)
-		fail(loop, &io);
-	else
-		count_success(loop->worker, &io, now - io.submitted);
-}
-
-/* Opens and closes take the run's time, but are no part of any I/O's latency. */
-static bool open_file(struct sb_block_loop *loop, unsigned file, bool new_pass)
-{
-	int error;
-
-	if (loop->opener.files[file].is_open)
-		return true;
-	sb_worker_waits(loop->worker, sb_now());
-	if ((error = sb_opener_open(&loop->opener, file, new_pass)))
-		sb_run_fail(loop->worker->run, "can't open %s: %s", loop->job->paths[file],
-			    error == -ESTALE || error == -EEXIST ? "another file has taken its name"
-								 : strerror(-error));
-	return !error;
-}
-
-static void close_file(struct sb_block_loop *loop, unsigned file, bool syncs)
-{
-	const struct sb_block_job *job = loop->job;
-	int error;
-
-	if (syncs && !sb_run_is_aborted(loop->worker->run))
-		sync_file(loop, file);
-	sb_worker_waits(loop->worker, sb_now() + job->flush_time);
-	if (job->ops->forget)
-		job->ops->forget(loop->queue, file);
-	if ((error = sb_opener_close(&loop->opener, file)))
-		sb_run_fail(loop->worker->run, "can't close %s: %s", job->paths[file],
-			    strerror(-error));
-}
-
-/* A whole pass is read back from the storage, not the page cache, and that time is kept apart. */
-static void note_checking(struct sb_block_loop *loop, const struct sb_io *io)
-{
-	const struct sb_region *region = &loop->offsets.regions[io->region];
-	uint64_t now;
-
-	if (loop->job->verify_backlog < region->shuffle.count ||
-	    (io->op == SB_READ) == (loop->checking_since != 0))
-		return;
-	now = sb_now();
-	loop->time_checking += loop->checking_since ? now - loop->checking_since : 0;
-	loop->checking_since = io->op == SB_READ ? now : 0;
-	for (unsigned i = 0; loop->checking_since && i < loop->offsets.region_count; i++) {
-		unsigned file = loop->offsets.regions[i].plan.file;
-
-		if (sb_opens_files(loop->job) && !loop->opener.files[file].is_open)
-			continue;
-		sb_worker_waits(loop->worker, sb_now() + loop->job->flush_time);
-		if (fdatasync(loop->files[file]))
-			sb_run_fail(loop->worker->run, "can't sync %s: %s", loop->job->paths[file],
-				    strerror(errno));
-		posix_fadvise(loop->files[file], 0, 0, POSIX_FADV_DONTNEED);
-	}
-}
-
 /* False if the run has failed. */
 static bool get_ready(struct sb_block_loop *loop, struct sb_io **ios, unsigned count)
 {
 	for (unsigned i = 0; i < count; i++) {
-		if (sb_opens_files(loop->job) && !open_file(loop, ios[i]->file, true))
+		if (loop->has_upkeep && !sb_upkeep_before(loop, ios[i]))
 			return false;
-		if (loop->job->verify_backlog)
-			note_checking(loop, ios[i]);
 		fill(loop, ios[i]);
 	}
 	return true;
@@ -218,7 +155,7 @@ static inline bool issue_batch(struct sb_block_loop *loop, uint64_t *now)
 						     : sb_offsets_next(&loop->offsets, ios, most);
 	if (!count)
 		return false;
-	if (sb_weight(loop->job, SB_WRITE) || sb_opens_files(loop->job)) {
+	if (sb_weight(loop->job, SB_WRITE) || loop->has_upkeep) {
 		if (!get_ready(loop, ios, count))
 			return false;
 		/* Making data is our cost, not the storage's. */
@@ -264,17 +201,6 @@ static void complete(struct sb_block_loop *loop, struct sb_io *io, uint64_t now)
 			return;
 	}
 	loop->idle[loop->idle_count++] = io;
-}
-
-/* After all that were reaped together have been counted, since a close takes time. */
-static void release_files(struct sb_block_loop *loop, unsigned first_idle)
-{
-	for (unsigned i = first_idle; i < loop->idle_count; i++) {
-		const struct sb_io *io = loop->idle[i];
-
-		if (sb_turns_release(&loop->offsets, &loop->offsets.regions[io->region]))
-			close_file(loop, io->file, loop->job->sync_on_close);
-	}
 }
 
 static __attribute__((cold)) void complete_rare(struct sb_block_loop *loop, struct sb_io *io,
@@ -369,32 +295,12 @@ static inline uint64_t reap(struct sb_block_loop *loop, uint64_t now)
 		for (int i = 0; i < count; i++)
 			complete(loop, done[i], now);
 		if (sb_opens_files(job))
-			release_files(loop, done - loop->idle);
+			sb_upkeep_after(loop, done - loop->idle);
 		/* All this may have taken long enough to show in the next I/O's latency. */
 		return sb_now();
 	}
 	complete_plain(loop, done, count, now);
 	return count > 1 ? sb_now() : now;
-}
-
-static void finish_files(struct sb_block_loop *loop)
-{
-	const struct sb_block_job *job = loop->job;
-
-	for (unsigned i = 0;
-	     i < loop->offsets.region_count && !sb_run_is_aborted(loop->worker->run); i++) {
-		unsigned file = loop->offsets.regions[i].plan.file;
-
-		if (!sb_opens_files(job)) {
-			if (job->sync_at_end)
-				sync_file(loop, file);
-		} else if (loop->opener.files[file].is_open) {
-			close_file(loop, file, job->sync_at_end || job->sync_on_close);
-		} else if (job->sync_at_end && loop->opener.files[file].was_opened &&
-			   open_file(loop, file, false)) {
-			close_file(loop, file, true);
-		}
-	}
 }
 
 /* When a thread with nothing in flight may go on. */
@@ -420,6 +326,7 @@ void sb_block_loop_run(struct sb_block_loop *loop)
 	loop->is_plain = !job->verify_key && !job->sync_every && !sb_opens_files(job) &&
 			 !sb_has_floor(job) && !worker->pacer.open_loop &&
 			 !sb_worker_is_logging(worker);
+	loop->has_upkeep = sb_opens_files(job) || job->drop_each_pass || job->verify_backlog;
 	worker->pacer.credit += job->think_credit;
 	loop->burst_left = job->burst;
 	for (;;) {
@@ -436,7 +343,5 @@ void sb_block_loop_run(struct sb_block_loop *loop)
 		else
 			break;
 	}
-	if (loop->checking_since)
-		loop->time_checking += sb_now() - loop->checking_since;
-	finish_files(loop);
+	sb_upkeep_finish(loop);
 }

@@ -19,7 +19,8 @@ struct sb_block_loop {
 	struct sb_opener opener;
 	struct sb_floor floor;
 	const int *files;
-	bool is_plain; /* an I/O that succeeded only needs to be counted */
+	bool has_upkeep; /* see upkeep.h */
+	bool is_plain;	 /* an I/O that succeeded only needs to be counted */
 	struct sb_io *ios;
 	struct sb_io **idle, **syncs; /* stacks of job->depth: free I/Os; syncs to submit */
 	unsigned idle_count, sync_count, in_flight;
@@ -35,5 +36,8 @@ struct sb_block_loop {
 };
 
 void sb_block_loop_run(struct sb_block_loop *loop);
+
+/* One that has just been made outside the queue. */
+void sb_block_loop_count_sync(struct sb_block_loop *loop, const struct sb_io *io);
 
 #endif

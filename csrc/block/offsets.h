@@ -13,6 +13,7 @@ struct sb_region {
 	struct sb_zipf zipf;
 	uint64_t turn, positions[2];
 	uint64_t bytes_left;
+	uint64_t since_drop;	      /* bytes since its pages were last dropped */
 	uint64_t reads, unread_bytes; /* when verifying */
 
 	/* When the run opens the files. */

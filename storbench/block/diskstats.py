@@ -15,7 +15,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from storbench.base.forks import owned
 from storbench.block import environment, volume
 from storbench.block.engine import NOT_YET_CREATED
 from storbench.block.environment import Mount, setting, whole_disk
@@ -175,8 +174,7 @@ class DiskstatsSampler:
         if file == NOT_YET_CREATED:
             directory = os.path.dirname(os.path.abspath(path))
             if directory not in self._directories:
-                with owned(os.open(directory, os.O_PATH | os.O_CLOEXEC)) as opened:
-                    self._directories[directory] = self.locate(directory, opened)
+                self._directories[directory] = self.locate_by_name(directory)
             return self._directories[directory]._replace(path=path)
         status = os.fstat(file)
         is_device = stat.S_ISBLK(status.st_mode)
@@ -185,6 +183,17 @@ class DiskstatsSampler:
         if (number, mount_id) not in self._storages:
             self._storages[number, mount_id] = _find_storage(number, mount_id)
         return Place(path, identity(status), self._storages[number, mount_id])
+
+    def locate_by_name(self, path: str) -> Place:
+        """It needs no right to read that."""
+        file = os.open(path, os.O_PATH | os.O_CLOEXEC)
+        try:
+            return self.locate(path, file)
+        finally:
+            os.close(file)
+
+    def stats_so_far(self, part: Part) -> dict[str, dict[str, int]]:
+        return _stats_of(part, self._read().since(self._before)) if self._before else {}
 
     def begin(self) -> None:
         self._before = self._before or self._read()
@@ -200,8 +209,7 @@ class DiskstatsSampler:
             for storage in part.storages
             for path in storage.paths
         }
-        disks = sorted({whole_disk(device) for s in part.storages for device in s.layers})
-        stats = {disk.name: during.stats[disk] for disk in disks if during.stats.get(disk)}
+        stats = _stats_of(part, during)
         return Evidence(
             part, devices, lowest, during.process, *self._use[part.disks], shared, paths, stats
         )
@@ -258,12 +266,13 @@ class DiskstatsSampler:
 
 
 def storage_of(path: str) -> Storage:
-    """Of a file, a directory or a device. It needs no right to read that."""
-    file = os.open(path, os.O_PATH | os.O_CLOEXEC)
-    try:
-        return DiskstatsSampler().locate(path, file).storage
-    finally:
-        os.close(file)
+    """Of a file, a directory or a device."""
+    return DiskstatsSampler().locate_by_name(path).storage
+
+
+def _stats_of(part: Part, during: "_Reading") -> dict[str, dict[str, int]]:
+    disks = sorted({whole_disk(device) for storage in part.storages for device in storage.layers})
+    return {disk.name: during.stats[disk] for disk in disks if during.stats.get(disk)}
 
 
 def _find_storage(number: int, mount_id: str | None) -> Storage:

@@ -232,6 +232,10 @@ class BlockJob(Job):
     def begin(self) -> None:
         self.sampler.begin()
 
+    def so_far(self, result: Result) -> Result:
+        stats = self.sampler.stats_so_far(self.part)
+        return replace(result, details={**result.details, "disk_stats": stats})
+
     def shares_storage_with(self, path: str) -> bool:
         return any(own.is_shared_with(storage_of(path)) for own in self.part.storages)
 

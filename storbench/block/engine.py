@@ -162,6 +162,7 @@ def _file_fields(
         "write_through": bool(workload.write_through),
         "advice": advice_for(workload),
         "drop_cache": workload.drop_cache,
+        "drop_each_pass": workload.drop_cache_each_pass,
         "sync_on_close": workload.fsync_on_close,
         "unlink_each_pass": workload.unlink_each_pass,
     }

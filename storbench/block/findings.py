@@ -231,8 +231,8 @@ def _not_polled(part: Part) -> Iterator[Finding]:
     if part.workload.polled and not queue_setting(part.places[0].path, "io_poll"):
         yield finding(
             "not-polled",
-            f"The device of {part.places[0].path} has no poll queues, so its I/O completed by "
-            "interrupts. For NVMe, load the driver with poll_queues.",
+            f"The device of {part.places[0].path} has no poll queues, so its I/O can't be "
+            "polled. For NVMe, load the driver with poll_queues.",
         )
 
 

@@ -53,7 +53,7 @@ def identity(status: os.stat_result) -> Identity:
 
 def canonical_name(path: str) -> str:
     """The same for every link to a file, and for every node and path of a device."""
-    device = _device(identity(os.stat(path)))
+    device = os.path.exists(path) and _device(identity(os.stat(path)))
     return node_name(device) if device else os.path.realpath(path)
 
 

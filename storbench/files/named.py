@@ -65,7 +65,7 @@ def tree_of(workload: Files, named: Named, context: RunContext) -> Tree:
         context.callback(
             _remove, workload, named._replace(names=tuple(map(os.path.abspath, named.names)))
         )
-    root = context.enter_context(owned(os.open(".", os.O_PATH | os.O_CLOEXEC)))
+    root = context.enter_context(owned(os.open(".", os.O_RDONLY | os.O_DIRECTORY | os.O_CLOEXEC)))
     table = table_of(map(os.fsencode, named.names), (), context)
     return Tree(root, table.files, table=table)
 

@@ -35,6 +35,10 @@ class Job:
     def poll(self) -> None:
         """Called every slice while the load runs."""
 
+    def so_far(self, result: Result) -> Result:
+        """Add what can be known while the load runs."""
+        return result
+
     def shares_storage_with(self, path: str) -> bool:
         """Whether writes to this file would load the storage that the job measures."""
         return False

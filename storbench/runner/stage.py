@@ -201,7 +201,7 @@ class _Stage:
 
     def _results_so_far(self) -> dict[str, Result]:
         return {
-            name: with_stalls(with_host(_measured(job)), blames_storage=True)
+            name: with_stalls(with_host(job.so_far(_measured(job))), blames_storage=True)
             for name, job in self._jobs.items()
         }
 

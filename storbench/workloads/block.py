@@ -435,6 +435,12 @@ class Block(Workload):
     drop_cache: Option[bool] = Option(
         True, flag, "", "Drop the target's clean pages from the page cache before each run."
     )
+    drop_cache_each_pass: Option[bool] = Option(
+        False,
+        flag,
+        "",
+        "Drop them again each time that a thread has moved as much as its range holds.",
+    )
     pre_read: Option[bool] = Option(
         False, flag, "", "Read the range into the page cache before each run."
     )

@@ -7,6 +7,7 @@ from blocktools import BLOCK, ENGINES, PATTERNS, KiB, MiB, laid_out, once, patch
 
 import storbench as sb
 from beds.host import wait_until
+from storbench.block.extents import extent_ends
 
 AT = 37 * BLOCK
 
@@ -275,3 +276,49 @@ def test_verifying_storage_that_hangs_ends_after_the_timeout(nbd):
     result = once(nbd, "write", size="64k", verify=True, destroy_data=True, timeout=2)
     with nbd.paused(), pytest.raises((sb.Refused, sb.RunFailed), match="the storage hangs"):
         sb.verify(result)
+
+
+MIXED = "4k=50,12k=30,64k=20"
+
+
+@pytest.mark.parametrize("pattern", ["write", "randwrite", "randrw", "randread"])
+@pytest.mark.parametrize("amount", [{"passes": 2}, {"ops": 20}])
+def test_mixed_sizes_are_verified_now_and_later(disk_dir, pattern, amount):
+    path = disk_dir / "data"
+    job = sb.Block(path, pattern=pattern, size="1004k", block_size=MIXED, verify=True, seed=1)
+    result = sb.run(job.replace(op_log=disk_dir / "log", **amount))
+    rows = result.operations()
+    assert len(set(rows["size"])) > 1
+    assert sb.verify(result).ops
+    patch(path, int(rows["offset"][0] + rows["size"][0]) - 1000, b"wrong!")
+    with pytest.raises(sb.RunFailed, match="first wrong byte"):
+        sb.verify(result)
+
+
+def test_the_extents_of_mixed_sizes_never_change():
+    ends = extent_ends(sb.Block("any", pattern="write", block_size=MIXED))
+    assert [end // 1024 for end in (*ends[:6], ends[-1])] == [4, 16, 20, 84, 88, 92, 4700]
+
+
+@pytest.mark.parametrize("writing", [{"verify": True}, {"data": "verifiable"}])
+@pytest.mark.parametrize(
+    "sizes", [{}, {"block_size": MIXED}, {"block_size": "64k", "verify_interval": "4k"}]
+)
+def test_a_later_job_checks_what_an_earlier_one_wrote(disk_dir, writing, sizes):
+    path, checking = disk_dir / "data", {"verify": True, "verify_only": True}
+    once(path, "randwrite", size="1M", layout="none", **writing, **sizes)
+    before = path.read_bytes()
+    assert once(path, "randread", **checking).bytes == MiB
+    assert path.read_bytes() == before
+    for data, reason in ((before[:BLOCK], "misplaced"), (bytes(BLOCK), "no verifiable block")):
+        patch(path, 5 * BLOCK, data)
+        with pytest.raises(sb.RunFailed, match=reason):
+            once(path, **checking)
+
+
+def test_each_pass_is_read_back_from_the_device(loop):
+    job = {"size": "1M", "direct": False, "engine": "sync", "destroy_data": True, "verify": True}
+    result = sb.run(sb.Block(loop, pattern="randwrite", passes=3, verify_backlog=10**9, **job))
+    assert result["read"].bytes == result["write"].bytes == 3 * MiB
+    assert result.details["device_traffic"]["read"]["bytes"] > 2.5 * MiB
+    assert 0 < result.counters["read_back_ns"] < result.threads[0].seconds * 1e9

@@ -21,6 +21,10 @@ BLOCK_JOBS = [
     {"pattern": "write", "files": 2, "file_per_thread": True, "compress_percent": 50, "passes": 1},
     {"pattern": "write", "data": "0xabcdef", "stride": "12k", "fdatasync": 50, "ops": 300},
     {"pattern": "randread", "zipf": 1.2, "align": 512, "direct": False, "ops": 300},
+    {"pattern": "randread", "pareto": 0.2, "drop_cache_each_pass": True, "ops": 600},
+    {"pattern": "randrw", "normal": 5, "dedupe_percent": 50, "max_write_rate": 100, "ops": 300},
+    {"pattern": "read", "stride": "-12k", "min_read_rate": 1, "ops": 300},
+    {"pattern": "randtrimwrite", "block_size": "64k", "passes": 1},
     {"pattern": "randread", "random_percent": 40, "repeats": True, "ops": 300},
     {"pattern": "randrw", "rate": 500, "arrivals": "poisson", "duration": 0.3, "cooldown": 0.05},
     {"pattern": "read", "max_rate": 2000, "duration": 0.2, "cpus": min(os.sched_getaffinity(0))},
@@ -63,6 +67,7 @@ def block(directory, engine):
     assert running.result().ops
     watched_and_logged(base.replace(duration=0.3, op_log=directory / "ops", sample_width=0.01))
     if engine != "null":
+        many_files(base.replace(path=directory / "many", size=None, files=6, unlink=True))
         block_faults(base.replace(path=directory / f"{engine}.data"))
 
 
@@ -75,6 +80,16 @@ def watched_and_logged(work):
     log = result.details["op_log"]
     assert sum(interval.ops for interval in intervals) == result.ops == log["rows"] + log["dropped"]
     os.unlink(work.op_log)
+
+
+def many_files(base):
+    base = base.replace(file_size="4k-64k", block_size="4k=1,12k=1", open_files=2, passes=2)
+    for options in (
+        {"pattern": "randwrite", "verify": True, "verify_backlog": 1000, "file_order": "random"},
+        {"pattern": "randrw", "engine": "mmap", "fsync_on_close": True},
+        {"pattern": "write", "create_on_open": True, "unlink_each_pass": True, "end_fsync": True},
+    ):
+        assert sb.run(base.replace(file_per_thread=True, **options)).ops
 
 
 def block_faults(base):

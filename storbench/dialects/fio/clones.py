@@ -1,5 +1,6 @@
 """One clone of a fio job as a native workload."""
 
+import math
 import re
 from typing import Any
 
@@ -65,7 +66,17 @@ def _block(job: Section, clone: int, files: Files, common: dict[str, Any]) -> Bl
         return block.replace(
             layout_only=True, layout="write", create_on_open=False, warmup=0, delay=0
         )
-    return with_verification(job, block.replace(**_rates(job, block)))
+    block = block.replace(drop_cache_each_pass=_invalidates_again(job, block), **_rates(job, block))
+    return with_verification(job, block)
+
+
+def _invalidates_again(job: Section, block: Block) -> bool:
+    """fio drops the cache as it starts over, which a job that may repeat an offset never does."""
+    is_endless = block.repeats or job["random_distribution"]
+    goes_on = block.passes != 1 and (block.total_bytes or math.inf) > (block.size or 0)
+    starts_over = job["loops"] > 1 if is_endless else goes_on
+    is_cached = block.uses_storage and not block.direct
+    return bool(starts_over and is_cached and block.drop_cache and not block.open_files)
 
 
 def directions(job: Section) -> list[int]:

@@ -1,0 +1,152 @@
+"""storbench in fio's place: many files, its other engines, and the wrappers that call it."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+
+import pytest
+from test_fio_against_fio import assert_same, run_in
+
+import storbench as sb
+from beds.fuse import fuse_mount
+from beds.host import VENV_BIN
+
+FILES = "--nrfiles=12 --filesize=8k --openfiles=1 --fallocate=none"
+COMMANDS = [
+    f"--ioengine=filecreate {FILES} --create_on_open=1",
+    "--rw=write --size=1B --bs=1B --loops=10 --unlink_each_loop=1 --create_on_open=1",
+    "--rw=write --size=1m --loops=3 --verify=crc32c --verify_state_save=0",
+    *(f"--ioengine={name} {FILES}" for name in ("filestat", "filedelete")),
+    *(f"--ioengine={name} {FILES}" for name in ("dircreate", "dirstat", "dirdelete")),
+    f"--ioengine=filecreate {FILES} --create_on_open=1 --unlink=1 --numjobs=2 --group_reporting",
+    "--rw=write --nrfiles=4100 --filesize=512 --bs=512 --openfiles=1 --create_on_open=1",
+    "--rw=randrw --nrfiles=8 --size=1m --openfiles=3 --ioengine=libaio --iodepth=8 --loops=2",
+    "--rw=randrw --size=1m --ioengine=mmap --numjobs=2",
+    "--rw=randread --size=1m --pre_read=1 --random_distribution=pareto:0.9",
+    "--rw=randread --size=1m --random_distribution=normal:10:0.5",
+    "--rw=randread --size=1m --random_distribution=zoned:50/5:30/15:20/",
+    "--rw=randread --size=1m --ioengine=pvsync2 --direct=1 --hipri",
+    "--rw=write --size=1m --dedupe_percentage=50",
+    "--rw=randwrite --size=4m --bsrange=512:1m",
+    "--rw=randwrite --size=1m --bsrange=4k-64k --verify=md5 --verify_state_save=0",
+    "--rw=randrw --size=2m --rwmixwrite=95 --bs=128k --rate=,8m",
+    "--rw=read:-8k --size=1m",
+]
+
+
+@pytest.mark.parametrize(
+    "line", [pytest.param(c, marks=[pytest.mark.full] * (i > 2)) for i, c in enumerate(COMMANDS)]
+)
+def test_same_files_jobs_and_bytes(disk_dir, peer, line):
+    assert_same(disk_dir, peer, ["--name=a", *shlex.split(line)])
+
+
+@pytest.mark.full
+def test_published_cases_run_in_silence(disk_dir, peer, shared):
+    cases = map(json.loads, (shared / "data/fio-cases.jsonl").read_text().splitlines())
+    for number, case in enumerate(cases):
+        (directory := disk_dir / str(number)).mkdir()
+        for name, text in case["files"].items():
+            (directory / name).write_text(text)
+        done = subprocess.run(
+            ["storbench", *case["argv"], "--output-format=json"], cwd=directory, capture_output=True
+        )
+        assert (done.returncode, done.stderr) == (0, b""), case["like"]
+
+
+@pytest.mark.full
+def test_slow_creates_and_closes_count_as_in_fio(disk_dir, peer, bed):
+    mount, rates = bed(fuse_mount()), []
+    words = ["--rw=write", "--filesize=4k", "--nrfiles=300", "--openfiles=1", "--create_on_open=1"]
+    for name, program in (("theirs", [peer("fio")]), ("ours", ["storbench", "fio"])):
+        job = [f"--name={name}", f"--directory={mount}", "--fallocate=none", *words]
+        with mount.faults(create=0.01, close=0.01):
+            rates.append(run_in(disk_dir / name, program, job)[0]["jobs"][0]["write"]["iops"])
+    assert rates[1] == pytest.approx(rates[0], rel=0.2)
+
+
+def test_trims_are_reported_as_in_fio(disk_dir, peer, loop):
+    words = ["--name=a", f"--filename={loop}", "--rw=randtrimwrite", "--size=1m", "--bs=64k"]
+    theirs, _ = run_in(disk_dir / "fio", [peer("fio")], words)
+    ours, _ = run_in(disk_dir / "ours", ["storbench", "fio", "--destroy-data"], words)
+    for way in ("read", "write", "trim"):
+        assert ours["jobs"][0][way]["io_bytes"] == theirs["jobs"][0][way]["io_bytes"]
+    (disk,) = ours["disk_util"]
+    assert (disk["name"], disk["write_sectors"]) == (loop.path.name, 2048)
+    assert all(disk.keys() == their.keys() for their in theirs.get("disk_util", ()))
+
+
+def test_only_a_run_that_is_not_valid_writes_to_standard_error(disk_dir, cli, loop):
+    job = ["fio", "--name=a", "--size=1MiB", "--time_based"]  # two warnings, and a finding
+    good = cli(*job, f"--filename={disk_dir}/f", "--output-format=json", "--require", "iops > 1")
+    assert (good.returncode, good.stderr) == (0, "")
+    own = json.loads(good.stdout)["storbench"]
+    assert len(own["warnings"]) == 2
+    assert "buffered" in [finding["code"] for finding in own["findings"]]
+    terse = cli(*job, f"--filename={loop}", "--minimal")
+    fields = terse.stdout.strip().split(";")
+    assert (terse.stderr, len(fields), fields[121]) == ("", 130, loop.path.name)
+    once_trimmed = ["--name=t", f"--filename={loop}", "--rw=trim", "--size=2m", "--destroy-data"]
+    assert cli("fio", *once_trimmed, "--minimal").returncode == 0
+    bad = cli(*job, f"--filename={loop}", "--minimal")
+    assert bad.returncode == 3
+    assert "INVALID zeros" in bad.stderr
+    assert "warning" in bad.stderr
+
+
+def test_showcmd_and_help(disk_dir, cli, peer):
+    (path := disk_dir / "j.fio").write_text(
+        "[global]\nbs=4k\n[a]\nsize=1m\nthread\n[b]\nrw=write\n"
+    )
+    theirs = subprocess.run([peer("fio"), "--showcmd", path], capture_output=True, text=True)
+    assert cli("fio", "--showcmd", path).stdout == theirs.stdout
+    assert "json+" in cli("fio", "--help").stdout
+
+
+def test_a_later_command_verifies_what_an_earlier_one_wrote(disk_dir, monkeypatch):
+    monkeypatch.chdir(disk_dir)
+    job = "--name=a --size=4m --io_size=1m --rw=randwrite --bsrange=4k-16k --verify=crc32c"
+    written = sb.run(sb.from_fio(f"{job} --do_verify=0"))
+    before = (disk_dir / "a.0.0").read_bytes()
+    assert sb.run(sb.from_fio(f"{job} --verify_only"))["read"].ops == written.ops
+    assert (disk_dir / "a.0.0").read_bytes() == before
+    (disk_dir / "a.0.0").write_bytes(before[::-1])
+    with pytest.raises(sb.RunFailed, match="no verifiable block"):
+        sb.run(sb.from_fio(f"{job} --verify_only"))
+
+
+@pytest.mark.parametrize("engine", ["filedelete", "filecreate --unlink=1"])
+def test_file_engines_remove_no_file_of_the_users(disk_dir, monkeypatch, engine):
+    monkeypatch.chdir(disk_dir)
+    (disk_dir / "a.0.1").write_bytes(precious := os.urandom(8192))
+    with pytest.raises(sb.Refused, match="not created by storbench"):
+        sb.run(sb.from_fio(f"--name=a --ioengine={engine} {FILES}"))
+    assert [path.read_bytes() for path in disk_dir.iterdir()] == [precious]
+
+
+@pytest.mark.full
+def test_bench_fio_and_fio_plot_work_through_a_shim(disk_dir):
+    (shims := disk_dir / "bin").mkdir()
+    (shims / "fio").write_text(f'#!/bin/sh\nexec {VENV_BIN}/storbench fio "$@"\n')
+    (shims / "fio").chmod(0o755)
+    (disk_dir / "data").mkdir()
+    env = {**os.environ, "PATH": f"{shims}:{os.environ['PATH']}", "MPLBACKEND": "Agg"}
+
+    def run(module, line):
+        program = [sys.executable, "-c", f"import {module}; {module}.main()", *line.split()]
+        done = subprocess.run(program, cwd=disk_dir, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    run(
+        "bench_fio",
+        "--target data --type directory --size 8m --mode randread --iodepth 1 4 --numjobs 1 "
+        "--runtime 2 --time-based --loginterval 250 --output out",
+    )
+    (found,) = {path.parent for path in disk_dir.glob("out/**/*.json")}
+    assert "storbench" in json.loads((found / "randread-4-1.json").read_text())
+    for name, chart in (("bars", "-l"), ("logs", "-g -t iops lat"), ("spread", "-H")):
+        depths = "4" if name == "spread" else "1 4"
+        run("fio_plot", f"-i {found} -T t -r randread -d {depths} -n 1 {chart} -o {name}.png")
+        assert (disk_dir / f"{name}.png").stat().st_size > 10_000
