@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, cast
 
 from storbench.base.errors import Refused
@@ -477,7 +478,7 @@ class Block(Workload):
     def is_random(self) -> bool:
         return self.pattern.startswith("rand")
 
-    @property
+    @cached_property
     def mix(self) -> dict[str, float]:
         """Each operation's share of the I/Os, if it has any."""
         if "trim" in self.pattern:
@@ -488,15 +489,15 @@ class Block(Workload):
         shares = {"read": percent / 100, "write": 1 - percent / 100}
         return {op: share for op, share in shares.items() if share}
 
-    @property
+    @cached_property
     def reads(self) -> bool:
         return "read" in self.mix
 
-    @property
+    @cached_property
     def writes(self) -> bool:
         return "write" in self.mix
 
-    @property
+    @cached_property
     def trims(self) -> bool:
         return "trim" in self.mix
 
@@ -526,12 +527,12 @@ class Block(Workload):
     def uses_storage(self) -> bool:
         return self.engine != "null"
 
-    @property
+    @cached_property
     def changes_data(self) -> bool:
         """A job that only reads, but verifies, first writes what it will read."""
         return self.writes or self.trims or (self.verify and not self.verify_only)
 
-    @property
+    @cached_property
     def sizes(self) -> list[int]:
         """The block sizes in use, smallest first."""
         reads = shares(self.block_size) if self.reads else ()

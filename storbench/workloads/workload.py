@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, ClassVar, NamedTuple, Self
 
 from storbench.base.errors import Refused, suggest
@@ -183,7 +184,7 @@ class Workload:
     notes: tuple[Finding, ...] = field(default=(), compare=False)
 
     def __new__(cls, *args: object, **options: object) -> Self:
-        if unknown := options.keys() - {known.name for known in dataclasses.fields(cls)}:
+        if unknown := options.keys() - cls._field_names():
             name = min(unknown)
             raise Refused(f"{cls.__name__} has no option {name}; {suggest(name, cls.options())}")
         return super().__new__(cls)
@@ -233,6 +234,12 @@ class Workload:
         return f"{type(self).__name__}({', '.join(changed)})"
 
     @classmethod
+    @cache
+    def _field_names(cls) -> frozenset[str]:
+        return frozenset(known.name for known in dataclasses.fields(cls))
+
+    @classmethod
+    @cache
     def options(cls) -> dict[str, Option[Any]]:
         """The declared options by name, the kind's own first."""
         found: dict[str, Option[Any]] = {}
@@ -243,7 +250,13 @@ class Workload:
         return found
 
     def replace(self, **options: Any) -> Self:
-        return dataclasses.replace(self, **options)
+        """A copy with these options changed. Only they are parsed, which a large plan needs."""
+        copy = self.__new__(type(self), **options)
+        vars(copy).update((name, vars(self)[name]) for name in self._field_names())
+        for name, value in options.items():
+            object.__setattr__(copy, name, value)
+        copy.__post_init__()
+        return copy
 
     def describe(self) -> dict[str, Any]:
         """The options as JSON values, without secrets."""

@@ -69,7 +69,7 @@ BAD = {
     "new --cpus 3-1": "cpus",
     "new --files 3 --threads 2 --file-per-thread": "--file-per-thread",
     "new --verify --repeats": "verify",
-    "new --verify --block-size 4k,8k": "verify",
+    "new --verify --no-direct --block-size 4k,1000": "verify",
     "new --accept everything": "finding",
     "new --require fast": "fast",
     "new --repeat 0": "repeat",

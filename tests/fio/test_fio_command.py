@@ -45,7 +45,7 @@ def test_json_is_alone_on_standard_output_and_agrees_with_the_result(fio, disk_d
     words = ("--numjobs=2", "--group_reporting", "--time_based", "--percentile_list=50:99.9")
     done = fio(*JOB, *words, "--output-format=json+", "--save", "r.json", "--require", "iops < 1")
     assert done.returncode == 1
-    assert "time_based has no runtime" in done.stderr
+    assert "time_based has no runtime" in json.loads(done.stdout)["storbench"]["warnings"][0]
     read, result = json.loads(done.stdout)["jobs"][0]["read"], sb.load(disk_dir / "r.json")
     assert read["io_bytes"] == result.bytes == 2 * 2**20
     assert read["iops"] == pytest.approx(result.iops)
@@ -80,7 +80,7 @@ def test_a_job_that_ends_within_its_ramp_is_reported_whole(fio):
     done = fio(*JOB, "--ramp_time=1h", "--output-format=json")
     assert done.returncode == 0
     assert json.loads(done.stdout)["jobs"][0]["read"]["io_bytes"] == 2**20
-    assert "unmeasured" in done.stderr
+    assert "unmeasured" in [f["code"] for f in json.loads(done.stdout)["storbench"]["findings"]]
 
 
 def test_a_job_without_stats_runs_but_is_not_reported(fio):

@@ -67,13 +67,22 @@ def test_every_form_of_source_gives_the_same_plan():
         ("--rate=4m --rate_process=poisson", {"max_rate": 1024, "arrivals": "poisson"}),
         ("--rw=rw --rwmixread=90 --rate_iops=200", {"max_rate": 400, "read_percent": 50}),
         ("--rw=rw --rate_iops=300,100", {"max_rate": 400, "read_percent": 75}),
+        ("--rw=randrw --rate_iops=,50", {"max_rate": None, "max_write_rate": 50}),
+        ("--rate_min=8k --rate_cycle=200", {"min_read_rate": 2, "min_rate_window": 0.2}),
+        ("--rate_iops=9 --thinktime=1 --rate_ignore_thinktime=1", {"catch_up": False}),
+        ("--rw=read:-8k", {"stride": -4096}),
+        ("--rw=randtrim --bs=4k,4k,1m", {"pattern": "randtrim", "block_size": 2**20}),
+        ("--rw=randread --random_distribution=zoned:90/10:/", {"zones": ((90, 10), (10, 90))}),
+        ("--rw=randread --random_distribution=normal", {"normal": 8.333}),
+        ("--loops=2", {"drop_cache_each_pass": True}),
+        ("--rw=randread --norandommap --time_based --runtime=9", {"drop_cache_each_pass": False}),
         ("--rate_iops=1k --numjobs=3 --group_reporting", {"max_rate": 3072, "threads": 3}),
         ("--thinktime=500 --thinktime_blocks=4", {"think_time": 0.0005, "burst": 4}),
         ("--rw=write --buffer_pattern='0xbee\"f\"258'", {"data": b"\x0b\xeef\x02\x01"}),
         ("--rw=write --zero_buffers", {"data": "zeros"}),
         ("--rw=write --refill_buffers=0 --scramble_buffers=0", {"data": "random"}),
         ("--rw=write --verify=crc32c", {"verify": True}),
-        ("--rw=write --verify=crc32c --do_verify=0", {"verify": False}),
+        ("--rw=write --verify=crc32c --do_verify=0", {"verify": False, "data": "verifiable"}),
         ("--rw=write --verify_pattern=0xaa --do_verify=0", {"data": b"\xaa", "verify": False}),
         ("--rw=write --verify=0 --verify_pattern=0xaa", {"data": "random", "verify": False}),
         ("--rw=write --create_on_open=1", {"layout": "none"}),
@@ -96,12 +105,9 @@ def test_meaning(words, expected):
     assert {name: getattr(job, name) for name in expected} == expected
 
 
-def test_a_rate_for_one_direction_leaves_the_other_free():
-    plan = sb.from_fio(f"{BASE} --rw=randrw --rate_iops=,50 --time_based --runtime=9")
-    assert [(job.mix.get("read", 0), job.max_rate) for job in plan.jobs.values()] == [
-        (1, None),
-        (0, 50),
-    ]
+def test_a_job_file_takes_unique_prefixes():
+    plan = sb.from_fio("[a]\nsize=1m\nthreads=1\nnumjob=2\ngroup_rep\n")
+    assert plan.jobs["a"].threads == 2
 
 
 def test_stonewall_starts_a_stage_and_clones_differ():
@@ -155,18 +161,20 @@ def test_a_lowered_depth_is_noted(engine):
         ("--readonly=0", "takes no value"),
         ("--bs", "needs a value"),
         ("\N{EN DASH}bs=4k", "typographic dash"),
-        ("--rw=randtrim", "no trims"),
+        ("--trim_percentage=5", "rw=trim"),
+        ("--hipri", "io_uring or pvsync2"),
+        ("--rate=1m --rate_min=2m", "above the rate"),
         ("--ioengine=rbd", "ioengine: 'rbd'"),
         ("--latency_target=5ms", "find-limit"),
         ("--directory='D\\:\\test'", "Windows path"),
         ("--offset=2g --filesize=1g", "no room"),
         ("--numjobs=1025", "limit of 1,024"),
-        ("--name=b --nrfiles=5000 --size=1g", "4,096 files"),
+        ("--name=b --nrfiles=70000 --size=1g", "65,536 files"),
         ("--name=b", "size is unknown"),
         ("--verify=md5", "needs an earlier job"),
         ("--verify_pattern=0xaa", "needs an earlier job"),
         ("--rw=write --verify=pattern", "needs a verify_pattern"),
-        ("--rw=write --verify=md5 --verify_only", "verify_only needs"),
+        ("--rw=rw --verify=md5 --verify_only", "verify_only needs"),
         ("--rw=write --ioengine=libaio --iodepth=2 --serialize_overlap=1", "serialize_overlap"),
         ("--fill_device=1", "only on a device"),
         ("--numa_cpu_nodes=999", "no CPU on node 999"),
@@ -177,7 +185,6 @@ def test_a_lowered_depth_is_noted(engine):
         ("--ioengine=libaio --iodepth=8 --iodepth_low=4 --rate=1m", "iodepth_low"),
         ("--wait_for=a", "one earlier job"),
         ("--name=b --size=1m --wait_for=a --name=c --size=1m", "while c runs on"),
-        ("--rw=rw --rate=,1m", "only one direction"),
         ("--rw=write --readonly", "would change"),
         ("--readonly", "laid out first"),
         ("--allow_file_create=0", "is missing"),
