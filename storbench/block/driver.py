@@ -19,6 +19,7 @@ from storbench.block.diskstats import DiskstatsSampler, Part, storage_of
 from storbench.block.engine import (
     NOT_YET_CREATED,
     advice_for,
+    batch_for,
     expected_bytes,
     new_key,
     open_flags,
@@ -120,6 +121,7 @@ class BlockJob(Job):
         )
         places = [self.sampler.locate(path, file) for path, file in self.files]
         self.regions = plan_regions(self.workload, self.targets)
+        self.workload = self.workload.replace(batch=batch_for(self.workload, self.regions))
         if declared.verify and not declared.writes:
             self.regions = fill_for_reader(
                 self.workload, self.files, self.regions, self.verify_key, context

@@ -86,7 +86,7 @@ _ADVICE = {
     "random": os.POSIX_FADV_RANDOM,
     "sequential": os.POSIX_FADV_SEQUENTIAL,
 }
-ROOMY_DEPTH = 64  # over all threads; a disk's own queue commonly holds 128
+MOST_SLOTS = 128  # of a disk's queue; a scheduler's longer one only holds I/Os back
 LEAST_FLUSH_SECONDS = 5
 SLOWEST_FLUSH = 2**20  # bytes per second
 
@@ -121,7 +121,7 @@ def start_load(
     fields = {
         "queue": workload.engine.encode(),
         "depth": depth,
-        "batch": _batch(workload, regions),
+        "batch": batch_for(workload, regions),
         "least_idle": max(0, depth - (workload.refill_depth or depth)),
         "polled": workload.polled,
         "regions": array("Q", chain.from_iterable(regions)),
@@ -286,7 +286,7 @@ def _zone_table(zones: Zones) -> "array[float]":
     return table
 
 
-def _batch(workload: Block, regions: Sequence[Region]) -> int:
+def batch_for(workload: Block, regions: Sequence[Region]) -> int:
     """The most I/Os to submit in one call.
 
     The kernel holds a batch back until it has all of it, and merges those that are adjacent. So
@@ -294,11 +294,15 @@ def _batch(workload: Block, regions: Sequence[Region]) -> int:
     hold neighbours more than once in a thousand. Batches that overflow the device's queue cost it
     up to a quarter of its rate, the more so from several threads; see docs/performance.md.
     """
+    depth, threads = workload.queue_depth or 1, workload.threads
+    if workload.batch:
+        return min(workload.batch, depth)
     if min(_random_shares(workload)) < 1 or workload.open_files:
         return 1
     blocks = min(region.length for region in regions) // workload.sizes[-1]
-    depth, threads = workload.queue_depth or 1, workload.threads
     batch = max(1, min(depth // 4, blocks // 1000))
-    if depth * threads <= ROOMY_DEPTH:
+    queued = workload.uses_storage and queue_setting(workload.paths[0], "nr_requests")
+    slots = min(queued or MOST_SLOTS, MOST_SLOTS)
+    if depth * threads <= slots // 2:
         return batch
-    return min(batch, 8 if threads == 1 else 2)
+    return max(1, min(batch, slots // (16 if threads == 1 else 64)))

@@ -38,7 +38,8 @@ def default_cursor(workload: Block) -> str:
         return "independent"
     jumps = (workload.random_percent, workload.write_random_percent)
     wholly_random = workload.is_random and all(share in (None, 100) for share in jumps)
-    return "shared" if wholly_random and not workload.verify else "sliced"
+    is_ordered = workload.verify or workload.data == "verifiable"
+    return "shared" if wholly_random and not is_ordered else "sliced"
 
 
 def plan_regions(workload: Block, targets: Sequence[Target]) -> list[Region]:

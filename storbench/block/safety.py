@@ -53,6 +53,7 @@ def admit(
             hidden = find_blanks(file, span, target.path, context)
         if workload.changes_data or workload.unlink or gaps or hidden:
             owner = _owner_before_change(file, owner, workload, target, context)
+    wanted = wanted and not workload.verify_only  # which would write over the evidence
     if owner is not Owner.FOREIGN:
         return Needs(True, span.stop, hidden + gaps) if wanted else Needs(True, 0)
     if not workload.destroy_data:

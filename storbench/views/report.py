@@ -32,11 +32,13 @@ from storbench.views.result import (
     unit_of_limits,
     verdict_blocks,
 )
+from storbench.views.sketches import sketches
 from storbench.workloads.labels import option_text
 
 Shown: TypeAlias = Result | Sweep | Comparison | Gates
 
 MAX_SECTIONS = 100
+MOST_PLOTTED = 8  # results; each takes half a second to draw
 TITLE = "Storage performance report"
 _LATENCIES = ("p50", "p99", "p99.9", "max")
 
@@ -163,6 +165,8 @@ def _body(named: Mapping[str, Shown], title: str) -> Iterator[str]:
     if len(results) > 1:
         yield element("h2", "Side by side") + to_html([_overview(results)])
         yield wrap("div", "".join(side_by_side(results)), "pair")
+    by_concern = sorted(results, key=lambda n: results[n].valid and results[n].verdict != "fail")
+    sketched = set(by_concern[MOST_PLOTTED:]) if len(results) > 2 * MOST_PLOTTED else set()
     for name, item in named.items():
         yield element("h2", name)
         if len(named) > 1:
@@ -170,7 +174,7 @@ def _body(named: Mapping[str, Shown], title: str) -> Iterator[str]:
         if isinstance(item, Result) and item.ops and not item.ran_in_turn:
             yield _tiles(item)
         yield to_html(block for block in documents[name] if not isinstance(block, Notice))
-        yield wrap("div", "".join(pictures(item)), "pair")
+        yield wrap("div", "".join(sketches(item) if name in sketched else pictures(item)), "pair")
         if later := notices[name][1]:
             yield element("h3", "Other findings") + to_html(later)
         yield _particulars(item, opened=len(named) == 1)

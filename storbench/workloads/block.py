@@ -177,6 +177,13 @@ class Block(Workload):
         "N",
         "Let the queue drain to this depth before refilling it. Default: keep it full.",
     )
+    batch: Option[int | None] = Option(
+        None,
+        within(parse_count, 1, MAX_DEPTH),
+        "N",
+        "The most I/Os to submit in one call. Larger batches cost less CPU, but can lower the "
+        "rate. Default: by the depth and the device's queue; 1 for sequential I/O.",
+    )
     size: Option[int | None] = Option(
         None,
         _size,

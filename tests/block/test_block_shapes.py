@@ -81,3 +81,10 @@ def test_a_minimum_rate_ends_the_run(least, fails):
             sb.run(job)
     else:
         assert sb.run(job).status == "complete"
+
+
+def test_a_batch_is_submitted_at_once_and_recorded(loop):
+    job = {"size": "1M", "engine": "libaio", "queue_depth": 16}
+    singly, batched = once(loop, **job), once(loop, batch=64, **job)
+    assert (singly.workload["batch"], batched.workload["batch"]) == (1, 16)
+    assert batched.details["device_traffic"]["read"]["merges"] >= 15

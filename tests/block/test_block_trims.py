@@ -28,7 +28,7 @@ def test_each_block_is_written_after_its_trim(loop, disk_dir, pattern):
     log, counted = disk_dir / "log", discards(loop)
     result = once(loop, pattern, size="1M", block_size="64k", destroy_data=True, op_log=log)
     rows = result.operations()
-    assert list(rows["op"]) == ["trim", "write"] * 16
+    assert list(rows["series"]) == ["trim", "write"] * 16
     assert list(rows["offset"][::2]) == list(rows["offset"][1::2])
     assert discards(loop)[1] - counted[1] == loop.counters().write_bytes == MiB
     assert bytes(BLOCK) not in pieces(loop.path.read_bytes()[:MiB])

@@ -68,7 +68,14 @@ def test_slow_creates_and_closes_count_as_in_fio(disk_dir, peer, bed):
 
 
 def test_trims_are_reported_as_in_fio(disk_dir, peer, loop):
-    words = ["--name=a", f"--filename={loop}", "--rw=randtrimwrite", "--size=1m", "--bs=64k"]
+    words = [
+        "--name=a",
+        f"--filename={loop}",
+        "--rw=randtrimwrite",
+        "--size=1m",
+        "--bs=64k",
+        "--direct=1",
+    ]
     theirs, _ = run_in(disk_dir / "fio", [peer("fio")], words)
     ours, _ = run_in(disk_dir / "ours", ["storbench", "fio", "--destroy-data"], words)
     for way in ("read", "write", "trim"):

@@ -74,6 +74,7 @@ def test_every_form_of_source_gives_the_same_plan():
         ("--rw=randtrim --bs=4k,4k,1m", {"pattern": "randtrim", "block_size": 2**20}),
         ("--rw=randread --random_distribution=zoned:90/10:/", {"zones": ((90, 10), (10, 90))}),
         ("--rw=randread --random_distribution=normal", {"normal": 8.333}),
+        ("--ioengine=libaio --iodepth=8 --iodepth_batch_submit=0", {"batch": 8}),
         ("--loops=2", {"drop_cache_each_pass": True}),
         ("--rw=randread --norandommap --time_based --runtime=9", {"drop_cache_each_pass": False}),
         ("--rate_iops=1k --numjobs=3 --group_reporting", {"max_rate": 3072, "threads": 3}),

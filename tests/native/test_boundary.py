@@ -149,6 +149,7 @@ def test_every_queue_refuses_an_operation_that_it_does_not_know(tmp_path):
     ]
 
 
+@pytest.mark.full
 def test_the_type_stub_matches_the_module():
     command = [sys.executable, "-m", "mypy.stubtest", "storbench._engine"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

@@ -18,6 +18,7 @@ from storbench.results.combine import join_jobs
 
 AWKWARD = "<script>a&b</script>\"'$x^$ 卷"
 TAGS = r"html|t?head|meta|link|title|t?body|div|h\d|p|b|span|table|t[rhd]|img|details|summary"
+TAGS += "|svg|polygon|polyline"
 
 
 class Page(HTMLParser):
@@ -142,3 +143,12 @@ def test_the_report_in_chromium(report, peer, tmp_path, width):
     dom = subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stdout
     seen = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom)[1]))
     assert seen == {"title": AWKWARD, "scripts": 0, "images": 18, "overflow": 0, "fetched": 0}
+
+
+@pytest.mark.full
+def test_of_many_results_the_doubtful_ones_are_plotted_first_and_the_rest_sketched(tmp_path):
+    results = {f"run {number}": made() for number in range(19)} | {"last": awkward()}
+    sb.report(results, tmp_path / "page.html")
+    sections = (tmp_path / "page.html").read_text().split("<h2>")[-20:]
+    assert ["<img" in section for section in sections] == [True] * 7 + [False] * 12 + [True]
+    assert [section.count("<svg") for section in sections[7:19]] == [2] * 12

@@ -147,7 +147,14 @@ def _queue(job: Section) -> dict[str, Any]:
         raise Refused("hipri needs ioengine=io_uring or pvsync2")
     if engine not in (*SERIAL_ENGINES, "mmap"):
         low = job["iodepth_low"] if 0 < (job["iodepth_low"] or 0) < depth else None
-        return {"engine": engine, "queue_depth": depth, "refill_depth": low, "polled": polled}
+        batch = None if job["iodepth_batch"] is None else min(job["iodepth_batch"] or depth, depth)
+        return {
+            "engine": engine,
+            "queue_depth": depth,
+            "refill_depth": low,
+            "batch": batch,
+            "polled": polled,
+        }
     message = (
         f"iodepth={depth} was asked for, but ioengine={engine} has one I/O in flight, in fio as "
         "here. Use ioengine=libaio or io_uring, with direct=1."
