@@ -4,7 +4,8 @@
  *
  *	loop.c		gives free slots to operations, and waits
  *	retry.c		back-off, for a request that may be retried and for a store that is down
- *	operation.c	an operation's next request, and its figures
+ *	operation.c	an operation's next request
+ *	count.c		the series and the log in which operations and requests are recorded
  *	request.c	a request's method, path, query and headers
  *	curl.c		the transport that signs it and sends it with libcurl
  *	external.c	the transport that queues it for the caller's threads
@@ -217,6 +218,14 @@ void sb_operation_note_upload(const struct sb_request *request);
 /* Tells Python that this request, whose answer never came, may leave an object or an upload. */
 void sb_operation_note_unanswered(const struct sb_request *request);
 void sb_operation_free(struct sb_operation *operation);
+
+/* Once for each object of an operation that went well. */
+void sb_count_success(struct sb_client *client, const struct sb_operation *operation);
+void sb_count_errors(struct sb_client *client, const struct sb_operation *operation,
+		     const struct sb_fault *fault, uint64_t count);
+/* For the reply to a batch. Leaves its task with only the keys that were deleted. */
+void sb_count_key_errors(const struct sb_request *request);
+void sb_count_request(const struct sb_request *request, bool succeeded);
 
 /* `number` counts the slots of all threads. */
 void sb_request_init(struct sb_request *request, struct sb_client *client, uint64_t number);

@@ -42,13 +42,13 @@ def _credentials(store: Access) -> bytes:
 def _checksum_place(workload: StoreWorkload, store: Access) -> int:
     """enum sb_checksum_place. boto3 has a header over http, and a trailer over https."""
     in_header, in_trailer, by_transport = range(3)
-    if workload.checksum in (None, "md5") or workload.signed_payload:
+    is_plain = not (store.workload.anonymous or _has_header(store, "content-encoding"))
+    if workload.checksum in (None, "md5") or workload.signed_payload or not is_plain:
         return in_header
     if workload.client == "boto3":  # for the other CRCs it would need awscrt
         return by_transport if workload.checksum in ("crc32", "sha256") else in_header
     is_tls = all(url.startswith("https:") for url in store.endpoints)
-    is_plain = not (store.workload.anonymous or _has_header(store, "content-encoding"))
-    return in_trailer if is_tls and is_plain else in_header
+    return in_trailer if is_tls else in_header
 
 
 def _has_header(store: Access, name: str) -> bool:

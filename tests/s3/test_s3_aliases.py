@@ -91,6 +91,7 @@ def test_insecure_must_be_asked_for_and_is_recorded(minio_tls, monkeypatch, clie
     assert not [warning for warning in raised if "HTTPS" in str(warning.message)]
 
 
+@pytest.mark.full
 def test_clean_reaches_a_killed_runs_store_as_the_run_did(minio_tls, monkeypatch, cli):
     monkeypatch.setenv("MC_HOST_tls", mc_host(minio_tls))
     url = f"tls/{minio_tls.bucket}/killed"

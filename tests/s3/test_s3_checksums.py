@@ -83,11 +83,13 @@ def test_minio_accepts_ours_and_we_check_its(request, source, tmp_path, scheme, 
     assert sb.run(load.replace(object_size="1100k", ops=8)).ops == 8
 
 
-def test_a_body_may_be_both_signed_and_checksummed(minio_tls):
+def test_a_body_may_be_signed_or_encoded_as_well(minio_tls):
     puts = sb.S3(minio_tls.url, op="put", object_size="100k", ops=2, **reaching(minio_tls))
     for client in CLIENTS:
         both = puts.replace(checksum="crc32", signed_payload=True, client=client, concurrency=2)
         assert sb.run(both).ops == 2
+        encoded = both.replace(signed_payload=False, headers={"Content-Encoding": "br"})
+        assert sb.run(encoded).ops == 2
 
 
 @pytest.mark.parametrize("client", CLIENTS)

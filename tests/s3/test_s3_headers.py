@@ -106,6 +106,7 @@ def test_bad_ones_are_refused_without_their_value(options, message):
     assert SECRET not in str(refused.value)
 
 
+@pytest.mark.full
 def test_clean_takes_the_headers_that_the_bucket_needs(minio, bucket, bed, cli):
     def requester_pays(request, forward):
         pays = request.headers.get("x-amz-request-payer") == "requester"
