@@ -104,6 +104,6 @@ def test_clean_reaches_a_killed_runs_store_as_the_run_did(minio_tls, monkeypatch
         while len(left()) < 3 and run.poll() is None:
             time.sleep(0.05)
         os.kill(run.pid, signal.SIGKILL)
-    time.sleep(0.3)  # for a put that was under way
+    time.sleep(2)  # for a put that was under way
     assert cli("clean").returncode == 0
     assert (left(), list(journal.directory().iterdir())) == ([], [])

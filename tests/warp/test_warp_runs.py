@@ -18,7 +18,7 @@ SMALL = ["--obj.size=1KiB", "--concurrent=2", "--duration=300ms"]
 COMMANDS = {
     "get": (["--objects=8"], ["GET"]),
     "put": ([], ["PUT"]),
-    "mixed": (["--objects=8", "--duration=1s"], ["DELETE", "GET", "PUT", "STAT", "Total"]),
+    "mixed": (["--objects=8", "--duration=1m"], ["DELETE", "GET", "PUT", "STAT", "Total"]),
     "stat": (["--objects=8"], ["STAT"]),
     "list": (["--objects=8", "--max-keys=3"], ["LIST"]),
     "delete": (["--objects=20", "--batch=5"], ["DELETE"]),
@@ -138,7 +138,7 @@ def test_a_killed_run_leaves_no_secret_and_clean_removes_its_bucket(minio, cli):
         while run.poll() is None and not (name in buckets(minio) and remains(minio, name)[2:]):
             time.sleep(0.05)
         run.kill()
-    time.sleep(0.3)  # for a put that was under way
+    time.sleep(2)  # for a put that was under way
     journals = "".join(path.read_text() for path in journal.directory().iterdir())
     assert name in journals
     assert minio.secret_key not in journals
