@@ -35,6 +35,7 @@ def test_the_object_is_as_mc_makes_it(minio_tls, cli, peer, tmp_path, monkeypatc
     assert len(heads[0]) > 1
 
 
+@pytest.mark.full
 def test_encryption_by_variable_applies_and_never_to_part_of_a_copy(minio, bucket, cli, tmp_path):
     (tmp_path / "f").write_text("data")
     words = ["mc", "cp", "-r", f"{tmp_path}/", f"local/{bucket}"]

@@ -14,6 +14,7 @@ from beds.host import VENV_BIN
 from beds.proxy import Message, meddling_proxy
 from storbench.s3 import access, journal
 
+CLIENTS = ["native", pytest.param("boto3", marks=pytest.mark.full)]
 SMALL = {"object_size": 10, "objects": 4, "ops": 8, "concurrency": 2}
 
 
@@ -26,7 +27,7 @@ def alias(minio, bucket, monkeypatch):
     return f"local/{bucket}"
 
 
-@pytest.mark.parametrize("client", ["native", "boto3"])
+@pytest.mark.parametrize("client", CLIENTS)
 def test_loads_sweeps_and_transfers_take_one(minio, bucket, alias, tmp_path, client):
     load = sb.S3(f"{alias}/p", op="get,put", client=client, **SMALL)
     result = sb.run(load)
@@ -39,6 +40,7 @@ def test_loads_sweeps_and_transfers_take_one(minio, bucket, alias, tmp_path, cli
     assert ((tmp_path / "g").read_text(), remains(minio, bucket)) == ("data", ["f"])
 
 
+@pytest.mark.full
 def test_the_plugin_takes_one(alias, pytester):
     pytester.makepyfile(f"""
         import storbench as sb
@@ -78,7 +80,7 @@ def test_the_global_aws_endpoint_leads_to_the_buckets_region(minio, alias, bed, 
     assert (ran["endpoint_url"], ran["region"]) == (minio.endpoint_url, "eu-west-2")
 
 
-@pytest.mark.parametrize("client", ["native", "boto3"])
+@pytest.mark.parametrize("client", CLIENTS)
 def test_insecure_must_be_asked_for_and_is_recorded(minio_tls, monkeypatch, client):
     monkeypatch.setenv("MC_HOST_tls", mc_host(minio_tls))
     load = sb.S3(f"tls/{minio_tls.bucket}", op="get,put", client=client, **SMALL)

@@ -14,7 +14,8 @@ from beds.host import run, unique_name
 from beds.proxy import Message, flip_one_bit, meddling_proxy
 from storbench.workloads.s3 import CHECKSUMS
 
-CLIENTS = ["native", "boto3"]
+BOTH = ["native", "boto3"]
+CLIENTS = ["native", pytest.param("boto3", marks=pytest.mark.full)]
 MIB = 2**20
 # The catalogued check values, of the text 123456789.
 CHECK_VALUES = {"crc32": "cbf43926", "crc32c": "e3069283", "crc64nvme": "ae8b14860a799888"}
@@ -58,7 +59,7 @@ def test_each_crc_has_its_check_value(minio, tmp_path, kind):
 def each_case():
     """Over https the native client sends a trailer, which is the most that can go wrong."""
     for scheme in ("minio", "minio_tls"):
-        for client in CLIENTS:
+        for client in BOTH:
             for kind in CHECKSUMS:
                 is_quick = (scheme, client, kind) == ("minio_tls", "native", "crc32c")
                 yield pytest.param(scheme, client, kind, marks=[] if is_quick else pytest.mark.full)
@@ -85,7 +86,7 @@ def test_minio_accepts_ours_and_we_check_its(request, source, tmp_path, scheme, 
 
 def test_a_body_may_be_signed_or_encoded_as_well(minio_tls):
     puts = sb.S3(minio_tls.url, op="put", object_size="100k", ops=2, **reaching(minio_tls))
-    for client in CLIENTS:
+    for client in BOTH:
         both = puts.replace(checksum="crc32", signed_payload=True, client=client, concurrency=2)
         assert sb.run(both).ops == 2
         encoded = both.replace(signed_payload=False, headers={"Content-Encoding": "br"})
@@ -122,6 +123,7 @@ def test_a_spoiled_get_is_an_error_and_leaves_no_file(minio, bucket, behind, tmp
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.full
 def test_a_checksum_of_parts_is_not_taken_for_the_objects(bucket, source, tmp_path):
     sb.run(sb.Upload(source(5 * MIB + 1), f"s3://{bucket}/a", checksum="crc32", part_size="5M"))
     whole = sb.run(sb.Download(f"s3://{bucket}/a", tmp_path / "a", checksum="crc32"))

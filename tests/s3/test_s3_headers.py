@@ -15,7 +15,7 @@ SMALL = {"object_size": 10, "objects": 4, "ops": 20, "concurrency": 2}
 SECRET = "tenant-7f3a9c51e2"
 
 
-@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize("client", ["native", pytest.param("boto3", marks=pytest.mark.full)])
 def test_new_objects_get_them_whole_or_in_parts(minio, bucket, tmp_path, client):
     (tmp_path / "small").write_bytes(b"1")
     (tmp_path / "large").write_bytes(os.urandom(5 * 2**20 + 1))

@@ -16,7 +16,7 @@ from storbench.gates.baselines import identity
 from storbench.runner.expected import check_limits
 from storbench.s3 import engine
 
-CLIENTS = ["native", "boto3"]
+CLIENTS = ["native", pytest.param("boto3", marks=pytest.mark.full)]
 
 
 def stored(minio, bucket):

@@ -109,7 +109,7 @@ def test_a_key_that_is_confined_to_a_prefix(minio, bucket, user_with, tmp_path, 
     assert sb.run(sb.Download(url, tmp_path / "out", credentials=user)).bytes == 4
 
 
-CLIENTS = ["native", "boto3"]
+CLIENTS = ["native", pytest.param("boto3", marks=pytest.mark.full)]
 
 
 @pytest.mark.parametrize("client", CLIENTS)
@@ -146,7 +146,7 @@ def test_one_named_object_needs_no_right_to_list(minio, bucket, user_with):
         minio.client().put_object(Bucket=bucket, Key=key, Body=b"data")
     user = user_with(rule("Allow", "s3:GetObject", f"{bucket}/team/*"))
     one = sb.S3(f"s3://{bucket}/team/a", credentials=user, existing=True, ops=3, concurrency=2)
-    assert [sb.run(one.replace(client=client)).bytes for client in CLIENTS] == [12, 12]
+    assert [sb.run(one.replace(client=client)).bytes for client in ("native", "boto3")] == [12, 12]
     for changes, right in [
         ({"url": f"s3://{bucket}/team/"}, "needs s3:ListBucket"),
         ({"op": "list"}, "needs s3:ListBucket"),

@@ -118,6 +118,7 @@ def test_errors_fail_the_command(minio, bucket, bed, cli):
     assert remains(minio, bucket) == []
 
 
+@pytest.mark.full
 def test_encryption_with_a_key_of_its_own_metadata_and_tags(minio_tls):
     name, client = unique_name(), minio_tls.client()
     words = [*reaching(minio_tls, name), "--tls", "--insecure", *SMALL, "--objects=2"]
