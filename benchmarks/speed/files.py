@@ -17,10 +17,12 @@ def ours(op, directory):
 
 
 def fio(op, directory):
-    """Its engines do one operation for each block, so a file has one block."""
-    layout = (f"--directory={directory}", f"--nrfiles={FILES}", "--filesize=1", "--bs=1")
-    job = (f"--ioengine=file{op}", "--openfiles=1", "--fallocate=none", "--output-format=json")
-    output = timed("fio", "--name=peer", *layout, *job).output
+    """Round-robin, which is its default, spends time on every file at each operation."""
+    layout = (f"--directory={directory}", f"--nrfiles={FILES}", "--filesize=4k")
+    job = (f"--ioengine=file{op}", "--openfiles=1", "--file_service_type=sequential")
+    output = timed(
+        "fio", "--name=peer", "--fallocate=none", "--output-format=json", *layout, *job
+    ).output
     done = json.loads(output[output.index("{") :])["jobs"][0]
     cpu = (done["usr_cpu"] + done["sys_cpu"]) / 100 * done["job_runtime"] / 1000
     return {"ops_per_cpu": done["read"]["total_ios"] / cpu}

@@ -27,9 +27,8 @@ class FuseMount(os.PathLike):
     @contextmanager
     def faults(self, **by_call):
         """Meanwhile, each such call takes that many seconds more, or gives "EIO", or "hangs"."""
-        draft = self._faults.with_suffix(".new")
-        draft.write_text(json.dumps(by_call))
-        draft.rename(self._faults)
+        self._faults.with_suffix(".new").write_text(json.dumps(by_call))
+        self._faults.with_suffix(".new").rename(self._faults)
         try:
             yield
         finally:

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tempfile
 import time
 import typing
 from array import array
@@ -12,6 +13,7 @@ import storbench as sb
 from beds import ROOT
 from storbench import _engine
 from storbench.block.regions import Region
+from storbench.files.engine import Share
 
 HUGE = 2**64 - 2
 
@@ -78,6 +80,29 @@ BLOCK = [
     {"regions": region(first_turn=256)},
     {"regions": region(turn_step=0)},
 ]
+FILES = [
+    {"series": 11},
+    {"descriptors": array("i", [0, 0, -1])},
+    {"descriptors": array("i", [-1, 0, -1, -1])},
+    {"descriptors": array("i", [0, -1, -1, -1])},
+    {"descriptors": array("i", [0, 0, 0, -1])},
+    {"descriptors": array("i", [0, 0, 0, 0]), "weights": array("Q", [0, 0, 0, 0, 1, 0])},
+    {"weights": array("Q", [1] * 5)},
+    {"weights": array("Q", [0] * 6)},
+    {"weights": array("Q", [2**63] * 6)},
+    {"sizes": b""},
+    {"sizes": bytes(9)},
+    {"shares": array("Q", Share() * 2)},
+    {"shares": array("Q", Share(head=2, tail=1))},
+    {"shares": array("Q", Share(tail=HUGE))},
+    {"fixed_files": 0},
+    {"fixed_files": HUGE},
+    {"fixed_directories": 0},
+    {"per_directory": 0},
+    {"block_size": 0},
+    {"block_size": 4097},
+    {"block_size": 2**63},
+]
 S3 = [
     {"concurrency": 0},
     {"concurrency": 100},
@@ -115,6 +140,12 @@ def assert_each_is_refused(engine, plan, changes):
 def test_a_bad_block_plan_is_refused(monkeypatch):
     work = sb.Block("nothing", engine="null", size="1M", ops=10)
     assert_each_is_refused("block", plan_of(work, monkeypatch), BLOCK)
+
+
+def test_a_bad_files_plan_is_refused(monkeypatch):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as directory:
+        work = sb.Files(directory, op="create=1,stat=1,list=1", files=2, ops=2)
+        assert_each_is_refused("files", plan_of(work, monkeypatch), FILES)
 
 
 def test_a_bad_s3_plan_is_refused(faulty, monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 from beds import ROOT, find_program
 
 WORKOUT = ROOT / "tests/native/workout.py"
-ENGINES = ("io_uring", "libaio", "sync", "null")
+ENGINES = ("io_uring", "libaio", "sync", "null", "files")
 KINDS = ["address", pytest.param("thread", marks=pytest.mark.full)]
 
 pytestmark = pytest.mark.timeout(600)
@@ -21,7 +21,7 @@ def sanitize(kind, *arguments):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_the_block_engines_are_clean(kind, disk_dir):
+def test_the_block_and_files_engines_are_clean(kind, disk_dir):
     done = sanitize(kind, WORKOUT, disk_dir, *ENGINES)
     assert done.returncode == 0, done.stderr
     assert f"sanitize-{kind}/" in done.stdout

@@ -1,6 +1,6 @@
 """workout.py DIRECTORY ENGINE...: take the C through its paths, in whichever build is imported.
 
-An engine is a block engine's name, or an s3:// URL on the store that the environment names.
+An engine is a block engine's name, `files`, or an s3:// URL on the environment's store.
 """
 
 import os
@@ -24,6 +24,14 @@ BLOCK_JOBS = [
     {"pattern": "randread", "random_percent": 40, "repeats": True, "ops": 300},
     {"pattern": "randrw", "rate": 500, "arrivals": "poisson", "duration": 0.3, "cooldown": 0.05},
     {"pattern": "read", "max_rate": 2000, "duration": 0.2, "cpus": min(os.sched_getaffinity(0))},
+]
+FILES_JOBS = [
+    {"op": "read", "verify": True, "passes": 2},
+    {"op": "read", "direct": True, "file_size": "0=1,1=1,8k=1,9000=1", "ops": 40},
+    {"op": "create", "direct": True, "fsync": True, "verify": True, "ops": 10},
+    {"op": "create=1,stat=1,read=1,list=1,rename=1,delete=1", "ops": 600},
+    {"op": "create=1,delete=1", "files": 2, "files_per_dir": 1, "file_size": 0, "ops": 4400},
+    {"op": "stat", "rate": 500, "arrivals": "poisson", "duration": 0.2},
 ]
 S3_JOBS = [
     {"op": "get", "passes": 2, "verify": True},
@@ -53,11 +61,15 @@ def failure_of(action, *arguments):
     raise AssertionError("the run should have failed")
 
 
-def block(directory, engine):
-    base = sb.Block(directory, size="2M", threads=2, engine=engine)
-    for options in BLOCK_JOBS:
+def run_each(base, jobs):
+    for options in jobs:
         result = sb.run(base.replace(**options))
         assert result.ops == options.get("ops", result.ops) == result.latency.count > 0, options
+
+
+def block(directory, engine):
+    base = sb.Block(directory, size="2M", threads=2, engine=engine)
+    run_each(base, BLOCK_JOBS)
     with sb.start({"a": base, "b": base.replace(pattern="write", max_rate=1000)}) as running:
         threading.Event().wait(0.2)
     assert running.result().ops
@@ -89,11 +101,25 @@ def block_faults(base):
     os.unlink(base.path)
 
 
+def files(directory):
+    sizes = {"file_size": "1-20k", "block_size": "8k"}
+    base = sb.Files(directory, files=30, files_per_dir=4, threads=2, **sizes)
+    run_each(base, FILES_JOBS)
+    with sb.start(base.replace(op="create", files=None, duration=60, max_rate=1000)):
+        threading.Event().wait(0.1)
+    watched_and_logged(base.replace(duration=0.3, op_log=directory / "ops", sample_width=0.01))
+    with sb.prepare(base.replace(verify=True, passes=1)) as ready:
+        (tree,) = directory.glob("storbench-*.files/0")
+        assert sb.run(sb.Files(tree, op="read=1,stat=1,list=1", existing=True, ops=90)).ops == 90
+        (tree / "0/0").write_bytes(bytes(50_000))
+        assert "corrupt" in failure_of(sb.run, ready)
+        (tree / "0/0").unlink()
+        assert "ENOENT" in failure_of(sb.run, ready)
+
+
 def s3(url):
     base = sb.S3(f"{url}/ü +&=", object_size="70k", objects=8, threads=2, concurrency=4)
-    for options in S3_JOBS:
-        result = sb.run(base.replace(**options))
-        assert result.ops == options.get("ops", result.ops) == result.latency.count > 0, options
+    run_each(base, S3_JOBS)
     with sb.start(base.replace(op="put", object_size="11M", part_size="5M", objects=2)):
         threading.Event().wait(0.2)
     s3_faults(base, boto3.client("s3"))
@@ -114,6 +140,8 @@ def main(directory, *engines):
     for engine in engines:
         if engine.startswith("s3://"):
             s3(engine)
+        elif engine == "files":
+            files(Path(directory))
         else:
             block(Path(directory), engine)
     print(os.uname().machine, _engine.__file__)
