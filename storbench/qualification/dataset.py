@@ -56,4 +56,5 @@ def dataset(
             for done in range(0, size, _PIECE):
                 file.write(os.urandom(min(_PIECE, size - done)))
                 task.update(done)
-        yield transfers(directory, f"s3://{store.bucket}/{prefix}dataset", options)
+        server = f"{upload.alias}/" if upload.alias else "s3://"
+        yield transfers(directory, f"{server}{store.bucket}/{prefix}dataset", options)

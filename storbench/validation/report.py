@@ -25,6 +25,7 @@ _TEXTS = ("url", "endpoint_url", "region", "boto3_version")
 _SCHEMA = {
     **dict.fromkeys(_TEXTS, str),
     "passed": bool,
+    "insecure": bool,
     "buckets": tuple[dict[str, Any], ...] | None,
     "checks": list_of(dict.fromkeys(Row._fields, str)),
     "speed": list_of({"load": str}),
@@ -44,6 +45,7 @@ class Validation(Displayed):
     rows: list[Row] = field(default_factory=list)
     speed: list[ClientComparison] = field(default_factory=list)
     boto3_version: str = botocore.__version__
+    insecure: bool = False  # the server's certificate was not checked
 
     def __getitem__(self, check: str) -> Row:
         return {row.check: row for row in self.rows}[check]
@@ -122,6 +124,7 @@ def dumps(validation: Validation) -> str:
     ]
     texts = {name: getattr(validation, name) for name in _TEXTS}
     found = {
+        "insecure": validation.insecure,
         "buckets": buckets,
         "checks": [row._asdict() for row in validation.rows],
         "speed": speed,
@@ -145,4 +148,5 @@ def from_json(data: dict[str, Any]) -> Validation:
         for r in data["speed"]
     ]
     texts = {name: data[name] for name in _TEXTS}
-    return Validation(buckets=buckets, rows=rows, speed=speed, **texts)
+    insecure = data.get("insecure", False)
+    return Validation(buckets=buckets, rows=rows, speed=speed, insecure=insecure, **texts)

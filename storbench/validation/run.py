@@ -68,6 +68,7 @@ def _reach(
         buckets = list_buckets(store)
     report.url = "a temporary bucket" if is_scratch else workload.url
     report.endpoint_url, report.region = ", ".join(store.endpoints), store.region
+    report.insecure = workload.insecure
     report.buckets = buckets and [b for b in buckets if not (is_scratch and b.name == store.bucket)]
     return workload, store
 

@@ -16,6 +16,8 @@ _LEGEND = "Each client did the operation, and the other wrote for it or read aft
 
 def _title(validation: Validation) -> str:
     where = f"{validation.url} at {validation.endpoint_url}, region {validation.region}"
+    if validation.insecure:
+        where += ", certificate not checked"
     return printable(f"{where}, boto3 {validation.boto3_version}")
 
 

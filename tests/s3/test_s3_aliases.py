@@ -13,6 +13,7 @@ from beds.access import mc_host, remains
 from beds.host import VENV_BIN
 from beds.proxy import Message, meddling_proxy
 from storbench.s3 import access, journal
+from storbench.validation.checks import Row
 
 CLIENTS = ["native", pytest.param("boto3", marks=pytest.mark.full)]
 SMALL = {"object_size": 10, "objects": 4, "ops": 8, "concurrency": 2}
@@ -58,6 +59,15 @@ def test_so_does_qualify(alias, cli):
     assert "sse aes256" in done.stdout
 
 
+def test_a_suites_dataset_goes_to_the_alias(minio, bucket, alias, tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", minio.endpoint_url)  # which has no keys with it
+    suite = tmp_path / "suite.toml"
+    suite.write_text('kind = "s3"\ndataset = "1k"\n[jobs.one]\nobject_size = 1\nobjects = 1\n')
+    result = sb.qualify(f"{alias}/p", suite, duration=0.1, concurrency=1)
+    assert result.jobs["dataset-download"].bytes == 1024
+    assert remains(minio, bucket) == []
+
+
 def test_an_unknown_one_and_a_second_identity_are_refused(alias):
     with pytest.raises(sb.Refused, match=r"typo is not an mc alias.*the aliases are .*local"):
         sb.run(sb.S3("typo/bucket"))
@@ -91,6 +101,13 @@ def test_insecure_must_be_asked_for_and_is_recorded(minio_tls, monkeypatch, clie
     assert (result.ops, result.workload["insecure"]) == (8, True)
     assert "certificate not checked" in " ".join(str(result).split())
     assert not [warning for warning in raised if "HTTPS" in str(warning.message)]
+
+
+def test_a_validation_records_insecure_too(minio_tls, monkeypatch, tmp_path):
+    monkeypatch.setenv("MC_HOST_tls", mc_host(minio_tls))
+    monkeypatch.setattr("storbench.validation.run._rows", lambda *_: [Row("bytes", "ok", "", "")])
+    sb.validate(f"tls/{minio_tls.bucket}", insecure=True).save(tmp_path / "saved.json")
+    assert "certificate not checked" in " ".join(str(sb.load(tmp_path / "saved.json")).split())
 
 
 @pytest.mark.full
