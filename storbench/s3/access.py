@@ -125,7 +125,7 @@ class Access:
     @cached_property
     def client(self) -> "S3Client":
         """For what the engine does not do: a bucket's settings, and leases."""
-        headers = [header for header in self.workload.all_headers if not header.hampers_reading]
+        headers = [header for header in self.workload.all_headers if not header.hampers_lease]
         return self.new_client(headers=headers)
 
     def _choose_addressing(self, wanted: str) -> str:

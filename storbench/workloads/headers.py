@@ -57,9 +57,9 @@ class Header:
         return Scope.NEW_OBJECT if _OF_NEW_OBJECT.fullmatch(self.name) else Scope.ANY_REQUEST
 
     @property
-    def hampers_reading(self) -> bool:
-        """Whether another process might be unable to read an object that was put with it."""
-        return self.name.startswith((_CUSTOMER_KEY, "x-amz-storage-class"))
+    def hampers_lease(self) -> bool:
+        """Whether an object put with it might be unreadable to others, or can't be rewritten."""
+        return self.name.startswith((_CUSTOMER_KEY, "x-amz-storage-class", "if-"))
 
 
 def _pairs(value: object) -> Iterator[tuple[object, object]]:

@@ -9,6 +9,9 @@ import storbench as sb
 from beds.access import remains
 from beds.proxy import Message, meddling_proxy, refusal
 from storbench.s3 import journal
+from storbench.s3.cleanup import new_prefix
+from storbench.s3.lease import Lease, read_lease
+from storbench.s3.store import connect
 
 CLIENTS = ["native", "boto3"]
 SMALL = {"object_size": 10, "objects": 4, "ops": 20, "concurrency": 2}
@@ -52,6 +55,16 @@ def test_each_request_has_those_that_apply_to_it_signed(minio, bucket, bed, clie
     others = {(method, False, True) for method in ("GET", "HEAD", "POST", "DELETE")}
     assert seen == {("PUT", True, True), *others}
     assert remains(minio, bucket) == []
+
+
+def test_a_condition_on_puts_does_not_stop_the_lease(minio, bucket):
+    load = sb.S3(f"s3://{bucket}", op="put", headers={"If-None-Match": "*"})
+    with connect(load) as store:
+        lease = Lease(store, prefix := new_prefix(""), has_uploads=False)
+        lease.write()
+        first = read_lease(store, prefix)
+        lease.write()
+        assert read_lease(store, prefix).renewed != first.renewed
 
 
 def test_values_reach_no_result_journal_or_repr(minio, bucket, bed, tmp_path):
