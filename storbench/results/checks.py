@@ -21,6 +21,7 @@ from storbench.results.load_checks import (
     rate_missed,
 )
 from storbench.results.metadata import Environment
+from storbench.results.metrics import latency_samples
 from storbench.results.result import Result
 from storbench.results.shape_checks import capped, unsteady, with_stalls
 
@@ -75,7 +76,7 @@ def _unmeasured(result: Result) -> Iterator[Finding]:
 
 def _too_short_for_p99(result: Result) -> Finding | None:
     # A transfer has no duration to choose: it is as long as its files.
-    return too_short(result.ops, 99) if "duration" in result.workload else None
+    return too_short(latency_samples(result), 99) if "duration" in result.workload else None
 
 
 def _with_error_findings(result: Result) -> Result:

@@ -117,7 +117,16 @@ class Metric:
         """The `too-short` finding, if this is a percentile that rests on too few operations."""
         if self.percentile is None:
             return None
-        return too_short(self.figures(result).ops, self.percentile, self.series)
+        return too_short(latency_samples(self.figures(result)), self.percentile, self.series)
+
+
+def latency_samples(figures: "Metrics") -> int:
+    """The keys of one batch of deletes share a latency, so they are one sample."""
+    series, only = figures.timeline.series, figures.timeline.only or "delete"
+    if only != "delete" or not {"delete", "delete.batch"} <= series.keys():
+        return figures.ops
+    keys, batches = (int(figures.timeline[name].ops.sum()) for name in ("delete", "delete.batch"))
+    return figures.ops - keys + batches
 
 
 def job_label(result: "Result", name: str) -> str:

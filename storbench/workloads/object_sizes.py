@@ -46,6 +46,17 @@ def size_cycle(sizes: ObjectSizes) -> tuple[int, ...]:
     return tuple(round(least * (most / least) ** place) for place in places)
 
 
+@lru_cache(maxsize=32)
+def dealt(cycle: tuple[int, ...], hands: int) -> tuple[int, ...]:
+    """Each round of that many is turned, so that no hand always gets the same size."""
+    turned: list[int] = []
+    for number, first in enumerate(range(0, len(cycle), hands)):
+        sizes = cycle[first : first + hands]
+        cut = int(number * _GOLDEN % 1 * len(sizes))
+        turned += sizes[cut:] + sizes[:cut]
+    return tuple(turned)
+
+
 def _weighted_cycle(shares: Mapping[int, float]) -> tuple[int, ...]:
     total, owed, cycle = sum(shares.values()), dict.fromkeys(shares, 0.0), []
     for _ in range(SIZE_CYCLE):

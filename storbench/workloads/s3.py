@@ -37,6 +37,7 @@ from storbench.workloads.object_sizes import (
     MAX_OBJECT_SIZE,
     MOST_EXACT_BANDS,
     ObjectSizes,
+    dealt,
     exact_bands,
     parse_object_sizes,
     size_cycle,
@@ -369,7 +370,8 @@ class S3(StoreWorkload):
     @property
     def size_cycle(self) -> tuple[int, ...]:
         """Object i has the size at i modulo its length."""
-        return size_cycle(DEFAULT_SIZE if self.object_size is None else self.object_size)
+        cycle = size_cycle(DEFAULT_SIZE if self.object_size is None else self.object_size)
+        return dealt(cycle, self.prefixes)
 
     @property
     def bands(self) -> dict[int, str]:

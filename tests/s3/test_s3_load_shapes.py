@@ -74,6 +74,8 @@ def test_a_batch_counts_each_key(minio, bucket, client):
     result = sb.run(deletes.replace(ops=45, concurrency=2, keep=True, client=client))
     assert (result.ops, result["delete.batch"].ops, result.counters["requests"]) == (45, 5, 5)
     assert len(stored(minio, bucket)) == 5
+    for limit in ("p90 <= 1h", "delete.p90 <= 1h"):
+        assert "rests on 5 operations" in result.with_limits(limit).limits[0].doubt.message
 
 
 @pytest.mark.parametrize("client", CLIENTS)
@@ -167,3 +169,12 @@ def test_an_older_baseline_matches_whether_or_not_its_test_named_one_thread():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(sb.Refused, match=message):
         sb.S3("s3://b", **options)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "prefixes"), [("4k=1,1M=1", 2), ("4k=3,1M=1", 2), ("4k=1,1M=1", 4)]
+)
+def test_each_prefix_gets_its_share_of_each_size(sizes, prefixes):
+    cycle = sb.S3("s3://bucket", object_size=sizes, prefixes=prefixes).size_cycle
+    for prefix in range(prefixes):
+        assert sum(cycle[prefix::prefixes]) == pytest.approx(sum(cycle) / prefixes, rel=0.1)
