@@ -22,6 +22,7 @@ static const struct sb_field fields[] = {
 	FIELD(batch),
 	FIELD(descriptors),
 	FIELD(claims),
+	FIELD(inodes),
 	FIELD(names),
 	FIELD(is_device),
 	FIELD(regions),
@@ -242,6 +243,8 @@ static int set_up(struct sb_block_loop *loop, struct sb_queue_config *config)
 		error = sb_data_init(&loop->data);
 	if (!error && sb_opens_files(job))
 		error = sb_opener_init(&loop->opener, job);
+	for (unsigned i = 0; !error && sb_opens_files(job) && i < loop->offsets.region_count; i++)
+		sb_opener_expect(&loop->opener, loop->offsets.regions[i].plan.file);
 	loop->files = config->files = sb_opens_files(job) ? loop->opener.descriptors : job->files;
 	return error ? error : open_queue(job->ops, config, &loop->queue);
 }
@@ -268,17 +271,16 @@ static void report_depths(const struct sb_block_loop *loop)
 		sb_run_count(loop->worker->run, names[level], loop->by_depth[level]);
 }
 
-/* Tells Python of each region: its thread, its file, the blocks written, and any new inode. */
+/* Tells Python of each region: its thread, its file, the blocks written, and its inode. */
 static void report_regions(const struct sb_block_loop *loop)
 {
 	for (unsigned i = 0; i < loop->offsets.region_count; i++) {
 		const struct sb_region_plan *plan = &loop->offsets.regions[i].plan;
-		uint64_t inode = sb_opens_files(loop->job)
-					 ? sb_opener_created(&loop->opener, plan->file)
-					 : 0;
+		uint64_t inode =
+			sb_opens_files(loop->job) ? sb_opener_inode(&loop->opener, plan->file) : 0;
 		uint64_t row[] = { plan->thread, plan->file, plan->written, inode };
 
-		if (inode || loop->job->verify_key)
+		if (sb_opens_files(loop->job) || loop->job->verify_key)
 			sb_run_emit(loop->worker->run, row, sizeof(row));
 	}
 }

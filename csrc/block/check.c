@@ -97,7 +97,7 @@ static const char *check_regions(const struct sb_plan *plan, const struct sb_blo
 
 	SB_REQUIRE(SB_IS_ARRAY(job->descriptors, int) && job->claims <= descriptors);
 	SB_REQUIRE(sb_count_strings(job->names.data, job->names.size) == files);
-	SB_REQUIRE(job->is_device.size == files);
+	SB_REQUIRE(job->is_device.size == files && job->inodes.size == files * sizeof(uint64_t));
 	for (size_t i = 0; i < descriptors; i++)
 		SB_REQUIRE(((const int *)job->descriptors.data)[i] >= 0 ||
 			   (i < files && sb_opens_files(job)));

@@ -57,7 +57,8 @@ struct sb_block_job {
 	struct sb_bytes queue; /* its name */
 	uint64_t depth;
 	uint64_t batch;		     /* the most to submit in one call */
-	struct sb_bytes descriptors; /* int each; -1 for a file that the run creates */
+	struct sb_bytes descriptors; /* int each; -1 will do for a file that the run opens */
+	struct sb_bytes inodes;	     /* uint64_t each, of such files; 0 for one that it creates */
 	uint64_t claims; /* the last so many of them are only held, until no I/O is in flight */
 	struct sb_bytes names;			 /* the files': each ends with a NUL */
 	struct sb_bytes is_device;		 /* a byte for each file */

@@ -195,7 +195,7 @@ static void complete(struct sb_block_loop *loop, struct sb_io *io, uint64_t now)
 		if (open_loop)
 			sb_worker_record(worker, SB_SERVICE_SERIES + io->op, now - io->submitted,
 					 io->size);
-		if (sb_has_floor(job))
+		if (sb_has_floor(job) && !loop->checking_since)
 			sb_floor_count(&loop->floor, worker, io->op);
 		if (job->sync_every && becomes_sync(loop, io))
 			return;

@@ -94,7 +94,7 @@ static int move(struct mapped *queue, const struct sb_io *io)
 	size_t lead;
 	char *place;
 
-	if (error || io->offset + io->size > mapping->size)
+	if (!mapping->start || io->offset + io->size > mapping->size)
 		return error;
 	place = mapping->start + io->offset;
 	error = io->op == SB_READ ? copy(queue, io->buffer, place, io->size)

@@ -388,10 +388,12 @@ static __attribute__((noinline)) bool next_general(struct sb_offsets *offsets, s
 	struct sb_region *region =
 		sb_opens_files(job) ? sb_turns_current(offsets) : unspent_region(offsets);
 
-	if (!region || !place_any(offsets, region, io))
+	if (!region)
 		return false;
 	io->file = region->plan.file;
 	io->region = region - offsets->regions;
+	if (!place_any(offsets, region, io))
+		return false;
 	if (sb_opens_files(job))
 		sb_turns_hold(offsets, region);
 	if (job->verify_backlog && io->op == SB_WRITE)

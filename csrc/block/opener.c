@@ -50,6 +50,16 @@ static int check_same(int file, const char *path, struct sb_identity wanted)
 											 : -ESTALE;
 }
 
+void sb_opener_expect(struct sb_opener *opener, unsigned file)
+{
+	uint64_t inode = ((const uint64_t *)opener->job->inodes.data)[file];
+	struct sb_identity *identity = &opener->files[file].identity;
+
+	if (inode)
+		identify(AT_FDCWD, opener->job->paths[file], identity);
+	identity->inode = inode;
+}
+
 /* Says whether the file is to be created, having removed it if this pass needs a new one. */
 static int make_way(struct sb_opener *opener, unsigned file, bool new_pass, bool *creates)
 {
@@ -58,8 +68,8 @@ static int make_way(struct sb_opener *opener, unsigned file, bool new_pass, bool
 	int error;
 
 	if (!opened->was_opened) {
-		*creates = job->files[file] < 0;
-		return *creates ? 0 : identify(job->files[file], "", &opened->identity);
+		*creates = !opened->identity.inode;
+		return 0;
 	}
 	*creates = new_pass && job->unlink_each_pass;
 	if (!*creates)
@@ -95,7 +105,6 @@ int sb_opener_open(struct sb_opener *opener, unsigned file, bool new_pass)
 		posix_fadvise(descriptor, 0, 0, (int)job->advice);
 	opener->descriptors[file] = descriptor;
 	opened->is_open = opened->was_opened = true;
-	opened->is_created |= creates;
 	return 0;
 }
 
@@ -105,11 +114,9 @@ int sb_opener_close(struct sb_opener *opener, unsigned file)
 	return close(opener->descriptors[file]) ? -errno : 0;
 }
 
-uint64_t sb_opener_created(const struct sb_opener *opener, unsigned file)
+uint64_t sb_opener_inode(const struct sb_opener *opener, unsigned file)
 {
-	const struct sb_opened *opened = &opener->files[file];
+	struct sb_identity identity = opener->files[file].identity;
 
-	if (!opened->is_created || check_same(AT_FDCWD, opener->job->paths[file], opened->identity))
-		return 0;
-	return opened->identity.inode;
+	return check_same(AT_FDCWD, opener->job->paths[file], identity) ? 0 : identity.inode;
 }

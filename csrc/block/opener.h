@@ -11,7 +11,7 @@ struct sb_identity {
 
 struct sb_opened {
 	struct sb_identity identity;
-	bool is_open, was_opened, is_created;
+	bool is_open, was_opened;
 };
 
 struct sb_opener {
@@ -24,6 +24,9 @@ struct sb_opener {
 int sb_opener_init(struct sb_opener *opener, const struct sb_block_job *job);
 void sb_opener_free(struct sb_opener *opener);
 
+/* For each of the thread's files, before the run. */
+void sb_opener_expect(struct sb_opener *opener, unsigned file);
+
 /*
  * Opens only the file that was judged before the run, or that this thread created; any other of
  * that name gives -ESTALE. `new_pass` is false for a file that is opened only to sync it.
@@ -31,7 +34,7 @@ void sb_opener_free(struct sb_opener *opener);
 int sb_opener_open(struct sb_opener *opener, unsigned file, bool new_pass);
 int sb_opener_close(struct sb_opener *opener, unsigned file);
 
-/* The inode of a file that this thread created, if the name is still its own; or else 0. */
-uint64_t sb_opener_created(const struct sb_opener *opener, unsigned file);
+/* The file's inode, if it exists and its name is still its own; or else 0. */
+uint64_t sb_opener_inode(const struct sb_opener *opener, unsigned file);
 
 #endif

@@ -69,7 +69,7 @@ struct sb_queue_ops {
 	unsigned (*submit)(void *queue, struct sb_io **ios, unsigned count, int *error);
 	/* Returns how many it put in `done`, after waiting up to `timeout` ns for the first. */
 	int (*reap)(void *queue, struct sb_io **done, uint64_t timeout);
-	/* Optional. The file is about to be closed. */
+	/* Optional. The file is about to be closed, or dropped from the cache. */
 	void (*forget)(void *queue, unsigned file);
 	/* Optional. Called only after a successful open(). */
 	void (*close)(void *queue);

@@ -49,13 +49,15 @@ static void close_file(struct sb_block_loop *loop, unsigned file, bool syncs)
 static void note_checking(struct sb_block_loop *loop, const struct sb_io *io)
 {
 	const struct sb_region *region = &loop->offsets.regions[io->region];
-	uint64_t now;
+	uint64_t now, took;
 
 	if (loop->job->verify_backlog < region->shuffle.count ||
 	    (io->op == SB_READ) == (loop->checking_since != 0))
 		return;
 	now = sb_now();
-	loop->time_checking += loop->checking_since ? now - loop->checking_since : 0;
+	took = loop->checking_since ? now - loop->checking_since : 0;
+	loop->time_checking += took;
+	loop->floor.since += loop->floor.since ? took : 0;
 	loop->checking_since = io->op == SB_READ ? now : 0;
 	for (unsigned i = 0; loop->checking_since && i < loop->offsets.region_count; i++) {
 		unsigned file = loop->offsets.regions[i].plan.file;
@@ -63,6 +65,8 @@ static void note_checking(struct sb_block_loop *loop, const struct sb_io *io)
 		if (sb_opens_files(loop->job) && !loop->opener.files[file].is_open)
 			continue;
 		sb_worker_waits(loop->worker, sb_now() + loop->job->flush_time);
+		if (loop->job->ops->forget)
+			loop->job->ops->forget(loop->queue, file);
 		if (fdatasync(loop->files[file]))
 			sb_run_fail(loop->worker->run, "can't sync %s: %s", loop->job->paths[file],
 				    strerror(errno));

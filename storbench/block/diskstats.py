@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from storbench.block import environment, volume
-from storbench.block.engine import NOT_YET_CREATED
+from storbench.block.engine import NO_DESCRIPTOR
 from storbench.block.environment import Mount, setting, whole_disk
 from storbench.block.in_use import Identity, identity
 from storbench.block.regions import Region, Walk, shared_share, walks
@@ -171,7 +171,7 @@ class DiskstatsSampler:
 
     def locate(self, path: str, file: int) -> Place:
         """A file that is yet to be created is placed by its directory."""
-        if file == NOT_YET_CREATED:
+        if file == NO_DESCRIPTOR:
             directory = os.path.dirname(os.path.abspath(path))
             if directory not in self._directories:
                 self._directories[directory] = self.locate_by_name(directory)

@@ -79,7 +79,7 @@ def _overflows_queue(demand: Demand) -> bool:
 
 DRAWN_OPS = ("read", "write", "trim")
 SERIES = (*DRAWN_OPS, "sync", *(f"{op}.service" for op in DRAWN_OPS))
-NOT_YET_CREATED = -1  # in place of a descriptor
+NO_DESCRIPTOR = -1  # for a file that the engine opens
 _WRITE_THROUGH = {None: 0, "sync": os.O_SYNC, "dsync": os.O_DSYNC}
 _ADVICE = {
     "none": os.POSIX_FADV_NORMAL,
@@ -107,11 +107,13 @@ def start_load(
     regions: Sequence[Region],
     verify_key: int = 0,
     claims: Sequence[int] = (),
+    inodes: Sequence[int] = (),
     reads_once: bool = False,
 ) -> EngineHandle:
     """`files` are names and descriptors, which the engine duplicates.
 
     It holds the descriptors in `claims` until its last I/O is over, even after it is abandoned.
+    Under open_files it opens only files with those `inodes`, and creates any whose inode is 0.
     With `reads_once`, it ends when each block that was written has been read.
     """
     threads, depth = workload.threads, workload.queue_depth or 1
@@ -134,6 +136,7 @@ def start_load(
         "nice": workload.nice % 2**64,
         "io_priority": IO_PRIORITIES.get(workload.io_priority or "", 0),
         "reads_once": reads_once,
+        "inodes": array("Q", inodes or [0] * len(files)),
         **_file_fields(workload, files, claims),
         **_access_fields(workload),
         **_pace_fields(workload),
@@ -154,7 +157,8 @@ def _file_fields(
         "claims": len(claims),
         "names": b"".join(os.fsencode(name) + b"\0" for name in names),
         "is_device": bytes(
-            workload.trims and stat.S_ISBLK(os.fstat(file).st_mode) for _, file in files
+            workload.trims and file >= 0 and stat.S_ISBLK(os.fstat(file).st_mode)
+            for _, file in files
         ),
         "file_order": FILE_ORDERS.index(workload.file_order),
         "open_files": workload.open_files or 0,

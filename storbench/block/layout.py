@@ -4,6 +4,7 @@ import ctypes
 import errno
 import fcntl
 import os
+import resource
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -41,6 +42,7 @@ from storbench.workloads.block import SECTOR, Block
 _UNIT = 4096  # satisfies direct I/O on any device
 _LEAST_WAIT = 3.0  # seconds; file times can be as coarse as 2
 _WRITE_SIZE = 2**20
+_DESCRIPTORS_FOR_EACH = 8  # file that is being laid out, with room for what else is open
 _SCRATCH = "storbench-{}.scratch"
 
 
@@ -61,11 +63,18 @@ def prepare(workload: Block, context: RunContext) -> ScratchFiles:
             elif target.kind == "missing" and workload.create_on_open:
                 _make_folders(target, workload, made)
             elif target.kind == "missing":
-                _create(target, workload, context, made)
+                with ExitStack() as briefly:  # there may be more files than a process can hold
+                    _create(target, workload, briefly if workload.open_files else context, made)
             if workload.unlink and target.kind in ("missing", "file"):
                 context.callback(remove_if_ours, Path(target.path).absolute(), workload)
-        with ExitStack() as stack:
-            _lay_out(workload.replace(prepared=ScratchFiles(scratch)), context, stack)
+        ready = workload.replace(prepared=ScratchFiles(scratch))
+        files = [target for target in find_targets(ready) if target.kind == "file"]
+        # In one order for all runs, so that none waits for a file while holding the other's.
+        files.sort(key=lambda target: os.path.realpath(target.path))
+        at_once = max(1, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // _DESCRIPTORS_FOR_EACH)
+        for first in range(0, len(files), at_once):
+            with ExitStack() as stack:
+                _lay_out(ready, files[first : first + at_once], context, stack)
     return ScratchFiles(scratch)
 
 
@@ -109,7 +118,7 @@ def _make_folders(target: Target, workload: Block, made: list[Path]) -> None:
         Path(target.path).absolute().parent.mkdir(parents=True, exist_ok=True)
 
 
-def _create(target: Target, workload: Block, context: RunContext, made: list[Path]) -> None:
+def _create(target: Target, workload: Block, held: ExitStack, made: list[Path]) -> None:
     path = Path(target.path).absolute()
     _make_folders(target, workload, made)
     try:
@@ -118,7 +127,7 @@ def _create(target: Target, workload: Block, context: RunContext, made: list[Pat
         return  # someone was quicker; it is judged like any file
     made.append(path)
     flags = os.O_RDONLY | (os.O_DIRECT if workload.is_direct else 0)
-    probe = context.enter_context(owned(open_target(target.path, flags)))
+    probe = held.enter_context(owned(open_target(target.path, flags)))
     Lock.CREATED.take(probe)
     check_reach(probe, target)
 
@@ -171,12 +180,10 @@ class _Work(NamedTuple):
     mark: Mark | None  # if the file is ours
 
 
-def _lay_out(workload: Block, context: RunContext, stack: ExitStack) -> None:
+def _lay_out(workload: Block, targets: list[Target], context: RunContext, stack: ExitStack) -> None:
     """`stack` holds the files open and marked as being written until all is done."""
-    targets = [target for target in find_targets(workload) if target.kind == "file"]
     work = []
-    # In one order for all runs, so that none waits for a file while holding the other's.
-    for target in sorted(targets, key=lambda target: os.path.realpath(target.path)):
+    for target in targets:
         context.check_interrupt()
         if item := _begin(workload, target, targets, context, stack):
             work.append(item)

@@ -118,12 +118,10 @@ def writing(
         Lock.WRITING.take(file, fcntl.F_UNLCK)
 
 
-def claim_as_ours(file: int, stamped: bool, writer: int) -> None:
-    """Mark a file that the engine created and wrote, unless its data is someone else's by now."""
-    size = os.fstat(file).st_size
-    stamped = stamped and not size % SECTOR
-    if not (stamped and count_sectors(read_spots(file)).other):
-        marks.store_at_rest(file, Mark(size, stamped=stamped, writer=writer))
+def settle(file: int, mark: Mark) -> None:
+    """After writes for which the file was not held open, unless its data is someone else's now."""
+    mark.stamped = mark.stamped and not os.fstat(file).st_size % SECTOR
+    _finish(file, mark, mark.complete.stop)
 
 
 def _inherited(file: int, status: os.stat_result) -> Mark:

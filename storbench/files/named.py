@@ -27,6 +27,7 @@ def _as_blocks(workload: Files, named: Named) -> Iterator[Block]:
             size=workload.sizes[0],
             block_size=1,
             direct=False,
+            open_files=1,
             make_folders=True,
             unlink=workload.op == "delete" or named.unlink,
             destroy_data=named.destroy_data,
@@ -37,6 +38,8 @@ def _as_blocks(workload: Files, named: Named) -> Iterator[Block]:
 def check(workload: Files, named: Named) -> None:
     if not named.are_directories:
         for block in _as_blocks(workload, named):
+            if others := [t.path for t in find_targets(block) if t.kind in ("device", "directory")]:
+                raise Refused(f"{others[0]} is not a regular file; give the names of files")
             preflight.check(
                 block.replace(pattern="write", layout="none") if workload.op == "create" else block
             )

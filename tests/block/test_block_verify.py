@@ -322,3 +322,12 @@ def test_each_pass_is_read_back_from_the_device(loop):
     assert result["read"].bytes == result["write"].bytes == 3 * MiB
     assert result.details["device_traffic"]["read"]["bytes"] > 2.5 * MiB
     assert 0 < result.counters["read_back_ns"] < result.threads[0].seconds * 1e9
+
+
+@pytest.mark.parametrize("open_files", [None, 3])
+@pytest.mark.parametrize(
+    "job", [{"pattern": "randrw"}, {"pattern": "randwrite", "verify_backlog": 4}]
+)
+def test_no_false_alarm_when_a_deep_queue_spans_several_files(disk_dir, job, open_files):
+    files = {"files": 8, "size": "32k", "open_files": open_files, "passes": 30}
+    assert sb.run(sb.Block(disk_dir / "f", verify=True, **files, **job)).valid

@@ -33,6 +33,7 @@ COMMANDS = [
     "--rw=randwrite --size=1m --bsrange=4k-64k --verify=md5 --verify_state_save=0",
     "--rw=randrw --size=2m --rwmixwrite=95 --bs=128k --rate=,8m",
     "--rw=read:-8k --size=1m",
+    f"--ioengine=filestat {FILES} --number_ios=4",
 ]
 
 
@@ -119,9 +120,45 @@ def test_a_later_command_verifies_what_an_earlier_one_wrote(disk_dir, monkeypatc
     before = (disk_dir / "a.0.0").read_bytes()
     assert sb.run(sb.from_fio(f"{job} --verify_only"))["read"].ops == written.ops
     assert (disk_dir / "a.0.0").read_bytes() == before
-    (disk_dir / "a.0.0").write_bytes(before[::-1])
+    (disk_dir / "a.0.0").write_bytes(bytes(len(before)))
     with pytest.raises(sb.RunFailed, match="no verifiable block"):
         sb.run(sb.from_fio(f"{job} --verify_only"))
+    (disk_dir / "a.0.0").write_bytes(os.urandom(len(before)))
+    with pytest.raises(sb.Refused, match="no data that storbench wrote"):
+        sb.run(sb.from_fio(f"{job} --verify_only"))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "jobs",
+    [
+        "--rw=randwrite --bs=4k,16k --name=w --name=r --stonewall --verify_only",
+        "--name=w --rw=write --io_size=256k --name=r --stonewall",
+        "--name=w --rw=write --name=x --stonewall --rw=write --size=8k --verify=0 --name=r "
+        "--stonewall",
+        "--name=w --rw=write:4k --do_verify=0 --name=r --stonewall",
+        "--name=w --rw=write --do_verify=0 --buffer_compress_percentage=50 --name=r --stonewall",
+        "--name=w --rw=write --bs=12k --verify_interval=8k",
+        "--verify=0 --rw=write --create_on_open=1 --name=a --name=b --offset=1m",
+    ],
+)
+def test_sound_storage_is_never_called_corrupt(disk_dir, jobs):
+    assert sb.run(sb.from_fio(f"--filename={disk_dir}/f --size=1m --verify=md5 {jobs}")).valid
+
+
+def test_file_engines_take_no_device_for_a_file(disk_dir, loop):
+    (link := disk_dir / "link").symlink_to(loop)
+    with pytest.raises(sb.Refused, match="not a regular file"):
+        sb.run(sb.from_fio(f"--name=a --ioengine=filedelete --filesize=4k --filename={link}"))
+    assert link.is_symlink()
+
+
+def test_there_may_be_more_files_than_descriptors(disk_dir):
+    jobs = "--nrfiles=150 --filesize=4k --openfiles=1 --name=w --rw=write --name=r --stonewall"
+    script = f"ulimit -n 100; storbench fio --filename_format='f$filenum' {jobs} --unlink=1"
+    done = subprocess.run(["sh", "-c", script], cwd=disk_dir, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert not list(disk_dir.iterdir())
 
 
 @pytest.mark.parametrize("engine", ["filedelete", "filecreate --unlink=1"])

@@ -23,7 +23,7 @@ def discarded(guest, path):
 
 
 def test_trims_pass_through_lvm_to_its_disk(guest):
-    with stacks.lvm(guest, stacks.DISKS[:1]) as volume:
+    with stacks.lvm(guest, stacks.DISKS[:1]) as (volume, _):
         before = discarded(guest, stacks.DISKS[0])
         assert guest.call(sb.run, trimmer(volume))["trim"].bytes == 2 * MiB
         assert discarded(guest, stacks.DISKS[0]) - before == 2 * MiB

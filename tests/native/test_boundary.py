@@ -73,6 +73,7 @@ BLOCK = [
     {"skew": 4},
     {"skew": 3, "skew_by": 2.0},
     {"is_device": b""},
+    {"inodes": b""},
     {"descriptors": array("i", [-1])},
     {"data_key": 1, "verify_unit": 0},
     {"verify_key": 1, "extents": b""},

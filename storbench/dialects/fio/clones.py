@@ -106,6 +106,7 @@ def _is_seeded(job: Section) -> bool:
 
 
 def _sizes(job: Section, way: int) -> dict[int, float]:
+    way = WRITE if _pattern(job) != job["rw"][0] else way  # it reads what it would have written
     return dict(job["bssplit"][way] or job["bs"][way])
 
 

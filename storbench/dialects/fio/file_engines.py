@@ -1,5 +1,6 @@
 """fio's engines that create, stat or delete files or directories, as loads on named files."""
 
+import math
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -27,6 +28,9 @@ def file_load(job: Section, names: Sequence[str], common: dict[str, Any]) -> Fil
         op=op,
         file_size=_file_size(job),
         passes=None if is_timed else job["loops"],
+        ops=None
+        if is_timed
+        else math.ceil((job["number_ios"] or 0) / ios_per_file(job)) * job["loops"] or None,
         max_rate=job["rate_iops"][way] / ios_per_file(job) or None,
         drop_cache=False,
         named=Named(tuple(names), engine.startswith("dir"), unlink=bool(job["unlink"])),

@@ -11,7 +11,7 @@ from storbench.block.target import Kind, probe_path
 from storbench.dialects.fio.section import Section
 from storbench.workloads.block import MAX_FILES, size_of_file
 
-MAX_FILES_IN_ALL = 2**18
+MAX_FILES_IN_ALL = 2**20
 
 
 class Files:
@@ -141,7 +141,8 @@ def _amount(job: Section, size: int, one_pass: int, block: int) -> dict[str, int
     loops = 1 if job["file_append"] else job["loops"]
     if loops != job["loops"]:
         job.warn("as in fio, a job with file_append runs once, whatever loops says")
-    limits = {"ops": job["number_ios"] * loops} if job["number_ios"] else {}
+    ops = (job["number_ios"] or 0) * loops * (2 if job["rw"][0].endswith("trimwrite") else 1)
+    limits = {"ops": ops} if ops else {}
     moved = _of(job["io_size"], size or one_pass) or min(size or one_pass, one_pass)
     if moved - moved % block == one_pass:
         return {**limits, "passes": loops}

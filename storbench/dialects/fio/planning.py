@@ -1,6 +1,8 @@
 """A command's jobs as a plan, and which of the plan's jobs make up each entry of the report."""
 
 import math
+import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -154,12 +156,24 @@ def translate(command: Command) -> Translation:
             raise Refused(f"job {job.name}: {error}") from None
         number += job["numjobs"]
     translation.check_waits()
+    for stage in translation.stages:
+        _create_shared_files_first(stage)
     settle_readers(translation.stages, command.warnings.append)
     if "readonly" in command.switches:
         _check_read_only(translation.jobs)
     if "warnings-fatal" in command.switches and command.warnings:
         raise Refused(f"--warnings-fatal: {command.warnings[0]}")
     return translation
+
+
+def _create_shared_files_first(stage: dict[str, Clone]) -> None:
+    blocks = {name: block for name, block in stage.items() if isinstance(block, Block)}
+    if not any(block.create_on_open for block in blocks.values()):
+        return
+    users = Counter(path for block in blocks.values() for path in map(os.path.abspath, block.paths))
+    for name, block in blocks.items():
+        if any(users[os.path.abspath(path)] > 1 for path in block.paths):
+            stage[name] = block.replace(create_on_open=False)
 
 
 def _consented(command: Command, clone: Clone) -> Clone:

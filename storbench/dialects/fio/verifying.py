@@ -21,12 +21,17 @@ def with_verification(job: Section, block: Block) -> Block:
     if not job["verify"] or (block.trims and not block.writes):
         return block
     interval = job["verify_interval"] or 0
-    block = block.replace(verify_interval=interval if 0 < interval < block.verify_unit else None)
+    divides = interval and not (interval % SECTOR or block.verify_unit % interval)
+    block = block.replace(
+        verify_interval=interval if divides and interval < block.verify_unit else None
+    )
     if job["norandommap"] and block.is_random:
         job.warn("norandommap is off under verify, which visits each block once a pass")
     if not is_verified(job):
         is_plain = block.data == "random" and not (block.compress_percent or block.dedupe_percent)
         fits = is_plain and block.writes and not block.verify_unit % SECTOR
+        if block.writes and not (fits or pattern):
+            job.warn("with these block sizes or buffer options, no later job can verify the data")
         return block.replace(data="verifiable", repeats=False) if fits else block
     if job["verify"] == "pattern" and not pattern:
         raise Refused("verify=pattern needs a verify_pattern; or use verify=crc32c")
@@ -71,33 +76,40 @@ def settle_readers(stages: Sequence[dict[str, Any]], warn: Callable[[str], None]
     writers: dict[str, list[tuple[int, int, Block]]] = {}
     for stage, own in zip(stages, blocks, strict=True):
         for name, reader in ((n, block) for n, block in own.items() if block.verify_only):
-            last = [_last_writer(name, span, writers) for span in _ranges(reader)]
-            if reader.data == "random" and not all(_suits(reader, w) for w in last if w):
-                warn(
-                    f"job {name} writes its blocks afresh first, since the earlier job lacks "
-                    "verify or has another bs"
-                )
+            last = [w for span in _ranges(reader) for w in _last_writers(name, span, writers)]
+            if reader.data == "random" and not all(_suits(reader, writer) for writer in last):
+                warn(f"job {name} writes its blocks afresh first: earlier jobs leave other data")
                 stage[name] = own[name] = reader.replace(verify_only=False)
         for block in (block for block in own.values() if block.changes_data):
             for path, start, end in _ranges(block):
                 writers.setdefault(path, []).append((start, end, block))
 
 
-def _last_writer(
+def _last_writers(
     name: str, span: tuple[str, int, int], writers: Mapping[str, list[tuple[int, int, Block]]]
-) -> Block | None:
+) -> Iterator[Block]:
+    """Those whose data the range holds: the last that had all of it, and any since."""
     path, start, end = span
-    earlier = [
-        block for first, last, block in writers.get(path, ()) if first <= start and end <= last
-    ]
-    if not (earlier or os.path.exists(path)):
+    for first, last, block in reversed(writers.get(path, ())):
+        if first < end and start < last:
+            yield block
+        if first <= start and end <= last:
+            return
+    if not os.path.exists(path):
         raise Refused(
             f"job {name}: verify in a job that only reads needs an earlier job or command that "
             "wrote the same blocks; use verify=0"
         )
-    return earlier[-1] if earlier else None
 
 
 def _suits(reader: Block, writer: Block) -> bool:
     is_verifiable = writer.data == "verifiable" or (writer.verify and writer.data == "random")
-    return is_verifiable and writer.verify_unit == reader.verify_unit and not writer.reads
+    is_whole = writer.passes and not writer.ops
+    walk = ("is_random", "sizes", "seed", "offset", "size", "total_bytes", "ops")
+    is_alike = writer.has_io_limit and all(getattr(writer, n) == getattr(reader, n) for n in walk)
+    covers = (
+        writer.is_in_fixed_order
+        and not (writer.reads or writer.duration)
+        and (is_whole or is_alike)
+    )
+    return bool(is_verifiable and covers) and writer.verify_unit == reader.verify_unit
