@@ -13,11 +13,16 @@
 
 #define NAME_SIZE 24
 
+static const char data[4096];
+static ssize_t file_size; /* as fio's: 0 where creates are measured */
+
 static int create_file(int directory, const char *name)
 {
 	int file = openat(directory, name, O_WRONLY | O_CREAT | O_EXCL, 0666);
 
-	return file < 0 ? file : close(file);
+	if (file < 0 || (file_size && write(file, data, file_size) != file_size))
+		return -1;
+	return close(file);
 }
 
 static int stat_file(int directory, const char *name)
@@ -53,6 +58,7 @@ int main(int count, char **words)
 
 	if (!names)
 		errx(2, "usage: bare_files DIRECTORY COUNT create|stat|delete");
+	file_size = strcmp(words[3], "create") != 0 ? sizeof(data) : 0;
 	for (long i = 0; i < files; i++)
 		snprintf(names + i * NAME_SIZE, NAME_SIZE, "%ld", i);
 	for (size_t step = 0; step < sizeof(steps) / sizeof(*steps); step++) {

@@ -12,7 +12,8 @@ FILES = 100_000
 
 
 def ours(op, directory):
-    layout = (f"--files={FILES}", f"--files-per-dir={FILES}", "--file-size=0")
+    size = 0 if op == "create" else "4k"  # as fio's
+    layout = (f"--files={FILES}", f"--files-per-dir={FILES}", f"--file-size={size}")
     return storbench("files", directory, f"--op={op}", *layout, "--passes=1")
 
 

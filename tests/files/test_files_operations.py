@@ -102,6 +102,7 @@ def test_a_failed_close_is_no_success(fuse):
     assert (result.ops, result.bytes, result.error_kinds) == (0, 0, {"EIO": 5})
 
 
+@pytest.mark.full
 def test_a_hang_in_making_a_directory_times_out(fuse):
     running = sb.start(sb.Files(fuse, op="create", files=1, delay=0.5, timeout=0.2))
     with fuse.faults(mkdir="hangs"):
