@@ -79,7 +79,9 @@ def _importer_for(start: bytes) -> str | None:
 
 def _parse(content: bytes, kinds: Container[str]) -> object:
     if importer := _importer_for(content[:CHUNK]):
-        return resolve_name(importer).from_text(_decoded(content))
+        imported = resolve_name(importer).from_text(_decoded(content))
+        file.from_json(json.loads(file.dumps(imported)))  # the same limits hold for it
+        return imported
     data = file.parse(content)
     known = next((kind for kind, known in _FORMATS.items() if known.key in data), "result")
     if known not in kinds:

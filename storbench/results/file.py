@@ -6,6 +6,7 @@ import math
 import os
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from datetime import datetime
 from typing import Any
@@ -22,7 +23,15 @@ from storbench.results.metadata import OpLog, Stall, Steady
 from storbench.results.rates import Window, Work
 from storbench.results.result import Metrics, Result, ThreadUsage
 from storbench.results.samples import Samples
-from storbench.results.schema import check, check_bounds, check_workload, fields_of, list_of, map_of
+from storbench.results.schema import (
+    check,
+    check_bounds,
+    check_complete,
+    check_workload,
+    fields_of,
+    list_of,
+    map_of,
+)
 from storbench.results.series import Series
 from storbench.results.timeline import Timeline
 from storbench.workloads.labels import headline
@@ -36,7 +45,7 @@ _MAX_EXPANSION = 32
 _SPARE_BYTES = 2**23
 SAVED_RESULT = "a saved result that was read as input"
 # What reading JSON of the wrong shape can raise.
-DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 _RATES = ("ops", "bytes", "errors", "iops", "throughput")
 _LATENCY_FIGURES = ("min", "mean", "max", "p50", "p90", "p99", "p99.9")
 _PLAIN_FIELDS = (
@@ -185,6 +194,7 @@ def check_header(data: dict[str, Any]) -> None:
 def from_json(data: dict[str, Any]) -> Result:
     check_header(data)
     check(data, _SCHEMA)
+    _check_details(data["details"])
     headline(data["workload"])  # every view starts with it
     result = Result(
         _timeline_from_json(data["timeline"]),
@@ -204,11 +214,26 @@ def from_json(data: dict[str, Any]) -> Result:
     return result
 
 
-def _time_from_json(text: str) -> datetime:
-    time = datetime.fromisoformat(text)
-    if time.tzinfo is None or not 1900 < time.year < 9000:
-        raise ValueError(f"started is {text!r}, not a plausible time with its time zone")
-    return time
+def _check_details(details: dict[str, Any]) -> None:
+    """Any of them may be absent, but one that is there must be whole."""
+    if "steady" in details:
+        check_complete(details["steady"], Steady, "details.steady")
+    for stall in details.get("stalls", ()):
+        check_complete(stall, Stall, "details.stalls")
+        _time_from_json(stall["time"], "a stall's time")
+    if "op_log" in details:
+        check_complete(log := details["op_log"], OpLog, "details.op_log")
+        _time_from_json(log["started"], "details.op_log.started")
+        if not (log["series"] and 0 <= log["source"] < 2**32) or "\0" in log["path"]:
+            raise ValueError("details.op_log has no series, or a wrong source or path")
+
+
+def _time_from_json(text: str, field: str = "started") -> datetime:
+    with suppress(ValueError):
+        time = datetime.fromisoformat(text)
+        if time.tzinfo and 1900 < time.year < 9000:
+            return time
+    raise ValueError(f"{field} is {text!r}, not a plausible time with its time zone")
 
 
 def _timeline_from_json(data: dict[str, Any]) -> Timeline:

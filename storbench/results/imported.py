@@ -15,6 +15,8 @@ from storbench.results.result import Result
 from storbench.results.series import Series
 from storbench.results.timeline import Timeline, is_counted
 
+_LEAST_SECONDS, _MOST_SECONDS = 1e-9, 1e9
+
 
 @dataclass(frozen=True)
 class Reported:
@@ -31,8 +33,10 @@ class Reported:
         numbers = (self.ops, self.bytes, self.seconds, self.errors, *self.latency.values())
         if not all(0 <= n < 2**62 for n in (*numbers, *self.bins, *self.bins.values())):
             raise ValueError("it has a count or a time that is negative or too large")
-        if self.ops and not self.seconds:
+        if self.ops and self.seconds < _LEAST_SECONDS:
             raise ValueError("its operations took no time")
+        if self.seconds > _MOST_SECONDS:
+            raise ValueError("its operations took decades")
 
 
 def added(parts: Sequence[Reported]) -> Reported:
@@ -64,13 +68,16 @@ def _common_latency(parts: Sequence[Reported]) -> dict[str, float]:
     }
 
 
-def timeline_of(
-    series: Mapping[str, Reported], total: Mapping[str, float] | None = None
+def reported_timeline(
+    series: Mapping[str, Reported], total: Mapping[str, float] | None = None, seconds: float = 0.0
 ) -> Timeline:
-    """`total` is the latency of all operations, if the tool gave that too."""
+    """`total` is the latency of all operations, if the tool gave that too.
+
+    `seconds` is the whole time, where that is more than the longest series took.
+    """
     series = {name: part for name, part in series.items() if part.ops or part.errors}
     counted = added([part for name, part in series.items() if is_counted(name)])
-    seconds = max((part.seconds for part in series.values()), default=0.0)
+    seconds = max([seconds, *(part.seconds for part in series.values())])
     # A direction that ended early keeps its own rate, as in the tool's report.
     scales = {name: seconds / (part.seconds or math.inf) for name, part in series.items()}
     return Timeline(
@@ -93,7 +100,7 @@ def _series(part: Reported) -> Series:
 
 
 def _series_in(result: Result) -> dict[str, Reported]:
-    """The inverse of `timeline_of`, without the histograms."""
+    """The inverse of `reported_timeline`, without the histograms."""
     latencies = result.timeline.reported or {}
     return {
         name: Reported(part.ops, part.bytes, part.seconds, latencies[name], errors=part.errors)
@@ -121,9 +128,18 @@ def joined(stages: Sequence[Mapping[str, Result]], tool: str, found: Iterable[Fi
     if len(jobs) > 1:
         parts = [_series_in(job) for job in jobs]
         sums = {name: added([p[name] for p in parts if name in p]) for name in whole.by_op}
-        timeline = replace(whole.timeline.coarsened(1), reported=timeline_of(sums).reported)
+        timeline = replace(whole.timeline.coarsened(1), reported=reported_timeline(sums).reported)
         if not all(len(part.keys) for job in jobs for part in job.timeline.series.values()):
             timeline = replace(timeline, series={n: _series(part) for n, part in sums.items()})
-    return replace(whole, timeline=timeline, details={"imported": tool}, findings=()).with_findings(
-        finding for job in jobs for finding in job.findings
-    )
+    whole = replace(whole, timeline=timeline, details={"imported": tool}, findings=())
+    return whole.with_findings(finding for job in jobs for finding in job.findings)
+
+
+def ended_early(result: Result, status: str) -> Result:
+    """By the status in a report that storbench wrote in the tool's place."""
+    if status == "complete":
+        return result
+    reason = "its report is of a run that ended early"
+    if status == "interrupted":
+        return replace(result, status="interrupted", reason=reason)
+    return replace(result, status="failed", reason=result.reason or reason)

@@ -41,6 +41,12 @@ def check(value: Any, schema: Any, field: str = "") -> None:
     raise ValueError(f"{field or 'it'} is {json.dumps(value):.40}, not {' or '.join(expected)}")
 
 
+def check_complete(value: dict[str, Any], cls: Any, field: str) -> None:
+    """That it has every key of a TypedDict."""
+    if missing := [key for key in fields_of(cls) if key not in value]:
+        raise ValueError(f"{field} has no {missing[0]}")
+
+
 def _kind(schema: Any) -> Any:
     return dict if isinstance(schema, dict) else get_origin(schema) or schema
 

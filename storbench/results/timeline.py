@@ -186,6 +186,8 @@ class Timeline:
         rated = self.rated
         if not rated.seconds:
             return 0.0, 0.0
+        if self.reported is not None and not self.only:  # each series' rate is over its own time
+            return int(self.ops.sum()) / rated.seconds, int(self.bytes.sum()) / rated.seconds
         names = self._own_names(rated.ops)
         ops, moved = (sum(amounts[name] for name in names) for amounts in (rated.ops, rated.bytes))
         return ops / rated.seconds, moved / rated.seconds

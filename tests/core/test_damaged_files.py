@@ -77,3 +77,21 @@ def test_a_result_that_an_editor_saved_again_opens(saved, tmp_path, encoding):
     text = json.dumps(json.loads(saved), indent=2).replace("\n", "\r\n")
     (path := tmp_path / "edited.json").write_text(text, encoding=encoding)
     assert sb.load(path).ops == json.loads(saved)["total"]["ops"]
+
+
+def test_details_that_are_not_whole_are_refused(tmp_path):
+    work = sb.Block("nowhere", engine="null", ops=5, op_log=tmp_path / "ops")
+    data = json.loads(dumps(sb.run(work)))
+    log = data["details"]["op_log"]
+    steady = {"reached": True, "start": 0, "end": 1, "rounds": {}}
+    damaged = [
+        {name: {key: value for key, value in whole.items() if key != missing}}
+        for name, whole in (("op_log", log), ("steady", steady))
+        for missing in whole
+    ]
+    damaged += [{"op_log": log | wrong} for wrong in ({"started": ""}, {"series": []})]
+    damaged += [{"stalls": [stall]} for stall in ({"seconds": 1}, {"time": "", "seconds": 1})]
+    for details in damaged:
+        (path := tmp_path / "damaged.json").write_text(json.dumps(data | {"details": details}))
+        with pytest.raises(sb.Refused, match=r"damaged: (details\.|a stall)"):
+            sb.load(path)

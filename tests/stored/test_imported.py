@@ -2,12 +2,14 @@
 
 import json
 import math
+import signal
 import subprocess
 
 import pytest
 from gates.made_results import made
 
 import storbench as sb
+from beds.host import VENV_BIN, wait_until
 
 MIXED = ["--name=db", "--rw=randrw", "--size=4M", "--number_ios=1000", "--ioengine=psync"]
 
@@ -90,6 +92,100 @@ def test_a_job_that_failed_in_fio_is_a_failed_result(mixed, tmp_path):
     report["jobs"][0]["error"] = 5
     (tmp_path / "failed.json").write_text(json.dumps(report, sort_keys=True))
     assert "Input/output error" in sb.load(tmp_path / "failed.json").objections()[0]
+
+
+TIMED = ["--name=t", "--size=1M", "--rate_iops=200", "--time_based", "--runtime=60"]
+
+
+@pytest.mark.parametrize(
+    ("program", "number", "reason"),
+    [
+        ("storbench", signal.SIGKILL, "ended early"),
+        ("fio", signal.SIGKILL, "of its runtime of 60 s"),
+        ("fio", signal.SIGINT, "terminating on signal 2"),
+    ],
+)
+def test_the_report_of_a_run_that_was_cut_short_passes_no_gate(
+    peer, tmp_path, program, number, reason
+):
+    command = [peer("fio")] if program == "fio" else [VENV_BIN / "storbench", "fio"]
+    command += [*TIMED, "--thread", "--status-interval=300ms", "--output-format=json"]
+    with (path := tmp_path / "out").open("w") as out:
+        run = subprocess.Popen(command, cwd=tmp_path, stdout=out)
+    try:
+        wait_until(lambda: path.read_text().endswith("\n}\n"), "a status report")
+    finally:
+        run.send_signal(number)
+        run.wait(30)
+    result = sb.load(path)
+    assert (result.status, result.with_limits("ops >= 0").verdict) == ("interrupted", "invalid")
+    assert reason in result.reason
+
+
+@pytest.mark.parametrize(
+    ("options", "steady", "has_neighbour", "status"),
+    [
+        ({}, 0, True, "interrupted"),
+        ({}, 1, False, "complete"),
+        ({"exitall": ""}, 0, True, "complete"),
+        ({"exitall": ""}, 0, False, "interrupted"),
+    ],
+)
+def test_steadystate_and_exitall_end_a_job_early_rightly(
+    mixed, tmp_path, options, steady, has_neighbour, status
+):
+    other = mixed[1]["jobs"][0]
+    timed = other | {"jobname": "t", "steadystate": {"attained": steady}}
+    timed["job options"] = {"time_based": "", "runtime": "1h", **options}
+    jobs = [timed, other] if has_neighbour else [timed]
+    (tmp_path / "r").write_text(json.dumps(mixed[1] | {"jobs": jobs}))
+    assert sb.load(tmp_path / "r").status == status
+
+
+@pytest.mark.parametrize(
+    "more", [[], ["--numjobs=2", "--group_reporting"], ["--unified_rw_reporting=1"]], ids=str
+)
+def test_writes_and_their_verification_ran_in_turn(fio, more):
+    path, report = fio("--name=v", "--rw=write", "--size=32M", "--verify=md5", *more)
+    result, job = sb.load(path), report["jobs"][0]
+    workload = result.jobs["v"].workload
+    seconds = job["job_runtime"] / 1000 / workload["threads"]
+    assert result.iops == pytest.approx(result.ops / seconds, rel=0.25)
+    assert workload["pattern"] == "write"
+    for way in result.by_op:
+        assert result[way].iops == pytest.approx(job[way]["iops"])
+
+
+def test_a_group_of_different_jobs_is_not_named_after_one(fio, tmp_path):
+    (jobs := tmp_path / "jobs.fio").write_text(
+        "[global]\nsize=1M\ngroup_reporting\n[r]\nrw=randread\n[w]\nrw=randwrite\n"
+    )
+    result = sb.load(fio(jobs)[0])
+    assert (result["read"].ops, result["write"].ops) == (256, 256)
+    assert "r: a group of jobs, psync" in str(result)
+
+
+@pytest.mark.parametrize("wrong", [2**61, 1e-320, -1])
+def test_any_number_out_of_range_is_refused_or_harmless(mixed, tmp_path, wrong):
+    report, refused = json.loads(json.dumps(mixed[1])), set()
+    job = report["jobs"][0]
+    for holder in (report, job, job["read"], job["read"]["clat_ns"]):
+        for key in [key for key, value in holder.items() if isinstance(value, int | float)]:
+            right, holder[key] = holder[key], wrong
+            (tmp_path / "r").write_text(json.dumps(report))
+            holder[key] = right
+            try:
+                assert str(sb.load(tmp_path / "r"))
+            except sb.Refused:
+                refused.add(key)
+    assert "total_ios" in refused
+
+
+def test_a_diskspd_run_that_took_no_time_is_refused(shared, tmp_path):
+    text = (shared / "data/results/diskspd.xml").read_text()
+    (tmp_path / "disk.xml").write_text(text.replace(">30.02<", ">1e-320<"))
+    with pytest.raises(sb.Refused, match="took no time"):
+        sb.load(tmp_path / "disk.xml")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

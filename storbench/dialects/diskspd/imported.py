@@ -10,7 +10,7 @@ from typing import Any
 from xml.etree.ElementTree import Element, ParseError, fromstring
 
 from storbench.base.findings import finding
-from storbench.results.imported import Reported, joined, timeline_of
+from storbench.results.imported import Reported, ended_early, joined, reported_timeline
 from storbench.results.metrics import parse_metric
 from storbench.results.result import Result
 
@@ -66,15 +66,13 @@ def _span(root: Element, span: Element, profile: Element | None) -> Result:
         op.lower(): Reported(total(f"{op}Count"), total(f"{op}Bytes"), seconds, _latency(span, op))
         for op in ("Read", "Write")
     }
-    status = root.findtext("Storbench/Status", "complete")
     result = Result(
-        timeline_of(series, _latency(span, "Total")),
+        reported_timeline(series, _latency(span, "Total")),
         workload=_workload(span, profile),
         environment={"host": host} if (host := root.findtext("System/ComputerName")) else {},
-        status="complete" if status == "complete" else "failed",
-        reason="" if status == "complete" else "its report is of a run that ended early",
         cpu_seconds=math.nan,  # DiskSpd gives the whole machine's
     )
+    result = ended_early(result, root.findtext("Storbench/Status", "complete"))
     if time := root.findtext("System/RunTime"):
         started = datetime.strptime(time.strip()[:19], "%Y/%m/%d %H:%M:%S").replace(tzinfo=UTC)
         result = replace(result, started=started)

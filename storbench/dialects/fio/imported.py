@@ -6,13 +6,14 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, TypeAlias
 
 from storbench.base.errors import Refused
 from storbench.base.findings import Finding, finding
+from storbench.base.units import format_duration
 from storbench.dialects.fio.section import Section, Setting
-from storbench.results.imported import Reported, added, joined, timeline_of
+from storbench.results.imported import Reported, added, ended_early, joined, reported_timeline
 from storbench.results.metrics import parse_metric
 from storbench.results.result import Result
 from storbench.results.schema import check, check_bounds, fields_of, list_of
@@ -36,14 +37,16 @@ _JOB = {
     **dict.fromkeys(("usr_cpu", "sys_cpu", "job_runtime", "job_start"), float),
     "jobname": str,
     "job options": dict[str, str],
+    "steadystate": {"attained": int},
 }
 _REPORT = {
     "fio version": str,
     "timestamp": float,
     "global options": dict[str, str],
     **dict.fromkeys(("jobs", "client_stats"), list_of(_JOB)),
-    "storbench": {"findings": list_of(fields_of(Finding))},
+    "storbench": {"status": str, "findings": list_of(fields_of(Finding))},
 }
+_SLACK, _SLACK_SHARE = 0.25, 0.01  # by which a whole job's time can fall short of its runtime
 
 
 def from_text(text: str) -> Result:
@@ -58,9 +61,9 @@ def from_text(text: str) -> Result:
     ]
     if not entries:
         raise ValueError("it holds no job")
+    signal = re.search(r"(?m)^fio: terminating on signal \d{1,3}", text)
     stages = [
-        {name: _job(clones, report) for name, clones in stage.items()}
-        for stage in _stages(entries, report)
+        _stage(stage, report, signal[0] if signal else "") for stage in _stages(entries, report)
     ]
     # A report that storbench wrote in fio's place keeps its findings.
     found = (Finding(**each) for each in report.get("storbench", {}).get("findings", ()))
@@ -77,6 +80,14 @@ def _last_report(text: str) -> Json:
 
 def _options(entry: Json, report: Json) -> dict[str, str]:
     return {**report.get("global options", {}), **entry.get("job options", {})}
+
+
+def _section(entry: Json, report: Json) -> Section:
+    job = Section("", [])
+    for name, text in _options(entry, report).items():
+        with suppress(Refused):
+            job.apply(Setting(name, text))
+    return job
 
 
 def _stages(entries: Sequence[Json], report: Json) -> list[dict[str, list[Json]]]:
@@ -96,15 +107,95 @@ def _stages(entries: Sequence[Json], report: Json) -> list[dict[str, list[Json]]
     return stages
 
 
+def _stage(stage: Mapping[str, list[Json]], report: Json, signal: str) -> dict[str, Result]:
+    """fio gives no error for a job that was cut short. storbench's own report has a status."""
+    jobs = {name: _job(clones, report) for name, clones in stage.items()}
+    if own := report.get("storbench"):
+        return {name: ended_early(job, own["status"]) for name, job in jobs.items()}
+    reasons = {
+        name: signal or _shortfall(clones[0], report, jobs[name].seconds)
+        for name, clones in stage.items()
+    }
+    entries = [clones[0] for clones in stage.values()]
+    has_exitall = any(_section(entry, report)["exitall"] for entry in entries)
+    may_have_ended = not all(reasons.values()) or any(_hides_jobs(e, report) for e in entries)
+    if has_exitall and may_have_ended and not signal:
+        return jobs
+    return {
+        name: replace(job, status="interrupted", reason=reasons[name])
+        if reasons[name] and job.status == "complete"
+        else job
+        for name, job in jobs.items()
+    }
+
+
+def _shortfall(entry: Json, report: Json, seconds: float) -> str:
+    """Says how a job that should have run for a fixed time did not."""
+    job = _section(entry, report)
+    ends_itself = entry.get("steadystate", {}).get("attained") or "latency_target" in job.typed
+    asked = job["runtime"] if job["time_based"] and not ends_itself else 0
+    if not asked or seconds >= asked - max(_SLACK, _SLACK_SHARE * asked):
+        return ""
+    return f"fio ran for {format_duration(seconds)} of its runtime of {format_duration(asked)}"
+
+
+def _hides_jobs(entry: Json, report: Json) -> bool:
+    """With `group_reporting`, one entry stands for all of a group's jobs, with one's options."""
+    job = _section(entry, report)
+    if not job["group_reporting"]:
+        return False
+    if job["name"] and job["name"] != entry["jobname"]:
+        return True
+    times = _times(entry)
+    pattern = job.typed.get("rw", "read")
+    for way in ("read", "write"):
+        is_asked = way in pattern or "rw" in pattern or (way == "read" and _verifies_after(job))
+        if way in times and not is_asked:
+            return True
+    # That is the sum of its threads' times.
+    return bool(entry.get("job_runtime", 0) / 1000 > (job["numjobs"] + 0.5) * _seconds(entry, job))
+
+
+def _verifies_after(job: Section) -> bool:
+    """Whether its only reads are a pass that follows its writes."""
+    verifies = job["verify"] or job.typed.get("verify", "0") != "0"
+    only_writes = re.match("(rand)?write", job.typed.get("rw", ""))
+    return bool(verifies and only_writes and not job["verify_backlog"])
+
+
+def _times(entry: Json) -> dict[str, float]:
+    """Of each direction that did I/O. Its rate has more digits than its runtime."""
+    ways = [way for way in ("read", "write", "trim") if way in entry] or ["mixed"]
+    return {
+        way: figures["total_ios"] / figures["iops"]
+        if figures["iops"]
+        else figures["runtime"] / 1000
+        for way in ways
+        if (figures := entry[way])["total_ios"]
+    }
+
+
+def _seconds(entry: Json, job: Section) -> float:
+    times = _times(entry)
+    if not _verifies_after(job):
+        return max(times.values(), default=0.0)
+    if "mixed" in times:  # its time is only that of the longer pass
+        threads = max(job["numjobs"], 1) if job["group_reporting"] else 1
+        return float(max(times["mixed"], entry.get("job_runtime", 0) / 1000 / threads))
+    return sum(times.values())
+
+
 def _job(clones: Sequence[Json], report: Json) -> Result:
     """Without json+ the clones' percentiles can't be added, so each is kept as a job too."""
     first, parts = clones[0], [dict(_series(clone)) for clone in clones]
     names = dict.fromkeys(name for part in parts for name in part)
     began = first["job_start"] / 1000 if first.get("job_start") else report["timestamp"]
+    series = {name: added([part[name] for part in parts if name in part]) for name in names}
+    seconds = max(_seconds(clone, _section(clone, report)) for clone in clones)
     result = Result(
-        timeline_of({name: added([p[name] for p in parts if name in p]) for name in names}),
-        workload=_workload(_options(first, report)),
-        started=datetime.fromtimestamp(began, UTC),
+        reported_timeline(series, seconds=seconds),
+        workload=_workload(first, report),
+        started=datetime.fromtimestamp(0, UTC) + timedelta(seconds=began),
         cpu_seconds=sum(
             (c["usr_cpu"] + c["sys_cpu"]) / 100 * c.get("job_runtime", float("nan")) / 1000
             for c in clones
@@ -130,14 +221,9 @@ def _findings(result: Result) -> Iterator[Finding]:
 
 def _series(entry: Json) -> Iterator[tuple[str, Reported]]:
     errors = entry.get("total_err", 0)  # fio does not say of which direction
-    ways: list[str] = [way for way in ("read", "write", "trim") if way in entry] or ["mixed"]
     seconds = 0.0
-    for way in (way for way in ways if entry[way]["total_ios"]):
+    for way, own in _times(entry).items():
         figures = entry[way]
-        # The rate has more digits than the runtime, which is in whole milliseconds.
-        own = (
-            figures["total_ios"] / figures["iops"] if figures["iops"] else figures["runtime"] / 1000
-        )
         reported = Reported(figures["total_ios"], figures["io_bytes"], own, *_latency(figures))
         yield way, replace(reported, errors=errors)
         errors, seconds = 0, max(seconds, own)
@@ -160,12 +246,11 @@ def _latency(figures: Json) -> tuple[dict[str, float], dict[int, int]]:
     return {name: value / 1e9 for name, value in known.items()}, bins
 
 
-def _workload(options: Mapping[str, str]) -> dict[str, Any]:
+def _workload(entry: Json, report: Json) -> dict[str, Any]:
     """What views and comparisons use. The other options may hold secrets, so none is kept."""
-    job = Section("", [])
-    for name, text in options.items():
-        with suppress(Refused):
-            job.apply(Setting(name, text))
+    job, engine = _section(entry, report), _options(entry, report).get("ioengine", "psync")
+    if _hides_jobs(entry, report):
+        return {"kind": "block", "pattern": "a group of jobs", "engine": engine}
     sizes = {size for direction in job["bs"] for size in direction}
     return {
         "kind": "block",
@@ -173,7 +258,7 @@ def _workload(options: Mapping[str, str]) -> dict[str, Any]:
         "block_size": sizes.pop() if len(sizes) == 1 and not any(job["bssplit"]) else None,
         "threads": job["numjobs"],
         "queue_depth": job["iodepth"],
-        "engine": options.get("ioengine", "psync"),
+        "engine": engine,
         "direct": bool(job["direct"]),
         **{name: job[name] for name in ("fsync", "fdatasync") if job[name]},
     }
