@@ -400,7 +400,7 @@ static PyObject *read_snapshot(struct sb_run *run, PyObject *Py_UNUSED(none))
 	uint64_t begin = run->begins[phase], end = sb_min(sb_run_end(run), run->begins[phase + 1]);
 
 	return Py_BuildValue(
-		"{sK sK sK sK sN sN sN sN sN sN sN sN sK s(Ky#) sy# s(Ki)}", "began", begin,
+		"{sK sK sK sK sN sN sN sN sN sN sN sN sK s(Ky#) sy# s(KK) s(Ki)}", "began", begin,
 		"elapsed", sb_since(begin, end), "interval", SB_TICK << timeline->shift,
 		"monitor_cpu", run->monitor_cpu, "warmed", PyBool_FromLong(phase == SB_MEASURED),
 		"abandoned", PyBool_FromLong(run->abandoned), "cells",
@@ -410,8 +410,9 @@ static PyObject *read_snapshot(struct sb_run *run, PyObject *Py_UNUSED(none))
 		describe_window(run), "suspended", run->suspended, "samples", samples->width,
 		samples->rows ? (char *)samples->rows : "",
 		(Py_ssize_t)(samples->used * samples->series * sizeof(*samples->rows)), "pauses",
-		run->pauses.items, (Py_ssize_t)(run->pauses.count * sizeof(struct sb_pause)), "log",
-		run->log.kept, run->log.error);
+		run->pauses.items, (Py_ssize_t)(run->pauses.count * sizeof(struct sb_pause)),
+		"open_pause", run->pauses.open.began, run->pauses.open.ended, "log", run->log.kept,
+		run->log.error);
 }
 
 static PyObject *run_snapshot(PyObject *self, PyObject *Py_UNUSED(none))

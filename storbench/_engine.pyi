@@ -33,6 +33,7 @@ class Snapshot(TypedDict):
     issued: list[tuple[int, int]]
     samples: tuple[int, bytes]  # their width, and csrc/core/samples.h's table
     pauses: bytes  # uint64 pairs: when each began and ended
+    open_pause: tuple[int, int]  # one that has not ended, or zeros
     log: tuple[int, int]  # the records kept, and the errno that ended the writing
 
 @final

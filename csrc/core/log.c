@@ -12,6 +12,15 @@
 #define SHORTEST_REST (1 * SB_MILLISECOND)
 #define LONGEST_REST (32 * SB_MILLISECOND)
 
+/* Other jobs append to the file, and a part of a record would put all of theirs out of step. */
+static void remove_tail(int file, size_t size)
+{
+	off_t end = lseek(file, 0, SEEK_CUR);
+
+	while (ftruncate(file, end - (off_t)size) && errno == EINTR)
+		;
+}
+
 /* Returns how many went out whole. After a failure the file takes no more. */
 static uint64_t write_records(struct sb_log *log, const struct sb_record *records, uint64_t count,
 			      int *error)
@@ -26,6 +35,8 @@ static uint64_t write_records(struct sb_log *log, const struct sb_record *record
 		else
 			*error = written ? errno : EIO;
 	}
+	if (done % sizeof(*records))
+		remove_tail(log->file, done % sizeof(*records));
 	return done / sizeof(*records);
 }
 

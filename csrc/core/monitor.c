@@ -68,7 +68,7 @@ static const char *gather_slice(struct sb_worker *worker, const struct sb_slice 
 {
 	struct sb_run *run = worker->run;
 	enum sb_phase phase = slice->phase;
-	bool is_active = false;
+	bool is_active = false, has_success = false;
 
 	for (unsigned series = 0; series < run->plan.series; series++) {
 		struct sb_cell cell = sb_cell_of(&slice->series[series]);
@@ -76,6 +76,7 @@ static const char *gather_slice(struct sb_worker *worker, const struct sb_slice 
 		if (!cell.ops && !cell.errors)
 			continue;
 		is_active = true;
+		has_success |= cell.ops != 0;
 		if (sb_timeline_add(&run->timelines[phase], slice->tick, series, &cell) ||
 		    sb_window_add_completed(&run->window, slice, series, &cell) ||
 		    (phase != SB_COOLDOWN &&
@@ -88,8 +89,13 @@ static const char *gather_slice(struct sb_worker *worker, const struct sb_slice 
 		if (!add_sample(run, slice, series, &cell))
 			return SB_NO_ROOM_FOR_SAMPLES;
 	}
-	if (is_active)
-		sb_pauses_note(&run->pauses, slice);
+	if (is_active) {
+		sb_pauses_note(&run->pauses, slice, has_success);
+		worker->first_wait = 0;
+	} else if (!worker->first_wait) {
+		/* A paced worker renews `waiting_since` with each I/O that it adds to the queue. */
+		worker->first_wait = worker->waiting_since;
+	}
 	return sb_window_spread_carried(&run->window, slice) ? NO_MEMORY : NULL;
 }
 
@@ -159,6 +165,23 @@ static void check_for_hang(struct sb_worker *worker, uint64_t now, uint64_t roun
 			    worker->index, (double)run->plan.timeout / SB_SECOND);
 }
 
+/* Under the lock. A worker that is stuck hands in no slice, so its wait is all there is to go by.
+ */
+static void note_open_pause(struct sb_run *run, uint64_t now)
+{
+	uint64_t latest = 0;
+
+	for (unsigned i = 0; i < run->spawned; i++) {
+		const struct sb_worker *worker = &run->workers[i];
+		uint64_t since = worker->waiting_since;
+
+		if (since && worker->first_wait)
+			since = worker->first_wait;
+		latest = sb_max(latest, sb_max(since, worker->unanswered_since));
+	}
+	sb_pauses_note_open(&run->pauses, latest, now);
+}
+
 static void finish(struct sb_run *run, bool abandoned)
 {
 	uint64_t cpu = read_moment().cpu;
@@ -171,6 +194,7 @@ static void finish(struct sb_run *run, bool abandoned)
 					sb_max(run->ended, run->workers[i].usage[SB_PHASES].time);
 		if (abandoned)
 			run->ended = sb_max(run->ended, run->aborted);
+		note_open_pause(run, run->ended);
 		run->monitor_cpu = cpu + run->log.cpu;
 		run->abandoned = abandoned;
 		run->finished = true;
@@ -206,6 +230,8 @@ static bool next_round(struct sb_run *run, struct moment *moment)
 	*moment = read_moment();
 	pthread_mutex_lock(&run->lock);
 	note_suspension(run, &before, moment);
+	if (!run->finished)
+		note_open_pause(run, moment->time);
 	working = run->exited < run->spawned;
 	pthread_mutex_unlock(&run->lock);
 	return working;

@@ -8,6 +8,12 @@ static uint64_t length_of(const struct sb_pause *pause)
 	return sb_since(pause->began, pause->ended);
 }
 
+static bool counts(const struct sb_pauses *pauses, const struct sb_pause *pause)
+{
+	return length_of(pause) >= SHORTEST && pause->ended >= pauses->from &&
+	       pause->began < pauses->until;
+}
+
 static void add(struct sb_pauses *pauses, struct sb_pause pause)
 {
 	struct sb_pause *shortest = pauses->items;
@@ -27,7 +33,7 @@ static void add(struct sb_pauses *pauses, struct sb_pause pause)
  * A pause ends with operations that began before their slice. Workers that kept going have handed
  * in their own slices by then, so `last_active` rules out a pause of one worker alone.
  */
-void sb_pauses_note(struct sb_pauses *pauses, const struct sb_slice *slice)
+void sb_pauses_note(struct sb_pauses *pauses, const struct sb_slice *slice, bool has_success)
 {
 	struct sb_pause pause = { SB_NEVER, SB_NEVER };
 
@@ -36,7 +42,19 @@ void sb_pauses_note(struct sb_pauses *pauses, const struct sb_slice *slice)
 		pause.ended = sb_min(pause.ended, slice->carried[i].ended);
 	}
 	pause.began = sb_max(pause.began, sb_max(pauses->last_active, pauses->last_resumed));
-	if (slice->phase == SB_MEASURED && length_of(&pause) >= SHORTEST)
+	if (counts(pauses, &pause))
 		add(pauses, pause);
 	pauses->last_active = sb_max(pauses->last_active, slice->opens);
+	if (has_success)
+		pauses->last_success = sb_max(pauses->last_success, slice->opens);
+	if (pauses->last_success > pauses->open.began)
+		pauses->open = (struct sb_pause){ 0 };
+}
+
+void sb_pauses_note_open(struct sb_pauses *pauses, uint64_t since, uint64_t now)
+{
+	uint64_t began = sb_max(since, sb_max(pauses->last_success, pauses->last_resumed));
+	struct sb_pause pause = { began, now };
+
+	pauses->open = since && counts(pauses, &pause) ? pause : (struct sb_pause){ 0 };
 }

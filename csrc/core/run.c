@@ -206,6 +206,8 @@ void sb_run_release(struct sb_run *run, uint64_t start)
 		run->begins[SB_COOLDOWN] = cools ? end : SB_NEVER;
 		run->begins[SB_PHASES] = SB_NEVER;
 		run->duration_ends = end;
+		run->pauses.from = measured;
+		run->pauses.until = run->begins[SB_COOLDOWN];
 		run->window.begin = measured;
 		run->window.end = plan->flushes && !cools ? SB_NEVER : end;
 		run->cutoff = cools ? end + plan->cooldown : end;

@@ -32,7 +32,7 @@ static void double_width(struct sb_samples *samples)
 static bool grow(struct sb_samples *samples, uint64_t capacity)
 {
 	size_t row_size = samples->series * sizeof(*samples->rows);
-	char *rows = realloc(samples->rows, capacity * row_size);
+	char *rows = row_size ? realloc(samples->rows, capacity * row_size) : NULL;
 
 	if (!rows)
 		return false;

@@ -21,6 +21,8 @@ struct sb_worker {
 	pthread_t thread; /* as its creator knows it */
 	pthread_t self;	  /* as it does itself */
 	_Atomic uint64_t waiting_since;
+	/* For an engine with its own timeouts: since when its requests have had no reply, or 0. */
+	_Atomic uint64_t unanswered_since;
 
 	struct sb_usage usage[SB_PHASES + 1];  /* as each phase began, and at the end */
 	struct sb_usage own_usage;	       /* of its thread, as last read */
@@ -28,6 +30,7 @@ struct sb_worker {
 	atomic_bool finished;		       /* `usage` is complete */
 	struct sb_totals totals[SB_PHASES];    /* the monitor's, under the run's lock */
 	uint64_t watched_wait, silence; /* the monitor's: `waiting_since`, and how long it saw it */
+	uint64_t first_wait;		/* the monitor's: the first since the last completion */
 };
 
 /* The calling thread's, without `time`. */

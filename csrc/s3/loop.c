@@ -236,9 +236,25 @@ static void check_request(struct sb_request *request)
 		conclude(request, SB_TIMED_OUT);
 }
 
+static bool is_busy(const struct sb_client *client)
+{
+	return client->idle_count + client->offline_count < client->slots ||
+	       !TAILQ_EMPTY(&client->ready) || client->pool.pending;
+}
+
+static void note_silence(struct sb_client *client)
+{
+	struct sb_worker *worker = client->worker;
+
+	if (client->has_reply || !worker->unanswered_since)
+		worker->unanswered_since = is_busy(client) ? client->now : 0;
+}
+
 static void scan_timeouts(struct sb_client *client)
 {
 	client->next_scan = client->now + SCAN_INTERVAL;
+	if (client->on_the_clock)
+		note_silence(client);
 	if (client->has_reply)
 		client->job->last_reply = client->now;
 	client->has_reply = false;
@@ -338,12 +354,6 @@ static void turn(struct sb_client *client)
 	issue(client);
 }
 
-static bool is_busy(const struct sb_client *client)
-{
-	return client->idle_count + client->offline_count < client->slots ||
-	       !TAILQ_EMPTY(&client->ready) || client->pool.pending;
-}
-
 static void open_connections(struct sb_client *client)
 {
 	unsigned left = client->job->untimed ? 0 : client->slots;
@@ -409,6 +419,7 @@ void sb_client_run(struct sb_client *client)
 	while (!is_aborted(client) && (is_busy(client) || has_work_left(client)))
 		turn(client);
 	client->on_the_clock = false;
+	note_silence(client);
 	sb_worker_finish(client->worker, client->supply != SB_PICK_NEVER);
 	if (!client->job->untimed)
 		report(client);

@@ -22,7 +22,7 @@ from storbench.results.load_checks import (
 )
 from storbench.results.metadata import Environment
 from storbench.results.result import Result
-from storbench.results.shape_checks import capped, unsteady, with_stalls
+from storbench.results.shape_checks import capped, ends_in_stall, unsteady, with_stalls
 
 _ALLOW_ERRORS = ", or raise max_error_rate if errors are expected"
 WRONG_DATA = ("corrupt", "misplaced", "stale")  # the kinds of error that verification counts
@@ -48,7 +48,9 @@ def with_run_findings(whole: Result, cut: Callable[[Result], Result] | None = No
     result = cut(whole) if cut else whole
     result = result.with_findings(_unmeasured(result))
     checks = [rate_missed, client_bound]
-    if not stalled:
+    if not stalled and ends_in_stall(result):
+        checks += [capped]
+    elif not stalled:
         checks += [depth_not_reached, capped]
         checks += [] if result.workload.get("steady") else [unsteady]
     if not result.ops:

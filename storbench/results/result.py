@@ -113,7 +113,7 @@ class Result(Metrics, Displayed):
     status: Status = "complete"
     reason: str = ""  # why it is not complete
     started: datetime = field(default_factory=lambda: datetime.now(UTC))  # after the warm-up
-    cpu_seconds: float = 0.0  # NaN for a period of a run
+    cpu_seconds: float = 0.0  # NaN for a period of a run, or while a thread has not ended
     findings: tuple[Finding, ...] = ()
     error_kinds: Mapping[str, int] = field(default_factory=dict)
     counters: Mapping[str, int] = field(default_factory=dict)  # events, which add up

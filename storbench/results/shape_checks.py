@@ -154,6 +154,12 @@ def with_stalls(result: Result, blames_storage: bool) -> Result:
     return result.with_findings([finding("stall", message)])
 
 
+def ends_in_stall(result: Result) -> bool:
+    """Then its last intervals are empty, and what was in flight may be in no latency."""
+    end = result.started + timedelta(seconds=result.seconds - TICK)
+    return any(_end_of(stall) >= end for stall in result.details.get("stalls", ()))
+
+
 def _end_of(stall: Stall) -> datetime:
     return datetime.fromisoformat(stall["time"]) + timedelta(seconds=stall["seconds"])
 

@@ -127,6 +127,7 @@ class EngineHandle:
 
     def result(self) -> Result:
         """The figures so far, with no findings yet."""
+        is_over = self.run.wait(0)
         snapshot, failure = self.run.snapshot(), self.counts().failure
         threads = tuple(
             ThreadUsage(ns[0] / 1e9, ns[1] / 1e9, ns[2] / 1e9, ns[3] / 1e9, *counts)
@@ -135,6 +136,9 @@ class EngineHandle:
         errors = [(_text(kind), count, _text(first)) for kind, count, first in snapshot["errors"]]
         issued = zip(self._series, snapshot["issued"], strict=True)
         pauses = array("Q", snapshot["pauses"])
+        if any(snapshot["open_pause"]):
+            pauses.extend(snapshot["open_pause"])
+        cpu_seconds = sum(t.user + t.system for t in threads) + snapshot["monitor_cpu"] / 1e9
         timeline = Timeline.from_cells(
             self._series, snapshot["cells"], snapshot["interval"], snapshot["elapsed"]
         )
@@ -147,7 +151,8 @@ class EngineHandle:
             started=self._time_of(snapshot["began"] or time.monotonic_ns()),
             samples=Samples.from_table(self._ops, *snapshot["samples"]),
             timeline=timeline,
-            cpu_seconds=sum(t.user + t.system for t in threads) + snapshot["monitor_cpu"] / 1e9,
+            # A thread gives its usage as it ends.
+            cpu_seconds=cpu_seconds if is_over and not snapshot["abandoned"] else math.nan,
             threads=threads,
             error_kinds={kind: count for kind, count, _ in errors if count},
             counters={_text(name): count for name, count, _ in snapshot["events"]},
