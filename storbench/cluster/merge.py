@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import numpy as np
 
@@ -36,6 +36,15 @@ def outline(result: Result) -> Result:
 def on_our_clock(result: Result, offset: float, error: float) -> Result:
     """`offset` is how far its host's clock is ahead, and `error` by how much that may be wrong."""
     details: Details = {**result.details, "clock_offset": offset, "clock_error": error}
+
+    def shifted(time: str, timespec: str = "auto") -> str:
+        ours = datetime.fromisoformat(time) - timedelta(seconds=offset)
+        return ours.isoformat(timespec=timespec)
+
+    if log := details.get("op_log"):
+        details["op_log"] = {**log, "started": shifted(log["started"])}
+    if stalls := details.get("stalls"):
+        details["stalls"] = [{**s, "time": shifted(s["time"], "milliseconds")} for s in stalls]
     return replace(
         result,
         started=result.started - timedelta(seconds=offset),
@@ -95,7 +104,9 @@ class Merger:
         if self._samples:
             whole = replace(whole, samples=self._samples[0][1])
         if parts := self._approaches:
-            whole = replace(whole, approach=summed(parts, overlaid(parts.values())))
+            logged = {name: part for name, part in parts.items() if "op_log" in part.details}
+            approach = replace(summed(parts, overlaid(parts.values())), hosts=logged)
+            whole = replace(whole, approach=approach)
         if not too_short(whole.ops, 99):  # together they have enough, though each may not
             whole = replace(
                 whole, findings=tuple(f for f in whole.findings if f.code != "too-short")

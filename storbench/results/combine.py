@@ -63,6 +63,9 @@ def join_jobs(stages: Sequence[Mapping[str, Result]]) -> Result:
         host: join_jobs([part for stage in stages if (part := _on_host(stage, host))])
         for host in _host_names(jobs.values())
     }
+    approaches = {name: job.approach for name, job in jobs.items() if job.approach}
+    if len(stages) == 1 and len(approaches) == len(jobs):
+        whole = replace(whole, approach=join_jobs([approaches]))
     return replace(whole, workload={"kind": "plan", "stages": described}, jobs=jobs, hosts=hosts)
 
 
@@ -82,6 +85,9 @@ def pool_runs(runs: Sequence[Result]) -> Result:
         for name in runs[0].jobs
     }
     hosts = {host: pool_runs(list(_on_host(named, host).values())) for host in _host_names(runs)}
+    approaches = [run.approach for run in runs if run.approach]
+    if len(approaches) == len(runs):
+        whole = replace(whole, approach=pool_runs(approaches))
     return replace(whole, runs=tuple(runs), jobs=jobs, hosts=hosts)
 
 

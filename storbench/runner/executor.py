@@ -12,6 +12,7 @@ from storbench.runner.context import RunContext
 from storbench.runner.driver import check_workload, driver_for, prepare_workload, probe
 from storbench.runner.op_log import check_logs
 from storbench.runner.stage import run_stage
+from storbench.runner.steady import check_windows
 from storbench.workloads.plan import Plan
 from storbench.workloads.registry import CLUSTER_EXECUTOR
 from storbench.workloads.workload import Prepared, Workload
@@ -53,6 +54,7 @@ def check_here(plan: Plan, context: RunContext | None = None) -> None:
 
 def check_stages(plan: Plan, context: RunContext | None = None) -> None:
     for stage in plan.stages:
+        check_windows(stage)
         for jobs in _groups_of_a_kind(stage):
             first = next(iter(jobs.values()))
             probe(first, partial(driver_for(first).check_stage, jobs), context)

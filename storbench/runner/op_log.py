@@ -1,8 +1,10 @@
 """Checking, opening and accounting for the log of a job's operations."""
 
 import os
+import tempfile
 from collections.abc import Collection
 from dataclasses import replace
+from datetime import timedelta
 
 from storbench.base.findings import finding
 from storbench.base.forks import owned
@@ -43,17 +45,22 @@ class OperationLog:
         if self._is_on:
             job.load.run.log(file, self._source, records)
 
-    def noted(self, result: Result) -> Result:
+    def noted(self, result: Result, is_over: bool = True) -> Result:
         if not self._is_on:
             return result
         rows, error, series, errors = self._job.load.log_outcome()
         done = sum(result[name].ops for name in series if name in result) + result.errors
-        dropped = max(0, done - rows) if result.details["warmed"] else 0
+        warmed = result.details["warmed"]
+        # Until the end, a record that is missing may only be waiting in its ring.
+        dropped = max(0, done - rows) if warmed and (is_over or error) else 0
+        started = result.started + timedelta(
+            seconds=0 if warmed else self._job.workload.warmup or 0
+        )
         if self._path:
             log: OpLog = {
                 "path": self._path,
                 "source": self._source,
-                "started": result.started.isoformat(),
+                "started": started.isoformat(),
                 "rows": rows,
                 "dropped": dropped,
                 "series": series,
@@ -63,18 +70,30 @@ class OperationLog:
         findings = []
         if dropped:
             cause = f"writing failed ({os.strerror(error)})" if error else "it could not keep up"
+            place = "a healthy volume with room" if error else "faster storage, or lower the rate"
             message = (
                 f"The log lacks {plural(dropped, 'record')} of {done:,}, because {cause}. The "
-                "metrics are complete. Put the log on faster storage with room, or lower the rate."
+                f"metrics are complete. {self._move_to(place)}"
             )
             findings.append(finding("log-dropped", message))
         if self._is_on_target:
             message = (
                 f"The log {self._path} is on the storage under test, so its writes took a share of "
-                "that. Put it on another volume."
+                f"that. {self._move_to('another volume')}"
             )
             findings.append(finding("log-on-target", message))
         return result.with_findings(findings)
+
+    def _move_to(self, place: str) -> str:
+        """fio's logs are made from a temporary one, whose path no option gives."""
+        temporary = os.path.join(real_path(tempfile.gettempdir()), "storbench-")
+        if (
+            self._path
+            and self._path.startswith(temporary)
+            and self._path.rpartition("/")[2].isdigit()
+        ):
+            return f"Set TMPDIR to a directory on {place}."
+        return f"Put the log on {place}."
 
 
 def _open(path: str, outer: RunContext) -> int:

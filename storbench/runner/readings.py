@@ -12,6 +12,7 @@ from storbench.runner.driver import Job
 # Seconds for a tick's counts to pass from a worker to the monitor: one nap and one round.
 _LAG = 0.15
 _CATCH_UP = 4.0  # an engine keeps its ticks apart for twice this long
+_DRAIN = 0.5  # seconds past its end after which a job that is still going counts as held up
 
 
 class Piece(NamedTuple):
@@ -55,23 +56,31 @@ class Reader:
         self._planned = max(
             self._offsets[name] + (job.workload.duration or math.inf) for name, job in jobs.items()
         )
+        self._overdue = self._planned + max(job.workload.cooldown for job in jobs.values()) + _DRAIN
 
     def due(self) -> Iterator[Reading]:
-        now = min(time.monotonic() - _LAG - self._origin, self._planned - 1e-6)
-        first, last = math.floor(self._end / self._step) + 1, math.floor(now / self._step)
+        now = time.monotonic() - _LAG - self._origin
+        return self._until(now if now > self._overdue else min(now, self._planned - 1e-6))
+
+    def _until(self, end: float) -> Iterator[Reading]:
+        first, last = math.floor(self._end / self._step) + 1, math.floor(end / self._step)
         if (last - first) * self._step > _CATCH_UP:
             yield from [self._read(0.0)] if self._end < 0 < last else []
             first = last
         for number in range(first, last + 1):
             yield self._read(number * self._step)
 
-    def last(self) -> Reading:
-        """Once every job is over."""
+    def rest(self) -> Iterator[Reading]:
+        """Once every job is over. Less than half a step at the end joins the step before it."""
         for job in self._jobs.values():
             job.load.take_recent(False, math.inf)
         self._end = max(self._end, 0.0)
         ends = (self._offsets[n] + job.load.seconds_measured() for n, job in self._jobs.items())
-        return self._read(max([self._end, *ends]), is_last=True)
+        end = max([self._end, *ends])
+        if self._planned <= end == self._end:  # it was held up in its cool-down
+            end = time.monotonic() - self._origin
+        yield from self._until(min(end - self._step / 2, self._planned - 1e-6))
+        yield self._read(end, is_last=True)
 
     def _read(self, end: float, is_last: bool = False) -> Reading:
         pieces = {}

@@ -42,7 +42,7 @@ def run_stage(
                 for name, job in jobs.items()
                 if job.workload.op_log or job.workload.sample_width
             }
-            stage = _Stage(jobs, context, audience)
+            stage = _Stage(jobs, logs, context, audience)
             interrupted = stage.drive()
             measured = {name: _measured(job) for name, job in jobs.items()}
             results.update(_marked(measured, interrupted))
@@ -106,8 +106,14 @@ def _cut_short(result: Result, job: Job, by_caller: bool) -> Result:
 class _Stage:
     """The jobs while their loads run."""
 
-    def __init__(self, jobs: Mapping[str, Job], context: RunContext, audience: Audience) -> None:
-        self._jobs, self._context, self._audience = jobs, context, audience
+    def __init__(
+        self,
+        jobs: Mapping[str, Job],
+        logs: Mapping[str, OperationLog],
+        context: RunContext,
+        audience: Audience,
+    ) -> None:
+        self._jobs, self._logs, self._context, self._audience = jobs, logs, context, audience
         self.stopped: set[str] = set()  # by the caller, or by another job's end
         self._keepers = {
             name: WindowKeeper(rule)
@@ -138,8 +144,8 @@ class _Stage:
                     load.stop(True)
             for load in loads:
                 abort_and_wait(load)
-            if reader:
-                self._pass_on(reader.last())
+            for reading in reader.rest() if reader else ():
+                self._pass_on(reading)
         return False
 
     def _release(self) -> float:
@@ -200,10 +206,11 @@ class _Stage:
         self._audience.take(reading)
 
     def _results_so_far(self) -> dict[str, Result]:
-        return {
+        results = {
             name: with_stalls(with_host(_measured(job)), blames_storage=True)
             for name, job in self._jobs.items()
         }
+        return results | {n: log.noted(results[n], is_over=False) for n, log in self._logs.items()}
 
 
 def _share_done(job: Job, counts: Counts, elapsed: float) -> float:

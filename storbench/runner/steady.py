@@ -8,11 +8,14 @@ from datetime import timedelta
 
 import numpy as np
 
+from storbench.base.errors import Refused
 from storbench.base.findings import finding
 from storbench.base.units import format_duration
+from storbench.results.histogram import Ints
 from storbench.results.interval import Cell, timeline_of
-from storbench.results.metadata import Steady
+from storbench.results.metadata import Details, Steady
 from storbench.results.result import Result
+from storbench.results.samples import COLUMNS, MAX, Samples
 from storbench.results.timeline import MAX_INTERVALS, TICK, is_counted
 from storbench.runner.readings import Piece, Reading
 from storbench.workloads.steady import SteadyRule
@@ -29,6 +32,25 @@ def step_for(rule: SteadyRule) -> float:
     ticks = round(rule.window / TICK)
     fits = (n for n in (8, 4, 2) if ticks % n == 0 and ticks >= n * _STEPS_IN_A_WINDOW)
     return next(fits, 1) * TICK
+
+
+def check_windows(stage: Mapping[str, Workload]) -> None:
+    """Each job reports its own window, so a stage has a total only if those are one period."""
+    first = next((name for name, job in stage.items() if job.steady), None)
+    if first is None:
+        return
+    for name, job in stage.items():
+        if _timing(job) != _timing(stage[first]):
+            raise Refused(
+                f"{first} reports only its steady window, and {name} would cover another period, "
+                "so they would have no total; give every job of the stage `steady`, with the same "
+                "`steady_window`, `duration`, `warmup` and `delay`"
+            )
+
+
+def _timing(job: Workload) -> tuple[float | None, ...]:
+    rule = job.rule_for_steady if job.steady else None
+    return rule.window if rule else None, job.duration, job.warmup, job.delay
 
 
 class _Judge:
@@ -122,7 +144,7 @@ def _why_not(judge: _Judge) -> str:
     return (
         f"The rate never became steady. In the last {window} its range was {spread:.0%} of its "
         f"mean and its slope {drift:.0%}, where {2 * rule.limit:.0%} and {rule.limit:.0%} are "
-        "allowed. Use a longer `duration` or steady_window."
+        "allowed. Use a longer `duration` or `steady_window`."
     )
 
 
@@ -150,19 +172,45 @@ class WindowKeeper:
         if end <= start:
             return whole
         width = self._step * math.ceil((end - start) / self._step / MAX_INTERVALS)
-        cells: list[tuple[int, Cell]] = [
-            (int((piece.end - start - 1e-6) / width), cell)
+        cells = [
+            (piece.end - start - 1e-6, cell)
             for piece in self._pieces
             if start < piece.end <= end
             for cell in piece.cells
         ]
+        timeline = timeline_of([(int(at / width), cell) for at, cell in cells], width, end - start)
+        details: Details = {"stalls": whole.details.get("stalls", [])}
+        if "op_log" in whole.details:
+            details["op_log"] = whole.details["op_log"]
         return replace(
             whole,
-            timeline=timeline_of(cells, width, end - start),
-            samples=whole.samples and whole.samples.cut(start, end),
+            timeline=timeline,
+            samples=_seconds_of(cells),
+            error_kinds=_kinds_of(int(timeline.errors.sum()), whole),
             started=whole.started + timedelta(seconds=start),
             cpu_seconds=math.nan,
-            approach=replace(
-                whole, details={"stalls": whole.details.get("stalls", [])}, findings=()
-            ),
+            approach=replace(whole, details=details, findings=()),
         )
+
+
+def _seconds_of(cells: Sequence[tuple[float, Cell]]) -> Samples:
+    """Counted from the window's start, which the whole run's seconds need not share."""
+    count = int(max((at for at, _ in cells), default=0)) + 1
+    series: dict[str, Ints] = {}
+    for at, (name, (ops, moved, errors, waited, _, most), _, _) in cells:
+        if name.isidentifier():
+            if name not in series:
+                series[name] = np.zeros((count, len(COLUMNS)), np.int64)
+            row = series[name][int(at)]
+            row[:MAX] += ops, moved, errors, waited
+            row[MAX] = max(row[MAX], most)
+    return Samples(1.0, series)
+
+
+def _kinds_of(errors: int, whole: Result) -> Mapping[str, int]:
+    """Kinds are counted over the whole run, so a part's are known only in the plain cases."""
+    if errors == whole.errors:
+        return whole.error_kinds
+    return (
+        dict.fromkeys(whole.error_kinds, errors) if errors and len(whole.error_kinds) == 1 else {}
+    )

@@ -13,7 +13,7 @@ from beds import MiB
 from storbench.base.findings import too_short
 from storbench.block import ownership
 from storbench.block.driver import BlockDriver
-from storbench.cluster.merge import HOST_INTERVALS, Merger, outline
+from storbench.cluster.merge import HOST_INTERVALS, Merger, on_our_clock, outline
 from storbench.results.combine import join_jobs, pool_runs
 from storbench.results.timeline import Timeline
 from storbench.runner.context import RunContext
@@ -135,3 +135,13 @@ def test_threads_with_their_own_stretches_stay_apart_on_a_shared_device(loop, am
     assert edges[-1] <= 8 * MiB
     with pytest.raises(sb.Refused, match="overlap"):
         BlockDriver().for_host(work.replace(offset_increment="1M"), Host(1, 0, among))
+
+
+@pytest.mark.parametrize("offset", [-5.0, 5.0])
+def test_a_hosts_log_and_stalls_move_to_our_clock_with_it(tmp_path, offset):
+    host = sb.run(sb.Block("nowhere", engine="null", ops=100, op_log=tmp_path / "ops"))
+    host.details["stalls"] = [{"time": NOON.isoformat(), "seconds": 1}]
+    ours = on_our_clock(host, offset, 0)
+    assert ours.operations()["time"].tolist() == host.operations()["time"].tolist()
+    stalled = datetime.fromisoformat(ours.details["stalls"][0]["time"])
+    assert (NOON - stalled).total_seconds() == offset

@@ -62,12 +62,31 @@ def test_a_store_logs_key_numbers_and_errors(faulty, tmp_path):
 def test_a_log_on_a_full_disk_says_how_many_records_it_lacks(bed):
     volume = bed(bed(loop_device(8 * MiB, fill=False)).mounted())
     result = sb.run(null(volume / "ops", ops=400_000))
+    assert (volume / "ops").stat().st_size == 40 * (1 + result.details["op_log"]["rows"])
     log = result.details["op_log"]
     assert (result.status, result.ops) == ("complete", 400_000)
     assert 0 < log["dropped"] == result.ops - len(result.operations())
     (message,) = (finding.message for finding in result.findings if finding.code == "log-dropped")
     assert f"{log['dropped']:,} records" in message
     assert "No space left" in message
+    assert "faster" not in message
+
+
+@pytest.mark.full
+def test_a_later_job_can_add_to_a_log_that_was_full(bed):
+    volume = bed(bed(loop_device(8 * MiB, fill=False)).mounted())
+    (volume / "other").write_bytes(bytes(MiB))
+    log = volume / "ops"
+    plan = sb.Plan({"a": null(log, ops=400_000)}, {"b": null(log, ops=10, delay=0.7)})
+    result = sb.run(plan, live=lambda interval: (volume / "other").unlink(missing_ok=True))
+    assert result.jobs["a"].details["op_log"]["dropped"] > 0
+    assert len(result.jobs["b"].operations()) == 10
+
+
+def test_fios_logs_on_the_target_are_moved_with_tmpdir(cli, disk_dir):
+    words = ["--name=j", "--size=1m", "--direct=1", "--write_lat_log=x"]
+    done = cli("fio", *words, cwd=disk_dir, env={"TMPDIR": str(disk_dir)})
+    assert "Set TMPDIR to a directory on another volume" in done.stdout
 
 
 def test_a_log_replaces_no_data_target_or_other_output(cli, disk_dir):

@@ -2,14 +2,16 @@
 
 import threading
 
+import numpy as np
 import pytest
+from gates.made_results import made, track
 from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.figure import Figure
 
 import storbench as sb
 from storbench.runner.readings import Piece, Reading
-from storbench.runner.steady import SteadyWatch
+from storbench.runner.steady import SteadyWatch, WindowKeeper
 from storbench.workloads.steady import SteadyRule
 
 RULE = SteadyRule(window=60, limit=0.1)
@@ -75,11 +77,45 @@ def test_a_rate_that_never_settles_is_invalid():
 
 
 def test_the_steady_jobs_of_a_stage_end_together():
-    jobs = {"short": paced(duration=60), "long": paced(duration=60, steady_window=2)}
-    result = sb.run({name: job.replace(warmup=0) for name, job in jobs.items()})
+    jobs = {"loose": paced(), "strict": paced(steady="10%", max_rate="1k")}
+    result = sb.run({name: job.replace(duration=60, warmup=0) for name, job in jobs.items()})
     ends = {job.details["steady"]["end"] for job in result.jobs.values()}
     assert len(ends) == 1
-    assert [job.seconds for job in result.jobs.values()] == [1, 2]
+    assert [job.seconds for job in result.jobs.values()] == [1, 1]
+    assert result.iops == pytest.approx(result.ops, rel=0.02)
+    assert result.iops == pytest.approx(3000, rel=0.2)
+    assert result.to_frame("second")["iops"].tolist() == [pytest.approx(result.iops)]
+    assert result.approach.ops > result.ops
+
+
+@pytest.mark.parametrize(
+    "other", [{"steady_window": 2}, {"duration": 3}, {"steady": None, "steady_window": None}]
+)
+def test_jobs_whose_windows_would_differ_have_no_total_and_are_refused(other):
+    with pytest.raises(sb.Refused, match="t would cover another period"):
+        sb.run({"s": paced(duration=6), "t": paced(**{"duration": 6, **other})})
+
+
+def test_a_window_that_ends_with_its_run_has_each_operation_in_its_interval(tmp_path):
+    result = sb.run(paced(duration=1, warmup=0, op_log=tmp_path / "ops"), repeat=2)
+    for run in result.runs:
+        edges = [*run.timeline.edges[:-1], np.inf]
+        logged = np.histogram(run.operations()["time"], edges)[0]
+        assert run.timeline.ops == pytest.approx(logged, abs=40)
+    assert len(result.approach.operations()) == result.approach.ops
+    ax = result.plot(ax=Figure().add_subplot())
+    assert [round(span.get_x()) for span in ax.patches] == [0, 1]
+
+
+@pytest.mark.parametrize(("late", "kinds"), [(0, {}), (2, {"EIO": 2})])
+def test_a_windows_kinds_of_error_are_its_own(late, kinds):
+    keeper = WindowKeeper(SteadyRule(window=1, limit=0.1))
+    for end, errors in ((1, 5), (2, late)):
+        keeper.take(Piece(end, [("read", (0, 0, errors, 0, 0, 0), 0, b"")]))
+    whole = made(series={"read": track(0, errors=5 + late)}, error_kinds={"EIO": 5 + late})
+    window = keeper.cut(whole, 2)
+    assert (window.errors, window.error_kinds) == (late, kinds)
+    assert window.approach.error_kinds == whole.error_kinds
 
 
 def test_a_store_reaches_a_steady_state_too(nginx):

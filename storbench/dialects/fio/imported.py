@@ -165,7 +165,7 @@ def _verifies_after(job: Section) -> bool:
 
 def _times(entry: Json) -> dict[str, float]:
     """Of each direction that did I/O. Its rate has more digits than its runtime."""
-    ways = [way for way in ("read", "write", "trim") if way in entry] or ["mixed"]
+    ways: list[str] = [way for way in ("read", "write", "trim") if way in entry] or ["mixed"]
     return {
         way: figures["total_ios"] / figures["iops"]
         if figures["iops"]

@@ -131,10 +131,14 @@ def _approach(ax: Axes, window: Result, whole: Result, kind: str, view: run.View
     if only := window.timeline.only:
         whole = narrowed(whole, only)
     title = _DRAWINGS[kind](ax, whole, view)
-    start = (window.started - whole.started).total_seconds()
     is_unsteady = any(finding.code == "not-steady" for finding in window.findings)
     name = "last window" if is_unsteady or window.status != "complete" else "steady window"
-    ax.axvspan(start, start + window.seconds, color=GREEN, alpha=0.14, linewidth=0, label=name)
+    before = 0.0
+    for part, run_of_part in zip(window.runs or [window], whole.runs or [whole], strict=False):
+        start = before + (part.started - run_of_part.started).total_seconds()
+        label = None if before else name
+        ax.axvspan(start, start + part.seconds, color=GREEN, alpha=0.14, linewidth=0, label=label)
+        before += run_of_part.seconds
     rates = {
         "iops": f"{format_count(window.iops)} ops/s",
         "throughput": format_throughput(window.throughput),
