@@ -112,4 +112,6 @@ def _by_name(files: tuple[str, ...]) -> dict[str, str]:
     """Without the directories that they all share."""
     paths = {os.path.abspath(file): file for file in files}
     shared = os.path.commonpath([os.path.dirname(path) for path in paths])
+    if shared == "/":
+        return paths
     return {os.path.relpath(path, shared): file for path, file in paths.items()}

@@ -206,6 +206,8 @@ def _provenance(items: Iterable[Shown]) -> str:
     hosts = dict.fromkeys(str(run.environment["host"]) for run in runs if "host" in run.environment)
     when = f"Measured {' to '.join(dict.fromkeys([days[0], days[-1]]))}" if days else "Not measured"
     where = f" from {', '.join(hosts)}" if hosts else ""
+    if hosts and not all("host" in run.environment for run in runs):
+        where = f", partly{where}"
     return f"{when}{where}. Report by storbench {storbench.__version__}."
 
 
@@ -216,10 +218,19 @@ def _findings(named: Mapping[str, list[Notice]], has_more: bool) -> Iterator[str
     yield element("h2", "Findings")
     if not found:
         yield element("p", "None: no check found a reason to doubt these metrics.")
-    for name in sorted(found, key=lambda name: not any(notice.grave for notice in found[name])):
+    groups = _by_owners(found)
+    for names in sorted(groups, key=lambda names: not any(n.grave for n in groups[names])):
         if len(named) > 1:
-            yield element("h3", name)
-        yield to_html(found[name])
+            yield element("h3", ", ".join(names))
+        yield to_html(groups[names])
+
+
+def _by_owners(named: Mapping[str, list[Notice]]) -> dict[tuple[str, ...], list[Notice]]:
+    """Each notice once, under all the names that have it."""
+    groups: dict[tuple[str, ...], list[Notice]] = {}
+    for notice in dict.fromkeys(notice for notices in named.values() for notice in notices):
+        groups.setdefault(tuple(name for name in named if notice in named[name]), []).append(notice)
+    return groups
 
 
 def _overview(results: Mapping[str, Result]) -> Table:

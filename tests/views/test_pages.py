@@ -14,7 +14,10 @@ from explore.made_sweeps import depth_sweep, search_of, sweep_of, two_options
 from gates.made_results import made, repeated
 
 import storbench as sb
+from storbench.cli import saved
 from storbench.results.combine import join_jobs
+from storbench.views.report import _findings
+from storbench.views.result import result_notices
 
 AWKWARD = "<script>a&b</script>\"'$x^$ 卷"
 TAGS = r"html|t?head|meta|link|title|t?body|div|h\d|p|b|span|table|t[rhd]|img|details|summary"
@@ -142,3 +145,21 @@ def test_the_report_in_chromium(report, peer, tmp_path, width):
     dom = subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stdout
     seen = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom)[1]))
     assert seen == {"title": AWKWARD, "scripts": 0, "images": 18, "overflow": 0, "fetched": 0}
+
+
+def test_several_results_share_a_finding_once_and_no_ones_host(tmp_path):
+    named = {
+        "a": made(findings=["imported"], environment={"host": "vm1"}),
+        "b": made(findings=["imported", "capped"]),
+    }
+    sb.report(named, tmp_path / "page.md")
+    assert ", partly from vm1." in (tmp_path / "page.md").read_text()
+    notices = {name: result_notices(result) for name, result in named.items()}
+    findings = "".join(_findings(notices, False))
+    assert findings.count("evidence of imported") == findings.count("evidence of capped") == 1
+    assert "<h3>a, b</h3>" in findings
+
+
+def test_files_with_no_directory_in_common_are_named_in_full():
+    assert list(saved._by_name(("/a/x.json", "/b/x.json"))) == ["/a/x.json", "/b/x.json"]
+    assert list(saved._by_name(("/a/b/x.json", "/a/c/x.json"))) == ["b/x.json", "c/x.json"]

@@ -19,6 +19,7 @@ from matplotlib.figure import Figure
 import storbench as sb
 from storbench.gates.baselines import Entry, update_baseline
 from storbench.results.combine import join_jobs
+from storbench.results.timeline import Timeline
 from storbench.sweeps.sweep import Point
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -272,3 +273,12 @@ def test_a_percentile_from_too_few_operations_is_marked(kind):
 def test_a_trial_under_the_limit_that_fell_behind_says_so(ax):
     search_of((2000.0, made(1500)), (1200.0, made(1200, 0.003))).plot(ax=ax)
     assert (line(ax, "fell behind")[0], line(ax, "missed")[0]) == ([2000], [1200])
+
+
+@pytest.mark.parametrize("ticks", [8, 12, 24])
+def test_a_throttles_slices_draw_as_a_flat_line(ticks):
+    grants = np.bincount((np.arange(0, ticks * 125, 100) // 125), minlength=ticks) * 500
+    intervals = [Timeline(np.array([0, 0.125]), {"read": track(int(ops))}) for ops in grants]
+    result = sb.Result(Timeline.chain(intervals), workload={})
+    (line,) = result.plot("iops", ax=Figure().add_subplot()).lines
+    assert set(line.get_ydata()) == {5000}

@@ -14,7 +14,7 @@ from storbench.base.units import format_count, format_throughput
 from storbench.results.histogram import BUCKETS, MIDPOINTS, Floats
 from storbench.results.result import Metrics, Result
 from storbench.results.samples import BYTES, OPS
-from storbench.results.timeline import Timeline, is_counted
+from storbench.results.timeline import TICK, Timeline, is_counted
 from storbench.views.plots.scales import from_zero, label_axis, log_latency, show_unit
 from storbench.views.plots.style import (
     GREY,
@@ -27,7 +27,7 @@ from storbench.views.plots.style import (
 
 _MOST_LINES = 8
 _MOST_STEPS = 160  # more, and a line becomes a blur
-_SMOOTHED_FROM, _LEAST_STEP = 2.0, 0.5  # seconds
+_LEAST_STEP = 0.5  # seconds: a whole number of ticks, and of a cgroup throttle's slices
 _CLOCK_STEPS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400)
 _HEAT_ROWS = 56
 # Darker is more, and the palest still stands out from the white of none.
@@ -74,9 +74,13 @@ def _smooth(timeline: Timeline, step: float | None) -> Timeline:
     """A throttle grants I/O in slices, which narrow intervals would draw as a square wave."""
     if step is not None:
         return _coarse(timeline, math.ceil(timeline.seconds / step) if step else len(timeline))
-    if timeline.seconds < _SMOOTHED_FROM:
-        return _coarse(timeline)
-    return _coarse(timeline, min(_MOST_STEPS, math.ceil(timeline.seconds / _LEAST_STEP)))
+    if timeline.seconds < _LEAST_STEP:
+        return timeline
+    group = max(
+        round(_LEAST_STEP / max(float(np.median(timeline.widths)), TICK)),
+        math.ceil(len(timeline) / _MOST_STEPS),
+    )
+    return timeline.grouped(np.arange(max(1, len(timeline) // group)) * group)
 
 
 def _coarse(timeline: Timeline, steps: int = _MOST_STEPS) -> Timeline:
