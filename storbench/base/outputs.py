@@ -73,6 +73,16 @@ def is_stdout(path: Name) -> bool:
     return _descriptor(path) == 1 or (os.path.isfile(real) and _is_file(os.stat(real), 1))
 
 
+def is_fifo_or_null(path: Name) -> bool:
+    """Whether this is a named pipe or /dev/null, which hold nothing that a write could replace."""
+    try:
+        status = os.stat(real_path(path))
+    except (OSError, ValueError):
+        return False
+    is_null = stat.S_ISCHR(status.st_mode) and _is_file(status, os.devnull)
+    return _descriptor(path) is None and (stat.S_ISFIFO(status.st_mode) or is_null)
+
+
 def _descriptor(path: Name) -> int | None:
     """The open file that a name such as /dev/stderr or /dev/fd/3 stands for; -1 if not ours."""
     name = os.path.expanduser(path)
@@ -207,7 +217,7 @@ def append_text(path: Name, text: str) -> None:
     """To a file that has passed `check_writable`."""
     descriptor = _descriptor(path)
     with _naming(path):
-        if descriptor is not None:
+        if descriptor is not None and sys.stdout is not sys.stderr:  # as it is with `--live -`
             sys.stdout.flush()
         target = real_path(path) if descriptor is None else descriptor
         with open(target, "ab", closefd=descriptor is None) as stream:

@@ -19,6 +19,7 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from storbench import _engine
+from storbench.base import ending
 from storbench.base.errors import PreparationFailed, describe_error
 from storbench.base.text import printable
 
@@ -123,6 +124,7 @@ class _Guard:
         _engine.wait_for_signal()
         if not requested():
             return
+        ending.requested.set()
         idle_since = time.monotonic()
         while (busy := self._interrupt_runs()) or time.monotonic() - idle_since < self.grace:
             if busy:
@@ -217,6 +219,7 @@ def _after_fork() -> None:
     _guard.holds.clear()
     _guard.release_handlers()
     _guard = _Guard()
+    ending.requested = threading.Event()
 
 
 _guard = _Guard()

@@ -9,6 +9,8 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, Self, TypeVar
 
+from storbench.base.ending import wait_for_reader
+
 T = TypeVar("T")
 
 
@@ -38,6 +40,7 @@ class Courier:
     """Passes things to a function on a thread of its own, so that the sender never waits for it.
 
     With `skips`, it passes over those that are out of date by then. Leaving waits for the rest.
+    Without, a signal cuts that wait short.
     """
 
     def __init__(self, deliver: Callable[[Any], object], skips: bool = False) -> None:
@@ -80,7 +83,16 @@ class Courier:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
         self._queue.put(None)
-        if self._thread and self._thread.is_alive():
+        if not (self._thread and self._thread.is_alive()):
+            return
+        if self._skips:  # a checkpoint that was left behind could replace the final result
             self._thread.join()
+        else:
+            wait_for_reader(self._is_done, isinstance(error, KeyboardInterrupt))
+
+    def _is_done(self, timeout: float) -> bool:
+        if self._thread:
+            self._thread.join(timeout)
+        return not (self._thread and self._thread.is_alive())

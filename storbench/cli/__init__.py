@@ -12,6 +12,7 @@ from typing import NoReturn
 import click
 
 import storbench
+from storbench.base import ending
 from storbench.base.errors import Refused, RunFailed, describe_os_error
 from storbench.cli.status import BREACHED, FAILED, INTERRUPTED, REFUSED, complain, name_flags_of
 from storbench.cli.streams import unfailing
@@ -76,6 +77,7 @@ def group(context: click.Context) -> None:
 
 
 def main() -> NoReturn:
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # until there is a status to answer it with
     # NumPy's BLAS would spin a thread on every core just as the load starts. We don't use it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Collections among the imports, and the last one at exit, are a fifth of a short command.
@@ -105,6 +107,7 @@ class _CtrlC:
     def __call__(self, number: int, frame: object) -> None:
         if time.monotonic() >= self._next:
             self._next = time.monotonic() + _REPEAT
+            ending.requested.set()
             raise KeyboardInterrupt
 
 

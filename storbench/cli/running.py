@@ -10,7 +10,7 @@ import click
 
 from storbench.base.errors import Interrupted, Refused, RunFailed
 from storbench.base.options import within
-from storbench.base.outputs import check_distinct, check_writable, is_stdout
+from storbench.base.outputs import check_distinct, check_writable, is_fifo_or_null, is_stdout
 from storbench.base.progress import Watcher
 from storbench.base.text import printable
 from storbench.base.units import parse_duration
@@ -88,7 +88,8 @@ class RunFlags:
     @property
     def outputs(self) -> list[tuple[str, str]]:
         """The files to write, each with its flag."""
-        named = (("--save", self.save), ("--live", self.live))
+        live = None if self.live and is_fifo_or_null(self.live) else self.live
+        named = (("--save", self.save), ("--live", live))
         return [(flag, path) for flag, path in named if path is not None and path != "-"]
 
 

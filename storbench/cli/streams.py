@@ -6,27 +6,39 @@ import os
 import select
 from typing import Any, TextIO
 
+from storbench.base.ending import wait_for_reader
+
 
 class Sink(io.FileIO):
-    """Drops everything from the first write that fails."""
+    """Drops everything from the first write that fails, or that blocks after a signal."""
 
     def __init__(self, descriptor: int) -> None:
         super().__init__(descriptor, "w", closefd=False)
         self.lost: OSError | None = None  # why output was dropped that someone may have wanted
         self._failed = False
         self._is_terminal = self.isatty()
+        self._can_block = not self.seekable()
 
     def write(self, data: Any, /) -> int:
         while not self._failed:
             try:
-                return os.write(self.fileno(), data)
+                if not self._can_block:
+                    return os.write(self.fileno(), data)
+                if wait_for_reader(self._has_room):
+                    return os.write(self.fileno(), data[: select.PIPE_BUF])
+                self._failed = True
             except BlockingIOError:  # a process that shares it made it non-blocking
-                select.select([], [self], [])
+                continue
             except OSError as error:
                 self._failed = True
                 no_reader = self._is_terminal or error.errno in (errno.EPIPE, errno.ECONNRESET)
                 self.lost = None if no_reader else error
         return len(data)
+
+    def _has_room(self, timeout: float) -> bool:
+        poller = select.poll()
+        poller.register(self, select.POLLOUT)
+        return bool(poller.poll(timeout * 1000))
 
 
 def unfailing(stream: TextIO | None) -> tuple[TextIO, Sink]:

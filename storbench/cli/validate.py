@@ -1,12 +1,13 @@
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import click
 
 from storbench.base.errors import Refused
-from storbench.base.outputs import check_writable
+from storbench.base.outputs import check_distinct, check_writable
+from storbench.base.progress import Progress, Watched
 from storbench.cli.flags import given, workload_flags
-from storbench.cli.running import SAVE_FLAG, RunFlags, measure_and_report, show
+from storbench.cli.running import RunFlags, measure_and_report, save_and_watch_flags, show
 from storbench.cli.status import exit_status
 from storbench.results.inputs import check_workload
 from storbench.validation import OPTIONS
@@ -24,10 +25,8 @@ from storbench.workloads.s3 import S3
 @click.option(
     "--require", metavar="EXPR", multiple=True, help="With --speed: a limit on storbench's loads."
 )
-@SAVE_FLAG
-def command(
-    url: str, speed: bool, require: tuple[str, ...], save: str | None, **options: Any
-) -> int:
+@save_and_watch_flags
+def command(url: str, speed: bool, flags: RunFlags, **options: Any) -> int:
     """Check that a store gives storbench and boto3 the same, right answers.
 
     URL is s3://BUCKET[/PREFIX], an mc alias such as local/BUCKET, or a server such as
@@ -37,18 +36,25 @@ def command(
     from storbench.runner.expected import check_limits
     from storbench.validation.run import validate
 
-    if require and not speed:
-        raise Refused("--require is for the timed loads; add --speed")
+    require = flags.require
+    timed = {"--require": require, "--status-interval": flags.status_interval, "--live": flags.live}
+    if not speed and (flag := next(filter(timed.get, timed), None)):
+        raise Refused(f"{flag} is for the timed loads; add --speed")
     if require:  # the timed loads are gets and puts
         check_limits(
             require, S3("s3://bucket", op="get=1,put=1", endpoint_url=options["endpoint_url"])
         )
-    if save not in (None, "-"):
-        check_workload(str(save), {"ca_bundle": options["ca_bundle"]})
-        check_writable(str(save))
-    # Its timed loads are no result of their own, so they go unwatched.
-    measure = partial(validate, url, speed=speed, progress=True, **given(options))
-    validation = measure_and_report(lambda progress: measure(), RunFlags(save=save))
-    if save == "-":
+    for _, path in flags.outputs:
+        check_workload(path, {"ca_bundle": options["ca_bundle"]})
+        check_writable(path)
+    check_distinct(flags.outputs)
+
+    def measure(progress: Progress) -> Any:
+        # A timed load is no validation, so it is not saved as a checkpoint.
+        watched = Watched(progress, replace(progress.watchers, results=()))
+        return validate(url, speed=speed, progress=watched, **given(options))
+
+    validation = measure_and_report(measure, flags)
+    if flags.save == "-":
         show(validation, stderr=True)
     return exit_status(validation, require)

@@ -1,17 +1,18 @@
 """What a command gives while its load runs: status lines, a live file and checkpoints."""
 
 import json
+import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from storbench.base.errors import Refused, describe_error
-from storbench.base.outputs import append_text, write_atomically
+from storbench.base.outputs import append_text, is_fifo_or_null, real_path, write_atomically
 from storbench.base.progress import Progress, Watched, Watcher, Watchers
 from storbench.base.text import printable
 from storbench.base.threads import Courier
@@ -42,7 +43,6 @@ _status = _Status()
 
 
 def answer_signal() -> None:
-    """From the start, so that an early SIGUSR1 does not end the command."""
     signal.signal(signal.SIGUSR1, _status.on_signal)
 
 
@@ -70,6 +70,8 @@ class _LiveFile:
 
     def write(self, interval: "Interval") -> None:
         if self._is_new:  # only now, so that a refused run leaves an earlier file alone
+            if is_fifo_or_null(self._path):  # held open, or its reader would see an end
+                self._path = f"/dev/fd/{os.open(real_path(self._path), os.O_WRONLY)}"
             write_atomically(self._path, "")
             self._is_new = False
         with suppress(BrokenPipeError):
@@ -99,6 +101,8 @@ def watching(
         intervals.append(Watcher(period, lines.send, gets_warmup=True, gets_last=True))
     elif not (quiet or is_dialect or sys.stderr.isatty()):
         intervals.append(Watcher(STATUS_PERIOD, lines.send, gets_warmup=True))
+    if live == "-":  # the lines have standard output to themselves
+        command.with_resource(redirect_stdout(sys.stderr))
     if live:
         writer = command.with_resource(Courier(_or_complain("--live", _LiveFile(live).write)))
         intervals.append(Watcher(period or LIVE_PERIOD, writer.send, gets_last=True))

@@ -151,6 +151,14 @@ def test_a_saved_validation_keeps_its_verdict_and_is_no_result(cli, tmp_path):
         sb.load(saved)
 
 
+@pytest.mark.full
+def test_the_timed_loads_can_be_watched(cli, minio, bucket):
+    words = ["--speed", "--duration=0.2", "--concurrency=2", "--live=-", "--quiet"]
+    done = cli("validate", f"s3://{bucket}", *words)
+    labels = {json.loads(line)["label"] for line in done.stdout.splitlines()}
+    assert (len(labels), "get 4 KiB, boto3" in labels) == (8, True)
+
+
 def test_a_limit_needs_timed_loads(cli, faulty):
     done = cli("validate", faulty.url, "--require", "iops > 1")
     assert (done.returncode, "add --speed" in done.stderr) == (2, True)

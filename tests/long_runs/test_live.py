@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -116,6 +117,7 @@ def test_sigusr1_prints_the_status_and_sigkill_leaves_a_result_that_passes_no_ga
     cli, tmp_path, command
 ):
     words = [*command, "--duration=60", "--warmup=0", "--quiet", "--save=r.json", "--live=live"]
+    words.append("--op-log=ops")
     with subprocess.Popen(hurried(*words), cwd=tmp_path, stderr=subprocess.PIPE, text=True) as run:
         try:
             wait_until((tmp_path / "live").exists, "the first line")
@@ -130,6 +132,67 @@ def test_sigusr1_prints_the_status_and_sigkill_leaves_a_result_that_passes_no_ga
     shown = cli("show", tmp_path / "r.json", "--require=iops > 0")
     assert shown.returncode != 0
     assert "still going" in shown.stdout
+    assert math.isnan(result.cpu_seconds)
+    assert len(result.operations()) == pytest.approx(result.ops, abs=500)
+
+
+def full_pipe():
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    with suppress(BlockingIOError):
+        while True:
+            os.write(writer, bytes(4096))
+    os.set_blocking(writer, True)
+    return reader, writer
+
+
+@pytest.mark.parametrize(
+    ("stream", "number"),
+    [
+        ("stdout", signal.SIGTERM),
+        pytest.param("stderr", signal.SIGTERM, marks=pytest.mark.full),
+        pytest.param("stdout", signal.SIGINT, marks=pytest.mark.full),
+        pytest.param("stderr", signal.SIGINT, marks=pytest.mark.full),
+    ],
+)
+def test_a_signal_ends_the_command_though_no_one_reads_its_lines(tmp_path, stream, number):
+    words = [*NULL, "--duration=60", "--warmup=0", "--status-interval=125ms", "--save=r"]
+    reader, writer = full_pipe()
+    with (tmp_path / "other").open("w") as other:
+        streams = {"stdout": other, "stderr": other, stream: writer}
+        command = [VENV_BIN / "storbench", *words, "--live=-"]
+        run = subprocess.Popen(command, cwd=tmp_path, **streams)
+    try:
+        wait_until(lambda: "ops" in (tmp_path / "other").read_text(), "the first line")
+        run.send_signal(number)
+        assert run.wait(20) == 130
+    finally:
+        run.kill()
+        run.wait()
+        os.close(reader)
+        os.close(writer)
+    assert sb.load(tmp_path / "r").status == "interrupted"
+
+
+def test_live_lines_have_standard_output_to_themselves(cli):
+    done = cli(*NULL, "--ops=100", "--live=-")
+    assert sum(json.loads(line)["ops"] for line in done.stdout.splitlines()) == 100
+    assert "100 operations" in done.stderr
+
+
+@pytest.mark.full
+def test_live_lines_can_go_to_a_named_pipe_or_nowhere(cli, tmp_path):
+    os.mkfifo(fifo := tmp_path / "fifo")
+    reader = subprocess.Popen(["cat", fifo], stdout=subprocess.PIPE)
+    try:
+        for path in (fifo, os.devnull):
+            done = cli(*NULL, "--ops=600", "--status-interval=125ms", f"--live={path}")
+            assert (done.returncode, "--live" in done.stderr) == (0, False)
+        lines = reader.communicate(timeout=20)[0].splitlines()
+    finally:
+        reader.kill()
+    assert len(lines) > 1
+    assert sum(json.loads(line)["ops"] for line in lines) == 600
 
 
 @pytest.mark.full
@@ -180,6 +243,53 @@ def test_a_freeze_is_named_with_its_time_and_length(nbd, pace):
     assert stall["seconds"] == pytest.approx(length, abs=0.3)
     (message,) = (finding.message for finding in result.findings if finding.code == "stall")
     assert stall["time"][11:21] in message
+
+
+@pytest.mark.parametrize(
+    ("options", "status"),
+    [
+        ({"duration": 10, "timeout": 1.2}, "failed"),
+        pytest.param(
+            {"duration": 10, "max_rate": 20, "queue_depth": 64},
+            "interrupted",
+            marks=pytest.mark.full,
+        ),
+        ({"duration": 1.5, "cooldown": 1}, "complete"),
+        ({"duration": 0.75}, "complete"),
+    ],
+)
+def test_a_freeze_that_outlasts_the_measured_time_is_a_stall(nbd, options, status):
+    work = sb.Block(nbd, size="8M", warmup=0, **{"queue_depth": 2, **options})
+    intervals = []
+    running = sb.start(work, live=intervals.append)
+    time.sleep(0.5)
+    with nbd.paused(), suppress(KeyboardInterrupt):
+        began = datetime.now(UTC)
+        time.sleep(1.8)
+        seen = len(intervals)
+        if status == "interrupted":
+            with running:
+                raise KeyboardInterrupt
+    try:
+        result = running.result()
+    except (sb.RunFailed, sb.Interrupted) as error:
+        result = error.result
+    stall = max(result.details["stalls"], key=lambda stall: stall["seconds"])
+    assert result.status == status
+    assert abs((datetime.fromisoformat(stall["time"]) - began).total_seconds()) < 0.4
+    assert stall["seconds"] == pytest.approx(options.get("timeout", 1.8), abs=0.5)
+    assert not {"depth-not-reached", "unsteady"} & {finding.code for finding in result.findings}
+    assert seen > 0
+    assert sum(interval.ops for interval in intervals) == result.ops
+
+
+def test_a_store_that_times_out_has_stalled(faulty):
+    work = sb.S3(faulty.url, object_size=1, objects=1, concurrency=1, warmup=0, timeout=1)
+    faulty.inject("get", lambda exchange: exchange.stall(), range(30, 10**6))
+    with pytest.raises(sb.RunFailed) as failure:
+        sb.run(work)
+    (stall,) = failure.value.result.details["stalls"]
+    assert stall["seconds"] == pytest.approx(1, abs=0.4)
 
 
 def test_a_store_that_stops_answering_has_stalled_but_one_slow_connection_has_not(faulty):
