@@ -113,7 +113,26 @@ def disk_rows(seconds, directory):
         },
         [faster("tuned fio", 1.25)],
     )
+    yield from _log_rows(seconds, file)
     yield from _overhead_rows(file)
+
+
+def _log_rows(seconds, file):
+    log = f"--op-log={file.with_name('operations')}"
+    yield Row(
+        "operation log, null engine at 2.2M ops/s",
+        {"ours": partial(ours, seconds, "nowhere", "--engine=null", "--max-rate=2.2M", log)},
+        [
+            Ratio("records/s", "logged_per_second", format_count, at_least=2e6),
+            Ratio("records kept", "logged_share", "{:.2%}".format, at_least=1),
+        ],
+    )
+    disk = partial(ours, seconds, file, "--engine=io_uring", "--queue-depth=128")
+    yield Row(
+        "operation log, disk, 4k random, io_uring, 1 x 128",
+        {"ours": partial(disk, log), "no log": disk},
+        [Ratio("CPU per I/O", "cpu_per_op", format_duration, ("no log",), at_most=1.03)],
+    )
 
 
 def _cache(file):

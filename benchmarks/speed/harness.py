@@ -71,8 +71,11 @@ def storbench(*args, env=None):
     """The figures of one run of the command; CPU is that of its engine while measuring."""
     result = json.loads(timed("storbench", *args, "--save", "-", env=env).output)
     total = result["total"]
+    logged = result["details"].get("op_log", {}).get("rows", 0)
     return figures(total["ops"], total["bytes"], result["seconds"], result["cpu_seconds"]) | {
-        "median": total["latency"]["p50"]
+        "median": total["latency"]["p50"],
+        "logged_per_second": logged / result["seconds"],
+        "logged_share": logged / total["ops"],
     }
 
 
