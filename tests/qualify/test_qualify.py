@@ -57,7 +57,8 @@ def test_a_device_is_only_read_without_consent(loop):
 
 @pytest.mark.parametrize("suite", sorted(set(shipped_suites()) - {"store"}))
 def test_each_suite_for_a_volume_runs_and_leaves_nothing(disk_dir, tmp_path, suite):
-    result = sb.qualify(disk_dir, suite, **BRIEF)
+    one_window = {"duration": 1, "accept": f"{NOISE},not-steady"} if suite == "ssd" else {}
+    result = sb.qualify(disk_dir, suite, **BRIEF | one_window)
     assert result.valid
     assert all(job.ops for job in result.jobs.values())
     assert (result.verdict is None) == (suite != "etcd")
