@@ -91,6 +91,26 @@ def disk_rows(seconds, directory):
         [cheaper(("tuned fio",), at_most=0.8), faster("tuned fio", 0.97)],
     )
     yield Row(
+        "disk, 4k random, libaio, 8 x 64, batch 32",
+        {
+            "ours": partial(
+                disk, "--engine=libaio", "--threads=8", "--queue-depth=64", "--batch=32"
+            ),
+            "fio": partial(
+                disk_fio, "--direct=1", "--ioengine=libaio", "--numjobs=8", "--iodepth=64"
+            ),
+        },
+        [cheaper(("fio",), at_most=0.6)],
+    )
+    yield Row(
+        "disk, 4k random, io_uring, 1 x 128, batch 32",
+        {
+            "ours": partial(disk, "--engine=io_uring", "--queue-depth=128", "--batch=32"),
+            "tuned fio": partial(disk_fio, "--direct=1", *TUNED_URING, "--iodepth=128"),
+        },
+        [cheaper(("tuned fio",), at_most=0.85)],
+    )
+    yield Row(
         "disk, 4k random, depth 1",
         {
             "ours": partial(disk, "--queue-depth=1"),
