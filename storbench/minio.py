@@ -139,7 +139,7 @@ class MinioServer:
         directory = Path(tempfile.mkdtemp(prefix="storbench-minio-", dir=self._parent)).resolve()
         cleanup.callback(shutil.rmtree, directory, ignore_errors=True)
         if self._tls:
-            self.ca_bundle = str(_make_certificates(directory, self._host))
+            self.ca_bundle = str(make_certificates(directory, self._host))
         address = f"{self._host}:{free_port(self._host)}"
         self.endpoint_url = f"{'https' if self._tls else 'http'}://{address}"
         command = [program, "server", "--quiet", "--json", "--address", address]
@@ -211,7 +211,7 @@ def _find_minio() -> str:
     return program
 
 
-def _make_certificates(directory: Path, host: str) -> Path:
+def make_certificates(directory: Path, host: str) -> Path:
     """Make a CA, and a server certificate in `directory`/certs signed by it. Return the CA's."""
 
     def issue(name: str, key: str, certificate: str, extensions: list[str], *signer: str) -> None:

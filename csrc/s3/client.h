@@ -144,6 +144,7 @@ struct sb_request {
 	/* libcurl's. */
 	CURL *easy;
 	CURLSH *pool;
+	bool gathers;	    /* the body is being taken in large pieces */
 	const char *method; /* that the handle is set up for */
 	uint64_t upload_size;
 	struct sb_framing framing;

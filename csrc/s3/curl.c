@@ -6,6 +6,8 @@
 #define EMPTY_HASH "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 #define SMALLEST_BUFFER (16L << 10)
 #define LARGEST_BUFFER (256L << 10)
+/* With this much of a body to come, the socket is sure to wake us again whatever was read ahead. */
+#define BULK ((uint64_t)LARGEST_BUFFER + SB_TLS_READ_AHEAD + SB_LOW_WATER)
 #define HEAD_ROOM 4096
 /* MinIO closes a connection that has been idle for 30 s, and AWS sooner. */
 #define IDLE_SECONDS 20L
@@ -36,10 +38,32 @@ static int on_seek(void *argument, curl_off_t offset, int origin)
 	return CURL_SEEKFUNC_OK;
 }
 
+/* Under a short timeout, every byte must be seen as it comes. */
+static bool has_bulk_to_come(const struct sb_request *request)
+{
+	return request->step == SB_STEP_GET && request->moved && !request->is_paused &&
+	       request->reply.length == request->length &&
+	       request->length - request->moved >= BULK &&
+	       request->client->worker->run->plan.timeout >= SB_SECOND;
+}
+
+/* A large body is taken in large pieces, but for its first and last bytes, which are timed. */
+static void gather_bulk(struct sb_request *request)
+{
+	bool gathers = has_bulk_to_come(request);
+
+	if (gathers == request->gathers)
+		return;
+	request->gathers = gathers;
+	sb_poller_gather(&request->client->poller, request->easy, gathers);
+	sb_tls_read_ahead(request->easy, gathers);
+}
+
 static size_t on_write(char *data, size_t one, size_t count, void *request)
 {
 	size_t size = count ? sb_body_write(request, data, one * count) : 0;
 
+	gather_bulk(request);
 	if (size == SB_PAUSED)
 		return CURL_WRITEFUNC_PAUSE;
 	return size == SB_REFUSED ? 0 : size;
@@ -90,9 +114,7 @@ static void configure(struct sb_request *request)
 	curl_easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, buffer_size(job, SB_PUT));
 	curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, on_send);
 	curl_easy_setopt(easy, CURLOPT_PREREQDATA, request);
-	sb_trust_apply(&job->trust, easy);
-	if (job->insecure)
-		sb_trust_anyone(easy);
+	sb_tls_configure(easy, &job->trust, job->insecure);
 	sb_poller_adopt(&request->client->poller, easy);
 	curl_easy_setopt(easy, CURLOPT_READFUNCTION, on_read);
 	curl_easy_setopt(easy, CURLOPT_READDATA, request);
@@ -261,6 +283,7 @@ static bool send_request(struct sb_request *request)
 {
 	struct sb_client *client = request->client;
 
+	request->gathers = false;
 	return compose(request) &&
 	       !curl_easy_setopt(request->easy, CURLOPT_REQUEST_TARGET, client->target.data) &&
 	       !curl_multi_add_handle(client->poller.multi, request->easy);

@@ -15,6 +15,7 @@ static int adopt(struct sb_file *file, int descriptor)
 {
 	file->descriptor = descriptor;
 	file->replaces = false;
+	file->cache = SB_CACHE_UNKNOWN;
 	file->is_open = descriptor >= 0;
 	return file->is_open ? 0 : -errno;
 }
@@ -63,14 +64,20 @@ static ssize_t read_with(const struct sb_file *file, uint64_t offset, void *out,
 	return preadv2(file->descriptor, &(struct iovec){ out, size }, 1, (off_t)offset, flags);
 }
 
-void sb_file_probe_cache(struct sb_file *file)
+static bool is_in_memory(const struct sb_file *file)
 {
 	struct statfs system;
+
+	return fstatfs(file->descriptor, &system) == 0 && system.f_type == TMPFS_MAGIC;
+}
+
+void sb_file_probe_cache(struct sb_file *file)
+{
 	char byte;
 
 	if (read_with(file, 0, &byte, 1, RWF_NOWAIT) >= 0 || errno == EAGAIN)
 		file->cache = SB_CACHE_NOWAIT;
-	else if (fstatfs(file->descriptor, &system) == 0 && system.f_type == TMPFS_MAGIC)
+	else if (is_in_memory(file))
 		file->cache = SB_CACHE_MEMORY;
 	else
 		file->cache = SB_CACHE_UNKNOWN;
@@ -163,10 +170,13 @@ int sb_file_open_temporary(struct sb_file *file, const char *path, uint64_t size
 	/* Nobody can open a nameless file, so a small one is spared this look-up. */
 	if (!error && (file->has_temporary || size >= WORTH_ALLOCATING))
 		file->replaces = inherit_mode(file, path);
+	if (error || size < WORTH_ALLOCATING)
+		return error;
+	file->cache = is_in_memory(file) ? SB_CACHE_MEMORY : SB_CACHE_UNKNOWN;
 	/* Cheaper than reserving block by block. If it can't be done, the writes will say why. */
-	if (!error && size >= WORTH_ALLOCATING)
+	if (file->cache != SB_CACHE_MEMORY)
 		(void)fallocate(file->descriptor, 0, 0, (off_t)size);
-	return error;
+	return 0;
 }
 
 static int link_as(const struct sb_file *file, const char *path)

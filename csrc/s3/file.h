@@ -14,7 +14,7 @@
 /* The source is no longer the file that was planned. */
 #define SB_FILE_CHANGED (-ESTALE)
 
-/* How a source can be read without waiting for storage. */
+/* How a file can be read, or in memory written too, without waiting for storage. */
 enum sb_file_cache {
 	SB_CACHE_UNKNOWN, /* it can't: FUSE and network file systems, among others */
 	SB_CACHE_NOWAIT,  /* the kernel refuses a read that would wait */
@@ -24,8 +24,8 @@ enum sb_file_cache {
 struct sb_file {
 	int descriptor;
 	bool is_open, has_temporary;
-	bool replaces;		  /* a file was at the destination when this one was opened */
-	enum sb_file_cache cache; /* of a source */
+	bool replaces; /* a file was at the destination when this one was opened */
+	enum sb_file_cache cache;
 	uint64_t size;
 	struct timespec modified;
 	struct sb_text temporary;

@@ -8,7 +8,7 @@
 #include "s3/checksum.h"
 #include "s3/external.h"
 #include "s3/text.h"
-#include "s3/trust.h"
+#include "s3/tls.h"
 
 enum sb_verb {
 	SB_GET,

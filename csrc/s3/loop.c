@@ -258,6 +258,7 @@ static void scan_timeouts(struct sb_client *client)
 	if (client->has_reply)
 		client->job->last_reply = client->now;
 	client->has_reply = false;
+	sb_poller_drop_marks(&client->poller);
 	if (client->awake >= client->next_sample && sb_verb_plan(client->job, SB_PUT)->weight) {
 		client->next_sample =
 			client->awake + client->worker->run->plan.timeout / SAMPLES_PER_TIMEOUT;

@@ -13,7 +13,9 @@ struct sb_socket {
 	uint32_t registered; /* the events that epoll has */
 	bool wanted;
 	bool is_connection; /* so we hear when it closes, unlike the resolver's */
-	CURL *easy;	    /* that wants it */
+	bool gathers;
+	bool has_mark; /* it is readable only from SB_LOW_WATER bytes on */
+	CURL *easy;    /* that wants it */
 	uint64_t acknowledged;
 };
 
@@ -48,6 +50,15 @@ static int register_for(struct sb_poller *poller, int descriptor, uint32_t event
 	return 0;
 }
 
+static void set_mark(struct sb_poller *poller, int descriptor, bool has_mark)
+{
+	int bytes = has_mark ? SB_LOW_WATER : 1;
+
+	if (poller->sockets[descriptor].has_mark != has_mark)
+		setsockopt(descriptor, SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof(bytes));
+	poller->sockets[descriptor].has_mark = has_mark;
+}
+
 static int on_socket(CURL *easy, curl_socket_t descriptor, int what, void *argument, void *unused)
 {
 	struct sb_poller *poller = argument;
@@ -58,6 +69,8 @@ static int on_socket(CURL *easy, curl_socket_t descriptor, int what, void *argum
 		return -1;
 	state->easy = easy;
 	state->wanted = what != CURL_POLL_REMOVE;
+	state->gathers = false;
+	set_mark(poller, descriptor, false);
 	if (!state->wanted)
 		return state->is_connection ? 0 : register_for(poller, descriptor, 0);
 	return register_for(poller, descriptor,
@@ -184,6 +197,7 @@ void sb_poller_handle(struct sb_poller *poller, int event)
 				 (events & (EPOLLIN | EPOLLHUP | EPOLLERR) ? CURL_CSELECT_IN : 0) |
 					 (events & EPOLLOUT ? CURL_CSELECT_OUT : 0),
 				 &running);
+	set_mark(poller, descriptor, poller->sockets[descriptor].gathers);
 }
 
 void *sb_poller_owner(CURL *easy)
@@ -208,6 +222,24 @@ void sb_poller_sample(struct sb_poller *poller, void (*report)(void *owner, uint
 		report(sb_poller_owner(state->easy), info.tcpi_bytes_acked - state->acknowledged);
 		state->acknowledged = info.tcpi_bytes_acked;
 	}
+}
+
+void sb_poller_gather(struct sb_poller *poller, const CURL *easy, bool gathers)
+{
+	for (size_t descriptor = 0; descriptor < poller->socket_count; descriptor++) {
+		struct sb_socket *state = &poller->sockets[descriptor];
+
+		if (state->wanted && state->is_connection && state->easy == easy) {
+			state->gathers = gathers;
+			set_mark(poller, (int)descriptor, gathers);
+		}
+	}
+}
+
+void sb_poller_drop_marks(struct sb_poller *poller)
+{
+	for (size_t descriptor = 0; descriptor < poller->socket_count; descriptor++)
+		set_mark(poller, (int)descriptor, false);
 }
 
 void sb_poller_kick(struct sb_poller *poller)

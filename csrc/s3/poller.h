@@ -14,6 +14,7 @@
 #include "core/clock.h"
 
 #define SB_POLLER_EVENTS 128
+#define SB_LOW_WATER (256 << 10)
 #define SB_LONGEST_WAIT (20 * SB_MILLISECOND)
 
 struct sb_poller {
@@ -44,6 +45,11 @@ void *sb_poller_owner(CURL *easy);
 
 /* Reports each connection in use whose peer has acknowledged more bytes since the last sample. */
 void sb_poller_sample(struct sb_poller *poller, void (*report)(void *owner, uint64_t bytes));
+
+/* Whether the handle's socket waits for SB_LOW_WATER bytes, to save a wake-up for each packet. */
+void sb_poller_gather(struct sb_poller *poller, const CURL *easy, bool gathers);
+/* Lets each socket's next bytes through, so that a slow peer is not taken for a silent one. */
+void sb_poller_drop_marks(struct sb_poller *poller);
 
 /* Runs libcurl's timers, which also sends the requests that were just added. */
 void sb_poller_kick(struct sb_poller *poller);

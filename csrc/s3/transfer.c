@@ -234,10 +234,21 @@ void sb_transfer_flush(struct sb_request *request)
 	submit_for_request(request, write_chunk);
 }
 
+/* Memory never keeps a writer waiting, so it needs neither a copy nor another thread. */
+static bool write_at_once(struct sb_request *request, const char *data, size_t size)
+{
+	request->file_error = sb_file_write(&request->operation->file,
+					    request->offset + request->moved, data, size);
+	request->moved += request->file_error ? 0 : size;
+	return !request->file_error;
+}
+
 bool sb_transfer_write(struct sb_request *request, const char *data, size_t size)
 {
 	struct sb_chunk *gathered = &request->gathered;
 
+	if (request->operation->file.cache == SB_CACHE_MEMORY)
+		return write_at_once(request, data, size);
 	if (request->call.is_pending && gathered->size + size > CHUNK)
 		return false;
 	for (size_t piece; size; data += piece, size -= piece) {

@@ -1,7 +1,7 @@
 """The objects that a workload reads: made once under a prefix of their own, or found."""
 
 import math
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
@@ -93,6 +93,9 @@ def check(workload: S3) -> None:
                 return
     with reach(workload) as store:
         if workload.existing:
+            with store.refusing(), suppress(ClientError):  # the full search explains a denial
+                if store.begins_with_object(workload.location.directory):
+                    return
             _find_existing(workload, store, 1)
 
 

@@ -50,8 +50,8 @@ def empty(store: Store, prefix: str, wanted: KeyFilter = bool) -> int:
 
 def _versions(store: Store, prefix: str, wanted: KeyFilter) -> Iterator[Version]:
     for entry in store.entries(Listing.VERSIONS, prefix):
-        if wanted(entry["Key"]):
-            yield Version(entry["Key"], entry.get("VersionId") or "null")
+        if wanted(entry.key):
+            yield Version(entry.key, entry.id or "null")
 
 
 def _objects(store: Store, prefix: str, wanted: KeyFilter) -> Iterator[Version]:
@@ -96,8 +96,8 @@ def unfinished_uploads(store: Store, prefix: str) -> tuple[set[tuple[str, str]],
     for asked in (prefix, ""):  # MinIO finds them only without a prefix
         try:
             for upload in store.entries(Listing.UPLOADS, asked):
-                if upload["Key"].startswith(prefix) and upload.get("UploadId"):
-                    found.add((upload["Key"], upload["UploadId"]))
+                if upload.key.startswith(prefix) and upload.id:
+                    found.add((upload.key, upload.id))
         except ClientError as error:
             if status_of(error) not in (*NOT_OFFERED, 404, 429, 503):
                 raise

@@ -23,13 +23,27 @@ from storbench.workloads.s3 import StoreWorkload
 MAX_IDLE_PAGES = 1000  # S3 sends empty pages while it passes over delete markers
 PAGE_SIZE = BATCH_SIZE = 1000
 _TIMEOUTS_WHILE_IDLE = 5
-_ENTRIES = ("Contents", "Version", "DeleteMarker", "Upload")
+_ID_FIELDS = {  # of each kind of entry
+    "Contents": "VersionId",
+    "Version": "VersionId",
+    "DeleteMarker": "VersionId",
+    "Upload": "UploadId",
+}
 
 
 class Stored(NamedTuple):
     key: str
     size: int
     etag: str
+
+
+class Entry(NamedTuple):
+    """A line of a listing, as the store wrote it."""
+
+    key: str
+    size: str
+    etag: str
+    id: str  # of a version or an upload
 
 
 class Version(NamedTuple):
@@ -89,27 +103,28 @@ class Store(Access):
             where = endpoint or self.endpoints[0]
             raise Refused(f"bucket {self.bucket} at {where}: {explain(error)}") from None
 
-    def check_listing(self, listing: Listing, prefix: str, endpoint: int = 0) -> None:
-        """Raise what asking for one key of it raises."""
+    def check_listing(self, listing: Listing, prefix: str, endpoint: int = 0) -> Reply:
+        """Ask for one key of it, and raise what that raises."""
         traffic = replace(_listing_traffic(listing, prefix), page_size=1, first_page_only=True)
-        for reply in request(self, traffic, endpoint):
-            reply.check(listing.name)
+        (reply,) = request(self, traffic, endpoint)
+        reply.check(listing.name)
+        return reply
 
-    def entries(self, listing: Listing, prefix: str) -> Iterator[dict[str, str]]:
+    def begins_with_object(self, prefix: str) -> bool:
+        """Cheaper than a listing that is given up, whose walk MinIO goes on with."""
+        entries = _entries_of(self.check_listing(Listing.OBJECTS, prefix), prefix)
+        return any(not entry.key.endswith("/") for entry in entries)
+
+    def entries(self, listing: Listing, prefix: str) -> Iterator[Entry]:
         """What the prefix holds, and nothing else, whatever the store sends."""
         last_entries: set[int] = set()
         idle_pages, last_news = 0, time.monotonic()
         for reply in request(self, _listing_traffic(listing, prefix)):
             reply.check(listing.name)
-            entries = [entry for entry in _entries_of(reply) if entry["Key"].startswith(prefix)]
+            entries = _entries_of(reply, prefix)
             yield from entries
-            last = (
-                [entries[-1].get(name) for name in ("Key", "VersionId", "UploadId")]
-                if entries
-                else None
-            )
-            if last and hash(tuple(last)) not in last_entries:
-                last_entries.add(hash(tuple(last)))
+            if entries and (last := hash((entries[-1].key, entries[-1].id))) not in last_entries:
+                last_entries.add(last)
                 idle_pages, last_news = 0, time.monotonic()
                 continue
             idle_pages += 1
@@ -118,8 +133,8 @@ class Store(Access):
                 raise EndlessListing(why=f"{idle_pages:,} pages in a row held nothing new")
 
     def listing(self, prefix: str) -> Iterator[Stored]:
-        for entry in self.entries(Listing.OBJECTS, prefix):
-            yield _as_stored(entry["Key"], entry.get("Size", ""), entry.get("ETag", ""))
+        for key, size, etag, _ in self.entries(Listing.OBJECTS, prefix):
+            yield _as_stored(key, size, etag)
 
     def is_directory(self, key: str) -> bool:
         """Whether objects lie under it, as far as this user may know."""
@@ -175,14 +190,23 @@ def _listing_traffic(listing: Listing, prefix: str) -> Traffic:
     return _named_traffic("list", [Named(prefix, 0)], op_limit=1, **options)
 
 
-def _entries_of(page: Reply) -> list[dict[str, str]]:
-    elements = page.elements()
-    entries = [fields for name, fields in elements if name in _ENTRIES]
-    if not all(entry.get("Key") for entry in entries):
-        raise NotS3
-    if ("EncodingType", {"": "url"}) in elements:
-        for entry in entries:
-            entry["Key"] = unquote_plus(entry["Key"])
+def _entries_of(page: Reply, prefix: str) -> list[Entry]:
+    root = page.root()
+    tag = next(iter(root), root).tag
+    space = tag[: tag.find("}") + 1]
+    key, size, etag = (space + name for name in ("Key", "Size", "ETag"))
+    id_fields = {space + kind: space + field for kind, field in _ID_FIELDS.items()}
+    is_encoded = root.findtext(space + "EncodingType") == "url"
+    entries = []
+    for element in root:
+        if id_field := id_fields.get(element.tag):
+            text = element.findtext
+            if not (name := text(key)):
+                raise NotS3
+            if is_encoded and ("%" in name or "+" in name):
+                name = unquote_plus(name)
+            if name.startswith(prefix):
+                entries.append(Entry(name, text(size, ""), text(etag, ""), text(id_field, "")))
     return entries
 
 

@@ -39,15 +39,17 @@ class Reply(NamedTuple):
     headers: dict[str, str]  # by lower-case name
     body: bytes
 
-    def elements(self) -> list[tuple[str, dict[str, str]]]:
-        """The root's children by name, each with its own children's text, or its text under ""."""
+    def root(self) -> ElementTree.Element:
         try:
-            root = ElementTree.fromstring(self.body.strip() or b"<empty/>")
+            return ElementTree.fromstring(self.body.strip() or b"<empty/>")
         except (ElementTree.ParseError, ValueError, LookupError):
             raise NotS3 from None
+
+    def elements(self) -> list[tuple[str, dict[str, str]]]:
+        """The root's children by name, each with its own children's text, or its text under ""."""
         return [
             (_local_name(e), {_local_name(c): c.text or "" for c in e} or {"": e.text or ""})
-            for e in root
+            for e in self.root()
         ]
 
     def check(self, operation: str) -> None:

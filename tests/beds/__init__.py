@@ -5,7 +5,7 @@ Each is a context manager that removes all it made, and raises Unavailable where
 
 from beds.cap import io_cap
 from beds.host import ROOT, MiB, Unavailable, disk_directory, find_program
-from beds.loop import loop_device, loop_over
+from beds.loop import loop_device, loop_over, memory_file_system
 from beds.nbd import nbd_file
 from beds.nginx import nginx_bucket
 from beds.trace import tracer
@@ -19,6 +19,7 @@ __all__ = [
     "io_cap",
     "loop_device",
     "loop_over",
+    "memory_file_system",
     "nbd_file",
     "nginx_bucket",
     "tracer",

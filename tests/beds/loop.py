@@ -106,3 +106,15 @@ def partition(path, count):
     parts = [f"{path}p{number + 1}" for number in range(count)]
     wait_until(lambda: all(map(os.path.exists, parts)), f"the partitions of {path}")
     return parts
+
+
+@contextmanager
+def memory_file_system(kind, options="defaults"):
+    """A directory on a fresh tmpfs, or on ramfs, which has no extended attributes."""
+    need_root("a mount")
+    with tempfile.TemporaryDirectory(prefix="storbench-mount-") as directory:
+        run("mount", "-t", kind, "-o", options, "none", directory)
+        try:
+            yield Path(directory)
+        finally:
+            run("umount", "--lazy", directory)

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from beds.access import unchecked_env
 from beds.host import daemon
-from storbench.minio import free_port
+from storbench.minio import free_port, make_certificates
 
 BUCKET = "static"
 CONFIG = """
@@ -29,7 +29,7 @@ http {{
     client_body_temp_path temp; proxy_temp_path temp; fastcgi_temp_path temp;
     scgi_temp_path temp; uwsgi_temp_path temp;
     server {{
-        listen 127.0.0.1:{port} backlog=4096;
+        listen 127.0.0.1:{port} backlog=4096{tls};
         root .;
         location = /{bucket} {{ try_files /listing.xml =404; }}
         location = /{bucket}/ {{ try_files /listing.xml =404; }}
@@ -38,6 +38,12 @@ http {{
     }}
 }}
 """
+# AES-128-GCM is what AWS and MinIO choose.
+TLS = """ ssl;
+        ssl_certificate certs/public.crt;
+        ssl_certificate_key certs/private.key;
+        ssl_protocols TLSv1.3;
+        ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256"""
 
 
 @dataclass(frozen=True)
@@ -46,16 +52,18 @@ class StaticBucket:
 
     endpoint_url: str
     directory: Path
+    ca_bundle: str | None
     bucket = BUCKET
     url = f"s3://{BUCKET}"
 
     @property
     def env(self):
-        return unchecked_env(self.endpoint_url)
+        trusted = {"AWS_CA_BUNDLE": self.ca_bundle} if self.ca_bundle else {}
+        return unchecked_env(self.endpoint_url) | trusted
 
 
 @contextmanager
-def nginx_bucket(directory, *, workers=1):
+def nginx_bucket(directory, *, workers=1, tls=False):
     """Serve the files that `directory` holds now as the objects of a StaticBucket."""
     directory = Path(directory).resolve()
     port = free_port()
@@ -65,12 +73,14 @@ def nginx_bucket(directory, *, workers=1):
         (prefix / BUCKET).symlink_to(directory)
         (prefix / "listing.xml").write_text(listing(directory))
         config = prefix / "nginx.conf"
-        config.write_text(CONFIG.format(user=user, workers=workers, port=port, bucket=BUCKET))
+        ca_bundle = str(make_certificates(prefix, "127.0.0.1")) if tls else None
+        settings = {"user": user, "workers": workers, "port": port, "tls": TLS if tls else ""}
+        config.write_text(CONFIG.format(bucket=BUCKET, **settings))
         listening = (prefix / "nginx.pid").exists
         with daemon(
             "nginx", "-p", prefix, "-c", config, "-g", "error_log stderr;", ready=listening
         ):
-            yield StaticBucket(f"http://127.0.0.1:{port}", directory)
+            yield StaticBucket(f"http{'s' if tls else ''}://127.0.0.1:{port}", directory, ca_bundle)
 
 
 def listing(directory):

@@ -8,7 +8,7 @@ import time
 from contextlib import contextmanager
 
 from beds.faulty import Exchange, FaultyStore, xml
-from storbench.minio import _make_certificates
+from storbench.minio import make_certificates
 
 
 def send(head, pieces, gap=0.0):
@@ -92,7 +92,7 @@ def refusing_connections(store):
 def https_store(directory):
     """A faulty store on https. `ca_bundle` is the CA to trust."""
     store = FaultyStore()
-    store.ca_bundle = _make_certificates(directory, "127.0.0.1")
+    store.ca_bundle = make_certificates(directory, "127.0.0.1")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(directory / "certs/public.crt", directory / "certs/private.key")
     store.socket = context.wrap_socket(store.socket, server_side=True)

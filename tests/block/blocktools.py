@@ -3,14 +3,12 @@
 import errno
 import os
 import subprocess
-import tempfile
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
 import storbench as sb
-from beds.host import VENV_BIN, need_root, run, wait_until
+from beds.host import VENV_BIN, wait_until
 
 KiB, MiB = 2**10, 2**20
 BLOCK = 4 * KiB
@@ -107,15 +105,3 @@ def assert_refuses_to_write(path):
     with pytest.raises(sb.Refused, match="not created by storbench"):
         once(path, "write")
     assert path.read_bytes() == before
-
-
-@contextmanager
-def memory_file_system(kind, options="defaults"):
-    """A directory on a fresh tmpfs, or on ramfs, which has no extended attributes."""
-    need_root("a mount")
-    with tempfile.TemporaryDirectory(prefix="storbench-mount-") as directory:
-        run("mount", "-t", kind, "-o", options, "none", directory)
-        try:
-            yield Path(directory)
-        finally:
-            run("umount", "--lazy", directory)

@@ -19,7 +19,6 @@ from blocktools import (
     is_fully_written,
     kill_while_writing,
     laid_out,
-    memory_file_system,
     once,
     patch,
     pieces,
@@ -29,6 +28,7 @@ from blocktools import (
 )
 
 import storbench as sb
+from beds import memory_file_system
 
 STORED = Path(__file__).with_name("stored")
 ETCD = "--rw=write --ioengine=sync --fdatasync=1 --size=22m --bs=2300 --name=mytest"

@@ -6,10 +6,10 @@ import subprocess
 from contextlib import contextmanager
 
 import pytest
-from blocktools import MiB, command, is_fully_written, laid_out, memory_file_system, once, running
+from blocktools import MiB, command, is_fully_written, laid_out, once, running
 
 import storbench as sb
-from beds import io_cap, loop_device
+from beds import io_cap, loop_device, memory_file_system
 
 
 @pytest.fixture

@@ -2,26 +2,18 @@
 
 import os
 import subprocess
-import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 import storbench as sb
-from beds import loop_device
-from beds.host import VENV_BIN, need_root, run, stop_group, wait_until
+from beds import loop_device, memory_file_system
+from beds.host import VENV_BIN, stop_group, wait_until
 
 
-@contextmanager
 def tmpfs(options):
-    need_root("a mount")
-    with tempfile.TemporaryDirectory(prefix="storbench-tmpfs-") as directory:
-        run("mount", "-t", "tmpfs", "-o", options, "storbench", directory)
-        try:
-            yield Path(directory)
-        finally:
-            run("umount", "--lazy", directory)
+    return memory_file_system("tmpfs", options)
 
 
 @contextmanager

@@ -36,7 +36,7 @@ def test_listings_over_many_pages_match_boto3s(versioned, bucket):
     objects = versioned.list_objects_v2(Bucket=bucket, Prefix="p/")["Contents"]
     with connect(sb.S3(f"s3://{bucket}")) as store:
         assert list(store.listing("p/")) == [(e["Key"], e["Size"], e["ETag"]) for e in objects]
-        listed = [(e["Key"], e["VersionId"]) for e in store.entries(Listing.VERSIONS, "p/")]
+        listed = [(e.key, e.id) for e in store.entries(Listing.VERSIONS, "p/")]
         assert store.find("p/a+b").size == 2
         assert store.find("p/absent") is None
     assert sorted(listed) == versions(versioned, bucket, "p/")

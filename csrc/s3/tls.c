@@ -1,19 +1,30 @@
-#include "s3/trust.h"
+#include "s3/tls.h"
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
 /* A libcurl built on another TLS library, or another major version, can't use our objects. */
-static bool shares_openssl(void)
+static bool shares_openssl;
+
+static void compare_libraries(void)
 {
 	const char *theirs = curl_version_info(CURLVERSION_NOW)->ssl_version;
 	char ours[32];
 	int size = snprintf(ours, sizeof(ours), "OpenSSL/%lu.", OpenSSL_version_num() >> 28);
 
-	return theirs && strncmp(theirs, ours, size) == 0;
+	shares_openssl = theirs && strncmp(theirs, ours, size) == 0;
+}
+
+static bool can_use_openssl(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, compare_libraries);
+	return shares_openssl;
 }
 
 static X509_STORE *parse(const char *bundle)
@@ -44,7 +55,7 @@ bool sb_trust_load(struct sb_trust *trust, const char *bundle)
 	struct stat file;
 
 	trust->bundle = bundle;
-	if (!shares_openssl())
+	if (!can_use_openssl())
 		return true;
 	if (stat(bundle, &file))
 		return false;
@@ -63,36 +74,40 @@ void sb_trust_free(struct sb_trust *trust)
 	X509_STORE_free(trust->store);
 }
 
-/* Not as the context's own store, which some versions of libcurl change after this call. */
 static CURLcode on_context(CURL *easy, void *context, void *store)
 {
 	(void)easy;
+	SSL_CTX_set_default_read_buffer_len(context, SB_TLS_READ_AHEAD);
+	/* Not as the context's own store, which some versions of libcurl change after this call. */
 	return SSL_CTX_set1_verify_cert_store(context, store) ? CURLE_OK : CURLE_OUT_OF_MEMORY;
 }
 
-/* Given neither a file nor a directory, libcurl may parse the system's bundle. */
-static void load_no_bundle(CURL *easy)
+void sb_tls_configure(CURL *easy, const struct sb_trust *trust, bool insecure)
 {
-	curl_easy_setopt(easy, CURLOPT_CAINFO, NULL);
-	curl_easy_setopt(easy, CURLOPT_CAPATH, "/dev/null");
-}
-
-void sb_trust_anyone(CURL *easy)
-{
-	load_no_bundle(easy);
-	curl_easy_setopt(easy, CURLOPT_SSL_VERIFYPEER, 0L);
-	curl_easy_setopt(easy, CURLOPT_SSL_VERIFYHOST, 0L);
-}
-
-void sb_trust_apply(const struct sb_trust *trust, CURL *easy)
-{
-	if (trust->store) {
-		load_no_bundle(easy);
+	if (can_use_openssl()) {
 		curl_easy_setopt(easy, CURLOPT_SSL_CTX_FUNCTION, on_context);
 		curl_easy_setopt(easy, CURLOPT_SSL_CTX_DATA, trust->store);
+	}
+	if (trust->store || insecure) {
+		/* Given neither a file nor a directory, libcurl may parse the system's bundle. */
+		curl_easy_setopt(easy, CURLOPT_CAINFO, NULL);
+		curl_easy_setopt(easy, CURLOPT_CAPATH, "/dev/null");
 	} else if (trust->bundle) {
 		/* A directory would turn libcurl's own cache off. */
 		curl_easy_setopt(easy, CURLOPT_CAINFO, trust->bundle);
 		curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
 	}
+	if (insecure) {
+		curl_easy_setopt(easy, CURLOPT_SSL_VERIFYPEER, 0L);
+		curl_easy_setopt(easy, CURLOPT_SSL_VERIFYHOST, 0L);
+	}
+}
+
+void sb_tls_read_ahead(CURL *easy, bool is_on)
+{
+	struct curl_tlssessioninfo *session;
+
+	if (can_use_openssl() && !curl_easy_getinfo(easy, CURLINFO_TLS_SSL_PTR, &session) &&
+	    session->backend == CURLSSLBACKEND_OPENSSL && session->internals)
+		SSL_set_read_ahead(session->internals, is_on);
 }
