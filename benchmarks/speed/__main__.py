@@ -3,7 +3,7 @@
 import argparse
 
 from beds import disk_directory
-from speed import block, files, s3
+from speed import block, commands, files, s3
 from speed.harness import HEADER, measure
 
 parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
@@ -18,8 +18,12 @@ with disk_directory() as directory:
         block.null_rows(options.seconds),
         block.disk_rows(options.seconds, directory),
         files.tmpfs_rows(directory),
-        s3.nginx_rows(options.seconds, directory),
-        s3.minio_rows(directory),
+        s3.small_get_rows(options.seconds, directory),
+        s3.large_get_rows(options.seconds, directory),
+        s3.minio_rows(options.seconds, directory),
+        commands.start_rows(directory),
+        commands.fio_rows(directory),
+        commands.report_rows(directory),
     ):
         for row in group:
             if all(word in row.work for word in options.words):

@@ -1,13 +1,11 @@
-"""The block engine beside fio, and what the command costs by itself."""
+"""The block engine beside fio."""
 
 import json
-import time
-from datetime import datetime
 from functools import partial
 from pathlib import Path
 
 from speed.harness import Ratio, Row, figures, storbench, timed
-from storbench.base.units import format_count, format_duration, format_size, format_throughput
+from storbench.base.units import format_count, format_duration, format_throughput
 
 TUNED = ("--norandommap", "--iodepth_batch_submit=32", "--iodepth_batch_complete_max=32")
 TUNED_URING = (*TUNED, "--ioengine=io_uring", "--fixedbufs", "--registerfiles")
@@ -134,7 +132,6 @@ def disk_rows(seconds, directory):
         [faster("tuned fio", 1.25)],
     )
     yield from _log_rows(seconds, file)
-    yield from _overhead_rows(file)
 
 
 def _log_rows(seconds, file):
@@ -159,27 +156,3 @@ def _cache(file):
     with file.open("rb") as stream:
         for _ in range(256):
             stream.read(2**20)
-
-
-def _overhead_rows(file):
-    def first_io():
-        began = time.time()
-        result = json.loads(timed("storbench", "block", file, "--ops=1", "--save=-").output)
-        return {"wall": datetime.fromisoformat(result["started"]).timestamp() - began}
-
-    def memory():
-        job = ("nowhere", "--engine=null", "--size=100T", "--threads=8", "--duration=2")
-        return {"memory": timed("storbench", "block", *job).peak_memory}
-
-    wall = partial(Ratio, "wall time", "wall", format_duration)
-    yield Row(
-        "random reads of 100 TiB, 8 threads",
-        {"ours": memory},
-        [Ratio("peak memory", "memory", format_size, at_most=100 * 2**20)],
-    )
-    yield Row(
-        "`storbench --help`",
-        {"ours": lambda: {"wall": timed("storbench", "--help").wall}},
-        [wall(at_most=0.15)],
-    )
-    yield Row("start to first I/O on a ready file", {"ours": first_io}, [wall(at_most=0.4)])

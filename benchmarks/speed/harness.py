@@ -9,8 +9,10 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from beds import find_program
+from storbench.base.units import format_duration
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,10 @@ class Ratio:
     peers: tuple[str, ...] = ()  # the best of these in each round
     at_least: float | None = None
     at_most: float | None = None
+
+
+wall_time = partial(Ratio, "wall time", "wall", format_duration)
+cpu_time = partial(Ratio, "CPU", "cpu", format_duration)
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,11 @@ def timed(program, *args, env=None):
             raise SystemExit(f"{' '.join(command)} failed: {errors.read()}")
         cpu = usage.ru_utime + usage.ru_stime
         return Process(output.read(), wall, cpu, usage.ru_maxrss * 1024)
+
+
+def cost(program, *args, env=None):
+    done = timed(program, *args, env=env)
+    return {"wall": done.wall, "cpu": done.cpu}
 
 
 def _environment(extra):

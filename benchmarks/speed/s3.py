@@ -1,16 +1,22 @@
-"""The S3 engine beside wrk and boto3 on nginx, and beside mc and s5cmd on MinIO."""
+"""The S3 engine beside wrk, boto3, AWS's CRT client, obstore, mc and s5cmd."""
 
 import os
 import re
-from functools import partial
+import tempfile
+from functools import cache, partial
 from pathlib import Path
 
-from beds import nginx_bucket
-from speed.harness import Ratio, Row, figures, storbench, timed
+from beds import ROOT, nginx_bucket
+from beds.access import mc_host
+from speed.harness import Ratio, Row, cost, cpu_time, figures, storbench, timed, wall_time
 from storbench.base.units import format_count, format_duration, format_size
 from storbench.minio import MinioServer
 
 MIB = 2**20
+SDKS = ROOT / "build" / "sdks"  # apart from .venv, since boto3 changes its ways if it finds awscrt
+
+per_request = partial(Ratio, "CPU per request", "cpu_per_op", format_duration)
+per_gib = partial(Ratio, "CPU per GiB", "cpu_per_gib", format_duration)
 
 
 def write_random(path, size):
@@ -37,49 +43,75 @@ def get(seconds, server, connections, *args):
     return storbench("s3", *job, "--threads=1", *args, env=server.env)
 
 
-def boto_loop(seconds, server, threads):
-    script = Path(__file__).with_name("boto_loop.py")
-    done = timed("python", script, server.bucket, threads, seconds, env=server.env)
+def sdk(seconds, server, name, threads, op="get", *size):
+    script = Path(__file__).with_name("sdk_loop.py")
+    env = server.env | ({} if name == "boto3" else {"PYTHONPATH": str(SDKS)})
+    done = timed("python", script, name, op, server.bucket, threads, seconds, *size, env=env)
     return figures(*map(float, done.output.split()))
 
 
-def nginx_rows(seconds, directory):
-    cheaper = partial(Ratio, "CPU per request", "cpu_per_op", format_duration)
+def _gets(seconds, server, connections, *sdks):
+    return {
+        "ours": partial(get, seconds, server, connections),
+        "wrk": partial(wrk, seconds, server, connections),
+        **{name: partial(sdk, seconds, server, name.lower(), connections) for name in sdks},
+    }
+
+
+def small_get_rows(seconds, directory):
     write_random(directory / "small" / "object", 4096)
+    beside_wrk = per_request(("wrk",), at_most=1.8)
+    with nginx_bucket(directory / "small", tls=True) as server:
+        yield Row(
+            "nginx, 4 KiB GET over TLS, 32 connections",
+            _gets(seconds, server, 32, "CRT", "obstore"),
+            [beside_wrk, *(per_request((peer,), at_most=0.5) for peer in ("CRT", "obstore"))],
+        )
     with nginx_bucket(directory / "small") as server:
         ours = partial(get, seconds, server)
         yield Row(
-            "nginx, signed 4 KiB GET, 32 connections",
-            {
-                "ours": partial(ours, 32),
-                "wrk": partial(wrk, seconds, server, 32),
-                "boto3": partial(ours, 32, "--client=boto3"),
-            },
-            [cheaper(("wrk",), at_most=3), cheaper(("boto3",), at_most=0.02)],
+            "nginx, 4 KiB GET, 32 connections",
+            _gets(seconds, server, 32, "obstore") | {"boto3": partial(ours, 32, "--client=boto3")},
+            [
+                beside_wrk,
+                per_request(("obstore",), at_most=0.5),
+                per_request(("boto3",), at_most=0.02),
+            ],
         )
         yield Row(
-            "nginx, the same, 512 connections",
+            "nginx, 4 KiB GET, 512 connections",
             {"ours": partial(ours, 512), "32 connections": partial(ours, 32)},
-            [cheaper(("32 connections",), at_most=2)],
+            [per_request(("32 connections",), at_most=2)],
         )
         for threads in (1, 16):
             yield Row(
-                f"nginx, the same through boto3, concurrency {threads}",
+                f"nginx, 4 KiB GET through boto3, concurrency {threads}",
                 {
                     "ours": partial(ours, threads, "--client=boto3"),
-                    "bare boto3": partial(boto_loop, seconds, server, threads),
+                    "bare boto3": partial(sdk, seconds, server, "boto3", threads),
                 },
                 [
-                    cheaper(("bare boto3",), at_most=1.05),
+                    per_request(("bare boto3",), at_most=1.05),
                     Ratio("ops/s", "iops", format_count, ("bare boto3",), at_least=0.95),
                 ],
             )
+
+
+def large_get_rows(seconds, directory):
     write_random(directory / "large" / "object", 64 * MIB)
     with nginx_bucket(directory / "large") as server:
         yield Row(
             "nginx, 64 MiB GET, 8 connections",
-            {"ours": partial(get, seconds, server, 8), "wrk": partial(wrk, seconds, server, 8)},
-            [Ratio("CPU per GiB", "cpu_per_gib", format_duration, ("wrk",), at_most=0.7)],
+            _gets(seconds, server, 8),
+            [per_gib(("wrk",), at_most=0.7)],
+        )
+    with nginx_bucket(directory / "large", tls=True) as server:
+        contenders = _gets(seconds, server, 8, "CRT", "obstore")
+        del contenders["wrk"]
+        yield Row(
+            "nginx, 64 MiB GET over TLS, 8 connections",
+            contenders,
+            [per_gib(("CRT", "obstore"), at_most=0.55)],
         )
     (directory / "huge").mkdir()
     with (directory / "huge" / "object").open("wb") as sparse:
@@ -93,30 +125,107 @@ def nginx_rows(seconds, directory):
         )
 
 
-def minio_rows(directory):
-    source, copy = directory / "source", directory / "copy"
-    write_random(source, 1000 * MIB)
+def minio_rows(seconds, directory):
     with MinioServer(parent=directory) as server:
-        login = server.endpoint_url.replace("://", f"://{server.access_key}:{server.secret_key}@")
-        env = {**server.env, "MC_HOST_local": login, "MC_CONFIG_DIR": str(directory / "mc")}
+        env = {**server.env, "MC_HOST_local": mc_host(server), "MC_CONFIG_DIR": f"{directory}/mc"}
+        yield _put_row("MinIO, 16 MiB PUT", seconds, server, "obstore", at_most=1)
+        yield from _transfer_rows(server, env, directory)
+        yield from _many_object_rows(server, directory)
+    with MinioServer(parent=directory, tls=True) as server:
+        work = "MinIO, 16 MiB PUT with CRC32 over TLS"
+        yield _put_row(work, seconds, server, "CRT", at_most=0.5, crc32=True)
 
-        def copied(*command):
-            copy.unlink(missing_ok=True)
-            os.sync()
-            done = timed(*command, env=env)
-            return {"wall": done.wall, "cpu": done.cpu}
 
-        def contenders(start, end):
-            s3 = (str(side).replace("local/", "s3://", side in remote) for side in (start, end))
-            return {
-                "ours": partial(copied, "storbench", "mc", "cp", start, end),
-                "mc": partial(copied, "mc", "cp", "--quiet", start, end),
-                "s5cmd": partial(copied, "s5cmd", "--endpoint-url", server.endpoint_url, "cp", *s3),
-            }
+def _s5cmd(server, *args):
+    return cost("s5cmd", "--endpoint-url", server.endpoint_url, *args, env=server.env)
 
-        remote = [f"local/{server.bucket}/object"]
-        sooner = Ratio("wall time", "wall", format_duration, ("mc", "s5cmd"), at_most=1)
-        cheaper = Ratio("CPU", "cpu", format_duration, ("mc",), at_most=0.5)
-        timed("mc", "cp", "--quiet", source, *remote, env=env)
-        yield Row("MinIO, 1000 MiB up", contenders(source, *remote), [sooner, cheaper])
-        yield Row("MinIO, 1000 MiB down to a file", contenders(*remote, copy), [sooner])
+
+def _put_row(work, seconds, server, peer, at_most, crc32=False):
+    job = ("--op=put", "--object-size=16M", "--objects=16", "--concurrency=8", "--threads=1")
+    job += (f"--duration={seconds}", *(["--checksum=crc32"] if crc32 else []))
+    op = "put-crc32" if crc32 else "put"
+    contenders = {
+        "ours": partial(storbench, "s3", server.url, *job, env=server.env),
+        peer: partial(sdk, seconds, server, peer.lower(), 8, op, 16 * MIB),
+    }
+    return Row(work, contenders, [per_gib((peer,), at_most=at_most)])
+
+
+def _transfer_rows(server, env, directory):
+    source, remote = directory / "source", f"local/{server.bucket}/object"
+
+    @cache
+    def upload_once():
+        write_random(source, 1000 * MIB)
+        timed("mc", "cp", "--quiet", source, remote, env=env)
+
+    def copied(copy, start, end):
+        upload_once()
+        os.sync()
+        try:
+            return copy(start, end)
+        finally:
+            if end != remote:
+                end.unlink()
+
+    def s5cmd_cp(*sides):
+        url = f"{server.url}/object"
+        return _s5cmd(server, "cp", *(url if side == remote else side for side in sides))
+
+    def contenders(start, end):
+        copies = {
+            "ours": partial(cost, "storbench", "mc", "cp", env=env),
+            "mc": partial(cost, "mc", "cp", "--quiet", env=env),
+            "s5cmd": s5cmd_cp,
+        }
+        return {name: partial(copied, copy, start, end) for name, copy in copies.items()}
+
+    sooner = wall_time(("mc", "s5cmd"), at_most=1)
+    cheaper = cpu_time(("mc",), at_most=0.45)
+    yield Row("MinIO, 1000 MiB up", contenders(source, remote), [sooner, cheaper])
+    yield Row("MinIO, 1000 MiB down to the disk", contenders(remote, directory / "copy"), [sooner])
+    with tempfile.TemporaryDirectory(prefix="storbench-", dir="/dev/shm") as tmpfs:
+        yield Row(
+            "MinIO, 1000 MiB down to tmpfs", contenders(remote, Path(tmpfs, "copy")), [sooner]
+        )
+
+
+def _many_object_rows(server, directory):
+    ours = partial(cost, "storbench", "s3", env=server.env)
+    tree = directory / "tree"
+
+    @cache
+    def make_tree():
+        tree.mkdir()
+        for number in range(10_000):
+            (tree / str(number)).write_bytes(os.urandom(4096))
+
+    def copy_and_remove():
+        make_tree()
+        copied = _s5cmd(server, "cp", f"{tree}/", f"{server.url}/tree/")
+        removed = _s5cmd(server, "rm", f"{server.url}/tree/*")
+        return {figure: copied[figure] + removed[figure] for figure in copied}
+
+    yield Row(
+        "MinIO, making and removing 10,000 objects",
+        {
+            "ours": partial(ours, server.url, "--objects=10000", "--object-size=4k", "--ops=1"),
+            "s5cmd": copy_and_remove,
+        },
+        [cpu_time(("s5cmd",), at_most=0.5), wall_time(("s5cmd",), at_most=1)],
+    )
+
+    many = f"{server.url}/many/"
+
+    @cache
+    def put_many():
+        ours(many, "--op=put", "--object-size=1", "--ops=100000", "--concurrency=16", "--keep")
+
+    yield Row(
+        "MinIO, starting on 100,000 existing objects",
+        {
+            "ours": lambda: put_many() or ours(many, "--existing", "--ops=1"),
+            "s5cmd ls": lambda: put_many() or _s5cmd(server, "ls", f"{many}*"),
+        },
+        [wall_time(("s5cmd ls",), at_most=1.2), cpu_time(("s5cmd ls",), at_most=0.5)],
+    )
