@@ -20,6 +20,7 @@ static const struct sb_field fields[] = {
 	FIELD(queue),
 	FIELD(depth),
 	FIELD(batch),
+	FIELD(largest_batch),
 	FIELD(descriptors),
 	FIELD(claims),
 	FIELD(inodes),
@@ -326,6 +327,7 @@ static void work(struct sb_worker *worker)
 		sb_run_count(worker->run, "submit_ns", loop.time_in_submit);
 		sb_run_count(worker->run, "sampled_reads", loop.sampled_reads);
 		sb_run_count(worker->run, "zero_reads", loop.zero_reads);
+		sb_run_count(worker->run, "ios_in_grown_batches", loop.in_grown_batches);
 		report_depths(&loop);
 		if (loop.time_checking)
 			sb_run_count(worker->run, "read_back_ns", loop.time_checking);

@@ -126,7 +126,8 @@ const char *sb_block_check(const struct sb_run *run)
 
 	SB_REQUIRE(plan->series >= SB_SERVICE_SERIES + SB_DRAWN_OPS);
 	SB_REQUIRE(job->depth >= 1 && job->depth <= plan->in_flight);
-	SB_REQUIRE(job->batch >= 1 && job->batch <= job->depth);
+	SB_REQUIRE(job->batch >= 1 && job->batch <= job->largest_batch);
+	SB_REQUIRE(job->largest_batch <= job->depth);
 	SB_REQUIRE(job->least_idle < job->depth);
 	SB_REQUIRE(job->op_limits.size == plan->threads * sizeof(uint64_t));
 	SB_REQUIRE(job->align >= 1);

@@ -57,6 +57,7 @@ struct sb_block_job {
 	struct sb_bytes queue; /* its name */
 	uint64_t depth;
 	uint64_t batch;		     /* the most to submit in one call */
+	uint64_t largest_batch;	     /* what that may grow to while a thread is short of CPU */
 	struct sb_bytes descriptors; /* int each; -1 will do for a file that the run opens */
 	struct sb_bytes inodes;	     /* uint64_t each, of such files; 0 for one that it creates */
 	uint64_t claims; /* the last so many of them are only held, until no I/O is in flight */

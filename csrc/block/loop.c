@@ -11,6 +11,7 @@
 #define MOST_SAMPLED 16
 #define SAMPLING_GROWTH 128
 #define SAMPLE_SIZE 4096
+#define REVIEW_INTERVAL (2 * SB_MILLISECOND)
 #define REAP_PAUSE (100 * SB_MILLISECOND)
 
 static const char *const op_names[] = { "read", "write", "trim", "sync" };
@@ -123,8 +124,11 @@ static inline uint64_t submit(struct sb_block_loop *loop, struct sb_io **ios, un
 	if (loop->job->depth == 1)
 		return now;
 	after = sb_now();
-	if (loop->worker->recorder.phase == SB_MEASURED)
+	if (loop->worker->recorder.phase == SB_MEASURED) {
 		loop->time_in_submit += after - now;
+		loop->in_grown_batches +=
+			count > loop->job->batch && ios != loop->syncs ? count : 0;
+	}
 	return after;
 }
 
@@ -146,7 +150,7 @@ static unsigned place_paced(struct sb_block_loop *loop, struct sb_io **ios, unsi
 /* Submits one batch from the top of the idle stack; false if there was nothing to submit. */
 static inline bool issue_batch(struct sb_block_loop *loop, uint64_t *now)
 {
-	unsigned most = sb_min(sb_min(loop->idle_count, loop->job->batch), loop->burst_left), count;
+	unsigned most = sb_min(sb_min(loop->idle_count, loop->batch), loop->burst_left), count;
 	struct sb_io **ios = loop->idle + loop->idle_count - most;
 
 	if (!most || !sb_worker_may_issue(loop->worker, *now))
@@ -317,6 +321,21 @@ static uint64_t resume_time(struct sb_block_loop *loop, uint64_t now)
 	return end;
 }
 
+/* A thread that has not slept since the last review is short of CPU, not waiting for storage. */
+static __attribute__((cold)) uint64_t review_batch(struct sb_block_loop *loop)
+{
+	const struct sb_block_job *job = loop->job;
+	uint64_t sleeps = sb_thread_usage().switches, now = sb_now();
+
+	if (sleeps == loop->sleeps)
+		loop->batch = sb_min(2 * loop->batch, job->largest_batch);
+	else
+		loop->batch = sb_max(loop->batch / 2, job->batch);
+	loop->sleeps = sleeps;
+	loop->next_review = now + REVIEW_INTERVAL;
+	return now;
+}
+
 void sb_block_loop_run(struct sb_block_loop *loop)
 {
 	struct sb_worker *worker = loop->worker;
@@ -329,7 +348,11 @@ void sb_block_loop_run(struct sb_block_loop *loop)
 	loop->has_upkeep = sb_opens_files(job) || job->drop_each_pass || job->verify_backlog;
 	worker->pacer.credit += job->think_credit;
 	loop->burst_left = job->burst;
+	loop->batch = job->batch;
+	loop->next_review = job->largest_batch > job->batch ? now + REVIEW_INTERVAL : SB_NEVER;
 	for (;;) {
+		if (now >= loop->next_review)
+			now = review_batch(loop);
 		if (loop->sync_count && !sb_run_is_aborted(worker->run))
 			now = submit(loop, loop->syncs, loop->sync_count, now);
 		loop->sync_count = 0;

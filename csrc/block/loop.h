@@ -24,6 +24,9 @@ struct sb_block_loop {
 	struct sb_io *ios;
 	struct sb_io **idle, **syncs; /* stacks of job->depth: free I/Os; syncs to submit */
 	unsigned idle_count, sync_count, in_flight;
+	unsigned batch;
+	uint64_t next_review, sleeps; /* of `batch`; and the thread's, as of the last one */
+	uint64_t in_grown_batches;    /* I/Os, while measuring */
 	void *spare; /* one more buffer: the constant pattern, or scratch for verifying */
 	uint64_t writes_since_sync;
 	uint64_t checking_since, time_checking; /* whole passes that were just written */

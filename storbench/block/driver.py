@@ -13,7 +13,6 @@ from storbench.base.findings import finding
 from storbench.block import conflicts, layout, preflight
 from storbench.block.diskstats import DiskstatsSampler, Part, storage_of
 from storbench.block.engine import (
-    batch_for,
     expected_bytes,
     new_key,
     start_load,
@@ -114,7 +113,6 @@ class BlockJob(Job):
         stored = (t for t in self.targets if declared.changes_data and t.is_stored)
         self.changes = [[canonical_name(t.path), t.start, t.end] for t in stored]
         self.regions = plan_regions(self.workload, self.targets)
-        self.workload = self.workload.replace(batch=batch_for(self.workload, self.regions))
         if declared.verify and not declared.writes:
             self.regions = fill_for_reader(
                 self.workload, files, self.regions, self.verify_key, context

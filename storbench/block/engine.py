@@ -120,10 +120,12 @@ def start_load(
     ops = 0 if workload.layout_only else workload.ops
     limits = (UNLIMITED if ops is None else share_of(ops, t, threads) for t in range(threads))
     sync_at_end = workload.end_fsync and workload.uses_storage
+    batch = _usual_batch(workload, regions)
     fields = {
         "queue": workload.engine.encode(),
         "depth": depth,
-        "batch": batch_for(workload, regions),
+        "batch": batch,
+        "largest_batch": _largest_batch(workload, regions),
         "least_idle": max(0, depth - (workload.refill_depth or depth)),
         "polled": workload.polled,
         "regions": array("Q", chain.from_iterable(regions)),
@@ -144,7 +146,7 @@ def start_load(
     }
     most_bytes = expected_bytes(regions)
     expected_ops = workload.ops or (most_bytes or 0) // workload.sizes[0]
-    return EngineHandle("block", workload, SERIES, fields, expected_ops)
+    return EngineHandle("block", workload.replace(batch=batch), SERIES, fields, expected_ops)
 
 
 def _file_fields(
@@ -290,21 +292,32 @@ def _zone_table(zones: Zones) -> "array[float]":
     return table
 
 
-def batch_for(workload: Block, regions: Sequence[Region]) -> int:
-    """The most I/Os to submit in one call.
+def _largest_batch(workload: Block, regions: Sequence[Region]) -> int:
+    """The kernel merges the adjacent I/Os of a batch.
 
-    The kernel holds a batch back until it has all of it, and merges those that are adjacent. So
-    sequential I/Os go singly, and random ones in batches too small to let the device run dry or to
-    hold neighbours more than once in a thousand. Batches that overflow the device's queue cost it
-    up to a quarter of its rate, the more so from several threads; see docs/performance.md.
+    So sequential ones go singly, and a random batch holds neighbours once in a thousand at most.
     """
-    depth, threads = workload.queue_depth or 1, workload.threads
+    depth = workload.queue_depth or 1
     if workload.batch:
         return min(workload.batch, depth)
     if min(_random_shares(workload)) < 1 or workload.open_files:
         return 1
     blocks = min(region.length for region in regions) // workload.sizes[-1]
-    batch = max(1, min(depth // 4, blocks // 1000))
+    return max(1, min(depth, blocks // 1000))
+
+
+def _usual_batch(workload: Block, regions: Sequence[Region]) -> int:
+    """The most I/Os to submit in one call, while a thread has CPU to spare.
+
+    The kernel holds a batch back until it has all of it, so it must be too small to let the device
+    run dry. Batches that overflow the device's queue cost it up to a quarter of its rate, the more
+    so from several threads; see docs/performance.md.
+    """
+    depth, threads = workload.queue_depth or 1, workload.threads
+    largest = _largest_batch(workload, regions)
+    if workload.batch or largest == 1:
+        return largest
+    batch = max(1, min(depth // 16, largest))
     queued = workload.uses_storage and queue_setting(workload.paths[0], "nr_requests")
     slots = min(queued or MOST_SLOTS, MOST_SLOTS)
     if depth * threads <= slots // 2:

@@ -64,8 +64,9 @@ class Mount:
 
 
 def mount_id(file: int) -> str:
-    found = re.search(r"mnt_id:\s*(\d+)", Path(f"/proc/self/fdinfo/{file}").read_text())
-    return found[1] if found else ""
+    with open(f"/proc/self/fdinfo/{file}", "rb", buffering=0) as info:
+        found = re.search(rb"mnt_id:\s*(\d+)", info.read())
+    return found[1].decode() if found else ""
 
 
 def _mount_lines() -> list[str]:

@@ -19,6 +19,7 @@ REREAD_PASSES = 3
 RETRIM_PASSES = 1.5
 SHARED_READS = 0.2
 _SAMPLES = ("sampled_reads", "zero_reads")
+_GROWN = "ios_in_grown_batches"
 _DEPTHS = tuple(f"depth_{2**level}" for level in range(7))
 _LEAST_PER_PATH = 20  # requests, on average, before their spread says anything
 _IDLE = 0.1  # of an even share
@@ -28,10 +29,13 @@ def examine(result: Result, evidence: Evidence) -> Result:
     """The result with its storage described, the evidence in its details, and the findings."""
     part = evidence.part
     sampled, zero = (result.counters.get(name, 0) for name in _SAMPLES)
+    depths = [result.counters.get(name, 0) for name in _DEPTHS]
+    grown = result.counters.get(_GROWN, 0)
+    hidden = (*_SAMPLES, *_DEPTHS, _GROWN)
     result = replace(
         result,
-        counters={k: n for k, n in result.counters.items() if k not in _SAMPLES + _DEPTHS},
-        details={**result.details, "ios_by_depth": [result.counters.get(k, 0) for k in _DEPTHS]},
+        counters={name: n for name, n in result.counters.items() if name not in hidden},
+        details={**result.details, "ios_by_depth": depths, "ios_in_grown_batches": grown},
     )
     if not part.workload.uses_storage:
         message = "The null engine does no I/O: these metrics show storbench's own speed."

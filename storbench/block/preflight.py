@@ -181,6 +181,8 @@ def _check_space(needs: list[tuple[Target, Needs]]) -> None:
     wanted: Counter[int] = Counter()
     counted: Counter[str] = Counter()  # jobs may share a file
     for target, need in needs:
+        if not need.gaps:
+            continue
         status = os.stat(target.home)
         allocated = status.st_blocks * 512 if target.kind == "file" else 0
         # Unwritten extents are gaps that already have their space.

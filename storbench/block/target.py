@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -55,9 +56,7 @@ class Target:
     @property
     def home(self) -> str:
         """The nearest thing that exists, on the same file system."""
-        if self.kind != "missing":
-            return self.path
-        return str(next(filter(os.path.exists, Path(self.path).absolute().parents)))
+        return _nearest_parent(self.path) if self.kind == "missing" else self.path
 
 
 def find_targets(workload: Block) -> list[Target]:
@@ -131,14 +130,17 @@ def direct_alignment(target: Target) -> int:
 
 def queue_setting(path: str, name: str) -> int | None:
     """Of the device that `path` is, or is on, or would be created on."""
-    given = Path(path).absolute()
-    status = os.stat(next(filter(os.path.exists, (given, *given.parents))))
+    status = os.stat(path if os.path.exists(path) else _nearest_parent(path))
     number = status.st_rdev if stat.S_ISBLK(status.st_mode) else status.st_dev
-    device = Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}").resolve()
-    for disk in (device, device.parent):  # a partition's queue is its disk's
-        if (setting := disk / "queue" / name).exists():
-            return int(setting.read_text())
+    device = f"/sys/dev/block/{os.major(number)}:{os.minor(number)}"
+    for disk in (device, f"{device}/.."):  # a partition's queue is its disk's
+        with suppress(OSError), open(f"{disk}/queue/{name}", "rb", 0) as setting:
+            return int(setting.read())
     return None
+
+
+def _nearest_parent(path: str) -> str:
+    return str(next(filter(os.path.exists, Path(path).absolute().parents)))
 
 
 def open_target(path: str, flags: int) -> int:

@@ -69,6 +69,7 @@ class Details(TypedDict, total=False):
 
     # Block runs.
     ios_by_depth: list[int]
+    ios_in_grown_batches: int
     reached_device: dict[str, float | Literal["unknown"]]
     device_traffic: dict[str, dict[str, int]]
     disk_stats: dict[str, dict[str, int]]  # the change in each disk's counters over `msec`

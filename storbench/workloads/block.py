@@ -182,7 +182,8 @@ class Block(Workload):
         within(parse_count, 1, MAX_DEPTH),
         "N",
         "The most I/Os to submit in one call. Larger batches cost less CPU, but can lower the "
-        "rate. Default: by the depth and the device's queue; 1 for sequential I/O.",
+        "rate. Default: by the depth and the device's queue, and more while a thread is short of "
+        "CPU; 1 for sequential I/O.",
     )
     size: Option[int | None] = Option(
         None,

@@ -168,7 +168,7 @@ def test_max_rate_is_a_ceiling_over_all_threads(device, engine):
 
 
 @pytest.mark.parametrize(
-    ("threads", "depth", "batch"), [(1, 64, 16), (2, 32, 8), (1, 128, 8), (8, 64, 2)]
+    ("threads", "depth", "batch"), [(1, 64, 4), (2, 32, 2), (1, 256, 8), (8, 64, 2)]
 )
 def test_batches_shrink_where_they_would_overflow_the_device(
     loop, peer, tmp_path, threads, depth, batch

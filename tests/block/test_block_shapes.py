@@ -88,3 +88,18 @@ def test_a_batch_is_submitted_at_once_and_recorded(loop):
     singly, batched = once(loop, **job), once(loop, batch=64, **job)
     assert (singly.workload["batch"], batched.workload["batch"]) == (1, 16)
     assert batched.details["device_traffic"]["read"]["merges"] >= 15
+
+
+@pytest.mark.parametrize(
+    ("options", "grows"),
+    [
+        ({}, True),
+        ({"batch": 2}, False),
+        ({"pattern": "read"}, False),
+        ({"think_time": "3ms", "burst": 64, "ops": 2000}, False),
+    ],
+)
+def test_default_batches_grow_only_in_a_thread_that_never_waits(options, grows):
+    job = {"engine": "null", "size": "1G", "queue_depth": 64, "ops": 20_000_000}
+    result = sb.run(sb.Block("nowhere", **job | options))
+    assert (result.details["ios_in_grown_batches"] > result.ops / 10) == grows

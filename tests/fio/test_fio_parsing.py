@@ -75,6 +75,8 @@ def test_every_form_of_source_gives_the_same_plan():
         ("--rw=randread --random_distribution=zoned:90/10:/", {"zones": ((90, 10), (10, 90))}),
         ("--rw=randread --random_distribution=normal", {"normal": 8.333}),
         ("--ioengine=libaio --iodepth=8 --iodepth_batch_submit=0", {"batch": 8}),
+        ("--ioengine=libaio --iodepth=8 --iodepth_batch_complete=6", {"refill_depth": 2}),
+        ("--ioengine=libaio --iodepth=8 --iodepth_batch_complete=1", {"refill_depth": None}),
         ("--loops=2", {"drop_cache_each_pass": True}),
         ("--rw=randread --norandommap --time_based --runtime=9", {"drop_cache_each_pass": False}),
         ("--rate_iops=1k --numjobs=3 --group_reporting", {"max_rate": 3072, "threads": 3}),

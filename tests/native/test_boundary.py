@@ -54,6 +54,8 @@ BLOCK = [
     {"depth": 0},
     {"depth": 2**32 + 1},
     {"batch": 0},
+    {"largest_batch": 0},
+    {"largest_batch": 2**20},
     {"align": 0},
     {"burst": 0},
     {"smallest": 0},

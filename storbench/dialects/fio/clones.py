@@ -141,18 +141,27 @@ def _access(job: Section) -> dict[str, Any]:
     }
 
 
+def _refill_depth(job: Section) -> int | None:
+    """fio refills the queue only after the completions that it was told to wait for."""
+    depth: int = job["iodepth"]
+    low: int = min(job["iodepth_low"] or depth, depth)
+    awaited = job["iodepth_batch_complete_min"] or 0
+    if awaited > 1 and not any([*job["rate"], *job["rate_iops"]]):
+        low = max(1, min(low, depth - awaited))
+    return low if 0 < low < depth else None
+
+
 def _queue(job: Section) -> dict[str, Any]:
     engine, depth = job["ioengine"], job["iodepth"]
     polled = bool(job["hipri"]) and engine in ("io_uring", "pvsync2")
     if job["hipri"] and not polled:
         raise Refused("hipri needs ioengine=io_uring or pvsync2")
     if engine not in (*SERIAL_ENGINES, "mmap"):
-        low = job["iodepth_low"] if 0 < (job["iodepth_low"] or 0) < depth else None
         batch = None if job["iodepth_batch"] is None else min(job["iodepth_batch"] or depth, depth)
         return {
             "engine": engine,
             "queue_depth": depth,
-            "refill_depth": low,
+            "refill_depth": _refill_depth(job),
             "batch": batch,
             "polled": polled,
         }

@@ -74,6 +74,7 @@ HONOURED: dict[str, Parser] = {
     **_each(values.positive, "iodepth numjobs nrfiles loops thinktime_blocks"),
     "filesize": values.file_size,
     **_each(values.number, "rate_cycle verify_interval iodepth_batch"),
+    **_each(values.number, "iodepth_batch_complete_min"),
     **_each(values.boolean, "pre_read unlink_each_loop rate_ignore_thinktime disk_util"),
     "stat_type": one_of(_all("stat lstat statx", None)),
     **_each(values.number, "number_ios fsync fdatasync randseed offset_align"),
@@ -132,7 +133,7 @@ INERT = {
         "They tune fio's own cost, and storbench makes its own choice",
         "thread clocksource gtod_cpu mem mem_align hugepage-size random_generator softrandommap "
         "userspace_reap fixedbufs registerfiles nonvectored sqthread_poll sqthread_poll_cpu "
-        "iodepth_batch_complete_min iodepth_batch_complete_max cpus_allowed_policy "
+        "iodepth_batch_complete_max cpus_allowed_policy "
         "thinktime_spin force_async",
     ),
     **_because(
