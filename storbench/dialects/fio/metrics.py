@@ -4,6 +4,7 @@ import errno
 import math
 import time
 from collections import Counter
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -46,9 +47,11 @@ def document(result: Result, entries: Sequence[Entry], command: Command) -> dict
     jobs = [_job(result, entry, bins) for entry in entries]
     for way in LABELS:
         active = [job for job in jobs if way in job and job[way]["bw_bytes"]]
+        wholes: Counter[int] = Counter()
         for job in active:
-            whole = sum(j[way]["bw_bytes"] for j in active if j["groupid"] == job["groupid"])
-            job[way]["bw_agg"] = 100 * job[way]["bw_bytes"] / whole
+            wholes[job["groupid"]] += job[way]["bw_bytes"]
+        for job in active:
+            job[way]["bw_agg"] = 100 * job[way]["bw_bytes"] / wholes[job["groupid"]]
     findings = [vars(finding) for finding in result.findings]
     return {
         "fio version": VERSION,
