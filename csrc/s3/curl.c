@@ -55,8 +55,16 @@ static void gather_bulk(struct sb_request *request)
 	if (gathers == request->gathers)
 		return;
 	request->gathers = gathers;
-	sb_poller_gather(&request->client->poller, request->easy, gathers);
 	sb_tls_read_ahead(request->easy, gathers);
+	if (!gathers)
+		sb_poller_drop_mark(&request->client->poller, request->easy);
+}
+
+static bool is_gathering(const void *owner)
+{
+	const struct sb_request *request = owner;
+
+	return request && request->gathers;
 }
 
 static size_t on_write(char *data, size_t one, size_t count, void *request)
@@ -146,6 +154,7 @@ static bool add_handle(struct sb_request *request)
 
 static bool attach(struct sb_client *client)
 {
+	client->poller.gathers = is_gathering;
 	for (unsigned slot = 0; slot < client->slots; slot++)
 		if (!add_handle(&client->requests[slot]))
 			return false;

@@ -13,9 +13,8 @@ struct sb_socket {
 	uint32_t registered; /* the events that epoll has */
 	bool wanted;
 	bool is_connection; /* so we hear when it closes, unlike the resolver's */
-	bool gathers;
-	bool has_mark; /* it is readable only from SB_LOW_WATER bytes on */
-	CURL *easy;    /* that wants it */
+	bool has_mark;	    /* it is readable only from SB_LOW_WATER bytes on */
+	CURL *easy;	    /* that wants it */
 	uint64_t acknowledged;
 };
 
@@ -69,7 +68,6 @@ static int on_socket(CURL *easy, curl_socket_t descriptor, int what, void *argum
 		return -1;
 	state->easy = easy;
 	state->wanted = what != CURL_POLL_REMOVE;
-	state->gathers = false;
 	set_mark(poller, descriptor, false);
 	if (!state->wanted)
 		return state->is_connection ? 0 : register_for(poller, descriptor, 0);
@@ -185,6 +183,7 @@ void sb_poller_handle(struct sb_poller *poller, int event)
 {
 	uint32_t events = poller->events[event].events;
 	int descriptor = poller->events[event].data.fd, running;
+	const struct sb_socket *state;
 
 	if (descriptor == poller->timer || descriptor == poller->wake)
 		return;
@@ -197,7 +196,9 @@ void sb_poller_handle(struct sb_poller *poller, int event)
 				 (events & (EPOLLIN | EPOLLHUP | EPOLLERR) ? CURL_CSELECT_IN : 0) |
 					 (events & EPOLLOUT ? CURL_CSELECT_OUT : 0),
 				 &running);
-	set_mark(poller, descriptor, poller->sockets[descriptor].gathers);
+	state = &poller->sockets[descriptor];
+	if (state->wanted && state->is_connection)
+		set_mark(poller, descriptor, poller->gathers(sb_poller_owner(state->easy)));
 }
 
 void *sb_poller_owner(CURL *easy)
@@ -224,16 +225,11 @@ void sb_poller_sample(struct sb_poller *poller, void (*report)(void *owner, uint
 	}
 }
 
-void sb_poller_gather(struct sb_poller *poller, const CURL *easy, bool gathers)
+void sb_poller_drop_mark(struct sb_poller *poller, const CURL *easy)
 {
-	for (size_t descriptor = 0; descriptor < poller->socket_count; descriptor++) {
-		struct sb_socket *state = &poller->sockets[descriptor];
-
-		if (state->wanted && state->is_connection && state->easy == easy) {
-			state->gathers = gathers;
-			set_mark(poller, (int)descriptor, gathers);
-		}
-	}
+	for (size_t descriptor = 0; descriptor < poller->socket_count; descriptor++)
+		if (poller->sockets[descriptor].easy == easy)
+			set_mark(poller, (int)descriptor, false);
 }
 
 void sb_poller_drop_marks(struct sb_poller *poller)

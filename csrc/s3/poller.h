@@ -24,6 +24,9 @@ struct sb_poller {
 	uint64_t curl_due; /* when libcurl wants to be called, or SB_NEVER */
 	uint64_t armed;	   /* when the timer fires */
 	uint64_t connections;
+	/* Whether a handle's socket should wait for SB_LOW_WATER bytes, and not wake us for each.
+	 */
+	bool (*gathers)(const void *owner);
 	struct sb_socket *sockets; /* by descriptor */
 	size_t socket_count;
 	struct epoll_event events[SB_POLLER_EVENTS];
@@ -46,9 +49,8 @@ void *sb_poller_owner(CURL *easy);
 /* Reports each connection in use whose peer has acknowledged more bytes since the last sample. */
 void sb_poller_sample(struct sb_poller *poller, void (*report)(void *owner, uint64_t bytes));
 
-/* Whether the handle's socket waits for SB_LOW_WATER bytes, to save a wake-up for each packet. */
-void sb_poller_gather(struct sb_poller *poller, const CURL *easy, bool gathers);
-/* Lets each socket's next bytes through, so that a slow peer is not taken for a silent one. */
+/* Let the next bytes through: of one handle; or of all, lest a slow peer be taken for silent. */
+void sb_poller_drop_mark(struct sb_poller *poller, const CURL *easy);
 void sb_poller_drop_marks(struct sb_poller *poller);
 
 /* Runs libcurl's timers, which also sends the requests that were just added. */

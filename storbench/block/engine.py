@@ -125,7 +125,8 @@ def start_load(
         "queue": workload.engine.encode(),
         "depth": depth,
         "batch": batch,
-        "largest_batch": _largest_batch(workload, regions),
+        # A thread that polls never sleeps, which would be taken for a lack of CPU.
+        "largest_batch": batch if workload.polled else _largest_batch(workload, regions),
         "least_idle": max(0, depth - (workload.refill_depth or depth)),
         "polled": workload.polled,
         "regions": array("Q", chain.from_iterable(regions)),

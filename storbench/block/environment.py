@@ -137,7 +137,7 @@ def describe_storage(mount: Mount | None, devices: list[Path]) -> dict[str, Any]
 def describe_device(device: Path) -> dict[str, Any]:
     disk = whole_disk(device)
     stack = list(dict.fromkeys(_stack(disk)))
-    sessions = {part for d in stack for part in d.parts if re.fullmatch(r"session\d+", part)}
+    sessions = set(filter(None, map(iscsi_session, stack)))
     where_any = {
         "disk": disk.name if disk != device else None,
         "built_on": [lower.name for lower in stack[1:]],
@@ -153,6 +153,16 @@ def describe_device(device: Path) -> dict[str, Any]:
     }
 
 
+def iscsi_session(disk: Path) -> Path | None:
+    """Its directory in sysfs. That also holds the CHAP secrets, so read only named attributes."""
+    names = (part for part in disk.parts if re.fullmatch(r"session\d+", part))
+    return next((SYSFS / "class/iscsi_session" / name for name in names), None)
+
+
+def is_multipath_map(disk: Path) -> bool:
+    return str(setting(disk / "dm/uuid")).startswith("mpath-")
+
+
 def _stack(disk: Path) -> Iterator[Path]:
     """The disk, and all that it is made of."""
     yield disk
@@ -162,7 +172,7 @@ def _stack(disk: Path) -> Iterator[Path]:
 
 def _paths(disk: Path) -> list[dict[str, Any]]:
     """Of a dm-multipath map, or of a namespace that the NVMe driver reaches by several routes."""
-    if str(setting(disk / "dm/uuid")).startswith("mpath-"):
+    if is_multipath_map(disk):
         lower = sorted(disk.glob("slaves/*"))
         return [{"name": path.name, "state": setting(path / "device/state")} for path in lower]
     if (disk / "device/iopolicy").exists():

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from storbench.block import environment
-from storbench.block.environment import setting, whole_disk
+from storbench.block.environment import is_multipath_map, iscsi_session, setting, whole_disk
 
 _REGISTERED = ("naa.", "eui.", "uuid.")  # the forms of WWID that are meant to be unique
 _FILLER = re.compile(r"(\w+\.)?.?[0fF -]*.?")  # such as naa.5000000000000001
@@ -119,12 +119,6 @@ def _address(disk: Path) -> tuple[object, object]:
     )[2]
 
 
-def iscsi_session(disk: Path) -> Path | None:
-    """Its directory in sysfs. That also holds the CHAP secrets, so read only named attributes."""
-    names = (part for part in disk.parts if re.fullmatch(r"session\d+", part))
-    return next((environment.SYSFS / "class/iscsi_session" / name for name in names), None)
-
-
 def _differ(one: Path, other: Path) -> bool:
     """Whether they are seen to hold different data."""
     try:
@@ -168,10 +162,6 @@ def stack(device: Path) -> list[Path]:
 
 def lowest_devices(device: Path) -> list[Path]:
     return [layer for layer in stack(device) if not _members(layer)]
-
-
-def is_multipath_map(disk: Path) -> bool:
-    return _uuid(disk).startswith("mpath-")
 
 
 def multipath_paths(device: Path) -> list[Path]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from storbench.base.options import parse_path
-from storbench.block import environment, volume
+from storbench.block import environment
 from storbench.block.diskstats import Storage, storage_of
 from storbench.block.environment import setting, whole_disk
 from storbench.qualification.multipath import map_settings
@@ -85,7 +85,7 @@ def inspect(path: str | os.PathLike[str]) -> Inspection:
 def _inspect(path: str, storage: Storage) -> Inspection:
     targets: dict[str, list[Path]] = {}
     for disk in sorted({whole_disk(device) for device in storage.lowest}):
-        session = volume.iscsi_session(disk)
+        session = environment.iscsi_session(disk)
         if session and _ELASTIC_SAN.match(target := str(setting(session / "targetname"))):
             targets.setdefault(target, []).append(disk)
     if not targets:
@@ -127,7 +127,9 @@ def _iscsi_settings(target: str) -> Iterator[Setting]:
 
 def _multipath_settings(storage: Storage, disk: Path) -> Iterator[Setting]:
     holders = (holder.resolve() for holder in disk.glob("holders/*"))
-    maps = [each for each in holders if volume.is_multipath_map(each) and each in storage.layers]
+    maps = [
+        each for each in holders if environment.is_multipath_map(each) and each in storage.layers
+    ]
     fix = "run multipathd with `find_multipaths yes`, and use the volume's device in /dev/mapper"
     yield Setting("multipath", "in use" if maps else "not in use", "in use", fix)
     wwid = str(setting(maps[0] / "dm/uuid")).removeprefix("mpath-") if maps else ""

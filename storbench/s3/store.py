@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import lru_cache
 from http import HTTPStatus
 from typing import Any, NamedTuple
 from urllib.parse import unquote_plus
@@ -190,23 +191,27 @@ def _listing_traffic(listing: Listing, prefix: str) -> Traffic:
     return _named_traffic("list", [Named(prefix, 0)], op_limit=1, **options)
 
 
+@lru_cache
+def _field_tags(entry_tag: str) -> tuple[str, ...]:
+    """In the order of Entry's, and in its namespace. Empty for what is not an entry."""
+    space, brace, kind = entry_tag.rpartition("}")
+    names = ("Key", "Size", "ETag", _ID_FIELDS[kind]) if kind in _ID_FIELDS else ()
+    return tuple(space + brace + name for name in names)
+
+
 def _entries_of(page: Reply, prefix: str) -> list[Entry]:
     root = page.root()
-    tag = next(iter(root), root).tag
-    space = tag[: tag.find("}") + 1]
-    key, size, etag = (space + name for name in ("Key", "Size", "ETag"))
-    id_fields = {space + kind: space + field for kind, field in _ID_FIELDS.items()}
-    is_encoded = root.findtext(space + "EncodingType") == "url"
+    is_encoded = root.findtext("{*}EncodingType") == "url"
     entries = []
     for element in root:
-        if id_field := id_fields.get(element.tag):
-            text = element.findtext
-            if not (name := text(key)):
+        if tags := _field_tags(element.tag):
+            key, size, etag, version = (element.findtext(tag, "") for tag in tags)
+            if not key:
                 raise NotS3
-            if is_encoded and ("%" in name or "+" in name):
-                name = unquote_plus(name)
-            if name.startswith(prefix):
-                entries.append(Entry(name, text(size, ""), text(etag, ""), text(id_field, "")))
+            if is_encoded and ("%" in key or "+" in key):
+                key = unquote_plus(key)
+            if key.startswith(prefix):
+                entries.append(Entry(key, size, etag, version))
     return entries
 
 

@@ -9,6 +9,7 @@ import pytest
 
 import storbench as sb
 from beds import memory_file_system, nginx_bucket
+from beds.unruly import https_store
 
 MIB = 2**20
 
@@ -32,12 +33,13 @@ def test_records_are_read_together_and_the_last_bytes_are_not_waited_for(bed, pe
     log = (tmp_path / "log").read_text()
     sizes = re.compile(r"recvfrom.* = (\d+)$", re.MULTILINE)
     assert max(map(int, sizes.findall(log))) > 2 * 2**14
-    *_, last_mark = marks = list(re.finditer(r"SO_RCVLOWAT, \[(\d+)\]", log))
-    assert (marks[0][1], last_mark[1]) == (str(2**18), "1")
-    assert sum(map(int, sizes.findall(log, last_mark.end()))) > 2**18
+    marks = list(re.finditer(r"SO_RCVLOWAT, \[(\d+)\]", log))
+    assert (marks[0][1], marks[-1][1]) == (str(2**18), "1")
+    assert sum(map(int, sizes.findall(log, marks[-1].end()))) > 2**18
 
 
-def test_a_large_body_that_comes_slowly_is_not_taken_for_silence(faulty):
+@pytest.mark.parametrize("tls", [False, True])
+def test_a_large_body_that_comes_slowly_is_not_taken_for_silence(bed, faulty, tmp_path, tls):
     def slowly(exchange):
         exchange.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % MIB)
         for _ in range(100):
@@ -45,8 +47,10 @@ def test_a_large_body_that_comes_slowly_is_not_taken_for_silence(faulty):
             time.sleep(0.03)
         exchange.wfile.write(bytes(MIB - 100 * 1000))
 
-    faulty.inject("get", slowly)
-    result = sb.run(sb.S3(faulty.url, object_size=MIB, objects=1, ops=1, concurrency=1, timeout=2))
+    store = bed(https_store(tmp_path)) if tls else faulty
+    store.inject("get", slowly)
+    job = {"object_size": MIB, "objects": 1, "ops": 1, "concurrency": 1, "timeout": 2}
+    result = sb.run(sb.S3(store.url, endpoint_url=store.endpoint_url, insecure=tls, **job))
     assert (result.bytes, result.errors) == (MIB, 0)
 
 

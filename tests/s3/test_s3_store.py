@@ -82,3 +82,14 @@ def test_a_web_page_is_not_an_empty_listing(faulty):
     faulty.inject("bucket", lambda it: it.reply(200, b"<html><p>hi</p></html>"), any_client=True)
     with connect(sb.S3(faulty.url)) as store, pytest.raises(NotS3):
         list(store.entries(Listing.VERSIONS, ""))
+
+
+def test_entries_are_found_in_any_namespace(faulty):
+    page = (
+        b'<ListBucketResult xmlns="n"><Name xmlns="">b</Name><IsTruncated>false</IsTruncated>'
+        b"<Contents><Key>a</Key><Size>1</Size></Contents>"
+        b'<Contents xmlns=""><Key>b</Key><Size>2</Size></Contents></ListBucketResult>'
+    )
+    faulty.inject("list", lambda it: it.reply(200, page), any_client=True)
+    with connect(sb.S3(faulty.url)) as store:
+        assert list(store.listing("")) == [("a", 1, ""), ("b", 2, "")]

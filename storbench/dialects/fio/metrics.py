@@ -4,7 +4,6 @@ import errno
 import math
 import time
 from collections import Counter
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
