@@ -40,8 +40,9 @@ settings.load_profile("quick")
 
 
 def pytest_configure():
-    # A shell starts a background job with Ctrl-C ignored, and every child would inherit that.
+    # A shell starts a background job with these ignored, and every child would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
 def pytest_addoption(parser):

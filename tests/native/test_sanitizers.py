@@ -38,6 +38,7 @@ RISKIEST = {
     "transfers": ["s3/test_s3_transfers.py", "s3/test_s3_local_work.py"],
     "retries": ["s3/test_s3_faults.py", "s3/test_s3_timeouts.py"],
     "boto3": ["boto3_side/test_boto3_client.py", "-k", "same_work or by_kind"],
+    "large bodies": ["s3/test_s3_large_bodies.py", "-k", "whole or slowly"],
     "listings": ["s3/test_s3_store.py"],
     "renewal": ["s3/test_s3_access.py", "s3/test_s3_messages.py", "-k", "renewed or echoed"],
 }

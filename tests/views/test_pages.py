@@ -145,7 +145,7 @@ def test_the_report_in_chromium(report, peer, tmp_path, width):
     command = [browser, *flags, f"--user-data-dir={tmp_path}", probe.as_uri()]
     dom = subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stdout
     seen = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom)[1]))
-    assert seen == {"title": AWKWARD, "scripts": 0, "images": 18, "overflow": 0, "fetched": 0}
+    assert seen == {"title": AWKWARD, "scripts": 0, "images": 20, "overflow": 0, "fetched": 0}
 
 
 @pytest.mark.full
