@@ -87,7 +87,7 @@ def small_get_rows(seconds, directory):
             yield Row(
                 f"nginx, 4 KiB GET through boto3, concurrency {threads}",
                 {
-                    "ours": partial(ours, threads, "--client=boto3"),
+                    "ours": partial(ours, threads, "--client=boto3", f"--warmup={seconds / 10}"),
                     "bare boto3": partial(sdk, seconds, server, "boto3", threads),
                 },
                 [
