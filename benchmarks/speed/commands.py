@@ -5,7 +5,7 @@ import time
 from datetime import datetime
 from functools import cache, partial
 
-from speed.harness import Ratio, Row, cost, timed, wall_time
+from speed.harness import Ratio, Row, cost, peak_memory, timed, wall_time
 from storbench.base.units import format_size
 
 
@@ -20,7 +20,7 @@ def start_rows(directory):
 
     def memory():
         job = ("nowhere", "--engine=null", "--size=100T", "--threads=8", "--duration=2")
-        return {"memory": timed("storbench", "block", *job).peak_memory}
+        return peak_memory("storbench", "block", *job)
 
     yield Row(
         "random reads of 100 TiB, 8 threads",

@@ -43,7 +43,6 @@ class Process:
     output: str
     wall: float
     cpu: float
-    peak_memory: int
 
 
 def timed(program, *args, env=None):
@@ -60,12 +59,25 @@ def timed(program, *args, env=None):
         if process.returncode:
             raise SystemExit(f"{' '.join(command)} failed: {errors.read()}")
         cpu = usage.ru_utime + usage.ru_stime
-        return Process(output.read(), wall, cpu, usage.ru_maxrss * 1024)
+        return Process(output.read(), wall, cpu)
 
 
 def cost(program, *args, env=None):
     done = timed(program, *args, env=env)
     return {"wall": done.wall, "cpu": done.cpu}
+
+
+# A child's peak includes its parent's memory at the fork, so the parent must be a small one.
+_PRINT_PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
+"""
+
+
+def peak_memory(program, *args, env=None):
+    done = timed("python", "-c", _PRINT_PEAK, find_program(program), *args, env=env)
+    return {"memory": int(done.output)}
 
 
 def _environment(extra):

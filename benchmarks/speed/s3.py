@@ -8,7 +8,17 @@ from pathlib import Path
 
 from beds import ROOT, nginx_bucket
 from beds.access import mc_host
-from speed.harness import Ratio, Row, cost, cpu_time, figures, storbench, timed, wall_time
+from speed.harness import (
+    Ratio,
+    Row,
+    cost,
+    cpu_time,
+    figures,
+    peak_memory,
+    storbench,
+    timed,
+    wall_time,
+)
 from storbench.base.units import format_count, format_duration, format_size
 from storbench.minio import MinioServer
 
@@ -120,7 +130,7 @@ def large_get_rows(seconds, directory):
         job = ("s3", server.url, "--existing", "--ops=1")
         yield Row(
             "nginx, GET of a 10 GiB object",
-            {"ours": lambda: {"memory": timed("storbench", *job, env=server.env).peak_memory}},
+            {"ours": partial(peak_memory, "storbench", *job, env=server.env)},
             [Ratio("peak memory", "memory", format_size, at_most=100 * MIB)],
         )
 

@@ -4,17 +4,23 @@
 #include <linux/magic.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/uio.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
 #define WORTH_ALLOCATING (UINT64_C(1) << 20)
 #define DESCRIPTORS "/proc/self/fd"
+/*
+ * A larger write takes a large folio. In a virtual machine that returns free memory to its host,
+ * each of those is a fault in the host, and a download takes twice as long.
+ */
+#define DISK_PIECE ((size_t)32 << 10)
 
 static int adopt(struct sb_file *file, int descriptor)
 {
 	file->descriptor = descriptor;
-	file->replaces = false;
+	file->replaces = file->is_on_disk = false;
 	file->cache = SB_CACHE_UNKNOWN;
 	file->is_open = descriptor >= 0;
 	return file->is_open ? 0 : -errno;
@@ -71,6 +77,14 @@ static bool is_in_memory(const struct sb_file *file)
 	return fstatfs(file->descriptor, &system) == 0 && system.f_type == TMPFS_MAGIC;
 }
 
+/* Network file systems and FUSE, where each write may be a round trip, have no device. */
+static bool is_on_disk(const struct sb_file *file)
+{
+	struct stat status;
+
+	return fstat(file->descriptor, &status) == 0 && major(status.st_dev);
+}
+
 void sb_file_probe_cache(struct sb_file *file)
 {
 	char byte;
@@ -93,25 +107,36 @@ size_t sb_file_read_cached(const struct sb_file *file, uint64_t offset, char *ou
 	return moved > 0 ? (size_t)moved : 0;
 }
 
-int sb_file_write(const struct sb_file *file, uint64_t offset, const char *data, size_t size)
+static int write_in_pieces(const struct sb_file *file, uint64_t offset, const char *data,
+			   size_t size, size_t piece)
 {
-	for (size_t done = 0; done < size;) {
-		ssize_t moved =
-			pwrite(file->descriptor, data + done, size - done, (off_t)(offset + done));
-
+	for (ssize_t moved; size; offset += moved, data += moved, size -= moved) {
+		moved = pwrite(file->descriptor, data, size < piece ? size : piece, (off_t)offset);
 		if (moved <= 0)
 			return moved ? -errno : -EIO;
-		done += moved;
 	}
-	/* Otherwise the sync at the end has the whole file to write, and could outlast `timeout`.
-	 */
-	if (file->replaces)
-		(void)sync_file_range(file->descriptor, (off_t)offset, (off_t)size,
-				      SYNC_FILE_RANGE_WRITE);
 	return 0;
 }
 
-/* Sets `temporary file` to a new hidden name beside `path`, which is absolute, or only to its
+int sb_file_write(struct sb_file *file, uint64_t offset, const char *data, size_t size)
+{
+	int error;
+
+	if (file->is_on_disk) {
+		pthread_mutex_lock(&file->write_lock);
+		error = write_in_pieces(file, offset, data, size, DISK_PIECE);
+		pthread_mutex_unlock(&file->write_lock);
+	} else {
+		error = write_in_pieces(file, offset, data, size, size);
+	}
+	/* Otherwise the last sync has the whole file to write, and could outlast `timeout`. */
+	if (!error && file->replaces)
+		(void)sync_file_range(file->descriptor, (off_t)offset, (off_t)size,
+				      SYNC_FILE_RANGE_WRITE);
+	return error;
+}
+
+/* Sets `temporary` to a new hidden name beside `path`, which is absolute, or only to its
  * directory. */
 static int name_temporary(struct sb_file *file, const char *path, bool only_directory)
 {
@@ -173,6 +198,8 @@ int sb_file_open_temporary(struct sb_file *file, const char *path, uint64_t size
 	if (error || size < WORTH_ALLOCATING)
 		return error;
 	file->cache = is_in_memory(file) ? SB_CACHE_MEMORY : SB_CACHE_UNKNOWN;
+	file->is_on_disk = is_on_disk(file);
+	file->write_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	/* Cheaper than reserving block by block. If it can't be done, the writes will say why. */
 	if (file->cache != SB_CACHE_MEMORY)
 		(void)fallocate(file->descriptor, 0, 0, (off_t)size);

@@ -7,6 +7,7 @@
 #define SB_S3_FILE_H
 
 #include <errno.h>
+#include <pthread.h>
 #include <time.h>
 
 #include "s3/text.h"
@@ -25,6 +26,9 @@ struct sb_file {
 	int descriptor;
 	bool is_open, has_temporary;
 	bool replaces; /* a file was at the destination when this one was opened */
+	bool is_on_disk;
+	/* A disk's file system takes one writer at a time, and the others would spin. */
+	pthread_mutex_t write_lock;
 	enum sb_file_cache cache;
 	uint64_t size;
 	struct timespec modified;
@@ -40,7 +44,7 @@ void sb_file_probe_cache(struct sb_file *file);
 size_t sb_file_read_cached(const struct sb_file *file, uint64_t offset, char *out, size_t size);
 
 int sb_file_open_temporary(struct sb_file *file, const char *path, uint64_t size);
-int sb_file_write(const struct sb_file *file, uint64_t offset, const char *data, size_t size);
+int sb_file_write(struct sb_file *file, uint64_t offset, const char *data, size_t size);
 /* A file that replaces another is synced first, so that a power cut leaves one of the two. */
 int sb_file_publish(struct sb_file *file, const char *path);
 
