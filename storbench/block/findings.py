@@ -167,8 +167,12 @@ def _why_cached(result: Result, evidence: Evidence, shares: dict[str, float | No
 def _buffered(part: Part, shares: dict[str, float | None]) -> Iterator[Finding]:
     if part.workload.direct or part.workload.layout_only:
         return
-    known = [f"{share:.0%} of the {op}s" for op, share in shares.items() if share is not None]
-    seen = f", and at most {' and '.join(known)} reached a device" if known else ""
+    short = [
+        f"{share:.0%} of the {op}s"
+        for op, share in shares.items()
+        if share is not None and round(share, 2) < 1
+    ]
+    seen = f", and at most {' and '.join(short)} reached a device" if short else ""
     remedy = "Use direct I/O to measure the storage alone"
     if part.workload.fsync or part.workload.fdatasync:
         remedy = "Judge the storage by the latency of the syncs"

@@ -126,6 +126,7 @@ def test_buffered_writes_with_syncs_on_a_disk_are_valid(file_system):
     result = sb.run(job)
     assert result.valid
     assert "syncs" in message(result, "buffered")
+    assert "100%" not in message(result, "buffered")
 
 
 def test_devices_and_partitions_are_valid(bed):
