@@ -9,6 +9,8 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "core/clock.h"
+
 #define WORTH_ALLOCATING (UINT64_C(1) << 20)
 #define DESCRIPTORS "/proc/self/fd"
 /*
@@ -111,7 +113,7 @@ static int write_in_pieces(const struct sb_file *file, uint64_t offset, const ch
 			   size_t size, size_t piece)
 {
 	for (ssize_t moved; size; offset += moved, data += moved, size -= moved) {
-		moved = pwrite(file->descriptor, data, size < piece ? size : piece, (off_t)offset);
+		moved = pwrite(file->descriptor, data, sb_min(size, piece), (off_t)offset);
 		if (moved <= 0)
 			return moved ? -errno : -EIO;
 	}

@@ -9,7 +9,7 @@ import pytest
 from findings.looking import codes, message
 
 import storbench as sb
-from beds import MiB, loop_device
+from beds import MiB, loop_device, memory_file_system
 from beds.host import need_root, run
 
 QUICK = {"size": "4M", "duration": 0.1}
@@ -28,8 +28,8 @@ def mount(kind, directory, options):
 
 
 @pytest.fixture
-def tmpfs(bed, tmp_path):
-    return bed(mount("tmpfs", tmp_path / "memory", "size=32M"))
+def tmpfs(bed):
+    return bed(memory_file_system("tmpfs", "size=32M"))
 
 
 @pytest.fixture(scope="module", params=["ext4", "xfs", "ext4 on a partition"])

@@ -8,7 +8,8 @@ import time
 import pytest
 
 import storbench as sb
-from beds import memory_file_system, nginx_bucket
+from beds import loop_device, memory_file_system, nginx_bucket
+from beds.access import mc_host
 from beds.unruly import https_store
 
 MIB = 2**20
@@ -62,3 +63,16 @@ def test_a_download_to_memory_is_whole_or_leaves_nothing(bed, minio, bucket):
     with pytest.raises((sb.RunFailed, sb.Refused), match="space"):
         sb.run(sb.Download(f"s3://{bucket}/large", memory / "overflows", part_size="5M"))
     assert os.listdir(memory) == ["fits"]
+
+
+def test_a_download_to_a_disk_is_written_in_small_pieces(bed, peer, minio, bucket, tmp_path):
+    body = os.urandom(12 * MIB + 1)
+    minio.client().put_object(Bucket=bucket, Key="large", Body=body)
+    copy = bed(bed(loop_device(64 * MIB, fill=False)).mounted("ext4")) / "copy"
+    strace = [peer("strace"), "-ff", "--trace=pwrite64", "-o", tmp_path / "log"]
+    job = [peer("storbench"), "mc", "cp", f"local/{bucket}/large", copy]
+    env = os.environ | {"MC_HOST_local": mc_host(minio)}
+    subprocess.run([*strace, *job], env=env, check=True)
+    log = "".join(path.read_text() for path in tmp_path.glob("log.*"))
+    assert max(map(int, re.findall(r"(?m)^pwrite64.* = (\d+)$", log))) == 2**15
+    assert copy.read_bytes() == body
