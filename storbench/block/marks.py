@@ -95,6 +95,13 @@ def remember(status: os.stat_result, mark: Mark) -> None:
     _remembered[status.st_dev, status.st_ino] = mark
 
 
+def forget_busy(status: os.stat_result) -> None:
+    """A busy mark fits any file, so it must not be left for the next one with this inode number."""
+    key = status.st_dev, status.st_ino
+    if (mark := _remembered.get(key)) and mark.is_busy:
+        _remembered.pop(key, None)
+
+
 def _set_mtime(file: int, mtime: int) -> int:
     """Returns the time that the file then has: only its owner may set it, and it may be rounded."""
     with suppress(OSError):

@@ -115,13 +115,23 @@ def writing(
         if not (stuck and stuck.is_set()):
             with suppress(OSError):  # it stays busy
                 _finish(file, mark, before.st_size)
-        Lock.WRITING.take(file, fcntl.F_UNLCK)
+        _release(file, before)
 
 
 def settle(file: int, mark: Mark) -> None:
     """After writes for which the file was not held open, unless its data is someone else's now."""
-    mark.stamped = mark.stamped and not os.fstat(file).st_size % SECTOR
-    _finish(file, mark, mark.complete.stop)
+    status = os.fstat(file)
+    mark.stamped = mark.stamped and not status.st_size % SECTOR
+    try:
+        _finish(file, mark, mark.complete.stop)
+    finally:
+        _release(file, status)
+
+
+def _release(file: int, status: os.stat_result) -> None:
+    Lock.WRITING.take(file, fcntl.F_UNLCK)
+    if not Lock.WRITING.is_held(file):
+        marks.forget_busy(status)
 
 
 def _inherited(file: int, status: os.stat_result) -> Mark:

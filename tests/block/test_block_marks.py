@@ -104,6 +104,16 @@ def test_so_is_one_that_the_run_was_still_growing(disk_dir, file_system):
     assert_refuses_to_write(path)
 
 
+def test_a_file_left_busy_passes_nothing_on_to_the_next_with_its_inode(disk_dir, monkeypatch):
+    without_xattrs(monkeypatch)
+    with slow_writer(path := laid_out(disk_dir / "file")):
+        patch(path, MiB, b"precious")
+    # What a new sparse file with the same inode number would look like.
+    os.truncate(path, 0)
+    os.truncate(path, MiB)
+    assert_refuses_to_write(path)
+
+
 @pytest.mark.parametrize("size", [MiB // 2, MiB, 2 * MiB])
 def test_a_file_copied_over_during_a_run_is_theirs(disk_dir, file_system, size):
     with slow_writer(path := laid_out(disk_dir / "file")):
