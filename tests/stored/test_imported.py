@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import signal
 import subprocess
 
@@ -120,6 +121,21 @@ def test_the_report_of_a_run_that_was_cut_short_passes_no_gate(
     result = sb.load(path)
     assert (result.status, result.with_limits("ops >= 0").verdict) == ("interrupted", "invalid")
     assert reason in result.reason
+
+
+def test_so_does_that_of_a_killed_job_with_a_size_and_no_runtime(peer, tmp_path):
+    command = [peer("fio"), "--name=t", "--size=4M", "--rate_iops=20", "--thread"]
+    command += ["--status-interval=3", "--output-format=json"]
+    with (path := tmp_path / "out").open("w") as out:
+        run = subprocess.Popen(command, cwd=tmp_path, stdout=out)
+    try:
+        wait_until(lambda: re.search(r'(?s)"eta" : \d\d,.*\n}\n$', path.read_text()), "an eta")
+    finally:
+        run.kill()
+        run.wait(30)
+    result = sb.load(path)
+    assert result.status == "interrupted"
+    assert "before its expected end" in result.reason
 
 
 @pytest.mark.parametrize(

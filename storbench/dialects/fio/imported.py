@@ -33,7 +33,7 @@ _DIRECTION = {
 }
 _JOB = {
     **dict.fromkeys(("read", "write", "trim", "mixed", "sync"), _DIRECTION),
-    **dict.fromkeys(("groupid", "error", "total_err"), int),
+    **dict.fromkeys(("groupid", "error", "total_err", "eta"), int),
     **dict.fromkeys(("usr_cpu", "sys_cpu", "job_runtime", "job_start"), float),
     "jobname": str,
     "job options": dict[str, str],
@@ -47,6 +47,7 @@ _REPORT = {
     "storbench": {"status": str, "findings": list_of(fields_of(Finding))},
 }
 _SLACK, _SLACK_SHARE = 0.25, 0.01  # by which a whole job's time can fall short of its runtime
+_UNKNOWN_ETA = 2**31 - 1  # in fio's first seconds, even once the jobs are done
 
 
 def from_text(text: str) -> Result:
@@ -62,9 +63,8 @@ def from_text(text: str) -> Result:
     if not entries:
         raise ValueError("it holds no job")
     signal = re.search(r"(?m)^fio: terminating on signal \d{1,3}", text)
-    stages = [
-        _stage(stage, report, signal[0] if signal else "") for stage in _stages(entries, report)
-    ]
+    cut_short = signal[0] if signal else _time_left(report)
+    stages = [_stage(stage, report, cut_short) for stage in _stages(entries, report)]
     # A report that storbench wrote in fio's place keeps its findings.
     found = (Finding(**each) for each in report.get("storbench", {}).get("findings", ()))
     return joined(stages, version, found)
@@ -76,6 +76,14 @@ def _last_report(text: str) -> Json:
     start = max((match.start() for match in starts), default=text.find("{"))
     report: Json = json.JSONDecoder().raw_decode(text, start)[0]
     return report
+
+
+def _time_left(report: Json) -> str:
+    """A killed fio leaves a status report as its last, and only that expects more time."""
+    left = max((job.get("eta", 0) for job in report.get("jobs", ())), default=0)
+    if not 0 < left < _UNKNOWN_ETA:
+        return ""
+    return f"fio's last report is from {format_duration(left)} before its expected end"
 
 
 def _options(entry: Json, report: Json) -> dict[str, str]:
@@ -107,19 +115,19 @@ def _stages(entries: Sequence[Json], report: Json) -> list[dict[str, list[Json]]
     return stages
 
 
-def _stage(stage: Mapping[str, list[Json]], report: Json, signal: str) -> dict[str, Result]:
+def _stage(stage: Mapping[str, list[Json]], report: Json, cut_short: str) -> dict[str, Result]:
     """fio gives no error for a job that was cut short. storbench's own report has a status."""
     jobs = {name: _job(clones, report) for name, clones in stage.items()}
     if own := report.get("storbench"):
         return {name: ended_early(job, own["status"]) for name, job in jobs.items()}
     reasons = {
-        name: signal or _shortfall(clones[0], report, jobs[name].seconds)
+        name: cut_short or _shortfall(clones[0], report, jobs[name].seconds)
         for name, clones in stage.items()
     }
     entries = [clones[0] for clones in stage.values()]
     has_exitall = any(_section(entry, report)["exitall"] for entry in entries)
     may_have_ended = not all(reasons.values()) or any(_hides_jobs(e, report) for e in entries)
-    if has_exitall and may_have_ended and not signal:
+    if has_exitall and may_have_ended and not cut_short:
         return jobs
     return {
         name: replace(job, status="interrupted", reason=reasons[name])
