@@ -17,6 +17,7 @@ from storbench.results.rates import Window, Work
 from storbench.results.result import Result
 from storbench.results.samples import Samples
 from storbench.results.series import Series
+from storbench.results.shape_checks import describe_stalls
 from storbench.results.timeline import TICK, Timeline
 
 HOST_INTERVALS = 2048  # for all hosts' own timelines together, which bounds their memory
@@ -49,6 +50,10 @@ def on_our_clock(result: Result, offset: float, error: float) -> Result:
         result,
         started=result.started - timedelta(seconds=offset),
         details=details,
+        findings=tuple(
+            replace(f, message=describe_stalls(details["stalls"])) if f.code == "stall" else f
+            for f in result.findings
+        ),
         approach=result.approach and on_our_clock(result.approach, offset, error),
     )
 

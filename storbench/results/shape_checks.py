@@ -138,6 +138,11 @@ def with_stalls(result: Result, blames_storage: bool) -> Result:
     stalls = [stall for stall in stalls if stall["seconds"] >= least]
     if not stalls:
         return replace(result, details=details)
+    result = replace(result, details={**details, "stalls": stalls})
+    return result.with_findings([finding("stall", describe_stalls(stalls))])
+
+
+def describe_stalls(stalls: list[Stall]) -> str:
     longest = sorted(stalls, key=lambda stall: -stall["seconds"])[:STALLS_NAMED]
     named = ", ".join(
         f"for {format_duration(stall['seconds'])} from {stall['time'][:22].replace('T', ' ')} UTC"
@@ -146,12 +151,10 @@ def with_stalls(result: Result, blames_storage: bool) -> Result:
     )
     others = len(stalls) - len(longest)
     more = f', and {plural(others, "shorter time")} that details["stalls"] lists' if others else ""
-    message = (
+    return (
         f"The storage completed nothing {named}{more}. Look for a failover, a snapshot or a "
         "network fault at that time."
     )
-    result = replace(result, details={**details, "stalls": stalls})
-    return result.with_findings([finding("stall", message)])
 
 
 def ends_in_stall(result: Result) -> bool:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import storbench as sb
 from beds import MiB
-from storbench.base.findings import too_short
+from storbench.base.findings import finding, too_short
 from storbench.block import ownership
 from storbench.block.driver import BlockDriver
 from storbench.cluster.merge import HOST_INTERVALS, Merger, on_our_clock, outline
@@ -141,7 +141,8 @@ def test_threads_with_their_own_stretches_stay_apart_on_a_shared_device(loop, am
 def test_a_hosts_log_and_stalls_move_to_our_clock_with_it(tmp_path, offset):
     host = sb.run(sb.Block("nowhere", engine="null", ops=100, op_log=tmp_path / "ops"))
     host.details["stalls"] = [{"time": NOON.isoformat(), "seconds": 1}]
-    ours = on_our_clock(host, offset, 0)
+    ours = on_our_clock(host.with_findings([finding("stall", "from 12:00:00")]), offset, 0)
     assert ours.operations()["time"].tolist() == host.operations()["time"].tolist()
     stalled = datetime.fromisoformat(ours.details["stalls"][0]["time"])
     assert (NOON - stalled).total_seconds() == offset
+    assert f"{stalled:%H:%M:%S}" in next(f.message for f in ours.findings if f.code == "stall")
