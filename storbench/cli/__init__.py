@@ -122,7 +122,7 @@ def _run() -> int:
         return REFUSED
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "storbench"
-        return complain(f"{error.format_message()} See `{command} --help`.", REFUSED)
+        return complain(f"{_usage_problem(error)} See `{command} --help`.", REFUSED)
     except (click.Abort, KeyboardInterrupt):
         return complain("interrupted", INTERRUPTED)
     except Refused as error:
@@ -131,3 +131,12 @@ def _run() -> int:
         return complain(str(error), FAILED)
     except OSError as error:
         return complain(describe_os_error(error), FAILED)
+
+
+def _usage_problem(error: click.UsageError) -> str:
+    """click quotes the words that are left over, which may be the rest of a secret header."""
+    message = error.format_message()
+    has_header = any(word.startswith("--headers") for word in sys.argv)
+    if has_header and message.startswith("Got unexpected extra argument"):
+        return "There is an extra argument. Put quotes around a header that holds a space."
+    return message

@@ -1,5 +1,6 @@
 """The regression gate: two workloads in shuffled pairs, or two results that were repeated."""
 
+import itertools
 import math
 import os
 import random
@@ -197,6 +198,12 @@ def _measures(
     for workload in (*_jobs(old), *_jobs(new)):
         if cluster is None and workload.prepared is None:
             check_workload(workload)  # or the first side's data would be made for nothing
+    numbers = itertools.count(1)
+
+    def run_next(work: Work) -> Result:
+        suffix = f"run{next(numbers)}"
+        return run(map_work(work, lambda job: job.with_own_log(suffix)), progress=progress)
+
     with ExitStack() as stack:
         measures: list[Measure] = []
         ready: list[Workload] = []
@@ -205,7 +212,7 @@ def _measures(
                 work = _sharing(side, ready)
                 work = stack.enter_context(prepare(work, cluster=cluster, progress=progress))
                 ready += _jobs(work)
-                side = partial(run, work, progress=progress)
+                side = partial(run_next, work)
             measures.append(side)
         yield measures
 

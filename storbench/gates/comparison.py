@@ -65,7 +65,8 @@ def _settings(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield name, value
         return
     for key, item in value.items():
-        if key != "seed" or isinstance(item, dict):  # each run draws its own; a job may be so named
+        # Each run has its own of these, but a job may be so named.
+        if key not in ("seed", "op_log") or isinstance(item, dict):
             yield from _settings(f"{name}.{key}" if name else key, item)
 
 

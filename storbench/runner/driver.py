@@ -79,8 +79,7 @@ class Driver(ABC, Generic[W]):
     def for_host(self, workload: W, host: Host) -> W:
         """This host's part, which no other host overwrites. Called there; changes nothing."""
         seed = None if workload.seed is None else (workload.seed + host.number) % 2**64
-        op_log = workload.op_log and f"{workload.op_log}.host{host.number}"
-        return workload.replace(host=host, seed=seed, op_log=op_log)
+        return workload.replace(host=host, seed=seed).with_own_log(f"host{host.number}")
 
     def smoke_options(self, workload: W) -> dict[str, Any]:
         """Options that shrink the data that a smoke test has to make."""

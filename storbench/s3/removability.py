@@ -14,8 +14,8 @@ from storbench.s3.store import Store, Version
 from storbench.s3.traffic import Listing
 
 REMEDY = (
-    "use another key or bucket, read existing objects with --existing, or pass --keep to leave "
-    "the new ones"
+    "use another key or bucket. `storbench s3` can also read existing objects with --existing, or "
+    "leave its new ones with --keep"
 )
 
 

@@ -25,7 +25,7 @@ from storbench.runner.progress import progress_for
 from storbench.runner.run import check_repeat, prepare, run
 from storbench.runner.status import ended_by, exception_for
 from storbench.sweeps.sweep import LOAD_OPTIONS, Point, Sweep, label_of
-from storbench.workloads.plan import Plan, Work, as_plan, comparable
+from storbench.workloads.plan import Plan, Work, as_plan, comparable, map_work
 from storbench.workloads.workload import Workload
 
 S = TypeVar("S", bound=Sweep)
@@ -71,7 +71,8 @@ class SweepRunner(ExitStack):
 
     def measure(self, change: Change, options: Mapping[str, Any], place: str) -> Result:
         """Run what `change` makes of the work, and keep it as the point with these options."""
-        work = self._ready_for(options, change)
+        suffix = f"run{len(self.points) + 1}"
+        work = map_work(self._ready_for(options, change), lambda job: job.with_own_log(suffix))
         progress = Labelled(self.progress, f"{place}: {label_of(options)}")
         progress.watchers = replace(progress.watchers, wrap=partial(self._so_far, options))
         try:
@@ -134,6 +135,7 @@ def sweep(
     settings = _combinations(base, options)
     base = runnable(comparable(base, [base.replace(**setting) for setting in settings]))
     described = [_checked(base, setting, cluster) for setting in settings]
+    _check_labels(base, settings, described)
     empty = Sweep(swept=tuple(options), workload=base.describe())
     runner = SweepRunner(empty, base, repeat, progress, cluster)
     try:
@@ -187,3 +189,18 @@ def _checked(base: Runnable, setting: Mapping[str, Any], cluster: Cluster) -> di
             check_workload(workload)
     described = jobs[0].describe()
     return {name: described[name] for name in setting}
+
+
+def _check_labels(
+    base: Runnable, settings: list[dict[str, Any]], described: list[dict[str, Any]]
+) -> None:
+    """Results omit a header's value, so runs that differ only in that would pass for one."""
+    headers: dict[str, object] = {}
+    for setting, shown in zip(settings, described, strict=True):
+        job = next(iter(as_plan(base.replace(**setting)).jobs.values()))
+        own = getattr(job, "headers", None)
+        if headers.setdefault(label_of(shown), own) != own:
+            raise Refused(
+                "headers: results omit their values, so these runs could not be told apart; run "
+                "each by itself, or sweep `sse` or storage_class"
+            )

@@ -290,6 +290,10 @@ class Workload:
         """A copy whose paths mean what they do now, whatever becomes the current directory."""
         return self.replace(op_log=anchor(self.op_log)) if self.op_log else self
 
+    def with_own_log(self, suffix: str) -> Self:
+        """For one of many runs or hosts, which would replace each other's log."""
+        return self.replace(op_log=f"{self.op_log}.{suffix}") if self.op_log else self
+
     def compared_with(self, others: Sequence[Self]) -> Self:
         """A copy that settles what is left to storbench, such as the engine, as `others` will."""
         return self

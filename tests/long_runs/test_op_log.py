@@ -50,6 +50,15 @@ def test_jobs_and_repeats_share_a_file_and_a_later_run_replaces_it(tmp_path):
     assert len(sb.load(tmp_path / "result.json").operations(copy)) == result.ops
 
 
+def test_each_run_of_a_sweep_or_comparison_keeps_its_log(tmp_path):
+    sweep = sb.sweep(null(tmp_path / "ops"), ops=[3, 5])
+    assert [len(run.operations()) for run in sweep] == [3, 5]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["ops.run1", "ops.run2"]
+    both = sb.compare(null(tmp_path / "ops", ops=3), null(tmp_path / "ops", ops=5), repeat=2)
+    assert (len(both.old.operations()), len(both.new.operations())) == (both.old.ops, both.new.ops)
+    assert both.differences == ("ops 3 -> 5",)
+
+
 def test_a_store_logs_key_numbers_and_errors(faulty, tmp_path):
     faulty.inject("get", lambda exchange: exchange.error(503, "SlowDown"), [3])
     work = sb.S3(faulty.url, object_size=9, objects=8, passes=1, concurrency=1)

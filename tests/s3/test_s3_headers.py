@@ -120,6 +120,17 @@ def test_bad_ones_are_refused_without_their_value(options, message):
 
 
 @pytest.mark.full
+def test_a_value_typed_without_quotes_is_not_echoed(minio, bucket, cli):
+    done = cli("s3", f"s3://{bucket}", "--headers", "x-token:", "hunter2")
+    assert (done.returncode, "hunter2" in done.stderr) == (2, False)
+    assert "Put quotes" in done.stderr
+
+
+def test_a_sweep_of_values_that_no_label_shows_is_refused(minio, bucket):
+    with pytest.raises(sb.Refused, match="could not be told apart"):
+        sb.sweep(sb.S3(f"s3://{bucket}"), headers=["x-a: 1", "x-a: 2"])
+
+
 def test_clean_takes_the_headers_that_the_bucket_needs(minio, bucket, bed, cli):
     def requester_pays(request, forward):
         pays = request.headers.get("x-amz-request-payer") == "requester"
