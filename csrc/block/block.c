@@ -45,6 +45,7 @@ static const struct sb_field fields[] = {
 	FIELD(skew_by),
 	FIELD(zones),
 	FIELD(file_order),
+	FIELD(file_burst),
 	FIELD(think_time),
 	FIELD(burst),
 	FIELD(think_credit),

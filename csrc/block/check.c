@@ -137,6 +137,7 @@ const char *sb_block_check(const struct sb_run *run)
 	SB_REQUIRE(job->skew != SB_NORMAL || job->skew_by <= 1);
 	SB_REQUIRE(job->floor_window >= 1);
 	SB_REQUIRE(job->file_order <= SB_FILES_AT_RANDOM);
+	SB_REQUIRE(job->file_burst >= 1);
 	SB_REQUIRE(job->zeros_per_sector <= SECTOR);
 	if ((wrong = check_mix(job)) || (wrong = check_zones(job)) ||
 	    (wrong = check_verifying(job)))

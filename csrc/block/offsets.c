@@ -346,6 +346,8 @@ static void choose_region(struct sb_offsets *offsets, const struct sb_region *la
 {
 	const struct sb_block_job *job = offsets->job;
 
+	if (sb_burst_goes_on(offsets, last))
+		return;
 	if (job->file_order == SB_FILES_AT_RANDOM)
 		offsets->current = sb_random_below(&offsets->random, offsets->region_count);
 	else if (job->file_order == SB_FILES_IN_TURN ||

@@ -32,6 +32,7 @@ struct sb_offsets {
 	struct sb_io trimmed; /* the write that follows, unless its size is 0 */
 	/* When the run opens the files: the regions, with those first whose pass is over. */
 	unsigned *order, passed, open_count;
+	uint64_t stayed;		  /* I/Os of the current file_burst */
 	uint64_t visited;		  /* bytes since it came to the current region */
 	uint64_t ahead[SB_SHUFFLE_BATCH]; /* the simple job's next places, last first */
 	unsigned ahead_count;
@@ -55,6 +56,16 @@ unsigned sb_offsets_next(struct sb_offsets *offsets, struct sb_io **ios, unsigne
 static inline bool sb_is_spent(const struct sb_block_job *job, const struct sb_region *region)
 {
 	return region->bytes_left < job->smallest;
+}
+
+/* Counts an I/O. True if the next goes to the same region. */
+static inline bool sb_burst_goes_on(struct sb_offsets *offsets, const struct sb_region *region)
+{
+	if (++offsets->stayed < offsets->job->file_burst && !region->is_closing &&
+	    !sb_is_spent(offsets->job, region))
+		return true;
+	offsets->stayed = 0;
+	return false;
 }
 
 static inline bool sb_offsets_remain(const struct sb_offsets *offsets)

@@ -62,6 +62,8 @@ void sb_turns_advance(struct sb_offsets *offsets, struct sb_region *region, uint
 		region->is_closing = true;
 		swap(offsets->order, offsets->current, offsets->passed++);
 	}
+	if (sb_burst_goes_on(offsets, region))
+		return;
 	width = sb_min(job->open_files, offsets->region_count - offsets->passed);
 	if (job->file_order == SB_FILES_AT_RANDOM)
 		offsets->current = offsets->passed + sb_random_below(&offsets->random, width);

@@ -164,6 +164,7 @@ def _file_fields(
             for _, file in files
         ),
         "file_order": FILE_ORDERS.index(workload.file_order),
+        "file_burst": workload.file_burst,
         "open_files": workload.open_files or 0,
         "open_flags": open_flags(workload),
         "write_through": bool(workload.write_through),

@@ -24,8 +24,9 @@ def _as_blocks(workload: Files, named: Named) -> Iterator[Block]:
     for first in range(0, len(named.names), _AT_ONCE):
         yield Block(
             named.names[first : first + _AT_ONCE],
-            size=workload.sizes[0],
-            block_size=1,
+            size=None if named.size_range else workload.sizes[0],
+            file_size=named.size_range,
+            block_size=named.size_unit,
             direct=False,
             open_files=1,
             make_folders=True,

@@ -286,6 +286,12 @@ class Block(Workload):
         "When a thread moves to its next file. turns: after each I/O. whole: after each pass. "
         "random: it picks a file for each I/O.",
     )
+    file_burst: Option[int] = Option(
+        1,
+        within(parse_count, 1, 2**31),
+        "N",
+        "In turns or in random order, issue this many I/Os to a file before moving on.",
+    )
     file_size: Option[int | str | None] = Option(
         None,
         parse_file_size,

@@ -159,6 +159,10 @@ def _of_offsets(job: Block) -> Rules:
             "`zipf`, `pareto`, `normal` and `zones` each skew the offsets; give only one",
         ),
         (
+            job.file_burst > 1 and job.file_order == "whole",
+            "file_burst has no meaning with `file_order=whole`; use turns or random",
+        ),
+        (
             job.start_increment and job.cursor != "independent",
             "start_increment needs cursor='independent'",
         ),

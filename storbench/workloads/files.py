@@ -26,6 +26,8 @@ class Named(NamedTuple):
     are_directories: bool
     destroy_data: bool = False  # to delete a file that storbench did not create
     unlink: bool = False  # afterwards
+    size_range: str | None = None  # in place of file_size, as a Block takes it
+    size_unit: int = 1  # of the sizes in that range
 
 
 def _mix(value: object) -> Mix:

@@ -36,6 +36,18 @@ def test_at_most_so_many_are_open_and_each_is_closed_after_its_pass(disk_dir, pe
     ]
 
 
+@pytest.mark.parametrize("opening", [[], ["--open-files=3"]])
+@pytest.mark.parametrize("order", ["turns", "random"])
+def test_a_burst_of_io_goes_to_one_file(disk_dir, peer, order, opening):
+    flags = ["--pattern=write", "--engine=sync", "--files=3", "--size=24k", "--passes=1"]
+    flags += ["--layout=none", f"--file-order={order}", "--file-burst=3", *opening]
+    files = [call[-1] for call in calls_of(disk_dir, peer, *flags) if call.startswith("pwrite")]
+    assert sorted(files) == sorted("012" * 6)
+    assert files[0::3] == files[1::3] == files[2::3]
+    if order == "turns":
+        assert "".join(files[::3]) == "012012"
+
+
 def test_each_later_pass_has_a_new_file(disk_dir, peer):
     flags = ["--pattern=write", "--engine=sync", "--size=4k", "--passes=2", "--open-files=1"]
     calls = calls_of(disk_dir, peer, *flags, "--create-on-open", "--unlink-each-pass")

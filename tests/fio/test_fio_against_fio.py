@@ -37,6 +37,8 @@ COMMANDS = [
     "--filename=f --name=a --rw=write --size=1m --name=b --stonewall --offset=25%",
     "--name=global --size=64k --name=a -numjob=2 -bs 8k,16k -rw=write --rate=,8m",
     "--name=a --filesize=64k --nrfiles=5 --file_service_type=random --rw=write",
+    "--name=a --filesize=64k --nrfiles=5 --file_service_type=random:4",
+    "--name=a --filesize=64k --nrfiles=5 --file_service_type=roundrobin:3 --openfiles=2",
     "--name=a --filesize=64k --nrfiles=5 --openfiles=1 --thinktime=100 --thinktime_blocks=8",
     "--name=a --size=1m --rw=write --create_only=1 --numjobs=2",
     "--name=a --size=1m --rw=randread --random_distribution=zoned:50/5:30/15:20/80 --ba=8k",

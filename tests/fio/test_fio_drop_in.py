@@ -44,6 +44,14 @@ def test_same_files_jobs_and_bytes(disk_dir, peer, line):
     assert_same(disk_dir, peer, ["--name=a", *shlex.split(line)])
 
 
+def test_the_file_engines_take_a_range_of_sizes(disk_dir):
+    job = f"--name=a --directory={disk_dir} --nrfiles=40 --filesize=4k-64k --ioengine="
+    assert sb.run(sb.from_fio(job + "filestat")).ops == 40
+    assert {path.stat().st_size for path in disk_dir.iterdir()} == set(range(4096, 65537, 4096))
+    assert sb.run(sb.from_fio(job + "filedelete")).ops == 40
+    assert not list(disk_dir.iterdir())
+
+
 @pytest.mark.full
 def test_published_cases_run_in_silence(disk_dir, peer, shared):
     cases = map(json.loads, (shared / "data/fio-cases.jsonl").read_text().splitlines())

@@ -52,7 +52,7 @@ def _block(job: Section, clone: int, files: Files, common: dict[str, Any]) -> Bl
         think_time=job["thinktime"] or 0,
         burst=(job["thinktime"] and job["thinktime_blocks"]) or 1,
         catch_up=not job["rate_ignore_thinktime"],
-        file_order=job["file_service_type"] or "turns",
+        **(job["file_service_type"] or {}),
         direct=direct,
         cache_hint=None if direct else job["fadvise_hint"],
         drop_cache=job["invalidate"] and not job["pre_read"],

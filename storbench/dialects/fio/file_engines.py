@@ -23,6 +23,9 @@ def file_load(job: Section, names: Sequence[str], common: dict[str, Any]) -> Fil
         raise Refused(f"ioengine={engine} can use each name once; leave out time_based and loops")
     if not os.path.isdir(root := (job["directory"] or ["."])[0]):
         raise Refused(f"{root} is not a directory; create or mount it first")
+    named = Named(tuple(names), engine.startswith("dir"), unlink=bool(job["unlink"]))
+    if isinstance(job["filesize"], str):
+        named = named._replace(size_range=job["filesize"], size_unit=block_size(job))
     return Files(
         root,
         op=op,
@@ -33,7 +36,7 @@ def file_load(job: Section, names: Sequence[str], common: dict[str, Any]) -> Fil
         else math.ceil((job["number_ios"] or 0) / ios_per_file(job)) * job["loops"] or None,
         max_rate=job["rate_iops"][way] / ios_per_file(job) or None,
         drop_cache=False,
-        named=Named(tuple(names), engine.startswith("dir"), unlink=bool(job["unlink"])),
+        named=named,
         **common,
     )
 
@@ -62,7 +65,11 @@ def _way(job: Section) -> int:
 
 
 def _file_size(job: Section) -> int:
+    """Of a range, the mean; but fio counts a new file as the smallest."""
     size = job["filesize"] or job["size"]
+    if isinstance(size, str):
+        least, most = map(int, size.split("-"))
+        return least if _op(job) == "create" else (least + most) // 2
     if not isinstance(size, int):
-        raise Refused(f"ioengine={job['ioengine']} needs one size for its files; give filesize=4k")
+        raise Refused(f"ioengine={job['ioengine']} needs a size for its files; give filesize=4k")
     return size if job["filesize"] else max(1, size // int(len(job.files) or job["nrfiles"]))

@@ -117,9 +117,7 @@ HONOURED: dict[str, Parser] = {
         {"0": "none", "1": None, "random": "random", "sequential": "sequential"}
     ),
     "fallocate": one_of(_LAYOUTS),
-    "file_service_type": one_of(
-        {"roundrobin": "turns", "roundrobin:1": "turns", "sequential": "whole", "random": "random"}
-    ),
+    "file_service_type": values.file_service,
     "thinktime": values.microseconds,
     "rate_process": one_of({"linear": "even", "poisson": "poisson"}),
     "verify": one_of({**_all("0 none null", None), **{n: n for n in (*_CHECKSUMS, "pattern")}}),

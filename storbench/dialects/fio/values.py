@@ -217,6 +217,14 @@ def file_size(text: str, base: int) -> int | str:
     return f"{least}-{most}" if least < most else least
 
 
+def file_service(text: str, base: int) -> dict[str, Any]:
+    """As a Block takes it."""
+    kind, _, count = text.partition(":")
+    order = one_of({"roundrobin": "turns", "sequential": "whole", "random": "random"})(kind, base)
+    burst = positive(count, base) if count else 1
+    return {"file_order": order, "file_burst": 1 if order == "whole" else burst}
+
+
 def block_split(text: str, base: int) -> Weights:
     """Sizes without a share divide what the others leave."""
     pairs = [part.partition("/")[::2] for part in text.split(":") if part][: MAX_SIZES + 1]
