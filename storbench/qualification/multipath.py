@@ -21,7 +21,7 @@ Section = tuple[str, dict[str, str]]
 
 def map_settings(wwid: str, vendor: str, product: str) -> dict[str, str]:
     """Raises OSError or ValueError if a file can't be read."""
-    files = [ETC / "multipath.conf", *sorted((ETC / "multipath/conf.d").glob("*.conf"))]
+    files = [ETC / "multipath.conf", *_drop_ins(ETC / "multipath")]
     sections = [section for file in files if file.exists() for section in _sections(file)]
     settings = dict(_BUILT_IN)
     for wanted in ("defaults", "device", "overrides", "multipath"):  # the later wins
@@ -29,6 +29,17 @@ def map_settings(wwid: str, vendor: str, product: str) -> dict[str, str]:
             if name == wanted and _applies(name, values, wwid, vendor, product):
                 settings |= values
     return settings
+
+
+def _drop_ins(directory: Path) -> list[Path]:
+    try:
+        # multipath makes it for root alone, but two links show anyone that it has no subdirectory.
+        if directory.stat().st_nlink == 2:
+            return []
+        # Not `glob`, which takes a directory that it may not read for an empty one.
+        return sorted(file for file in (directory / "conf.d").iterdir() if file.suffix == ".conf")
+    except FileNotFoundError:
+        return []
 
 
 def _applies(name: str, values: dict[str, str], wwid: str, vendor: str, product: str) -> bool:

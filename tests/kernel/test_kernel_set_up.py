@@ -1,5 +1,7 @@
 """An Elastic SAN client on a real initiator: `inspect`, and how I/O spreads over the paths."""
 
+import os
+import re
 import subprocess
 import sys
 import time
@@ -70,6 +72,29 @@ def test_a_client_that_follows_the_advice_passes_and_uses_all_32_paths(guest):
     assert said.startswith("No difference from the advice for Azure Elastic SAN")
     assert (len(shares), idle) == (32, "")
     assert shares[0] > 0.02
+
+
+def inspect_as_nobody(path):
+    """What root finds, what another user does, and the files that either opened."""
+    opened = []
+    sys.addaudithook(lambda event, args: event == "open" and opened.append(str(args[0])))
+    as_root = sb.inspect(path)
+    os.seteuid(65534)
+    try:
+        return as_root.settings, sb.inspect(path).settings, list(opened)
+    finally:
+        os.seteuid(0)
+
+
+def test_inspect_needs_no_root_and_opens_nothing_that_holds_a_chap_secret(guest):
+    with (
+        stacks.iscsi(guest, sessions=2, authority=AZURE) as paths,
+        stacks.multipath(guest, paths) as device,
+    ):
+        as_root, as_nobody, opened = guest.call(inspect_as_nobody, device)
+    assert as_nobody == as_root
+    assert any(name.endswith("/max_burst_len") for name in opened)
+    assert not list(filter(re.compile("/(password|username)|/(etc|lib)/iscsi/").search, opened))
 
 
 def paced_while_a_path_fails(device, path):

@@ -71,7 +71,7 @@ def cells(*sources):
     return nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
 
 
-def test_a_cell_shows_live_progress_and_keeps_an_interrupted_sweep(disk_dir):
+def test_a_cell_shows_live_rate_and_latency_and_keeps_an_interrupted_sweep(disk_dir):
     frames = []
 
     class Watching(NotebookClient):
@@ -80,7 +80,7 @@ def test_a_cell_shows_live_progress_and_keeps_an_interrupted_sweep(disk_dir):
         def process_message(self, message, cell, index):
             html = message["content"].get("data", {}).get("text/html", "")
             frames.append(html)
-            if self.patient and "2/2" in html and "ops/s" in html:
+            if self.patient and "2/2" in html and re.search(r"ops/s .* p99 ", html):
                 self.patient = False
                 os.kill(self.km.provisioner.pid, signal.SIGINT)
             return super().process_message(message, cell, index)
