@@ -23,7 +23,7 @@ struct mapped {
 
 static pthread_key_t own_queue;
 static struct sigaction earlier_action;
-static int catching_error;
+static int key_error;
 
 /* A page that can't be read or written raises SIGBUS, which would end the whole process. */
 static void on_bus_error(int number)
@@ -33,16 +33,25 @@ static void on_bus_error(int number)
 	if (queue && queue->is_copying)
 		siglongjmp(queue->escape, 1);
 	sigaction(number, &earlier_action, NULL);
+	earlier_action.sa_handler = SIG_DFL; /* that handler may pass the signal back here */
 	raise(number);
 }
 
-static void catch_bus_errors(void)
+/* For each run, since the program may have set its own handler meanwhile, as faulthandler does. */
+static int catch_bus_errors(void)
 {
-	struct sigaction action = { .sa_handler = on_bus_error, .sa_flags = SA_NODEFER };
+	struct sigaction action = { .sa_handler = on_bus_error, .sa_flags = SA_NODEFER }, found;
 
-	catching_error = pthread_key_create(&own_queue, NULL);
-	if (!catching_error && sigaction(SIGBUS, &action, &earlier_action))
-		catching_error = errno;
+	if (sigaction(SIGBUS, &action, &found))
+		return errno;
+	if (found.sa_handler != on_bus_error)
+		earlier_action = found;
+	return 0;
+}
+
+static void create_key(void)
+{
+	key_error = pthread_key_create(&own_queue, NULL);
 }
 
 static size_t mapped_size(const struct sb_queue_config *config)
@@ -53,12 +62,14 @@ static size_t mapped_size(const struct sb_queue_config *config)
 static int mapped_open(void *state, const struct sb_queue_config *config)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	int error;
 
 	((struct mapped *)state)->config = *config;
 	if (!config->file_count)
 		return 0;
-	pthread_once(&once, catch_bus_errors);
-	return -(catching_error ? catching_error : pthread_setspecific(own_queue, state));
+	pthread_once(&once, create_key);
+	error = key_error ? key_error : pthread_setspecific(own_queue, state);
+	return -(error ? error : catch_bus_errors());
 }
 
 static int map(const struct sb_queue_config *config, int file, struct mapping *mapping)

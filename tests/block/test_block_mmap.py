@@ -1,6 +1,9 @@
 """The engine that copies to and from mapped files."""
 
 import os
+import signal
+import subprocess
+import sys
 
 import pytest
 from blocktools import MiB, laid_out, once
@@ -27,3 +30,27 @@ def test_a_file_that_shrinks_fails_the_run_and_not_the_process(disk_dir):
     os.truncate(path, 0)
     with pytest.raises(sb.RunFailed, match=r"EIO|short read|EINVAL"):
         running.result()
+
+
+AFTER_ANOTHER_HANDLER = """
+import faulthandler, os, signal, sys, time, storbench as sb
+job = sb.Block(sys.argv[1], engine="mmap", size="1M")
+sb.run(job.replace(ops=1))
+faulthandler.enable()
+running = sb.start(job.replace(duration=60, warmup=0))
+while not (running.latest and running.latest.ops):  # so that the file is mapped
+    time.sleep(0.05)
+os.truncate(sys.argv[1], 0)
+try:
+    running.result()
+except sb.RunFailed:
+    print("failed", flush=True)
+signal.raise_signal(signal.SIGBUS)
+"""
+
+
+def test_so_it_does_after_the_program_set_a_handler_which_still_gets_other_bus_errors(disk_dir):
+    command = [sys.executable, "-c", AFTER_ANOTHER_HANDLER, disk_dir / "data"]
+    done = subprocess.run(command, cwd=disk_dir, capture_output=True, text=True, timeout=60)
+    assert (done.stdout, done.returncode) == ("failed\n", -signal.SIGBUS)
+    assert done.stderr.count("Fatal Python error: Bus error") == 1
