@@ -10,6 +10,7 @@
 #define CHECK_STORE "check the store"
 #define RAISE_TIMEOUT "check the store, or raise `timeout` if it is that slow"
 #define CHECK_ACCESS "check the credentials and the bucket's policy"
+#define CHECK_KEY "check the key that `sse` names"
 #define MAKE_ROOM "free some space, or use fewer or smaller objects"
 #define RUN_AGAIN "run again when nothing else is writing to it"
 #define KEEP_ENCODED "give the object Cache-Control: no-transform, or leave it out"
@@ -28,6 +29,9 @@ static const struct {
 	{ 0, "InvalidToken", CHECK_ACCESS },
 	{ 0, "RequestTimeTooSkewed", "set this machine's clock" },
 	{ 0, "AuthorizationHeaderMalformed", "check the region" },
+	{ 0, "InvalidStorageClass", "check `storage_class`" },
+	{ 0, "kms:KeyNotFound", CHECK_KEY },
+	{ 0, "KMS.NotFoundException", CHECK_KEY },
 	{ 301, NULL, "check the region and the endpoint" },
 	{ 401, NULL, CHECK_ACCESS },
 	{ 403, NULL, CHECK_ACCESS },
@@ -116,6 +120,10 @@ static const char *denial_remedy(const struct sb_request *request)
 		return CHECK_ACCESS ": this needs s3:DeleteObject";
 	case SB_STEP_ABORT:
 		return CHECK_ACCESS ": this needs s3:AbortMultipartUpload";
+	case SB_STEP_PART:
+	case SB_STEP_COMPLETE:
+		return "the upload began, but a policy that demands a header can deny the parts, "
+		       "which lack it: put objects whole, or change the policy";
 	default:
 		return CHECK_ACCESS ": this needs s3:PutObject, and any header that the policy "
 				    "demands: `sse` sends x-amz-server-side-encryption, and "

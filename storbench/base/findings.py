@@ -39,6 +39,7 @@ ADVISORY = (
     "stall",
     "log-dropped",
     "log-on-target",
+    "unchecked",
     "slow-host",
     "null-engine",
     "imported",

@@ -55,11 +55,15 @@ def s3_command(url: str, flags: RunFlags, **options: Any) -> int:
 
     def report(result: "Result") -> None:
         show(result)
-        if workload.keep and not workload.existing:
-            for prefix in sorted(_prefixes(result)):
-                click.echo(printable(f"kept s3://{workload.location.bucket}/{prefix}"))
+        name_kept(workload, result)
 
     return run_and_report(workload, flags, report)
+
+
+def name_kept(workload: S3, result: "Result") -> None:
+    if workload.keep and not workload.existing:
+        for prefix in sorted(_prefixes(result)):
+            click.echo(printable(f"kept s3://{workload.location.bucket}/{prefix}"))
 
 
 def _prefixes(result: "Result") -> set[str]:

@@ -7,6 +7,7 @@ import click
 from storbench.base.errors import Refused
 from storbench.base.outputs import protect
 from storbench.cli.running import RunFlags, run_and_report, run_flags
+from storbench.cli.status import name_flags
 from storbench.dialects.mc import (
     Encryption,
     checksum_of,
@@ -100,6 +101,7 @@ def command(
 
     Aliases come from mc's config file and from MC_HOST_NAME. docs/mc.md has every flag.
     """
+    name_flags(sse="--enc-s3", ca_bundle="mc a file in certs/CAs")
     screen_environment()
     if flags.cluster:
         raise Refused("--cluster does not apply to a copy, whose files are here; leave it out")

@@ -42,6 +42,11 @@ def name_flags_of(command: click.Command) -> None:
         name_flags_of(subcommand)
 
 
+def name_flags(**flags: str) -> None:
+    """For a dialect, whose tool has its own names for these options."""
+    _flags.update(flags)
+
+
 def with_flags(message: str) -> str:
     """What the user typed as a path or a value is left alone, even if it reads as a keyword."""
     typed = [word.partition("=")[2] if word.startswith("-") else word for word in sys.argv[1:]]
@@ -73,7 +78,9 @@ def exit_status(subject: Any, limits: Sequence[str] = ()) -> int:
 
 def verdict_status(result: "Result") -> int:
     """Of a result whose verdict has been shown with its limits."""
-    return BREACHED if result.verdict == "fail" else exit_status(result)
+    if result.verdict == "fail":
+        return BREACHED
+    return exit_status(result) or (FAILED if result.verdict == "invalid" else 0)
 
 
 def comparison_status(comparison: "Comparison", strict: bool) -> int:

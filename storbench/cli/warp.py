@@ -1,10 +1,13 @@
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from storbench.cli.flags import given, workload_flags
+from storbench.cli.loads import name_kept
 from storbench.cli.running import RunFlags, run_and_report, run_flags, show
+from storbench.cli.status import name_flags
 from storbench.dialects.warp.command import parse
 from storbench.dialects.warp.jobs import to_job
 from storbench.workloads.s3 import S3
@@ -34,13 +37,17 @@ def command(words: tuple[str, ...], flags: RunFlags, **options: Any) -> int:
 
     Unlike warp it never empties the bucket, and errors fail the run. docs/warp.md has every flag.
     """
+    name_flags(sse="--sse-s3-encrypt", existing="--list-existing", steady="--autoterm.pct")
     parsed = parse(words)
     job = to_job(parsed).replace(**given(options))
-    return run_and_report(job, replace(flags, quiet=flags.quiet or parsed["quiet"]), _report)
+    return run_and_report(
+        job, replace(flags, quiet=flags.quiet or parsed["quiet"]), partial(_report, job)
+    )
 
 
-def _report(result: "Result") -> None:
+def _report(job: S3, result: "Result") -> None:
     from storbench.dialects.warp.report import text_report
 
     show(result)
+    name_kept(job, result)
     click.echo(text_report(result))

@@ -212,8 +212,9 @@ def summary(result: "Result") -> str:
         rates.append(f"{retries:,} retr{'ies' if retries > 1 else 'y'}")
     verb = "copied" if result.status == "complete" else f"{result.status} after"
     usage = resource.getrusage(resource.RUSAGE_SELF)
+    shown = [*result.invalidating(), *(f for f in result.findings if f.code == "unchecked")]
     lines = [
-        *(f"{finding.code}: {finding.message}" for finding in result.invalidating()),
+        *(f"{finding.code}: {finding.message}" for finding in shown),
         f"{verb} {moved} in {result.seconds:.2f} s: {', '.join(rates)}",
         f"wall {_process_age():.2f} s, user {usage.ru_utime:.2f} s, system {usage.ru_stime:.2f} s",
     ]

@@ -81,7 +81,9 @@ def claim(
         try:
             with ExitStack() as stack:
                 if owns_prefix:
-                    stack.enter_context(_first_lease(store, journal, may_hide_versions).renewing())
+                    lease = _first_lease(store, journal, may_hide_versions)
+                    lease.check_endpoints()
+                    stack.enter_context(lease.renewing())
                 yield journal
         except BaseException as cause:
             _leave(store, journal, progress, cause)

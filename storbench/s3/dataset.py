@@ -149,6 +149,11 @@ def _find_single(store: Store, key: str, listing_denial: ClientError | None) -> 
             f"bucket {store.bucket} denies access to {key}; reading it needs s3:GetObject if it "
             "is an object, and s3:ListBucket too if it is a directory"
         ) from None
+    if listing_denial and not single and key and not key.endswith("/"):
+        raise Refused(
+            f"bucket {store.bucket} has no object {key}; check its name. If it is a directory, "
+            "reading it needs s3:ListBucket"
+        )
     if listing_denial and not single:
         raise listing_denial
     return single

@@ -33,6 +33,7 @@ _KINDS: list[tuple[type[Exception], str]] = [
     (BotoCoreError, "bad reply"),
 ]
 _REMEDIES = {
+    "400": "check http or https, the port and the bucket's name",  # with no code of S3's
     "NoSuchBucket": "check its name, or create it first",
     "InvalidAccessKeyId": "check the access key",
     "SignatureDoesNotMatch": "check the secret key",

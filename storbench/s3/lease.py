@@ -10,6 +10,7 @@ import logging
 import os
 import re
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
@@ -20,6 +21,7 @@ from typing import Any, NamedTuple
 
 from botocore.exceptions import ClientError
 
+from storbench.base.errors import Refused
 from storbench.base.text import printable
 from storbench.base.threads import start_thread
 from storbench.s3.deleting import delete, empty
@@ -32,6 +34,8 @@ OWN_NAME = "storbench-[0-9a-f]{16}"
 _SUFFIX = ".lease"
 _FORMAT = 1
 _MAX_BYTES = 2**14
+_PROPAGATION_SECONDS = 2.0
+_UNREADABLE_CLASSES = ("GLACIER", "DEEP_ARCHIVE")  # until restored
 _log = logging.getLogger(__name__)
 
 
@@ -68,6 +72,7 @@ class Lease:
 
     def __init__(self, store: Store, prefix: str, has_uploads: bool) -> None:
         self.version: str | None = None  # in a versioned bucket
+        self.is_written = False
         self._store, self._prefix = store, prefix
         self._fields = {
             "storbench_lease": _FORMAT,
@@ -81,10 +86,36 @@ class Lease:
         store, key = self._store, lease_key(self._prefix)
         body = json.dumps({**self._fields, "renewed": datetime.now(UTC).isoformat()}).encode()
         put = partial(store.client.put_object, Bucket=store.bucket, Key=key, Body=body)
-        old, self.version = self.version, with_retries(put).get("VersionId")
+        try:
+            reply = with_retries(put)
+        except ClientError as error:
+            # A policy may demand the class. It is not the first choice, since it may cost more.
+            wanted = store.workload.storage_class
+            if status_of(error) != 403 or wanted in (None, *_UNREADABLE_CLASSES):
+                raise
+            reply = with_retries(partial(put, StorageClass=wanted))
+        old, self.version = self.version, reply.get("VersionId")
+        self.is_written = True
         if old and old not in (self.version, "null"):
             with suppress(*STORE_ERRORS):  # else clean-up removes it
                 delete(store, [Version(key, old)])
+
+    def check_endpoints(self) -> None:
+        """Clean-up goes through the first, and would miss what the run put in another store."""
+        if not self.is_written:
+            return
+        store, key = self._store, lease_key(self._prefix)
+        deadline = time.monotonic() + _PROPAGATION_SECONDS
+        for number, url in list(enumerate(store.endpoints))[1:]:
+            with store.refusing(url):
+                while not store.begins_with_object(key, number):
+                    if time.monotonic() > deadline:
+                        raise Refused(
+                            f"{url} does not have an object that was just put through "
+                            f"{store.endpoints[0]}, so they are different stores; give the "
+                            "endpoints of one"
+                        )
+                    time.sleep(0.1)
 
     def try_write(self) -> bool:
         """If the store takes no writes, the run itself will say why."""

@@ -111,9 +111,9 @@ class Store(Access):
         reply.check(listing.name)
         return reply
 
-    def begins_with_object(self, prefix: str) -> bool:
+    def begins_with_object(self, prefix: str, endpoint: int = 0) -> bool:
         """Cheaper than a listing that is given up, whose walk MinIO goes on with."""
-        entries = _entries_of(self.check_listing(Listing.OBJECTS, prefix), prefix)
+        entries = _entries_of(self.check_listing(Listing.OBJECTS, prefix, endpoint), prefix)
         return any(not entry.key.endswith("/") for entry in entries)
 
     def entries(self, listing: Listing, prefix: str) -> Iterator[Entry]:

@@ -13,7 +13,9 @@ from typing import TypeVar
 from botocore.exceptions import ClientError
 
 from storbench.base.errors import Refused, refusing_os_errors
+from storbench.base.findings import Finding, finding
 from storbench.base.text import redact
+from storbench.base.units import plural
 from storbench.results.inputs import check_reserved
 from storbench.results.result import Result
 from storbench.runner.context import RunContext
@@ -52,7 +54,10 @@ class TransferJob(Job):
         check_reserved({}, self.paths)
         sizes = [file.size for file in files]
         part_size = max(declared.part_size, math.ceil(max(sizes) / MAX_PARTS / MIB) * MIB)
-        requests = sum(max(1, math.ceil(size / part_size)) for size in sizes)
+        # A store returns a checksum only with a whole object.
+        self.checks = op == "get" and bool(declared.checksum)
+        parts = (max(1, math.ceil(size / part_size)) for size in sizes)
+        requests = len(files) if self.checks else sum(parts)
         # Connections that could carry nothing would only add to the wall time.
         concurrency = min(declared.concurrency, max(requests, len(store.endpoints)))
         workload = as_reached(declared.replace(part_size=part_size, concurrency=concurrency), store)
@@ -62,7 +67,7 @@ class TransferJob(Job):
             sizes=sizes,
             names=files,
             op_limit=len(files),
-            part_size=part_size,
+            part_size=0 if self.checks else part_size,
             retries=declared.retries,
         )
         journal = None
@@ -79,10 +84,23 @@ class TransferJob(Job):
         total = self.traffic.objects
         counters = {"retries": 0, **result.counters, "files": total}
         result = with_libraries(replace(result, counters=counters, inputs=self.paths))
-        if result.status != "complete" or result.ops == total:
+        if result.status != "complete":
             return result
+        if result.ops == total:
+            return result.with_findings(self._unchecked(result))
         reason = f"stopped after {result.ops:,} of {total:,} files"
         return replace(result, status="interrupted", reason=reason)
+
+    def _unchecked(self, result: Result) -> Iterator[Finding]:
+        with_data = sum(map(bool, self.traffic.sizes))
+        missed = with_data - result.counters.get("checksums_checked", 0)
+        if self.checks and missed > 0:
+            yield finding(
+                "unchecked",
+                f"{missed:,} of {plural(with_data, 'file')} could not be checked, because the "
+                "store has no checksum of the whole object. Upload with a `checksum`, which for "
+                "an upload in parts must be crc64nvme.",
+            )
 
 
 class _TransferDriver(Driver[W]):

@@ -134,7 +134,9 @@ def _pages(trial: Trial) -> str:
 def _delete(trial: Trial) -> str:
     [key] = _given(trial, 1)
     trial.actor.delete(key)
-    if not _answer(partial(trial.other.head, key, 1)).startswith("404"):
+    with must_work(f"{trial.other.name} could not look for it"):
+        answer = _answer(partial(trial.other.head, key, 1))
+    if not answer.startswith("404"):
         raise Wrong(f"{trial.other.name} still finds what {trial.actor.name} deleted")
     return "gone"
 
@@ -161,10 +163,11 @@ def _longest_key(trial: Trial) -> str:
 
 
 def _answer(call: Callable[[], object]) -> str:
+    """A denial is no answer: the store did not come to the question."""
     try:
         call()
     except Fault as fault:
-        if fault.kind[0] != "4":
+        if fault.kind[0] != "4" or fault.is_denial:
             raise
         return fault.kind
     return "accepted"
@@ -229,6 +232,7 @@ Verdict: TypeAlias = Literal["ok", "unsupported", "setting", "failed"]
 
 # Unlike a 404, a 412 or a 500, these say that the store won't do such a thing.
 _REFUSALS = ("400", "403", "405", "411", "414", "501")
+DENIED = "the policy denies it to these credentials, so the store may yet support it"
 _SILENCES = ("connect", "timeout")
 
 
@@ -282,6 +286,7 @@ def row_of(name: str, ours: Outcome, theirs: Outcome, usual: str = "") -> Row:
         why = ours.why or theirs.why
         return Row(name, "failed", *cells, "the clients differ" + (why and f": {why}"))
     if ours.state == "refused":
-        return Row(name, "unsupported", *cells, ours.why if ours.cell == "renamed" else "")
+        notes = {"renamed": ours.why, "403 AccessDenied": DENIED}
+        return Row(name, "unsupported", *cells, notes.get(ours.cell, ""))
     unusual = usual not in ("", ours.cell)
     return Row(name, "ok", *cells, f"AWS gives {usual}" if unusual else "")

@@ -10,6 +10,7 @@ from storbench.s3.access import use_md5
 from storbench.s3.journal import Journal
 from storbench.s3.store import Store
 from storbench.validation.checks import (
+    DENIED,
     Outcome,
     Row,
     Wrong,
@@ -95,7 +96,8 @@ def _row(name: str, default: Outcome, try_plain: Callable[[], Outcome], remedy: 
     plain = try_plain()
     if plain.state != "ok":
         refused = default.state == plain.state == "refused"
-        return Row(name, "unsupported" if refused else "failed", "", default.cell, default.why)
+        why = DENIED if refused and default.cell.startswith("403") else default.why
+        return Row(name, "unsupported" if refused else "failed", "", default.cell, why)
     if default.state == "wrong":
         return Row(name, "failed", "", default.cell, f"{default.why}; {remedy}")
     return Row(name, "setting", "", default.cell, remedy)
@@ -107,7 +109,12 @@ def _round_trip(engine: Engine, key: str, data: bytes) -> str:
     engine.put(whole)
     read_back(engine, whole)
     outcome = "returned" if engine.checksums_checked else "accepted"
-    engine.put(parts, MIN_PART)
+    try:
+        engine.put(parts, MIN_PART)
+    except Fault as fault:
+        if not fault.is_denial:
+            raise
+        return f"{outcome}; parts denied"
     read_back(engine, parts)
     return outcome
 
@@ -124,4 +131,4 @@ def kind_rows(
                 workload.replace(checksum=kind, client=client), store, journal, directory
             )
             outcomes.append(attempt(partial(_round_trip, engine, f"{prefix}{kind}-{client}", data)))
-        yield row_of(f"checksum: {kind}", outcomes[0], outcomes[1])
+        yield row_of(f"checksums: {kind}", outcomes[0], outcomes[1])

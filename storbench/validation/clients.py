@@ -37,6 +37,7 @@ class Fault(Exception):
     def __init__(self, kind: str, detail: str) -> None:
         super().__init__(f"{kind} ({detail})" if detail else kind)
         self.kind = kind
+        self.is_denial = kind.startswith("403")
 
 
 class Client(Protocol):

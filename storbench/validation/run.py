@@ -14,7 +14,7 @@ from storbench.s3.buckets import scratch_bucket
 from storbench.s3.cleanup import claim, new_prefix
 from storbench.s3.store import Store, connect
 from storbench.validation import OPTIONS
-from storbench.validation.checks import CHECKS, Row, Trial, attempt, row_of
+from storbench.validation.checks import CHECKS, Outcome, Row, Trial, attempt, row_of
 from storbench.validation.checksums import checksum_rows, kind_rows
 from storbench.validation.clients import Boto, Client, Engine
 from storbench.validation.report import INTERRUPTED_ROW, Validation
@@ -87,11 +87,8 @@ def _rows(workload: S3, store: Store, progress: Progress) -> Iterator[Row]:
         for number, check in enumerate(CHECKS):
             trials = (Trial(a, b, boto, f"{prefix}{number}-{a.name}/") for a, b in sides)
             ours, theirs = (attempt(partial(check.run, trial)) for trial in trials)
-            if number == 0 and ours.state == theirs.state == "refused":
-                raise Refused(
-                    f"can't write to {workload.url}: {theirs.why}; use a key with write access "
-                    "(s3:PutObject), and give `sse` or `headers` if the bucket's policy demands one"
-                )
+            if number == 0 and (ours.state, ours.cell) == (theirs.state, theirs.cell):
+                _check_usable(workload, theirs)
             yield row_of(check.name, ours, theirs, check.usual)
             if ours.silent and theirs.silent:
                 yield Row("the rest", "failed", "", "", "not tried: the store stopped answering")
@@ -99,3 +96,18 @@ def _rows(workload: S3, store: Store, progress: Progress) -> Iterator[Row]:
             task.update(number + 1)
         yield from checksum_rows(store, journal, engine, boto, f"{prefix}checksums/")
         yield from kind_rows(workload, store, journal, Path(directory), f"{prefix}checksums/")
+
+
+def _check_usable(workload: S3, first: Outcome) -> None:
+    """Refuse if the first put or get failed for the user's rights or options, as all would."""
+    is_denied = first.cell.startswith("403")
+    if first.state == "wrong" and is_denied:
+        raise Refused(f"can't read from {workload.url}: {first.why}; this needs s3:GetObject")
+    given = [f"`{name}`" for name in ("sse", "storage_class", "headers") if getattr(workload, name)]
+    if first.state in ("refused", "error") and first.cell[0] == "4" and given and not is_denied:
+        raise Refused(f"can't write to {workload.url}: {first.why}; check {' and '.join(given)}")
+    if first.state == "refused":
+        raise Refused(
+            f"can't write to {workload.url}: {first.why}; use a key with write access "
+            "(s3:PutObject), and give `sse` or `headers` if the bucket's policy demands one"
+        )

@@ -95,7 +95,7 @@ def test_each_misdeed_gets_its_own_verdict(minio, bucket, behind):
         "default checksums: put": "setting",
         "default checksums: multipart": "unsupported",
         "default checksums: batch delete": "setting",
-        **{f"checksum: {kind}": "unsupported" for kind in CHECKSUMS},  # each tries an upload
+        **{f"checksums: {kind}": "unsupported" for kind in CHECKSUMS},  # each tries an upload
     }
     assert "request_checksum_calculation" in validation["default checksums: put"].note
     assert "the clients differ" in validation["keys: Unicode"].note

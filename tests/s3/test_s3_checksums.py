@@ -77,8 +77,11 @@ def test_minio_accepts_ours_and_we_check_its(request, source, tmp_path, scheme, 
         assert (tmp_path / "back" / file.name).read_bytes() == file.read_bytes()
         assert bool(stored_checksum(server, f"{place}/{file.name}", kind)) == (kind != "md5")
         server.client().delete_object(Bucket=server.bucket, Key=f"{place}/{file.name}")
-    # All but the empty one, and the largest, which comes in ranges.
-    assert back.counters.get("checksums_checked", 0) == (0 if kind == "md5" else len(files) - 2)
+    # All but the empty one, and the largest unless its checksum is of the whole.
+    checked = {"md5": 0, "crc64nvme": 5}.get(kind, 4)
+    assert back.counters.get("checksums_checked", 0) == checked
+    notes = [f.message for f in back.findings if f.code == "unchecked"]
+    assert [note[:6] for note in notes] == ([f"{5 - checked} of 5"] if checked < 5 else [])
 
     load = sb.S3(server.url, op="get=1,put=1", verify=True, objects=4, concurrency=2, **options)
     assert sb.run(load.replace(object_size="1100k", ops=8)).ops == 8
@@ -108,17 +111,22 @@ def test_minio_rejects_a_body_that_was_spoiled_on_the_way(
     assert remains(minio, bucket) == []
 
 
+@pytest.mark.parametrize("size", [5000, 6 * MIB])
 @pytest.mark.parametrize("client", CLIENTS)
-def test_a_spoiled_get_is_an_error_and_leaves_no_file(minio, bucket, behind, tmp_path, client):
+def test_a_spoiled_get_is_an_error_and_leaves_no_file(
+    minio, bucket, behind, tmp_path, client, size
+):
     def spoil(request, forward):
         reply = forward(request)
-        reply.body = flip_one_bit(reply.body) if len(reply.body) == 5000 else reply.body
+        reply.body = flip_one_bit(reply.body) if len(reply.body) >= 5000 else reply.body
         return reply
 
-    minio.client().put_object(Bucket=bucket, Key="a", Body=bytes(5000), ChecksumAlgorithm="SHA256")
+    minio.client().put_object(Bucket=bucket, Key="a", Body=bytes(size), ChecksumAlgorithm="SHA256")
     options = {"endpoint_url": behind(spoil), "client": client, "checksum": "crc32"}
     with pytest.raises(sb.RunFailed, match="does not have the SHA256") as failure:
-        sb.run(sb.Download(f"s3://{bucket}/a", tmp_path / "a", retries=1, **options))
+        sb.run(
+            sb.Download(f"s3://{bucket}/a", tmp_path / "a", retries=1, part_size="5M", **options)
+        )
     assert failure.value.result.error_kinds == {"checksum": 1}
     assert list(tmp_path.iterdir()) == []
 

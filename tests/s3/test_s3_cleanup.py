@@ -14,10 +14,22 @@ import storbench as sb
 from beds.access import remains
 from beds.faulty import xml
 from beds.proxy import meddling_proxy
+from storbench.minio import MinioServer
 from storbench.s3 import cleanup, journal
 
 TWO_PUTS = {"op": "put", "object_size": 10, "ops": 2, "concurrency": 1}
 IN_PARTS = ["--op=put", "--object-size=100M", "--part-size=5M", "--concurrency=2", "--duration=2m"]
+
+
+def test_endpoints_of_two_stores_are_refused_since_one_would_keep_objects(minio, bucket, tmp_path):
+    other = MinioServer(parent=tmp_path)
+    other.access_key, other.secret_key = minio.access_key, minio.secret_key
+    with other:
+        other.client().create_bucket(Bucket=bucket)
+        both = [minio.endpoint_url, other.endpoint_url]
+        with pytest.raises(sb.Refused, match="different stores"):
+            sb.run(sb.S3(f"s3://{bucket}", endpoint_url=both, op="put", ops=8, object_size=1))
+        assert remains(minio, bucket) == remains(other, bucket) == []
 
 
 def test_versions_and_delete_markers_are_removed_too(minio, bucket):

@@ -138,6 +138,37 @@ def test_validate_under_a_policy_that_demands_encryption(minio, bucket, user_wit
         sb.validate(f"s3://{bucket}", credentials=user)
     validation = sb.validate(f"s3://{bucket}", credentials=user, sse=f"aws:kms:{minio.kms_key}")
     assert validation.require()["bytes"].verdict == "ok"
+    # MinIO applies the condition to each part, which has no such header.
+    for row in (validation["multipart"], validation["error: small parts"]):
+        assert (row.verdict, row.note[:17]) == ("unsupported", "the policy denies")
+    assert validation["checksums: crc32"][1:3] == ("ok", "returned; parts denied")
+    assert remains(minio, bucket) == []
+    parts = {**PUTS, "object_size": "6M", "part_size": "5M", "sse": "aes256"}
+    with pytest.raises(sb.RunFailed, match="can deny the parts"):
+        sb.run(sb.S3(f"s3://{bucket}", credentials=user, **parts))
+
+
+@pytest.mark.parametrize("option", [{"sse": "aws:kms:absent"}, {"storage_class": "GLACIER"}])
+def test_an_option_that_the_store_rejects_is_named(minio, bucket, option):
+    with pytest.raises(sb.Refused, match=f"check `{next(iter(option))}`"):
+        sb.validate(f"s3://{bucket}", **option)
+    with pytest.raises(sb.RunFailed, match=f"check .*`{next(iter(option))}`"):
+        sb.run(sb.S3(f"s3://{bucket}", **PUTS, **option))
+    assert remains(minio, bucket) == []
+
+
+def test_validate_refuses_a_user_who_may_not_read(minio, bucket, user_without):
+    with pytest.raises(sb.Refused, match="needs s3:GetObject"):
+        sb.validate(f"s3://{bucket}", credentials=user_without("s3:GetObject"))
+    assert remains(minio, bucket) == []
+
+
+def test_a_run_has_a_lease_under_a_policy_that_demands_a_storage_class(minio, bucket, user_with):
+    other = {"StringNotEquals": {"s3:x-amz-storage-class": ["REDUCED_REDUNDANCY"]}}
+    user = user_with(rule("Allow", "s3:*"), rule("Deny", "s3:PutObject", Condition=other))
+    gets = sb.S3(f"s3://{bucket}", objects=2, object_size=1, storage_class="REDUCED_REDUNDANCY")
+    with sb.prepare(gets.replace(credentials=user)):
+        assert any(key.endswith(".lease") for key in remains(minio, bucket))
     assert remains(minio, bucket) == []
 
 
@@ -150,6 +181,7 @@ def test_one_named_object_needs_no_right_to_list(minio, bucket, user_with):
     for changes, right in [
         ({"url": f"s3://{bucket}/team/"}, "needs s3:ListBucket"),
         ({"op": "list"}, "needs s3:ListBucket"),
+        ({"url": f"s3://{bucket}/team/absent"}, "has no object team/absent"),
         ({"url": f"s3://{bucket}/other/b"}, "needs s3:GetObject"),
     ]:
         with pytest.raises(sb.Refused, match=right):

@@ -62,6 +62,14 @@ def test_a_flag_is_honoured(words, option, value):
     assert getattr(job(words), option) == value
 
 
+@pytest.mark.parametrize(
+    ("words", "mebibytes"),
+    [("6GiB", 16), ("6GiB --part.size 64MiB", 64), ("10GiB --obj.randsize", 16), ("200GiB", 32)],
+)
+def test_an_object_too_large_for_one_put_is_split(words, mebibytes):
+    assert job(f"put {KEYS} --obj.size {words}").part_size == mebibytes * 2**20
+
+
 def test_random_sizes_have_warps_mean():
     random = job("put --obj.size 1MiB --obj.randsize").size_cycle
     assert statistics.mean(random) == pytest.approx(0.179 * 2**20, rel=0.02)

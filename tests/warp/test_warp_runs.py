@@ -99,6 +99,14 @@ def test_a_bucket_is_removed_only_if_the_run_made_it_and_it_is_empty(minio, buck
     assert list(journal.directory().iterdir()) == []
 
 
+def test_kept_objects_are_named_and_advice_has_warps_flags(minio, bucket, cli):
+    words = ["warp", "stat", *reaching(minio, bucket), *SMALL, "--objects=2"]
+    empty = cli(*words, "--list-existing")
+    assert "leave out --list-existing" in empty.stderr
+    kept = re.search(rf"kept s3://{bucket}/(.*)", cli(*words, "--keep-data").stdout)
+    assert [key.startswith(kept[1]) for key in remains(minio, bucket)] == [True, True]
+
+
 def test_autoterm_ends_a_steady_run_early(minio, bucket):
     flags = ["--objects=4", "--duration=1m", "--rps-limit=100", "--autoterm", "--autoterm.dur=1s"]
     result = sb.run(sb.from_warp(["stat", *reaching(minio, bucket), *SMALL, *flags])).jobs["warp"]

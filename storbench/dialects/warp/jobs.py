@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import math
 import os
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -13,12 +14,12 @@ from storbench.dialects.mc import checksum_of
 from storbench.dialects.warp import values
 from storbench.dialects.warp.command import Command
 from storbench.workloads.address import Credentials, parse_endpoints
-from storbench.workloads.object_sizes import parse_object_sizes
-from storbench.workloads.s3 import MAX_OBJECTS, S3, parse_concurrency
+from storbench.workloads.object_sizes import parse_object_sizes, size_cycle
+from storbench.workloads.s3 import MAX_OBJECTS, MAX_PARTS, S3, parse_concurrency
 
 PART_SIZE = 16 * 2**20  # above which warp's client splits a put
 _OPS = {"get": "get", "stat": "head", "put": "put", "delete": "delete", "list": "list"}
-_ADDRESSING = {"": "auto", "auto": "auto", "host": "virtual", "path": "path"}
+_ADDRESSING = {"auto": "auto", "host": "virtual", "path": "path"}
 
 
 def to_job(command: Command) -> S3:
@@ -26,11 +27,13 @@ def to_job(command: Command) -> S3:
         raise Refused("--bucket is only a name; give the rest as --prefix")
     url = f"s3://{command['bucket']}/{command['prefix'].strip('/')}".removesuffix("/")
     options = {**_access(command), **_timing(command), **_objects(command)}
-    job = S3(url, **options, **_operation(command))
-    if job.op == "put" and not command["disable-multipart"]:
-        part_size = command.read("part.size", values.size) if command["part.size"] else PART_SIZE
-        job = job.replace(part_size=part_size) if max(job.sizes) > part_size else job
-    return job
+    if command.name == "put" and not command["disable-multipart"]:
+        largest = max(size_cycle(options["object_size"]))
+        # As warp's client does, larger parts for an object that would have too many.
+        usual = PART_SIZE * math.ceil(largest / MAX_PARTS / PART_SIZE) or PART_SIZE
+        part_size = command.read("part.size", values.size) if command["part.size"] else usual
+        options["part_size"] = part_size if largest > part_size else None
+    return S3(url, **options, **_operation(command))
 
 
 def _access(command: Command) -> dict[str, Any]:
@@ -39,6 +42,7 @@ def _access(command: Command) -> dict[str, Any]:
         raise Refused("give both --access-key and --secret-key, or neither for a public bucket")
     if command["encrypt"] and (command["sse-s3-encrypt"] or not command["tls"]):
         raise Refused("--encrypt sends its own key; give --tls, and leave out --sse-s3-encrypt")
+    lookup = choice(*_ADDRESSING)
     scheme = "https" if command["tls"] else "http"
     with refusing_os_errors():
         endpoints = command.read(
@@ -50,7 +54,7 @@ def _access(command: Command) -> dict[str, Any]:
         "anonymous": not key,
         "uses_aws_settings": False,
         "region": command["region"] or None,
-        "addressing": _ADDRESSING[command.read("lookup", choice(*_ADDRESSING))],
+        "addressing": _ADDRESSING[command.read("lookup", lambda text: lookup(text or "auto"))],
         "insecure": command["insecure"],
         "signed_payload": bool(key) and not (command["tls"] or command["disable-sha256-payload"]),
         "checksum": checksum_of(command["checksum"], command["md5"]),
