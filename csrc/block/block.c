@@ -46,6 +46,7 @@ static const struct sb_field fields[] = {
 	FIELD(zones),
 	FIELD(file_order),
 	FIELD(file_burst),
+	FIELD(keeps_open),
 	FIELD(think_time),
 	FIELD(burst),
 	FIELD(think_credit),

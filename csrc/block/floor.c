@@ -24,7 +24,7 @@ void sb_floor_count(struct sb_floor *floor, struct sb_worker *worker, enum sb_op
 		if (rate < floors[way])
 			sb_run_fail(
 				worker->run,
-				"a thread's %s fell to %.1f a second, below its minimum of %.1f",
+				"a thread's %s fell to %.1f IOPS, below its minimum of %.1f IOPS",
 				way ? "writes" : "reads", rate, floors[way]);
 	}
 	*floor = (struct sb_floor){ .since = now };

@@ -79,6 +79,7 @@ struct sb_block_job {
 	double skew_by;
 	struct sb_bytes zones;	    /* struct sb_zone each, or none for an even spread */
 	uint64_t file_order;	    /* enum sb_file_order */
+	uint64_t keeps_open;	    /* under open_files, when a pass is over */
 	uint64_t file_burst;	    /* I/Os in one file before the order picks the next */
 	uint64_t think_time, burst; /* idle this long after so many I/Os, or SB_UNLIMITED */
 	uint64_t think_credit;	    /* how much of that time a ceiling makes up for */

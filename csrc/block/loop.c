@@ -141,8 +141,12 @@ static unsigned place_paced(struct sb_block_loop *loop, struct sb_io **ios, unsi
 
 	while (count < most && pacer->due <= now &&
 	       sb_offsets_next(&loop->offsets, ios + count, 1)) {
-		ios[count++]->due = pacer->due;
-		sb_pacer_take(pacer, now);
+		struct sb_io *io = ios[count++];
+
+		io->due = pacer->due;
+		/* Reading back is no part of the load whose rate is limited. */
+		if (io->op != SB_READ || !loop->job->verify_backlog)
+			sb_pacer_take(pacer, now);
 	}
 	return count;
 }

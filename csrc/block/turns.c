@@ -57,6 +57,8 @@ void sb_turns_advance(struct sb_offsets *offsets, struct sb_region *region, uint
 	unsigned width;
 
 	region->pass_left -= sb_min(size, region->pass_left);
+	if (region->pass_left < job->smallest && job->keeps_open)
+		region->pass_left = region->plan.length;
 	if (region->pass_left < job->smallest || sb_is_spent(job, region)) {
 		region->pass_left = region->plan.length;
 		region->is_closing = true;

@@ -18,7 +18,7 @@ from storbench.block.engine import (
     start_load,
     with_engine,
 )
-from storbench.block.findings import examine
+from storbench.block.findings import examine, without_own_counters
 from storbench.block.in_use import canonical_name, check_not_in_use
 from storbench.block.opening import Opened
 from storbench.block.ownership import Owner, owner_of
@@ -148,7 +148,7 @@ class BlockJob(Job):
         self.sampler.begin()
 
     def so_far(self, result: Result) -> Result:
-        stats = self.sampler.stats_so_far(self.part)
+        result, stats = without_own_counters(result), self.sampler.stats_so_far(self.part)
         return replace(result, details={**result.details, "disk_stats": stats})
 
     def shares_storage_with(self, path: str) -> bool:

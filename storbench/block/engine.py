@@ -166,6 +166,7 @@ def _file_fields(
         "file_order": FILE_ORDERS.index(workload.file_order),
         "file_burst": workload.file_burst,
         "open_files": workload.open_files or 0,
+        "keeps_open": workload.keep_open,
         "open_flags": open_flags(workload),
         "write_through": bool(workload.write_through),
         "advice": advice_for(workload),

@@ -25,18 +25,23 @@ _LEAST_PER_PATH = 20  # requests, on average, before their spread says anything
 _IDLE = 0.1  # of an even share
 
 
-def examine(result: Result, evidence: Evidence) -> Result:
-    """The result with its storage described, the evidence in its details, and the findings."""
-    part = evidence.part
-    sampled, zero = (result.counters.get(name, 0) for name in _SAMPLES)
+def without_own_counters(result: Result) -> Result:
+    """The engine's counts for the checks are no events to show."""
     depths = [result.counters.get(name, 0) for name in _DEPTHS]
     grown = result.counters.get(_GROWN, 0)
     hidden = (*_SAMPLES, *_DEPTHS, _GROWN)
-    result = replace(
+    return replace(
         result,
         counters={name: n for name, n in result.counters.items() if name not in hidden},
         details={**result.details, "ios_by_depth": depths, "ios_in_grown_batches": grown},
     )
+
+
+def examine(result: Result, evidence: Evidence) -> Result:
+    """The result with its storage described, the evidence in its details, and the findings."""
+    part = evidence.part
+    sampled, zero = (result.counters.get(name, 0) for name in _SAMPLES)
+    result = without_own_counters(result)
     if not part.workload.uses_storage:
         message = "The null engine does no I/O: these metrics show storbench's own speed."
         return result.with_findings([finding("null-engine", message)])

@@ -55,13 +55,16 @@ def prepare(workload: Block, context: RunContext) -> ScratchFiles:
     with _undoing(context) as made:
         for index, target in enumerate(find_targets(workload)):
             context.check_interrupt()
+            to_create = context.shared.setdefault("created during the run", set())
             # Known only now: a plan may make it.
             if workload.verify_only and (target.is_new or not target.size):
-                raise Refused(f"{target.path} holds no data to verify; name a file that does")
-            if target.kind == "directory":
+                if anchor(target.path) not in to_create:
+                    raise Refused(f"{target.path} holds no data to verify; name a file that does")
+            elif target.kind == "directory":
                 scratch[anchor(target.path), index] = _create_scratch(target, workload, context)
             elif target.kind == "missing" and workload.create_on_open:
                 _make_folders(target, workload, made)
+                to_create.add(anchor(target.path))
             elif target.kind == "missing":
                 with ExitStack() as briefly:  # there may be more files than a process can hold
                     _create(target, workload, briefly if workload.open_files else context, made)

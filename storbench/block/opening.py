@@ -21,10 +21,11 @@ from storbench.runner.context import RunContext
 from storbench.workloads.block import SECTOR, Block
 
 _SPOTS = 64
+_MOST_HELD = 64  # files, at four descriptors each
 
 
 class Opened:
-    """They stay open until the run ends, unless the engine opens them itself and verifies nothing.
+    """They stay open until the run ends, unless the engine opens them itself.
 
     Such a job may have more files than a process can hold. Its own stay marked as busy meanwhile.
     """
@@ -33,7 +34,7 @@ class Opened:
         self, workload: Block, key: int, sampler: DiskstatsSampler, context: RunContext
     ) -> None:
         self._workload, self._key, self._sampler, self._context = workload, key, sampler, context
-        self._is_brief = bool(workload.open_files) and not workload.verify
+        self._is_brief = bool(workload.open_files) and not _must_hold(workload)
         self._unsettled: dict[int, tuple[str, Mark]] = {}
         self.files: list[tuple[str, int]] = []
         self.inodes: list[int] = []  # 0 for a file that the engine creates
@@ -142,6 +143,12 @@ class Opened:
                 self._context.check_interrupt()
                 os.preadv(file, [memoryview(buffer)[: target.end - offset]], offset)
                 task.update(offset - target.start)
+
+
+def _must_hold(workload: Block) -> bool:
+    """Only an open file keeps other runs from writing to blocks that are being verified."""
+    is_few = (workload.files or len(workload.paths)) <= _MOST_HELD
+    return workload.verify and is_few and not workload.unlink_each_pass
 
 
 def _reopen(file: int, flags: int, held: ExitStack) -> int:

@@ -3,8 +3,10 @@
 import errno
 import os
 import stat
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -101,11 +103,8 @@ def _target(workload: Block, path: str, index: int) -> Target:
 
 def missing_directories(target: Target) -> list[Path]:
     """Those that a new file needs, outermost first."""
-    return [
-        directory
-        for directory in Path(target.path).absolute().parents[::-1]
-        if not directory.exists()
-    ]
+    missing = takewhile(lambda parent: not os.path.exists(parent), _parents(target.path))
+    return [Path(directory) for directory in missing][::-1]
 
 
 def probe_path(path: str) -> tuple[Kind, int]:
@@ -140,7 +139,15 @@ def queue_setting(path: str, name: str) -> int | None:
 
 
 def _nearest_parent(path: str) -> str:
-    return str(next(filter(os.path.exists, Path(path).absolute().parents)))
+    return next(filter(os.path.exists, _parents(path)))
+
+
+def _parents(path: str) -> Iterator[str]:
+    """Innermost first. pathlib would take most of the time of a job with thousands of files."""
+    path = os.path.join(os.getcwd(), path) if not os.path.isabs(path) else path
+    path = path.rstrip("/")
+    while (parent := os.path.dirname(path)) != path:
+        yield (path := parent)
 
 
 def open_target(path: str, flags: int) -> int:

@@ -13,7 +13,7 @@ from storbench.base.forks import owned
 from storbench.base.progress import Progress
 from storbench.block import marks
 from storbench.block.conflicts import Span, claim_for_verifying, covers, overlap
-from storbench.block.engine import expected_bytes, start_load, with_engine
+from storbench.block.engine import NO_DESCRIPTOR, expected_bytes, start_load, with_engine
 from storbench.block.extents import count_extents, extent_ends
 from storbench.block.preflight import lift_descriptor_limit
 from storbench.block.regions import UNLIMITED, Region
@@ -28,6 +28,8 @@ from storbench.runner.driver import take_step
 from storbench.runner.engine import run_setup
 from storbench.runner.progress import progress_for
 from storbench.workloads.block import Block
+
+_OPEN_FILES = 32  # for each thread, of a job that may have more files than a process can hold
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,8 @@ def as_run(job: Result, paths: str | list[str]) -> Block:
     """As much of the job's workload as decides what it wrote."""
     names = ("pattern", "block_size", "write_block_size", "data", "threads", "direct", "timeout")
     workload = Block(paths, **{name: job.workload[name] for name in names})
-    workload = workload.replace(verify_interval=job.workload.get("verify_interval"))
+    newer = {name: job.workload.get(name) for name in ("verify_interval", "open_files")}
+    workload = workload.replace(**newer)
     if workload.sizes[-1] > 2**20:  # the default depth might not fit in memory
         workload = workload.replace(queue_depth=job.workload["queue_depth"])
     if job.workload["pattern"].endswith("read") or job.workload["read_percent"] == 100:
@@ -198,6 +201,7 @@ def _companion(workload: Block, op: str) -> Block:
             queue_depth=workload.queue_depth,
             direct=workload.direct,
             timeout=workload.timeout,
+            open_files=workload.open_files and _OPEN_FILES,
             end_fsync=op == "write",
             max_error_rate=float(op == "read"),  # count every bad block
         )
@@ -215,9 +219,10 @@ def fill_for_reader(
     block, unit = workload.sizes[0], workload.verify_unit
     if not workload.verify_only:
         once = [region._replace(byte_limit=region.length // unit * unit) for region in regions]
-        load = start_load(_companion(workload, "write"), files, once, key)
+        inodes = [os.stat(path).st_ino for path, _ in files]
+        load = start_load(_companion(workload, "write"), files, once, key, inodes=inodes)
         run_setup(load, context, "writing the data to verify", expected_bytes(once) or 0)
-        for _, file in files:
+        for file in (file for _, file in files if file != NO_DESCRIPTOR):
             os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
     ends = extent_ends(workload)
     return [r._replace(written=count_extents(ends, r.length, block)) for r in regions]
@@ -229,15 +234,22 @@ def _read(workload: Block, written: Written, context: RunContext) -> Result:
     ends = extent_ends(reader)
     total = sum(min(region.written * ends[-1] // len(ends), region.length) for region in regions)
     with ExitStack() as stack:
-        files = []
-        for path in written.paths:
-            file = open_target(path, os.O_RDONLY | (os.O_DIRECT if reader.direct else 0))
-            stack.callback(os.close, file)
-            # What is checked must come from the storage, not from the page cache.
-            os.fsync(file)
-            os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
-            files.append((path, file))
-        load = start_load(reader, files, regions, written.key, reads_once=True)
+        files, inodes = [], []
+        used = {region.file for region in regions if region.written}
+        for number, path in enumerate(written.paths):
+            if reader.open_files and number not in used:  # it may never have been created
+                files.append((path, NO_DESCRIPTOR))
+                inodes.append(0)
+                continue
+            with ExitStack() as briefly:
+                file = open_target(path, os.O_RDONLY | (os.O_DIRECT if reader.direct else 0))
+                (briefly if reader.open_files else stack).callback(os.close, file)
+                # What is checked must come from the storage, not from the page cache.
+                os.fsync(file)
+                os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
+                files.append((path, NO_DESCRIPTOR if reader.open_files else file))
+                inodes.append(os.fstat(file).st_ino)
+        load = start_load(reader, files, regions, written.key, inodes=inodes, reads_once=True)
         return run_setup(load, context, "reading back", total)
 
 

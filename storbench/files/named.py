@@ -48,11 +48,10 @@ def check(workload: Files, named: Named) -> None:
     for name in filter(os.path.lexists, named.names):
         if workload.op == "create":
             raise Refused(f"{name} exists already, so it can't be created; remove it first")
-        if (workload.op == "delete" or named.unlink) and not named.destroy_data:
-            raise Refused(
-                f"{name} was not created by this run, which would remove it; remove it first, or "
-                "give --destroy-data"
-            )
+        # Like an empty file, an empty directory holds nothing to lose.
+        is_empty = os.path.isdir(name) and not (os.path.islink(name) or os.listdir(name))
+        if (workload.op == "delete" or named.unlink) and not is_empty:
+            raise Refused(f"{name} is not an empty directory, so the run can't remove it; move it")
 
 
 def tree_of(workload: Files, named: Named, context: RunContext) -> Tree:

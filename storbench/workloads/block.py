@@ -307,6 +307,13 @@ class Block(Workload):
         "in a thread. That lowers the rate, but is no part of the latency. Default: open all "
         "beforehand.",
     )
+    keep_open: Option[bool] = Option(
+        False,
+        flag,
+        "",
+        "With open_files, leave a file open after a pass. A timed job then never comes to the "
+        "files beyond that number.",
+    )
     create_on_open: Option[bool] = Option(
         False, flag, "", "With open_files, create each missing file during the run too."
     )
@@ -416,7 +423,7 @@ class Block(Workload):
         _every,
         "N",
         "In a write-only job with verification, read the data back after every N writes, or after "
-        "each pass if that is fewer.",
+        "each pass if that is fewer. max_rate does not limit those reads.",
     )
     verify_only: Option[bool] = Option(
         False,

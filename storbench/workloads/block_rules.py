@@ -98,13 +98,22 @@ def _of_opening(job: Block) -> Rules:
     creates = job.create_on_open or job.unlink_each_pass
     return [
         (
-            (creates or job.fsync_on_close) and not job.open_files,
-            "create_on_open, unlink_each_pass and fsync_on_close need open_files; give that too",
+            (creates or job.fsync_on_close or job.keep_open) and not job.open_files,
+            "create_on_open, unlink_each_pass, fsync_on_close and keep_open need open_files; give "
+            "that too",
+        ),
+        (job.keep_open and job.unlink_each_pass, "give keep_open or unlink_each_pass, not both"),
+        (
+            creates and (job.mix.keys() != {"write"} or job.engine == "mmap"),
+            "a file that is created during the run is empty, so the job can only write, and not "
+            "with the mmap engine",
         ),
         (
-            creates and (job.mix.keys() != {"write"} or job.verify or job.engine == "mmap"),
-            "a file that is created during the run is empty, so the job can only write, with "
-            "neither `verify` nor the mmap engine",
+            job.unlink_each_pass
+            and job.verify
+            and (not job.passes or job.duration or job.ops or job.total_bytes),
+            "a pass that is cut short leaves a new file incomplete; to `verify` with "
+            "unlink_each_pass, limit the job by `passes` alone",
         ),
         (
             creates and job.threads > 1 and not job.file_per_thread,
@@ -185,7 +194,7 @@ def _of_verifying(job: Block) -> Rules:
         ),
         (job.verify and job.trims, "what a trimmed block holds is not defined; leave out `verify`"),
         (
-            job.verify_backlog and (not job.verify or job.reads or job.rate or job.max_rate),
+            job.verify_backlog and (not job.verify or job.reads or job.rate),
             "verify_backlog needs `verify`, a pattern that only writes, and no `rate`",
         ),
         (

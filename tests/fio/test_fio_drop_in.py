@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -34,6 +35,12 @@ COMMANDS = [
     "--rw=randrw --size=2m --rwmixwrite=95 --bs=128k --rate=,8m",
     "--rw=read:-8k --size=1m",
     f"--ioengine=filestat {FILES} --number_ios=4",
+    "--ioengine=filecreate --nrfiles=20",
+    "--rw=randread --size=1m --random_distribution=zoned:60/10:30/20:10",
+    "--rw=write --size=1m --loops=3 --verify=md5 --verify_state_save=0 --unlink_each_loop=1",
+    "--rw=write --size=1m --loops=3 --verify=md5 --verify_state_save=0 --rate=16m",
+    f"--rw=randwrite {FILES} --create_on_open=1 --verify=md5 --verify_state_save=0",
+    "--rw=write --size=1m --loops=3 --filename=f --numjobs=2 --zero_buffers",
 ]
 
 
@@ -142,8 +149,6 @@ def test_a_later_command_verifies_what_an_earlier_one_wrote(disk_dir, monkeypatc
     [
         "--rw=randwrite --bs=4k,16k --name=w --name=r --stonewall --verify_only",
         "--name=w --rw=write --io_size=256k --name=r --stonewall",
-        "--name=w --rw=write --name=x --stonewall --rw=write --size=8k --verify=0 --name=r "
-        "--stonewall",
         "--name=w --rw=write:4k --do_verify=0 --name=r --stonewall",
         "--name=w --rw=write --do_verify=0 --buffer_compress_percentage=50 --name=r --stonewall",
         "--name=w --rw=write --bs=12k --verify_interval=8k",
@@ -154,6 +159,65 @@ def test_sound_storage_is_never_called_corrupt(disk_dir, jobs):
     assert sb.run(sb.from_fio(f"--filename={disk_dir}/f --size=1m --verify=md5 {jobs}")).valid
 
 
+@pytest.mark.parametrize("between", ["--rw=write --size=8k --verify=0", "--rw=trim"])
+def test_a_reader_does_not_pass_by_rewriting_what_another_job_spoiled(disk_dir, between):
+    jobs = f"--name=w --rw=write --name=x --stonewall {between} --name=r --stonewall"
+    with pytest.raises(sb.Refused, match="fails in fio too"):
+        sb.from_fio(f"--filename={disk_dir}/f --size=1m --verify=md5 {jobs}")
+
+
+def test_each_loop_is_verified_under_a_rate(disk_dir):
+    job = f"--name=a --directory={disk_dir} --size=64k --rw=write --verify=md5 --loops=3"
+    result = sb.run(sb.from_fio(f"{job} --rate_iops=500"))
+    assert (result["write"].ops, result["read"].ops) == (48, 48)
+
+
+def calls_in(directory, peer, program, words):
+    """Each thread's opens, closes, deletes and I/Os, as "open 0" and so on."""
+    directory.mkdir()
+    strace = [peer("strace"), "-f", "-qq", "-y", "--seccomp-bpf", "-o", "calls"]
+    strace += ["--trace=openat,close,unlink,unlinkat,pread64,pwrite64"]
+    command = [*strace, *program, "--name=a", "--bs=512", "--ioengine=psync", *words.split()]
+    subprocess.run(command, cwd=directory, check=True, capture_output=True)
+    pattern = r'(?m)^(\d+) +(open|close|unlink|pread|pwrite)\w*\(.*?a\.0\.(\d+)[">](.*)'
+    threads = {}
+    for thread, call, file, rest in re.findall(pattern, (directory / "calls").read_text()):
+        if not call.startswith("p") or ", 512, " in rest:
+            threads.setdefault(thread, []).append(f"{call} {file}")
+    return list(threads.values())
+
+
+TIMED = "--filesize=1k --nrfiles=3 --time_based --runtime=1 --number_ios=0 --rate_iops=50"
+
+
+@pytest.mark.parametrize(
+    ("words", "calls"),
+    [
+        ("--rw=write --size=1k --loops=3", 12),
+        (f"--rw=randwrite {TIMED}", 12),
+        (f"--rw=randwrite {TIMED} --openfiles=2", 12),
+        ("--rw=write --filesize=1k --nrfiles=2 --openfiles=1 --create_on_open=1 --verify=md5", 8),
+    ],
+)
+@pytest.mark.full
+def test_files_are_opened_and_closed_when_fio_does(disk_dir, peer, words, calls):
+    theirs = calls_in(disk_dir / "fio", peer, [peer("fio")], words)[-1][:calls]
+    assert len(theirs) == calls
+    ours = calls_in(disk_dir / "ours", peer, ["storbench", "fio"], words)
+    assert theirs in [thread[:calls] for thread in ours]
+
+
+def test_directories_that_one_command_made_the_next_removes_unless_they_are_used(disk_dir):
+    job = f"--name=a --directory={disk_dir} --nrfiles=3 --filesize=4k --ioengine="
+    sb.run(sb.from_fio(job + "dircreate"))
+    (precious := disk_dir / "a.0.1/precious").touch()
+    with pytest.raises(sb.Refused, match="not an empty directory"):
+        sb.run(sb.from_fio(job + "dirdelete"))
+    precious.unlink()
+    assert sb.run(sb.from_fio(job + "dirdelete")).ops == 3
+    assert not list(disk_dir.iterdir())
+
+
 def test_file_engines_take_no_device_for_a_file(disk_dir, loop):
     (link := disk_dir / "link").symlink_to(loop)
     with pytest.raises(sb.Refused, match="not a regular file"):
@@ -161,8 +225,10 @@ def test_file_engines_take_no_device_for_a_file(disk_dir, loop):
     assert link.is_symlink()
 
 
-def test_there_may_be_more_files_than_descriptors(disk_dir):
+@pytest.mark.parametrize("more", ["", "--verify=md5", "--verify=md5 --create_on_open=1"])
+def test_there_may_be_more_files_than_descriptors(disk_dir, more):
     jobs = "--nrfiles=150 --filesize=4k --openfiles=1 --name=w --rw=write --name=r --stonewall"
+    jobs = f"{more} {jobs}"
     script = f"ulimit -n 100; storbench fio --filename_format='f$filenum' {jobs} --unlink=1"
     done = subprocess.run(["sh", "-c", script], cwd=disk_dir, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

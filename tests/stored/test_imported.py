@@ -172,6 +172,11 @@ def test_writes_and_their_verification_ran_in_turn(fio, more):
         assert result[way].iops == pytest.approx(job[way]["iops"])
 
 
+def test_a_job_that_waits_for_another_ran_in_turn(fio):
+    path, _ = fio("--size=64k", "--name=a", "--name=b", "--wait_for=a", "--numjobs=2")
+    assert [list(stage) for stage in sb.load(path).workload["stages"]] == [["a"], ["b"]]
+
+
 def test_a_group_of_different_jobs_is_not_named_after_one(fio, tmp_path):
     (jobs := tmp_path / "jobs.fio").write_text(
         "[global]\nsize=1M\ngroup_reporting\n[r]\nrw=randread\n[w]\nrw=randwrite\n"

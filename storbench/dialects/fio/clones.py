@@ -51,8 +51,8 @@ def _block(job: Section, clone: int, files: Files, common: dict[str, Any]) -> Bl
         **(_writing(job, extent) if WRITE in directions(job) else {}),
         think_time=job["thinktime"] or 0,
         burst=(job["thinktime"] and job["thinktime_blocks"]) or 1,
-        catch_up=not job["rate_ignore_thinktime"],
         **(job["file_service_type"] or {}),
+        keep_open=_keeps_open(job, extent),
         direct=direct,
         cache_hint=None if direct else job["fadvise_hint"],
         drop_cache=job["invalidate"] and not job["pre_read"],
@@ -68,6 +68,17 @@ def _block(job: Section, clone: int, files: Files, common: dict[str, Any]) -> Bl
         )
     block = block.replace(drop_cache_each_pass=_invalidates_again(job, block), **_rates(job, block))
     return with_verification(job, block)
+
+
+def _keeps_open(job: Section, extent: dict[str, Any]) -> bool:
+    """fio closes a file on reaching its end, which a timed random job never does."""
+    is_endless = job["time_based"] and job["runtime"] and job["rw"][0].startswith("rand")
+    if not (is_endless and extent["open_files"]) or job["unlink_each_loop"] or is_verified(job):
+        return False
+    is_whole = (job["file_service_type"] or {}).get("file_order") == "whole"
+    if (used := 1 if is_whole else extent["open_files"]) < len(extent["path"]):
+        job.warn(f"as in fio, a timed random job stays with the first {used} of its files")
+    return True
 
 
 def _invalidates_again(job: Section, block: Block) -> bool:
@@ -112,6 +123,8 @@ def _sizes(job: Section, way: int) -> dict[int, float]:
 
 def _access(job: Section) -> dict[str, Any]:
     pattern, skip, ways = _pattern(job), job["rw"][1], directions(job)
+    if ways == [WRITE, TRIM] and _sizes(job, WRITE) != _sizes(job, TRIM):
+        raise Refused(f"{pattern} needs one bs for its trims and writes; give a single value")
     ways = ways[-1:] if TRIM in ways else ways  # a write is as large as the trim before it
     first, last = _sizes(job, ways[0]), _sizes(job, ways[-1])
     jumps = [job["percentage_random"][way] if pattern.startswith("rand") else 0 for way in ways]
@@ -215,18 +228,13 @@ def _writing(job: Section, extent: dict[str, Any]) -> dict[str, Any]:
 def _creating(job: Section) -> dict[str, bool]:
     """The engine creates only files that it does not read, and that no other clone uses."""
     is_shared = job["numjobs"] > 1 and (job.files or "$jobnum" not in job["filename_format"])
-    can_create = directions(job) == [WRITE] and not (
-        is_shared or is_verified(job) or job["ioengine"] == "mmap"
-    )
+    can_create = directions(job) == [WRITE] and not (is_shared or job["ioengine"] == "mmap")
     if job["unlink_each_loop"] and not can_create:
         raise Refused(
-            "unlink_each_loop needs a job that only writes, to files of its own, without verify or "
-            "mmap"
+            "unlink_each_loop needs a job that only writes, to files of its own, without mmap"
         )
     if job["create_on_open"] and not can_create and READ not in directions(job):
-        job.warn(
-            "create_on_open: files that are shared, verified or mapped are created before the run"
-        )
+        job.warn("create_on_open: files that are shared or mapped are created before the run")
     return {
         "create_on_open": bool(job["create_on_open"] and can_create and not job["overwrite"]),
         "unlink_each_pass": bool(job["unlink_each_loop"]),
@@ -272,6 +280,9 @@ def _rates(job: Section, block: Block) -> dict[str, Any]:
     least = {way: _rate(job, block, way, "rate_min", "rate_iops_min") or None for way in ways}
     if any(top and top < (least[way] or 0) for way, top in zip(ways, most, strict=True)):
         raise Refused("a minimum rate is above the rate; lower it")
+    if job["rate_ignore_thinktime"]:  # each pause then adds to the time between I/Os
+        pause = block.think_time / block.burst
+        most = [rate and 1 / (1 / rate + pause) for rate in most]
     options: dict[str, Any] = {
         "min_read_rate": least.get(READ),
         "min_write_rate": (least.get(WRITE) or 0) + (least.get(TRIM) or 0) or None,

@@ -67,6 +67,8 @@ def _way(job: Section) -> int:
 def _file_size(job: Section) -> int:
     """Of a range, the mean; but fio counts a new file as the smallest."""
     size = job["filesize"] or job["size"]
+    if not size and _op(job) == "create":
+        return block_size(job)
     if isinstance(size, str):
         least, most = map(int, size.split("-"))
         return least if _op(job) == "create" else (least + most) // 2

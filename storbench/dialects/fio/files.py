@@ -12,6 +12,7 @@ from storbench.dialects.fio.section import Section
 from storbench.workloads.block import MAX_FILES, size_of_file
 
 MAX_FILES_IN_ALL = 2**20
+_MANY_BLOCKS = 2**14
 
 
 class Files:
@@ -45,7 +46,9 @@ class Files:
             "file_size": job["filesize"]
             if isinstance(job["filesize"], str) and len(set(lengths)) > 1
             else None,
-            "open_files": _open_files(job, len(paths)) if not devices else None,
+            "open_files": _open_files(job, len(paths), lengths[0] // block)
+            if not devices
+            else None,
             **_amount(job, size, sum(used - used % block for used in lengths), block),
         }
 
@@ -96,10 +99,13 @@ def _region(
     return size, start, [each if sized else whole - start for whole in wholes]
 
 
-def _open_files(job: Section, count: int) -> int | None:
+def _open_files(job: Section, count: int, blocks: int) -> int | None:
     """fio opens and closes files during the run. One that stays open all through costs nothing."""
     loops = job["loops"] > 1 and not (job["time_based"] and job["runtime"])
-    reopens = loops and (job["create_on_open"] or job["unlink_each_loop"] or job["fsync_on_close"])
+    # After that many direct I/Os a close does not show, and an open file allows larger batches.
+    shows = not (job["direct"] and blocks >= _MANY_BLOCKS)
+    is_asked = job["create_on_open"] or job["unlink_each_loop"] or job["fsync_on_close"]
+    reopens = loops and (shows or is_asked)
     if job["ioengine"] == "null" or not (
         count > 1 or reopens or (job["create_on_open"] and not job["time_based"])
     ):

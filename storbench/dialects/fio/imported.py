@@ -106,7 +106,8 @@ def _stages(entries: Sequence[Json], report: Json) -> list[dict[str, list[Json]]
     for entry in entries:
         options = _options(entry, report)
         joins = "new_group" in options and not options.keys() & {"stonewall", "wait_for_previous"}
-        if not stages or (entry["groupid"] != group and not joins):
+        waits = (len(stages), options.get("wait_for")) in names
+        if not stages or waits or (entry["groupid"] != group and not joins):
             stages.append({})
         group, name = entry["groupid"], entry["jobname"]
         key = len(stages), name

@@ -187,7 +187,7 @@ REFUSED = {
     **_because(
         "leave it out",
         "atomic bs_unaligned bs_is_seq_rand rw_sequencer io_submit_mode "
-        "nowait uncached lockfile filetype exit_what "
+        "hipri_percentage nowait uncached lockfile filetype exit_what "
         "sync_file_range write_barrier write_hint ignore_error unit_base "
         "verify_pattern_interval sprandom profile "
         "thinktime_blocks_type experimental_verify block_error_percentiles "

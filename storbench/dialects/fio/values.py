@@ -292,7 +292,7 @@ def distribution(text: str, base: int) -> dict[str, object]:
         # fio takes the mean of 12 even draws, and adds one more that is as wide as it is told.
         width = min(float(match[2] or 0), 50)
         return {"normal": round(math.sqrt((100**2 / 12 + width**2) / 12), 3)}
-    if match := re.fullmatch(r"zoned((?::[0-9]*/[0-9]*)+)", text):
+    if match := re.fullmatch(r"zoned((?::(?:[0-9]*/[0-9]*|[0-9]+))+)", text):
         return {"zones": _zones(match[1][1:], base)}
     remedy = "use zipf:1.2, pareto:0.2, normal:10 or zoned:80/20:20/80"
     return one_of({"random": dict[str, object]()}, remedy)(text, base)
@@ -301,7 +301,7 @@ def distribution(text: str, base: int) -> dict[str, object]:
 def _zones(text: str, base: int) -> list[tuple[float, ...]]:
     """Zones that leave out a percentage divide what the others leave."""
     columns = []
-    for column in zip(*(zone.split("/") for zone in text.split(":")), strict=True):
+    for column in zip(*(zone.partition("/")[::2] for zone in text.split(":")), strict=True):
         left = max(0, 100 - sum(percent(share, base) for share in column if share))
         columns.append([percent(s, base) if s else left / column.count("") for s in column])
     return list(zip(*columns, strict=True))

@@ -37,6 +37,7 @@ def with_verification(job: Section, block: Block) -> Block:
         raise Refused("verify=pattern needs a verify_pattern; or use verify=crc32c")
     if pattern and job["verify"] != "pattern":
         job.warn("blocks hold verify_pattern without fio's header, as under verify=pattern")
+    _check_verifiable(block)
     return block.replace(
         verify=True,
         data=pattern or "random",
@@ -48,6 +49,21 @@ def with_verification(job: Section, block: Block) -> Block:
     )
 
 
+def _check_verifiable(block: Block) -> None:
+    """The workload would refuse these too, but not by fio's names."""
+    obstacles = {
+        "buffer_compress_percentage": block.compress_percent,
+        "dedupe_percentage": block.dedupe_percent,
+        "random_distribution": block.zipf or block.pareto or block.normal or block.zones,
+        "percentage_random": block.is_partly_random,
+        "blockalign": block.align,
+        "a skip after rw": block.stride is not None,
+        "a bs for each direction of a mix": block.reads and block.write_block_size,
+    }
+    if given := [name for name, value in obstacles.items() if value]:
+        raise Refused(f"verify is not supported with {given[0]}; leave one of them out")
+
+
 def _backlog(job: Section, block: Block) -> int:
     backlog = job["verify_backlog"] or 0
     if block.reads:
@@ -56,9 +72,8 @@ def _backlog(job: Section, block: Block) -> int:
         return 0
     if backlog or (block.passes or 0) < 2:
         return backlog
-    if block.max_rate or (block.ops and len(block.paths) > 1):
-        job.warn("with a rate or number_ios, only the last loop is verified")
-        return 0
+    if block.ops and len(block.paths) > 1:
+        raise Refused("with several files, loops and number_ios can't be verified; use io_size")
     return LARGEST  # each pass
 
 
@@ -77,6 +92,11 @@ def settle_readers(stages: Sequence[dict[str, Any]], warn: Callable[[str], None]
     for stage, own in zip(stages, blocks, strict=True):
         for name, reader in ((n, block) for n, block in own.items() if block.verify_only):
             last = [w for span in _ranges(reader) for w in _last_writers(name, span, writers)]
+            if reader.data == "random" and any(map(_spoils, last)):
+                raise Refused(
+                    f"job {name} would verify blocks that an earlier job trims or writes without "
+                    "verify, which fails in fio too; give that job verify, or this one verify=0"
+                )
             if reader.data == "random" and not all(_suits(reader, writer) for writer in last):
                 warn(f"job {name} writes its blocks afresh first: earlier jobs leave other data")
                 stage[name] = own[name] = reader.replace(verify_only=False)
@@ -97,9 +117,16 @@ def _last_writers(
             return
     if not os.path.exists(path):
         raise Refused(
-            f"job {name}: verify in a job that only reads needs an earlier job or command that "
-            "wrote the same blocks; use verify=0"
+            f"job {name}: {path} is missing, and verify in a job that only reads needs an earlier "
+            "job or command that wrote the same blocks; write them first, or use verify=0"
         )
+
+
+def _spoils(writer: Block) -> bool:
+    """Whether it leaves blocks that have no header in fio either."""
+    may_have_asked = writer.compress_percent or writer.dedupe_percent or writer.verify_unit % SECTOR
+    is_plain = writer.data in ("random", "zeros") and not (writer.verify or may_have_asked)
+    return is_plain or not writer.writes
 
 
 def _suits(reader: Block, writer: Block) -> bool:
