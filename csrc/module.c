@@ -248,7 +248,7 @@ static PyObject *read_progress(struct sb_run *run, PyObject *Py_UNUSED(none))
 		sum.bytes += run->totals[phase].bytes;
 		sum.errors += run->totals[phase].errors;
 	}
-	return Py_BuildValue("KKKy", sum.ops, sum.bytes, sum.errors, run->failure);
+	return Py_BuildValue("KKKy", sum.ops - run->syncs, sum.bytes, sum.errors, run->failure);
 }
 
 static PyObject *run_progress(PyObject *self, PyObject *Py_UNUSED(none))

@@ -84,6 +84,8 @@ static const char *gather_slice(struct sb_worker *worker, const struct sb_slice 
 			return NO_MEMORY;
 		if (series >= run->plan.op_series)
 			continue;
+		if (series >= run->plan.counted_series)
+			run->syncs += cell.ops;
 		add_totals(&run->totals[phase], &cell);
 		add_totals(&worker->totals[phase], &cell);
 		if (!add_sample(run, slice, series, &cell))

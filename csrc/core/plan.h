@@ -40,9 +40,10 @@ struct sb_field {
 /* The part that all engines share. Times are nanoseconds. */
 struct sb_plan {
 	uint64_t threads;
-	uint64_t series;    /* how many the engine records */
-	uint64_t op_series; /* the first so many are operations; the rest are other timings */
-	uint64_t in_flight; /* the most requests that one thread has at once */
+	uint64_t series;	 /* how many the engine records */
+	uint64_t op_series;	 /* the first so many are operations; the rest are other timings */
+	uint64_t counted_series; /* of those, the first so many are not syncs */
+	uint64_t in_flight;	 /* the most requests that one thread has at once */
 	uint64_t warmup, cooldown;
 	uint64_t flushes;  /* does work remain after the deadline, which the rate must allow for? */
 	uint64_t duration; /* SB_NEVER: until the work runs out, or a stop */

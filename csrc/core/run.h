@@ -82,6 +82,7 @@ struct sb_run {
 	char failure[SB_MESSAGE_SIZE];
 	struct sb_counts errors, events;
 	struct sb_totals totals[SB_PHASES]; /* over the series that are operations */
+	uint64_t syncs;			    /* among those, in all phases */
 	struct sb_timeline timelines[SB_PHASES];
 	struct sb_recent recent[SB_COOLDOWN]; /* of the phases before it */
 	struct sb_samples samples;	      /* of the measured operations */

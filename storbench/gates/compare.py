@@ -18,7 +18,7 @@ from storbench.gates.comparison import Comparison, differences, metadata
 from storbench.gates.masking import ceiling, client_bound_jobs, jobs_of, withhold_passes
 from storbench.results.combine import pool_runs
 from storbench.results.limits import referee
-from storbench.results.metrics import Metric, job_label, parse_compared
+from storbench.results.metrics import Metric, headline_latency, job_label, parse_compared
 from storbench.results.result import Result
 from storbench.runner.driver import check_workload
 from storbench.runner.executor import Cluster
@@ -87,15 +87,16 @@ def default_metrics(result: Result) -> list[Metric]:
     """What a slowdown would show in. At a set rate, throughput stays the same."""
     if len(result.jobs) > 1:
         return [
-            Metric(job_label(result, name), metric.figure)
+            Metric(f"{job_label(result, name)}.{metric.series}".rstrip("."), metric.figure)
             for name, job in result.jobs.items()
             for metric in default_metrics(job)
         ]
     workload = next(iter(result.jobs.values()), result).workload
-    speed, median = Metric("", "throughput" if result.bytes else "iops"), Metric("", "p50")
+    speed = Metric("", "throughput" if result.bytes else "iops")
+    medians = list(dict.fromkeys([headline_latency(result, "p50"), Metric("", "p50")]))
     if workload.get("rate"):
-        return [median]
-    return [speed, median] if workload.get("max_rate") or workload.get("think_time") else [speed]
+        return medians
+    return [speed, *medians] if workload.get("max_rate") or workload.get("think_time") else [speed]
 
 
 def pair_order(pairs: int, seed: int) -> list[int]:

@@ -18,6 +18,7 @@ from storbench.views.comparison import gate_cells
 from storbench.views.result import limit_cells
 
 _USUAL = tuple(Metric("", figure) for figure in ("iops", "throughput", "p50", "p99"))
+_OF_SYNCS = (Metric("sync", "p50"), Metric("sync", "p99"))
 
 
 @dataclass
@@ -80,7 +81,7 @@ class Record:
             return {}
         compared = (change.metric for change in self._changes())
         found = {}
-        for metric in (*_USUAL, *self.gated, *compared):
+        for metric in (*_USUAL, *self._of_syncs(), *self.gated, *compared):
             with suppress(Refused):
                 found[str(metric)] = {"value": metric.of(self.result), "runs": []}
                 found[str(metric)]["runs"] = values_of(metric, self.result)
@@ -108,6 +109,9 @@ class Record:
             "entry": self.entry and self.entry.to_json(),
         }
 
+    def _of_syncs(self) -> Sequence[Metric]:
+        return _OF_SYNCS if self.result is not None and self.result.syncs else ()
+
     def _changes(self) -> Sequence[Change]:
         return () if self.comparison is None else self.comparison.changes
 
@@ -127,7 +131,7 @@ class Record:
         """Under the summary's headings, less the test: a row for each limit and each change."""
         rows = [*map(limit_cells, self.checks), *map(gate_cells, self._changes())]
         if not rows and self.result is not None:
-            for metric in default_metrics(self.result):
+            for metric in dict.fromkeys([*self._of_syncs(), *default_metrics(self.result)]):
                 with suppress(Refused):
                     value = metric.unit.format(metric.of(self.result))
                     rows.append((str(metric), value, "", "", self.verdict))

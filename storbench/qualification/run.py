@@ -3,13 +3,14 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
 from storbench.base.errors import Interrupted, Refused, RunFailed
+from storbench.base.findings import Finding, finding
 from storbench.base.options import parse_path
 from storbench.base.progress import Progress, Watched, Watchers
 from storbench.base.units import parse_rate, parse_share, parse_size, parse_throughput
@@ -19,10 +20,11 @@ from storbench.qualification.inspection import inspect
 from storbench.qualification.suite import Suite, SuiteJob, load_suite
 from storbench.results.metadata import Qualified
 from storbench.results.result import Result
+from storbench.results.shape_checks import rate_shift
 from storbench.runner.driver import check_workload
 from storbench.runner.expected import check_limits
 from storbench.runner.progress import progress_for
-from storbench.runner.run import prepare, run
+from storbench.runner.run import Live, calling, prepare, run
 from storbench.runner.timeouts import probe_with_timeout
 from storbench.s3.aliases import is_store
 from storbench.workloads.block import Block
@@ -47,14 +49,18 @@ def qualify(
     throughput: float | str | None = None,
     tolerance: float | str = DEFAULT_TOLERANCE,
     progress: Progress | bool | None = None,
+    live: Live = None,
     **options: Any,
 ) -> Result:
     """Run suites on a directory, file, device or s3:// URL, and return a Result with a `verdict`.
 
     `iops` and `throughput` are what was promised, to be met within `tolerance`. `options`, such as
-    `size`, `duration`, `destroy_data` or `endpoint_url`, are set in every job.
+    `size`, `duration`, `destroy_data` or `endpoint_url`, are set in every job. `progress` and
+    `live` are as for `run`.
     """
-    return Qualification(target, suites, iops, throughput, tolerance, **options).run(progress)
+    qualification = Qualification(target, suites, iops, throughput, tolerance, **options)
+    with calling(live, progress_for(progress)) as watched:
+        return qualification.run(watched)
 
 
 class Qualification:
@@ -93,7 +99,7 @@ class Qualification:
         self.limits = self._limits()
         check_limits(self.limits, self.plan)
         inspects = any(suite.inspect for suite in self._suites)
-        self._differences = inspect(self._target).differences if inspects else []
+        self._inspection = inspect(self._target) if inspects else None
 
     def _jobs(self, suite: Suite) -> Iterable[tuple[str, Workload]]:
         if (suite.kind == "s3") != self._is_store:
@@ -130,8 +136,8 @@ class Qualification:
         options = {**rules.options, **self._options}
         if "duration" in self._options and "steady_window" not in self._options:
             options.pop("steady_window", None)  # it follows the duration instead
-        if "passes" in rules.options:  # a fill is only of use when it is whole
-            options["duration"] = rules.options.get("duration")
+        if "passes" in rules.options and "duration" not in rules.options:
+            options["duration"] = None  # a fill is only of use when it is whole
         if self._is_store:
             return S3(self._target, **options)
         if kind == "files":
@@ -198,11 +204,11 @@ class Qualification:
                     stages += [{f"dataset-{name}": job} for name, job in copies]
                 return self._with_verdict(run(Plan(stages), progress=watched))
         except (RunFailed, Interrupted) as error:
-            partial = (
-                error.result
-                if isinstance(error.result, Result)
-                else self._not_run("interrupted", "interrupted")
-            )
+            partial = error.result
+            if not isinstance(partial, Result):
+                partial = self._not_run("interrupted", "interrupted")
+            elif partial.workload.get("kind") != "plan":  # a trial, or making the data
+                partial = self._not_run(partial.status, partial.reason)
             raise type(error)(str(error), self._with_verdict(partial)) from None
 
     def _not_run(self, status: Any, reason: str) -> Result:
@@ -244,6 +250,7 @@ class Qualification:
         return with_best_depth(job, name, wanted * (1 - self._tolerance / 2), progress)
 
     def _with_verdict(self, result: Result) -> Result:
+        inspection = self._inspection
         about: Qualified = {
             "suites": [suite.name for suite in self._suites],
             "promises": {
@@ -253,11 +260,38 @@ class Qualification:
             "tolerance": self._tolerance,
             "skipped": self.skipped,
             "failed_checks": self._failed_checks,
-            "differences": [setting.name for setting in self._differences],
+            "differences": [each.name for each in inspection.differences] if inspection else [],
+            "set_up_unchecked": bool(inspection and not inspection.product),
         }
-        return replace(
+        judged = replace(
             result, details={**result.details, "qualified": about}, limit_texts=tuple(self.limits)
         )
+        if judged.verdict != "pass":
+            return judged
+        for name, job in result.jobs.items():
+            if found := list(_unsustained(judged, name)):
+                named = (replace(f, message=f"{name}: {f.message}") for f in found)
+                job = job.with_findings(found)
+                accepted = [replace(f, accepted=not job.invalidating()) for f in named]
+                judged = replace(judged, jobs={**judged.jobs, name: job}).with_findings(accepted)
+        return judged
+
+
+def _unsustained(plan: Result, name: str) -> Iterator[Finding]:
+    """A mean that only a burst has lifted above its limit is no pass."""
+    job = plan.jobs[name]
+    if job.approach or not (shift := rate_shift(job)):
+        return
+    for check in plan.limits:
+        metric = check.rule.metric
+        is_own_rate = metric.belongs_to(name, plan) and metric.figure in ("iops", "throughput")
+        at_the_end = replace(check, value=check.value * shift.after / job.iops)
+        if is_own_rate and not at_the_end.holds:
+            yield finding(
+                "not-steady",
+                f"{shift}. The mean meets {check.limit}, but the later rate does not. Give a "
+                "longer `duration`, so that the mean is of the rate that lasts.",
+            )
 
 
 def _files_job(target: str, options: dict[str, Any]) -> Files:

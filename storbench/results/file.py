@@ -76,6 +76,7 @@ _SCHEMA = {
         "qualified": {
             "promises": dict[str, str],
             "tolerance": float,
+            "set_up_unchecked": bool,
             "skipped": tuple[str, ...],
             "differences": tuple[str, ...],
             "failed_checks": tuple[str, ...],

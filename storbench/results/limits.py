@@ -4,7 +4,7 @@ import math
 import operator
 import re
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from storbench.base.errors import GateWarning, Refused
 from storbench.base.findings import Finding, parse_codes
 from storbench.base.text import printable
-from storbench.results.metrics import Metric, parse_metric
+from storbench.results.metrics import Metric, job_label, parse_metric
 
 if TYPE_CHECKING:
     from storbench.results.result import Result
@@ -49,19 +49,20 @@ class Limit:
             return unit.format(value)
         return f"{scaled:,.0f} {suffix}" if scaled >= 100 else f"{scaled:.3g} {suffix}"
 
-    def check_stages(self, workload: Mapping[str, Any]) -> None:
+    def check_stages(self, workload: Mapping[str, Any], operations: Container[str]) -> None:
         """Refuse a rate that would average the stages of this described workload."""
         stages = workload.get("stages", ())
         jobs = [name for stage in stages for name in stage]
-        names_job = any(map(self.metric.belongs_to, jobs))
+        names_job = any(self.metric.belongs_to(job, operations) for job in jobs)
         if len(stages) > 1 and self.metric.figure in ("iops", "throughput") and not names_job:
+            labels = [job_label(operations, job) for job in jobs]
             raise Refused(
                 f"{self.metric} would average jobs that ran in turn; name one of "
-                f"{', '.join(jobs)}, as in {jobs[0]}.{self.metric.figure}"
+                f"{', '.join(labels)}, as in {labels[0]}.{self.metric.figure}"
             )
 
     def check(self, result: "Result") -> "Check":
-        self.check_stages(result.workload)
+        self.check_stages(result.workload, result)
         return Check(self, self.metric.of(result), self.metric.doubt(result))
 
     def holds(self, result: "Result") -> bool:

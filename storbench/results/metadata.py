@@ -25,6 +25,7 @@ class Qualified(TypedDict):
     skipped: list[str]  # jobs that would have written to a device
     failed_checks: list[str]  # of a store's validation
     differences: list[str]  # settings of the client that are not as its vendor advises
+    set_up_unchecked: bool  # a suite would have checked them, but found no storage of that vendor
 
 
 class Steady(TypedDict):

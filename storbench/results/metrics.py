@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -60,8 +60,9 @@ class Metric:
         """`read.p99` for `read.latency.p99`. Only a second choice: a job may be called latency."""
         return Metric(re.sub(r"(^|\.)latency$", "", self.series), self.figure)
 
-    def belongs_to(self, job: str) -> bool:
-        return f"{self.series.removeprefix('jobs.')}.".startswith(f"{job}.")
+    def belongs_to(self, job: str, operations: Container[str]) -> bool:
+        """`operations` are the plan's series, such as its result has."""
+        return f"{self.series}.".startswith(f"{job_label(operations, job)}.")
 
     @property
     def unit(self) -> Unit:
@@ -120,6 +121,11 @@ class Metric:
         return too_short(latency_samples(self.figures(result)), self.percentile, self.series)
 
 
+def headline_latency(result: "Result", figure: str) -> Metric:
+    """A job that waits for its syncs is judged by them."""
+    return Metric("sync" if result.syncs else "", figure)
+
+
 def latency_samples(figures: "Metrics") -> int:
     """The keys of one batch of deletes share a latency, so they are one sample."""
     series, only = figures.timeline.series, figures.timeline.only or "delete"
@@ -129,9 +135,9 @@ def latency_samples(figures: "Metrics") -> int:
     return figures.ops - keys + batches
 
 
-def job_label(result: "Result", name: str) -> str:
+def job_label(operations: Container[str], name: str) -> str:
     """A job is named as it is, unless an operation has that name."""
-    return f"jobs.{name}" if name in result or not name else name
+    return f"jobs.{name}" if name in operations or not name else name
 
 
 def series_of(result: "Result") -> dict[str, "Metrics"]:

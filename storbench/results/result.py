@@ -130,7 +130,7 @@ class Result(Metrics, Displayed):
     def __getitem__(self, name: str) -> Metrics:
         return Metrics(self.timeline[name])
 
-    def __contains__(self, name: str) -> bool:
+    def __contains__(self, name: object) -> bool:
         return name in self.timeline.series
 
     def __repr__(self) -> str:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,7 +38,31 @@ def _windows(result: Result, amounts: Floats, width: float) -> tuple[Floats, Flo
     return edges, np.diff(np.append(0, np.cumsum(amounts))[::group]) / np.diff(edges)
 
 
+class Shift(NamedTuple):
+    """A rate that changed during a run, in operations per second."""
+
+    before: float
+    after: float
+    step_time: float | None  # if it fell all at once
+
+    def __str__(self) -> str:
+        levels = f"from {format_count(self.before)} to {format_count(self.after)}"
+        if self.step_time is None:
+            change = "rose" if self.after > self.before else "drifted down"
+            return f"The rate {change} {levels} operations per second"
+        return (
+            f"The rate fell {levels} operations per second after "
+            f"{format_duration(self.step_time)}, as when burst credits or a cache run out"
+        )
+
+
 def unsteady(result: Result) -> Finding | None:
+    remedy = "Use a longer `warmup`, or select the period you want with result.between()."
+    shift = rate_shift(result)
+    return shift and finding("unsteady", f"{shift}, so the mean describes neither. {remedy}")
+
+
+def rate_shift(result: Result) -> Shift | None:
     # A transfer's files differ in size, and a schedule that is missed has its own finding.
     if "duration" not in result.workload or result.workload.get("rate"):
         return None
@@ -53,14 +78,8 @@ def unsteady(result: Result) -> Finding | None:
         return None
     # A throttle's slices make neighbouring windows alternate, and a median would be one extreme.
     before, after = float(rates[:split].mean()), float(rates[split:].mean())
-    levels = f"from {format_count(before)} to {format_count(after)} operations per second"
-    if after < before and _is_step(rates, split):
-        when = format_duration(edges[split])
-        evidence = f"The rate fell {levels} after {when}, as when burst credits or a cache run out"
-    else:
-        evidence = f"The rate {'rose' if after > before else 'drifted down'} {levels}"
-    remedy = "Use a longer `warmup`, or select the period you want with result.between()."
-    return finding("unsteady", f"{evidence}, so the mean describes neither. {remedy}")
+    is_fall = after < before and _is_step(rates, split)
+    return Shift(before, after, float(edges[split]) if is_fall else None)
 
 
 def _change_point(rates: Floats) -> int:

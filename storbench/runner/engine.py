@@ -60,6 +60,7 @@ class EngineHandle:
             "threads": workload.threads,
             "series": len(series),
             "op_series": len(self._ops),
+            "counted_series": sum(name != "sync" for name in self._ops),
             "in_flight": self._described.get("queue_depth") or concurrency,
             "flushes": False,
             "warmup": _ns(workload.warmup),

@@ -5,7 +5,7 @@ from itertools import product
 
 from storbench.base.errors import Refused
 from storbench.results.limits import parse_limit
-from storbench.results.metrics import Metric
+from storbench.results.metrics import Metric, job_label
 from storbench.runner.driver import driver_for
 from storbench.workloads.plan import Work, as_plan
 from storbench.workloads.workload import Workload
@@ -16,7 +16,7 @@ def check_limits(texts: Iterable[str], *works: Work) -> None:
     limits = [parse_limit(text) for text in texts]
     check_metrics([limit.metric for limit in limits], *works)
     for limit, work in product(limits, works):
-        limit.check_stages(as_plan(work).describe())
+        limit.check_stages(as_plan(work).describe(), _operations_of(work))
 
 
 def check_metrics(metrics: Iterable[Metric], *works: Work) -> None:
@@ -32,6 +32,12 @@ def check_metrics(metrics: Iterable[Metric], *works: Work) -> None:
         metric.check_applies_to(series)
 
 
+def _operations_of(work: Work) -> set[str]:
+    """The series that its jobs can have."""
+    jobs = [work] if isinstance(work, Workload) else as_plan(work).jobs.values()
+    return {name for job in jobs for name in driver_for(job).series(job)}
+
+
 def _expected(work: Work) -> dict[str, str]:
     """The names that `series_of` can give for the result, each with the series that it reads."""
     if isinstance(work, Workload):
@@ -40,6 +46,6 @@ def _expected(work: Work) -> dict[str, str]:
     totals = {name: name for job in jobs.values() for name in job}
     found = dict(totals)
     for name, job in jobs.items():
-        label = f"jobs.{name}" if name in totals else name
+        label = job_label(totals, name)
         found |= {f"{label}.{series}" if series else label: series for series in job}
     return found

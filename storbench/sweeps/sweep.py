@@ -15,7 +15,7 @@ from storbench.results.display import Displayed
 from storbench.results.file import SAVED_RESULT
 from storbench.results.inputs import check_results
 from storbench.results.limits import Limit, parse_limit
-from storbench.results.metrics import Metric, parse_metric
+from storbench.results.metrics import Metric, headline_latency, parse_metric
 from storbench.results.result import Result, Status
 from storbench.results.timeline import Timeline
 from storbench.workloads.labels import option_text, quantity_of
@@ -71,9 +71,13 @@ def knee_of(curve: Sequence[Point]) -> Point | None:
         return None
     best = max(point.result.iops for point in valid)
     knee = next(point for point in valid if point.result.iops >= 0.9 * best)
-    keenest = max(valid, key=lambda point: point.result.iops / point.result.latency.mean)
+    keenest = max(valid, key=lambda point: _rate_per_latency(point.result))
     heaviest = [p for p in curve if is_sound(p.result) or _overloaded(p.result)][-1]
     return None if heaviest is knee or heaviest is keenest else knee
+
+
+def _rate_per_latency(run: Result) -> float:
+    return run.iops / headline_latency(run, "mean").of(run)
 
 
 def is_sound(run: Result) -> bool:

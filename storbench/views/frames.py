@@ -113,7 +113,14 @@ RECORDS: dict[str, Callable[..., list[Record]]] = {
 
 
 def named_records(named: Mapping[str, Displayed]) -> list[Record]:
-    return [
+    """The limits come first, each with whether it `holds`."""
+    limits = [
+        {"file": name, "name": str(check.rule.metric), **check.to_json(), **_trust(item)}
+        for name, item in named.items()
+        if isinstance(item, Result)
+        for check in item.limits
+    ]
+    return limits + [
         {"file": name, **record}
         for name, item in named.items()
         for record in RECORDS[item.view](item)

@@ -1,5 +1,6 @@
 """Documents as HTML, for a notebook's output and for the report. All text is escaped here."""
 
+import re
 from collections.abc import Iterable
 from html import escape
 
@@ -48,7 +49,8 @@ def _render(block: Block) -> str:
     if isinstance(block, Table):
         return _table(block) if block.rows else ""
     if isinstance(block, Notice):
-        text = f"{element('b', block.label)} {element('span', block.message)}"
+        message = re.sub(r"`([\w =.-]+)`", r"<code>\1</code>", element("span", block.message))
+        text = f"{element('b', block.label)} {message}"
         return wrap("p", text, "sb-notice sb-grave" if block.grave else "sb-notice")
     return element("p", block.text, f"sb-{block.role}")
 

@@ -15,7 +15,13 @@ def _render(block: Block) -> str:
         return _table(block) if block.rows else ""
     if isinstance(block, Notice):
         return f"> **{_escaped(block.label)}** {_escaped(block.message)}"
-    forms = {"title": "### {}", "verdict": "**{}**", "answer": "**{}**", "note": "- {}"}
+    forms = {
+        "heading": "## {}",
+        "title": "### {}",
+        "verdict": "**{}**",
+        "answer": "**{}**",
+        "note": "- {}",
+    }
     return forms[block.role].format(_escaped(block.text))
 
 

@@ -127,9 +127,9 @@ def _details_of(gates: Gates) -> Iterator[tuple[str, Shown]]:
 
 
 def _as_one_document(named: Mapping[str, Shown], title: str) -> Document:
-    blocks: list[Block] = [Paragraph(title, "title")]
+    blocks: list[Block] = [Paragraph(title, "heading")]
     for name, item in named.items():
-        blocks += [Paragraph(name, "title")] if len(named) > 1 else []
+        blocks += [Paragraph(name, "heading")] if len(named) > 1 else []
         blocks += document_of(item)
     return [*blocks, Paragraph(_provenance(named.values()), "note")]
 
@@ -140,11 +140,14 @@ def _body(named: Mapping[str, Shown], title: str) -> Iterator[str]:
     yield element("h1", title)
     yield element("p", _provenance(named.values()), "sb-note")
     sections: dict[str, Any] = {}
+    answered: set[str] = set()  # in their session's table
     for name, item in named.items():
         if isinstance(item, Gates):
             yield _banner(name if len(named) > 1 else "", document_of(item), verdict_of(item))
             prefix = f"{name}: " if len(named) > 1 else ""
-            sections |= {prefix + test: part for test, part in _details_of(item)}
+            details = {prefix + test: part for test, part in _details_of(item)}
+            sections |= details
+            answered |= details.keys()
         else:
             sections[name] = item
         if isinstance(item, Comparison):
@@ -155,7 +158,8 @@ def _body(named: Mapping[str, Shown], title: str) -> Iterator[str]:
     results = {name: item for name, item in named.items() if isinstance(item, Result)}
     for name in sorted(results, key=lambda name: results[name].verdict == "pass"):
         if verdict := verdict_blocks(results[name]):
-            yield _banner(name if len(named) > 1 else "", verdict, results[name].verdict)
+            if name not in answered:
+                yield _banner(name if len(named) > 1 else "", verdict, results[name].verdict)
             documents[name] = documents[name][len(verdict) :]
     notices = {name: _split_notices(named[name], blocks) for name, blocks in documents.items()}
     yield from _findings(

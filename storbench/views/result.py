@@ -64,7 +64,18 @@ def verdict_blocks(result: Result) -> Document:
         *_terms(result),
         Table(_LIMIT_HEADINGS, cells, remarks=True),
         *(Paragraph(doubt.message, "note") for doubt in doubts if doubt not in result.findings),
+        *_unlimited_syncs(result),
     ]
+
+
+def _unlimited_syncs(result: Result) -> Document:
+    """A limit on latency that leaves out the syncs is seldom what was meant."""
+    timed = {c.rule.metric.plain.series for c in result.limits if c.rule.metric.unit.name == "s"}
+    if not (result.syncs and "" in timed) or "sync" in timed:
+        return []
+    p99 = format_duration(result["sync"].latency.p99)
+    text = f"These latencies leave out the syncs, whose p99 is {p99}; limit sync.p99 for those."
+    return [Paragraph(text, "note")]
 
 
 def _terms(result: Result) -> Document:
@@ -76,6 +87,8 @@ def _terms(result: Result) -> Document:
         lines.append(f"Promised: {' and '.join(promises.values())}, to be met within {within}.")
     if skipped := asked.get("skipped"):
         lines.append(f"Only reads were measured. Not run on the device: {', '.join(skipped)}.")
+    if asked.get("set_up_unchecked"):
+        lines.append("No Elastic SAN target was found, so the client's set-up was not checked.")
     if differences := asked.get("differences"):
         lines.append(
             f"The client's set-up differs from the vendor's advice in {', '.join(differences)}. "
@@ -90,11 +103,12 @@ def notices_of_failures(result: Result) -> list[Notice]:
     failed = {
         f"{name}: ": job
         for name, job in result.jobs.items()
-        if any(metric.belongs_to(name) for metric in missed)
+        if any(metric.belongs_to(name, result) for metric in missed)
     }
     found: dict[str, Notice] = {}
     for prefix, job in (failed or {"": result}).items() if missed else ():
-        for notice in map(finding_notice, job.findings):
+        # A limit that rests on too few operations says so itself.
+        for notice in (finding_notice(f) for f in job.findings if f.code != "too-short"):
             found.setdefault(notice.label, notice._replace(message=prefix + notice.message))
     return list(found.values())
 
@@ -206,7 +220,8 @@ def _footer(result: Result) -> str:
     if result.runs and not result.ran_in_turn:
         rates = [run.iops for run in result.runs]
         parts.append(f"{len(rates)} runs from {min(rates):,.0f} to {max(rates):,.0f} ops/s")
-    if result.ops and not math.isnan(result.cpu_seconds):
+    # In a shorter run, starting and ending take more CPU than the load.
+    if result.ops and result.seconds >= 0.01 and not math.isnan(result.cpu_seconds):
         each = format_duration(result.cpu_seconds / result.ops)
         parts.append(f"CPU {each} per operation, {result.cpu_seconds / result.seconds:.2f} cores")
     if result.error_kinds:

@@ -6,7 +6,7 @@ from typing import Any
 from storbench.base.text import printable
 from storbench.base.units import format_count, format_duration, format_throughput
 from storbench.results.limits import parse_limit
-from storbench.results.metrics import Metric
+from storbench.results.metrics import Metric, headline_latency
 from storbench.results.result import Result
 from storbench.sweeps.search import LimitSearch
 from storbench.sweeps.sweep import Point, Sweep, is_sound, load_option, value_of
@@ -14,7 +14,6 @@ from storbench.views.document import Document, Notice, Paragraph, Table
 from storbench.views.result import metric_cells, metric_headings, notices
 from storbench.workloads.labels import headline, option_text
 
-MEAN, TAIL = Metric("", "mean"), Metric("", "p99")
 _LATENCIES = ("mean", "p50", "p99", "p99.9")
 _DEPENDENT = ("engine", "queue_depth", "objects")
 
@@ -64,16 +63,25 @@ def reading(run: Result) -> str:
     return f"{format_count(run.iops)} ops/s{moved}, {latency_reading(run)}"
 
 
-def latency_reading(run: Result, metric: Metric = TAIL) -> str:
+def latency_of(sweep: Sweep, figure: str) -> Metric:
+    """That of the syncs, if every run waits for them."""
+    syncs = bool(sweep.points) and all(run.syncs for run in sweep if run.ops)
+    return Metric("sync" if syncs else "", figure)
+
+
+def latency_reading(run: Result, metric: Metric | None = None) -> str:
     """The mean stands in for a percentile that the run is too short to give."""
+    metric = metric or headline_latency(run, "p99")
     if math.isnan(value_of(metric, run)) or metric.doubt(run):
-        metric = MEAN
+        metric = headline_latency(run, "mean")
     return f"{metric} {format_duration(metric.of(run))}"
 
 
 def _table(sweep: Sweep) -> Table:
     limits = map(parse_limit, sweep.limits if isinstance(sweep, LimitSearch) else ())
-    extra = [m for m in dict.fromkeys(x.metric for x in limits) if str(m) not in _LATENCIES]
+    syncs = [Metric("sync", f) for f in ("mean", "p99") if any(run.syncs for run in sweep)]
+    named = dict.fromkeys([*syncs, *(limit.metric for limit in limits)])
+    extra = [metric for metric in named if str(metric) not in _LATENCIES]
     errors = any(run.errors for run in sweep)
     knees, followers = sweep.knees, _followers(sweep)
     rows = [

@@ -203,6 +203,11 @@ class Workload:
             self._check_steady()
 
     def _check_steady(self) -> None:
+        if self.has_io_limit and not (self.passes or self.ops or self.total_bytes):
+            raise Refused(
+                "`steady` needs a load that can go on, and this one ends when its files or "
+                "objects are all created or deleted; change `op`, or leave out `steady`"
+            )
         if self.has_io_limit or self.cooldown:
             raise Refused(
                 "`steady` decides when the run ends; leave out `passes`, `ops`, total_bytes and "

@@ -4,11 +4,13 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 
 import pytest
 
 import storbench as sb
 from beds.host import wait_until
+from storbench.base.progress import Progress, Task
 
 NULL = sb.Block("nowhere", engine="null", max_rate="20k", duration=0.3)
 
@@ -94,6 +96,22 @@ def test_a_stop_that_leaves_an_amount_undone_is_not_complete(disk, amount):
     assert running.result().status == "interrupted"
     with pytest.raises(AssertionError, match="before reaching its I/O limit"):
         running.result().require("iops >= 0")
+
+
+def test_syncs_do_not_count_towards_an_amount():
+    class Seen(Progress, Task):
+        ops = 0
+
+        @contextmanager
+        def task(self, *args, **options):
+            yield self
+
+        def update(self, done, counts=None):
+            self.ops = counts.ops
+
+    work = sb.Block("nowhere", engine="null", pattern="write", fdatasync=1, ops=100)
+    result = sb.run(work, progress=(seen := Seen()))
+    assert (seen.ops, result.ops, result["sync"].ops > 0) == (100, 100, True)
 
 
 @pytest.mark.parametrize("duration", [None, "1h"])

@@ -5,10 +5,11 @@ import json
 import re
 
 import pytest
+from explore.made_sweeps import sweep_of
 from made_results import made, track
 
 import storbench as sb
-from storbench.results.combine import join_jobs
+from storbench.results.combine import join_jobs, pool_runs
 
 LIMITS = ("iops >= 75k", "throughput >= 500MB/s", "p99 <= 2ms")
 
@@ -99,9 +100,44 @@ def test_stages_are_never_averaged(tmp_path):
         assert not re.search(r"50,500|50\.5k", text)
 
 
+def test_a_job_with_an_operations_name_does_not_stand_for_that_operation():
+    plan = join_jobs([{"read": made(500)}, {"other": made(3000)}])
+    with pytest.raises(sb.Refused, match=r"as in jobs\.read\.iops"):
+        plan.with_limits("read.iops >= 1000")
+    assert plan.with_limits("jobs.read.iops >= 1000").verdict == "fail"
+
+
+def test_a_reports_csv_starts_with_the_limits(cli, tmp_path):
+    made().with_limits(*LIMITS).save(tmp_path / "r.json")
+    assert cli("report", tmp_path / "r.json", "-o", tmp_path / "r.csv").returncode == 0
+    rows = list(csv.DictReader((tmp_path / "r.csv").read_text().splitlines()))
+    assert [row["limit"] for row in rows] == [*LIMITS, ""]
+    assert [row["holds"] for row in rows] == ["True", "False", "True", ""]
+
+
+def syncing(rate=2000, **options):
+    series = {"write": track(rate, 28e-6), "sync": track(rate, 6.4e-3, size=0)}
+    return made(series=series, workload={"fdatasync": 1, **options})
+
+
+def test_sweeps_plans_comparisons_and_verdicts_show_sync_latency_too():
+    sweep = sweep_of({threads: syncing() for threads in (1, 2, 4)}, "threads")
+    assert re.search(r"sync\.p99.*\n.* 6\.4 ms", str(sweep))
+    plan = join_jobs([{"log": syncing()}, {"data": made()}])
+    for ax, label in [
+        (sweep.plot(), "sync.p99"),
+        (plan.plot("percentiles"), "log (sync)"),
+    ]:
+        (line,) = (line for line in ax.lines if line.get_label() == label)
+        assert max(line.get_ydata()) == pytest.approx(6.4e-3, rel=0.01)
+    paced = pool_runs([syncing(rate=2000 + n, max_rate=2000) for n in range(3)])
+    assert "sync.p50" in [str(change.metric) for change in sb.compare(paced, paced)]
+    assert "whose p99 is 6.4 ms" in str(syncing().with_limits("p99 < 1ms"))
+    assert "whose p99" not in str(syncing().with_limits("p99 < 1ms", "sync.p99 < 9ms"))
+
+
 def test_a_job_that_syncs_is_headed_by_its_sync_latency(tmp_path):
-    series = {"write": track(2000, 28e-6), "sync": track(2000, 6.4e-3, size=0)}
-    result = made(series=series, workload={"fdatasync": 1})
+    result = syncing()
     assert re.search(r"(?m)^sync .*\nwrite ", str(result))
     assert "sync p99 6.4 ms" in repr(result)
     sb.report(result, tmp_path / "page.html")

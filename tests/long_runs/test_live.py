@@ -132,6 +132,7 @@ def test_sigusr1_prints_the_status_and_sigkill_leaves_a_result_that_passes_no_ga
     shown = cli("show", tmp_path / "r.json", "--require=iops > 0")
     assert shown.returncode != 0
     assert "still going" in shown.stdout
+    assert not [name for name in result.counters if name.startswith(("depth_", "sampled_"))]
     assert math.isnan(result.cpu_seconds)
     assert len(result.operations()) == pytest.approx(result.ops, abs=500)
 

@@ -145,3 +145,8 @@ def test_the_ssd_suite_fills_twice_and_needs_consent_on_a_device(loop):
     result = sb.qualify(loop, "ssd", size="8M", duration=1, warmup=0, destroy_data=True)
     assert result.jobs["fill"].bytes == 16 * 2**20
     assert all("steady" in result.jobs[name].details for name in ("random-write", "random-read"))
+
+
+def test_a_load_that_ends_by_itself_is_refused_with_that_reason(tmp_path):
+    with pytest.raises(sb.Refused, match="ends when its files or objects are all"):
+        sb.Files(tmp_path, op="delete", steady="10%")

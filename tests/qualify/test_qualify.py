@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -40,6 +41,47 @@ def test_a_capped_volume_passes_at_its_promise_and_fails_at_four_fifths(
     assert [path.name for path in volume.iterdir()] == ["lost+found"]
 
 
+def suite_of(directory, text):
+    (suite := directory / "suite.toml").write_text(f'description = "A test."\n{text}')
+    return suite
+
+
+def test_a_mean_that_a_burst_lifted_to_the_promise_is_no_pass(loop, cap, tmp_path):
+    def run_out(interval):
+        seen.append(interval)
+        cap.set(read_iops=2000 if len(seen) < 2 else 400)
+
+    suite, seen = suite_of(tmp_path, '[jobs.a]\npromise = "iops"'), []
+    cap.set(read_iops=2000)
+    with cap.inside():
+        result = sb.qualify(loop.path, suite, iops=700, live=run_out, **BRIEF | {"duration": 4})
+    assert [check.holds for check in result.limits] == [True]
+    assert (result.verdict, [f.code for f in result.invalidating()]) == ("invalid", ["not-steady"])
+    assert "The mean meets a.iops >= 665, but the later rate does not" in str(result)
+
+
+def test_an_invalid_verdict_has_its_own_exit_status(cli, disk_dir, tmp_path):
+    suite = suite_of(tmp_path, '[jobs.a]\nengine = "null"\npromise = "iops"')
+    done = cli("qualify", disk_dir, "--suite", suite, "--iops=1", "--size=1M", "--duration=0.1")
+    assert (done.returncode, done.stdout[:7]) == (3, "INVALID")
+
+
+def test_a_trial_that_is_interrupted_is_not_the_result(disk_dir, monkeypatch):
+    def interrupted(job, *_):
+        trial = sb.run(job)
+        raise sb.Interrupted("interrupted", replace(trial, status="interrupted"))
+
+    monkeypatch.setattr("storbench.qualification.run.with_best_depth", interrupted)
+    with pytest.raises(sb.Interrupted) as stop:
+        sb.qualify(disk_dir, **BRIEF)
+    assert (stop.value.result.status, stop.value.result.ops) == ("interrupted", 0)
+
+
+def test_a_duration_shortens_every_job_but_a_fill(disk_dir):
+    jobs = Qualification(disk_dir, ["etcd", "ssd"], duration=10, size="8M").plan.jobs
+    assert (jobs["etcd-wal"].duration, jobs["ssd-fill"].duration) == (10, None)
+
+
 def test_a_device_is_only_read_without_consent(loop):
     before = loop.counters().writes
     result = sb.qualify(loop.path, iops=1, **BRIEF)
@@ -62,6 +104,7 @@ def test_each_suite_for_a_volume_runs_and_leaves_nothing(disk_dir, tmp_path, sui
     assert result.valid
     assert all(job.ops for job in result.jobs.values())
     assert (result.verdict is None) == (suite != "etcd")
+    assert ("set-up was not checked" in str(result)) == (suite == "elastic-san")
     result.save(tmp_path / "saved.json")
     assert str(sb.load(tmp_path / "saved.json")) == str(result)
     assert not any(disk_dir.iterdir())

@@ -39,7 +39,7 @@ from storbench.views.plots.style import (
     pen,
     shortened,
 )
-from storbench.views.sweep import MEAN, TAIL, latency_reading
+from storbench.views.sweep import latency_of, latency_reading
 from storbench.workloads.labels import option_text
 
 _OUTCOMES = {"met": ("o", BLUE), "missed": ("X", VERMILION), "fell behind": ("v", ORANGE)}
@@ -82,7 +82,8 @@ def unjoined(points: Sequence[Point], along: str) -> dict[str, Any]:
 
 def draw_knee(ax: Axes, sweep: Sweep, latency: Metric | None) -> str:
     along = load_option(sweep.swept) or sweep.swept[-1]
-    lines, rate, tail = curves(sweep.points, along), rate_metric(sweep.results), latency or TAIL
+    lines, rate = curves(sweep.points, along), rate_metric(sweep.results)
+    tail = latency or latency_of(sweep, "p99")
     if tail.unit.name != "s":
         raise Refused(f"a knee plot shows a latency, not {tail}; use plot('lines', metric=...)")
 
@@ -90,7 +91,7 @@ def draw_knee(ax: Axes, sweep: Sweep, latency: Metric | None) -> str:
         return value_of(rate, point.result), value_of(metric, point.result)
 
     alone, apart = len(lines) == 1, unjoined(sweep.points, along)
-    metrics = list(dict.fromkeys([tail, MEAN])) if alone else [tail]
+    metrics = list(dict.fromkeys([tail, latency_of(sweep, "mean")])) if alone else [tail]
     drawn = [(name, line, metric) for name, line in lines.items() for metric in metrics]
     for index, (name, line, metric) in enumerate(drawn):
         if places := [place(point, metric) for point in line if point.result.valid]:

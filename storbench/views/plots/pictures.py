@@ -23,6 +23,7 @@ from storbench.views.plots.scales import name_of, rate_metric
 from storbench.views.plots.style import canvas, heading
 from storbench.views.plots.sweeps import default_kind
 from storbench.views.result import headlines
+from storbench.views.sweep import latency_of
 
 _SIZE = (6.8, 4.0)  # inches
 _MOST_OVERLAID = 7
@@ -72,12 +73,13 @@ def _bars(results: Mapping[str, Result]) -> Iterator[str]:
 def _sweep_plots(sweep: Sweep) -> list[Callable[..., Axes]]:
     if isinstance(sweep, LimitSearch):
         return [sweep.plot, *([partial(sweep.result.plot, "percentiles")] if sweep.result else ())]
+    tail = str(latency_of(sweep, "p99"))
     lines = partial(sweep.plot, "bars" if default_kind(sweep) == "bars" else "lines")
-    plots: list[Callable[..., Axes]] = [lines, partial(lines, metric="p99")]
+    plots: list[Callable[..., Axes]] = [lines, partial(lines, metric=tail)]
     if default_kind(sweep) == "knee":
         plots = [sweep.plot, lines]
     if len(sweep.swept) > 1:
-        plots += [partial(sweep.plot, "grid"), partial(sweep.plot, "grid", metric="p99")]
+        plots += [partial(sweep.plot, "grid"), partial(sweep.plot, "grid", metric=tail)]
     return plots
 
 

@@ -69,7 +69,7 @@ def plot_result(
 def plot_job(plan: Result, name: str, ax: Axes) -> Axes:
     """One job of a plan, by the metric that its limits or its load are about."""
     job = plan.jobs[name]
-    own = [check for check in plan.limits if check.rule.metric.belongs_to(name)]
+    own = [check for check in plan.limits if check.rule.metric.belongs_to(name, plan)]
     rates = [check for check in own if check.rule.metric.figure in ("iops", "throughput")]
     kind = rates[0].rule.metric.figure if rates else rate_metric([job]).figure
     if not rates and (job.syncs or job.workload.get("queue_depth") == 1):

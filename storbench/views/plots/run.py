@@ -53,6 +53,17 @@ def parts_of(result: Result, label: str | None) -> dict[str, tuple[float, Metric
     return {name: (0, part) for name, part in counted.items() if part.ops}
 
 
+def _timed_parts(result: Result, label: str | None) -> dict[str, tuple[float, Metrics]]:
+    """The same, for latency: a job that syncs is shown by its syncs."""
+    parts: dict[str, tuple[float, Metrics]] = {}
+    for name, (start, part) in parts_of(result, label).items():
+        if isinstance(part, Result) and part is not result and part.syncs:
+            parts[f"{name} (sync)"] = start, part["sync"]
+        else:
+            parts[name] = start, part
+    return parts
+
+
 def _offsets(parts: list[tuple[str, Result]]) -> dict[str, float]:
     first = min(part.started for _, part in parts)
     return {name: (part.started - first).total_seconds() for name, part in parts}
@@ -165,7 +176,7 @@ def draw_throughput(ax: Axes, result: Result, view: View) -> str:
 
 
 def draw_latency(ax: Axes, result: Result, view: View) -> str:
-    parts = parts_of(result, view.label)
+    parts = _timed_parts(result, view.label)
     alone = len(parts) == 1 and not view.label
     percents = {"p50": 50, "p99": 99, "max": 100} if alone else {"p99": 99}
     for name, (start, part) in parts.items():
@@ -188,7 +199,7 @@ def reported_percentiles(part: Metrics) -> dict[float, float]:
 
 def draw_percentiles(ax: Axes, result: Result, view: View) -> str:
     """The x of a percentile is 1 / (1 - share), so each further nine takes the same room."""
-    series = {name: part for name, (_, part) in parts_of(result, view.label).items()}
+    series = {name: part for name, (_, part) in _timed_parts(result, view.label).items()}
     if not (view.label or result.timeline.only) and len(result.jobs) < 2:
         series |= {name: part for name, part in result.by_op.items() if not is_counted(name)}
     for name, part in series.items():
