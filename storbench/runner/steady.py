@@ -22,6 +22,7 @@ from storbench.workloads.steady import SteadyRule
 from storbench.workloads.workload import Workload
 
 _STEPS_IN_A_WINDOW = 20  # at least
+_HOLDING = 0.5  # seconds; a throttle gives out its operations in bursts that are closer
 _SPARE = 60.0  # seconds beyond a window that are kept, while a cluster's decision is on its way
 
 
@@ -58,7 +59,7 @@ class _Judge:
 
     def __init__(self, rule: SteadyRule, jobs: Sequence[str]) -> None:
         self.rule, self.jobs = rule, jobs
-        self.streak = 0  # of tests in a row that held
+        self.held_since: float | None = None  # the end of the first window in a row that passed
         self.end = 0.0  # of the last window that was tested
         self.values: dict[str, list[float]] = {}
         self._next = rule.ramp + (rule.interval or rule.window)
@@ -90,7 +91,7 @@ class _Judge:
             "latency": (waited / np.maximum(ops, 1)).tolist(),
         }
         holds = rounds == rule.rounds and rule.holds(self.values[rule.metric])
-        self.streak = self.streak + 1 if holds else 0
+        self.held_since = (self.held_since or end) if holds else None
         self.end, self._next = end, end + (rule.interval or 0)
 
 
@@ -111,9 +112,10 @@ class SteadyWatch:
         for judge in waiting if reading.end > 0 else ():
             judge.take(reading)
         together = [judge for judge in waiting if judge.rule.is_measurement]
-        done = [judge for judge in waiting if judge.streak and judge not in together]
-        # A window can pass with the last of an earlier, higher rate in it. The next one can't.
-        if all(judge.streak >= (1 if reading.is_last else 2) for judge in together):
+        done = [judge for judge in waiting if judge.held_since and judge not in together]
+        # A window can pass with the last of an earlier, higher rate in it. A later one can't.
+        least = 0 if reading.is_last else _HOLDING - 1e-6
+        if all(judge.held_since and judge.end - judge.held_since >= least for judge in together):
             done += together
         self.ends |= {name: judge.end for judge in done for name in judge.jobs}
 
@@ -138,7 +140,7 @@ def _why_not(judge: _Judge) -> str:
     rule, window = judge.rule, format_duration(judge.rule.window)
     if not judge.values:
         return f"The run ended before its first window of {window}. Let it run for longer."
-    if judge.streak:
+    if judge.held_since:
         return "Another job of the stage never became steady, so this one's load was not either."
     spread, drift = rule.shares(judge.values[rule.metric])
     return (

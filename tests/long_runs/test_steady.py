@@ -46,6 +46,14 @@ def test_the_window_never_holds_the_last_of_an_earlier_higher_rate(drop):
     assert drop <= watch.ends["job"] - 60 <= drop + 2
 
 
+def test_nor_the_last_burst_of_a_throttle_in_a_short_window():
+    watch = SteadyWatch({"job": paced(steady="10%", steady_window=4)})
+    for tick, ops in enumerate([4000] * 8 + [0, 1000] + [625] * 60, start=1):
+        cells = [("read", (ops, 0, 0, 0, 0, 0), 0, b"")]
+        watch.take(Reading((tick - 1) / 8, tick / 8, 0, {"job": Piece(tick / 8, cells)}))
+    assert 10 / 8 <= watch.ends["job"] - 4 <= 2
+
+
 @pytest.mark.alone
 def test_a_volume_whose_cap_drops_is_reported_at_the_lower_rate(loop, cap, tmp_path):
     cap.set(read_iops=20_000)
