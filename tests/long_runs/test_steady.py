@@ -58,10 +58,10 @@ def test_nor_the_last_burst_of_a_throttle_in_a_short_window():
 def test_a_volume_whose_cap_drops_is_reported_at_the_lower_rate(loop, cap, tmp_path):
     cap.set(read_iops=20_000)
     drop = threading.Timer(2, cap.set, kwargs={"read_iops": 5000})
-    with cap.inside():
+    work = sb.Block(loop, duration=60, warmup=0, steady="10%", steady_window=4)
+    with cap.inside(), sb.start(work.replace(op_log=tmp_path / "ops")) as running:
         drop.start()
-        work = sb.Block(loop, duration=60, warmup=0, steady="10%", steady_window=4)
-        result = sb.run(work.replace(op_log=tmp_path / "ops"))
+        result = running.result()
     steady = result.details["steady"]
     assert (result.status, steady["reached"], result.seconds) == ("complete", True, 4)
     assert result.iops == pytest.approx(5000, rel=0.04)
