@@ -163,7 +163,7 @@ static inline bool issue_batch(struct sb_block_loop *loop, uint64_t *now)
 						     : sb_offsets_next(&loop->offsets, ios, most);
 	if (!count)
 		return false;
-	if (sb_weight(loop->job, SB_WRITE) || loop->has_upkeep) {
+	if (loop->prepares) {
 		if (!get_ready(loop, ios, count))
 			return false;
 		/* Making data is our cost, not the storage's. */
@@ -350,6 +350,7 @@ void sb_block_loop_run(struct sb_block_loop *loop)
 			 !sb_has_floor(job) && !worker->pacer.open_loop &&
 			 !sb_worker_is_logging(worker);
 	loop->has_upkeep = sb_opens_files(job) || job->drop_each_pass || job->verify_backlog;
+	loop->prepares = loop->has_upkeep || sb_weight(job, SB_WRITE);
 	worker->pacer.credit += job->think_credit;
 	loop->burst_left = job->burst;
 	loop->batch = job->batch;
@@ -361,7 +362,7 @@ void sb_block_loop_run(struct sb_block_loop *loop)
 			now = submit(loop, loop->syncs, loop->sync_count, now);
 		loop->sync_count = 0;
 		if (loop->idle_count >= loop->job->least_idle)
-			while (issue_batch(loop, &now))
+			while (issue_batch(loop, &now) && loop->idle_count)
 				;
 		if (loop->in_flight)
 			now = reap(loop, now);

@@ -20,6 +20,7 @@ struct sb_block_loop {
 	struct sb_floor floor;
 	const int *files;
 	bool has_upkeep; /* see upkeep.h */
+	bool prepares;	 /* each I/O, by making its data or by upkeep */
 	bool is_plain;	 /* an I/O that succeeded only needs to be counted */
 	struct sb_io *ios;
 	struct sb_io **idle, **syncs; /* stacks of job->depth: free I/Os; syncs to submit */

@@ -8,6 +8,7 @@
 #include "core/clock.h"
 
 #define NOTHING_POSTPONED (-1)
+#define MIXED (-1)
 
 static uint64_t extent_start(const struct sb_block_job *job, uint64_t extent)
 {
@@ -44,6 +45,14 @@ static void init_region(struct sb_region *region, const struct sb_region_plan *p
 		sb_zipf_init(&region->zipf, places, job->skew_by);
 }
 
+static int only_op(const struct sb_block_job *job)
+{
+	for (enum sb_op op = SB_READ; op <= SB_TRIM; op++)
+		if (sb_weight(job, op) == SB_CERTAIN)
+			return (int)op;
+	return MIXED;
+}
+
 int sb_offsets_init(struct sb_offsets *offsets, const struct sb_block_job *job, unsigned thread,
 		    const struct sb_plan *run_plan, const struct sb_io *ios)
 {
@@ -71,6 +80,7 @@ int sb_offsets_init(struct sb_offsets *offsets, const struct sb_block_job *job, 
 			  job->random_reads == SB_CERTAIN && job->random_writes == SB_CERTAIN &&
 			  !job->skew && !job->verify_key && !job->trims_first && job->cap == 0 &&
 			  !sb_opens_files(job),
+		.only_op = only_op(job),
 		.ios = ios,
 		.postponed = NOTHING_POSTPONED,
 	};
@@ -432,9 +442,7 @@ static unsigned next_simple(struct sb_offsets *offsets, struct sb_io **ios, unsi
 {
 	struct sb_region *region = offsets->regions;
 	uint64_t size = offsets->job->smallest;
-	const uint64_t *weights = offsets->job->weights.data;
-	bool is_pure = !weights[SB_READ] || !weights[SB_WRITE];
-	enum sb_op only = weights[SB_READ] ? SB_READ : weights[SB_WRITE] ? SB_WRITE : SB_TRIM;
+	int only = offsets->only_op;
 	uint64_t start = region->plan.start, align = offsets->job->align;
 	unsigned file = region->plan.file, ahead = offsets->ahead_count;
 
@@ -451,7 +459,8 @@ static unsigned next_simple(struct sb_offsets *offsets, struct sb_io **ios, unsi
 		io->offset = start + offsets->ahead[--ahead] * align;
 		io->size = size;
 		io->file = file;
-		io->op = is_pure ? only : draw_op(&offsets->random, weights);
+		io->op = only != MIXED ? (enum sb_op)only
+				       : draw_op(&offsets->random, offsets->job->weights.data);
 	}
 	offsets->ahead_count = ahead;
 	spend(offsets, region, count, count * size);

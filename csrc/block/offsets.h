@@ -36,6 +36,7 @@ struct sb_offsets {
 	uint64_t visited;		  /* bytes since it came to the current region */
 	uint64_t ahead[SB_SHUFFLE_BATCH]; /* the simple job's next places, last first */
 	unsigned ahead_count;
+	int only_op; /* negative in a mix */
 	bool simple; /* one region, one size, and each block once in random order */
 	/* When verifying: every I/O of the thread, and an operation that had to wait for one. */
 	const struct sb_io *ios;
