@@ -284,6 +284,8 @@ static bool is_backlog_due(const struct sb_offsets *offsets, const struct sb_reg
 
 	return region->reads <
 		       written - written % sb_min(job->verify_backlog, region->shuffle.count) ||
+	       (job->unlink_each_pass &&
+		region->reads < written - written % region->shuffle.count) ||
 	       written - region->reads >= offsets->ops_left ||
 	       region->unread_bytes + job->smallest > region->bytes_left;
 }

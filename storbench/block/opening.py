@@ -14,18 +14,18 @@ from storbench.block.conflicts import claim_for_verifying, claim_for_writing, ra
 from storbench.block.diskstats import DiskstatsSampler, Place
 from storbench.block.engine import NO_DESCRIPTOR, advice_for, open_flags
 from storbench.block.marks import Mark, store_busy, writer_id
-from storbench.block.ownership import settle, writing
+from storbench.block.ownership import settle, vouching, writing
+from storbench.block.preflight import MOST_HELD
 from storbench.block.safety import Needs, admit
 from storbench.block.target import Target, open_target
 from storbench.runner.context import RunContext
 from storbench.workloads.block import SECTOR, Block
 
 _SPOTS = 64
-_MOST_HELD = 64  # files, at four descriptors each
 
 
 class Opened:
-    """They stay open until the run ends, unless the engine opens them itself.
+    """They stay open until the run ends, unless the engine opens them itself and they are many.
 
     Such a job may have more files than a process can hold. Its own stay marked as busy meanwhile.
     """
@@ -118,6 +118,7 @@ class Opened:
         workload, stays_busy = self._workload, self._context.cancellation.stuck
         if self._is_brief:
             (stays_busy := threading.Event()).set()
+            self._context.enter_context(vouching(os.fstat(file)))
         stamped = needs.ours and _keeps_stamps(workload)
         mark = held.enter_context(writing(file, stays_busy, target.end, stamped))
         mark.writer = writer_id(self._key)
@@ -146,9 +147,9 @@ class Opened:
 
 
 def _must_hold(workload: Block) -> bool:
-    """Only an open file keeps other runs from writing to blocks that are being verified."""
-    is_few = (workload.files or len(workload.paths)) <= _MOST_HELD
-    return workload.verify and is_few and not workload.unlink_each_pass
+    """Only an open file tells other runs which blocks are being written or verified."""
+    is_few = (workload.files or len(workload.paths)) <= MOST_HELD
+    return is_few and not workload.unlink_each_pass
 
 
 def _reopen(file: int, flags: int, held: ExitStack) -> int:

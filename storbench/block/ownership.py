@@ -10,6 +10,7 @@ import fcntl
 import os
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -24,6 +25,7 @@ from storbench.workloads.block import SECTOR
 _SETTLING = 0.1  # seconds
 _COARSEST_TICK = 2.0  # seconds, of the file times on FAT
 _RECHECKS = 2
+_vouched: Counter[tuple[int, int]] = Counter()  # by device and inode
 
 
 class Owner(enum.Enum):
@@ -58,10 +60,26 @@ def _find_owner(file: int) -> Owner:
     if mark.is_busy:
         if status.st_size > mark.size:
             return Owner.FOREIGN
-        return Owner.OURS if Lock.WRITING.is_held(file) else _by_samples(file, was_busy=True)
+        return Owner.OURS if _has_writer(file, status) else _by_samples(file, was_busy=True)
     if not mark.describes(status):
         return Owner.FOREIGN
     return Owner.OURS if mark.inode in (0, status.st_ino) else _by_samples(file, was_busy=False)
+
+
+def _has_writer(file: int, status: os.stat_result) -> bool:
+    return bool(Lock.WRITING.is_held(file) or _vouched[status.st_dev, status.st_ino])
+
+
+@contextmanager
+def vouching(status: os.stat_result) -> Iterator[None]:
+    """In place of a lock, while a job of this process writes a file that it does not hold open."""
+    _vouched[key := (status.st_dev, status.st_ino)] += 1
+    try:
+        yield
+    finally:
+        _vouched[key] -= 1
+        if not _vouched[key]:
+            del _vouched[key]
 
 
 def _holds_nothing(file: int) -> bool:

@@ -26,6 +26,7 @@ from storbench.block.target import (
 )
 from storbench.workloads.block import Block
 
+MOST_HELD = 64  # files under open_files, at up to four descriptors each
 _PAGE = 4096
 _ALWAYS_FITS = 2**24  # Python itself needs twice this
 

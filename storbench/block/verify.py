@@ -15,7 +15,7 @@ from storbench.block import marks
 from storbench.block.conflicts import Span, claim_for_verifying, covers, overlap
 from storbench.block.engine import NO_DESCRIPTOR, expected_bytes, start_load, with_engine
 from storbench.block.extents import count_extents, extent_ends
-from storbench.block.preflight import lift_descriptor_limit
+from storbench.block.preflight import MOST_HELD, lift_descriptor_limit
 from storbench.block.regions import UNLIMITED, Region
 from storbench.block.target import open_target
 from storbench.results.checks import with_read_back, with_run_findings
@@ -28,8 +28,6 @@ from storbench.runner.driver import take_step
 from storbench.runner.engine import run_setup
 from storbench.runner.progress import progress_for
 from storbench.workloads.block import Block
-
-_OPEN_FILES = 32  # for each thread, of a job that may have more files than a process can hold
 
 
 @dataclass(frozen=True)
@@ -167,7 +165,8 @@ def _verify_job(job: Result, path: str | os.PathLike[str] | None, context: RunCo
 
 
 def _read_later(workload: Block, written: Written, context: RunContext) -> Result:
-    if missing := [name for name in written.paths if not os.path.exists(name)]:
+    paths = {number: written.paths[number] for number in _files_to_read(workload, written)}
+    if missing := [name for name in paths.values() if not os.path.exists(name)]:
         raise Refused(
             f"{missing[0]} is gone; to verify later, run on a named file, not a directory"
         )
@@ -177,13 +176,22 @@ def _read_later(workload: Block, written: Written, context: RunContext) -> Resul
         ranges[region.file].append(range(region.start, region.start + region.length))
     rewritten = []
     with ExitStack() as stack:
-        for number, path in enumerate(written.paths):
+        for number, path in paths.items():
+            if workload.open_files and len(paths) > MOST_HELD:
+                stack.close()
             file = stack.enter_context(owned(open_target(path, os.O_RDONLY)))
             claim_for_verifying(file, path, ranges[number])
             if (mark := marks.load(file)) and mark.writer not in (0, marks.writer_id(written.key)):
                 rewritten.append(path)
         check = _read(workload, written, context)
     return replace(check, details={**check.details, "written_by_another_job": rewritten})
+
+
+def _files_to_read(workload: Block, written: Written) -> list[int]:
+    """Under open_files, one that got no write may never have been created."""
+    if workload.open_files:
+        return sorted({region.file for region in written.regions if region.written})
+    return list(range(len(written.paths)))
 
 
 def _companion(workload: Block, op: str) -> Block:
@@ -201,7 +209,7 @@ def _companion(workload: Block, op: str) -> Block:
             queue_depth=workload.queue_depth,
             direct=workload.direct,
             timeout=workload.timeout,
-            open_files=workload.open_files and _OPEN_FILES,
+            open_files=workload.open_files,
             end_fsync=op == "write",
             max_error_rate=float(op == "read"),  # count every bad block
         )
@@ -234,21 +242,18 @@ def _read(workload: Block, written: Written, context: RunContext) -> Result:
     ends = extent_ends(reader)
     total = sum(min(region.written * ends[-1] // len(ends), region.length) for region in regions)
     with ExitStack() as stack:
-        files, inodes = [], []
-        used = {region.file for region in regions if region.written}
-        for number, path in enumerate(written.paths):
-            if reader.open_files and number not in used:  # it may never have been created
-                files.append((path, NO_DESCRIPTOR))
-                inodes.append(0)
-                continue
+        files = [(path, NO_DESCRIPTOR) for path in written.paths]
+        inodes = [0] * len(files)
+        for number in _files_to_read(reader, written):
+            path = written.paths[number]
             with ExitStack() as briefly:
                 file = open_target(path, os.O_RDONLY | (os.O_DIRECT if reader.direct else 0))
                 (briefly if reader.open_files else stack).callback(os.close, file)
                 # What is checked must come from the storage, not from the page cache.
                 os.fsync(file)
                 os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
-                files.append((path, NO_DESCRIPTOR if reader.open_files else file))
-                inodes.append(os.fstat(file).st_ino)
+                files[number] = path, NO_DESCRIPTOR if reader.open_files else file
+                inodes[number] = os.fstat(file).st_ino
         load = start_load(reader, files, regions, written.key, inodes=inodes, reads_once=True)
         return run_setup(load, context, "reading back", total)
 

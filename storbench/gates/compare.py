@@ -99,6 +99,17 @@ def default_metrics(result: Result) -> list[Metric]:
     return [speed, *medians] if workload.get("max_rate") or workload.get("think_time") else [speed]
 
 
+def _common_defaults(old: Result, new: Result) -> list[Metric]:
+    """Whether to sync may be the very thing that is compared."""
+    before, after = default_metrics(old), default_metrics(new)
+    one_sided = set(before) ^ set(after)
+    return [
+        metric
+        for metric in dict.fromkeys(before + after)
+        if not (metric in one_sided and metric.series.rpartition(".")[2] == "sync")
+    ]
+
+
 def pair_order(pairs: int, seed: int) -> list[int]:
     """0 for old and 1 for new. Each goes first once in every two pairs, so that drift cancels."""
     chance = random.Random(seed)
@@ -139,7 +150,7 @@ def _build_comparison(
 ) -> Comparison:
     sides = {"old": old, "new": new}
     objections = [f"{name}: {why}" for name in sides for why in sides[name].objections(accept)]
-    metrics = metrics or list(dict.fromkeys(default_metrics(old) + default_metrics(new)))
+    metrics = metrics or _common_defaults(old, new)
     changes: tuple[Change, ...] = ()
     notes: tuple[str, ...] = ()
     if not objections:

@@ -285,11 +285,11 @@ def _unsustained(plan: Result, name: str) -> Iterator[Finding]:
     for check in plan.limits:
         metric = check.rule.metric
         is_own_rate = metric.belongs_to(name, plan) and metric.figure in ("iops", "throughput")
-        at_the_end = replace(check, value=check.value * shift.after / job.iops)
+        at_the_end = replace(check, value=check.value * min(shift.after, shift.last) / job.iops)
         if is_own_rate and not at_the_end.holds:
             yield finding(
                 "not-steady",
-                f"{shift}. The mean meets {check.limit}, but the later rate does not. Give a "
+                f"{shift}. The mean meets {check.limit}, but the final rate does not. Give a "
                 "longer `duration`, so that the mean is of the rate that lasts.",
             )
 

@@ -43,6 +43,7 @@ class Shift(NamedTuple):
 
     before: float
     after: float
+    last: float  # at the very end, which may be lower still
     step_time: float | None  # if it fell all at once
 
     def __str__(self) -> str:
@@ -79,7 +80,7 @@ def rate_shift(result: Result) -> Shift | None:
     # A throttle's slices make neighbouring windows alternate, and a median would be one extreme.
     before, after = float(rates[:split].mean()), float(rates[split:].mean())
     is_fall = after < before and _is_step(rates, split)
-    return Shift(before, after, float(edges[split]) if is_fall else None)
+    return Shift(before, after, float(rates[-3:].mean()), float(edges[split]) if is_fall else None)
 
 
 def _change_point(rates: Floats) -> int:

@@ -151,11 +151,14 @@ def test_a_later_command_verifies_what_an_earlier_one_wrote(disk_dir, monkeypatc
         "--name=w --rw=write --io_size=256k --name=r --stonewall",
         "--name=w --rw=write:4k --do_verify=0 --name=r --stonewall",
         "--name=w --rw=write --do_verify=0 --buffer_compress_percentage=50 --name=r --stonewall",
+        "--name=w --rw=randwrite --unlink_each_loop=1 --loops=3 --verify_backlog=100",
+        "--name=w --rw=write --filename=a:b:c --loops=2 --number_ios=20",
         "--name=w --rw=write --bs=12k --verify_interval=8k",
         "--verify=0 --rw=write --create_on_open=1 --name=a --name=b --offset=1m",
     ],
 )
-def test_sound_storage_is_never_called_corrupt(disk_dir, jobs):
+def test_sound_storage_is_never_called_corrupt(disk_dir, monkeypatch, jobs):
+    monkeypatch.chdir(disk_dir)
     assert sb.run(sb.from_fio(f"--filename={disk_dir}/f --size=1m --verify=md5 {jobs}")).valid
 
 
@@ -166,10 +169,41 @@ def test_a_reader_does_not_pass_by_rewriting_what_another_job_spoiled(disk_dir, 
         sb.from_fio(f"--filename={disk_dir}/f --size=1m --verify=md5 {jobs}")
 
 
-def test_each_loop_is_verified_under_a_rate(disk_dir):
+@pytest.mark.parametrize(("more", "ops"), [("--rate_iops=500", 48), ("--io_size=32k", 24)])
+def test_every_write_of_each_loop_is_verified(disk_dir, more, ops):
     job = f"--name=a --directory={disk_dir} --size=64k --rw=write --verify=md5 --loops=3"
-    result = sb.run(sb.from_fio(f"{job} --rate_iops=500"))
-    assert (result["write"].ops, result["read"].ops) == (48, 48)
+    result = sb.run(sb.from_fio(f"{job} {more}"))
+    assert (result["write"].ops, result["read"].ops) == (ops, ops)
+
+
+def test_files_that_stay_open_still_lose_their_cache_after_each_pass(disk_dir):
+    job = f"--name=a --directory={disk_dir} --nrfiles=4 --filesize=64k --rw=randread --time_based"
+    result = sb.run(sb.from_fio(f"{job} --runtime=300ms --rate_iops=2000"))
+    assert result.ops > 64
+    assert sum(thread.device_read for thread in result.jobs["a"].threads) >= 0.9 * result.bytes
+
+
+@pytest.mark.parametrize("files", [1, 70])
+def test_clones_share_files_whose_data_has_no_stamps(disk_dir, files):
+    job = f"--name=a --directory={disk_dir} --filename_format=f$filenum --nrfiles={files}"
+    job += " --filesize=8k --rw=write --loops=2 --zero_buffers --numjobs=3"
+    assert [sb.run(sb.from_fio(job)).ops for _ in range(2)] == [12 * files] * 2
+
+
+def test_a_job_that_reopens_its_file_keeps_a_verifying_run_away(disk_dir):
+    job = f"--name=a --filename={disk_dir}/f --size=64k --rw=write"
+    looping = sb.from_fio(f"{job} --loops=100000 --rate_iops=100")
+    with sb.start(looping), pytest.raises(sb.Refused, match="is writing to the blocks"):
+        sb.run(sb.from_fio(f"{job} --verify=md5"))
+
+
+def test_a_later_check_needs_no_file_that_was_never_created_and_few_descriptors(disk_dir):
+    job = "--name=a --nrfiles=300 --filesize=4k --openfiles=1 --rw=write --verify=md5"
+    job += f" --directory={disk_dir} --create_on_open=1 --number_ios=150"
+    sb.run(sb.from_fio(job)).save(disk_dir / "r.json")
+    script = "import storbench as sb; print(sb.verify(sb.load('r.json')).ops)"
+    command = ["prlimit", "--nofile=100", sys.executable, "-c", script]
+    assert subprocess.check_output(command, cwd=disk_dir, text=True) == "150\n"
 
 
 def calls_in(directory, peer, program, words):

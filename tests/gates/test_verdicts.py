@@ -132,6 +132,9 @@ def test_sweeps_plans_comparisons_and_verdicts_show_sync_latency_too():
         assert max(line.get_ydata()) == pytest.approx(6.4e-3, rel=0.01)
     paced = pool_runs([syncing(rate=2000 + n, max_rate=2000) for n in range(3)])
     assert "sync.p50" in [str(change.metric) for change in sb.compare(paced, paced)]
+    plain = pool_runs([made(workload={"max_rate": 2000})] * 3)
+    for sides in ((plain, paced), (paced, plain)):
+        assert [str(change.metric) for change in sb.compare(*sides)] == ["throughput", "p50"]
     assert "whose p99 is 6.4 ms" in str(syncing().with_limits("p99 < 1ms"))
     assert "whose p99" not in str(syncing().with_limits("p99 < 1ms", "sync.p99 < 9ms"))
 

@@ -57,7 +57,7 @@ def test_a_mean_that_a_burst_lifted_to_the_promise_is_no_pass(loop, cap, tmp_pat
         result = sb.qualify(loop.path, suite, iops=700, live=run_out, **BRIEF | {"duration": 4})
     assert [check.holds for check in result.limits] == [True]
     assert (result.verdict, [f.code for f in result.invalidating()]) == ("invalid", ["not-steady"])
-    assert "The mean meets a.iops >= 665, but the later rate does not" in str(result)
+    assert "The mean meets a.iops >= 665, but the final rate does not" in str(result)
 
 
 def test_an_invalid_verdict_has_its_own_exit_status(cli, disk_dir, tmp_path):

@@ -87,7 +87,8 @@ def _invalidates_again(job: Section, block: Block) -> bool:
     goes_on = block.passes != 1 and (block.total_bytes or math.inf) > (block.size or 0)
     starts_over = job["loops"] > 1 if is_endless else goes_on
     is_cached = block.uses_storage and not block.direct
-    return bool(starts_over and is_cached and block.drop_cache and not block.open_files)
+    reopens = block.open_files and not block.keep_open  # which drops it too
+    return bool(starts_over and is_cached and block.drop_cache and not reopens)
 
 
 def directions(job: Section) -> list[int]:

@@ -57,6 +57,8 @@ def _check_verifiable(block: Block) -> None:
         "random_distribution": block.zipf or block.pareto or block.normal or block.zones,
         "percentage_random": block.is_partly_random,
         "blockalign": block.align,
+        "unlink_each_loop and runtime, io_size or number_ios": block.unlink_each_pass
+        and (block.duration or block.total_bytes or block.ops),
         "a skip after rw": block.stride is not None,
         "a bs for each direction of a mix": block.reads and block.write_block_size,
     }
@@ -70,9 +72,11 @@ def _backlog(job: Section, block: Block) -> int:
         if backlog and block.writes:
             job.warn("verify_backlog adds no reads to a mix, whose own reads are checked")
         return 0
-    if backlog or (block.passes or 0) < 2:
+    if backlog or not ((block.passes or 0) > 1 or (block.total_bytes and job["loops"] > 1)):
         return backlog
     if block.ops and len(block.paths) > 1:
+        if block.ops <= len(block.paths) * ((block.size or 0) // block.sizes[-1]):
+            return 0  # no block is written twice, so the last reading checks every write
         raise Refused("with several files, loops and number_ios can't be verified; use io_size")
     return LARGEST  # each pass
 
