@@ -25,7 +25,7 @@ SHORTENED = {
         "OBJECT_SIZES, CONCURRENCY, OBJECTS, SECONDS = ['4k', '1M'], 2, 4, 0.3",
         ["passed: ", "boto3 / native"],
     ),
-    "4-regression": ("SIZE, SECONDS, RUNS = '8M', 0.1, 3", ["3 pairs", "not paired", "sync.p50"]),
+    "4-regression": ("SIZE, SECONDS, RUNS = '8M', 0.3, 3", ["3 pairs", "not paired", "sync.p50"]),
 }
 
 
@@ -54,6 +54,7 @@ def test_every_notebook_is_run_here_and_stored_without_outputs():
 
 
 @pytest.mark.parametrize("name", SHORTENED)
+@pytest.mark.alone  # a neighbour's writes can hold up the disk for all of a shortened run
 def test_it_runs(name, disk_dir):
     notebook, (settings, expected) = read(name), SHORTENED[name]
     assert all(word in notebook.cells[0].source for word in re.findall(r"[A-Z_]{3,}", settings))
