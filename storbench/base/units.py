@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import timedelta
 from fractions import Fraction
@@ -39,8 +39,10 @@ def _quantity(value: object, units: Mapping[str, Fraction | int], wanted: str) -
         match = _QUANTITY.fullmatch(value) if len(value) < 64 else None
         if match and match[2].lower() in units:
             return Fraction(match[1].replace("_", "")) * units[match[2].lower()]
-    elif isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) < math.inf:
-        return Fraction(str(value))
+    elif isinstance(value, Real) and not isinstance(value, bool):
+        with suppress(OverflowError):  # an integer that no float can hold
+            if 0 <= float(value) < math.inf:
+                return Fraction(str(value))
     raise Refused(f"{value!r} is not {wanted}")
 
 

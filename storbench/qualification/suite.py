@@ -11,32 +11,25 @@ from storbench.base.errors import Refused, suggest
 from storbench.base.options import choice, flag
 from storbench.base.outputs import protect
 from storbench.base.reading import read_limited
-from storbench.base.units import parse_size
+from storbench.base.units import format_size, parse_size
 from storbench.results.limits import parse_limit
 from storbench.workloads.registry import KINDS
 
 MAX_BYTES = 2**20
 MAX_JOBS = 100
+MAX_JOB_BYTES = 2**14  # with the defaults, which are parsed again for each job
 _SHIPPED = Path(__file__).with_name("suites")
 _KEYS = ("description", "source", "kind", "validate", "inspect", "dataset", "defaults", "jobs")
 _OPERATIONS = (
     *("read", "write", "trim", "sync", "get", "put", "head", "list", "delete"),
     *("create", "stat", "rename", "jobs"),
 )
-# Where to run, and consent to lose data, are for the user alone to say.
-_NOT_IN_A_SUITE = (
-    "path",
-    "url",
-    "destroy_data",
-    "unlink",
-    "keep",
-    "op_log",
-    "endpoint_url",
-    "region",
-    "profile",
-    "ca_bundle",
-    "credentials",
-)
+# A suite sets the options that are a load's identity. The rest say where to run, as whom, and
+# what may be lost, which only the user decides. These are the exceptions, in each direction.
+_ALSO_ALLOWED = {"timeout", "seed", "accept"}
+_ALSO_FORBIDDEN = {"headers"}  # they can make objects public, or lock them
+# tomllib takes quadratic time over the parts of a dotted key. A suite's keys have at most four.
+_DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){16}""")
 
 
 @dataclass(frozen=True)
@@ -74,8 +67,14 @@ def load_suite(given: str | os.PathLike[str]) -> Suite:
     content = read_limited(path, MAX_BYTES, "a suite")
     protect(path, "a suite that was read as input")
     try:
-        return _suite(re.sub(r"[^\w-]", "-", path.stem), tomllib.loads(content.decode("utf-8-sig")))
-    except (ValueError, RecursionError) as error:
+        text = content.decode("utf-8-sig")
+        if deep := _DEEP_KEY.search(text):
+            line = text.count("\n", 0, deep.start()) + 1
+            raise Refused(f"line {line} has a dotted key of over 16 parts; write [jobs.NAME]")
+        return _suite(re.sub(r"[^\w-]", "-", path.stem), tomllib.loads(text))
+    except RecursionError:
+        raise Refused(f"suite {name}: its values are nested too deeply") from None
+    except ValueError as error:
         raise Refused(f"suite {name}: {error}") from None
 
 
@@ -101,15 +100,20 @@ def _suite(name: str, data: dict[str, Any]) -> Suite:
     description, source = (str(data.get(key, "")) for key in ("description", "source"))
     validate, inspect = (flag(data.get(key, False)) for key in ("validate", "inspect"))
     dataset = parse_size(data.get("dataset", 0))
-    if inspect if kind == "s3" else validate or dataset:
-        raise Refused("validate and dataset apply only to a store, and inspect only to a volume")
+    if kind == "s3" and inspect:
+        raise Refused("inspect applies only to a volume; leave it out")
+    if kind != "s3" and (validate or dataset):
+        raise Refused("validate and dataset apply only to a store; leave them out")
     return Suite(name, description, source, kind, validate, inspect, dataset, parsed)
 
 
 def _job(kind: str, options: dict[str, Any]) -> SuiteJob:
+    if len(repr(options)) > MAX_JOB_BYTES:
+        raise Refused(f"it is over the limit of {format_size(MAX_JOB_BYTES)} for a job; shorten it")
     workload = KINDS[kind].workload
-    internal = {field.name for field in fields(workload)} - workload.options().keys()
-    if forbidden := options.keys() & {*_NOT_IN_A_SUITE, *internal}:
+    load = {name for name, option in workload.options().items() if option.identity}
+    allowed = (load | _ALSO_ALLOWED) - _ALSO_FORBIDDEN
+    if forbidden := options.keys() & {field.name for field in fields(workload)} - allowed:
         raise Refused(f"a suite can't set {min(forbidden)}; leave it out")
     limits = options.pop("limits", [])
     limits = tuple(

@@ -183,7 +183,7 @@ class Workload:
     # Findings that are known before the run, such as that a dialect had to lower the depth.
     notes: tuple[Finding, ...] = field(default=(), compare=False)
 
-    def __new__(cls, *args: object, **options: object) -> Self:
+    def __new__(cls, /, *args: object, **options: object) -> Self:
         if unknown := options.keys() - cls._field_names():
             name = min(unknown)
             raise Refused(f"{cls.__name__} has no option {name}; {suggest(name, cls.options())}")
@@ -254,7 +254,7 @@ class Workload:
                     found.setdefault(name, option)
         return found
 
-    def replace(self, **options: Any) -> Self:
+    def replace(self, /, **options: Any) -> Self:
         """A copy with these options changed. Only they are parsed, which a large plan needs."""
         copy = self.__new__(type(self), **options)
         vars(copy).update((name, vars(self)[name]) for name in self._field_names())
