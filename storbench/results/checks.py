@@ -14,6 +14,7 @@ import storbench
 from storbench.base.errors import PreparationFailed
 from storbench.base.findings import Finding, finding, too_short
 from storbench.base.units import plural
+from storbench.results.downtime import ends_in_stall, with_stalls
 from storbench.results.load_checks import (
     client_bound,
     client_stalled,
@@ -23,7 +24,7 @@ from storbench.results.load_checks import (
 from storbench.results.metadata import Environment
 from storbench.results.metrics import latency_samples
 from storbench.results.result import Result
-from storbench.results.shape_checks import capped, ends_in_stall, unsteady, with_stalls
+from storbench.results.shape_checks import capped, unsteady
 
 _ALLOW_ERRORS = ", or raise max_error_rate if errors are expected"
 WRONG_DATA = ("corrupt", "misplaced", "stale")  # the kinds of error that verification counts

@@ -10,6 +10,7 @@ from storbench.base import units
 from storbench.base.errors import Refused, suggest
 from storbench.base.findings import Finding, too_short
 from storbench.base.options import items
+from storbench.results.downtime import why_unknown
 
 if TYPE_CHECKING:
     from storbench.results.result import Metrics, Result
@@ -39,8 +40,9 @@ _RATES = {
     "bytes": (_BYTES, True),
     "errors": (_COUNT, False),
     "error_rate": (_SHARE, False),
+    "downtime": (_TIME, False),
 }
-NO_RATIO = ("errors", "error_rate")  # often zero
+NO_RATIO = ("errors", "error_rate", "downtime")  # often zero
 _LATENCIES = ("min", "mean", "max")
 _NAME = re.compile(
     r"(?:(?P<series>.+?)\.)??(?P<figure>p\d+(?:[._]\d+)?|\w+)", re.ASCII | re.I | re.DOTALL
@@ -100,11 +102,15 @@ class Metric:
 
     def check_applies_to(self, series: str) -> None:
         """A timing such as `get.ttfb` has latencies, but no counts or rates."""
+        if self.figure == "downtime" and series:
+            raise Refused(f"{self}: only a whole job has a downtime; use downtime or JOB.downtime")
         if self.figure in _RATES and "." in series and ".size:" not in series:
             operation = self.series.rpartition(".")[0]
             raise Refused(f"{self}: {self.series} has only times; use {operation}.{self.figure}")
 
     def of(self, result: "Result") -> float:
+        if self.figure == "downtime":
+            return self._downtime(result)
         figures = self.figures(result)
         value = float(getattr(figures if self.figure in _RATES else figures.latency, self.figure))
         if math.isnan(value) and figures.timeline.reported is not None:
@@ -113,6 +119,15 @@ class Metric:
         if math.isnan(value):
             raise Refused(f"{self}: no operation succeeded, so there is no latency")
         return value
+
+    def _downtime(self, result: "Result") -> float:
+        job = narrowed(result, self.series) if self.series else result
+        self.check_applies_to(job.timeline.only or "")
+        if reason := why_unknown(job):
+            raise Refused(f"{self}: {reason}")
+        if not job.pauses:
+            self.figures(result)  # a job that did nothing has not shown that the storage was up
+        return job.downtime
 
     def doubt(self, result: "Result") -> Finding | None:
         """The `too-short` finding, if this is a percentile that rests on too few operations."""

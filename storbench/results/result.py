@@ -17,9 +17,11 @@ from storbench.base.units import (
     format_duration,
     format_throughput,
     parse_duration,
+    plural,
     throughput_in,
 )
 from storbench.results.display import Displayed
+from storbench.results.downtime import Pause, details_for_period, downtime_of, pauses_of
 from storbench.results.histogram import Latency
 from storbench.results.limits import Check, accepted_limits, check_all, require
 from storbench.results.metadata import Details, Environment
@@ -143,6 +145,10 @@ class Result(Metrics, Displayed):
             summary = super().__repr__()[:-1]
         if self.syncs:
             summary += f", sync p99 {format_duration(self['sync'].latency.p99)}"
+        if self.errors:
+            summary += f", {plural(self.errors, 'error')}"
+        if self.downtime > 0:
+            summary += f", downtime {format_duration(self.downtime)}"
         return summary + (f" ({', '.join(notes)})>" if notes else ">")
 
     @property
@@ -152,6 +158,16 @@ class Result(Metrics, Displayed):
     @property
     def by_op(self) -> dict[str, Metrics]:
         return {name: self[name] for name in self.timeline.series}
+
+    @cached_property
+    def pauses(self) -> list[Pause]:
+        """The `start` and `seconds` of each pause, as far as it lies in the measured time."""
+        return pauses_of(self)
+
+    @property
+    def downtime(self) -> float:
+        """Seconds in which operations were in flight or due and none succeeded; NaN if unknown."""
+        return downtime_of(self)
 
     @property
     def valid(self) -> bool:
@@ -243,6 +259,7 @@ class Result(Metrics, Displayed):
             cpu_seconds=math.nan,
             error_kinds={},
             counters={},
+            details=details_for_period(self),
             threads=(),
             jobs=_ranges(self.jobs, since, until),
             hosts=_ranges(self.hosts, since, until),

@@ -1,19 +1,17 @@
-"""What the shape of a run's timeline says: a rate that moved, was held still, or stopped."""
+"""What the shape of a run's timeline says: a rate that moved, or was held still."""
 
 import math
-from dataclasses import replace
-from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import numpy as np
 
 from storbench.base.findings import Finding, finding
-from storbench.base.units import format_count, format_duration, format_throughput, plural
+from storbench.base.units import format_count, format_duration, format_throughput
+from storbench.results.downtime import describe_stalls as describe_stalls
 from storbench.results.histogram import Floats
 from storbench.results.load_checks import client_bound
-from storbench.results.metadata import Stall
 from storbench.results.result import Result
-from storbench.results.timeline import TICK, is_counted
+from storbench.results.timeline import TICK
 
 LEAST_OPS = 20  # in a window
 LEAST_WINDOWS, MOST_WINDOWS = 6, 40
@@ -22,8 +20,6 @@ FLAT = 0.02  # most windows are this close to the median
 DEAD_FLAT = 0.002  # closer than storage stays by itself
 ROUND = 0.005
 DEEP_QUEUE = 24
-STALL_FACTOR = 10  # times the usual latency
-STALLS_NAMED = 5
 # The leading digits of the limits that are sold, in operations, MB or MiB a second.
 _ROUND_NUMBERS = np.array([*range(100, 300, 10), *range(300, 1001, 50), 125, 128, 256, 512, 640])
 
@@ -145,52 +141,3 @@ def _is_set_by_latency(result: Result) -> bool:
     """
     in_flight = result.iops * result.latency.mean
     return result.latency.min > 0.7 * result.latency.p50 and in_flight < DEEP_QUEUE
-
-
-def with_stalls(result: Result, blames_storage: bool) -> Result:
-    """Of the pauses that the engine saw, keeps those that are far longer than an operation."""
-    details = result.details.copy()
-    stalls = details.pop("stalls", [])
-    if stalls and result.workload.get("end_fsync") and "sync" in result:
-        flush = result.started + timedelta(seconds=result.seconds - TICK)
-        stalls = [stall for stall in stalls if _end_of(stall) < flush]
-    least = STALL_FACTOR * _usual_latency(result) if stalls and blames_storage else math.inf
-    stalls = [stall for stall in stalls if stall["seconds"] >= least]
-    if not stalls:
-        return replace(result, details=details)
-    result = replace(result, details={**details, "stalls": stalls})
-    return result.with_findings([finding("stall", describe_stalls(stalls))])
-
-
-def describe_stalls(stalls: list[Stall]) -> str:
-    longest = sorted(stalls, key=lambda stall: -stall["seconds"])[:STALLS_NAMED]
-    named = ", ".join(
-        f"for {format_duration(stall['seconds'])} from {stall['time'][:22].replace('T', ' ')} UTC"
-        for stall in stalls
-        if stall in longest
-    )
-    others = len(stalls) - len(longest)
-    more = f', and {plural(others, "shorter time")} that details["stalls"] lists' if others else ""
-    return (
-        f"The storage completed nothing {named}{more}. Look for a failover, a snapshot or a "
-        "network fault at that time."
-    )
-
-
-def ends_in_stall(result: Result) -> bool:
-    """Then its last intervals are empty, and what was in flight may be in no latency."""
-    end = result.started + timedelta(seconds=result.seconds - TICK)
-    return any(_end_of(stall) >= end for stall in result.details.get("stalls", ()))
-
-
-def _end_of(stall: Stall) -> datetime:
-    return datetime.fromisoformat(stall["time"]) + timedelta(seconds=stall["seconds"])
-
-
-def _usual_latency(result: Result) -> float:
-    """Of the slowest kind of operation, without any wait for its turn in a schedule."""
-    names = [name for name in result.by_op if is_counted(name) or (name == "sync" and result.syncs)]
-    parts = (result[f"{name}.service" if f"{name}.service" in result else name] for name in names)
-    # A mix of sizes has many slow operations, but in a short run so may a stall itself.
-    usual = (min(part.latency.p90, 20 * part.latency.p50) for part in parts if part.ops)
-    return max(usual, default=math.inf)

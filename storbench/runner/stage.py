@@ -12,8 +12,8 @@ from storbench.base.findings import finding
 from storbench.base.progress import Counts, Task
 from storbench.base.units import format_duration
 from storbench.results.checks import with_host, with_run_findings
+from storbench.results.downtime import with_stalls
 from storbench.results.result import Result
-from storbench.results.shape_checks import with_stalls
 from storbench.runner.audience import Audience
 from storbench.runner.context import SLICE, RunContext
 from storbench.runner.driver import Job, driver_for, take_step
