@@ -8,8 +8,7 @@
 #include "block/upkeep.h"
 #include "block/verify.h"
 
-#define MOST_SAMPLED 16
-#define SAMPLING_GROWTH 128
+#define SAMPLING_GROWTH 1024
 #define SAMPLE_SIZE 4096
 #define REVIEW_INTERVAL (2 * SB_MILLISECOND)
 #define REAP_PAUSE (100 * SB_MILLISECOND)
@@ -239,33 +238,28 @@ static inline void complete_plain(struct sb_block_loop *loop, struct sb_io **don
 }
 
 /*
- * Storage that was never written reads as zeros. Each sample stands for the I/Os since the last,
- * and they thin out as the run grows, so a run of any length gives a fair estimate at no cost.
+ * Storage that was never written reads as zeros. The first reads are all sampled, and then ever
+ * fewer, each standing for the gap to the next, so a run of any length gives a fair estimate at no
+ * cost. The gaps count I/Os, not batches: zeros come back sooner, and so in larger batches.
  */
 static __attribute__((cold)) void sample_reads(struct sb_block_loop *loop, struct sb_io **ios,
-					       unsigned count)
+					       int count)
 {
-	unsigned reads = 0, zeros = 0;
+	if (loop->job->verify_key || !sb_weight(loop->job, SB_READ))
+		loop->until_sample = INT64_MAX;
+	while (loop->until_sample < 0) {
+		const struct sb_io *io = ios[count + loop->until_sample];
+		const char *data = io->buffer;
+		uint64_t gap = 1 + loop->sampled_reads / SAMPLING_GROWTH;
 
-	if (loop->job->verify_key || !sb_weight(loop->job, SB_READ)) {
-		loop->sample_gap = UINT64_MAX;
-		return;
-	}
-	for (unsigned i = 0; i < count && reads < MOST_SAMPLED; i++) {
-		const char *data = ios[i]->buffer;
-
-		if (ios[i]->op != SB_READ || ios[i]->result <= 0)
+		loop->until_sample += (int64_t)gap;
+		if (io->op != SB_READ || io->result <= 0 ||
+		    loop->worker->recorder.phase != SB_MEASURED)
 			continue;
-		reads++;
-		zeros += !data[0] &&
-			 !memcmp(data, data + 1, sb_min(ios[i]->result, SAMPLE_SIZE) - 1);
+		loop->sampled_reads += gap;
+		if (!data[0] && !memcmp(data, data + 1, sb_min(io->result, SAMPLE_SIZE) - 1))
+			loop->zero_reads += gap;
 	}
-	if (!reads)
-		return;
-	loop->sampled_reads += loop->unsampled;
-	loop->zero_reads += loop->unsampled * zeros / reads;
-	loop->unsampled = 0;
-	loop->sample_gap = loop->sampled_reads / SAMPLING_GROWTH;
 }
 
 /* Waits for completions, but not past the next I/O that could be issued. */
@@ -296,7 +290,7 @@ static inline uint64_t reap(struct sb_block_loop *loop, uint64_t now)
 	loop->in_flight -= count;
 	if (count)
 		sb_worker_waits(loop->worker, now);
-	if ((loop->unsampled += count) > loop->sample_gap)
+	if ((loop->until_sample -= count) < 0)
 		sample_reads(loop, done, count);
 	if (now >= loop->worker->recorder.closes || !loop->is_plain) {
 		sb_worker_tick(loop->worker, now);

@@ -34,8 +34,8 @@ struct sb_block_loop {
 	uint64_t burst_left;			/* I/Os until the next think time */
 	uint64_t time_in_submit;		/* while measuring, at a depth above one */
 	uint64_t sampled_reads,
-		zero_reads; /* I/Os that samples stand for: all, and those of zeros */
-	uint64_t unsampled, sample_gap;
+		zero_reads;   /* I/Os that samples stand for: all, and those of zeros */
+	int64_t until_sample; /* I/Os to pass over */
 	uint64_t by_depth[SB_DEPTH_LEVELS]; /* I/Os that left 1, 2-3, ... 64 or more in flight */
 };
 

@@ -40,7 +40,7 @@ def without_own_counters(result: Result) -> Result:
 def examine(result: Result, evidence: Evidence) -> Result:
     """The result with its storage described, the evidence in its details, and the findings."""
     part = evidence.part
-    sampled, zero = (result.counters.get(name, 0) for name in _SAMPLES)
+    zeros = _zero_share(result, part)
     result = without_own_counters(result)
     if not part.workload.uses_storage:
         message = "The null engine does no I/O: these metrics show storbench's own speed."
@@ -50,7 +50,7 @@ def examine(result: Result, evidence: Evidence) -> Result:
         *_unwritten(part),
         *_cached(result, evidence, shares),
         *_buffered(part, shares),
-        *_zeros(part, sampled, zero),
+        *_zeros(zeros),
         *_other_io(evidence),
         *_merged(result, evidence),
         *_reread(result, evidence),
@@ -59,10 +59,13 @@ def examine(result: Result, evidence: Evidence) -> Result:
         *_not_polled(part),
     ]
     storage = [storage.description for storage in part.storages]
+    details = _details(evidence, shares)
+    if zeros:
+        details["zero_reads"] = zeros
     return replace(
         result,
         environment={**result.environment, "storage": storage},
-        details={**result.details, **_details(evidence, shares)},
+        details={**result.details, **details},
     ).with_findings(findings)
 
 
@@ -184,14 +187,20 @@ def _buffered(part: Part, shares: dict[str, float | None]) -> Iterator[Finding]:
     yield finding("buffered", f"The I/O went through the page cache{seen}. {remedy}.")
 
 
-def _zeros(part: Part, sampled: int, zero: int) -> Iterator[Finding]:
+def _zero_share(result: Result, part: Part) -> float:
+    """Of the measured reads, those that gave zeros which nobody asked for or accepted."""
+    sampled, zero = (result.counters.get(name, 0) for name in _SAMPLES)
     data = part.workload.data
     zero_pattern = data == "zeros" or (isinstance(data, bytes) and not any(data))
     intended = zero_pattern or part.workload.compress_percent == 100
-    if zero > sampled / 2 and not (intended or part.unwritten):
+    return zero / sampled if zero and not (intended or part.unwritten) else 0.0
+
+
+def _zeros(share: float) -> Iterator[Finding]:
+    if share > 0.5:
         yield finding(
             "zeros",
-            f"About {zero / sampled:.0%} of the reads returned only zeros, as unwritten blocks "
+            f"About {share:.0%} of the reads returned only zeros, as unwritten blocks "
             "do. SSDs and thin volumes serve those without reading their media. Write the target "
             "in full first.",
         )

@@ -105,7 +105,8 @@ class Merger:
             timeline = replace(timeline, window=Window.added(self._windows, seconds))
         errors = (host.details.get("clock_error", 0.0) for host in self.hosts.values())
         details: Details = {"start_skew": self._opens, "clock_error": max(errors)}
-        whole = replace(summed(self.hosts, timeline), hosts=self.hosts, details=details)
+        whole = summed(self.hosts, timeline)
+        whole = replace(whole, hosts=self.hosts, details=whole.details | details)
         if self._samples:
             whole = replace(whole, samples=self._samples[0][1])
         if parts := self._approaches:

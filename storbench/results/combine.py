@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from storbench.base.findings import Finding
+from storbench.results.metadata import Details
 from storbench.results.result import Result
 from storbench.results.timeline import Timeline
 
@@ -25,7 +26,14 @@ def summed(parts: Mapping[str, Result], timeline: Timeline) -> Result:
         cpu_seconds=sum(part.cpu_seconds for part in results),
         error_kinds=_added(part.error_kinds for part in results),
         counters=_added(part.counters for part in results),
+        details=_zero_reads(results),
     ).with_findings(_distinct_findings(parts))
+
+
+def _zero_reads(results: Sequence[Result]) -> Details:
+    readers = [(part["read"].ops, part.details) for part in results if "read" in part]
+    zeros = sum(reads * details.get("zero_reads", 0) for reads, details in readers)
+    return {"zero_reads": zeros / sum(reads for reads, _ in readers)} if zeros else {}
 
 
 def _added(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:

@@ -73,6 +73,7 @@ _SCHEMA = {
     "counters": dict[str, int],
     "details": {
         "unknown": dict[str, str],
+        "zero_reads": float,
         "qualified": {
             "promises": dict[str, str],
             "tolerance": float,

@@ -72,6 +72,7 @@ class Details(TypedDict, total=False):
     ios_by_depth: list[int]
     ios_in_grown_batches: int
     reached_device: dict[str, float | Literal["unknown"]]
+    zero_reads: float  # the share of the reads that gave zeros which were not asked for
     device_traffic: dict[str, dict[str, int]]
     disk_stats: dict[str, dict[str, int]]  # the change in each disk's counters over `msec`
     paths: dict[str, float]  # each path's share of a multipath device's requests

@@ -10,6 +10,8 @@ import storbench as sb
 from beds import MiB, loop_device, loop_over, nbd_file
 from storbench.block import diskstats
 from storbench.block.environment import setting
+from storbench.cluster.merge import Merger, outline
+from storbench.results.combine import pool_runs
 
 pytestmark = pytest.mark.alone
 
@@ -78,9 +80,41 @@ def test_zeros_goes_by_their_share_in_a_short_run(loop, blank, fires, pattern, d
     assert ("zeros" in codes(sb.run(job.replace(destroy_data=True)))) == fires
 
 
+def blank_start(device, size):
+    with open(device, "r+b") as file:
+        file.write(bytes(size))
+
+
+@pytest.mark.parametrize(("ops", "error"), [(1000, 0), (30_000, 0.05)])
+@pytest.mark.parametrize("depth", [1, 128])
+def test_the_share_of_zeros_is_recorded(loop, tmp_path, ops, error, depth):
+    blank_start(loop, 300 * 4096)
+    job = sb.Block(loop, size=1000 * 4096, ops=ops, queue_depth=depth, seed=1)
+    sb.run(job).save(tmp_path / "result.json")
+    assert sb.load(tmp_path / "result.json").details["zero_reads"] == pytest.approx(0.3, abs=error)
+
+
+def test_the_share_of_zeros_leaves_out_the_warm_up(loop):
+    blank_start(loop, 4096)
+    job = sb.Block(loop, pattern="read", queue_depth=1, max_rate=200, warmup=0.2, duration=0.1)
+    assert "zero_reads" not in sb.run(job).details
+
+
+def test_the_share_of_zeros_is_weighted_across_hosts_and_runs(bed, loop):
+    blank = sb.run(sb.Block(bed(loop_device(fill=False)), ops=100))
+    written = sb.run(sb.Block(loop, ops=300))
+    assert "zero_reads" not in written.details
+    merger = Merger([outline(blank), outline(written)])
+    merger.add("a", blank)
+    merger.add("b", written)
+    for whole in (merger.result(), pool_runs([blank, written])):
+        assert whole.details["zero_reads"] == 0.25
+
+
 def test_zeros_that_were_asked_for_are_no_finding(disk_dir):
-    job = sb.Block(disk_dir, pattern="randrw", data="zeros", size="64k", ops=2000)
-    assert "zeros" not in codes(sb.run(job))
+    result = sb.run(sb.Block(disk_dir, pattern="randrw", data="zeros", size="64k", ops=2000))
+    assert "zeros" not in codes(result)
+    assert "zero_reads" not in result.details
 
 
 def test_other_io(loop):
