@@ -21,7 +21,7 @@ from beds import (
     nginx_bucket,
     tracer,
 )
-from beds.faulty import faulty_store
+from beds.faulty import FaultyStore, faulty_store
 from beds.host import VENV_BIN, unique_name
 from storbench.minio import MinioServer
 
@@ -241,9 +241,19 @@ def nginx(bed, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def faulty(bed, monkeypatch):
+def provider(bed, monkeypatch):
+    """provider(Google, versioned=True) starts that profile, with the environment pointing at it."""
+
+    def start(profile, **settings):
+        server = bed(faulty_store(profile, **settings))
+        for variable, value in server.env.items():
+            monkeypatch.setenv(variable, value)
+        return server
+
+    return start
+
+
+@pytest.fixture
+def faulty(provider):
     """An S3 server in memory that misbehaves on demand, with the environment pointing at it."""
-    server = bed(faulty_store())
-    for variable, value in server.env.items():
-        monkeypatch.setenv(variable, value)
-    return server
+    return provider(FaultyStore)

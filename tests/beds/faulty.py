@@ -1,4 +1,7 @@
-"""A small S3 server in memory that misbehaves on demand. It serves only to inject faults."""
+"""A small S3 server in memory that misbehaves on demand. It serves only to inject faults.
+
+beds/providers.py has its profiles, which behave as AWS, Google Cloud Storage and R2 document.
+"""
 
 import hashlib
 import socket
@@ -43,7 +46,7 @@ class Exchange(BaseHTTPRequestHandler):
     def dispatch(self):
         path, _, query = self.path.partition("?")
         self.query = dict(parse_qsl(query, keep_blank_values=True))
-        self.key = unquote(path).removeprefix(f"/{BUCKET}").removeprefix("/")
+        self.key = self.find_key(unquote(path))
         size = int(self.headers.get("Content-Length", 0))
         self.body = self.rfile.read(size)
         if len(self.body) < size:
@@ -52,9 +55,12 @@ class Exchange(BaseHTTPRequestHandler):
         self.step = self.name_step()
         if self.is_native:
             self.server.seen.append((self.step, self.path, self.headers))
-        (self.server.choose_fault(self) or Exchange.serve)(self)
+        (self.server.choose_fault(self) or type(self).serve)(self)
 
     do_GET = do_PUT = do_HEAD = do_POST = do_DELETE = dispatch
+
+    def find_key(self, path):
+        return path.removeprefix(f"/{BUCKET}").removeprefix("/")
 
     def name_step(self):
         if not self.key:
@@ -159,8 +165,8 @@ class FaultyStore(ThreadingHTTPServer):
     bucket = BUCKET
     url = f"s3://{BUCKET}"
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Exchange)
+    def __init__(self, exchange=Exchange):
+        super().__init__(("127.0.0.1", 0), exchange)
         self.endpoint_url = f"http://127.0.0.1:{self.server_port}"
         self.objects, self.uploads = {}, {}
         self.seen = []  # the step, target and headers of each request from the engine
@@ -198,8 +204,8 @@ class FaultyStore(ThreadingHTTPServer):
 
 
 @contextmanager
-def faulty_store():
-    server = FaultyStore()
+def faulty_store(profile=FaultyStore, **settings):
+    server = profile(**settings)
     threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
     try:
         yield server
