@@ -319,6 +319,20 @@ static uint64_t resume_time(struct sb_block_loop *loop, uint64_t now)
 	return end;
 }
 
+/* A trim's write is issued even once time is up, so that no block is left discarded. */
+static __attribute__((cold)) bool issue_owed_write(struct sb_block_loop *loop, uint64_t *now)
+{
+	struct sb_io **ios = loop->idle + loop->idle_count - 1;
+
+	if (!loop->offsets.trimmed.size || sb_run_is_aborted(loop->worker->run) ||
+	    !sb_offsets_next(&loop->offsets, ios, 1) || !get_ready(loop, ios, 1))
+		return false;
+	ios[0]->due = sb_now();
+	*now = submit(loop, ios, 1, ios[0]->due);
+	loop->idle_count--;
+	return true;
+}
+
 /* A thread that has not slept since the last review is short of CPU, not waiting for storage. */
 static __attribute__((cold)) uint64_t review_batch(struct sb_block_loop *loop)
 {
@@ -362,7 +376,7 @@ void sb_block_loop_run(struct sb_block_loop *loop)
 			now = reap(loop, now);
 		else if (sb_offsets_remain(&loop->offsets) && sb_worker_may_issue(worker, now))
 			now = sb_worker_sleep(worker, resume_time(loop, now));
-		else
+		else if (!issue_owed_write(loop, &now))
 			break;
 	}
 	sb_upkeep_finish(loop);

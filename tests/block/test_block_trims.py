@@ -34,6 +34,18 @@ def test_each_block_is_written_after_its_trim(loop, disk_dir, pattern):
     assert bytes(BLOCK) not in pieces(loop.path.read_bytes()[:MiB])
 
 
+@pytest.mark.parametrize("pace", ["rate", "max_rate"])
+def test_a_timed_run_never_ends_between_a_trim_and_its_write(disk_dir, pace):
+    path = laid_out(disk_dir / "data")
+    # The one trim is due at the start, and its write only after the end.
+    result = sb.run(sb.Block(path, pattern="trimwrite", duration="0.3s", warmup=0, **{pace: 1}))
+    assert {name: part.ops for name, part in result.by_op.items() if "." not in name} == {
+        "trim": 1,
+        "write": 1,
+    }
+    assert bytes(BLOCK) not in pieces(path.read_bytes())
+
+
 @pytest.mark.parametrize("pattern", ["trim", "randtrim", "trimwrite", "randtrimwrite"])
 def test_trims_need_consent_as_writes_do(loop, disk_dir, pattern):
     for target in (loop.path, foreign(disk_dir / "theirs")):
