@@ -147,9 +147,20 @@ def test_json_has_fios_keys_and_types(disk_dir, peer, cli, form, unified):
     assert shape(ours["jobs"][0]) == shape(theirs["jobs"][0])
 
 
+def test_a_falling_slope_keeps_its_sign_and_is_not_steady(disk_dir, cli):
+    """Thinking for good after 50 I/Os makes the first second the only busy one."""
+    words = ["--name=a", "--size=1m", "--time_based", "--runtime=3500ms", "--thinktime=1m"]
+    words += ["--thinktime_blocks=50", "--ss=iops_slope:1", "--ss_dur=3", "--output-format=json"]
+    steady = json.loads(cli("fio", *words, cwd=disk_dir).stdout)["jobs"][0]["steadystate"]
+    assert steady["slope"] < -1
+    assert float(steady["criterion"]) == pytest.approx(steady["slope"])
+    assert not steady["attained"]
+
+
 @pytest.mark.parametrize("version", [2, 3, 4, 5])
 def test_terse_has_fios_fields(disk_dir, peer, cli, version):
     words = ["--name=a", "--size=1m", "--minimal", f"--terse-version={version}", "--disk_util=0"]
+    words.append("--description=the first job")
     lines = [
         cli("fio", *words, cwd=disk_dir).stdout,
         subprocess.check_output([peer("fio"), *words], cwd=disk_dir, text=True),

@@ -49,7 +49,10 @@ def _terse(job: Json, entry: Entry, version: int, disks: Sequence[Json]) -> str:
     for disk in disks if version > 2 else ():
         fields += [value for name, value in disk.items() if "sectors" not in name][:-1]
         fields.append(f"{disk['util']:.2f}%")
-    return ";".join(map(str, fields + ([_field(job["desc"])] if "desc" in job else [])))
+    line = ";".join(map(str, fields))
+    if "desc" in job:
+        line += ("\n;" if version == 2 else ";") + _field(job["desc"])
+    return line
 
 
 def _field(text: str) -> str:

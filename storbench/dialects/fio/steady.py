@@ -19,7 +19,7 @@ class Criterion(SteadyRule):
     is_percent: bool
 
     def holds(self, values: Sequence[float]) -> bool:
-        return self.value(values) < self.limit
+        return abs(self.value(values)) < self.limit
 
     def measure(self, values: Sequence[float]) -> float:
         """The slope, or the greatest distance from the mean. Latency is in nanoseconds."""
@@ -29,7 +29,7 @@ class Criterion(SteadyRule):
         return max(abs(value - mean) for value in values) * self._scale
 
     def value(self, values: Sequence[float]) -> float:
-        measure, mean = abs(self.measure(values)), fmean(values) * self._scale
+        measure, mean = self.measure(values), fmean(values) * self._scale
         if self.is_percent:
             return 100 * measure / mean if mean else 100.0
         return measure
