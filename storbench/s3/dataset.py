@@ -75,9 +75,9 @@ def _reads_dataset(workload: S3) -> bool:
 
 def _demand(workload: S3) -> tuple[object, ...]:
     if workload.existing:
-        return workload.url, workload.objects
+        return workload.url, workload.objects, workload.lists_like_warp
     # An object keeps the encryption, class, metadata and checksum that it was put with.
-    kind = workload.all_headers, workload.checksum
+    kind = workload.all_headers, workload.checksum, workload.dataset_part_size
     return workload.url, count_objects(workload), workload.sizes, workload.prefixes, kind
 
 
@@ -94,7 +94,8 @@ def check(workload: S3) -> None:
     with reach(workload) as store:
         if workload.existing:
             with store.refusing(), suppress(ClientError):  # the full search explains a denial
-                if store.begins_with_object(workload.location.directory):
+                directory = workload.location.directory
+                if not workload.lists_like_warp and store.begins_with_object(directory):
                     return
             _find_existing(workload, store, 1)
 
@@ -123,20 +124,26 @@ def prepare(workload: S3, context: RunContext) -> Dataset | None:
 
 def _find_existing(workload: S3, store: Store, most: int) -> tuple[str, list[Named]]:
     """The prefix to list, and the objects in that directory, or else the one with that key."""
-    location = workload.location
+    location, like_warp = workload.location, workload.lists_like_warp
+    prefix = location.key if like_warp else location.directory
+
+    def is_wanted(stored: Stored) -> bool:
+        return stored.size > 0 if like_warp else not stored.key.endswith("/")
+
     with store.refusing():
-        objects = (stored for stored in store.listing(location.directory) if stored.key[-1] != "/")
+        objects = filter(is_wanted, store.listing(prefix))
         denial = None
         try:
             if found := [Named(stored.key, stored.size) for stored in islice(objects, most)]:
-                return location.directory, found
+                return prefix, found
         except ClientError as error:
             if code_of(error) != "AccessDenied":
                 raise
             denial = error
-        if single := _find_single(store, location.key, denial):
+        if (single := _find_single(store, location.key, denial)) and (single.size or not like_warp):
             return location.key, [Named(single.key, single.size)]
-    raise Refused(f"{workload.url} holds no objects; check the prefix, or leave out `existing`")
+    wanted = "objects with data" if like_warp else "objects"
+    raise Refused(f"{workload.url} holds no {wanted}; check the prefix, or leave out `existing`")
 
 
 def _find_single(store: Store, key: str, listing_denial: ClientError | None) -> Stored | None:
@@ -163,8 +170,8 @@ def _filling_part_size(workload: S3) -> int:
     """Objects are made as the workload would put them, where it says how."""
     largest = max(workload.sizes)
     least = max(MIN_PART, math.ceil(largest / MAX_PARTS))
-    if workload.part_size and workload.part_size >= least:
-        return workload.part_size
+    if (asked := workload.dataset_part_size or workload.part_size or 0) >= least:
+        return asked
     return max(least, SETUP_PART) if largest > WHOLE_UP_TO else 0
 
 
@@ -214,7 +221,7 @@ def fill(
         mix={"put": 1},
         objects=count,
         sizes=workload.size_cycle,
-        prefixes=workload.prefixes,
+        prefixes=min(workload.prefixes, count),
         written=objects,
         op_limit=count,
         part_size=_filling_part_size(workload),

@@ -290,6 +290,9 @@ class S3(StoreWorkload):
     keep: Option[bool] = Option(
         False, flag, "", "Leave the objects that the run creates in the bucket.", identity=False
     )
+    # As warp does: `existing` takes every key that starts with the prefix, unless it is empty.
+    lists_like_warp: bool = False
+    dataset_part_size: int | None = None  # for making the objects; gets are not split by it
 
     def __post_init__(self) -> None:
         super().__post_init__()

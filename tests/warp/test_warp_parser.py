@@ -94,7 +94,7 @@ def test_variables_apply_unless_a_flag_is_given(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        *((f"get --{name}={SECRET}", f"--{name} is not supported") for name in flags.REFUSED),
+        *((f"stat --{name}={SECRET}", f"--{name} is not supported") for name in flags.REFUSED),
         ("delete --list-existing", "objects that the run did not make"),
         ("fanout", "warp fanout is not supported"),
         (f"--secret-key {SECRET} get", "needs its command first"),
@@ -111,6 +111,7 @@ def test_variables_apply_unless_a_flag_is_given(monkeypatch, tmp_path):
         ("get --obj.size 1k,2k", "add --obj.randsize"),
         ("get --objects", "needs a value"),
         ("get --range", "give --range-size"),
+        ("get --part.size 1MiB", "use 5MiB or more"),
         ("get --versions 2", "supported only as 1"),
         ("put --checksum XXH3", "--checksum XXH3 is not supported"),
         ("put --tag a=rand:5", "rand:N is not supported"),

@@ -64,6 +64,40 @@ def test_existing_objects_are_only_read(minio, in_use):
     assert contents(minio, in_use) == OTHERS
 
 
+@pytest.mark.parametrize(("prefix", "count"), [("", 4), ("p", 3), ("p/", 2), ("p/mi", 1)])
+def test_list_existing_takes_any_prefix_and_skips_empty_objects(minio, in_use, prefix, count):
+    for key, data in {"pq": b"4444", "p/_SUCCESS": b"", "p/mint": b""}.items():
+        minio.client().put_object(Bucket=in_use, Key=key, Body=data)
+    words = ["get", *reaching(minio, in_use), "--list-existing", *SMALL]
+    plan = sb.from_warp([*words, f"--prefix={prefix}"])
+    assert sb.run(plan.replace(passes=1, duration=None)).ops == count
+    with pytest.raises(sb.Refused, match="no objects with data"):
+        sb.run(sb.from_warp([*words, "--prefix=p/_SUCCESS"]))
+
+
+def test_a_gets_part_size_shapes_its_objects_and_not_its_requests(minio, bucket):
+    flags = ["--obj.size=11MiB", "--part.size=5MiB", "--objects=2", "--noclear"]
+    result = sb.run(sb.from_warp(["get", *reaching(minio, bucket), *SMALL, *flags]))
+    stored = minio.client().list_objects_v2(Bucket=bucket)["Contents"]
+    assert [each["ETag"][-3:] for each in stored] == ['-3"'] * 2
+    assert set(result.by_op) == {"get", "get.ttfb"}
+
+
+def test_benchdata_changes_nothing(minio, bucket, cli, tmp_path):
+    words = ["stat", *reaching(minio, bucket), *SMALL, "--objects=2", "--benchdata", "out"]
+    done = cli("warp", *words, cwd=tmp_path)
+    assert (done.returncode, list(tmp_path.iterdir())) == (0, []), done.stderr
+
+
+@pytest.mark.parametrize("name", ["get", "stat", "list", "mixed", "delete"])
+def test_one_object_serves_several_prefixes(minio, bucket, name):
+    plan = sb.from_warp([name, *reaching(minio, bucket), *SMALL, "--objects=1"])
+    result = sb.run(plan.replace(seed=1))
+    assert result.valid
+    assert result.ops
+    assert not remains(minio, bucket)
+
+
 def test_the_report_follows_the_summary_and_agrees_with_the_result(minio, cli, tmp_path):
     name, saved = unique_name(), tmp_path / "result.json"
     hosts = f"--host=127.0.0.1:{(port := minio.endpoint_url.rpartition(':')[2])},localhost:{port}"

@@ -23,12 +23,13 @@ COMMON: dict[str, Default] = {
     **dict.fromkeys(("disable-multipart", "disable-sha256-payload"), False),
     # These change nothing.
     **dict.fromkeys(("no-color", "debug", "full", "stress", "analyze.v"), False),
-    **dict.fromkeys(("sndbuf", "rcvbuf"), ""),
+    **dict.fromkeys(("sndbuf", "rcvbuf", "benchdata"), ""),
 }
 COMMANDS: dict[str, dict[str, Default]] = {
     "get": {
         "objects": "2500",
         "obj.size": "10MiB",
+        "part.size": "",
         "range": False,
         "range-size": "",
         "list-existing": False,
@@ -60,14 +61,14 @@ ONLY = {
 
 _USE_WARP = "use warp itself for that"
 _REFUSED = {
-    "benchdata json stdout analyze.out": "use --save FILE, or --save - for JSON",
+    "json stdout analyze.out": "use --save FILE, or --save - for JSON",
     "analyze.op analyze.host": "the report has every operation and host",
     "warp-client syncstart": "use --cluster to run on many hosts",
     "ktls": "use --tls",
     "http2 disable-http-keepalive": "each request in flight keeps an HTTP/1.1 connection",
     "resolve-host": "give each address in --host",
     "list-flat": "a listing always descends; narrow it with --prefix",
-    "part.size": "it applies only to warp put",
+    "part.size": "it applies only to warp put and warp get",
     "influxdb web serverprof rdma rdma.window sts-web-token post metadata": _USE_WARP,
 }
 REFUSED = {name: remedy for names, remedy in _REFUSED.items() for name in names.split()}

@@ -15,7 +15,7 @@ from storbench.dialects.warp import values
 from storbench.dialects.warp.command import Command
 from storbench.workloads.address import Credentials, parse_endpoints
 from storbench.workloads.object_sizes import parse_object_sizes, size_cycle
-from storbench.workloads.s3 import MAX_OBJECTS, MAX_PARTS, S3, parse_concurrency
+from storbench.workloads.s3 import MAX_OBJECTS, MAX_PARTS, MIN_PART, S3, parse_concurrency
 
 PART_SIZE = 16 * 2**20  # above which warp's client splits a put
 _OPS = {"get": "get", "stat": "head", "put": "put", "delete": "delete", "list": "list"}
@@ -25,15 +25,27 @@ _ADDRESSING = {"auto": "auto", "host": "virtual", "path": "path"}
 def to_job(command: Command) -> S3:
     if "/" in command["bucket"]:
         raise Refused("--bucket is only a name; give the rest as --prefix")
-    url = f"s3://{command['bucket']}/{command['prefix'].strip('/')}".removesuffix("/")
+    prefix = command["prefix"] if command["list-existing"] else command["prefix"].strip("/")
+    url = f"s3://{command['bucket']}" + (prefix and f"/{prefix}")
     options = {**_access(command), **_timing(command), **_objects(command)}
-    if command.name == "put" and not command["disable-multipart"]:
-        largest = max(size_cycle(options["object_size"]))
-        # As warp's client does, larger parts for an object that would have too many.
-        usual = PART_SIZE * math.ceil(largest / MAX_PARTS / PART_SIZE) or PART_SIZE
-        part_size = command.read("part.size", values.size) if command["part.size"] else usual
-        options["part_size"] = part_size if largest > part_size else None
+    if command.name == "put":
+        options["part_size"] = _part_size(command, options["object_size"])
+    elif command["part.size"] and not command["list-existing"]:
+        options["dataset_part_size"] = _part_size(command, options["object_size"])
     return S3(url, **options, **_operation(command))
+
+
+def _part_size(command: Command, object_size: Any) -> int | None:
+    """None if no object is put in parts."""
+    largest = max(size_cycle(object_size))
+    # As warp's client does, larger parts for an object that would have too many.
+    usual = PART_SIZE * math.ceil(largest / MAX_PARTS / PART_SIZE) or PART_SIZE
+    part_size = command.read("part.size", values.size) if command["part.size"] else usual
+    if command["disable-multipart"] or largest <= part_size:
+        return None
+    if part_size < (least := max(MIN_PART, largest / MAX_PARTS)):
+        raise Refused(f"--part.size is too small for S3; use {math.ceil(least / 2**20)}MiB or more")
+    return part_size
 
 
 def _access(command: Command) -> dict[str, Any]:
@@ -112,7 +124,7 @@ def _objects(command: Command) -> dict[str, Any]:
                 "out --list-existing"
             )
         most = command.read("objects", within(parse_count, 0, MAX_OBJECTS))
-        return {"existing": True, "objects": most or MAX_OBJECTS}
+        return {"existing": True, "lists_like_warp": True, "objects": most or MAX_OBJECTS}
     is_random = command["obj.randsize"]
     count = within(parse_count, 1, MAX_OBJECTS)
     return {
