@@ -28,8 +28,11 @@ _DEVICE_SETTINGS = {
     "mapped_name": "dm/name",
     "raid_level": "md/level",
 }
-_SECRET = re.compile(r"([\w.-]*(?:pass|pwd|secret|key|token|cred|sas|sig)[\w.-]*=).*", re.I | re.S)
-_URL_PASSWORD = re.compile(r"(?<=:)(?!//)[^:]*(?=@)")
+# Group 1 is hidden. A password can hold any character, so each reaches as far as it might.
+_SECRETS = (
+    re.compile(r"(?:pass|pwd|secret|key|token|cred|sas|sig)[\w.-]*=(.*)", re.I | re.S),
+    re.compile(r"(?::?//|:)(.*)@", re.S),  # a URL's user part, or the password of user:pass@host
+)
 
 
 def unescape(field: str) -> str:
@@ -38,7 +41,14 @@ def unescape(field: str) -> str:
 
 
 def _without_secrets(field: str) -> str:
-    return _URL_PASSWORD.sub("***", _SECRET.sub(r"\1***", unescape(field)))
+    """Both kinds are looked for in the whole text, since hiding one could disguise the other."""
+    text = unescape(field)
+    shown, end = "", 0
+    for first, last in sorted(found.span(1) for each in _SECRETS if (found := each.search(text))):
+        if first > end:
+            shown += text[end:first] + "***"
+        end = max(end, last)
+    return shown + text[end:]
 
 
 @dataclass(frozen=True)
@@ -54,6 +64,10 @@ class Mount:
         own, _, shared = line.partition(" - ")
         point, own_options = own.split(" ")[4:6]
         file_system, source, shared_options = shared.split(" ", 2)
+        # Not every file system escapes a comma within an option, such as one in a password.
+        shared_options = re.sub(
+            r"://[^/]*@", lambda url: url[0].replace(",", r"\054"), shared_options
+        )
         options = map(_without_secrets, f"{own_options},{shared_options}".split(","))
         return cls(
             file_system, _without_secrets(source), unescape(point), tuple(dict.fromkeys(options))
