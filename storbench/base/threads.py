@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar
 from storbench.base.ending import wait_for_reader
 
 T = TypeVar("T")
+_COURIER = "storbench-courier"
 
 
 def start_thread(thread: threading.Thread) -> None:
@@ -49,11 +50,16 @@ class Courier:
         self._thread: threading.Thread | None = None
         self._lock = threading.RLock()
 
+    @staticmethod
+    def is_delivering() -> bool:
+        """Whether the caller is a function that a courier called."""
+        return threading.current_thread().name == _COURIER
+
     def send(self, item: object) -> None:
         self._queue.put(item)
         with self._lock:
             if self._thread is None:
-                self._thread = threading.Thread(target=self._run, daemon=True)
+                self._thread = threading.Thread(target=self._run, name=_COURIER, daemon=True)
                 with suppress(RuntimeError):  # out of threads; the run itself can go on
                     self._thread.start()
 

@@ -10,7 +10,7 @@ from typing import Self
 from storbench.base import signals
 from storbench.base.errors import Interrupted, Refused
 from storbench.base.progress import Progress, Watched, Watcher, Watchers
-from storbench.base.threads import start_thread
+from storbench.base.threads import Courier, start_thread
 from storbench.results.interval import Interval
 from storbench.results.result import Result
 from storbench.runner.context import SLICE, Cancellation, RunContext
@@ -56,18 +56,25 @@ class Running:
         try:
             with calling(self._live, progress) as watched:
                 context = RunContext(watched, self._cancellation, until_stopped=True)
-                result = execute(work, context, cluster=cluster)
-            self._outcome.set_result(result)
-        except Interrupted as error:
-            # A stop that left work undone is no Ctrl-C, and must not end the caller's program.
-            if self._cancellation.stop.is_set() and not self._cancellation.interrupt.is_set():
-                self._outcome.set_result(error.result)
-            else:
-                self._outcome.set_exception(error)
+                # Settled before `live` has had its last interval, since it may be waiting for this.
+                try:
+                    self._outcome.set_result(execute(work, context, cluster=cluster))
+                except BaseException as error:
+                    self._ended_by(error)
+                    raise
         except BaseException as error:
-            self._outcome.set_exception(error)
+            if not self._outcome.done():
+                self._ended_by(error)
         self._over.set()
         self._cancellation.started.set()
+
+    def _ended_by(self, error: BaseException) -> None:
+        # A stop that left work undone is no Ctrl-C, and must not end the caller's program.
+        is_stop = self._cancellation.stop.is_set() and not self._cancellation.interrupt.is_set()
+        if isinstance(error, Interrupted) and is_stop:
+            self._outcome.set_result(error.result)
+        else:
+            self._outcome.set_exception(error)
 
     def _interrupt(self) -> None:
         self._cancellation.interrupt.set()
@@ -105,8 +112,9 @@ class Running:
         self._check_process()
         if self._endless:
             self._cancellation.stop.set()
-        self._wait_for(self._over)
-        self._seen = True
+        if not Courier.is_delivering():  # the run is not over until `live` has returned
+            self._wait_for(self._over)
+            self._seen = True
         return self._outcome.result()
 
     def __enter__(self) -> Self:

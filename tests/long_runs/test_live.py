@@ -335,3 +335,13 @@ def test_a_throttles_slices_are_no_stall(bed, iops):
         result = sb.run(sb.Block(device, duration=3, queue_depth=8))
     assert not math.isnan(result.latency.p50)
     assert "stalls" not in result.details
+
+
+@pytest.mark.parametrize("call", ["stop", "result"])
+@pytest.mark.timeout(20)
+def test_the_live_function_can_end_its_own_run(call):
+    given = []
+    running = sb.start(paced(), live=lambda interval: given.append(getattr(running, call)()))
+    wait_until(lambda: running.done, "the end of the run")
+    assert given[0] is running.result()
+    assert (given[0].status, given[0].ops > 0) == ("complete", True)
