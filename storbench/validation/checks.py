@@ -6,6 +6,8 @@ and lets a Fault through only from the operation that it is about.
 
 import hashlib
 import os
+import time
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -19,6 +21,8 @@ from storbench.workloads.s3 import MIN_PART
 
 SIZES = (0, 1, 4097, 2**20 + 1)
 _LISTED, _PAGE = 7, 3
+_OVERWRITE_SECONDS = 1.0  # Google Cloud Storage and R2 refuse to change a key any sooner
+_OLD_OBJECTS, _OLD_SIZE = 4, 1000
 
 
 class Wrong(Exception):
@@ -26,7 +30,29 @@ class Wrong(Exception):
 
 
 class Renamed(Exception):
-    """The store gives an object back by its key, but lists it under another."""
+    """The store gives an object back by its key, but knows it by another too."""
+
+
+class OldObjects:
+    """Objects put early, so that checks can change them within a limit of one write a second."""
+
+    def __init__(self, client: Client, prefix: str) -> None:
+        self._keys = [f"{prefix}{n}" for n in range(_OLD_OBJECTS)]
+        self._fault: Fault | None = None
+        self._writer = client.name
+        try:
+            client.put({key: os.urandom(_OLD_SIZE) for key in self._keys})
+        except Fault as fault:
+            self._fault = fault
+        self._ready = time.monotonic() + _OVERWRITE_SECONDS
+
+    def take(self) -> str:
+        """The key of one that no other check has had."""
+        with must_work(f"{self._writer} could not put an object"):
+            if self._fault:
+                raise self._fault
+        time.sleep(max(0, self._ready - time.monotonic()))
+        return self._keys.pop()
 
 
 class Trial(NamedTuple):
@@ -34,6 +60,7 @@ class Trial(NamedTuple):
     other: Client
     boto: Boto  # one of the two, which can also say what a listing holds
     prefix: str  # this trial's own
+    old: Callable[[], str]  # gives the key of an old object that `other` put
 
 
 @contextmanager
@@ -75,10 +102,10 @@ def _bytes(trial: Trial) -> str:
 
 
 def _overwrite(trial: Trial) -> str:
-    objects = {key: os.urandom(len(old)) for key, old in _given(trial, 1000).items()}
-    read = partial(trial.other.get, next(iter(objects)), 1000)
+    key = trial.old()
     with must_work(f"{trial.other.name} could not read it"):
-        read()  # so that a cache has the old one
+        trial.other.get(key, _OLD_SIZE)  # so that a cache has the old one
+    objects = {key: os.urandom(_OLD_SIZE)}
     trial.actor.put(objects)
     read_back(trial.other, objects)
     return "new data"
@@ -131,12 +158,15 @@ def _pages(trial: Trial) -> str:
     return f"{count} keys, {plural(pages, 'page')}"
 
 
+def _is_found(client: Client, key: str, size: int) -> bool:
+    with must_work(f"{client.name} could not look for it"):
+        return not _answer(partial(client.head, key, size)).startswith("404")
+
+
 def _delete(trial: Trial) -> str:
-    [key] = _given(trial, 1)
+    key = trial.old()
     trial.actor.delete(key)
-    with must_work(f"{trial.other.name} could not look for it"):
-        answer = _answer(partial(trial.other.head, key, 1))
-    if not answer.startswith("404"):
+    if _is_found(trial.other, key, _OLD_SIZE):
         raise Wrong(f"{trial.other.name} still finds what {trial.actor.name} deleted")
     return "gone"
 
@@ -146,6 +176,13 @@ def _keys(names: tuple[str, ...], trial: Trial) -> str:
     for key, data in objects.items():  # in turn, so that both clients meet the same refusal first
         trial.actor.put({key: data})
     read_back(trial.other, objects)
+    for name in names:
+        for twin in {unicodedata.normalize(form, name) for form in ("NFC", "NFD")} - {name}:
+            if _is_found(trial.other, trial.prefix + twin, 100):
+                raise Renamed(
+                    f"the store normalizes Unicode: {name!a} and {twin!a} are one key, so one "
+                    "would replace the other"
+                )
     with must_work("they can't be listed"):
         listed = {entry["Key"] for entry in trial.boto.listed(trial.prefix)}
     for key in sorted(objects.keys() - listed):
@@ -206,17 +243,17 @@ class Check(NamedTuple):
 
 # Some keys differ only in a way that a careless store would lose. None can leave the prefix.
 _SIGNS = ("a b", "a+b", "a%20b", "?=&#;,:@$", "<'\">[]{}^`|~*!()")
+# In each normal form. They differ otherwise too, or a store that normalizes would get two writes.
+_UNICODE = ("1-caf\u00e9", "2-cafe\u0301", "\u6570\u636e/\U0001f4be")
 CHECKS = (
     Check("bytes", _bytes),
-    Check("overwrite", _overwrite),
     Check("sizes", _sizes),
     Check("ETags", _etags, "MD5"),
     Check("ranges", _ranges),
     Check("multipart", _multipart),
     Check("listing pages", _pages),
-    Check("delete", _delete),
     Check("keys: spaces, signs", partial(_keys, _SIGNS)),
-    Check("keys: Unicode", partial(_keys, ("caf\u00e9", "cafe\u0301", "\u6570\u636e/\U0001f4be"))),
+    Check("keys: Unicode", partial(_keys, _UNICODE)),
     Check("keys: tab, newline", partial(_keys, ("a\tb", "a\nb"))),
     Check("keys: a\\b", partial(_keys, ("a\\b",))),
     Check("keys: a//b", partial(_keys, ("a//b",))),
@@ -225,6 +262,8 @@ CHECKS = (
     Check("error: no such key", _missing_key, "404 NoSuchKey"),
     Check("error: bad range", _bad_range, "416 InvalidRange"),
     Check("error: small parts", _small_parts, "400 EntityTooSmall"),
+    Check("overwrite", _overwrite),  # these come last, when the old objects need no more waiting
+    Check("delete", _delete),
 )
 
 

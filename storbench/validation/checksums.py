@@ -1,6 +1,7 @@
 """Which kinds of checksum a store takes, and whether boto3's defaults work on it."""
 
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
@@ -11,6 +12,7 @@ from storbench.s3.journal import Journal
 from storbench.s3.store import Store
 from storbench.validation.checks import (
     DENIED,
+    OldObjects,
     Outcome,
     Row,
     Wrong,
@@ -25,6 +27,8 @@ from storbench.workloads.s3 import CHECKSUMS, MIN_PART, S3
 
 _REQUESTS = 'set Config(request_checksum_calculation="when_required")'
 _RESPONSES = 'set Config(response_checksum_validation="when_required")'
+_BUSY = ("SlowDown", "InternalError")  # a batch delete gives these for single keys
+_BUSY_PAUSES = (0, 0.1, 0.4, 1.6)
 _DELETES = "call delete_object for each key, or send Content-MD5 in place of the CRC32"
 
 
@@ -54,27 +58,29 @@ def _get(engine: Client, boto: Boto, key: str, default: bool) -> str:
     return "works"
 
 
-def _delete(engine: Client, boto: Boto, key: str, default: bool) -> str:
-    with must_work("storbench could not put an object"):
-        engine.put({key: b"1"})
-    if errors := boto.call("delete_objects", Delete={"Objects": [{"Key": key}]}).get("Errors"):
+def _delete(old: OldObjects, engine: Client, boto: Boto, _: str, default: bool) -> str:
+    key = old.take()
+    for pause in _BUSY_PAUSES:
+        time.sleep(pause)
+        errors = boto.call("delete_objects", Delete={"Objects": [{"Key": key}]}).get("Errors")
+        if not errors or errors[0].get("Code") not in _BUSY:
+            break
+    if errors:
         raise Fault(f"200 {errors[0].get('Code')}", errors[0].get("Message", ""))
     if boto.listed(key):
         raise Wrong("the object is still listed")
     return "works"
 
 
-_CASES: list[tuple[str, Callable[[Client, Boto, str, bool], str], str]] = [
-    ("put", _put, _REQUESTS),
-    ("multipart", _multipart, _REQUESTS),
-    ("get", _get, _RESPONSES),
-    ("batch delete", _delete, _DELETES),
-]
-
-
 def checksum_rows(
-    store: Store, journal: Journal, engine: Client, plain: Boto, prefix: str
+    store: Store, journal: Journal, engine: Client, plain: Boto, prefix: str, old: OldObjects
 ) -> Iterator[Row]:
+    cases: list[tuple[str, Callable[[Client, Boto, str, bool], str], str]] = [
+        ("put", _put, _REQUESTS),
+        ("multipart", _multipart, _REQUESTS),
+        ("get", _get, _RESPONSES),
+        ("batch delete", partial(_delete, old), _DELETES),
+    ]
     client = store.new_client(
         request_checksum_calculation="when_supported",
         response_checksum_validation="when_supported",
@@ -82,7 +88,7 @@ def checksum_rows(
     client.meta.events.unregister("before-sign.s3.DeleteObjects", use_md5)
     with closing(client):
         stock = Boto(client, store.bucket, journal)
-        for number, (name, case, remedy) in enumerate(_CASES):
+        for number, (name, case, remedy) in enumerate(cases):
             first = attempt(partial(case, engine, stock, f"{prefix}{number}-default", True))
             second = partial(
                 attempt, partial(case, engine, plain, f"{prefix}{number}-plain", False)

@@ -14,7 +14,7 @@ from storbench.s3.buckets import scratch_bucket
 from storbench.s3.cleanup import claim, new_prefix
 from storbench.s3.store import Store, connect
 from storbench.validation import OPTIONS
-from storbench.validation.checks import CHECKS, Outcome, Row, Trial, attempt, row_of
+from storbench.validation.checks import CHECKS, OldObjects, Outcome, Row, Trial, attempt, row_of
 from storbench.validation.checksums import checksum_rows, kind_rows
 from storbench.validation.clients import Boto, Client, Engine
 from storbench.validation.report import INTERRUPTED_ROW, Validation
@@ -84,8 +84,11 @@ def _rows(workload: S3, store: Store, progress: Progress) -> Iterator[Row]:
         engine = Engine(workload, store, journal, Path(directory))
         boto = Boto(client, store.bucket, journal)
         sides: list[tuple[Client, Client]] = [(engine, boto), (boto, engine)]
+        old = {client: OldObjects(client, f"{prefix}old-{client.name}/") for client, _ in sides}
         for number, check in enumerate(CHECKS):
-            trials = (Trial(a, b, boto, f"{prefix}{number}-{a.name}/") for a, b in sides)
+            trials = (
+                Trial(a, b, boto, f"{prefix}{number}-{a.name}/", old[b].take) for a, b in sides
+            )
             ours, theirs = (attempt(partial(check.run, trial)) for trial in trials)
             if number == 0 and (ours.state, ours.cell) == (theirs.state, theirs.cell):
                 _check_usable(workload, theirs)
@@ -94,17 +97,23 @@ def _rows(workload: S3, store: Store, progress: Progress) -> Iterator[Row]:
                 yield Row("the rest", "failed", "", "", "not tried: the store stopped answering")
                 return
             task.update(number + 1)
-        yield from checksum_rows(store, journal, engine, boto, f"{prefix}checksums/")
+        yield from checksum_rows(store, journal, engine, boto, f"{prefix}checksums/", old[engine])
         yield from kind_rows(workload, store, journal, Path(directory), f"{prefix}checksums/")
 
 
 def _check_usable(workload: S3, first: Outcome) -> None:
     """Refuse if the first put or get failed for the user's rights or options, as all would."""
+    if first.cell == "403 InvalidObjectState":
+        raise Refused(
+            f"can't read from {workload.url}: {first.why}; new objects are archived, so give a "
+            "storage_class that can be read without a restore"
+        )
     is_denied = first.cell.startswith("403")
     if first.state == "wrong" and is_denied:
         raise Refused(f"can't read from {workload.url}: {first.why}; this needs s3:GetObject")
     given = [f"`{name}`" for name in ("sse", "storage_class", "headers") if getattr(workload, name)]
-    if first.state in ("refused", "error") and first.cell[0] == "4" and given and not is_denied:
+    is_rejected = first.state == "refused" or (first.state == "error" and first.cell[0] == "4")
+    if is_rejected and given and not is_denied:
         raise Refused(f"can't write to {workload.url}: {first.why}; check {' and '.join(given)}")
     if first.state == "refused":
         raise Refused(
