@@ -24,6 +24,7 @@ static const struct sb_field fields[] = {
 	FIELD(descriptors),
 	FIELD(claims),
 	FIELD(inodes),
+	FIELD(directories),
 	FIELD(names),
 	FIELD(is_device),
 	FIELD(regions),

@@ -98,6 +98,9 @@ static const char *check_regions(const struct sb_plan *plan, const struct sb_blo
 	SB_REQUIRE(SB_IS_ARRAY(job->descriptors, int) && job->claims <= descriptors);
 	SB_REQUIRE(sb_count_strings(job->names.data, job->names.size) == files);
 	SB_REQUIRE(job->is_device.size == files && job->inodes.size == files * sizeof(uint64_t));
+	SB_REQUIRE(job->directories.size == (sb_opens_files(job) ? job->inodes.size : 0));
+	for (size_t i = 0; i < SB_COUNT(job->directories, uint64_t); i++)
+		SB_REQUIRE(((const uint64_t *)job->directories.data)[i] < descriptors);
 	for (size_t i = 0; i < descriptors; i++)
 		SB_REQUIRE(((const int *)job->descriptors.data)[i] >= 0 ||
 			   (i < files && sb_opens_files(job)));

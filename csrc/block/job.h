@@ -60,8 +60,9 @@ struct sb_block_job {
 	uint64_t largest_batch;	     /* what that may grow to while a thread is short of CPU */
 	struct sb_bytes descriptors; /* int each; -1 will do for a file that the run opens */
 	struct sb_bytes inodes;	     /* uint64_t each, of such files; 0 for one that it creates */
-	uint64_t claims; /* the last so many of them are only held, until no I/O is in flight */
-	struct sb_bytes names;			 /* the files': each ends with a NUL */
+	struct sb_bytes directories; /* uint64_t each, of such files: which descriptor it is in */
+	uint64_t claims;       /* the last so many descriptors are held until no I/O is in flight */
+	struct sb_bytes names; /* the files': each ends with a NUL */
 	struct sb_bytes is_device;		 /* a byte for each file */
 	struct sb_bytes regions;		 /* struct sb_region_plan each, sorted by thread */
 	struct sb_bytes op_limits;		 /* uint64_t for each thread */

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -22,6 +23,18 @@ void sb_opener_free(struct sb_opener *opener)
 			sb_opener_close(opener, file);
 	free(opener->descriptors);
 	free(opener->files);
+}
+
+static int directory_of(const struct sb_block_job *job, unsigned file)
+{
+	return job->files[((const uint64_t *)job->directories.data)[file]];
+}
+
+static const char *name_of(const struct sb_block_job *job, unsigned file)
+{
+	const char *slash = strrchr(job->paths[file], '/');
+
+	return slash ? slash + 1 : job->paths[file];
 }
 
 /* From the client's cache, so that the check costs no trip to a server. */
@@ -52,11 +65,12 @@ static int check_same(int file, const char *path, struct sb_identity wanted)
 
 void sb_opener_expect(struct sb_opener *opener, unsigned file)
 {
-	uint64_t inode = ((const uint64_t *)opener->job->inodes.data)[file];
+	const struct sb_block_job *job = opener->job;
+	uint64_t inode = ((const uint64_t *)job->inodes.data)[file];
 	struct sb_identity *identity = &opener->files[file].identity;
 
 	if (inode)
-		identify(AT_FDCWD, opener->job->paths[file], identity);
+		identify(directory_of(job, file), name_of(job, file), identity);
 	identity->inode = inode;
 }
 
@@ -74,9 +88,9 @@ static int make_way(struct sb_opener *opener, unsigned file, bool new_pass, bool
 	*creates = new_pass && job->unlink_each_pass;
 	if (!*creates)
 		return 0;
-	if ((error = check_same(AT_FDCWD, job->paths[file], opened->identity)))
+	if ((error = check_same(directory_of(job, file), name_of(job, file), opened->identity)))
 		return error;
-	return unlink(job->paths[file]) ? -errno : 0;
+	return unlinkat(directory_of(job, file), name_of(job, file), 0) ? -errno : 0;
 }
 
 int sb_opener_open(struct sb_opener *opener, unsigned file, bool new_pass)
@@ -89,8 +103,8 @@ int sb_opener_open(struct sb_opener *opener, unsigned file, bool new_pass)
 	if (error)
 		return error;
 	descriptor =
-		open(job->paths[file],
-		     (int)job->open_flags | O_CLOEXEC | (creates ? O_CREAT | O_EXCL : 0), 0666);
+		openat(directory_of(job, file), name_of(job, file),
+		       (int)job->open_flags | O_CLOEXEC | (creates ? O_CREAT | O_EXCL : 0), 0666);
 	if (descriptor < 0)
 		return -errno;
 	error = creates ? identify(descriptor, "", &opened->identity)
@@ -116,7 +130,9 @@ int sb_opener_close(struct sb_opener *opener, unsigned file)
 
 uint64_t sb_opener_inode(const struct sb_opener *opener, unsigned file)
 {
+	const struct sb_block_job *job = opener->job;
 	struct sb_identity identity = opener->files[file].identity;
 
-	return check_same(AT_FDCWD, opener->job->paths[file], identity) ? 0 : identity.inode;
+	return check_same(directory_of(job, file), name_of(job, file), identity) ? 0
+										 : identity.inode;
 }

@@ -16,13 +16,19 @@ static int close_after(int file, int error)
 	return close(file) && !error ? errno : error;
 }
 
-/* Also tells the monitor that a large file is getting on. */
-static uint64_t note_progress(struct sb_file_worker *self)
+/*
+ * Between the calls of one operation. Tells the monitor that it is getting on, and says whether it
+ * may go on: a file can be so large that finishing it would take far longer than the run.
+ */
+static bool may_go_on(struct sb_file_worker *self, uint64_t now)
 {
-	uint64_t now = sb_now();
-
 	sb_worker_waits(self->worker, now);
-	return now;
+	if (sb_worker_may_issue(self->worker, now))
+		return true;
+	if (!self->overdue_since)
+		self->overdue_since = now;
+	return now - self->overdue_since < self->job->grace &&
+	       !sb_run_is_aborted(self->worker->run);
 }
 
 static void make_data(struct sb_file_worker *self, struct sb_file_task *task, char *out,
@@ -64,18 +70,17 @@ static int create_file(struct sb_file_worker *self, struct sb_file_task *task)
 	bool is_named = sb_files_are_named(job);
 	int flags = O_CREAT | O_NOFOLLOW | O_CLOEXEC | (job->direct ? O_DIRECT : 0) |
 		    (is_named ? O_RDONLY | O_NONBLOCK : O_WRONLY | O_EXCL);
-	int file = openat(task->directory, task->name, flags, 0666), error = 0;
+	int file = openat(task->directory, task->name, flags, (mode_t)job->own_mode), error = 0;
 
 	if (file < 0)
 		return errno;
 	while (!error && !is_named && task->moved < task->size) {
 		size_t size = sb_min(task->size - task->moved, job->block_size);
-		uint64_t began = note_progress(self);
+		uint64_t began = sb_now();
 
 		make_data(self, task, self->buffer, size);
 		task->own_time += sb_now() - began;
-		error = sb_run_is_aborted(self->worker->run) ? ECANCELED
-							     : write_block(self, file, size);
+		error = may_go_on(self, began) ? write_block(self, file, size) : SB_GIVEN_UP;
 		task->moved += size;
 	}
 	if (!error && job->fsync && fsync(file))
@@ -142,9 +147,8 @@ static int read_file(struct sb_file_worker *self, struct sb_file_task *task)
 		task->moved += size;
 		if ((uint64_t)size < job->block_size)
 			break;
-		if (sb_run_is_aborted(self->worker->run))
-			return close_after(file, ECANCELED);
-		note_progress(self);
+		if (!may_go_on(self, sb_now()))
+			return close_after(file, SB_GIVEN_UP);
 	}
 	if (size >= 0 && task->size != SB_UNKNOWN_SIZE && task->moved != task->size)
 		task->wrong = "its size is not what was written";
@@ -179,7 +183,8 @@ static int list_directory(struct sb_file_worker *self, struct sb_file_task *task
 				strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
 			at += entry->d_reclen;
 		}
-		note_progress(self);
+		if (!may_go_on(self, sb_now()))
+			return close_after(file, SB_GIVEN_UP);
 	}
 	return close_after(file, size < 0 ? errno : 0);
 }
@@ -187,6 +192,46 @@ static int list_directory(struct sb_file_worker *self, struct sb_file_task *task
 static int errno_if(int failed)
 {
 	return failed ? errno : 0;
+}
+
+static bool is_ours(const struct sb_files_job *job, const struct sb_file_task *task,
+		    const struct statx *status)
+{
+	uint64_t mtime = (uint64_t)status->stx_mtime.tv_sec * SB_SECOND + status->stx_mtime.tv_nsec;
+
+	if (task->judged)
+		return status->stx_ino == task->judged->inode && mtime == task->judged->mtime;
+	return status->stx_mode == (S_IFREG | job->own_mode);
+}
+
+/* The check asks no server for attributes, and its look-up is one that the unlink then saves. */
+static int delete_file(const struct sb_files_job *job, struct sb_file_task *task)
+{
+	int flags = AT_STATX_DONT_SYNC | (task->judged ? 0 : AT_SYMLINK_NOFOLLOW);
+	unsigned wanted = STATX_TYPE | STATX_MODE | STATX_INO | STATX_MTIME;
+	struct statx status;
+
+	if (task->judged || job->checks_mode) {
+		if (statx(task->directory, task->name, flags, wanted, &status))
+			return errno;
+		if (!is_ours(job, task, &status)) {
+			task->wrong = "another file has taken its name, and was left alone";
+			return ESTALE;
+		}
+	}
+	return errno_if(unlinkat(task->directory, task->name, 0));
+}
+
+/* NFS, for one, takes no flags. */
+static int rename_file(struct sb_file_worker *self, const struct sb_file_task *task)
+{
+	int error = errno_if(renameat2(task->directory, task->name, task->directory, task->new_name,
+				       self->rename_flags));
+
+	if (error != EINVAL || !self->rename_flags)
+		return error;
+	self->rename_flags = 0;
+	return errno_if(renameat(task->directory, task->name, task->directory, task->new_name));
 }
 
 int sb_files_perform(struct sb_file_worker *self, struct sb_file_task *task)
@@ -205,11 +250,11 @@ int sb_files_perform(struct sb_file_worker *self, struct sb_file_task *task)
 	case SB_FILE_LIST:
 		return list_directory(self, task);
 	case SB_FILE_RENAME:
-		return errno_if(
-			renameat(task->directory, task->name, task->directory, task->new_name));
+		return rename_file(self, task);
 	case SB_FILE_DELETE:
-		return errno_if(
-			unlinkat(task->directory, task->name, on_directories ? AT_REMOVEDIR : 0));
+		if (on_directories)
+			return errno_if(unlinkat(task->directory, task->name, AT_REMOVEDIR));
+		return delete_file(self->job, task);
 	default:
 		return EINVAL;
 	}

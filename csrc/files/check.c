@@ -23,10 +23,11 @@ static const char *check_mix(const struct sb_files_job *job)
 			SB_REQUIRE(descriptors[SB_CHANGING_ROOT] >= 0);
 		else
 			SB_REQUIRE(
-				descriptors[SB_FIXED_ROOT] >= 0 &&
+				(descriptors[SB_FIXED_ROOT] >= 0 || job->named.size) &&
 				(op == SB_FILE_LIST ? job->fixed_directories : job->fixed_files));
 	}
 	SB_REQUIRE(total_weight > 0);
+	SB_REQUIRE(is_named || !job->named.size);
 	SB_REQUIRE(!is_named ||
 		   (descriptors[SB_NAME_OFFSETS] >= 0 && !sb_file_weight(job, SB_FILE_RENAME)));
 	return NULL;
@@ -36,9 +37,16 @@ const char *sb_files_check(const struct sb_run *run)
 {
 	const struct sb_files_job *job = run->job;
 	const struct sb_file_share *shares = job->shares.data;
+	const struct sb_named_file *named = job->named.data;
+	size_t names = SB_COUNT(job->named, struct sb_named_file);
+	size_t descriptors = SB_COUNT(job->descriptors, int);
 
 	SB_REQUIRE(run->plan.series >= (uint64_t)2 * SB_FILE_OPS);
-	SB_REQUIRE(job->descriptors.size == SB_FILE_DESCRIPTORS * sizeof(int));
+	SB_REQUIRE(SB_IS_ARRAY(job->descriptors, int) && descriptors >= SB_FILE_DESCRIPTORS);
+	SB_REQUIRE(SB_IS_ARRAY(job->named, struct sb_named_file));
+	SB_REQUIRE(!names || (names == job->fixed_files && !job->fixed_directories));
+	for (size_t i = 0; i < names; i++)
+		SB_REQUIRE(named[i].directory < descriptors);
 	SB_REQUIRE(job->weights.size == SB_FILE_OPS * sizeof(uint64_t));
 	SB_REQUIRE(job->sizes.size && SB_IS_ARRAY(job->sizes, uint64_t));
 	SB_REQUIRE(job->shares.size == run->plan.threads * sizeof(*shares));

@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -14,6 +15,7 @@ static const struct sb_field fields[] = {
 	FIELD(weights),
 	FIELD(sizes),
 	FIELD(shares),
+	FIELD(named),
 	FIELD(fixed_files),
 	FIELD(fixed_directories),
 	FIELD(per_directory),
@@ -27,6 +29,9 @@ static const struct sb_field fields[] = {
 	FIELD(verify),
 	FIELD(reads_back),
 	FIELD(on_directories),
+	FIELD(own_mode),
+	FIELD(checks_mode),
+	FIELD(grace),
 	FIELD(flush_time),
 	{ 0 },
 };
@@ -37,8 +42,13 @@ static int open_job(struct sb_run *run)
 {
 	struct sb_files_job *job = run->job;
 	const int *descriptors = job->descriptors.data;
+	size_t count = SB_COUNT(job->descriptors, int);
 
-	for (; job->opened < SB_FILE_DESCRIPTORS; job->opened++) {
+	if (!(job->files = calloc(count, sizeof(*job->files)))) {
+		sb_run_fail(run, "out of memory; use fewer directories");
+		return -1;
+	}
+	for (; job->opened < count; job->opened++) {
 		int given = descriptors[job->opened];
 
 		job->files[job->opened] = given < 0 ? -1 : fcntl(given, F_DUPFD_CLOEXEC, 0);
@@ -58,6 +68,7 @@ static void close_job(struct sb_run *run)
 	for (unsigned i = 0; i < job->opened; i++)
 		if (job->files[i] >= 0)
 			close(job->files[i]);
+	free(job->files);
 }
 
 static unsigned count_error(struct sb_worker *worker, const struct sb_file_task *task, int error)
@@ -70,7 +81,7 @@ static unsigned count_error(struct sb_worker *worker, const struct sb_file_task 
 			    "-i); free some, or use fewer or smaller files");
 	return sb_worker_error(worker, task->op, kind, "%s on a %s of %.1000s: %s", kind,
 			       op_names[task->op], task->name,
-			       error ? strerror(error) : task->wrong);
+			       task->wrong ? task->wrong : strerror(error));
 }
 
 /* Returns the time afterwards. `due` is 0 unless there is a schedule. */
@@ -87,8 +98,13 @@ static uint64_t run_task(struct sb_file_worker *self, struct sb_file_task *task,
 	sb_worker_tick(worker, now);
 	service = sb_since(began + task->own_time, now);
 	latency = due ? service + sb_since(due, began) : service;
-	if (error == ECANCELED && sb_run_is_aborted(worker->run))
+	if (error == SB_GIVEN_UP) {
+		if (!sb_run_is_aborted(worker->run))
+			sb_run_count(worker->run, "files_unfinished", 1);
+		if (task->op == SB_FILE_CREATE)
+			self->share.tail--; /* so that it is not read back */
 		return now;
+	}
 	if (error || task->wrong) {
 		kind = count_error(worker, task, error);
 	} else {
@@ -157,6 +173,7 @@ static void work(struct sb_worker *worker)
 		.buffer = new_buffer(job->block_size * (job->verify ? 2 : 1)),
 		/* Without blocking, should a name have become a pipe's. */
 		.open_flags = O_RDONLY | O_NOFOLLOW | O_NOATIME | O_NONBLOCK | O_CLOEXEC,
+		.rename_flags = RENAME_NOREPLACE,
 	};
 
 	sb_files_picker_init(&self);

@@ -23,9 +23,15 @@ enum sb_file_op {
 enum sb_file_descriptor {
 	SB_FIXED_ROOT,
 	SB_CHANGING_ROOT,
-	SB_NAMES,	 /* end to end, each with its NUL: the files', then the directories' */
-	SB_NAME_OFFSETS, /* a uint64_t for each, and one for the end */
-	SB_FILE_DESCRIPTORS
+	SB_NAMES,	    /* end to end, each with its NUL: the files', then the directories' */
+	SB_NAME_OFFSETS,    /* a uint64_t for each, and one for the end */
+	SB_FILE_DESCRIPTORS /* any further ones are the directories of named files */
+};
+
+/* Where a file of the table is, and which file was judged there. */
+struct sb_named_file {
+	uint64_t directory; /* which descriptor */
+	uint64_t inode, mtime;
 };
 
 /* One thread's part. Its changing files are those from `head` up to `tail`. */
@@ -40,6 +46,7 @@ struct sb_files_job {
 	struct sb_bytes weights;     /* a uint64_t for each operation */
 	struct sb_bytes sizes;	     /* uint64_t each; file i has sizes[i % count] */
 	struct sb_bytes shares;	     /* struct sb_file_share for each thread */
+	struct sb_bytes named; /* struct sb_named_file each; none if names start at the root */
 	uint64_t fixed_files, fixed_directories;
 	uint64_t per_directory;
 	uint64_t fixed_salt, changing_salt; /* with its number, these give a file's data */
@@ -47,9 +54,12 @@ struct sb_files_job {
 	uint64_t shuffled, direct, fsync, drop_cache, verify;
 	uint64_t reads_back;	 /* reads take the changing files, each once */
 	uint64_t on_directories; /* the names are to be made or removed as directories */
-	uint64_t flush_time;	 /* if not 0, sync the file system at the end, for up to so long */
+	uint64_t own_mode;	 /* that new files get; if `checks_mode`, no others are deleted */
+	uint64_t checks_mode;
+	uint64_t grace;	     /* how long a large file may go on after the deadline */
+	uint64_t flush_time; /* if not 0, sync the file system at the end, for up to so long */
 
-	int files[SB_FILE_DESCRIPTORS]; /* the run's own duplicates */
+	int *files; /* the run's own duplicates */
 	unsigned opened;
 };
 

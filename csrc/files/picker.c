@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -115,6 +116,7 @@ bool sb_files_pick(struct sb_file_worker *self, struct sb_file_task *task)
 					     : sizes[task->number % SB_COUNT(job->sizes, uint64_t)];
 	task->moved = task->entries = task->own_time = 0;
 	task->wrong = NULL;
+	task->judged = NULL;
 	task->name[0] = '\0';
 	return true;
 }
@@ -140,19 +142,35 @@ static int read_name(const struct sb_files_job *job, struct sb_file_task *task)
 	if (ends[1] <= ends[0] || ends[1] - ends[0] > sizeof(task->name))
 		return ENAMETOOLONG;
 	size = (ssize_t)(ends[1] - ends[0]);
+	if (job->named.size) {
+		task->judged = (const struct sb_named_file *)job->named.data + task->number;
+		task->directory = job->files[task->judged->directory];
+	}
 	size = pread(job->files[SB_NAMES], task->name, size, (off_t)ends[0]) == size ? size : 0;
 	task->name[size ? size - 1 : 0] = '\0';
 	return size ? 0 : EIO;
 }
 
+/* Any kernel says so: it compares the mounts before it refuses to rename a dot. */
+static bool is_on_another_mount(int directory, int parent)
+{
+	return renameat(parent, ".", directory, ".") && errno == EXDEV;
+}
+
 static int open_directory(int parent, uint64_t number, bool makes)
 {
 	char name[SB_NUMBER_SIZE];
+	int directory;
 
 	put_number(name, number, "");
 	if (makes && mkdirat(parent, name, 0700) && errno != EEXIST)
 		return -1;
-	return openat(parent, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	directory = openat(parent, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	if (directory < 0 || !is_on_another_mount(directory, parent))
+		return directory;
+	close(directory);
+	errno = EXDEV;
+	return -1;
 }
 
 /* Deletes leave a directory empty as they move on. It goes, or a long mix would fill the disk. */
@@ -191,6 +209,8 @@ static int locate_changing(struct sb_file_worker *self, struct sb_file_task *tas
 	bool has_suffix = self->has_suffix != (task->number < self->renamed);
 	int error = open_leaf(self, task->op, task->number / self->job->per_directory);
 
+	if (error == EXDEV)
+		task->wrong = "something was mounted over its directory";
 	task->directory = self->leaves[task->op].file;
 	put_number(task->name, task->number, has_suffix ? SUFFIX : "");
 	if (task->op == SB_FILE_RENAME) {

@@ -17,16 +17,18 @@
 
 #define SB_UNKNOWN_SIZE UINT64_MAX
 #define SB_NUMBER_SIZE 24
+#define SB_GIVEN_UP (-1) /* in place of an errno: the run ended within the operation */
 
 struct sb_file_task {
 	enum sb_file_op op;
 	uint64_t number, size, salt;
-	int directory; /* that the names start from */
+	int directory;			    /* that the names start from */
+	const struct sb_named_file *judged; /* or NULL */
 	char name[PATH_MAX], new_name[SB_NUMBER_SIZE];
 
 	uint64_t moved, entries;
 	uint64_t own_time; /* spent on making, checking or dropping data, which is no latency */
-	const char *wrong; /* what is wrong with a file that gave no error, or NULL */
+	const char *wrong; /* what is wrong with the file, where no errno says it; or NULL */
 };
 
 /* A directory of the changing tree that is kept open, so that no link can lead a change astray. */
@@ -49,7 +51,9 @@ struct sb_file_worker {
 	struct sb_payload payload;
 	char *buffer, *expected;
 	int open_flags;
-	uint64_t entries; /* that the measured listings gave */
+	unsigned rename_flags;
+	uint64_t entries;	/* that the measured listings gave */
+	uint64_t overdue_since; /* when it first found itself within a file after the deadline */
 };
 
 void sb_files_picker_init(struct sb_file_worker *self);

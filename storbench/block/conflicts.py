@@ -36,7 +36,7 @@ def covers(spans: Iterable[Span], whole: Span) -> bool:
 
 def file_of(target: Target) -> Identity | str:
     """The same under any name."""
-    return os.path.realpath(target.path) if target.is_new else identity(os.stat(target.path))
+    return os.path.realpath(target.route) if target.is_new else identity(os.stat(target.route))
 
 
 def check_at_once(jobs: Mapping[str, Block]) -> None:

@@ -19,12 +19,13 @@ from storbench.block.engine import (
     with_engine,
 )
 from storbench.block.findings import examine, without_own_counters
+from storbench.block.held import Held, holding, plain_names
 from storbench.block.in_use import canonical_name, check_not_in_use
 from storbench.block.opening import Opened
 from storbench.block.ownership import Owner, owner_of
 from storbench.block.preflight import buffer_bytes, check_buffers
 from storbench.block.regions import default_cursor, plan_regions
-from storbench.block.target import ScratchFiles, Target, find_targets
+from storbench.block.target import Target, find_targets, paths_of
 from storbench.block.verify import Written, fill_for_reader, read_back
 from storbench.results.result import Result
 from storbench.runner.context import RunContext
@@ -47,11 +48,20 @@ class BlockDriver(Driver[Block]):
     def check_stage(self, jobs: Mapping[str, Block]) -> None:
         conflicts.check_at_once(jobs)
 
-    def prepare(self, workload: Block, context: RunContext) -> ScratchFiles:
-        return layout.prepare(workload, context)
+    def hold(self, workload: Block, context: RunContext) -> Held:
+        paths = paths_of(workload) if workload.uses_storage else ()
+        return holding(workload.prepared, paths, context)
 
+    def prepare(self, workload: Block, context: RunContext) -> Held:
+        held = self.hold(workload, context)
+        if workload.uses_storage:
+            with layout.undoing(context) as undo:
+                layout.prepare(workload.replace(prepared=held), context, undo)
+        return held
+
+    @plain_names()
     def start(self, workload: Block, context: RunContext) -> Job:
-        return BlockJob(workload, context)
+        return BlockJob(workload.replace(prepared=self.hold(workload, context)), context)
 
     def series(self, workload: Block) -> list[str]:
         ops = ["read", "write"] if workload.verify_backlog else list(workload.mix)
@@ -99,7 +109,7 @@ class BlockJob(Job):
         context.shared["buffers"] = context.shared.get("buffers", 0) + buffer_bytes(self.workload)
         check_buffers(context.shared["buffers"])
         if declared.changes_data:
-            check_not_in_use(t.path for t in self.targets if t.kind in ("file", "device"))
+            check_not_in_use(t.route for t in self.targets if t.kind in ("file", "device"))
         self.sampler: DiskstatsSampler = context.shared.setdefault(
             DiskstatsSampler, DiskstatsSampler()
         )
@@ -108,14 +118,14 @@ class BlockJob(Job):
         for target in self.targets:
             self.opened.add(target)
         files = self.opened.files
-        self.paths = [os.path.abspath(t.path) for t in self.targets]  # the caller may chdir
+        self.paths = [Held.of(declared.prepared).absolute(t.path) for t in self.targets]
         # For `verify`, which must know what later jobs did to the blocks of earlier ones.
         stored = (t for t in self.targets if declared.changes_data and t.is_stored)
-        self.changes = [[canonical_name(t.path), t.start, t.end] for t in stored]
+        self.changes = [[canonical_name(t.route), t.start, t.end] for t in stored]
         self.regions = plan_regions(self.workload, self.targets)
         if declared.verify and not declared.writes:
             self.regions = fill_for_reader(
-                self.workload, files, self.regions, self.verify_key, context
+                self.workload, files, self.opened.inodes, self.regions, self.verify_key, context
             )
         self.expected_bytes = expected_bytes(self.regions)
         if self.expected_bytes and declared.trims and declared.writes:

@@ -10,8 +10,9 @@ from itertools import accumulate, chain
 
 from storbench import _engine
 from storbench.base.errors import Refused
-from storbench.base.options import Sizes, anchor
+from storbench.base.options import Sizes
 from storbench.block.extents import extent_ends
+from storbench.block.held import Held
 from storbench.block.regions import UNLIMITED, Region, share_of
 from storbench.block.target import queue_setting
 from storbench.runner.engine import CERTAIN, EngineHandle
@@ -113,7 +114,8 @@ def start_load(
     """`files` are names and descriptors, which the engine duplicates.
 
     It holds the descriptors in `claims` until its last I/O is over, even after it is abandoned.
-    Under open_files it opens only files with those `inodes`, and creates any whose inode is 0.
+    Under open_files it opens only files with those `inodes`, and creates any whose inode is 0, in
+    the directories that the workload holds.
     With `reads_once`, it ends when each block that was written has been read.
     """
     threads, depth = workload.threads, workload.queue_depth or 1
@@ -153,12 +155,15 @@ def start_load(
 def _file_fields(
     workload: Block, files: Sequence[tuple[str, int]], claims: Sequence[int]
 ) -> dict[str, object]:
-    # The caller may change its directory while the engine still opens files.
-    names = (anchor(name) if workload.open_files else name for name, _ in files)
+    held = Held.of(workload.prepared)
+    directories = [held.entry(name).directory for name, _ in files if workload.open_files]
+    kept = [*claims, *dict.fromkeys(directories)]
+    places = {descriptor: len(files) + index for index, descriptor in enumerate(kept)}
     return {
-        "descriptors": array("i", [*(descriptor for _, descriptor in files), *claims]),
-        "claims": len(claims),
-        "names": b"".join(os.fsencode(name) + b"\0" for name in names),
+        "descriptors": array("i", [*(descriptor for _, descriptor in files), *kept]),
+        "claims": len(kept),
+        "directories": array("Q", [places[directory] for directory in directories]),
+        "names": b"".join(os.fsencode(name) + b"\0" for name, _ in files),
         "is_device": bytes(
             workload.trims and file >= 0 and stat.S_ISBLK(os.fstat(file).st_mode)
             for _, file in files

@@ -25,6 +25,7 @@ from storbench.block.environment import (
     unescape,
     whole_disk,
 )
+from storbench.block.held import plain_name
 from storbench.block.locks import lock_byte
 from storbench.block.volume import (
     aliases,
@@ -87,7 +88,7 @@ def _layers(top: Identity, loops: dict[str, Identity], loop: str | None = None) 
 
 def check_not_in_use(paths: Iterable[str]) -> None:
     """Refuse the uses that `device.claim` can't see."""
-    wanted = {path: _own_identity(os.stat(path)) for path in paths}
+    wanted = {plain_name(path): _own_identity(os.stat(path)) for path in paths}
     if not wanted:
         return
     loops, swaps = dict(_loops()), set(_swaps())

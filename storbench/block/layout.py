@@ -7,33 +7,29 @@ import os
 import resource
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 from storbench.base.errors import PreparationFailed, Refused, describe_os_error, naming
 from storbench.base.forks import owned
-from storbench.base.options import anchor
 from storbench.base.units import format_size
-from storbench.block import marks
+from storbench.block import marks, scratch
 from storbench.block.conflicts import claim_for_writing
 from storbench.block.engine import start_load, with_engine
+from storbench.block.held import Held, plain_names, route_to
 from storbench.block.locks import Lock, Zone
 from storbench.block.marks import Mark
-from storbench.block.ownership import Owner, confirm, owner_of, writing
-from storbench.block.preflight import lift_descriptor_limit
+from storbench.block.ownership import Owner, confirm, mark_new, owner_of, writing
 from storbench.block.regions import Region
 from storbench.block.safety import Needs, admit, span_of
 from storbench.block.target import (
-    ScratchFiles,
     Target,
     check_reach,
     find_targets,
     missing_directories,
     open_target,
-    scratch_files,
 )
 from storbench.runner.context import SLICE, RunContext
 from storbench.runner.engine import run_setup
@@ -43,136 +39,148 @@ _UNIT = 4096  # satisfies direct I/O on any device
 _LEAST_WAIT = 3.0  # seconds; file times can be as coarse as 2
 _WRITE_SIZE = 2**20
 _DESCRIPTORS_FOR_EACH = 8  # file that is being laid out, with room for what else is open
-_SCRATCH = "storbench-{}.scratch"
+_FS_IOC_GETVERSION = 0x80087601
 
 
-def prepare(workload: Block, context: RunContext) -> ScratchFiles:
-    """Returns the scratch files, by the directory and place that each stands in for."""
-    lift_descriptor_limit()
-    scratch = scratch_files(workload)
-    if not workload.uses_storage:
-        return ScratchFiles({})
-    with _undoing(context) as made:
-        for index, target in enumerate(find_targets(workload)):
-            context.check_interrupt()
-            to_create = context.shared.setdefault("created during the run", set())
-            # Known only now: a plan may make it.
-            if workload.verify_only and (target.is_new or not target.size):
-                if anchor(target.path) not in to_create:
-                    raise Refused(f"{target.path} holds no data to verify; name a file that does")
-            elif target.kind == "directory":
-                scratch[anchor(target.path), index] = _create_scratch(target, workload, context)
-            elif target.kind == "missing" and workload.create_on_open:
-                _make_folders(target, workload, made)
-                to_create.add(anchor(target.path))
-            elif target.kind == "missing":
-                with ExitStack() as briefly:  # there may be more files than a process can hold
-                    _create(target, workload, briefly if workload.open_files else context, made)
-            if workload.unlink and target.kind in ("missing", "file"):
-                context.callback(remove_if_ours, Path(target.path).absolute(), workload)
-        ready = workload.replace(prepared=ScratchFiles(scratch))
-        files = [target for target in find_targets(ready) if target.kind == "file"]
-        # In one order for all runs, so that none waits for a file while holding the other's.
-        files.sort(key=lambda target: os.path.realpath(target.path))
-        at_once = max(1, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // _DESCRIPTORS_FOR_EACH)
-        for first in range(0, len(files), at_once):
-            with ExitStack() as stack:
-                _lay_out(ready, files[first : first + at_once], context, stack)
-    return ScratchFiles(scratch)
+class Undo(NamedTuple):
+    made: list[str]  # the routes of new files and directories, to remove on a failure
+    unlinking: RunContext  # the removals that `unlink` asks for
 
 
 @contextmanager
-def _undoing(context: RunContext) -> Iterator[list[Path]]:
-    """Gives a list for the files and directories that are made, and removes them on a failure.
+def undoing(context: RunContext) -> Iterator[Undo]:
+    """Around a preparation. If it succeeds, the files to unlink last until `context` closes.
 
-    After Ctrl-C, a file that has been begun stays, for the next run to finish.
+    After Ctrl-C, any other file that has been begun stays, for the next run to finish.
     """
-    made: list[Path] = []
+    undo = Undo([], context.inner())
     try:
-        yield made
+        with plain_names():
+            yield undo
     except BaseException as error:
         # Now, since the removals hide whether it was inodes or space that ran out.
         reason = describe_os_error(error) if isinstance(error, OSError) else ""
         failed = isinstance(error, Exception) and not context.cancellation.stuck.is_set()
-        for path in reversed(made):
+        undo.unlinking.__exit__(type(error), error, None)
+        for route in reversed(undo.made):
             with suppress(OSError):
-                if path.is_dir():
-                    path.rmdir()
-                elif not path.stat().st_size or failed:
-                    _remove_unfinished(path)
+                if os.path.isdir(route):
+                    os.rmdir(route)
+                elif not os.stat(route).st_size or failed:
+                    _remove_unfinished(route)
         if reason:
             raise PreparationFailed(reason) from None
         raise
+    context.push(undo.unlinking)
 
 
-def _remove_unfinished(path: Path) -> None:
-    """Unless another run has taken it up, or someone has written to it."""
-    with path.open("rb", buffering=0) as opened:
-        file = opened.fileno()
-        mark = marks.load(file)
-        in_use = Lock.WRITING.is_held(file) or (mark and (mark.complete or mark.writer))
-        if not in_use and owner_of(file) is Owner.OURS:
-            path.unlink()
+def prepare(workload: Block, context: RunContext, undo: Undo) -> None:
+    """Scratch files are added to what the workload holds, by their directory and place."""
+    held = Held.of(workload.prepared)
+    to_create = context.shared.setdefault("created during the run", set())
+    for index, target in enumerate(find_targets(workload)):
+        context.check_interrupt()
+        name = held.absolute(target.path)
+        # Known only now: a plan may make it.
+        if workload.verify_only and (target.is_new or not target.size):
+            if name not in to_create:
+                raise Refused(f"{target.path} holds no data to verify; name a file that does")
+        elif target.kind == "directory":
+            made, file = scratch.make(scratch.FILE, target.route, context)
+            held.data[name, index] = path = os.path.join(name, made)
+            _check_new(file, replace(target, path=path), workload)
+        elif target.kind == "missing":
+            if workload.make_folders:
+                make_folders(held, target.path, context, undo)
+            if workload.create_on_open:
+                to_create.add(name)
+            else:
+                with ExitStack() as briefly:  # there may be more files than a process can hold
+                    _create(target, workload, briefly if workload.open_files else context, undo)
+        if workload.unlink and target.kind in ("missing", "file"):
+            remove_afterwards(held.locate(target.path).route, workload.destroy_data, undo)
+    files = [target for target in find_targets(workload) if target.kind == "file"]
+    # In one order for all runs, so that none waits for a file while holding the other's.
+    files.sort(key=lambda target: os.path.realpath(target.route))
+    at_once = max(1, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // _DESCRIPTORS_FOR_EACH)
+    for first in range(0, len(files), at_once):
+        with ExitStack() as stack:
+            _lay_out(workload, files[first : first + at_once], context, stack)
 
 
-def _make_folders(target: Target, workload: Block, made: list[Path]) -> None:
-    if workload.make_folders:
-        made += missing_directories(target)
-        Path(target.path).absolute().parent.mkdir(parents=True, exist_ok=True)
+def make_folders(held: Held, path: str, context: RunContext, undo: Undo) -> None:
+    """Those above `path`. Its own is then held."""
+    for directory in missing_directories(held.locate(path).route):
+        with suppress(FileExistsError):
+            directory.mkdir()
+            undo.made.append(str(directory))
+    held.hold_parent(path, context)
 
 
-def _create(target: Target, workload: Block, held: ExitStack, made: list[Path]) -> None:
-    path = Path(target.path).absolute()
-    _make_folders(target, workload, made)
+def _create(target: Target, workload: Block, stack: ExitStack, undo: Undo) -> None:
+    route = Held.of(workload.prepared).locate(target.path).route
     try:
-        os.close(os.open(target.path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_CLOEXEC, 0o666))
+        file = os.open(route, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
     except FileExistsError:
         return  # someone was quicker; it is judged like any file
-    made.append(path)
-    flags = os.O_RDONLY | (os.O_DIRECT if workload.is_direct else 0)
-    probe = held.enter_context(owned(open_target(target.path, flags)))
-    Lock.CREATED.take(probe)
-    check_reach(probe, target)
+    undo.made.append(route)
+    Lock.CREATED.take(stack.enter_context(owned(file)))
+    mark_new(file)
+    _check_new(file, target, workload)
 
 
-def remove_if_ours(path: Path, workload: Block) -> None:
+def _check_new(file: int, target: Target, workload: Block) -> None:
+    if workload.is_direct:
+        os.close(open_target(route_to(file), os.O_RDONLY | os.O_DIRECT))
+    check_reach(file, target)
+
+
+def remove_afterwards(route: str, has_consent: bool, undo: Undo) -> None:
+    """Consent covers the file that has the name now, and no later one."""
+    given = None
+    if has_consent:
+        with suppress(FileNotFoundError), _opened(route) as file:
+            given = _identity(file)
+    undo.unlinking.callback(_remove_if_ours, route, given)
+
+
+@plain_names()
+def _remove_if_ours(route: str, given: object) -> None:
     """Judged anew, since the name may by now be another file's."""
-    if not path.is_file():
+    if not os.path.isfile(route):
         return
-    with path.open("rb", buffering=0) as opened:
-        file = opened.fileno()
-        owner = Owner.OURS if workload.destroy_data else owner_of(file)
+    with suppress(FileNotFoundError), _opened(route) as file:
+        owner = Owner.OURS if given and given == _identity(file) else owner_of(file)
         if owner is Owner.PROBABLY_OURS:
-            owner = confirm(file, str(path), RunContext())
-        if owner is Owner.OURS:
-            path.unlink()
+            owner = confirm(file, route, RunContext())
+        if owner is not Owner.FOREIGN:
+            _unlink(route, file)
 
 
-def _create_scratch(target: Target, workload: Block, context: RunContext) -> str:
-    directory = target.path
-    # Hosts know each other's files by name: a shared mount's locks may be local to each.
-    run = f"{workload.host.run % 16**4:04x}" if workload.host else ""
-    if (directory, _SCRATCH) not in context.shared:
-        context.shared[directory, _SCRATCH] = "swept"
-        _remove_orphans(Path(directory), spare=run)
-    path = Path(directory, _SCRATCH.format((run + os.urandom(6).hex())[:12])).absolute()
-    context.callback(path.unlink, missing_ok=True)
-    _create(replace(target, path=str(path)), workload, context, made=[])
-    return str(path)
+def _remove_unfinished(route: str) -> None:
+    """Unless another run has taken it up, or someone has written to it."""
+    with _opened(route) as file:
+        mark = marks.load(file)
+        in_use = Lock.WRITING.is_held(file) or (mark and (mark.complete or mark.writer))
+        if not in_use and owner_of(file) in (Owner.OURS, Owner.EMPTY):
+            _unlink(route, file)
 
 
-def _remove_orphans(directory: Path, spare: str) -> None:
-    """Scratch files of runs that were killed: still ours, and locked by no one."""
-    for path in directory.glob(_SCRATCH.format("[0-9a-f]" * 12)):
-        if spare and path.match(_SCRATCH.format(f"{spare}*")):
-            continue
-        if path.is_symlink() or not path.is_file() or not os.access(path, os.W_OK):
-            continue
-        # Another run may be removing it too.
-        with suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
-            idle = path.stat().st_size and Lock.CREATED.is_held(file.fileno()) is False
-            if idle and owner_of(file.fileno()) is not Owner.FOREIGN:
-                path.unlink()
+def _opened(route: str) -> AbstractContextManager[int]:
+    return owned(os.open(route, os.O_RDONLY | os.O_NONBLOCK))
+
+
+def _identity(file: int) -> object:
+    """A new file may get an old one's inode number, but not its generation."""
+    status, generation = os.fstat(file), b""
+    with suppress(OSError):
+        generation = fcntl.ioctl(file, _FS_IOC_GETVERSION, bytes(8))
+    return status.st_dev, status.st_ino, generation
+
+
+def _unlink(route: str, judged: int) -> None:
+    if os.path.samestat(os.stat(route), os.fstat(judged)):
+        os.unlink(route)
 
 
 class _Work(NamedTuple):
@@ -195,7 +203,7 @@ def _lay_out(workload: Block, targets: list[Target], context: RunContext, stack:
             _allocate(item.file, item.needs)
     if not (work and _fills(workload)):
         return
-    _fill([(item.target, item.needs) for item in work], workload, context)
+    _fill(work, workload, context)
     for item in work:
         if item.mark:
             item.mark.add_complete(span_of(item.target))
@@ -208,16 +216,16 @@ def _begin(
     workload: Block, target: Target, targets: list[Target], context: RunContext, stack: ExitStack
 ) -> _Work | None:
     """Reserve and mark the file, if it needs anything."""
-    judge = partial(admit, workload, target, context, blanks=_fills(workload))
-    before = os.stat(target.path)
-    needs = judge() if not _is_being_laid_out(target) else None
+    judge = partial(admit, workload, context=context, blanks=_fills(workload))
+    before = os.stat(target.route)
+    needs = judge(target) if not _is_being_laid_out(target) else None
     # Asked again: the gaps may only seem filled, by another run that began meanwhile.
     if needs and not needs.gaps and not _is_being_laid_out(target):
         return None
-    file = stack.enter_context(owned(open_target(target.path, os.O_RDWR)))
+    file = stack.enter_context(owned(open_target(target.route, os.O_RDWR)))
     _reserve(file, target, targets, workload.timeout, context)
     if not needs or _version(os.fstat(file)) != _version(before):
-        needs = judge()
+        needs = judge(replace(target, route=route_to(file)))
     if not needs.gaps:
         return None
     claim_for_writing(file, target.path, needs.gaps)
@@ -242,7 +250,7 @@ def _in_units(span: range) -> range:
 
 
 def _is_being_laid_out(target: Target) -> bool:
-    with open(target.path, "rb", buffering=0) as file:
+    with open(target.route, "rb", buffering=0) as file:
         return bool(Lock.LAYING_OUT.is_held(file.fileno()))
 
 
@@ -259,7 +267,7 @@ def _reserve(
                     f"{target.path} is locked by another program; close it, or use a new file"
                 )
             # It keeps all of its files until the last is done.
-            if (times := [os.stat(each.path).st_mtime_ns for each in targets]) != seen:
+            if (times := [os.stat(each.route).st_mtime_ns for each in targets]) != seen:
                 seen, since = times, time.monotonic()
             if time.monotonic() - since > timeout:
                 other = Zone.LAYOUT_PIDS.name_run(file)
@@ -288,10 +296,10 @@ def _allocate(file: int, needs: Needs) -> None:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
-def _fill(work: list[tuple[Target, Needs]], workload: Block, context: RunContext) -> None:
+def _fill(work: list[_Work], workload: Block, context: RunContext) -> None:
     regions = []
-    for file, (_, needs) in enumerate(work):
-        for gap in map(_in_units, needs.gaps):
+    for file, item in enumerate(work):
+        for gap in map(_in_units, item.needs.gaps):
             regions.append(Region(0, file, gap.start, len(gap), byte_limit=len(gap)))
     # The small size is all but never drawn; the engine falls back on it at a region's end.
     writer = Block(
@@ -302,9 +310,9 @@ def _fill(work: list[tuple[Target, Needs]], workload: Block, context: RunContext
         timeout=workload.timeout,
     )
     total = sum(region.length for region in regions)
-    where = work[0][0].path if len(work) == 1 else f"{len(work)} files"
+    where = work[0].target.path if len(work) == 1 else f"{len(work)} files"
     with ExitStack() as stack:
-        files = [(target.path, _open_for_filling(target.path, stack)) for target, _ in work]
+        files = [(item.target.path, _open_for_filling(item.file, stack)) for item in work]
         load = start_load(with_engine(writer), files, regions)
         try:
             run_setup(load, context, f"laying out {format_size(total)} of {where}", total)
@@ -313,9 +321,9 @@ def _fill(work: list[tuple[Target, Needs]], workload: Block, context: RunContext
                 context.cancellation.stuck.set()
 
 
-def _open_for_filling(path: str, stack: ExitStack) -> int:
+def _open_for_filling(judged: int, stack: ExitStack) -> int:
     try:
-        file = open_target(path, os.O_WRONLY | os.O_DIRECT)
+        file = open_target(route_to(judged), os.O_WRONLY | os.O_DIRECT)
     except Refused:  # only a buffered job gets this far on such a file system
-        file = open_target(path, os.O_WRONLY)
+        file = open_target(route_to(judged), os.O_WRONLY)
     return stack.enter_context(owned(file))

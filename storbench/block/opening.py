@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 
 from storbench import _engine
 from storbench.base.errors import Refused
@@ -13,6 +14,7 @@ from storbench.block import in_use
 from storbench.block.conflicts import claim_for_verifying, claim_for_writing, ranges_of
 from storbench.block.diskstats import DiskstatsSampler, Place
 from storbench.block.engine import NO_DESCRIPTOR, advice_for, open_flags
+from storbench.block.held import route_to
 from storbench.block.marks import Mark, store_busy, writer_id
 from storbench.block.ownership import settle, vouching, writing
 from storbench.block.preflight import MOST_HELD
@@ -50,13 +52,14 @@ class Opened:
         with ExitStack() as briefly:
             held = briefly if self._is_brief else self._context
             file = NO_DESCRIPTOR if creates else self._open(target, held)
-            self.places.append(self._sampler.locate(target.path, file))
+            place = self._sampler.locate(target.route, file)
+            self.places.append(place._replace(path=target.path))
             self.inodes.append(0 if creates else os.fstat(file).st_ino)
         if creates or self._workload.unlink_each_pass:
             new = Mark(
                 target.end, stamped=_keeps_stamps(self._workload), writer=writer_id(self._key)
             )
-            self._unsettled[len(self.files)] = os.path.abspath(target.path), new
+            self._unsettled[len(self.files)] = target.route, new
         self.files.append((target.path, NO_DESCRIPTOR if self._is_brief else file))
 
     def note_inodes(self, inodes: Mapping[int, int]) -> None:
@@ -74,18 +77,16 @@ class Opened:
 
     def _reserve_name(self, target: Target) -> None:
         creators = self._context.shared.setdefault("creators", {})
-        if creators.setdefault(os.path.abspath(target.path), self) is not self:
+        if creators.setdefault(os.path.realpath(target.route), self) is not self:
             raise Refused(f"two jobs would create {target.path} at once; give each its own files")
 
     def _open(self, target: Target, held: ExitStack) -> int:
         workload, context = self._workload, self._context
         if not target.is_stored:
             return held.enter_context(owned(open_target(os.devnull, os.O_RDWR)))
-        file = held.enter_context(owned(open_target(target.path, open_flags(workload))))
-        # Judged again, and after opening: the file may have changed since it was prepared.
-        needs = admit(workload, target, context)
-        if not os.path.samestat(os.fstat(file), os.stat(target.path)):
-            raise Refused(f"{target.path} was replaced while it was being opened; run again")
+        file = held.enter_context(owned(open_target(target.route, open_flags(workload))))
+        # Judged again, as it is open: the file may have changed since it was prepared.
+        needs = admit(workload, replace(target, route=route_to(file)), context)
         if workload.changes_data or workload.verify:
             self._claim_blocks(file, target, held)
         if workload.changes_data and (needs.ours or needs.adopted):
@@ -128,7 +129,7 @@ class Opened:
             mark.complete = range(0)
             store_busy(file, mark)
         if self._is_brief:
-            self._unsettled[len(self.files)] = os.path.abspath(target.path), mark
+            self._unsettled[len(self.files)] = target.route, mark
 
     def _advise(self, file: int, target: Target) -> None:
         if self._workload.drop_cache:
@@ -154,13 +155,13 @@ def _must_hold(workload: Block) -> bool:
 
 def _reopen(file: int, flags: int, held: ExitStack) -> int:
     """For locks: io_uring keeps its own files, with their locks, a while after a kill."""
-    return held.enter_context(owned(open_target(f"/proc/self/fd/{file}", flags)))
+    return held.enter_context(owned(open_target(route_to(file), flags)))
 
 
 def _check_written_here(target: Target) -> None:
     """Another program's data is not corrupt, and must not be called so."""
     step = max(1, (target.end - target.start) // SECTOR // _SPOTS) * SECTOR
-    with open(target.path, "rb", buffering=0) as file:
+    with open(target.route, "rb", buffering=0) as file:
         spots = range(target.start - target.start % SECTOR, target.end, step)
         counts = [_engine.count_stamps(os.pread(file.fileno(), SECTOR, at), at) for at in spots]
     if all(other for _, _, other in counts):

@@ -31,6 +31,7 @@ _vouched: Counter[tuple[int, int]] = Counter()  # by device and inode
 class Owner(enum.Enum):
     FOREIGN = enum.auto()
     OURS = enum.auto()
+    EMPTY = enum.auto()  # someone else's, but a job that writes has nothing to destroy
     PROBABLY_OURS = enum.auto()  # going by samples; `confirm` before changing it
 
 
@@ -38,7 +39,7 @@ def owner_of(file: int) -> Owner:
     """`file` is open for buffered reading."""
     for _ in range(_RECHECKS):
         began = time.time()
-        if (owner := _find_owner(file)) is not Owner.FOREIGN:
+        if (owner := _find_owner(file)) not in (Owner.FOREIGN, Owner.EMPTY):
             return owner
         # Another run may have begun or ended its writing meanwhile.
         changed = os.fstat(file).st_ctime
@@ -51,7 +52,10 @@ def owner_of(file: int) -> Owner:
 def _find_owner(file: int) -> Owner:
     status, mark = os.fstat(file), marks.load(file)
     if not status.st_size:
-        return Owner.OURS if _holds_nothing(file) else Owner.FOREIGN
+        if not _holds_nothing(file):
+            return Owner.FOREIGN
+        is_marked = mark and (mark.is_busy or mark.describes(status))
+        return Owner.OURS if is_marked or Lock.CREATED.is_held(file) else Owner.EMPTY
     if Zone.SIZES.find(file, range(status.st_size, status.st_size + 1)) is not None:
         return Owner.OURS
     if mark is None:
@@ -80,6 +84,11 @@ def vouching(status: os.stat_result) -> Iterator[None]:
         _vouched[key] -= 1
         if not _vouched[key]:
             del _vouched[key]
+
+
+def mark_new(file: int) -> None:
+    """An empty file that a run made, so that a job which only reads may fill it."""
+    marks.store_at_rest(file, Mark(0, stamped=True))
 
 
 def _holds_nothing(file: int) -> bool:

@@ -1,10 +1,8 @@
-"""Whether a block workload can run here. Nothing in this module changes a file."""
+"""Whether a block workload can run here. This removes orphans, and changes no other file."""
 
 import os
-import resource
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from storbench.base.errors import Refused
@@ -13,9 +11,11 @@ from storbench.block import in_use
 from storbench.block.conflicts import file_of
 from storbench.block.engine import with_engine
 from storbench.block.environment import SYSFS, setting
+from storbench.block.held import plain_names
 from storbench.block.in_use import check_not_in_use
 from storbench.block.regions import plan_regions
 from storbench.block.safety import Needs, admit
+from storbench.block.scratch import remove_orphans
 from storbench.block.target import (
     Target,
     direct_alignment,
@@ -37,13 +37,6 @@ def buffer_bytes(workload: Block) -> int:
     largest = workload.sizes[-1]
     buffers: int = workload.threads * ((workload.queue_depth or 1) + spare)
     return buffers * (largest + -largest % _PAGE)
-
-
-def lift_descriptor_limit() -> None:
-    """A run opens each file a few times, and the soft limit is often only 1,024."""
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError):  # a sandbox may forbid it
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def check_aio_slots(workload: Block) -> None:
@@ -85,6 +78,7 @@ def _cgroup_limits() -> Iterator[int]:
                 yield limit
 
 
+@plain_names()
 def check(workload: Block) -> None:
     resolved = with_engine(workload, probe=True)
     check_buffers(buffer_bytes(resolved))
@@ -98,14 +92,17 @@ def check(workload: Block) -> None:
         _check_access(workload, target)
     needs = [(target, admit(workload, target)) for target in targets]
     check_not_in_use(
-        target.path
+        target.route
         for target, need in needs
         if not target.is_new and (workload.changes_data or need.gaps)
     )
+    for directory in {target.home for target in targets if target.is_new}:
+        remove_orphans(directory)
     _check_space(needs)
     _check_inodes(targets)
 
 
+@plain_names()
 def check_together(workloads: Sequence[Block]) -> None:
     """Files that each fit may not all fit."""
     stored = (workload for workload in workloads if workload.uses_storage)
@@ -118,7 +115,9 @@ def _check_access(workload: Block, target: Target) -> None:
     if target.is_new:
         _check_creatable(target, workload.make_folders)
     else:
-        os.close(open_target(target.path, os.O_RDONLY | (os.O_DIRECT if workload.is_direct else 0)))
+        os.close(
+            open_target(target.route, os.O_RDONLY | (os.O_DIRECT if workload.is_direct else 0))
+        )
     if target.kind == "device" and workload.changes_data:
         in_use.check_free(target.path, workload.host)
     if workload.changes_data and not os.access(target.home, os.W_OK):
@@ -128,7 +127,7 @@ def _check_access(workload: Block, target: Target) -> None:
     if (
         workload.trims
         and target.kind == "device"
-        and not queue_setting(target.path, "discard_max_bytes")
+        and not queue_setting(target.route, "discard_max_bytes")
     ):
         raise Refused(f"{target.path} does not support trims; see lsblk --discard")
     if target.kind == "directory" and (workload.create_on_open or workload.unlink_each_pass):
@@ -140,15 +139,15 @@ def _check_access(workload: Block, target: Target) -> None:
 
 def _check_creatable(target: Target, make_folders: bool) -> None:
     directory = Path(target.home).resolve()
-    if os.path.islink(target.path) and target.kind == "missing":
+    if os.path.islink(target.route) and target.kind == "missing":
         raise Refused(f"{target.path} is a broken symbolic link; check where it points")
     # /dev/shm and the like are file systems of their own, and hold files rightly.
-    if directory.is_relative_to("/dev") and directory.stat().st_dev == os.stat("/dev").st_dev:
+    if directory.is_relative_to("/dev") and os.stat(target.home).st_dev == os.stat("/dev").st_dev:
         raise Refused(f"there is no device {target.path}; check the name with lsblk")
-    placed = make_folders or Path(target.path).parent.is_dir()
+    placed = make_folders or Path(target.route).parent.is_dir()
     if target.kind == "missing" and (target.path.endswith("/") or not placed):
         raise Refused(f"the directory of {target.path} does not exist; create or mount it first")
-    if not os.access(directory, os.W_OK):
+    if not os.access(target.home, os.W_OK):
         raise Refused(f"can't create a file in {directory}; check its permissions and its mount")
 
 
@@ -169,7 +168,7 @@ def _check_distinct(workload: Block, targets: list[Target]) -> None:
     for target in targets:
         if target.kind == "device" and not workload.changes_data:
             # Reading several paths of one volume is how to load them all without multipath.
-            names.setdefault(os.stat(target.path).st_rdev, []).append(target.path)
+            names.setdefault(os.stat(target.route).st_rdev, []).append(target.path)
         elif target.kind != "directory":
             names.setdefault(file_of(target), []).append(target.path)
     for first, *others in names.values():
@@ -189,7 +188,7 @@ def _check_space(needs: list[tuple[Target, Needs]]) -> None:
         # Unwritten extents are gaps that already have their space.
         missing = min(sum(map(len, need.gaps)), max(0, need.size - allocated))
         if target.kind != "directory":
-            missing = max(0, missing - counted[name := os.path.realpath(target.path)])
+            missing = max(0, missing - counted[name := os.path.realpath(target.route)])
             counted[name] += missing
         wanted[status.st_dev] += missing
         system = os.statvfs(target.home)
@@ -212,7 +211,8 @@ def _check_inodes(targets: list[Target]) -> None:
             wanted[number] += 1
         else:
             names = {
-                os.path.realpath(new) for new in (Path(target.path), *missing_directories(target))
+                os.path.realpath(new)
+                for new in (Path(target.route), *missing_directories(target.route))
             }
             wanted[number] += len(names - counted)
             counted |= names

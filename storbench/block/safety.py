@@ -44,11 +44,13 @@ def admit(
     wanted = workload.reads or (workload.layout != "none" and not workload.create_on_open)
     if target.is_new:
         return Needs(True, span.stop, [span]) if wanted else Needs(True, 0)
-    with naming(target.path), open(target.path, "rb", buffering=0) as opened:
+    with naming(target.path), open(target.route, "rb", buffering=0) as opened:
         file = opened.fileno()
         check_reach(file, target)
         gaps = find_gaps(file, span.start, span.stop, workload.drop_cache)
         owner, hidden = owner_of(file), []
+        if owner is Owner.EMPTY:
+            owner = Owner.OURS if workload.changes_data or workload.unlink else Owner.FOREIGN
         if context and blanks and owner is not Owner.FOREIGN and not workload.verify_only:
             hidden = find_blanks(file, span, target.path, context)
         if workload.changes_data or workload.unlink or gaps or hidden:

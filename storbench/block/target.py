@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from storbench.base.errors import Refused
-from storbench.base.options import anchor
+from storbench.block.held import Held, plain_name
 from storbench.workloads.block import SECTOR, Block, size_of_file
-from storbench.workloads.workload import Prepared
 
 NEW_FILE_SIZE = 2**30
 
@@ -21,19 +20,9 @@ Kind: TypeAlias = Literal["file", "device", "missing", "directory", "null"]
 
 
 @dataclass(frozen=True)
-class ScratchFiles(Prepared):
-    """The scratch file for each directory, by that directory's path and index."""
-
-    files: dict[tuple[str, int], str]
-
-
-def scratch_files(workload: Block) -> dict[tuple[str, int], str]:
-    return dict(workload.prepared.files) if isinstance(workload.prepared, ScratchFiles) else {}
-
-
-@dataclass(frozen=True)
 class Target:
-    path: str
+    path: str  # for people
+    route: str  # for system calls: through the directory that the run holds, once it does
     kind: Kind  # "directory" stands for a scratch file that is yet to be made in it
     size: int  # as it is now
     threads: range  # the ones that use it
@@ -58,37 +47,39 @@ class Target:
     @property
     def home(self) -> str:
         """The nearest thing that exists, on the same file system."""
-        return _nearest_parent(self.path) if self.kind == "missing" else self.path
+        return _nearest_parent(self.route) if self.kind == "missing" else self.route
 
 
 def find_targets(workload: Block) -> list[Target]:
-    paths = _paths(workload)
+    held, paths = Held.of(workload.prepared), paths_of(workload)
     if workload.file_per_thread and len(paths) % workload.threads:
         raise Refused(
             f"file_per_thread can't divide {len(paths)} files evenly among {workload.threads} "
             "threads; give a multiple of the thread count"
         )
-    return [_target(workload, path, index) for index, path in enumerate(paths)]
+    return [_target(workload, held, path, index) for index, path in enumerate(paths)]
 
 
-def _paths(workload: Block) -> list[str]:
-    paths = list(workload.paths)
+def paths_of(workload: Block) -> list[str]:
+    """One for each target. A scratch file stands in for its directory for as long as it lasts."""
+    held, paths = Held.of(workload.prepared), list(workload.paths)
     count = workload.files or (workload.threads if workload.file_per_thread else 1)
     if len(paths) == 1 and count > 1:
-        if os.path.isdir(paths[0]):
+        if os.path.isdir(held.locate(paths[0]).route):
             paths *= count
         else:
             paths = [f"{paths[0]}.{number}" for number in range(count)]
-    # Scratch files that prepare() made stand in for their directories, for as long as they last.
-    if not (scratch := scratch_files(workload)):
-        return paths
-    made = (scratch.get((anchor(path), index), "") for index, path in enumerate(paths))
-    return [file if os.path.exists(file) else path for file, path in zip(made, paths, strict=True)]
+    for index, path in enumerate(paths if held.data else ()):
+        scratch = held.data.get((held.absolute(path), index))
+        if scratch and os.path.exists(held.locate(scratch).route):
+            paths[index] = scratch
+    return paths
 
 
-def _target(workload: Block, path: str, index: int) -> Target:
+def _target(workload: Block, held: Held, path: str, index: int) -> Target:
     kind: Kind
-    kind, size = ("null", 0) if not workload.uses_storage else probe_path(path)
+    route = held.locate(path).route
+    kind, size = ("null", 0) if not workload.uses_storage else probe_path(path, route)
     threads = range(workload.threads)
     if workload.file_per_thread:
         threads = threads[index % workload.threads :][:1]
@@ -98,18 +89,18 @@ def _target(workload: Block, path: str, index: int) -> Target:
     length = workload.size or (whole - last if whole else NEW_FILE_SIZE)
     if length <= 0:
         raise Refused(f"{path} has {whole:,} bytes, and the offset is {last:,}; lower `offset`")
-    return Target(path, kind, size, threads, start, length, last + length, file_size)
+    return Target(path, route, kind, size, threads, start, length, last + length, file_size)
 
 
-def missing_directories(target: Target) -> list[Path]:
+def missing_directories(route: str) -> list[Path]:
     """Those that a new file needs, outermost first."""
-    missing = takewhile(lambda parent: not os.path.exists(parent), _parents(target.path))
+    missing = takewhile(lambda parent: not os.path.exists(parent), _parents(route))
     return [Path(directory) for directory in missing][::-1]
 
 
-def probe_path(path: str) -> tuple[Kind, int]:
+def probe_path(path: str, route: str = "") -> tuple[Kind, int]:
     try:
-        status = os.stat(path)
+        status = os.stat(route or path)
     except FileNotFoundError:
         return "missing", 0
     if stat.S_ISREG(status.st_mode):
@@ -117,7 +108,7 @@ def probe_path(path: str) -> tuple[Kind, int]:
     if stat.S_ISDIR(status.st_mode):
         return "directory", 0
     if stat.S_ISBLK(status.st_mode):
-        with open(path, "rb", buffering=0) as device:
+        with open(route or path, "rb", buffering=0) as device:
             return "device", device.seek(0, os.SEEK_END)
     raise Refused(f"{path} is not a file, a directory or a block device; give one of those")
 
@@ -156,7 +147,7 @@ def open_target(path: str, flags: int) -> int:
     except OSError as error:
         if error.errno == errno.EINVAL and flags & os.O_DIRECT:
             raise Refused(
-                f"the file system of {path} has no direct I/O; choose another, "
+                f"the file system of {plain_name(path)} has no direct I/O; choose another, "
                 "or measure its cache with --no-direct (direct=False)"
             ) from None
         raise

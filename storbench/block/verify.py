@@ -15,7 +15,8 @@ from storbench.block import marks
 from storbench.block.conflicts import Span, claim_for_verifying, covers, overlap
 from storbench.block.engine import NO_DESCRIPTOR, expected_bytes, start_load, with_engine
 from storbench.block.extents import count_extents, extent_ends
-from storbench.block.preflight import MOST_HELD, lift_descriptor_limit
+from storbench.block.held import Held, holding, plain_names
+from storbench.block.preflight import MOST_HELD
 from storbench.block.regions import UNLIMITED, Region
 from storbench.block.target import open_target
 from storbench.results.checks import with_read_back, with_run_findings
@@ -164,13 +165,15 @@ def _verify_job(job: Result, path: str | os.PathLike[str] | None, context: RunCo
     return check
 
 
+@plain_names()
 def _read_later(workload: Block, written: Written, context: RunContext) -> Result:
     paths = {number: written.paths[number] for number in _files_to_read(workload, written)}
     if missing := [name for name in paths.values() if not os.path.exists(name)]:
         raise Refused(
             f"{missing[0]} is gone; to verify later, run on a named file, not a directory"
         )
-    lift_descriptor_limit()
+    held = holding(None, written.paths, context)
+    workload = workload.replace(prepared=held)
     ranges = defaultdict(list)
     for region in written.regions:
         ranges[region.file].append(range(region.start, region.start + region.length))
@@ -179,7 +182,7 @@ def _read_later(workload: Block, written: Written, context: RunContext) -> Resul
         for number, path in paths.items():
             if workload.open_files and len(paths) > MOST_HELD:
                 stack.close()
-            file = stack.enter_context(owned(open_target(path, os.O_RDONLY)))
+            file = stack.enter_context(owned(open_target(held.locate(path).route, os.O_RDONLY)))
             claim_for_verifying(file, path, ranges[number])
             if (mark := marks.load(file)) and mark.writer not in (0, marks.writer_id(written.key)):
                 rewritten.append(path)
@@ -212,6 +215,7 @@ def _companion(workload: Block, op: str) -> Block:
             open_files=workload.open_files,
             end_fsync=op == "write",
             max_error_rate=float(op == "read"),  # count every bad block
+            prepared=workload.prepared,
         )
     )
 
@@ -219,6 +223,7 @@ def _companion(workload: Block, op: str) -> Block:
 def fill_for_reader(
     workload: Block,
     files: Sequence[tuple[str, int]],
+    inodes: Sequence[int],
     regions: list[Region],
     key: int,
     context: RunContext,
@@ -227,7 +232,6 @@ def fill_for_reader(
     block, unit = workload.sizes[0], workload.verify_unit
     if not workload.verify_only:
         once = [region._replace(byte_limit=region.length // unit * unit) for region in regions]
-        inodes = [os.stat(path).st_ino for path, _ in files]
         load = start_load(_companion(workload, "write"), files, once, key, inodes=inodes)
         run_setup(load, context, "writing the data to verify", expected_bytes(once) or 0)
         for file in (file for _, file in files if file != NO_DESCRIPTOR):
@@ -236,8 +240,9 @@ def fill_for_reader(
     return [r._replace(written=count_extents(ends, r.length, block)) for r in regions]
 
 
+@plain_names()
 def _read(workload: Block, written: Written, context: RunContext) -> Result:
-    reader = _companion(workload, "read")
+    reader, held = _companion(workload, "read"), Held.of(workload.prepared)
     regions = [r._replace(byte_limit=UNLIMITED if r.written else 0) for r in written.regions]
     ends = extent_ends(reader)
     total = sum(min(region.written * ends[-1] // len(ends), region.length) for region in regions)
@@ -247,7 +252,8 @@ def _read(workload: Block, written: Written, context: RunContext) -> Result:
         for number in _files_to_read(reader, written):
             path = written.paths[number]
             with ExitStack() as briefly:
-                file = open_target(path, os.O_RDONLY | (os.O_DIRECT if reader.direct else 0))
+                flags = os.O_RDONLY | (os.O_DIRECT if reader.direct else 0)
+                file = open_target(held.locate(path).route, flags)
                 (briefly if reader.open_files else stack).callback(os.close, file)
                 # What is checked must come from the storage, not from the page cache.
                 os.fsync(file)

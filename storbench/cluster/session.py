@@ -22,8 +22,8 @@ from storbench.cluster.merge import outline
 from storbench.results.result import Result
 from storbench.runner.audience import Audience
 from storbench.runner.context import SLICE, Cancellation, RunContext
-from storbench.runner.driver import driver_for, prepare_workload, probe
-from storbench.runner.executor import check_here, check_stages
+from storbench.runner.driver import driver_for, probe
+from storbench.runner.executor import Executor, check_here, check_stages
 from storbench.runner.readings import Reading
 from storbench.runner.stage import run_stage
 from storbench.workloads.plan import Plan
@@ -172,7 +172,7 @@ class Session(Cancellation, Progress):
         return own
 
     def prepare(self) -> None:
-        self.jobs = {name: prepare_workload(job, self._context) for name, job in self.jobs.items()}
+        self.jobs = Executor().prepare(Plan([self.jobs]), self._context).jobs
 
     def run(self, names: list[str], step: float) -> dict[str, Result]:
         """Returns only outlines. The figures wait here until the coordinator has room for them."""

@@ -6,20 +6,29 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import accumulate, islice
 from statistics import fmean
-from typing import Any, TypeGuard
+from typing import Any
 
 from storbench.base.errors import Refused
-from storbench.base.forks import owned
-from storbench.base.units import plural
+from storbench.base.findings import Finding, finding
+from storbench.base.units import format_duration, plural
+from storbench.block import scratch
 from storbench.block.diskstats import IN_MEMORY, storage_of
-from storbench.block.preflight import check_buffers, lift_descriptor_limit
+from storbench.block.held import Held, holding, plain_names, route_to
+from storbench.block.preflight import check_buffers
 from storbench.block.regions import share_of
 from storbench.files import named
-from storbench.files.engine import Share, Tree, buffer_size, limited, shares_left, start_load
+from storbench.files.engine import (
+    Share,
+    Tree,
+    buffer_size,
+    grace_seconds,
+    limited,
+    shares_left,
+    start_load,
+)
 from storbench.files.findings import examine
 from storbench.files.names import table_of, walk
-from storbench.files.room import check_room, files_that_fit
-from storbench.files.scratch import has_orphans, make_directory, remove_orphans
+from storbench.files.room import check_room, files_that_fit, home_of
 from storbench.results.checks import with_read_back
 from storbench.results.result import Result
 from storbench.runner.context import RunContext
@@ -33,14 +42,15 @@ _LEAST_MAKERS = 4  # threads
 
 
 class FilesDriver(Driver[Files]):
+    @plain_names()
     def check(self, workload: Files) -> None:
         super().check(workload)
         if workload.named:
             named.check(workload, workload.named)
             return
-        if not os.path.isdir(workload.path):
+        if not os.path.isdir(home := home_of(workload)):
             raise Refused(f"{workload.path} is not a directory; create or mount it first")
-        if not os.access(workload.path, os.X_OK | (os.R_OK if workload.existing else os.W_OK)):
+        if not os.access(home, os.X_OK | (os.R_OK if workload.existing else os.W_OK)):
             verb = "read" if workload.existing else "written"
             raise Refused(f"{workload.path} can't be {verb}; check its permissions and its mount")
         check_buffers(workload.threads * buffer_size(workload) * (1 + workload.verify))
@@ -48,6 +58,8 @@ class FilesDriver(Driver[Files]):
             raise Refused(
                 f"{workload.threads} threads can't share {plural(held, 'file')}; use more `files`"
             )
+        if not workload.existing:
+            scratch.remove_orphans(home)
         _check_room([workload], [workload])
 
     def check_plan(self, workloads: Sequence[Files]) -> None:
@@ -58,24 +70,29 @@ class FilesDriver(Driver[Files]):
     def check_stage(self, jobs: Mapping[str, Files]) -> None:
         _check_room(jobs.values(), jobs.values())
 
-    def prepare(self, workload: Files, context: RunContext) -> Tree | None:
-        lift_descriptor_limit()
-        if _makes_files(workload) and remove_orphans(workload.path):
-            _check_room([workload], [workload])
-        if workload.named or CHANGING.issuperset(workload.mix):
-            return None
-        options = _deciding_options(workload)
-        for tree in (workload.prepared, context.shared.get((Tree, options))):
-            if _serves(tree, workload):
-                return tree
-        tree = (_list_existing if workload.existing else _make_fixed)(workload, options, context)
-        tree.is_open.set()
-        context.callback(tree.is_open.clear)
-        context.shared[Tree, options] = tree
-        return tree
+    def hold(self, workload: Files, context: RunContext) -> Held:
+        held = holding(workload.prepared, [workload.path], context)
+        for name in workload.named.names if workload.named else ():
+            held.hold_parent(name, context)
+        return held
 
+    @plain_names()
+    def prepare(self, workload: Files, context: RunContext) -> Held:
+        workload = workload.replace(prepared=(held := self.hold(workload, context)))
+        if workload.named or CHANGING.issuperset(workload.mix) or _fixed_tree(workload):
+            return held
+        options = _deciding_options(workload)
+        if options not in context.shared:
+            tree = (_list_existing if workload.existing else _make_fixed)(workload, context)
+            tree.is_open.set()
+            context.callback(tree.is_open.clear)
+            context.shared[options] = tree
+        held.data[options] = context.shared[options]
+        return held
+
+    @plain_names()
     def start(self, workload: Files, context: RunContext) -> Job:
-        return FilesJob(workload, context)
+        return FilesJob(workload.replace(prepared=self.hold(workload, context)), context)
 
     def series(self, workload: Files) -> list[str]:
         return [*workload.mix, *(f"{op}.service" for op in workload.mix if workload.rate)]
@@ -106,51 +123,48 @@ def _most_changing(workload: Files) -> int:
 
 
 def _check_room(prepared: Iterable[Files], running: Iterable[Files]) -> None:
-    """Where a killed run has left files, the room is known only once they are removed."""
     fixed = {
         _deciding_options(job): (job, _count(job))
         for job in filter(_makes_files, prepared)
-        if not (CHANGING.issuperset(job.mix) or _serves(job.prepared, job))
+        if not (CHANGING.issuperset(job.mix) or _fixed_tree(job))
     }
     changing = [(job, _most_changing(job)) for job in filter(_makes_files, running)]
-    sets = [*fixed.values(), *changing]
-    try:
-        check_room(sets)
-    except Refused:
-        if not any(has_orphans(job.path) for job, _ in sets):
-            raise
+    check_room([*fixed.values(), *changing])
 
 
-def _serves(tree: object, workload: Files) -> TypeGuard[Tree]:
-    options = _deciding_options(workload)
-    return isinstance(tree, Tree) and tree.is_open.is_set() and tree.made_for == options
+def _fixed_tree(workload: Files) -> Tree | None:
+    """The files that it reads, if they have been made or listed and are still there."""
+    tree: Tree | None = Held.of(workload.prepared).data.get(_deciding_options(workload))
+    return tree if tree and tree.is_open.is_set() else None
 
 
 def _deciding_options(workload: Files) -> tuple[object, ...]:
     own = (_count(workload), workload.sizes, workload.files_per_dir)
     listed = (workload.files, "list" in workload.mix, workload.mix.keys() != {"list"})
-    return os.path.abspath(workload.path), workload.existing, listed if workload.existing else own
+    path = Held.of(workload.prepared).absolute(workload.path)
+    return path, workload.existing, listed if workload.existing else own
 
 
-def _list_existing(workload: Files, options: object, context: RunContext) -> Tree:
+def _list_existing(workload: Files, context: RunContext) -> Tree:
     path, ops = workload.path, workload.mix.keys()
-    files = islice(walk(path, wants_files=True), workload.files) if ops != {"list"} else ()
+    top = Held.of(workload.prepared).locate(path)
+    files = islice(walk(top.route, wants_files=True), workload.files) if ops != {"list"} else ()
+    directories = walk(top.route, wants_files=False) if "list" in ops else ()
     with context.progress.task(f"listing {path}", 1):
-        table = table_of(files, walk(path, wants_files=False) if "list" in ops else (), context)
+        table = table_of(files, directories, context)
     if not table.files and ops != {"list"}:
         raise Refused(f"{path} holds no regular file; check the path, or leave out `existing`")
-    root = context.enter_context(owned(os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_CLOEXEC)))
-    return Tree(root, table.files, table.directories, table=table, made_for=options)
+    return Tree(top.directory, table.files, table.directories, table=table)
 
 
-def _new_tree(workload: Files, context: RunContext, options: object = None) -> Tree:
+def _new_tree(workload: Files, context: RunContext) -> Tree:
+    _, root = scratch.make(scratch.FILES, home_of(workload), context)
     count, salt = _count(workload), int.from_bytes(os.urandom(8))
-    directories = math.ceil(count / workload.files_per_dir)
-    return Tree(make_directory(workload.path, context), count, directories, salt, made_for=options)
+    return Tree(root, count, math.ceil(count / workload.files_per_dir), salt)
 
 
-def _make_fixed(workload: Files, options: object, context: RunContext) -> Tree:
-    tree, threads = _new_tree(workload, context, options), max(workload.threads, _LEAST_MAKERS)
+def _make_fixed(workload: Files, context: RunContext) -> Tree:
+    tree, threads = _new_tree(workload, context), max(workload.threads, _LEAST_MAKERS)
     counts = [share_of(tree.files, thread, threads) for thread in range(threads)]
     ends = accumulate(counts)
     _fill(
@@ -182,7 +196,7 @@ class FilesJob(Job):
         self.declared, self.context, self.changing = declared, context, Tree()
         self.storage = storage_of(_home(declared))
         self.free_inodes = os.statvfs(_home(declared)).f_favail
-        fixed = declared.prepared if isinstance(declared.prepared, Tree) else Tree()
+        fixed = _fixed_tree(declared) or Tree()
         shares = [Share()] * declared.threads
         if declared.named:
             fixed = named.tree_of(declared, declared.named, context)
@@ -230,6 +244,7 @@ class FilesJob(Job):
         if result.details["abandoned"]:
             self.context.cancellation.stuck.set()
         result = examine(result, self.declared, self.storage, self.free_inodes)
+        result = result.with_findings(_unfinished(result, self.workload))
         is_whole = result.status == "complete" and not result.errors
         if not (self.workload.verify and "create" in result and is_whole):
             return result
@@ -251,13 +266,20 @@ class FilesJob(Job):
 
 
 def _home(workload: Files) -> str:
-    """The nearest directory to its files that exists."""
-    path = os.path.abspath(
-        os.path.dirname(workload.named.names[0]) if workload.named else workload.path
+    """The route to the nearest directory to its files that exists."""
+    path = workload.named.names[0] if workload.named else workload.path
+    return route_to(Held.of(workload.prepared).locate(path).directory)
+
+
+def _unfinished(result: Result, workload: Files) -> list[Finding]:
+    if not (count := result.counters.get("files_unfinished")):
+        return []
+    message = (
+        f"{plural(count, 'operation')} had not finished {format_duration(grace_seconds(workload))} "
+        "after the run's end, so the rates leave that work out. Use a longer `duration`, or "
+        "`passes=1`; for large files, use `storbench block`."
     )
-    while not os.path.isdir(path):
-        path = os.path.dirname(path)
-    return path
+    return [finding("unmeasured", message)]
 
 
 def _resolved(workload: Files, fixed: Tree) -> Files:

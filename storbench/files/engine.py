@@ -9,18 +9,27 @@ from threading import Event
 from typing import NamedTuple
 
 from storbench.block.regions import UNLIMITED, share_of
+from storbench.block.scratch import OWN_MODE, mode_is_kept
 from storbench.files.names import NameTable
 from storbench.runner.engine import EngineHandle
 from storbench.workloads.files import OPS, Files
-from storbench.workloads.workload import Prepared
 
 SERIES = (*OPS, *(f"{op}.service" for op in OPS))
 _LISTING_BUFFER = 2**15  # as the C library's
 _FLUSH_SECONDS = 3600
+_LEAST_GRACE = 1.0  # seconds
+
+
+class NamedFile(NamedTuple):
+    """Where a name starts from, and which file a delete may remove under it."""
+
+    directory: int
+    inode: int = 0
+    mtime: int = 0
 
 
 @dataclass(frozen=True)
-class Tree(Prepared):
+class Tree:
     """Files to work on: numbered ones of ours, or else those of a table."""
 
     root: int = -1  # an open directory
@@ -28,7 +37,7 @@ class Tree(Prepared):
     directories: int = 0
     salt: int = 0
     table: NameTable | None = None
-    made_for: object = None  # the options that decide what it holds
+    named: Sequence[NamedFile] = ()  # one for each name of the table, if those start elsewhere
     is_open: Event = field(default_factory=Event)  # after that, `root` may be any other file's
 
 
@@ -62,6 +71,11 @@ def buffer_size(workload: Files) -> int:
     return min(workload.block_size, needed)
 
 
+def grace_seconds(workload: Files) -> float:
+    """How long a file that is being read or written at the deadline has to finish."""
+    return min(workload.timeout, max(workload.duration or 0, _LEAST_GRACE))
+
+
 def start_load(
     workload: Files,
     fixed: Tree,
@@ -73,8 +87,13 @@ def start_load(
     expected_ops: int = 0,
 ) -> EngineHandle:
     mix, table = workload.mix, fixed.table
+    descriptors = [fixed.root, changing.root, *(table[:2] if table else (-1, -1))]
+    directories = dict.fromkeys(file.directory for file in fixed.named)
+    places = {directory: len(descriptors) + index for index, directory in enumerate(directories)}
+    named = ((places[file.directory], file.inode, file.mtime % 2**64) for file in fixed.named)
     fields = {
-        "descriptors": array("i", [fixed.root, changing.root, *(table[:2] if table else (-1, -1))]),
+        "descriptors": array("i", [*descriptors, *directories]),
+        "named": array("Q", chain.from_iterable(named)),
         "weights": array(
             "Q", [math.ceil(mix.get(op, 0) / max(mix.values()) * 2**30) for op in OPS]
         ),
@@ -93,6 +112,9 @@ def start_load(
         "verify": workload.verify,
         "reads_back": reads_back,
         "on_directories": bool(workload.named and workload.named.are_directories),
+        "own_mode": 0o666 if workload.named else OWN_MODE,
+        "checks_mode": changing.root >= 0 and mode_is_kept(changing.root),
+        "grace": round(grace_seconds(workload) * 10**9),
         "flush_time": _FLUSH_SECONDS * 10**9 if syncs else 0,
     }
     return EngineHandle("files", workload, SERIES, fields, expected_ops)

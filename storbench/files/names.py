@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from storbench.base.errors import Refused, describe_os_error
-from storbench.files.scratch import OWN_NAME
+from storbench.block.held import plain_name
+from storbench.block.scratch import OWN_NAME
 from storbench.runner.context import RunContext
 
 _OFFSET = struct.Struct("=Q")
@@ -48,9 +49,9 @@ def _is_left_out(directory: os.DirEntry[bytes]) -> bool:
     return directory.name == b"lost+found" or bool(OWN_NAME.fullmatch(os.fsdecode(directory.name)))
 
 
-def walk(root: str, wants_files: bool) -> Iterator[bytes]:
+def walk(route: str, wants_files: bool) -> Iterator[bytes]:
     """Its regular files, or else its directories, relative to it. Links are left out."""
-    top = os.fsencode(root)
+    top, root = os.fsencode(route), plain_name(route)
     if not wants_files:
         yield b"."
     # One open listing for each level, so memory does not follow the size of a directory.
@@ -70,7 +71,7 @@ def walk(root: str, wants_files: bool) -> Iterator[bytes]:
             elif wants_files and entry.is_file(follow_symlinks=False):
                 yield name
     except OSError as error:
-        error.filename = error.filename and os.fsdecode(error.filename)
+        error.filename = error.filename and plain_name(os.fsdecode(error.filename))
         raise Refused(f"{describe_os_error(error)}; give a tree that can be read whole") from None
     finally:
         for _, entries in levels:

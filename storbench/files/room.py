@@ -11,6 +11,7 @@ from typing import NamedTuple
 from storbench.base.errors import Refused
 from storbench.base.units import format_size
 from storbench.block.diskstats import IN_MEMORY, storage_of
+from storbench.block.held import Held
 from storbench.workloads.files import Files
 
 _INODE_IN_MEMORY = 1024  # bytes, with its dentry
@@ -19,6 +20,11 @@ _INODE_IN_MEMORY = 1024  # bytes, with its dentry
 class Room(NamedTuple):
     inodes: float
     space: float
+
+
+def home_of(workload: Files) -> str:
+    """The route to its directory."""
+    return Held.of(workload.prepared).locate(workload.path).route
 
 
 def _free(path: str) -> Room:
@@ -36,13 +42,13 @@ def _free(path: str) -> Room:
 
 def _per_file(workload: Files) -> Room:
     """With its part of a directory."""
-    block = min(os.statvfs(workload.path).f_frsize, 4096) or 1
+    block = min(os.statvfs(home_of(workload)).f_frsize, 4096) or 1
     data = fmean(size + -size % block for size in workload.sizes)
     return Room(1 + 1 / workload.files_per_dir, data + block / workload.files_per_dir)
 
 
 def files_that_fit(workload: Files) -> float:
-    free, each = _free(workload.path), _per_file(workload)
+    free, each = _free(home_of(workload)), _per_file(workload)
     return min(free.inodes / each.inodes, free.space / each.space)
 
 
@@ -53,7 +59,7 @@ def check_room(sets: Iterable[tuple[Files, int]]) -> None:
         if not count:
             continue
         path, each = workload.path, _per_file(workload)
-        device, free = os.stat(path).st_dev, _free(path)
+        device, free = os.stat(home_of(workload)).st_dev, _free(home_of(workload))
         inodes, space = needed.get(device, (0, 0))
         inodes += count * each.inodes + 2 * (workload.threads + 1)  # directories, and the marker
         space += count * each.space

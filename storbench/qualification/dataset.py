@@ -10,6 +10,9 @@ from typing import Any
 from storbench.base.errors import Refused
 from storbench.base.progress import Progress
 from storbench.base.units import format_size
+from storbench.block import scratch
+from storbench.block.held import holding, route_to
+from storbench.runner.context import RunContext
 from storbench.s3.cleanup import claim, new_prefix
 from storbench.s3.store import connect
 from storbench.workloads.s3 import Download, Transfer, Upload
@@ -30,7 +33,7 @@ def transfers(directory: str, url: str, options: Mapping[str, Any]) -> dict[str,
 
 
 def check_space(size: int) -> None:
-    directory = tempfile.gettempdir()
+    scratch.remove_orphans(directory := tempfile.gettempdir())
     if (free := shutil.disk_usage(directory).free) < 2 * size:
         raise Refused(
             f"the dataset and its copy need {format_size(2 * size)}, and {directory} has "
@@ -47,10 +50,14 @@ def dataset(
     with (
         connect(upload) as store,
         claim(store, prefix, progress, owns_prefix=True, has_uploads=True),
-        tempfile.TemporaryDirectory(prefix="storbench-") as directory,
+        RunContext() as context,
     ):
+        parent = tempfile.gettempdir()
+        place = holding(None, [parent], context).locate(parent)
+        name, root = scratch.make(scratch.DATASET, place.route, context)
+        directory = os.path.join(parent, name)
         with (
-            open(os.path.join(directory, "dataset"), "wb") as file,
+            open(f"{route_to(root)}/dataset", "xb") as file,
             progress.task("writing the dataset", size) as task,
         ):
             for done in range(0, size, _PIECE):

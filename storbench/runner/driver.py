@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from pkgutil import resolve_name
 from typing import Any, Generic, TypeVar
 
@@ -64,6 +64,10 @@ class Driver(ABC, Generic[W]):
     def check_stage(self, jobs: Mapping[str, W]) -> None:
         """The same for those that run at the same time."""
 
+    def hold(self, workload: W, context: RunContext) -> Prepared | None:
+        """Keep to the storage that its paths lead to now, until `context` closes."""
+        return workload.prepared
+
     def prepare(self, workload: W, context: RunContext) -> Prepared | None:
         """Make the data that is missing. What is not to be kept goes when `context` closes."""
         return None
@@ -123,6 +127,12 @@ def probe(workload: Workload, step: Callable[[], T], context: RunContext | None 
 
 def check_workload(workload: Workload, context: RunContext | None = None) -> None:
     probe(workload, lambda: driver_for(workload).check(workload), context)
+
+
+def hold_workload(workload: W, context: RunContext) -> W:
+    """A copy whose runs stay on the volume where it is now, or fail."""
+    step = partial(driver_for(workload).hold, workload)
+    return workload.replace(prepared=take_step(workload, step, context, read_only=True))
 
 
 def prepare_workload(workload: W, context: RunContext) -> W:

@@ -9,7 +9,13 @@ from storbench.results.inputs import check_reserved
 from storbench.results.result import Result
 from storbench.runner.audience import Audience
 from storbench.runner.context import RunContext
-from storbench.runner.driver import check_workload, driver_for, prepare_workload, probe
+from storbench.runner.driver import (
+    check_workload,
+    driver_for,
+    hold_workload,
+    prepare_workload,
+    probe,
+)
 from storbench.runner.op_log import check_logs
 from storbench.runner.stage import run_stage
 from storbench.runner.steady import check_windows
@@ -32,7 +38,9 @@ class Executor:
         check_here(plan, context)
 
     def prepare(self, plan: Plan, context: RunContext) -> Plan:
-        return plan.map(lambda workload: prepare_workload(workload, context))
+        # All are held first, since making one job's data may take long.
+        held = plan.map(lambda workload: hold_workload(workload, context))
+        return held.map(lambda workload: prepare_workload(workload, context))
 
     def run_stage(
         self, stage: Mapping[str, Workload], context: RunContext, audience: Audience

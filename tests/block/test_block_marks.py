@@ -130,12 +130,15 @@ def test_a_file_that_our_own_jobs_grow_stays_ours(disk_dir, file_system, data):
     assert once(path, "write").bytes == 2 * MiB
 
 
-@pytest.mark.parametrize("pattern", ["write", "read"])
 @pytest.mark.parametrize("was_ours", [False, True])
-def test_an_empty_file_has_nothing_to_lose(disk_dir, file_system, pattern, was_ours):
+def test_an_empty_file_is_filled_only_by_a_job_that_writes(disk_dir, file_system, was_ours):
     path = laid_out(disk_dir / "t.tmp") if was_ours else disk_dir / "t.tmp"
     path.write_bytes(b"")
-    assert once(path, pattern, size="64k").ops == once(path, "randwrite").ops == 16
+    before = snapshot(disk_dir)
+    with pytest.raises(sb.Refused, match="has 0 bytes"):
+        once(path, "randread", size="64k")
+    assert snapshot(disk_dir) == before
+    assert once(path, "write", size="64k").ops == once(path, "randwrite").ops == 16
     assert is_fully_written(path)
 
 

@@ -19,7 +19,7 @@ def calls_of(directory, peer, *flags):
     strace = [peer("strace"), "-f", "-qq", "-y", "--seccomp-bpf", "-o", directory / "calls"]
     strace += ["--trace=openat,close,fsync,unlink,unlinkat,pwrite64,statx"]
     subprocess.run([*strace, *command(directory / "f", *flags)], check=True, capture_output=True)
-    pattern = r"(?m)^(\d+) +(open|close|fsync|unlink|pwrite|statx)\w*\(.*?/(f(?:\.\d+)?)[\">]"
+    pattern = r"(?m)^(\d+) +(open|close|fsync|unlink|pwrite|statx)\w*\(.*?[/\"](f(?:\.\d+)?)[\">]"
     calls = re.findall(pattern, (directory / "calls").read_text())
     worker = next(thread for thread, call, _ in calls if call == "pwrite")
     own = (f"{call} {name}" for thread, call, name in calls if thread == worker)

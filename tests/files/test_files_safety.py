@@ -31,13 +31,11 @@ def lookalike(top):
     return top
 
 
-def orphan(parent, boot="another"):
-    """As a killed run leaves it. No process has that id."""
+def orphan(parent):
+    """As a killed run of another host leaves it."""
     with sb.prepare(sb.Files(parent, files=3)):
         made = own_files(parent)[0].parents[2]
         left = shutil.copytree(made, parent / "copy")
-    text = (left / "README").read_text().replace(f"process {os.getpid()}", "process 99999999")
-    (left / "README").write_text(text.replace("boot ", f"boot {boot}"))
     return left.rename(parent / ORPHAN)
 
 
@@ -191,7 +189,9 @@ def test_there_only_this_hosts_dead_runs_are_removed(fuse):
     sb.run(brief(fuse))
     assert len(own_files(fuse.backing)) == 3
     shutil.rmtree(foreign)
-    orphan(fuse.backing, boot="")
+    with creating(fuse) as process:
+        process.kill()
+        process.wait()
     sb.run(brief(fuse))
     assert os.listdir(fuse.backing) == []
 
