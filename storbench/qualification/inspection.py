@@ -1,6 +1,7 @@
 """The client's storage set-up, beside the vendor's advice. It only reads, and needs no root."""
 
 import os
+import platform
 import re
 import shlex
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from storbench.base.options import parse_path
 from storbench.block import environment
 from storbench.block.diskstats import Storage, storage_of
 from storbench.block.environment import setting, whole_disk
-from storbench.qualification.multipath import map_settings
+from storbench.qualification.multipath import LiveMap, live_map
 from storbench.results.display import Displayed
 from storbench.runner.timeouts import probe_with_timeout
 
@@ -43,6 +44,8 @@ _OF_MULTIPATH = {
     "failback": "immediate",
     "no_path_retry": "3",
 }
+# Microsoft's "Troubleshoot Elastic SAN": these, and those based on them, have no data digests.
+_WITHOUT_DATA_DIGESTS = {"fedora", "rhel", "centos", "rocky"}
 _SWITCHES = {"Yes": ("No", "Yes"), "No": ("No", "Yes"), "CRC32C": ("None", "CRC32C")}
 
 
@@ -51,10 +54,11 @@ class Setting(NamedTuple):
     found: str | None  # None where it could not be read
     advised: str
     fix: str
+    applies: bool = True  # to this client
 
     @property
     def differs(self) -> bool:
-        return self.found not in (None, self.advised)
+        return self.applies and self.found not in (None, self.advised)
 
 
 @dataclass(frozen=True, repr=False)
@@ -93,23 +97,35 @@ def _inspect(path: str, storage: Storage) -> Inspection:
     settings = [
         each
         for target, disks in targets.items()
-        for each in (*_iscsi_settings(target), *_multipath_settings(storage, disks[0]))
+        for each in (*_iscsi_settings(target), *_multipath_settings(storage, target, disks[0]))
     ]
     settings = list(dict.fromkeys([*settings, _accelerated_networking()]))
     return Inspection(path, storage.description, "Azure Elastic SAN", tuple(settings))
 
 
+def _sessions(target: str) -> list[Path]:
+    return [
+        session
+        for session in (environment.SYSFS / "class/iscsi_session").iterdir()
+        if setting(session / "targetname") == target and setting(session / "state") == "LOGGED_IN"
+    ]
+
+
+def _has_data_digests() -> bool:
+    try:
+        system = platform.freedesktop_os_release()
+    except OSError:
+        return True
+    return _WITHOUT_DATA_DIGESTS.isdisjoint([system["ID"], *system.get("ID_LIKE", "").split()])
+
+
 def _iscsi_settings(target: str) -> Iterator[Setting]:
     def advised(name: str, found: str | None, value: str) -> Setting:
         words = ["iscsiadm", "-m", "node", "-T", target, "-o", "update", "-n", name, "-v", value]
-        return Setting(name, found, value, shlex.join(words))
+        applies = not name.endswith("DataDigest") or _has_data_digests()
+        return Setting(name, found, value, shlex.join(words), applies)
 
-    everyone = (environment.SYSFS / "class/iscsi_session").iterdir()
-    sessions = [
-        session
-        for session in everyone
-        if setting(session / "targetname") == target and setting(session / "state") == "LOGGED_IN"
-    ]
+    sessions = _sessions(target)
     connections = [
         environment.SYSFS / f"class/iscsi_connection/connection{s.name.removeprefix('session')}:0"
         for s in sessions
@@ -125,28 +141,23 @@ def _iscsi_settings(target: str) -> Iterator[Setting]:
     yield from (advised(name, None, value) for name, value in _NOT_IN_SYSFS.items())
 
 
-def _multipath_settings(storage: Storage, disk: Path) -> Iterator[Setting]:
+def _multipath_settings(storage: Storage, target: str, disk: Path) -> Iterator[Setting]:
     holders = (holder.resolve() for holder in disk.glob("holders/*"))
     maps = [
         each for each in holders if environment.is_multipath_map(each) and each in storage.layers
     ]
+    live, use = LiveMap({}), "not in use"
     fix = "run multipathd with `find_multipaths yes`, and use the volume's device in /dev/mapper"
-    yield Setting("multipath", "in use" if maps else "not in use", "in use", fix)
-    wwid = str(setting(maps[0] / "dm/uuid")).removeprefix("mpath-") if maps else ""
-    try:
-        found = map_settings(
-            wwid, *(str(setting(disk / "device" / n)) for n in ("vendor", "model"))
-        )
-    except (OSError, ValueError):
-        found = None
+    if maps:
+        live, use = live_map(str(setting(maps[0] / "dm/name"))), "in use"
+        paths = len(list(maps[0].glob("slaves/*"))) - live.failed_paths
+        if paths < (sessions := len(_sessions(target))):
+            use = f"on {paths} of {sessions} sessions"
+            fix = "see which paths are failed or blacklisted, with `multipathd show paths`"
+    yield Setting("multipath", use, "in use", fix)
     for name, value in _OF_MULTIPATH.items():
         line = f'{name} "{value}"' if " " in value else f"{name} {value}"
-        yield Setting(
-            name,
-            found.get(name, "unset") if found else None,
-            value,
-            f"in /etc/multipath.conf: {line}",
-        )
+        yield Setting(name, live.settings.get(name), value, f"in /etc/multipath.conf: {line}")
 
 
 def _accelerated_networking() -> Setting:

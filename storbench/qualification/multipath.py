@@ -1,75 +1,76 @@
-"""The settings that multipath.conf gives a map. multipathd must have read the files since."""
+"""What a live dm-multipath map does, in the words of multipath.conf.
 
+That file is not read: multipathd may understand it otherwise, or not have read it yet.
+"""
+
+import json
+import os
 import re
-import shlex
-from collections.abc import Iterator
-from pathlib import Path
+import shutil
+import subprocess
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from storbench.base.reading import read_limited
-
-ETC = Path("/etc")
-_MAX_BYTES = 2**20
-# Upstream's. Its table of hardware has no entry for Elastic SAN.
-_BUILT_IN = {
-    "path_grouping_policy": "failover",
-    "path_selector": "service-time 0",
-    "failback": "manual",
-}
-
-Section = tuple[str, dict[str, str]]
+_TIMEOUT = 10  # seconds
+_DAEMON_PID = "/run/multipathd.pid"
+# How multipathd shows these settings. It shows a no_path_retry of 3 as "3 chk".
+_FAILBACK = {"-": "not immediate"}
+_NO_PATH_RETRY = {"-": "unset", "off": "fail", "on": "queue"}
 
 
-def map_settings(wwid: str, vendor: str, product: str) -> dict[str, str]:
-    """Raises OSError or ValueError if a file can't be read."""
-    files = [ETC / "multipath.conf", *_drop_ins(ETC / "multipath")]
-    sections = [section for file in files if file.exists() for section in _sections(file)]
-    settings = dict(_BUILT_IN)
-    for wanted in ("defaults", "device", "overrides", "multipath"):  # the later wins
-        for name, values in sections:
-            if name == wanted and _applies(name, values, wwid, vendor, product):
-                settings |= values
-    return settings
+class LiveMap(NamedTuple):
+    settings: dict[str, str]  # those that are known
+    failed_paths: int = 0
 
 
-def _drop_ins(directory: Path) -> list[Path]:
-    try:
-        # multipath makes it for root alone, but two links show anyone that it has no subdirectory.
-        if directory.stat().st_nlink == 2:
-            return []
-        # Not `glob`, which takes a directory that it may not read for an empty one.
-        return sorted(file for file in (directory / "conf.d").iterdir() if file.suffix == ".conf")
-    except FileNotFoundError:
-        return []
+def live_map(name: str) -> LiveMap:
+    """multipathd answers any user. The device mapper tells only root, and only of the groups."""
+    for ask in (_from_multipathd, _from_device_mapper):
+        try:
+            return ask(name)
+        except (OSError, subprocess.SubprocessError, ValueError, LookupError):
+            continue
+    return LiveMap({})
 
 
-def _applies(name: str, values: dict[str, str], wwid: str, vendor: str, product: str) -> bool:
-    if name == "device":
-        return _matches(values.get("vendor", ""), vendor) and _matches(
-            values.get("product", ""), product
-        )
-    return name != "multipath" or values.get("wwid") == wwid
+def _from_multipathd(name: str) -> LiveMap:
+    os.stat(_DAEMON_PID)  # or systemd would start it to answer, and it would reload the maps
+    shown = json.loads(_output("multipathd", "show", "map", name, "json"))["map"]
+    groups = shown["path_groups"]
+    settings = _of_groups([(group["selector"], len(group["paths"])) for group in groups])
+    settings["failback"] = _FAILBACK.get(shown["failback"], shown["failback"])
+    queueing = shown["queueing"]
+    if not queueing.endswith(" sec"):  # a countdown, while every path is down
+        settings["no_path_retry"] = _NO_PATH_RETRY.get(queueing, queueing.removesuffix(" chk"))
+    failed = sum(path["dm_st"] == "failed" for group in groups for path in group["paths"])
+    return LiveMap(settings, failed)
 
 
-def _matches(pattern: str, text: str) -> bool:
-    try:
-        return bool(re.search(pattern, text))
-    except re.error:
-        return pattern == "*"  # which old files have for "any"
+def _from_device_mapper(name: str) -> LiveMap:
+    table = _output("dmsetup", "table", "--", name)
+    # Each group is its selector, the selector's arguments, its number of paths, and those paths.
+    groups = re.findall(r" ([a-z][a-z-]*(?: \d+)+) (\d+) \d+ \d+:\d+", table)
+    settings = _of_groups([(selector, int(paths)) for selector, paths in groups])
+    failed = re.findall(r"\d+:\d+ F ", _output("dmsetup", "status", "--noflush", "--", name))
+    return LiveMap(settings, len(failed))
 
 
-def _sections(file: Path) -> Iterator[Section]:
-    opened: list[Section] = []
-    for line in (
-        read_limited(file, _MAX_BYTES, "multipath's settings").decode(errors="replace").splitlines()
-    ):
-        lexer = shlex.shlex(line, posix=True, punctuation_chars="{}")
-        lexer.commenters, lexer.whitespace_split = "#!", True
-        words = list(lexer)
-        if "{" in words:
-            opened.append((words[0], {}))
-        elif len(words) > 1 and opened:
-            opened[-1][1][words[0]] = words[1]
-        if "}" in words and opened:
-            section = opened.pop()
-            if not (opened and opened[0][0].startswith("blacklist")):
-                yield section
+def _of_groups(groups: Sequence[tuple[str, int]]) -> dict[str, str]:
+    """Each is a selector and a number of paths. Only one group carries I/O at a time."""
+    if len(groups) == 1:
+        policy = "multibus"
+    elif max(paths for _, paths in groups) == 1:
+        policy = "failover"
+    else:
+        policy = f"{len(groups)} path groups"
+    selectors = " and ".join(sorted({selector for selector, _ in groups}))
+    return {"path_grouping_policy": policy, "path_selector": selectors}
+
+
+def _output(program: str, *arguments: str) -> str:
+    places = os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"])
+    command = [shutil.which(program, path=places) or program, *arguments]
+    done = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT, check=True
+    )
+    return done.stdout.decode(errors="replace")

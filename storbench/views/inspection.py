@@ -11,6 +11,10 @@ _AFTERWARDS = (
     "iSCSI settings take effect at the next login, and multipath's after `multipathd reconfigure`. "
     "The values found are those negotiated, so a lower one may be the target's choice."
 )
+_NO_DAEMON = (
+    "multipathd did not answer, so the multipath settings that show as unknown were not checked. "
+    "Start it: without it, a path that fails is never used again."
+)
 
 
 def document(inspection: Inspection) -> Document:
@@ -27,6 +31,9 @@ def _advice(inspection: Inspection) -> Iterator[Block]:
         yield Paragraph(f"No difference from {whose}", "answer", "good")
     rows = [_cells(each) for each in sorted(inspection.settings, key=lambda s: not s.differs)]
     yield Table(["setting", "found", "advised", ""], rows, labels=3, remarks=True)
+    found = {each.name: each.found for each in inspection.settings}
+    if found.get("multipath") != "not in use" and found.get("failback") is None:
+        yield Paragraph(_NO_DAEMON, "note")
     if differences:
         yield Paragraph("To fix:", "title")
         yield from (Paragraph(each.fix, "note") for each in differences)
@@ -35,6 +42,8 @@ def _advice(inspection: Inspection) -> Iterator[Block]:
 
 def _cells(setting: Setting) -> list[str]:
     outcome = "differs" if setting.differs else "ok" if setting.found else ""
+    if not setting.applies:
+        outcome = "not applicable"
     return [setting.name, setting.found or "unknown", setting.advised, outcome]
 
 

@@ -153,6 +153,15 @@ def multipath(guest, paths, policy=ROUND_ROBIN):
 
 
 @contextmanager
+def multipathd(guest):
+    """The daemon, for the maps that there are."""
+    make = "multipathd; until multipathd show daemon | grep -q idle; do sleep 0.2; done"
+    remove = "multipathd shutdown; while [ -e /run/multipathd.pid ]; do sleep 0.2; done"
+    with stack(guest, make, remove):
+        yield
+
+
+@contextmanager
 def nvme(guest, native_multipath=True):
     """Two namespaces behind two controllers, the second capped. Gives the devices of each."""
     count = 2 if native_multipath else 4
