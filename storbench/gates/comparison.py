@@ -6,9 +6,10 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn, Self, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, get_args
 
 from storbench.base.errors import GateWarning
+from storbench.base.options import Option
 from storbench.base.outputs import write_atomically
 from storbench.gates.change import Change, Verdict
 from storbench.results import file
@@ -18,6 +19,7 @@ from storbench.results.limits import referee
 from storbench.results.metrics import Metric, parse_metric
 from storbench.results.result import Result
 from storbench.results.schema import check, map_of
+from storbench.workloads.registry import KINDS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,14 +41,35 @@ _OUTCOME = {
 }
 
 
-def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> tuple[str, ...]:
-    """A line for each setting that differs, such as `queue_depth 32 -> 64`."""
+class _Setting(NamedTuple):
+    value: Any = None
+    option: Option[Any] | None = None  # that it is the value of
+
+
+def differences(
+    old: Mapping[str, Any], new: Mapping[str, Any], *, same_load: bool = False
+) -> tuple[str, ...]:
+    """A line for each setting that differs, such as `queue_depth 32 -> 64`.
+
+    `same_load` says that both sides are known to have been given the same options.
+    """
     before, after = (dict(_settings("", json.loads(json.dumps(side)))) for side in (old, new))
-    return tuple(
-        f"{name} {_shown(before.get(name))} -> {_shown(after.get(name))}"
-        for name in {**before, **after}
-        if before.get(name) != after.get(name)
-    )
+    lines = []
+    for name, (value, option) in {**before, **after}.items():
+        if option and (name in before) != (name in after):
+            # One side's release lacked this option, which matters only if the other side set it.
+            is_default = option.default == (() if value == [] else value)
+            if same_load or is_default:
+                continue
+        then, now = (side.get(name, _Setting()).value for side in (before, after))
+        if then != now and not (name == "environment.memory" and _is_same_memory(then, now)):
+            lines.append(f"{name} {_shown(then)} -> {_shown(now)}")
+    return tuple(lines)
+
+
+def _is_same_memory(old: object, new: object) -> bool:
+    """The kernel keeps a little more or less for itself at each boot."""
+    return isinstance(old, int) and isinstance(new, int) and abs(old - new) * 100 <= old
 
 
 def metadata(result: Result) -> dict[str, Any]:
@@ -58,16 +81,20 @@ def metadata(result: Result) -> dict[str, Any]:
     return {**result.workload, **hosts, **copied, "environment": result.environment}
 
 
-def _settings(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+def _settings(
+    name: str, value: Any, option: Option[Any] | None = None
+) -> Iterator[tuple[str, _Setting]]:
     if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
         value = dict(enumerate(value, start=1))
     if not isinstance(value, dict):
-        yield name, value
+        yield name, _Setting(value, option)
         return
+    kind = KINDS.get(str(value.get("kind")))
+    options = kind.workload.options() if kind else {}
     for key, item in value.items():
         # Each run has its own of these, but a job may be so named.
         if key not in ("seed", "op_log") or isinstance(item, dict):
-            yield from _settings(f"{name}.{key}" if name else key, item)
+            yield from _settings(f"{name}.{key}" if name else key, item, options.get(key))
 
 
 def _shown(value: Any) -> str:
