@@ -88,12 +88,16 @@ class Storage:
         return self.mount.file_system if self.mount else ""
 
     @property
+    def is_fuse(self) -> bool:
+        return self.file_system.startswith("fuse")
+
+    @property
     def is_countable(self) -> bool:
         """Whether all its data goes through the devices that we know of, as requests."""
         if self.mount is None:
             return True
         elsewhere = self.mount.has("dax", "rtdev") and not self.mount.has("dax=never")
-        return bool(self.devices) and not elsewhere and not self.file_system.startswith("fuse")
+        return bool(self.devices) and not elsewhere and not self.is_fuse
 
     @property
     def is_plain(self) -> bool:
@@ -180,9 +184,13 @@ class DiskstatsSampler:
         is_device = stat.S_ISBLK(status.st_mode)
         number = status.st_rdev if is_device else status.st_dev
         mount_id = None if is_device else environment.mount_id(file)
+        return Place(path, identity(status), self.storage(number, mount_id))
+
+    def storage(self, number: int, mount_id: str | None) -> Storage:
+        """Its devices are watched from then on."""
         if (number, mount_id) not in self._storages:
             self._storages[number, mount_id] = _find_storage(number, mount_id)
-        return Place(path, identity(status), self._storages[number, mount_id])
+        return self._storages[number, mount_id]
 
     def locate_by_name(self, path: str) -> Place:
         """It needs no right to read that."""
@@ -198,10 +206,14 @@ class DiskstatsSampler:
     def begin(self) -> None:
         self._before = self._before or self._read()
 
+    def seen(self, storages: Iterable[Storage]) -> Traffic | None:
+        """All that their devices did, for anyone, once every load of the stage is over."""
+        return _total(self._during.devices, {d for storage in storages for d in storage.counting})
+
     def evidence(self, part: Part) -> Evidence:
         """Once every load of the stage is over."""
         during = self._during
-        devices = _total(during.devices, {d for s in part.storages for d in s.counting})
+        devices = self.seen(part.storages)
         shared = max((self._shared_reads.get(p.identity, 0.0) for p in part.places), default=0.0)
         lowest = self._lowest(part.storages)
         paths = {

@@ -5,14 +5,16 @@ import os
 from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from storbench.base.errors import Refused
 from storbench.base.findings import finding
 from storbench.block import conflicts, layout, preflight
-from storbench.block.diskstats import DiskstatsSampler, Part, storage_of
+from storbench.block.caches import Timing, Transfer, time_singly
+from storbench.block.diskstats import Part, storage_of
 from storbench.block.engine import (
+    NO_DESCRIPTOR,
     expected_bytes,
     new_key,
     start_load,
@@ -26,10 +28,11 @@ from storbench.block.ownership import Owner, owner_of
 from storbench.block.preflight import buffer_bytes, check_buffers
 from storbench.block.regions import default_cursor, plan_regions
 from storbench.block.target import Target, find_targets, paths_of
+from storbench.block.traffic import Meter
 from storbench.block.verify import Written, fill_for_reader, read_back
 from storbench.results.result import Result
 from storbench.runner.context import RunContext
-from storbench.runner.driver import Driver, Job
+from storbench.runner.driver import Driver, Job, probe
 from storbench.runner.engine import EngineHandle
 from storbench.workloads.block import Block
 from storbench.workloads.workload import Host
@@ -110,14 +113,17 @@ class BlockJob(Job):
         check_buffers(context.shared["buffers"])
         if declared.changes_data:
             check_not_in_use(t.route for t in self.targets if t.kind in ("file", "device"))
-        self.sampler: DiskstatsSampler = context.shared.setdefault(
-            DiskstatsSampler, DiskstatsSampler()
-        )
+        self.meter = Meter.of(context)
+        self.sampler = self.meter.sampler
         self.opened = Opened(self.workload, self.key, self.sampler, context)
         context.callback(self.opened.settle_marks)  # however the run ends
         for target in self.targets:
             self.opened.add(target)
         files = self.opened.files
+        places = zip(self.targets, self.opened.places, strict=True)
+        self.route = self.meter.route(
+            (t.path, t.route, at.storage) for t, at in places if t.is_stored
+        )
         self.paths = [Held.of(declared.prepared).absolute(t.path) for t in self.targets]
         # For `verify`, which must know what later jobs did to the blocks of earlier ones.
         stored = (t for t in self.targets if declared.changes_data and t.is_stored)
@@ -155,7 +161,7 @@ class BlockJob(Job):
         return list(zip(numbers, numbers, numbers, numbers, strict=True))
 
     def begin(self) -> None:
-        self.sampler.begin()
+        self.meter.begin()
 
     def so_far(self, result: Result) -> Result:
         result, stats = without_own_counters(result), self.sampler.stats_so_far(self.part)
@@ -167,7 +173,8 @@ class BlockJob(Job):
     def finish(self, result: Result) -> Result:
         if result.details["abandoned"]:
             self.context.cancellation.stuck.set()
-        result = examine(result, self.sampler.evidence(self.part))
+        evidence = self.sampler.evidence(self.part)
+        result = examine(result, evidence, self.route, partial(self._time_singly, result))
         if self.workload.trims and self.asked_depth > 1:
             message = (
                 "A trim is a blocking call, so each thread had one I/O in flight, not "
@@ -179,6 +186,18 @@ class BlockJob(Job):
         if result.details["abandoned"] or ("write" in result and result["write"].errors):
             return result  # no one knows what the blocks hold
         return self._verified(result) if self.verify_key and self.changes else result
+
+    def _time_singly(self, result: Result, transfer: Transfer) -> Timing | None:
+        """For a job whose I/Os waited for each other, or for a server that slept in between."""
+        job, region = self.workload, self.regions[0]
+        _, file = self.opened.files[region.file]
+        is_single = job.threads * (job.queue_depth or 1) == 1 and not job.is_paced
+        if is_single or file == NO_DESCRIPTOR or result.status != "complete" or result.errors:
+            return None
+        step = job.sizes[0]
+        offsets = range(region.start, region.start + region.length - step + 1, step)
+        timing = partial(time_singly, file, offsets, min(step, _PAGE), transfer)
+        return probe(job, timing, self.context)
 
     def _verified(self, result: Result) -> Result:
         counts = {(thread, file): count for thread, file, count, _ in self._outcomes}

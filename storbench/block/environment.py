@@ -94,6 +94,12 @@ def mount_point(device: Path) -> str | None:
     return next((mount.point for mount in mounts), None)
 
 
+def mount_id_of(number: int) -> str:
+    """Of a mount of the file system that has this device number; empty if none is in sight."""
+    rows = (line.split(" ") for line in _mount_lines())
+    return next((row[0] for row in rows if row[2] == f"{os.major(number)}:{os.minor(number)}"), "")
+
+
 def find_mount(identity: str) -> Mount:
     for line in _mount_lines():
         if line.startswith(f"{identity} "):

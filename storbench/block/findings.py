@@ -1,18 +1,19 @@
 """A block job's figures, held against the evidence."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Literal
 
 from storbench.base.findings import Finding, finding
 from storbench.base.units import format_size
-from storbench.block.diskstats import IN_MEMORY, Evidence, Part
+from storbench.block.caches import Probe, Transfer, in_memory, judge
+from storbench.block.diskstats import Evidence, Part
 from storbench.block.target import queue_setting
+from storbench.block.traffic import Route
 from storbench.block.volume import is_live
 from storbench.results.metadata import Details
 from storbench.results.result import Result
 
-REACHED = 0.9  # of the bytes of direct I/O
 OTHER_SHARE, OTHER_BYTES = 0.1, 2**21
 MERGED = 0.1
 REREAD_PASSES = 3
@@ -37,7 +38,7 @@ def without_own_counters(result: Result) -> Result:
     )
 
 
-def examine(result: Result, evidence: Evidence) -> Result:
+def examine(result: Result, evidence: Evidence, route: Route, probe: Probe) -> Result:
     """The result with its storage described, the evidence in its details, and the findings."""
     part = evidence.part
     zeros = _zero_share(result, part)
@@ -45,11 +46,13 @@ def examine(result: Result, evidence: Evidence) -> Result:
     if not part.workload.uses_storage:
         message = "The null engine does no I/O: these metrics show storbench's own speed."
         return result.with_findings([finding("null-engine", message)])
-    shares = _device_shares(result, evidence)
+    transfers = list(_transfers(result, evidence, zeros))
+    cached, details = judge(result, route, transfers, probe) if transfers else ([], Details())
+    if not transfers and "trim" in result and (found := in_memory(route, True, False)):
+        cached.append(found)
     findings = [
         *_unwritten(part),
-        *_cached(result, evidence, shares),
-        *_buffered(part, shares),
+        *cached,
         *_zeros(zeros),
         *_other_io(evidence),
         *_merged(result, evidence),
@@ -59,13 +62,10 @@ def examine(result: Result, evidence: Evidence) -> Result:
         *_not_polled(part),
     ]
     storage = [storage.description for storage in part.storages]
-    details = _details(evidence, shares)
-    if zeros:
-        details["zero_reads"] = zeros
     return replace(
         result,
         environment={**result.environment, "storage": storage},
-        details={**result.details, **details},
+        details={**result.details, **details, **_details(evidence, zeros)},
     ).with_findings(findings)
 
 
@@ -73,30 +73,29 @@ def _issued(result: Result, op: str, unit: str = "bytes") -> int:
     return int(result.details["issued"].get(op, {}).get(unit, 0))
 
 
-def _device_shares(result: Result, evidence: Evidence) -> dict[str, float | None]:
-    """For reads and writes, the most that can have reached a device; None where it is unknown."""
-    issued = {op: size for op in ("read", "write") if (size := _issued(result, op))}
-    reached = {op: _bytes_reached(result, evidence, op) for op in issued}
-    return {op: None if n is None else min(1.0, n / issued[op]) for op, n in reached.items()}
+def _transfers(result: Result, evidence: Evidence, zeros: float) -> Iterator[Transfer]:
+    part, job = evidence.part, evidence.part.workload
+    keeps_syncing = job.fsync or job.fdatasync
+    advice = "Use `direct` to measure the storage alone."
+    if keeps_syncing:
+        advice = "Judge the storage by the latency of the syncs."
 
+    def transfer(op: str) -> Transfer:
+        own = _own_count(result, op, evidence.process[op]) if evidence.process else None
+        buffered = "" if job.direct or job.layout_only else advice
+        return Transfer(op, (op,), bool(job.direct), 0, buffered, own, smallest=job.sizes[0])
 
-def _bytes_reached(result: Result, evidence: Evidence, op: str) -> int | None:
-    part, process = evidence.part, evidence.process
-    systems = {storage.file_system for storage in part.storages}
-    if systems <= set(IN_MEMORY):
-        return 0
-    if systems == {""} and part.workload.direct:
-        return _issued(result, op)  # a device has no file system to ignore the flag
-    if all(storage.is_countable for storage in part.storages):
-        # Each count may hold others' I/O too, so the smaller is the nearer.
-        bounds = [evidence.devices[op].bytes] if evidence.devices else []
-        if process and all(storage.is_plain for storage in part.storages):
-            bounds.append(_own_count(result, op, process[op]))
-        return min(bounds, default=None)
-    # An overlay hides what is under it, so only a full count says anything.
-    if systems == {"overlay"} and process and process[op] >= REACHED * _issued(result, op):
-        return process[op]
-    return None
+    if _issued(result, "read"):
+        # A hole is read without a device, and has a finding of its own.
+        yield transfer("read")._replace(excused=1 if part.unwritten else zeros)
+    if _issued(result, "write"):
+        write = transfer("write")
+        syncs = _issued(result, "write" if job.write_through else "sync", "ops")
+        if job.write_through:
+            write = write._replace(calls=2)
+        elif syncs and (keeps_syncing or not job.direct):
+            write = write._replace(series=("write", "sync"), calls=2)
+        yield write._replace(syncs=math.ceil(syncs / (job.threads * (job.queue_depth or 1))))
 
 
 def _own_count(result: Result, op: str, whole_process: int) -> int:
@@ -106,11 +105,8 @@ def _own_count(result: Result, op: str, whole_process: int) -> int:
     return sum(t.device_read if op == "read" else t.device_written for t in result.threads)
 
 
-def _details(evidence: Evidence, shares: dict[str, float | None]) -> Details:
-    known: dict[str, float | Literal["unknown"]] = {
-        op: "unknown" if share is None else round(share, 4) for op, share in shares.items()
-    }
-    details: Details = {"reached_device": known}
+def _details(evidence: Evidence, zeros: float) -> Details:
+    details: Details = {"zero_reads": zeros} if zeros else {}
     if evidence.devices:
         details["device_traffic"] = {op: flow._asdict() for op, flow in evidence.devices.items()}
     if evidence.disk_stats:
@@ -119,14 +115,6 @@ def _details(evidence: Evidence, shares: dict[str, float | None]) -> Details:
         details["paths"] = {
             p.name: round(n / requests, 4) for p, n in evidence.path_requests.items()
         }
-    if None in shares.values():
-        places = evidence.part.places
-        place = next((p for p in places if not p.storage.is_countable), places[0])
-        why = (
-            f"{place.path} is on {place.storage.file_system or 'a device'}, where the I/O that "
-            "reaches a disk can't be counted. Use a `size` well above any cache in between."
-        )
-        details["unknown"] = {"cached": why}
     return details
 
 
@@ -139,52 +127,6 @@ def _unwritten(part: Part) -> Iterator[Finding]:
             f"{format_size(size)} of {path}{more} is holes or unwritten extents, which read as "
             "zeros without reaching the device. Use a file that is written in full.",
         )
-
-
-def _cached(
-    result: Result, evidence: Evidence, shares: dict[str, float | None]
-) -> Iterator[Finding]:
-    if (shares or "trim" in result) and (message := _why_cached(result, evidence, shares)):
-        yield finding("cached", message)
-
-
-def _why_cached(result: Result, evidence: Evidence, shares: dict[str, float | None]) -> str:
-    part, direct = evidence.part, evidence.part.workload.direct
-    synced = part.syncs and bool(_issued(result, "sync", "ops") or part.workload.write_through)
-    for path, _, storage in part.places:
-        if storage.file_system in IN_MEMORY and (direct or synced):
-            return (
-                f"{path} is on {storage.file_system}, which is memory, so no "
-                f"{'I/O' if direct else 'sync'} reached a device. Choose a path on a disk."
-            )
-        if synced and storage.mount and storage.mount.has("volatile", "fsync=volatile"):
-            return f"{path} is on a volatile mount, which skips every sync. Choose another mount."
-    for op, share in shares.items():
-        explained = op == "read" and part.unwritten
-        if direct and share is not None and share < REACHED and not explained:
-            return (
-                f"Only {share:.0%} of the {format_size(_issued(result, op))} of direct {op}s "
-                "reached a device: the file system cached or compressed the rest. "
-                "Test the device itself, or a mount that honours O_DIRECT."
-            )
-    if synced and shares.get("write") == 0:
-        return "The device saw no write, despite the syncs. Check the file system's mount options."
-    return ""
-
-
-def _buffered(part: Part, shares: dict[str, float | None]) -> Iterator[Finding]:
-    if part.workload.direct or part.workload.layout_only:
-        return
-    short = [
-        f"{share:.0%} of the {op}s"
-        for op, share in shares.items()
-        if share is not None and round(share, 2) < 1
-    ]
-    seen = f", and at most {' and '.join(short)} reached a device" if short else ""
-    remedy = "Use direct I/O to measure the storage alone"
-    if part.workload.fsync or part.workload.fdatasync:
-        remedy = "Judge the storage by the latency of the syncs"
-    yield finding("buffered", f"The I/O went through the page cache{seen}. {remedy}.")
 
 
 def _zero_share(result: Result, part: Part) -> float:
@@ -229,7 +171,8 @@ def _merged(result: Result, evidence: Evidence) -> Iterator[Finding]:
             yield finding(
                 "merged",
                 f"The kernel merged {ops:,} {op}s into {requests:,} requests, so the device "
-                "did fewer, larger I/Os than shown. Use a random pattern, or judge by throughput.",
+                "did fewer, larger I/Os than shown. Judge it by its throughput. Or use a random "
+                "`pattern`.",
             )
             return
 
@@ -244,8 +187,8 @@ def _retrimmed(result: Result, part: Part) -> Iterator[Finding]:
         yield finding(
             "retrimmed",
             f"The same {format_size(_size_in_use(part))} was trimmed {passes:,.1f} times, and a "
-            "block that holds nothing costs little to trim. Use `passes=1`, or "
-            "`pattern=trimwrite`.",
+            "block that holds nothing costs little to trim. Use `passes=1` to trim each once. "
+            "Use `pattern=trimwrite` to write them in between.",
         )
 
 
@@ -272,7 +215,8 @@ def _reread(result: Result, evidence: Evidence) -> Iterator[Finding]:
         yield finding(
             "reread",
             f"The same {format_size(size)} was read {passes:,.0f} times, so a cache in the "
-            "storage may have served it. Use a `size` larger than that cache, or `passes=1`.",
+            "storage may have served it. Use a `size` larger than that cache. Use `passes=1` to "
+            "read each block once.",
         )
 
 

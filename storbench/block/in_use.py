@@ -143,10 +143,10 @@ def _loops() -> Iterator[tuple[str, Identity]]:
         # Not attached, or beyond this user's sight.
         with suppress(OSError), open(f"{SYSFS}/block/{name}/loop/backing_file", "rb") as link:
             path = os.fsdecode(link.read().removesuffix(b"\n"))
-            yield name, _own_identity(os.stat(path)) if os.path.exists(path) else _ask_loop(name)
+            yield name, _own_identity(os.stat(path)) if os.path.exists(path) else ask_loop(name)
 
 
-def _ask_loop(name: str) -> Identity:
+def ask_loop(name: str) -> Identity:
     """For a device whose backing has lost the name that it was attached by."""
     with open(f"/dev/{name}", "rb", buffering=0) as loop:
         info = fcntl.ioctl(loop, _LOOP_GET_STATUS64, bytes(_LOOP_INFO.size))

@@ -16,6 +16,7 @@ from storbench.block.diskstats import IN_MEMORY, storage_of
 from storbench.block.held import Held, holding, plain_names, route_to
 from storbench.block.preflight import check_buffers
 from storbench.block.regions import share_of
+from storbench.block.traffic import Meter
 from storbench.files import named
 from storbench.files.engine import (
     Share,
@@ -194,7 +195,8 @@ class FilesJob(Job):
 
     def __init__(self, declared: Files, context: RunContext) -> None:
         self.declared, self.context, self.changing = declared, context, Tree()
-        self.storage = storage_of(_home(declared))
+        self.meter = Meter.of(context)
+        self.storage = self.meter.sampler.locate_by_name(_home(declared)).storage
         self.free_inodes = os.statvfs(_home(declared)).f_favail
         fixed = _fixed_tree(declared) or Tree()
         shares = [Share()] * declared.threads
@@ -203,6 +205,8 @@ class FilesJob(Job):
         elif declared.changes_data:
             self.changing = _new_tree(declared, context)
             shares = self._changing_shares(declared)
+        place = (declared.path, _home(declared), self.storage)
+        self.route = self.meter.route([place], is_tree=not _makes_files(declared))
         workload = _resolved(declared, fixed).with_timing(context.until_stopped)
         self.expected_ops = _op_limit(workload, fixed) or _ends_after(workload)
         self.expected_bytes = workload.total_bytes
@@ -237,13 +241,16 @@ class FilesJob(Job):
             _fill(workload, self.changing, shares, self.context)
         return shares
 
+    def begin(self) -> None:
+        self.meter.begin()
+
     def shares_storage_with(self, path: str) -> bool:
         return self.storage.is_shared_with(storage_of(path))
 
     def finish(self, result: Result) -> Result:
         if result.details["abandoned"]:
             self.context.cancellation.stuck.set()
-        result = examine(result, self.declared, self.storage, self.free_inodes)
+        result = examine(result, self.declared, self.route, self.free_inodes)
         result = result.with_findings(_unfinished(result, self.workload))
         is_whole = result.status == "complete" and not result.errors
         if not (self.workload.verify and "create" in result and is_whole):

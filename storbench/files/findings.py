@@ -5,41 +5,28 @@ from dataclasses import replace
 
 from storbench.base.findings import Finding, finding
 from storbench.base.units import format_duration, plural
+from storbench.block.caches import FASTER_THAN_STORAGE, Transfer, judge, service
 from storbench.block.diskstats import IN_MEMORY, Storage
-from storbench.block.findings import REACHED
-from storbench.results.metadata import Details
+from storbench.block.traffic import Route
 from storbench.results.result import Result
 from storbench.workloads.files import DIRECT_UNIT, Files
 
-_FASTER_THAN_STORAGE = 15e-6  # seconds; no disk or network answers this soon
-_OTHER_CAUSES = "Use more `files` than threads. The file system may also compress or inline them."
 _GROWTH = {"create": 1, "delete": -1}
 _REREADS = 3
 _LEAST_METADATA = 16  # bytes from a device for each file that is looked up there
+_CALLS_TO_READ, _CALLS_TO_CREATE = 3, 5  # that reach a FUSE server, from the look-up to the close
 
 
-def examine(result: Result, workload: Files, storage: Storage, free_inodes: int | None) -> Result:
+def examine(result: Result, workload: Files, route: Route, free_inodes: int | None) -> Result:
     """The result with its storage described, and the findings. `workload` is as declared."""
-    issued = result.details["issued"]
+    ((storage, *_),), (top,) = route.stacks, route.tops
     read = sum(thread.device_read for thread in result.threads)
     # A file system that is not local reports no I/O to the kernel's counters.
-    is_counted = storage.is_countable or storage.file_system in IN_MEMORY
-    details: Details = {}
-    share = None
-    if wanted := issued.get("read", {}).get("bytes"):
-        # An overlay hides what is under it, so only a full count says anything.
-        is_cleared = storage.file_system == "overlay" and read >= REACHED * wanted
-        share = min(1.0, read / wanted) if is_counted or is_cleared else None
-        details["reached_device"] = {"read": "unknown" if share is None else round(share, 4)}
-        if share is None:
-            why = (
-                f"{workload.path} is on {storage.file_system}, where the reads that reach a disk "
-                "can't be counted. Use more files than any cache in between can hold."
-            )
-            details["unknown"] = {"cached": why}
+    is_counted = top.is_countable or top.file_system in IN_MEMORY
+    cached, details = judge(result, route, list(_transfers(result, workload, read)))
     findings = [
-        *_page_cache(result, workload, storage, share),
-        *_reread(result, storage),
+        *cached,
+        *_reread(result, top),
         *_dentry_cache(result, read if is_counted else None),
         *_out_of_files(result, workload, free_inodes),
     ]
@@ -52,37 +39,27 @@ def examine(result: Result, workload: Files, storage: Storage, free_inodes: int 
     ).with_findings(findings)
 
 
-def _page_cache(
-    result: Result, workload: Files, storage: Storage, share: float | None
-) -> Iterator[Finding]:
-    bypasses = workload.direct or workload.fsync
-    if storage.file_system in IN_MEMORY:
-        message = (
-            f"{workload.path} is on {storage.file_system}, which is the page cache itself, so "
-            "nothing reached a device. Choose a path on a disk or a server."
-        )
-        yield finding("cached" if bypasses else "buffered", message)
-        return
-    avoids_cache = workload.direct or workload.drop_cache
-    if share is not None and share < REACHED:
-        remedy = _OTHER_CAUSES if avoids_cache else "Use drop_cache."
-        message = (
-            f"The page cache answered: only {share:.0%} of the reads reached a device. {remedy}"
-        )
-        yield finding("cached" if workload.direct else "buffered", message)
-    elif share is None and "read" in result and not avoids_cache:
-        yield finding("buffered", "The page cache may have answered the reads. Use drop_cache.")
-    elif "create" in result and result["create"].bytes and not workload.fsync:
-        yield from _unsynced(workload)
-
-
-def _unsynced(workload: Files) -> Iterator[Finding]:
-    if not workload.direct or any(size % DIRECT_UNIT for size in workload.sizes):
-        what = "each file's last bytes, short of 4 KiB" if workload.direct else "the data"
-        yield finding(
-            "buffered",
-            f"A create can end before the page cache has written out {what}. Use `fsync` to time "
-            "that too.",
+def _transfers(result: Result, workload: Files, read: int) -> Iterator[Transfer]:
+    issued, direct, sizes = result.details["issued"], workload.direct, workload.sizes
+    smallest = None if workload.existing else min(sizes)
+    if "read" in issued:
+        advice = "" if direct or workload.drop_cache else "Use `drop_cache`."
+        yield Transfer("read", ("read",), direct, 0, advice, read, _CALLS_TO_READ, smallest)
+    if "create" in issued:
+        # Direct I/O can't end within a block, so a file's last bytes go through the page cache.
+        tails = sum(size % DIRECT_UNIT for size in sizes) / (sum(sizes) or 1)
+        is_unsynced = issued["create"]["bytes"] and not workload.fsync and (tails or not direct)
+        advice = "Direct I/O leaves it each file's last bytes, short of 4 KiB. " if direct else ""
+        yield Transfer(
+            "write",
+            ("create",),
+            direct,
+            syncs=issued["create"]["ops"] if workload.fsync else 0,
+            buffered=f"{advice}Use `fsync` to time the storing too." if is_unsynced else "",
+            own=sum(thread.device_written for thread in result.threads),
+            calls=_CALLS_TO_CREATE,
+            smallest=smallest,
+            excused=tails,
         )
 
 
@@ -93,7 +70,8 @@ def _reread(result: Result, storage: Storage) -> Iterator[Finding]:
         yield finding(
             "reread",
             f"Each of {plural(files, 'file')} was read {times:,.0f} times, so a cache in the "
-            "storage may have served them. Use more `files` than that cache holds, or `passes=1`.",
+            "storage may have served them. Use more `files` than that cache holds. Use `passes=1` "
+            "to read each once.",
         )
 
 
@@ -101,14 +79,14 @@ def _dentry_cache(result: Result, device_bytes: int | None) -> Iterator[Finding]
     for op in ("stat", "list"):
         if op not in result or not result[op].ops:
             continue
-        timed = result[f"{op}.service" if f"{op}.service" in result else op]
+        timed = service(result, op)
         is_idle = device_bytes is not None and device_bytes < _LEAST_METADATA * result[op].ops
-        if is_idle or timed.latency.p50 < _FASTER_THAN_STORAGE:
+        if is_idle or timed.latency.p50 < FASTER_THAN_STORAGE:
             yield finding(
                 "dentry-cached",
                 f"The client's dentry and inode caches answered each {op}, in a median of "
-                f"{format_duration(timed.latency.p50)}. To measure the storage, use `existing` "
-                "with `passes=1` on a tree that was just mounted.",
+                f"{format_duration(timed.latency.p50)}. Only a tree that was just mounted "
+                "shows the storage. Use `existing` with `passes=1` on one.",
             )
             return
 
@@ -129,7 +107,7 @@ def _out_of_files(result: Result, workload: Files, free_inodes: int | None) -> I
     if is_short and not workload.files and result.counters.get("threads_out_of_files"):
         is_full = workload.is_open_ended
         cause = "filled half of the free inodes or space" if is_full else "ran out of files"
-        remedy = "Free some room, or use a shorter `duration`." if is_full else "Use more `files`."
+        remedy = "Free some room. Or use a shorter `duration`." if is_full else "Use more `files`."
         yield finding(
             "stopped",
             f"The job {cause} after {plural(result.ops, 'operation')} and "

@@ -53,6 +53,19 @@ def fuse_mount(backing=None):
         yield mount
 
 
+@contextmanager
+def bindfs(source, *options):
+    """Debian's pass-through. It clears O_DIRECT, so the page cache of `source` answers."""
+    from beds.host import daemon, need_root, run
+
+    need_root("bindfs")
+    with ExitStack() as undo:
+        path = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="storbench-bindfs-")))
+        undo.enter_context(daemon("bindfs", "-f", *options, source, path, ready=path.is_mount))
+        undo.callback(run, "fusermount3", "-u", "-z", path)
+        yield path
+
+
 class Passthrough:
     use_ns = True
 

@@ -3,14 +3,15 @@
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 from findings.looking import codes, message
 
 import storbench as sb
-from beds import MiB, loop_device, memory_file_system
-from beds.host import need_root, run
+from beds import MiB, loop_device, loop_over, memory_file_system, nbd_file
+from beds.fuse import bindfs, fuse_mount
+from beds.host import need_root, run, write_random
 
 QUICK = {"size": "4M", "duration": 0.1}
 ENGINES = ["io_uring", "libaio", "sync"]
@@ -197,3 +198,171 @@ def test_holes_are_refused_unless_accepted(disk_dir):
     assert result.valid
     assert not codes(result) & {"cached", "zeros"}
     assert "unwritten" not in codes(sb.run(sb.Block(sparse, size="1M", passes=1)))
+
+
+def image(directory, size=16 * MiB):
+    with (directory / "image").open("wb") as file:
+        write_random(file, size)
+        file.flush()
+        os.fsync(file.fileno())
+    return directory / "image"
+
+
+@contextmanager
+def hidden_overlay(base):
+    """As in a container, the names of its layers lead nowhere."""
+    (base / "layers").mkdir()
+    with ExitStack() as undo:
+        overlay(undo.enter_context, base / "layers")
+        (base / "layers").rename(base / "moved")
+        (base / "layers/merged").mkdir(parents=True)
+        run("mount", "--move", base / "moved/merged", base / "layers/merged")
+        yield base / "layers/merged"
+
+
+def stacked(bed, layers):
+    """A directory on layers such as "bindfs overlay tmpfs", named from the top down."""
+    makers = {
+        "tmpfs": lambda _: bed(memory_file_system("tmpfs", "size=64M")),
+        "ext4": lambda _: bed(bed(loop_device(fill=False)).mounted()),
+        "overlay": lambda below: overlay(bed, below),
+        "hidden-overlay": lambda below: bed(hidden_overlay(below)),
+        "bindfs": lambda below: bed(bindfs(below)),
+        "direct-bindfs": lambda below: bed(bindfs(below, "--forward-odirect=4096")),
+        "loop": lambda below: bed(bed(loop_over(image(below))).mounted()),
+        "direct-loop": lambda below: bed(bed(loop_over(image(below), direct=True)).mounted()),
+    }
+    directory = None
+    for layer in reversed(layers.split()):
+        directory = makers[layer](directory)
+    return directory
+
+
+BLOCK = {"size": "2M", "duration": 0.05, "warmup": 0}
+LOADS = {
+    "reads": lambda path: sb.Block(path, **BLOCK),
+    "writes": lambda path: sb.Block(path, pattern="randwrite", **BLOCK),
+    "file reads": lambda path: sb.Files(path, files=20, passes=10, direct=True),
+    "file writes": lambda path: sb.Files(path, op="create", files=100, direct=True),
+    "syncs": lambda path: sb.Block(path, pattern="write", direct=False, fdatasync=1, **BLOCK),
+    "file syncs": lambda path: sb.Files(path, op="create", files=100, fsync=True),
+}
+
+
+def found_cached(directory):
+    return {name for name, load in LOADS.items() if "cached" in codes(sb.run(load(directory)))}
+
+
+@pytest.mark.parametrize(
+    "layers",
+    ["overlay tmpfs", "hidden-overlay tmpfs", "bindfs tmpfs", "bindfs overlay tmpfs"],
+)
+def test_memory_under_other_layers_is_cached(bed, layers):
+    assert found_cached(stacked(bed, layers)) == set(LOADS)
+
+
+@pytest.mark.parametrize(
+    "layers",
+    ["bindfs ext4", "bindfs bindfs ext4", "loop ext4", "overlay loop ext4", "loop overlay ext4"],
+)
+def test_a_cache_over_a_disk_answers_all_but_syncs(bed, layers):
+    assert found_cached(stacked(bed, layers)) == set(LOADS) - {"syncs", "file syncs"}
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        "hidden-overlay ext4",
+        "direct-bindfs ext4",
+        "overlay direct-loop ext4",
+        "loop tmpfs",
+        "loop overlay tmpfs",
+    ],
+)
+def test_layers_that_reach_a_disk_or_a_ram_disk_are_valid(bed, layers):
+    assert not found_cached(stacked(bed, layers))
+
+
+def test_a_lower_layer_on_a_disk_is_not_taken_for_the_memory_above_it(bed, loop, tmpfs):
+    lower = bed(loop.mounted())
+    image(lower, MiB)
+    for name in ("upper", "work"):
+        (tmpfs / name).mkdir()
+    options = f"lowerdir={lower},upperdir={tmpfs}/upper,workdir={tmpfs}/work"
+    merged = bed(mount("overlay", tmpfs / "merged", options))
+    for job in (sb.Block(merged / "image"), sb.Files(merged, existing=True, direct=True)):
+        result = sb.run(job.replace(passes=1))
+        assert result.valid
+        assert result.details["reached_device"] == {"read": 1.0}
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+@pytest.mark.parametrize("layers", ["ext4", "tmpfs"])
+def test_the_storage_under_an_image_decides(bed, layers, is_deleted):
+    backing = image(stacked(bed, layers))
+    device = bed(loop_over(backing))
+    if is_deleted:
+        backing.unlink()
+    result = sb.run(sb.Block(device, ops=500))
+    assert result.valid == (layers == "tmpfs")
+    assert result.details["reached_device"] == {"read": float(result.valid)}
+
+
+def test_the_holes_of_an_image_are_zeros_and_not_cached(bed):
+    backing = image(stacked(bed, "ext4"), 3 * MiB)
+    os.truncate(backing, 4 * MiB)
+    result = sb.run(sb.Block(bed(loop_over(backing, direct=True)), passes=1))
+    assert "cached" not in codes(result)
+    assert result.details["zero_reads"] == 0.25
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize("options", [[], ["-o", "fsname=unnamed"]], ids=["named", "unnamed"])
+def test_neither_queueing_nor_a_busy_disk_hides_a_cache(bed, options):
+    volume = stacked(bed, "ext4")
+    directory = bed(bindfs(volume, *options))
+    shapes = [{"queue_depth": 512}, {"threads": 16}, {"block_size": "256k"}, {"rate": 500}]
+    with sb.start(sb.Block(volume, size="4M", block_size="1M", queue_depth=2)):
+        for shape in shapes:
+            result = sb.run(sb.Block(directory, **BLOCK, **shape))
+            assert "as it does in memory" in message(result, "cached"), shape
+            assert "unknown" not in result.details
+
+
+def test_timing_writes_singly_changes_no_data(bed):
+    directory = stacked(bed, "bindfs tmpfs")
+    job = sb.Block(directory, pattern="randwrite", size="1M", passes=2, verify=True)
+    result = sb.run(job)
+    assert "cached" in codes(result)
+    assert "corrupt" not in codes(result)
+
+
+@pytest.mark.parametrize("delay", [0, 0.001])
+def test_storage_that_no_counter_shows_is_valid_at_any_depth(bed, delay):
+    disk = bed(nbd_file(read_delay=delay, write_delay=delay, threads=64))
+    for target in (disk, bed(loop_over(bed(nbd_file(read_delay=delay)), direct=True))):
+        for depth in (1, 256):
+            job = sb.Block(target, pattern="randrw", queue_depth=depth, destroy_data=True, **BLOCK)
+            result = sb.run(job)
+            assert result.valid, result.findings
+            assert "can't be seen" in result.details["unknown"]["cached"]
+
+
+def test_small_files_on_a_slower_fuse_mount_are_valid(bed):
+    directory = bed(fuse_mount())
+    for name in ("file reads", "file writes", "file syncs"):
+        assert sb.run(LOADS[name](directory).replace(threads=4)).valid
+
+
+@pytest.mark.parametrize(
+    ("layers", "asked"),
+    [
+        pytest.param("bindfs ext4", ["--iops=1500"], marks=pytest.mark.full),
+        pytest.param("loop ext4", ["--iops=1500"], marks=pytest.mark.full),
+        ("overlay tmpfs", ["--suite=etcd"]),
+    ],
+)
+def test_qualify_passes_no_cache(bed, cli, layers, asked):
+    done = cli("qualify", stacked(bed, layers), *asked, "--size=2M", "--duration=0.1s")
+    assert done.returncode == 3
+    assert "INVALID cached" in done.stdout + done.stderr

@@ -99,11 +99,23 @@ def test_a_healthy_run_on_btrfs(guest, profile, disks):
         assert assert_healthy(guest, f"{directory}/file") == {1}
 
 
+def assert_judged_by_nfs_counters(guest, directory):
+    synced = sb.Block(directory, pattern="write", direct=False, fdatasync=1, size="64k", passes=1)
+    files = sb.Files(directory, files=8, passes=1)
+    for job in (synced, files, files.replace(op="create", fsync=True)):
+        result = guest.call(sb.run, job)
+        assert result.valid, result.findings
+        assert set(result.details["reached_device"].values()) == {1}
+    kept = guest.call(sb.run, files.replace(drop_cache=False, passes=4))
+    assert kept.details["reached_device"]["read"] < 0.5
+
+
 def test_nfs(guest):
     with stacks.ext4(guest, DISKS[0]) as exported, stacks.nfs(guest, exported) as directory:
         path = f"{directory}/file"
-        assert assert_healthy(guest, path) == {"unknown"}
-        assert assert_healthy(guest, directory) == {"unknown"}
+        assert assert_healthy(guest, path) == {1}
+        assert assert_healthy(guest, directory) == {1}
+        assert_judged_by_nfs_counters(guest, directory)
         assert guest.sh(f"ls -A {exported}").split() == ["file", "lost+found"]
         guest.sh(f"echo precious >>{path}")
         with pytest.raises(sb.Refused, match="not created by storbench"):
