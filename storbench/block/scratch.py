@@ -122,6 +122,10 @@ class Orphan(NamedTuple):
             with owned(os.open(_MARKER, _EXISTING, dir_fd=self.file)) as marker:
                 _Removal(self.kind, self.file, marker).run()
             _remove_marker(self.file)
+        elif os.fstat(self.file).st_nlink == 1:
+            # Its room is wanted now, and XFS or a killed run's io_uring would free it later.
+            with suppress(OSError):
+                os.truncate(route_to(self.file), 0)
         _remove_name(self.file, self.route)
 
 

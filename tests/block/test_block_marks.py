@@ -240,7 +240,7 @@ def test_zeros_that_a_job_wrote_are_not_taken_for_holes(disk_dir, file_system, l
 
 
 def restored(name, directory):
-    """A sample file with the short mark that it was stored with."""
+    """A sample file with the mark that a release gave it."""
     saved = json.loads((STORED / "marks.json").read_text())[name]
     path = shutil.copyfile(STORED / f"{name}.bin", directory / name)
     os.setxattr(path, "user.storbench", saved["mark"].encode())
@@ -249,7 +249,7 @@ def restored(name, directory):
 
 
 @pytest.mark.parametrize("state", ["at rest", "killed", "no xattrs"])
-@pytest.mark.parametrize("name", ["plain", "verifiable"])
+@pytest.mark.parametrize("name", ["plain", "verifiable", "second"])
 def test_stored_files_are_recognised_reused_and_verified(disk_dir, monkeypatch, name, state):
     path = restored(name, disk_dir)
     if state == "killed":
@@ -261,9 +261,17 @@ def test_stored_files_are_recognised_reused_and_verified(disk_dir, monkeypatch, 
     assert snapshot(disk_dir) == before
     assert once(path, size="32k").ops == 8
     assert path.read_bytes().startswith(data)
-    if name == "verifiable":
-        assert sb.verify(sb.load(STORED / "verifiable.json"), path).ops == 4
+    if name != "plain":
+        assert sb.verify(sb.load(STORED / f"{name}.json"), path).ops == 4
     assert once(path, "write").ops == 8
+
+
+def test_what_killed_runs_of_a_release_left_is_removed(disk_dir):
+    shutil.copytree(STORED / "killed", disk_dir, dirs_exist_ok=True)
+    (scratch,) = disk_dir.glob("*.scratch")
+    os.setxattr(scratch, "user.storbench", b"4000 0 2b2010 0 4000 1 0")
+    once(disk_dir, size="4k")
+    assert os.listdir(disk_dir) == []
 
 
 def test_a_stored_file_is_theirs_once_changed(disk_dir):
