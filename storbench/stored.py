@@ -5,6 +5,7 @@ import os
 import re
 import zlib
 from collections.abc import Container
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
@@ -33,6 +34,28 @@ _IMPORTS = {
     r'"fio version"\s*:': "storbench.dialects.fio.imported",
     r"<Results[\s>]": "storbench.dialects.diskspd.imported",
 }
+_SAVED = file.MAX_BYTES, "a saved result"
+_IMPORTED = 64 * 2**20, "another tool's report"
+_MOST_VALUES = 3_000_000  # each takes far more memory, once parsed, than its text
+_FIO = "run fio with --output-format=json"
+_DISKSPD = "run DiskSpd with -Rxml"
+_WARP = "run the same command as `storbench warp`, with --save FILE"
+_OURS = "give the file that the run wrote with --save"
+# What marks a file that is not read, what it is, and how to get one that is.
+_UNREAD = (
+    (r"\(groupid=\d+, jobs=\d+\)|^Run status group \d", "fio's text report", _FIO),
+    (r"^(2|[345];fio-[^;\n]*);[^;\n]*(;\d+){4};", "fio's terse report", _FIO),
+    (r"\A\d+, \d+, [012], \d+", "a log of fio's", _FIO),
+    (r"^\[global\]", "a fio job file", _FIO),
+    (r"^(Results for timespan \d|Command Line: )", "DiskSpd's text report", _DISKSPD),
+    (r"<TimeSpans\b", "a DiskSpd profile", _DISKSPD),
+    (r"\A\(\ufffd/\ufffd", "compressed with zstd, as warp's data is", _WARP),
+    (r'\Aidx\tthread\top\t|"by_op_type"\s*:', "warp's data", _WARP),
+    (r"^(Report: \w+\. Concurrency|Operation: [A-Z]+\b)", "warp's text report", _WARP),
+    (r"\Astorbench operations \d", "a log of operations", _OURS),
+    (r'\A\{"time": "[^"]*", "elapsed"', "a file written by --live", _OURS),
+    (r'\A\{"bucket": .*"owns_prefix"', "the journal of a run", _OURS),
+)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -42,7 +65,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 def load_kind(path: str | os.PathLike[str], kinds: Container[str]) -> Any:
     try:
-        content = read_limited(path, file.MAX_BYTES, "a saved result", _importer_for)
+        content = read_limited(path, *_SAVED, partial(_check_start, path))
         try:
             loaded = _parse(content, kinds)
         except Refused as error:
@@ -63,26 +86,44 @@ def _decoded(content: bytes) -> str:
     return content.decode(json.detect_encoding(content), errors="replace")
 
 
-def _importer_for(start: bytes) -> str | None:
-    """None for our own JSON. Raises, so that a test file or other large JSON is not read whole."""
-    text = _decoded(start)
-    is_ours = re.search(r'"format"\s*:\s*\d', text)
-    for mark, module in _IMPORTS.items():
-        if not is_ours and re.search(mark, text):
-            return module
+def _importer_for(text: str) -> str | None:
+    if _is_ours(text):
+        return None
+    return next((module for mark, module in _IMPORTS.items() if re.search(mark, text)), None)
+
+
+def _is_ours(text: str) -> bool:
+    return bool(re.search(r'"format"\s*:\s*\d', text))
+
+
+def _check_start(path: str | os.PathLike[str], start: bytes) -> tuple[int, str]:
+    """Gives the file's size limit, or raises, so that a test file is not read whole."""
+    if _importer_for(text := _decoded(start)):
+        return _IMPORTED
+    for mark, noun, remedy in () if _is_ours(text) else _UNREAD:
+        if re.search(mark, text, re.MULTILINE):
+            raise Refused(f"{path} is {noun}, which storbench does not read as a result; {remedy}")
     if "\0" in text or not text.lstrip().startswith("{"):
         raise ValueError("it does not hold a JSON object, or a report in DiskSpd's XML")
     if len(start) == CHUNK and '"format"' not in text:
         raise KeyError("format")
-    return None
+    return _SAVED
 
 
 def _parse(content: bytes, kinds: Container[str]) -> object:
-    if importer := _importer_for(content[:CHUNK]):
-        imported = resolve_name(importer).from_text(_decoded(content))
+    if importer := _importer_for(_decoded(content[:CHUNK])):
+        text = _decoded(content)
+        if sum(map(text.count, ",{[<=&")) > _MOST_VALUES:
+            raise Refused(f"it has over {_MOST_VALUES:,} values or tags, the limit for an import")
+        imported = resolve_name(importer).from_text(text)
         file.from_json(json.loads(file.dumps(imported)))  # the same limits hold for it
         return imported
     data = file.parse(content)
+    if isinstance(data.get("tests"), dict):
+        raise Refused(
+            "it holds a baseline, not a result; give the file that pytest writes with "
+            "--storbench-json, or plot baselines with sb.plot_history"
+        )
     known = next((kind for kind, known in _FORMATS.items() if known.key in data), "result")
     if known not in kinds:
         raise Refused(

@@ -14,26 +14,31 @@ def read_limited(
     path: str | os.PathLike[str],
     limit: int,
     what: str,
-    check_start: Callable[[bytes], object] | None = None,
+    check_start: Callable[[bytes], tuple[int, str]] | None = None,
 ) -> bytes:
     """The content of a file of at most `limit` bytes. `what` it should be, as in "a baseline".
 
-    `check_start` gets the first MiB, and can refuse the file before the rest is read.
+    `check_start` gets the first MiB, and can refuse the file before the rest is read. It returns
+    the `limit` and `what` for a file that starts so.
     """
-    too_large = f"{path} is over the limit of {format_size(limit)} for {what}; check the path"
-    path = os.path.expanduser(path)
-    with refusing_os_errors(), naming(path):
-        if check_readable(path, what).st_size > limit:
-            raise Refused(too_large)
-        with open(path, "rb") as file:
+
+    def check_size(size: int) -> None:
+        if size > limit:
+            most = format_size(limit)
+            raise Refused(f"{path} is over the limit of {most} for {what}; check the path")
+
+    expanded = os.path.expanduser(path)
+    with refusing_os_errors(), naming(expanded):
+        check_size(size := check_readable(expanded, what).st_size)
+        with open(expanded, "rb") as file:
             chunks = [file.read(CHUNK)]
             if check_start:
-                check_start(chunks[0])
+                limit, what = check_start(chunks[0])
+                check_size(size)
             # A pipe has no size to go by, and a file can grow.
             while (size := sum(map(len, chunks))) <= limit and (chunk := file.read(CHUNK)):
                 chunks.append(chunk)
-    if size > limit:
-        raise Refused(too_large)
+    check_size(size)
     return b"".join(chunks)
 
 

@@ -1,21 +1,25 @@
 """A Result from another tool's figures. It has one interval, and only what that tool reported."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from storbench.base.errors import Refused
 from storbench.base.findings import Finding, finding
-from storbench.results.combine import join_jobs
+from storbench.base.units import format_duration
+from storbench.results.combine import join_jobs, summed
 from storbench.results.histogram import bucket_of
 from storbench.results.rates import Window
 from storbench.results.result import Result
 from storbench.results.series import Series
 from storbench.results.timeline import Timeline, is_counted
 
+MAX_PARTS = 4096  # as many threads as fio can run on one host
 _LEAST_SECONDS, _MOST_SECONDS = 1e-9, 1e9
+_SLACK, _SLACK_SHARE = 0.25, 0.01  # by which a whole job's time can fall short of its runtime
 
 
 @dataclass(frozen=True)
@@ -108,31 +112,79 @@ def _series_in(result: Result) -> dict[str, Reported]:
     }
 
 
-def joined(stages: Sequence[Mapping[str, Result]], tool: str, found: Iterable[Finding]) -> Result:
+def _with_latency(
+    timeline: Timeline, parts: Collection[Result], totals: Mapping[str, Reported]
+) -> Timeline:
+    """Completes the sum of these parts' timelines.
+
+    `totals` are the tool's own sums. Each gives its latency to a series of the same operations.
+    """
+    if len(parts) == 1 and not totals:
+        return next(iter(parts)).timeline
+    each = [_series_in(part) for part in parts]
+    sums = {name: added([one[name] for one in each if name in one]) for name in timeline.series}
+    for name, total in totals.items():
+        if name in sums and sums[name].ops == total.ops and sums[name].latency:
+            sums[name] = replace(sums[name], latency={**sums[name].latency, **total.latency})
+    timeline = replace(timeline.coarsened(1), reported=reported_timeline(sums).reported)
+    if all(len(series.keys) for part in parts for series in part.timeline.series.values()):
+        return timeline
+    return replace(timeline, series={name: _series(part) for name, part in sums.items()})
+
+
+def on_hosts(hosts: Mapping[str, Result], totals: Mapping[str, Reported]) -> Result:
+    """One job that ran on all of these at once, with all their threads."""
+    timeline = Timeline.overlay([(0.0, host.timeline) for host in hosts.values()])
+    whole = summed(hosts, _with_latency(timeline, hosts.values(), totals))
+    workloads = [host.workload for host in hosts.values()]
+    shared = {k: v for k, v in whole.workload.items() if all(w.get(k) == v for w in workloads)}
+    if all("threads" in workload for workload in workloads):
+        shared["threads"] = sum(workload["threads"] for workload in workloads)
+    return replace(whole, workload=shared, environment={}, hosts=hosts)
+
+
+def joined(
+    stages: Sequence[Mapping[str, Result]],
+    tool: str,
+    found: Iterable[Finding],
+    totals: Mapping[str, Reported] | None = None,
+    remark: str = "",
+) -> Result:
     """The whole report of `tool`, such as "fio-3.41", with any findings that it carries."""
     message = (
         f"These are the figures of {tool}. They come with no evidence, so storbench has not "
-        "checked that the I/O reached a device, or that the client kept up."
+        f"checked that the I/O reached a device, or that the client kept up. {remark}"
     )
-    findings = [*found, finding("imported", message)]
-    marked = [
-        {
-            name: replace(job, details={"imported": tool}).with_findings(findings)
-            for name, job in stage.items()
-        }
-        for stage in stages
-    ]
-    whole = join_jobs(marked)
-    jobs = list(whole.jobs.values())
-    timeline = jobs[0].timeline
-    if len(jobs) > 1:
-        parts = [_series_in(job) for job in jobs]
-        sums = {name: added([p[name] for p in parts if name in p]) for name in whole.by_op}
-        timeline = replace(whole.timeline.coarsened(1), reported=reported_timeline(sums).reported)
-        if not all(len(part.keys) for job in jobs for part in job.timeline.series.values()):
-            timeline = replace(timeline, series={n: _series(part) for n, part in sums.items()})
-    whole = replace(whole, timeline=timeline, details={"imported": tool}, findings=())
-    return whole.with_findings(finding for job in jobs for finding in job.findings)
+    findings = [*found, finding("imported", message.rstrip())]
+
+    def marked(job: Result) -> Result:
+        hosts = {name: marked(host) for name, host in job.hosts.items()}
+        return replace(job, details={"imported": tool}, hosts=hosts).with_findings(findings)
+
+    def completed(plan: Result, totals: Mapping[str, Reported]) -> Result:
+        jobs = plan.jobs.values()
+        return replace(
+            plan,
+            timeline=_with_latency(plan.timeline, jobs, totals),
+            details={"imported": tool},
+            findings=(),
+            hosts={name: completed(host, {}) for name, host in plan.hosts.items()},
+        ).with_findings(finding for job in jobs for finding in job.findings)
+
+    whole = join_jobs([{name: marked(job) for name, job in stage.items()} for stage in stages])
+    return completed(whole, totals or {})
+
+
+def check_count(count: int, parts: str) -> None:
+    if count > MAX_PARTS:
+        raise Refused(f"it has over {MAX_PARTS:,} {parts}, the limit for an import; split it")
+
+
+def shortfall(tool: str, seconds: float, asked: float) -> str:
+    """Says how a job that should have run for a fixed time did not."""
+    if seconds >= asked - max(_SLACK, _SLACK_SHARE * asked):
+        return ""
+    return f"{tool} ran for {format_duration(seconds)} of its runtime of {format_duration(asked)}"
 
 
 def ended_early(result: Result, status: str) -> Result:

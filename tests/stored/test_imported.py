@@ -32,7 +32,8 @@ def fio(peer, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def mixed(fio):
-    return fio(*MIXED, "--iodepth=4", "--fdatasync=100")  # the depth makes fio print a note first
+    """The depth makes fio print a note first."""
+    return fio(*MIXED, "--iodepth=4", "--fdatasync=100", "--lat_percentiles=1")
 
 
 def test_each_direction_has_fios_own_figures(mixed):
@@ -42,8 +43,8 @@ def test_each_direction_has_fios_own_figures(mixed):
         assert (ours.ops, ours.bytes) == (theirs["total_ios"], theirs["io_bytes"])
         assert ours.iops == pytest.approx(theirs["iops"])
         assert ours.throughput == pytest.approx(theirs["bw_bytes"], abs=1)
-        assert ours.latency.p99_9 == theirs["clat_ns"]["percentile"]["99.900000"] / 1e9
-        assert ours.latency.stddev == theirs["clat_ns"]["stddev"] / 1e9
+        assert ours.latency.p99_9 == theirs["lat_ns"]["percentile"]["99.900000"] / 1e9
+        assert ours.latency.stddev == theirs["lat_ns"]["stddev"] / 1e9
     assert result["sync"].latency.max == job["sync"]["lat_ns"]["max"] / 1e9
     assert result.ops == 1000
     assert result.latency.max == max(result[way].latency.max for way in ("read", "write"))
@@ -65,9 +66,9 @@ def test_what_the_report_lacks_is_absent_and_passes_no_limit(mixed):
 
 
 def test_the_histograms_of_json_plus_add_up_over_clones_and_directions(fio):
-    path, report = fio(*MIXED, "--numjobs=2", form="normal,json+")
+    path, report = fio(*MIXED, "--numjobs=2", "--lat_percentiles=1", form="normal,json+")
     result = sb.load(path)
-    bins = [job[way]["clat_ns"]["bins"] for job in report["jobs"] for way in ("read", "write")]
+    bins = [job[way]["lat_ns"]["bins"] for job in report["jobs"] for way in ("read", "write")]
     latencies = sorted(int(ns) for each in bins for ns, n in each.items() for _ in range(n))
     assert (list(result.jobs), result.ops) == (["db"], 2000)
     assert result.latency.percentile(42) == pytest.approx(latencies[839] / 1e9, rel=0.004)

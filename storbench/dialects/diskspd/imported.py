@@ -2,51 +2,74 @@
 
 import math
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from itertools import zip_longest
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError, fromstring
 
-from storbench.base.findings import finding
-from storbench.results.imported import Reported, ended_early, joined, reported_timeline
+from storbench.base.errors import Refused
+from storbench.base.findings import Finding, finding
+from storbench.results.imported import (
+    Reported,
+    check_count,
+    ended_early,
+    joined,
+    reported_timeline,
+    shortfall,
+)
 from storbench.results.metrics import parse_metric
 from storbench.results.result import Result
 
 
 def from_text(text: str) -> Result:
-    root = _root(text)
-    spans = root.findall("TimeSpan")
-    if not spans:
-        raise ValueError("it holds no TimeSpan")
-    profiles = root.findall("Profile/TimeSpans/TimeSpan")[: len(spans)]
-    stages = [
-        {f"timespan{number}": _span(root, span, profile)}
-        for number, (span, profile) in enumerate(zip_longest(spans, profiles), start=1)
-    ]
-    tool = (
-        f"{root.findtext('System/Tool/Name', 'DiskSpd')} {root.findtext('System/Tool/Version', '')}"
-    )
-    # A report that storbench wrote in DiskSpd's place keeps its findings.
+    check_count(text.count("<TestTimeSeconds>"), "time spans")
+    roots = _roots(text)
+    spans = [span for root in roots for span in _spans(root)]
+    jobs = {f"timespan{n}": span for n, span in enumerate(spans, start=1) if span is not None}
+    if not jobs:
+        raise Refused("DiskSpd was interrupted before it measured anything; run it again")
+    first = roots[0]
+    tool = [first.findtext("System/Tool/Name", "DiskSpd"), first.findtext("System/Tool/Version")]
+    found = (each for root in roots for each in _findings(root))
+    whole = joined([{name: jobs[name]} for name in jobs], " ".join(filter(None, tool)), found)
+    if len(jobs) == len(spans):
+        return whole
+    reason = f"DiskSpd was interrupted before it measured time span {spans.index(None) + 1}"
+    return replace(whole, status="interrupted", reason=reason)
+
+
+def _roots(text: str) -> list[Element]:
+    """One for each run. Notes around them, and any entity definitions, are left out."""
+    roots = []
+    for report in re.split(r"(?=<Results[\s>])", text)[1:]:
+        start, end, _ = report.rpartition("</Results>")
+        if not end:
+            raise ValueError("it ends before </Results>")
+        try:
+            # DiskSpd writes a path as it is.
+            roots.append(fromstring(re.sub(r"&(?!#?\w+;)", "&amp;", start + end)))
+        except ParseError as error:
+            raise ValueError(str(error)) from None
+        if roots[-1].find("TimeSpan") is None:
+            raise ValueError("it holds no TimeSpan")
+    return roots
+
+
+def _spans(root: Element) -> Iterator[Result | None]:
+    """None for one that ended in its warm-up, which is DiskSpd's only use of Error."""
+    profiles = root.iterfind("Profile/TimeSpans/TimeSpan")
+    for span in root.iterfind("TimeSpan"):
+        profile = next(profiles, Element("TimeSpan"))
+        yield _span(root, span, profile) if span.find("Error") is None else None
+
+
+def _findings(root: Element) -> Iterator[Finding]:
+    """A report that storbench wrote in DiskSpd's place keeps them."""
     is_valid = root.findtext("Storbench/Valid") == "true"
-    found = (
-        replace(finding(_text(each, "Code"), _text(each, "Message")), accepted=is_valid)
-        for each in root.iterfind("Storbench/Finding")
-    )
-    return joined(stages, tool.strip(), found)
-
-
-def _root(text: str) -> Element:
-    """Only the element is parsed, so notes around it and any entity definitions are left out."""
-    start, end = re.split(r"(?=<Results[\s>])", text, maxsplit=1)[-1].rpartition("</Results>")[:2]
-    if not end:
-        raise ValueError("it ends before </Results>")
-    try:
-        # DiskSpd writes a path as it is.
-        return fromstring(re.sub(r"&(?!#?\w+;)", "&amp;", start + end))
-    except ParseError as error:
-        raise ValueError(str(error)) from None
+    for each in root.iterfind("Storbench/Finding"):
+        yield replace(finding(_text(each, "Code"), _text(each, "Message")), accepted=is_valid)
 
 
 def _text(parent: Element, tag: str) -> str:
@@ -55,7 +78,7 @@ def _text(parent: Element, tag: str) -> str:
     return text.strip()
 
 
-def _span(root: Element, span: Element, profile: Element | None) -> Result:
+def _span(root: Element, span: Element, profile: Element) -> Result:
     seconds = float(_text(span, "TestTimeSeconds"))
     targets = span.findall("Thread/Target")
 
@@ -72,7 +95,10 @@ def _span(root: Element, span: Element, profile: Element | None) -> Result:
         environment={"host": host} if (host := root.findtext("System/ComputerName")) else {},
         cpu_seconds=math.nan,  # DiskSpd gives the whole machine's
     )
-    result = ended_early(result, root.findtext("Storbench/Status", "complete"))
+    if status := root.findtext("Storbench/Status"):
+        result = ended_early(result, status)
+    elif reason := shortfall("DiskSpd", seconds, float(profile.findtext("Duration") or 0)):
+        result = replace(result, status="interrupted", reason=reason)
     if time := root.findtext("System/RunTime"):
         started = datetime.strptime(time.strip()[:19], "%Y/%m/%d %H:%M:%S").replace(tzinfo=UTC)
         result = replace(result, started=started)
@@ -93,10 +119,10 @@ def _latency(span: Element, op: str) -> dict[str, float]:
     return {name: float(text) / 1000 for name, text in texts.items() if text}
 
 
-def _workload(span: Element, profile: Element | None) -> dict[str, Any]:
+def _workload(span: Element, profile: Element) -> dict[str, Any]:
     """By its first target."""
     workload: dict[str, Any] = {"kind": "block"}
-    target = None if profile is None else profile.find("Targets/Target")
+    target = profile.find("Targets/Target")
     with suppress(KeyError):
         workload["threads"] = int(_text(span, "ThreadCount"))
         if target is not None:
@@ -104,7 +130,15 @@ def _workload(span: Element, profile: Element | None) -> dict[str, Any]:
             order = "" if target.find("Random") is None else "rand"
             workload["pattern"] = order + {0: "read", 100: "write"}.get(writes, "rw")
             workload["block_size"] = int(_text(target, "BlockSize"))
-            workload["queue_depth"] = int(_text(target, "RequestCount"))
+            workload["queue_depth"] = _depth(profile)
             caches = (target.findtext(tag) for tag in ("DisableOSCache", "DisableAllCache"))
             workload["direct"] = "true" in caches
     return workload
+
+
+def _depth(profile: Element) -> int:
+    """Of one thread. Under -F it serves every target, and -O then takes the place of -o."""
+    depths = (int(_text(target, "RequestCount")) for target in profile.iterfind("Targets/Target"))
+    if not int(profile.findtext("ThreadCount") or 0):
+        return next(depths)
+    return int(profile.findtext("RequestCount") or 0) or sum(depths)

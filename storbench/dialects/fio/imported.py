@@ -1,133 +1,162 @@
 """Reading the JSON and json+ reports of fio 3 as a Result."""
 
-import json
+import math
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from typing import Any, TypeAlias
+from itertools import zip_longest
+from typing import Any
 
 from storbench.base.errors import Refused
 from storbench.base.findings import Finding, finding
 from storbench.base.units import format_duration
-from storbench.dialects.fio.section import Section, Setting
-from storbench.results.imported import Reported, added, ended_early, joined, reported_timeline
+from storbench.dialects.fio.entries import Entry, Json, Run, runs_in
+from storbench.dialects.fio.section import Section
+from storbench.results.imported import (
+    Reported,
+    added,
+    check_count,
+    ended_early,
+    joined,
+    on_hosts,
+    reported_timeline,
+    shortfall,
+)
 from storbench.results.metrics import parse_metric
 from storbench.results.result import Result
-from storbench.results.schema import check, check_bounds, fields_of, list_of
 
-Json: TypeAlias = dict[str, Any]
-
-_LATENCY = {
-    **dict.fromkeys(("min", "max", "mean", "stddev"), float),
-    "N": int,
-    "percentile": dict[str, float],
-    "bins": dict[str, int],
-}
-_DIRECTION = {
-    **dict.fromkeys(("total_ios", "io_bytes"), int),
-    **dict.fromkeys(("runtime", "iops"), float),
-    **dict.fromkeys(("lat_ns", "clat_ns"), _LATENCY),
-}
-_JOB = {
-    **dict.fromkeys(("read", "write", "trim", "mixed", "sync"), _DIRECTION),
-    **dict.fromkeys(("groupid", "error", "total_err", "eta"), int),
-    **dict.fromkeys(("usr_cpu", "sys_cpu", "job_runtime", "job_start"), float),
-    "jobname": str,
-    "job options": dict[str, str],
-    "steadystate": {"attained": int},
-}
-_REPORT = {
-    "fio version": str,
-    "timestamp": float,
-    "global options": dict[str, str],
-    **dict.fromkeys(("jobs", "client_stats"), list_of(_JOB)),
-    "storbench": {"status": str, "findings": list_of(fields_of(Finding))},
-}
-_SLACK, _SLACK_SHARE = 0.25, 0.01  # by which a whole job's time can fall short of its runtime
 _UNKNOWN_ETA = 2**31 - 1  # in fio's first seconds, even once the jobs are done
+_WAITS = {"stonewall", "wait_for_previous"}
+_BLOCKING_ENGINES = ("sync", "psync", "vsync", "pvsync", "pvsync2", "mmap", "null")
+# Negligible shares of a completion percentile: for submit time's mean, and for the most that its
+# own percentile could be.
+_MEAN_SHARE, _TAIL_SHARE = 0.05, 0.1
+_OVERHEAD_NS = 2000  # fio's own work around a blocking call
+_NO_PERCENTILES = (
+    "Percentiles that would hide the time spent in submitting are left out; to get them all, run "
+    "fio with --lat_percentiles=1."
+)
 
 
 def from_text(text: str) -> Result:
-    report = _last_report(text)
-    check_bounds(report)
-    check(report, _REPORT)
-    version = report["fio version"]
-    if re.match(r"fio-[012]\.", version):
-        raise Refused(f"it is from {version}, and only the reports of fio 3 can be read")
-    entries = report.get("jobs") or [
-        job for job in report.get("client_stats", ()) if job["jobname"] != "All clients"
-    ]
-    if not entries:
-        raise ValueError("it holds no job")
-    signal = re.search(r"(?m)^fio: terminating on signal \d{1,3}", text)
-    cut_short = signal[0] if signal else _time_left(report)
-    stages = [_stage(stage, report, cut_short) for stage in _stages(entries, report)]
+    runs: list[Run] = []
+    count = 0
+    for run in runs_in(text):
+        runs.append(run)
+        check_count(count := count + max(len(run.entries), len(run.hosts), 1), "jobs")
+    stages = _named_apart([stage for run in runs for stage in _run(run)])
+    if not stages:
+        raise Refused(
+            "it holds no job with figures; see what fio printed, and run it without create_only "
+            "or stats=0"
+        )
     # A report that storbench wrote in fio's place keeps its findings.
-    found = (Finding(**each) for each in report.get("storbench", {}).get("findings", ()))
-    return joined(stages, version, found)
+    own = (run.report.get("storbench", {}) for run in runs)
+    found = [Finding(**each) for report in own for each in report.get("findings", ())]
+    tool = " and ".join(dict.fromkeys(run.report["fio version"] for run in runs))
+    lacks = any(_lacks_percentiles(entry) for run in runs for entry in run.entries)
+    return joined(stages, tool, found, _totals(runs[-1]), _NO_PERCENTILES if lacks else "")
 
 
-def _last_report(text: str) -> Json:
-    """fio prints notes around it, and with --status-interval, earlier reports before it."""
-    starts = re.finditer(r'\{\s*"fio version"', text)
-    start = max((match.start() for match in starts), default=text.find("{"))
-    report: Json = json.JSONDecoder().raw_decode(text, start)[0]
-    return report
+def _named_apart(stages: Sequence[Mapping[str, Result]]) -> list[dict[str, Result]]:
+    """A name that an earlier stage has gets the number of its own."""
+    used: set[str] = set()
+    renamed: list[dict[str, Result]] = []
+    for number, stage in enumerate(stages, start=1):
+        renamed.append({})
+        for name, job in stage.items():
+            while name in used:
+                name += f"-{number}"
+            used.add(name)
+            renamed[-1][name] = job
+    return renamed
 
 
-def _time_left(report: Json) -> str:
-    """A killed fio leaves a status report as its last, and only that expects more time."""
-    left = max((job.get("eta", 0) for job in report.get("jobs", ())), default=0)
-    if not 0 < left < _UNKNOWN_ETA:
-        return ""
-    return f"fio's last report is from {format_duration(left)} before its expected end"
+def _totals(run: Run) -> dict[str, Reported]:
+    return dict(_series(run.all_clients)) if run.all_clients else {}
 
 
-def _options(entry: Json, report: Json) -> dict[str, str]:
-    return {**report.get("global options", {}), **entry.get("job options", {})}
-
-
-def _section(entry: Json, report: Json) -> Section:
-    job = Section("", [])
-    for name, text in _options(entry, report).items():
-        with suppress(Refused):
-            job.apply(Setting(name, text))
-    return job
-
-
-def _stages(entries: Sequence[Json], report: Json) -> list[dict[str, list[Json]]]:
-    """Each job's clones. A new group waits for the last, unless only `new_group` began it."""
-    stages: list[dict[str, list[Json]]] = []
-    names: dict[tuple[int, str], str] = {}
-    group = None
-    for entry in entries:
-        options = _options(entry, report)
-        joins = "new_group" in options and not options.keys() & {"stonewall", "wait_for_previous"}
-        waits = (len(stages), options.get("wait_for")) in names
-        if not stages or waits or (entry["groupid"] != group and not joins):
-            stages.append({})
-        group, name = entry["groupid"], entry["jobname"]
-        key = len(stages), name
-        names.setdefault(key, f"{name}-{len(stages)}" if name in names.values() else name)
-        stages[-1].setdefault(names[key], []).append(entry)
+def _run(run: Run) -> list[dict[str, Result]]:
+    """Clients start together, so their first stages are one stage, and so on."""
+    by_host: dict[str, list[Entry]] = {host: [] for host in run.hosts.values()}
+    for entry in run.entries:
+        by_host.setdefault(entry.host, []).append(entry)
+    cut_short = _cut_short(run, [host for host, entries in by_host.items() if not entries])
+    plans = {host: _host(entries, run, cut_short) for host, entries in by_host.items()}
+    if not any(run.hosts.values()):
+        return plans.get("", [])
+    stages, totals = [], _totals(run)
+    for stage in zip_longest(*plans.values(), fillvalue={}):
+        jobs: dict[str, dict[str, Result]] = {}
+        for host, part in zip(plans, stage, strict=True):
+            for name, job in part.items():
+                jobs.setdefault(name, {})[host] = job
+        stages.append({name: on_hosts(hosts, totals) for name, hosts in jobs.items()})
     return stages
 
 
-def _stage(stage: Mapping[str, list[Json]], report: Json, cut_short: str) -> dict[str, Result]:
-    """fio gives no error for a job that was cut short. storbench's own report has a status."""
-    jobs = {name: _job(clones, report) for name, clones in stage.items()}
-    if own := report.get("storbench"):
-        return {name: ended_early(job, own["status"]) for name, job in jobs.items()}
+def _cut_short(run: Run, silent_hosts: Sequence[str]) -> str:
+    """Why the whole run is incomplete, if it is."""
+    if run.signal:
+        return run.signal
+    if silent_hosts:
+        return f"fio's client {silent_hosts[0]} sent no figures"
+    # A killed fio leaves a status report as its last, and only that expects more time.
+    left = max((entry.figures.get("eta", 0) for entry in run.entries), default=0)
+    if 0 < left < _UNKNOWN_ETA:
+        return f"fio's last report is from {format_duration(left)} before its expected end"
+    return ""
+
+
+def _host(entries: Sequence[Entry], run: Run, cut_short: str) -> list[dict[str, Result]]:
+    """Its stages. A client has a clock of its own, so its times count from the report's."""
+    first = min((entry.start for entry in entries if entry.start), default=0)
+    ahead = first - run.written if run.hosts else 0
+    stages = []
+    for stage in _stages(entries):
+        measured = {
+            name: clones
+            for name, clones in stage.items()
+            if not all(clone.job["create_only"] and clone.is_idle for clone in clones)
+        }
+        jobs = {
+            name: _job(clones, clones[0].start - ahead if clones[0].start else run.written)
+            for name, clones in measured.items()
+        }
+        if own := run.report.get("storbench"):
+            stages.append({name: ended_early(job, own["status"]) for name, job in jobs.items()})
+        else:
+            stages.append(_with_status(jobs, stage, cut_short))
+    return [stage for stage in stages if stage]
+
+
+def _stages(entries: Sequence[Entry]) -> list[dict[str, list[Entry]]]:
+    """Each job's clones. A new group waits for the last, unless only `new_group` began it."""
+    stages: list[dict[str, list[Entry]]] = []
+    group = None
+    for entry in entries:
+        joins = "new_group" in entry.options and not entry.options.keys() & _WAITS
+        begins = entry.figures["groupid"] != group and not joins
+        if not stages or begins or entry.options.get("wait_for") in stages[-1]:
+            stages.append({})
+        group = entry.figures["groupid"]
+        stages[-1].setdefault(entry.figures["jobname"], []).append(entry)
+    return stages
+
+
+def _with_status(
+    jobs: dict[str, Result], stage: Mapping[str, list[Entry]], cut_short: str
+) -> dict[str, Result]:
+    """fio gives no error for a job that was cut short."""
     reasons = {
-        name: cut_short or _shortfall(clones[0], report, jobs[name].seconds)
-        for name, clones in stage.items()
+        name: cut_short or shortfall("fio", job.seconds, _runtime(stage[name][0]))
+        for name, job in jobs.items()
     }
     entries = [clones[0] for clones in stage.values()]
-    has_exitall = any(_section(entry, report)["exitall"] for entry in entries)
-    may_have_ended = not all(reasons.values()) or any(_hides_jobs(e, report) for e in entries)
+    has_exitall = any(entry.job["exitall"] for entry in entries)
+    may_have_ended = not all(reasons.values()) or any(map(_hides_jobs, entries))
     if has_exitall and may_have_ended and not cut_short:
         return jobs
     return {
@@ -138,31 +167,30 @@ def _stage(stage: Mapping[str, list[Json]], report: Json, cut_short: str) -> dic
     }
 
 
-def _shortfall(entry: Json, report: Json, seconds: float) -> str:
-    """Says how a job that should have run for a fixed time did not."""
-    job = _section(entry, report)
-    ends_itself = entry.get("steadystate", {}).get("attained") or "latency_target" in job.typed
-    asked = job["runtime"] if job["time_based"] and not ends_itself else 0
-    if not asked or seconds >= asked - max(_SLACK, _SLACK_SHARE * asked):
-        return ""
-    return f"fio ran for {format_duration(seconds)} of its runtime of {format_duration(asked)}"
+def _runtime(entry: Entry) -> float:
+    """The time for which it had to run, or 0."""
+    job = entry.job
+    is_steady = entry.figures.get("steadystate", {}).get("attained")
+    is_fixed = job["time_based"] and not is_steady and "latency_target" not in job.typed
+    return float(job["runtime"] or 0) if is_fixed else 0.0
 
 
-def _hides_jobs(entry: Json, report: Json) -> bool:
+def _hides_jobs(entry: Entry) -> bool:
     """With `group_reporting`, one entry stands for all of a group's jobs, with one's options."""
-    job = _section(entry, report)
+    job, figures = entry.job, entry.figures
     if not job["group_reporting"]:
         return False
-    if job["name"] and job["name"] != entry["jobname"]:
+    if job["name"] and job["name"] != figures["jobname"]:
         return True
-    times = _times(entry)
+    if entry.host and figures["groupid"] and "job options" not in figures:
+        return True  # a client can lose the options of its later groups
     pattern = job.typed.get("rw", "read")
     for way in ("read", "write"):
         is_asked = way in pattern or "rw" in pattern or (way == "read" and _verifies_after(job))
-        if way in times and not is_asked:
+        if way in entry.times and not is_asked:
             return True
     # That is the sum of its threads' times.
-    return bool(entry.get("job_runtime", 0) / 1000 > (job["numjobs"] + 0.5) * _seconds(entry, job))
+    return bool(figures.get("job_runtime", 0) / 1000 > (job["numjobs"] + 0.5) * _seconds(entry))
 
 
 def _verifies_after(job: Section) -> bool:
@@ -172,48 +200,35 @@ def _verifies_after(job: Section) -> bool:
     return bool(verifies and only_writes and not job["verify_backlog"])
 
 
-def _times(entry: Json) -> dict[str, float]:
-    """Of each direction that did I/O. Its rate has more digits than its runtime."""
-    ways: list[str] = [way for way in ("read", "write", "trim") if way in entry] or ["mixed"]
-    return {
-        way: figures["total_ios"] / figures["iops"]
-        if figures["iops"]
-        else figures["runtime"] / 1000
-        for way in ways
-        if (figures := entry[way])["total_ios"]
-    }
-
-
-def _seconds(entry: Json, job: Section) -> float:
-    times = _times(entry)
+def _seconds(entry: Entry) -> float:
+    times, job = entry.times, entry.job
     if not _verifies_after(job):
         return max(times.values(), default=0.0)
     if "mixed" in times:  # its time is only that of the longer pass
         threads = max(job["numjobs"], 1) if job["group_reporting"] else 1
-        return float(max(times["mixed"], entry.get("job_runtime", 0) / 1000 / threads))
+        return float(max(times["mixed"], entry.figures.get("job_runtime", 0) / 1000 / threads))
     return sum(times.values())
 
 
-def _job(clones: Sequence[Json], report: Json) -> Result:
+def _job(clones: Sequence[Entry], began: float) -> Result:
     """Without json+ the clones' percentiles can't be added, so each is kept as a job too."""
-    first, parts = clones[0], [dict(_series(clone)) for clone in clones]
+    parts, figures = [dict(_series(clone)) for clone in clones], [c.figures for c in clones]
     names = dict.fromkeys(name for part in parts for name in part)
-    began = first["job_start"] / 1000 if first.get("job_start") else report["timestamp"]
     series = {name: added([part[name] for part in parts if name in part]) for name in names}
-    seconds = max(_seconds(clone, _section(clone, report)) for clone in clones)
     result = Result(
-        reported_timeline(series, seconds=seconds),
-        workload=_workload(first, report),
+        reported_timeline(series, seconds=max(map(_seconds, clones))),
+        workload=_workload(clones[0]),
+        environment={"host": host} if (host := clones[0].host) else {},
         started=datetime.fromtimestamp(0, UTC) + timedelta(seconds=began),
         cpu_seconds=sum(
-            (c["usr_cpu"] + c["sys_cpu"]) / 100 * c.get("job_runtime", float("nan")) / 1000
-            for c in clones
+            (each["usr_cpu"] + each["sys_cpu"]) / 100 * each.get("job_runtime", math.nan) / 1000
+            for each in figures
         ),
     )
     if len(clones) > 1:
-        each = {str(number): _job([clone], report) for number, clone in enumerate(clones, start=1)}
+        each = {str(n): _job([clone], began) for n, clone in enumerate(clones, start=1)}
         result = replace(result, jobs=each)
-    if error := next((clone["error"] for clone in clones if clone["error"]), 0):
+    if error := next((each["error"] for each in figures if each["error"]), 0):
         reason = f"fio reported error {error} ({os.strerror(error)})"
         result = replace(result, status="failed", reason=reason)
     return result.with_findings(_findings(result))
@@ -228,37 +243,86 @@ def _findings(result: Result) -> Iterator[Finding]:
         yield finding("unmeasured", "The job did no I/O.")
 
 
-def _series(entry: Json) -> Iterator[tuple[str, Reported]]:
-    errors = entry.get("total_err", 0)  # fio does not say of which direction
-    seconds = 0.0
-    for way, own in _times(entry).items():
-        figures = entry[way]
-        reported = Reported(figures["total_ios"], figures["io_bytes"], own, *_latency(figures))
-        yield way, replace(reported, errors=errors)
-        errors, seconds = 0, max(seconds, own)
-    sync = entry.get("sync", {})
+def _series(entry: Entry) -> Iterator[tuple[str, Reported]]:
+    errors = entry.figures.get("total_err", 0)  # fio does not say of which direction
+    for way, seconds in entry.times.items():
+        figures = entry.figures[way]
+        latency, bins = _in_seconds(_whole_latency(figures, entry))
+        yield (
+            way,
+            Reported(figures["total_ios"], figures["io_bytes"], seconds, latency, bins, errors),
+        )
+        errors = 0
+    sync, seconds = entry.figures.get("sync", {}), max(entry.times.values(), default=0.0)
     if count := seconds and (sync.get("lat_ns", {}).get("N") or sync.get("total_ios")):
-        yield "sync", Reported(count, 0, seconds, *_latency(sync))
+        yield "sync", Reported(count, 0, seconds, *_in_seconds(_timing(sync, "lat_ns")))
 
 
-def _latency(figures: Json) -> tuple[dict[str, float], dict[int, int]]:
-    """All of one kind: the one that has percentiles, which by default is completion latency."""
-    kinds = [figures[key] for key in ("lat_ns", "clat_ns") if figures.get(key, {}).get("max")]
-    if not kinds:
+def _timing(figures: Json, kind: str) -> Json:
+    """Empty if it was not timed. Older versions pad the percentiles with zeros."""
+    if not (timing := figures.get(kind, {})).get("max"):
+        return {}
+    percentiles = {p: value for p, value in timing.get("percentile", {}).items() if float(p)}
+    return {**timing, "percentile": percentiles}
+
+
+def _whole_latency(figures: Json, entry: Entry) -> Json:
+    """Submit time and completion time together. By default only the latter has percentiles."""
+    whole, completion, submit = (_timing(figures, f"{kind}_ns") for kind in ("lat", "clat", "slat"))
+    # A blocking engine's completion time is that of its whole call.
+    blocks = not submit and entry.options.get("ioengine", "psync") in _BLOCKING_ENGINES
+    if not whole:
+        return completion if blocks else {}
+    if whole["percentile"] or not completion:
+        return whole
+    gap = whole["mean"] - completion["mean"]
+    if blocks and gap <= _OVERHEAD_NS:
+        kept = completion["percentile"]
+    else:
+        spread = abs(whole["stddev"] - completion["stddev"])
+        submit = submit or {"mean": gap, "stddev": spread, "max": whole["max"]}
+        kept = {
+            percent: value
+            for percent, value in completion["percentile"].items()
+            if max(gap, submit["mean"]) <= _MEAN_SHARE * value
+            and _highest_percentile(submit, float(percent)) <= _TAIL_SHARE * value
+        }
+    # A histogram answers for every percentile.
+    bins = completion.get("bins", {}) if kept and kept == completion["percentile"] else {}
+    return {**whole, "percentile": kept, "bins": bins}
+
+
+def _highest_percentile(timing: Json, percent: float) -> float:
+    """The most that it can be with this mean and deviation, by Cantelli's inequality."""
+    if percent >= 100:
+        return float(timing["max"])
+    deviations = math.sqrt(percent / (100 - percent))
+    return float(min(timing["max"], timing["mean"] + deviations * timing["stddev"]))
+
+
+def _lacks_percentiles(entry: Entry) -> bool:
+    return any(
+        len(_whole_latency(entry.figures[way], entry).get("percentile", ()))
+        < len(_timing(entry.figures[way], "clat_ns").get("percentile", ()))
+        for way in entry.times
+    )
+
+
+def _in_seconds(timing: Json) -> tuple[dict[str, float], dict[int, int]]:
+    """Its figures by name, and its histogram."""
+    if not timing:
         return {}, {}
-    timed = next((kind for kind in kinds if kind.get("percentile")), kinds[0])
-    known = {name: timed[name] for name in ("min", "mean", "max", "stddev")}
-    for percent, value in timed.get("percentile", {}).items():
-        if float(percent):  # older versions pad the list with zeros
-            known[parse_metric(f"p{percent}".replace("p100.000000", "p100")).figure] = value
-    bins = {int(at): count for at, count in timed.get("bins", {}).items() if count}
+    known = {name: timing[name] for name in ("min", "mean", "max", "stddev")}
+    for percent, value in timing["percentile"].items():
+        known[parse_metric(f"p{percent}".replace("p100.000000", "p100")).figure] = value
+    bins = {int(at): count for at, count in timing.get("bins", {}).items() if count}
     return {name: value / 1e9 for name, value in known.items()}, bins
 
 
-def _workload(entry: Json, report: Json) -> dict[str, Any]:
+def _workload(entry: Entry) -> dict[str, Any]:
     """What views and comparisons use. The other options may hold secrets, so none is kept."""
-    job, engine = _section(entry, report), _options(entry, report).get("ioengine", "psync")
-    if _hides_jobs(entry, report):
+    job, engine = entry.job, entry.options.get("ioengine", "psync")
+    if _hides_jobs(entry):
         return {"kind": "block", "pattern": "a group of jobs", "engine": engine}
     sizes = {size for direction in job["bs"] for size in direction}
     return {
