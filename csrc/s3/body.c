@@ -82,7 +82,7 @@ static size_t read_object(struct sb_request *request, const char *data, size_t s
 static bool is_page(const struct sb_request *request)
 {
 	return sb_request_has_status_ok(request) &&
-	       (request->step == SB_STEP_LIST || request->step == SB_STEP_DELETE_BATCH);
+	       (request->step == SB_STEP_LIST || request->step >= SB_STEP_DELETE_BATCH);
 }
 
 static bool may_be_xml_size(struct sb_request *request, uint64_t size)

@@ -70,6 +70,7 @@ static const char *check_objects(const struct sb_s3_job *job)
 		SB_REQUIRE(sizes[i] / job->part_size <= MOST_PARTS);
 	SB_REQUIRE(!job->versions.size || job->versions.size == job->objects * sizeof(uint32_t));
 	SB_REQUIRE(job->names.size || !(job->files || job->untimed));
+	SB_REQUIRE(!job->method.size || (job->untimed && !job->external));
 	SB_REQUIRE(!job->files || !job->range_size);
 	SB_REQUIRE(job->batch <= LARGEST_BATCH && !(job->batch && (job->shuffled || job->tracked)));
 	SB_REQUIRE(job->listing < SB_LISTINGS && job->page_size >= 1);

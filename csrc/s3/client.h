@@ -48,7 +48,8 @@ enum sb_step {
 	SB_STEP_PART,
 	SB_STEP_COMPLETE,
 	SB_STEP_ABORT,
-	SB_STEP_DELETE_BATCH
+	SB_STEP_DELETE_BATCH,
+	SB_STEP_CUSTOM /* an untimed request that the job spells out */
 };
 
 /* Part of a body, on its way to or from a file. */
@@ -84,7 +85,7 @@ struct sb_operation {
 	struct sb_chunk contents; /* all of a small file */
 	struct sb_text token;	  /* the upload's id, or where the listing goes on */
 	struct sb_text marker;	  /* with the token, for a listing of versions or uploads */
-	struct sb_text manifest;  /* the body that completes the upload, or names a batch */
+	struct sb_text manifest;  /* the body of a completion, a batch or a custom request */
 	struct sb_receipt *receipts;
 	uint64_t receipt_capacity;
 	TAILQ_ENTRY(sb_operation) link;
@@ -278,8 +279,8 @@ size_t sb_transfer_read(struct sb_request *request, char *out, size_t size);
 bool sb_transfer_write(struct sb_request *request, const char *data, size_t size);
 void sb_transfer_flush(struct sb_request *request);
 
-/* Writes the operation's manifest. False if memory ran out. */
-bool sb_manage_write_batch(struct sb_client *client, struct sb_operation *operation);
+/* For a batch delete or a custom request. False if memory ran out. */
+bool sb_manage_write_manifest(struct sb_client *client, struct sb_operation *operation);
 /* Hands Python the reply to an untimed request; `fault` is NULL for a success. */
 void sb_manage_report(const struct sb_request *request, const struct sb_fault *fault);
 
@@ -334,7 +335,8 @@ static inline bool sb_request_asks_for_checksum(const struct sb_request *request
 
 static inline bool sb_request_sends_manifest(const struct sb_request *request)
 {
-	return request->step == SB_STEP_COMPLETE || request->step == SB_STEP_DELETE_BATCH;
+	return request->step == SB_STEP_COMPLETE || request->step == SB_STEP_DELETE_BATCH ||
+	       request->step == SB_STEP_CUSTOM;
 }
 
 /* After this request's page. */
@@ -347,6 +349,12 @@ static inline bool sb_listing_goes_on(const struct sb_request *request)
 static inline bool sb_request_has_status_ok(const struct sb_request *request)
 {
 	return request->reply.status / 100 == 2;
+}
+
+/* AWS may send its error after a status of 200. */
+static inline bool sb_request_is_refused(const struct sb_request *request)
+{
+	return request->reply.status >= 300 || strcmp(request->reply.root, "Error") == 0;
 }
 
 #endif

@@ -8,6 +8,7 @@
 #define MOST_PAGES 100000
 
 #define CHECK_STORE "check the store"
+#define CHECK_PORT "check http or https, the port"
 #define RAISE_TIMEOUT "check the store, or raise `timeout` if it is that slow"
 #define CHECK_ACCESS "check the credentials and the bucket's policy"
 #define CHECK_KEY "check the key that `sse` names"
@@ -24,7 +25,10 @@ static const struct {
 	{ 0, "XMinioStorageFull", MAKE_ROOM },
 	{ 0, "XMinioAdminBucketQuotaExceeded", MAKE_ROOM },
 	{ 0, "QuotaExceeded", MAKE_ROOM },
-	{ 0, "NoSuchBucket", "create the bucket again" },
+	{ 0, "NoSuchBucket", "check the bucket's name, or create it first" },
+	{ 0, "BucketNotEmpty", "remove what else was put in it" },
+	{ 0, "InvalidAccessKeyId", "check the access key" },
+	{ 0, "SignatureDoesNotMatch", "check the secret key" },
 	{ 0, "ExpiredToken", "use credentials that last, or that can be renewed" },
 	{ 0, "InvalidToken", CHECK_ACCESS },
 	{ 0, "RequestTimeTooSkewed", "set this machine's clock" },
@@ -109,12 +113,20 @@ static const char *transient_remedy(const struct sb_request *request)
 /* A store says only that it denies a request, so this names all that the request needs. */
 static const char *denial_remedy(const struct sb_request *request)
 {
+	static const char *const to_list[SB_LISTINGS] = {
+		[SB_OBJECTS] = CHECK_ACCESS ": this needs s3:ListBucket",
+		[SB_VERSIONS] = CHECK_ACCESS ": this needs s3:ListBucketVersions",
+		[SB_UPLOADS] = CHECK_ACCESS ": this needs s3:ListBucketMultipartUploads",
+	};
+
 	switch (request->step) {
+	case SB_STEP_CUSTOM: /* its maker knows the right */
+		return CHECK_ACCESS;
 	case SB_STEP_GET:
 	case SB_STEP_HEAD:
 		return CHECK_ACCESS ": this needs s3:GetObject";
 	case SB_STEP_LIST:
-		return CHECK_ACCESS ": this needs s3:ListBucket";
+		return to_list[request->client->job->listing];
 	case SB_STEP_DELETE:
 	case SB_STEP_DELETE_BATCH:
 		return CHECK_ACCESS ": this needs s3:DeleteObject";
@@ -156,6 +168,8 @@ static bool refused(const struct sb_request *request, struct sb_fault *fault)
 			   status == 200 || strcmp(reply->code, "RequestTimeout") == 0;
 	if (fault->retryable)
 		fault->remedy = transient_remedy(request);
+	else if (!reply->code[0] && request->client->job->untimed)
+		fault->remedy = CHECK_PORT " and the bucket's name";
 	return true;
 }
 
@@ -199,6 +213,19 @@ static bool timed_out(const struct sb_request *request, struct sb_fault *fault)
 	return fault->retryable = true;
 }
 
+/* Untimed requests are the first to reach a store, so they find the mistakes in its address. */
+static const char *connection_remedy(const struct sb_request *request, enum sb_outcome outcome)
+{
+	if (outcome == SB_CLIENT_FAILED)
+		return "try `client=native`";
+	if (!request->client->job->untimed)
+		return outcome == SB_RESET || outcome == SB_SHORT_BODY ? transient_remedy(request)
+								       : CHECK_STORE;
+	if (outcome == SB_TLS_FAILED || outcome == SB_UNTRUSTED)
+		return "check http or https, or give ca_bundle for a private CA";
+	return CHECK_PORT ", and that the server is running";
+}
+
 static bool broke_off(const struct sb_request *request, enum sb_outcome outcome,
 		      struct sb_fault *fault)
 {
@@ -209,15 +236,10 @@ static bool broke_off(const struct sb_request *request, enum sb_outcome outcome,
 		[SB_CLIENT_FAILED] = "client",
 	};
 	const char *said = request->error[0] ? request->error : "the body ended early";
-	const char *remedy = CHECK_STORE;
 
 	if (outcome == SB_TIMED_OUT)
 		return timed_out(request, fault);
-	if (outcome == SB_RESET || outcome == SB_SHORT_BODY)
-		remedy = transient_remedy(request);
-	else if (outcome == SB_CLIENT_FAILED)
-		remedy = "try `client=native`";
-	set_fault(fault, kinds[outcome], remedy, "%s",
+	set_fault(fault, kinds[outcome], connection_remedy(request, outcome), "%s",
 		  request->too_long ? request->too_long : said);
 	redact(request, fault);
 	fault->fatal = outcome == SB_CLIENT_FAILED;
@@ -356,7 +378,8 @@ static bool find_endless_listing(const struct sb_request *request, struct sb_fau
 
 	if (client->job->untimed)
 		return operation->pages + 1 >= MOST_PAGES &&
-		       set_fault(fault, "endless", CHECK_STORE, "it has over 100,000 pages");
+		       set_fault(fault, "endless", "use a narrower prefix",
+				 "it has over 100,000 pages");
 	if (!request->reply.keys && client->awake - operation->last_key > timeout)
 		return set_fault(fault, "timeout", RAISE_TIMEOUT,
 				 "the listing gave only empty pages for %g s",
@@ -419,6 +442,27 @@ static bool accounts_for_batch(const struct sb_request *request)
 	return sb_reply_is(reply, "DeleteResult") && keys == request->operation->task.count;
 }
 
+/* If some keys went, Python lists the rest and asks again. If none did, the store needs a pause. */
+static bool find_throttled_batch(const struct sb_request *request, struct sb_fault *fault)
+{
+	static const char *const busy_codes[] = { "SlowDown", "InternalError", "ServiceUnavailable",
+						  "TooManyRequests" };
+	const struct sb_key_error *throttled = NULL, *errors = request->reply.key_errors;
+	uint64_t failed = 0;
+
+	for (unsigned i = 0; i < request->reply.key_error_count; i++) {
+		failed += errors[i].count;
+		for (size_t n = 0; n < sizeof(busy_codes) / sizeof(*busy_codes); n++)
+			if (strcmp(errors[i].code, busy_codes[n]) == 0)
+				throttled = &errors[i];
+	}
+	if (!throttled || failed < request->operation->task.count)
+		return false;
+	set_fault(fault, "", CHECK_STORE, "no key of a batch was deleted");
+	snprintf(fault->kind, sizeof(fault->kind), "%u %s", request->reply.status, throttled->code);
+	return fault->retryable = true;
+}
+
 static bool find_in_success(const struct sb_request *request, struct sb_fault *fault)
 {
 	const struct sb_reply *reply = &request->reply;
@@ -435,7 +479,9 @@ static bool find_in_success(const struct sb_request *request, struct sb_fault *f
 		return !request->client->job->untimed && reply->length != SB_UNKNOWN &&
 		       reply->length != size && wrong_size(request, reply->length, size, fault);
 	case SB_STEP_DELETE_BATCH:
-		return !request->client->job->untimed && !accounts_for_batch(request) &&
+		if (request->client->job->untimed)
+			return find_throttled_batch(request, fault);
+		return !accounts_for_batch(request) &&
 		       bad_reply(fault, "the reply does not give the outcome of each key");
 	case SB_STEP_PART:
 		return !reply->etag[0] && bad_reply(fault, "the part got no ETag");
@@ -472,7 +518,7 @@ bool sb_fault_find(const struct sb_request *request, struct sb_fault *fault)
 	    strcmp(reply->code, "NoSuchKey") == 0)
 		return set_fault(fault, "stale", DISTRUST, "it was put, and is not there");
 	/* A store that refuses an upload may hang up on it: its answer says more than the reset. */
-	if (reply->status >= 300 || strcmp(reply->root, "Error") == 0)
+	if (sb_request_is_refused(request))
 		return refused(request, fault);
 	if (outcome != SB_REPLIED && !request->overran)
 		return broke_off(request, outcome, fault);

@@ -92,6 +92,8 @@ struct sb_s3_job {
 	uint64_t untimed;
 	uint64_t listing; /* enum sb_listing */
 	uint64_t first_page_only;
+	/* If set, its requests have this method and body, and each name's detail as `parameter`. */
+	struct sb_bytes method, parameter, body;
 
 	/* Not from the plan. */
 	struct sb_external queue;

@@ -75,15 +75,16 @@ static void end(struct sb_client *client, struct sb_operation *operation)
 static void start(struct sb_client *client, struct sb_operation *operation)
 {
 	uint64_t parts = count_parts(client->job, &operation->task);
+	bool is_custom = client->job->method.size;
 
 	if (operation->failed) {
 		end(client, operation);
 	} else if (operation->task.verb == SB_PUT && parts > 1) {
 		client->promised += parts - 1;
 		go_on(client, operation, SB_STEP_CREATE, 1);
-	} else if (operation->task.verb == SB_DELETE && client->job->batch) {
-		go_on(client, operation, SB_STEP_DELETE_BATCH, 1);
-		if (!sb_manage_write_batch(client, operation))
+	} else if (is_custom || (operation->task.verb == SB_DELETE && client->job->batch)) {
+		go_on(client, operation, is_custom ? SB_STEP_CUSTOM : SB_STEP_DELETE_BATCH, 1);
+		if (!sb_manage_write_manifest(client, operation))
 			sb_run_fail(client->worker->run, "out of memory; lower `concurrency`");
 	} else {
 		go_on(client, operation, first_steps[operation->task.verb], parts);

@@ -58,6 +58,12 @@ void sb_secrets_add(struct sb_text *secrets, const char *secret)
 	sb_text_add_bytes(secrets, "", 1);
 }
 
+void sb_secrets_add_all(struct sb_text *secrets, const char *list, size_t size)
+{
+	for (size_t at = 0; at < size; at += strlen(list + at) + 1)
+		sb_secrets_add(secrets, list + at);
+}
+
 static void find_letters(struct letters *letters, const char *text)
 {
 	for (const char *at = text; *at;) {
@@ -84,6 +90,15 @@ static void mark_pieces(struct letters *letters, const struct sb_text *secrets)
 			mark(letters, i, SHORTEST_PIECE);
 }
 
+static bool is_word(const struct letters *letters, size_t first, size_t count)
+{
+	size_t next = first + count;
+
+	return (first == 0 || letters->end[first - 1] < letters->begin[first]) &&
+	       (next == letters->count || letters->end[next - 1] < letters->begin[next]);
+}
+
+/* Only as whole words, since a key such as "test" is part of many others. */
 static void mark_short_secrets(struct letters *letters, const struct sb_text *secrets)
 {
 	for (size_t at = 0, size; at < secrets->size; at += size + 1) {
@@ -93,7 +108,8 @@ static void mark_short_secrets(struct letters *letters, const struct sb_text *se
 		if (size < SHORTEST_SECRET || size >= SHORTEST_PIECE)
 			continue;
 		for (const char *echo = letters->text; (echo = strstr(echo, secret)); echo++)
-			mark(letters, echo - letters->text, size);
+			if (is_word(letters, echo - letters->text, size))
+				mark(letters, echo - letters->text, size);
 	}
 }
 

@@ -7,10 +7,12 @@
 
 #include "s3/text.h"
 
-#define SB_REDACT_SIZE 512
+#define SB_REDACT_SIZE 2048
 
 /* Adds to a list of secrets. Past 256 KiB, the oldest are forgotten. */
 void sb_secrets_add(struct sb_text *secrets, const char *secret);
+/* Of strings that lie end to end. There is a NUL at `list[size]`. */
+void sb_secrets_add_all(struct sb_text *secrets, const char *list, size_t size);
 
 /*
  * Replaces each piece of a secret, and anything that looks like a signature, with "[redacted]".

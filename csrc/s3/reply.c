@@ -147,6 +147,12 @@ static bool push(char *string, size_t capacity, size_t *size, char c)
 	return true;
 }
 
+static void keep_in_token(struct sb_reply *reply, char c)
+{
+	reply->has_key_marker = reply->field == SB_XML_KEY_MARKER;
+	reply->broken |= !c || !push(reply->token, sizeof(reply->token), &reply->field_size, c);
+}
+
 /* A code or a message is only shown, so it may be cut short, and is kept to one line. */
 static void keep(struct sb_reply *reply, char c)
 {
@@ -164,7 +170,7 @@ static void keep(struct sb_reply *reply, char c)
 	else if (reply->field == SB_XML_MARKER)
 		reply->broken |= !c || !push(reply->marker, sizeof(reply->marker), size, c);
 	else if (reply->field == SB_XML_TOKEN || reply->field == SB_XML_KEY_MARKER)
-		reply->broken |= !c || !push(reply->token, sizeof(reply->token), size, c);
+		keep_in_token(reply, c);
 }
 
 static unsigned long entity_value(const char *name)
@@ -221,6 +227,9 @@ static enum sb_xml_field field_named(const char *name)
 		{ "NextKeyMarker", SB_XML_KEY_MARKER },
 		{ "NextVersionIdMarker", SB_XML_MARKER },
 		{ "NextUploadIdMarker", SB_XML_MARKER },
+		/* Google Cloud Storage's names for the two markers of a listing of versions. */
+		{ "NextMarker", SB_XML_KEY_MARKER },
+		{ "NextGenerationMarker", SB_XML_MARKER },
 		{ "EncodingType", SB_XML_ENCODING },
 		{ "IsTruncated", SB_XML_TRUNCATED },
 	};
@@ -264,7 +273,8 @@ static void open_element(struct sb_reply *reply)
 	} else if (reply->depth == 1) {
 		reply->field = is_entry(name) ? SB_XML_NONE : field_named(name);
 		reply->keys += is_entry(name);
-		reply->has_key_marker |= reply->field == SB_XML_KEY_MARKER;
+		if (reply->field == SB_XML_KEY_MARKER && reply->token[0])
+			reply->field = SB_XML_NONE; /* a continuation token comes before a marker */
 		reply->in_key_error = strcmp(name, "Error") == 0;
 		reply->field_size = 0;
 	} else if (reply->depth == 2 && reply->in_key_error && strcmp(name, "Code") == 0) {

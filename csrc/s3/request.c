@@ -31,14 +31,21 @@ void sb_request_free(struct sb_request *request)
 	free(request->gathered.data);
 }
 
+static bool is_for_bucket(const struct sb_request *request)
+{
+	if (request->step == SB_STEP_CUSTOM)
+		return !*request->operation->task.key;
+	return request->step == SB_STEP_CONNECT || request->step == SB_STEP_LIST ||
+	       request->step == SB_STEP_DELETE_BATCH;
+}
+
 static const char *path_of(const struct sb_request *request)
 {
 	struct sb_text *path = &request->client->path;
 
 	sb_text_clear(path);
 	sb_text_add(path, request->bucket_path);
-	if (request->step != SB_STEP_CONNECT && request->step != SB_STEP_LIST &&
-	    request->step != SB_STEP_DELETE_BATCH) {
+	if (!is_for_bucket(request)) {
 		sb_text_add(path, "/");
 		sb_task_add_key(&request->operation->task, path);
 	}
@@ -100,9 +107,10 @@ static void add_query(const struct sb_request *request, struct sb_pairs *query)
 	case SB_STEP_LIST:
 		add_listing_query(request, query);
 		break;
-	case SB_STEP_DELETE:
-		if (request->client->job->untimed && *operation->task.detail)
-			sb_pairs_add(query, "versionId", operation->task.detail);
+	case SB_STEP_CUSTOM:
+		if (request->client->job->parameter.size)
+			sb_pairs_add(query, request->client->job->parameter.data,
+				     operation->task.detail);
 		break;
 	case SB_STEP_DELETE_BATCH:
 		sb_pairs_add(query, "delete", "");
@@ -125,7 +133,8 @@ static void add_query(const struct sb_request *request, struct sb_pairs *query)
 
 static enum sb_scope scope_of(enum sb_step step)
 {
-	if (step == SB_STEP_PUT || step == SB_STEP_CREATE)
+	/* A custom request's job has only the headers that are meant for it. */
+	if (step == SB_STEP_PUT || step == SB_STEP_CREATE || step == SB_STEP_CUSTOM)
 		return SB_NEW_OBJECT;
 	if (step == SB_STEP_GET || step == SB_STEP_HEAD || step == SB_STEP_PART ||
 	    step == SB_STEP_COMPLETE)
@@ -197,7 +206,8 @@ bool sb_request_describe(const struct sb_request *request, struct sb_message *me
 {
 	const struct sb_client *client = request->client;
 
-	message->method = methods[request->step];
+	message->method =
+		request->step == SB_STEP_CUSTOM ? client->job->method.data : methods[request->step];
 	message->path = path_of(request);
 	message->query.count = message->headers.count = 0;
 	add_query(request, &message->query);

@@ -26,8 +26,8 @@ static uint64_t after_backoff(const struct sb_client *client, unsigned doublings
 static uint64_t allowed_retries(const struct sb_request *request)
 {
 	const struct sb_s3_job *job = request->client->job;
-	bool is_busy = request->reply.status >= 300 || request->outcome == SB_RESET ||
-		       request->outcome == SB_SHORT_BODY;
+	bool is_busy = sb_request_is_refused(request) || request->reply.key_error_count ||
+		       request->outcome == SB_RESET || request->outcome == SB_SHORT_BODY;
 
 	if (!request->operation)
 		return CONNECT_RETRIES;

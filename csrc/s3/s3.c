@@ -25,7 +25,8 @@ static const struct sb_field fields[] = {
 	FIELD(untimed),	       FIELD(listing),	      FIELD(first_page_only),
 	FIELD(batch),	       FIELD(insecure),	      FIELD(checksum),
 	FIELD(checksum_place), FIELD(headers),	      FIELD(hidden),
-	FIELD(bands),	       FIELD(prefixes),	      { 0 },
+	FIELD(bands),	       FIELD(prefixes),	      FIELD(method),
+	FIELD(parameter),      FIELD(body),	      { 0 },
 };
 
 /* Takes a key, a secret and a token, end to end, and swaps them in as one. */
@@ -62,13 +63,11 @@ static int open_job(struct sb_run *run)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct sb_s3_job *job = run->job;
-	const char *hidden = job->hidden.data;
 
 	pthread_once(&once, start_curl);
 	job->opened = true;
 	sb_external_open(&job->queue, job->external);
-	for (size_t at = 0; at < job->hidden.size; at += strlen(hidden + at) + 1)
-		sb_secrets_add(&job->secrets, hidden + at);
+	sb_secrets_add_all(&job->secrets, job->hidden.data, job->hidden.size);
 	renew_credentials(run, job->credentials.data, job->credentials.size);
 	if (!job->renewals) {
 		sb_run_fail(run, "out of memory");

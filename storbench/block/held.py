@@ -6,7 +6,6 @@ unmounted or mounted over. An open directory can't.
 
 import errno
 import os
-import resource
 import stat
 import threading
 from collections.abc import Iterable, Iterator
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 
 from storbench.base.forks import owned
 from storbench.block.environment import find_mount, mount_id
+from storbench.runner.quota import lift_descriptor_limit
 from storbench.workloads.workload import Prepared
 
 _DESCRIPTORS = "/proc/self/fd/"
@@ -45,13 +45,6 @@ def plain_names() -> Iterator[None]:
         if isinstance(error.filename, str):
             error.filename = plain_name(error.filename)
         raise
-
-
-def lift_descriptor_limit() -> None:
-    """A run opens each file a few times, and the soft limit is often only 1,024."""
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError):  # a sandbox may forbid it
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 class Location(NamedTuple):

@@ -12,6 +12,7 @@ from storbench.workloads.s3 import S3
 
 if TYPE_CHECKING:
     from storbench.s3.aliases import Aliases
+    from storbench.s3.cleanup import Cleaned
     from storbench.s3.journal import Journal, Place
 
 DEFAULT_AGE = "1h"
@@ -92,7 +93,7 @@ def _clean_journals(dry_run: bool, access: dict[str, Any]) -> int:
             status = complain(f"the journal {journal.path} is damaged; {advice}", FAILED)
             continue
         try:
-            outcome = "left behind" if dry_run else f"removed {_clean(journal, access):,}"
+            outcome = "left behind" if dry_run else _clean(journal, access)
             click.echo(printable(f"{journal.place}: {outcome}"))
         except Refused as error:
             advice = f"To give it up, remove {journal.path}"
@@ -102,7 +103,7 @@ def _clean_journals(dry_run: bool, access: dict[str, Any]) -> int:
     return status
 
 
-def _clean(journal: "Journal", access: dict[str, Any]) -> int:
+def _clean(journal: "Journal", access: dict[str, Any]) -> "Cleaned":
     from storbench.s3.aliases import Aliases
     from storbench.s3.cleanup import clean_orphan
 

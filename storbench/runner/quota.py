@@ -1,8 +1,9 @@
-"""How long a cgroup's CPU quota, such as a container's CPU limit, has held this process back."""
+"""This process's limits: on open files, and a cgroup's CPU quota, such as a container's."""
 
 import math
 import os
 import re
+import resource
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -25,6 +26,14 @@ def throttled_seconds() -> dict[Path, float]:
 def throttled_since(before: dict[Path, float]) -> float:
     now = throttled_seconds()
     return max((now[file] - before[file] for file in now.keys() & before.keys()), default=0.0)
+
+
+def lift_descriptor_limit() -> int:
+    """Returns the limit on open files. The soft one is often only 1,024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # a sandbox may forbid it
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
 def usable_cores() -> int:

@@ -3,27 +3,17 @@
 import re
 import time
 from collections.abc import Iterator
-from itertools import islice
 from typing import Literal, NamedTuple
 
 from storbench.base.progress import Progress
-from storbench.s3.deleting import abort, empty, unfinished_uploads
-from storbench.s3.errors import STORE_ERRORS, explain
-from storbench.s3.lease import (
-    EXPIRY_SECONDS,
-    OWN_NAME,
-    Evidence,
-    leased_prefix,
-    read_lease,
-    remove_lease,
-)
+from storbench.s3.cleanup import clean_scratch
+from storbench.s3.errors import StoreError
+from storbench.s3.lease import EXPIRY_SECONDS, OWN_NAME, Evidence, leased_prefix, read_lease
 from storbench.s3.removability import check_nothing_is_hidden
 from storbench.s3.store import Store
 from storbench.workloads.address import Location
 
 MAX_PREFIXES = 10_000  # for one clean-up
-# What loads and validations call their objects.
-_GENERATED = re.compile(r"(?s)(\d{4}/)?\d{8}|(\d+-(storbench|boto3)|checksums)/.*")
 
 
 class Outcome(NamedTuple):
@@ -42,8 +32,8 @@ def clean_abandoned(
     for prefix, has_lease in prefixes.items():
         try:
             lease = read_lease(store, prefix) if has_lease else None
-        except STORE_ERRORS as error:
-            yield Outcome(prefix, "failed", f"reading its lease: {explain(error)}")
+        except StoreError as error:
+            yield Outcome(prefix, "failed", f"reading its lease: {error}")
             continue
         if lease is None:
             yield Outcome(prefix, "skipped", "it has no lease, so it was kept or is not a run's")
@@ -60,8 +50,8 @@ def clean_abandoned(
                 time.sleep(max(0, expiry - time.monotonic()))
         try:
             yield _clean_unless_renewed(store, prefix, lease, dry_run)
-        except STORE_ERRORS as error:
-            yield Outcome(prefix, "failed", explain(error))
+        except StoreError as error:
+            yield Outcome(prefix, "failed", str(error))
     if len(prefixes) == MAX_PREFIXES:
         why = f"only the first {MAX_PREFIXES:,} prefixes were examined; run it again, or narrow it"
         yield Outcome(location.directory, "failed", why)
@@ -94,15 +84,4 @@ def _clean_unless_renewed(store: Store, prefix: str, lease: Evidence, dry_run: b
     if dry_run:
         return Outcome(prefix, "abandoned", "left behind")
     check_nothing_is_hidden(store, prefix)
-    removed = empty(store, prefix, lambda key: _GENERATED.fullmatch(key, len(prefix)))
-    if lease.has_uploads:
-        uploads, denied = unfinished_uploads(store, prefix)
-        own = [upload for upload in uploads if _GENERATED.fullmatch(upload[0], len(prefix))]
-        removed += sum(abort(store, *upload) for upload in own)
-        if denied:
-            why = "unfinished uploads may remain; use a key with s3:ListBucketMultipartUploads"
-            return Outcome(prefix, "failed", f"removed {removed:,}, but {why}")
-    remove_lease(store, prefix)  # last, so that a clean-up that fails can be repeated
-    foreign = [stored.key for stored in islice(store.listing(prefix), 1)]
-    note = f"; left what no run wrote, such as {foreign[0]}" if foreign else ""
-    return Outcome(prefix, "removed", f"removed {removed:,}{note}")
+    return Outcome(prefix, "removed", str(clean_scratch(store, lease.scratch, None)))

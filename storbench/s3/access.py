@@ -8,6 +8,7 @@ import hashlib
 import os
 import re
 from collections.abc import Sequence
+from contextlib import closing
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -22,6 +23,7 @@ from storbench.workloads.s3 import StoreWorkload
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
+    from storbench.s3.replies import Observer
     from storbench.s3.session import Settings
 
 
@@ -107,6 +109,7 @@ class Access:
         self.bucket = workload.location.bucket
         source = self._settings if workload.uses_aws_settings else workload
         self._given_endpoints = source.endpoints
+        self._aws_endpoints: dict[str, str] = {}  # by region, as botocore names them
         self.custom_bundle = source.ca_bundle
         self.region = source.region or "us-east-1"
         self.ca_bundle = trusted_certificates(source.ca_bundle)
@@ -118,15 +121,9 @@ class Access:
 
     @cached_property
     def _settings(self) -> "Settings":
-        from storbench.s3.session import Settings
+        from storbench.s3.session import load_settings
 
-        return Settings(self.workload, self._is_aws)
-
-    @cached_property
-    def client(self) -> "S3Client":
-        """For what the engine does not do: a bucket's settings, and leases."""
-        headers = [header for header in self.workload.all_headers if not header.hampers_lease]
-        return self.new_client(headers=headers)
+        return load_settings(self.workload, self._is_aws)
 
     def _choose_addressing(self, wanted: str) -> str:
         fits_host = re.fullmatch(r"[a-z0-9][a-z0-9-]{1,61}[a-z0-9]", self.bucket)
@@ -139,11 +136,11 @@ class Access:
         return wanted
 
     def new_client(
-        self, endpoint: int = 0, headers: Sequence[Header] | None = None, **config: Any
+        self, endpoint: int = 0, observer: "Observer | None" = None, **config: Any
     ) -> "S3Client":
-        """A client that reaches the store as the engine does, and never retries by itself.
+        """A client that reaches the store as the engine does, and retries only if `config` says.
 
-        Every reply is limited in size and time.
+        Every reply is limited in size and time, but for the objects that an `observer` reads.
         """
         from botocore import UNSIGNED
         from botocore.config import Config
@@ -166,24 +163,25 @@ class Access:
             endpoint_url=self.custom_endpoints[endpoint] if self.custom_endpoints else None,
             verify=not self.workload.insecure and self.ca_bundle,
             config=Config(**options),
+            observer=observer,
         )
         client.meta.events.register("before-sign.s3.DeleteObjects", use_md5)
-        if headers := self.workload.all_headers if headers is None else headers:
+        if headers := self.workload.all_headers:
             client.meta.events.register("before-call.s3", partial(_add_headers, headers))
         typed: S3Client = client
         return typed
 
     def close(self) -> None:
-        self._close_client()
         self._aliases.close()
-
-    def _close_client(self) -> None:
-        if client := vars(self).pop("client", None):
-            client.close()
 
     @property
     def endpoints(self) -> tuple[str, ...]:
-        return self.custom_endpoints or (parse_endpoint(self.client.meta.endpoint_url),)
+        if self.custom_endpoints:
+            return self.custom_endpoints
+        if self.region not in self._aws_endpoints:
+            with closing(self.new_client()) as client:
+                self._aws_endpoints[self.region] = parse_endpoint(client.meta.endpoint_url)
+        return (self._aws_endpoints[self.region],)
 
     @property
     def routes(self) -> list[Route]:

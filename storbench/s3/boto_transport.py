@@ -19,8 +19,7 @@ from storbench import _engine
 from storbench.base.errors import Refused
 from storbench.base.text import excerpt
 from storbench.s3.access import Access
-from storbench.s3.errors import kind_of
-from storbench.s3.replies import Observer, limit_replies
+from storbench.s3.replies import Observer, kind_of
 from storbench.workloads.s3 import CHECKSUMS, StoreWorkload
 
 CHUNK = 256 * 2**10
@@ -145,10 +144,10 @@ class BotoTransport:
     def _new_client(self, access: Access, endpoint: int) -> Any:
         client = access.new_client(
             endpoint,
+            self._attempt,
             max_pool_connections=self._workload.concurrency,
             s3={"payload_signing_enabled": self._workload.signed_payload},
         )
-        limit_replies(client, streams_objects=True, observer=self._attempt)
         client.meta.events.register("before-call.s3", _leave_reply_to_engine)
         client.meta.events.register("before-send.s3", self._begin)
         client.meta.events.register_first("before-parse.s3", self._keep_body)

@@ -2,23 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import Any
-
-from botocore.exceptions import ClientError
 
 from storbench.base.errors import Refused
 from storbench.base.progress import Progress
 from storbench.s3.cleanup import claim
-from storbench.s3.errors import STORE_ERRORS, code_of, explain, status_of
+from storbench.s3.errors import StoreError
 from storbench.s3.store import Store, open_store
 from storbench.workloads.s3 import S3
 
+_CONFIGURATION = (
+    '<CreateBucketConfiguration xmlns="http://s3.amazonaws.com/doc/2006-03-01/">'
+    "<LocationConstraint>{region}</LocationConstraint></CreateBucketConfiguration>"
+)
+
 
 def _create(store: Store) -> None:
-    where: Any = {"CreateBucketConfiguration": {"LocationConstraint": store.region}}
-    store.client.create_bucket(
-        Bucket=store.bucket, **({} if store.region == "us-east-1" else where)
-    )
+    where = "" if store.region == "us-east-1" else _CONFIGURATION.format(region=store.region)
+    store.send("PUT", body=where.encode(), right="s3:CreateBucket")
 
 
 @contextmanager
@@ -26,21 +26,21 @@ def _temporary(store: Store) -> Iterator[None]:
     with claim(store, "", Progress(), owns_bucket=True) as journal:
         try:
             _create(store)
-        except STORE_ERRORS as error:
-            if status_of(error) // 100 == 4 or status_of(error) == 501:  # it surely made none
+        except StoreError as error:
+            if error.status // 100 == 4 or error.status == 501:  # it surely made none
                 journal.discard()
             _refuse_unless_it_exists(store, error)
         yield
 
 
-def _refuse_unless_it_exists(store: Store, error: Exception) -> None:
+def _refuse_unless_it_exists(store: Store, error: StoreError) -> None:
     """A run beside this one may have made it meanwhile. Then it is that run's."""
     is_named = store.workload.makes_bucket
-    if is_named and code_of(error) == "BucketAlreadyOwnedByYou":
+    if is_named and error.code == "BucketAlreadyOwnedByYou":
         return
     subject = f"bucket {store.bucket} does not exist" if is_named else "no bucket was named"
     raise Refused(
-        f"{subject}, and {store.endpoints[0]} would not make one: {explain(error)}, or name a "
+        f"{subject}, and {store.endpoints[0]} would not make one: {error}, or name a "
         "bucket that exists"
     ) from None
 
@@ -55,10 +55,8 @@ def scratch_bucket(workload: S3) -> Iterator[None]:
 def is_missing(store: Store) -> bool:
     try:
         store.probe(store.workload.location.directory)
-    except ClientError as error:
-        return code_of(error) == "NoSuchBucket"
-    except STORE_ERRORS:
-        pass  # reaching it will say what is wrong
+    except StoreError as error:
+        return error.code == "NoSuchBucket"  # reaching it will say what else is wrong
     return False
 
 
@@ -71,7 +69,7 @@ def bucket_if_missing(workload: S3) -> Iterator[None]:
         elif workload.keep:
             try:
                 _create(store)
-            except STORE_ERRORS as error:
+            except StoreError as error:
                 _refuse_unless_it_exists(store, error)
             yield
         else:

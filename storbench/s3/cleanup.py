@@ -1,4 +1,7 @@
-"""Claiming a place in a bucket, and removing all that a run put there, and nothing else."""
+"""Claiming a place in a bucket, and removing all that a run put there, and nothing else.
+
+A run, its journal and its lease all lead to `clean_scratch`.
+"""
 
 import logging
 import os
@@ -6,19 +9,16 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from functools import partial
-from typing import Any
-
-from botocore.exceptions import BotoCoreError, ClientError
+from typing import Any, NamedTuple
 
 from storbench.base.errors import PreparationFailed, Refused
 from storbench.base.forks import not_inherited
 from storbench.base.progress import Progress
-from storbench.base.text import printable, redact
-from storbench.s3.deleting import VersionsRemain, abort, empty, unfinished_uploads
-from storbench.s3.errors import STORE_ERRORS, code_of, explain, status_of, with_retries
+from storbench.base.text import excerpt, printable
+from storbench.s3.deleting import Upload, VersionsRemain, abort, empty, unfinished_uploads
+from storbench.s3.errors import StoreError
 from storbench.s3.journal import Journal, Place
-from storbench.s3.lease import OWN_NAME, Lease, remove_lease
+from storbench.s3.lease import OWN_NAME, Lease, Scratch, remove_lease
 from storbench.s3.removability import (
     REMEDY,
     check_bucket_removable,
@@ -30,12 +30,22 @@ from storbench.s3.store import Store, open_store
 from storbench.workloads.s3 import S3
 
 SETTLING_SECONDS = 0.3  # for puts that a run gave up on; more would hold Ctrl-C over a second
-_MOST_NAMED = 3  # uploads in one message
 _log = logging.getLogger(__name__)
 
 
-class UploadsRemain(BotoCoreError):
-    fmt = "can't abort {uploads}: {why}"
+class Cleaned(NamedTuple):
+    removed: int  # objects, versions, uploads and buckets
+    foreign: str = ""  # a key in the run's prefix that the run did not write
+
+    @property
+    def remark(self) -> str:
+        return (
+            self.foreign
+            and f"left the lease and what the run did not write, such as {self.foreign}"
+        )
+
+    def __str__(self) -> str:
+        return "; ".join(filter(None, [f"removed {self.removed:,}", self.remark]))
 
 
 def new_name() -> str:
@@ -55,9 +65,13 @@ def claim(
     *,
     owns_prefix: bool = False,
     has_uploads: bool = False,
+    objects: int = 0,
     owns_bucket: bool = False,
 ) -> Iterator[Journal]:
-    """A journal for what the block writes, which is cleaned up however the block ends."""
+    """A journal for what the block writes, which is cleaned up however the block ends.
+
+    Under a prefix that it owns, the block may write only the keys that `Scratch.owns`.
+    """
     endpoint = next(iter(store.custom_endpoints), None)
     bundle = store.ca_bundle if store.custom_bundle else None
     how = (endpoint, store.region, store.addressing, store.workload.profile, bundle)
@@ -73,6 +87,7 @@ def claim(
         named_bucket=owns_bucket and store.workload.makes_bucket,
         anonymous=store.workload.anonymous,
         insecure=store.workload.insecure,
+        objects=objects,
     )
     if owns_bucket and not place.named_bucket:
         check_bucket_removable(store)
@@ -91,34 +106,43 @@ def claim(
         _leave(store, journal, progress, None)
 
 
+def _scratch_of(place: Place) -> Scratch:
+    return Scratch(place.prefix, place.has_uploads, place.objects)
+
+
 def _first_lease(store: Store, journal: Journal, may_hide_versions: bool) -> Lease:
     """Where versions are or may be kept, removing the lease once proves that clean-up will work.
 
     That finds what a key may not ask about: versioning, and a default retention.
     """
     place = journal.place
-    lease = Lease(store, place.prefix, place.has_uploads)
+    lease = Lease(store, _scratch_of(place))
     try:
         if may_hide_versions:
             try_plain_delete(store, place.prefix)
-        if lease.try_write() and (lease.version or may_hide_versions):
+        if lease.try_write() and (lease.is_versioned or may_hide_versions):
             remove_lease(store, place.prefix)
-            lease.version = None
             lease.try_write()
+        elif lease.version:  # an id that no listing shows
+            try_plain_delete(store, place.prefix)
     except Refused:
         journal.discard()
         raise
-    except STORE_ERRORS as error:
-        if not isinstance(error, VersionsRemain) and status_of(error) not in (200, 400, 403):
+    except StoreError as error:
+        if not isinstance(error, VersionsRemain) and error.status not in (200, 400, 403):
             return lease
         journal.is_settled = True
         raise Refused(
-            f"what the run writes could not be removed: {explain(error).rpartition(';')[0]}; "
+            f"what the run writes could not be removed: {error.cause}; "
             f"{REMEDY}. The probe left a delete marker or a small object at "
             f"s3://{place.bucket}/{place.prefix[:-1]}*, which `storbench clean` can remove if run "
             "with a key that has those rights"
         ) from None
     return lease
+
+
+def _warn(message: str) -> None:
+    _log.warning(printable(message))
 
 
 def _leave(store: Store, journal: Journal, progress: Progress, cause: BaseException | None) -> None:
@@ -127,98 +151,107 @@ def _leave(store: Store, journal: Journal, progress: Progress, cause: BaseExcept
     try:
         with progress.task("cleaning up", 1.0, announce=False):
             try:
-                advice = _clean_own(store, journal)
+                _clean_own(store, journal)
             except KeyboardInterrupt:
                 _log.warning("cleaning up; Ctrl-C again leaves that to `storbench clean`")
                 _clean_own(store, journal)
                 raise
-        for line in advice:
-            _log.warning(printable(line))
-    except STORE_ERRORS as error:
-        message = f"cleaning up {journal.place}: {explain(error)}, then run `storbench clean`"
+    except StoreError as error:
+        message = f"cleaning up {journal.place}: {error}, then run `storbench clean`"
         if cause is None:
             raise PreparationFailed(message) from None
         if isinstance(cause, PreparationFailed):
             raise PreparationFailed(f"{cause}; then {message}") from None
-        _log.warning(printable(message))  # the exception on its way out must stay as it is
+        _warn(message)  # the exception on its way out must stay as it is
 
 
-def _clean_own(store: Store, journal: Journal) -> list[str]:
-    """Returns what the user must be told, of requests whose answers never came."""
+def _clean_own(store: Store, journal: Journal) -> None:
+    """Warns of what is left, or may yet appear."""
     place = journal.place
-    _remove(store, journal)
-    if not (journal.unanswered_at and place.owns_prefix):
+    put_may_land = journal.unanswered_at and place.owns_prefix
+    if put_may_land:
+        time.sleep(max(0, journal.unanswered_at + SETTLING_SECONDS - time.monotonic()))
+    if remark := _remove(store, journal).remark:
+        _warn(f"cleaning up {place}: {remark}")
+    if put_may_land:
+        _warn(f"an unanswered put may yet land in {place}; `storbench clean` removes it if so")
+    else:
         journal.discard()
-        return list(_doubtful_uploads(store, journal))
-    time.sleep(max(0, journal.unanswered_at + SETTLING_SECONDS - time.monotonic()))
-    _remove(store, journal)
-    return [f"an unanswered put may yet land in {place}; `storbench clean` removes it if so"]
+        _warn_of_doubtful_uploads(store, journal)
 
 
-def _doubtful_uploads(store: Store, journal: Journal) -> Iterator[str]:
+def _warn_of_doubtful_uploads(store: Store, journal: Journal) -> None:
     """Under a user's own key, only its id tells our upload from another client's."""
-    with suppress(*STORE_ERRORS):
+    with suppress(StoreError):
         for key in sorted(journal.unanswered_creates):
             uploads, denied = unfinished_uploads(store, key)
-            names = [f"upload {redact(name)}" for found, name in sorted(uploads) if found == key]
+            names = [f"upload {excerpt(name)}" for found, name in sorted(uploads) if found == key]
             for name in ["upload, if there is one,"] if denied else names:
-                yield (
+                _warn(
                     f"the store's answer was lost, so the unfinished {name} of "
                     f"s3://{store.bucket}/{key} may be an empty one of this run; "
                     "abort it if no other client began it"
                 )
 
 
-def _remove(store: Store, journal: Journal) -> int:
-    """Returns how many objects, versions, uploads and buckets it removed."""
-    place, removed = journal.place, 0
+def clean_scratch(store: Store, scratch: Scratch, journaled: set[Upload] | None) -> Cleaned:
+    """Remove what the run wrote. `journaled` is its unfinished uploads, or None with no journal."""
+    foreign = ""
+
+    def is_ours(key: str) -> bool:
+        nonlocal foreign
+        if scratch.owns(key):
+            return True
+        foreign = key
+        return False
+
+    listed: set[Upload] = set()
+    is_denied = False
+    if scratch.has_uploads:  # some ids may never have reached the journal
+        listed, is_denied = unfinished_uploads(store, scratch.prefix)
     try:
-        try:
-            removed += _abort_uploads(store, journal)
-        except UploadsRemain:
-            if place.owns_prefix:
-                empty(store, place.prefix)
-            raise
+        removed = abort(
+            store, {upload for upload in listed if is_ours(upload[0])} | (journaled or set())
+        )
+    except StoreError as error:
+        if error.status:  # the store answers, so the objects can still go
+            empty(store, scratch.prefix, is_ours)
+        raise
+    removed += empty(store, scratch.prefix, is_ours)
+    if is_denied and journaled is None:
+        cause = f"removed {removed:,}, but unfinished uploads may remain"
+        raise StoreError(cause, "use a key with s3:ListBucketMultipartUploads")
+    if not foreign:  # while anything remains, the lease lets `clean` find the prefix again
+        remove_lease(store, scratch.prefix)
+    return Cleaned(removed, foreign)
+
+
+def _remove(store: Store, journal: Journal) -> Cleaned:
+    place = journal.place
+    try:
         if place.owns_prefix:
-            removed += empty(store, place.prefix)
-            remove_lease(store, place.prefix)  # last, so that `clean` can find what remains
+            return clean_scratch(store, _scratch_of(place), journal.uploads)
         if place.owns_bucket:
-            removed += _remove_bucket(store, place)
-    except ClientError as error:
-        if code_of(error) != "NoSuchBucket":
+            return Cleaned(int(_remove_bucket(store, place)))
+        return Cleaned(abort(store, journal.uploads))
+    except StoreError as error:
+        if error.code != "NoSuchBucket":
             raise
-    return removed
+        return Cleaned(0)
 
 
 def _remove_bucket(store: Store, place: Place) -> bool:
     try:
-        with_retries(partial(store.client.delete_bucket, Bucket=place.bucket))
-    except ClientError as error:
-        if not place.named_bucket or code_of(error) not in ("BucketNotEmpty", "AccessDenied"):
+        store.send("DELETE", right="s3:DeleteBucket")
+    except StoreError as error:
+        if not place.named_bucket or error.code not in ("BucketNotEmpty", "AccessDenied"):
             raise
-        _log.warning(f"bucket {place.bucket}, which the run made, stays: {code_of(error)}")
+        _log.warning(f"bucket {place.bucket}, which the run made, stays: {error.code}")
         return False
     return True
 
 
-def _abort_uploads(store: Store, journal: Journal) -> int:
-    place, aborted = journal.place, 0
-    if place.owns_prefix and place.has_uploads:  # some ids may never have reached the journal
-        journal.uploads |= unfinished_uploads(store, place.prefix)[0]
-    try:
-        for upload in sorted(journal.uploads):
-            aborted += abort(store, *upload)
-            journal.note_upload(*upload, False)
-    except ClientError as error:
-        left = sorted(journal.uploads)
-        names = ", ".join(f"{redact(name)} of {key}" for key, name in left[:_MOST_NAMED])
-        more = f" and {len(left) - _MOST_NAMED:,} more" if len(left) > _MOST_NAMED else ""
-        uploads = f"the unfinished upload {names}{more}"
-        raise UploadsRemain(uploads=uploads, why=explain(error)) from None
-    return aborted
-
-
-def clean_orphan(journal: Journal, **access: Any) -> int:
+def clean_orphan(journal: Journal, **access: Any) -> Cleaned:
     """Clean up after a dead run, with these options for who we are, or else as its profile."""
     place = journal.place
     if place.owns_prefix and not re.fullmatch(f"(?s)(.*/)?{OWN_NAME}/", place.prefix):
@@ -237,6 +270,6 @@ def clean_orphan(journal: Journal, **access: Any) -> int:
     with closing(open_store(workload, is_aws=not place.endpoint_url)) as store, store.refusing():
         if place.owns_prefix:
             check_nothing_is_hidden(store, place.prefix)
-        removed = _remove(store, journal)
+        cleaned = _remove(store, journal)
     journal.discard()
-    return removed
+    return cleaned

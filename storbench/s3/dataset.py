@@ -5,8 +5,6 @@ from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from botocore.exceptions import ClientError
-
 from storbench.base.errors import Refused
 from storbench.base.units import format_size, plural
 from storbench.results.result import Result
@@ -15,7 +13,7 @@ from storbench.runner.engine import run_setup
 from storbench.s3.buckets import bucket_if_missing, is_missing
 from storbench.s3.cleanup import claim, new_prefix
 from storbench.s3.engine import S3Engine, count_threads
-from storbench.s3.errors import code_of, status_of
+from storbench.s3.errors import StoreError
 from storbench.s3.journal import Journal
 from storbench.s3.store import Store, Stored, connect, open_store
 from storbench.s3.traffic import SETUP_RETRIES, Named, Numbered, Traffic
@@ -93,7 +91,7 @@ def check(workload: S3) -> None:
                 return
     with reach(workload) as store:
         if workload.existing:
-            with store.refusing(), suppress(ClientError):  # the full search explains a denial
+            with store.refusing(), suppress(StoreError):  # the full search explains a denial
                 directory = workload.location.directory
                 if not workload.lists_like_warp and store.begins_with_object(directory):
                     return
@@ -136,8 +134,8 @@ def _find_existing(workload: S3, store: Store, most: int) -> tuple[str, list[Nam
         try:
             if found := [Named(stored.key, stored.size) for stored in islice(objects, most)]:
                 return prefix, found
-        except ClientError as error:
-            if code_of(error) != "AccessDenied":
+        except StoreError as error:
+            if error.code != "AccessDenied":
                 raise
             denial = error
         if (single := _find_single(store, location.key, denial)) and (single.size or not like_warp):
@@ -146,11 +144,11 @@ def _find_existing(workload: S3, store: Store, most: int) -> tuple[str, list[Nam
     raise Refused(f"{workload.url} holds no {wanted}; check the prefix, or leave out `existing`")
 
 
-def _find_single(store: Store, key: str, listing_denial: ClientError | None) -> Stored | None:
+def _find_single(store: Store, key: str, listing_denial: StoreError | None) -> Stored | None:
     try:
         single = store.find(key)
-    except ClientError as error:
-        if not listing_denial or status_of(error) != 403:
+    except StoreError as error:
+        if not listing_denial or error.status != 403:
             raise
         raise Refused(
             f"bucket {store.bucket} denies access to {key}; reading it needs s3:GetObject if it "
@@ -185,6 +183,7 @@ def hold(workload: S3, store: Store, objects: Numbered, context: RunContext) -> 
             context.progress,
             owns_prefix=not workload.keep,
             has_uploads=in_parts,
+            objects=count_objects(workload),
         )
     )
 

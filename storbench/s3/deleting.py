@@ -1,14 +1,12 @@
 """Emptying a prefix, whichever ways to delete the store offers to this user."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
-from typing import Any
 
-from botocore.exceptions import BotoCoreError, ClientError
-
-from storbench.s3.errors import EndlessListing, status_of, with_retries
+from storbench.base.text import excerpt
+from storbench.s3.errors import EndlessListing, StoreError
 from storbench.s3.store import Store, Version
 from storbench.s3.traffic import Listing
 
@@ -17,12 +15,16 @@ VERSION_RIGHTS = "s3:ListBucketVersions or s3:DeleteObjectVersion"
 MAX_ROUNDS = 10_000
 _MOST_ROUNDS_IN_VAIN = 3
 _KEYS_PER_ROUND = 10_000
+_MOST_NAMED = 3  # uploads in one message
 
 KeyFilter = Callable[[str], object]
+Upload = tuple[str, str]  # its key and its id
 
 
-class VersionsRemain(BotoCoreError):
-    fmt = f"the bucket keeps versions and this key lacks {VERSION_RIGHTS}; use a key with both"
+class VersionsRemain(StoreError):
+    def __init__(self) -> None:
+        cause = f"the bucket keeps versions and this key lacks {VERSION_RIGHTS}"
+        super().__init__(cause, "use a key with both")
 
 
 def empty(store: Store, prefix: str, wanted: KeyFilter = bool) -> int:
@@ -30,14 +32,14 @@ def empty(store: Store, prefix: str, wanted: KeyFilter = bool) -> int:
 
     By version where that is offered, since a plain delete may only hide an object.
     """
-    versions = partial(_versions, store, prefix, wanted)
+    versions = partial(list_versions, store, prefix, wanted)
     objects = partial(_objects, store, prefix, wanted)
     try:
         removed = _delete_all(store, versions)
-    except ClientError as error:
-        if status_of(error) not in NOT_OFFERED:
+    except StoreError as error:
+        if error.status not in NOT_OFFERED:
             raise
-        if error.operation_name == Listing.VERSIONS.name:
+        if not _lists_versions(store, prefix):
             return _delete_all(store, objects)
         if any(version.id != "null" for version in islice(versions(), _KEYS_PER_ROUND)):
             raise
@@ -48,7 +50,17 @@ def empty(store: Store, prefix: str, wanted: KeyFilter = bool) -> int:
     return removed + _delete_all(store, objects)
 
 
-def _versions(store: Store, prefix: str, wanted: KeyFilter) -> Iterator[Version]:
+def _lists_versions(store: Store, prefix: str) -> bool:
+    try:
+        store.check_listing(Listing.VERSIONS, prefix)
+    except StoreError as error:
+        if error.status not in NOT_OFFERED:
+            raise
+        return False
+    return True
+
+
+def list_versions(store: Store, prefix: str, wanted: KeyFilter) -> Iterator[Version]:
     for entry in store.entries(Listing.VERSIONS, prefix):
         if wanted(entry.key):
             yield Version(entry.key, entry.id or "null")
@@ -79,39 +91,47 @@ def _delete_all(store: Store, listing: Callable[[], Iterator[Version]]) -> int:
         elif tries[identity] > _MOST_ROUNDS_IN_VAIN:
             raise _not_deleted(batch, errors)
         if len(tries) > MAX_ROUNDS:
-            raise EndlessListing(why="new keys appear as fast as they are deleted")
+            raise EndlessListing("new keys appear as fast as they are deleted")
     return removed
 
 
-def _not_deleted(batch: list[Version], errors: list[dict[str, str]]) -> ClientError:
+def _not_deleted(batch: list[Version], errors: list[dict[str, str]]) -> StoreError:
     first = errors[0] if errors else {"Code": "NotDeleted", "Message": batch[0].key}
-    status = 403 if first.get("Code") == "AccessDenied" else 200
-    response: Any = {"Error": first, "ResponseMetadata": {"HTTPStatusCode": status}}
-    return ClientError(response, "DeleteObjects")
+    is_denied = first.get("Code") == "AccessDenied"
+    remedy = "use a key with s3:DeleteObject" if is_denied else "check the store"
+    error = StoreError(excerpt(f"{first.get('Code')} ({first.get('Message', '')})"), remedy)
+    error.status = 403 if is_denied else 200
+    return error
 
 
-def unfinished_uploads(store: Store, prefix: str) -> tuple[set[tuple[str, str]], bool]:
+def unfinished_uploads(store: Store, prefix: str) -> tuple[set[Upload], bool]:
     """Their keys and ids, and whether this user was denied the listing."""
-    found: set[tuple[str, str]] = set()
+    found: set[Upload] = set()
     for asked in (prefix, ""):  # MinIO finds them only without a prefix
         try:
             for upload in store.entries(Listing.UPLOADS, asked):
                 if upload.key.startswith(prefix) and upload.id:
                     found.add((upload.key, upload.id))
-        except ClientError as error:
-            if status_of(error) not in (*NOT_OFFERED, 404, 429, 503):
+        except StoreError as error:
+            if error.status not in (*NOT_OFFERED, 404, 429, 503):
                 raise
-            return found, asked == prefix and status_of(error) == 403
+            return found, asked == prefix and error.status == 403
     return found, False
 
 
-def abort(store: Store, key: str, upload_id: str) -> bool:
-    """Returns whether the upload still existed."""
-    call = partial(store.client.abort_multipart_upload, Bucket=store.bucket, Key=key)
+def abort(store: Store, uploads: Iterable[Upload]) -> int:
+    """Returns how many still existed. Its error names those that remain."""
+    left = dict(enumerate(sorted(uploads)))
+    aborted = 0
     try:
-        with_retries(partial(call, UploadId=upload_id))
-    except ClientError as error:
-        if status_of(error) != 404:
-            raise
-        return False
-    return True
+        for reply in store.delete_each(list(left.values()), "uploadId") if left else ():
+            if reply.status != 404:
+                reply.check("s3:AbortMultipartUpload")
+                aborted += 1
+            del left[reply.number]
+    except StoreError as error:
+        named = (f"{excerpt(name)} of {key}" for key, name in islice(left.values(), _MOST_NAMED))
+        more = f" and {len(left) - _MOST_NAMED:,} more" if len(left) > _MOST_NAMED else ""
+        error.cause = f"can't abort the unfinished upload {', '.join(named)}{more}: {error.cause}"
+        raise
+    return aborted

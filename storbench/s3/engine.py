@@ -2,7 +2,6 @@
 
 import math
 import os
-import resource
 import time
 from array import array
 from contextlib import suppress
@@ -16,11 +15,10 @@ from storbench.base.errors import Refused
 from storbench.base.progress import Counts
 from storbench.results.result import Result
 from storbench.runner.engine import CERTAIN, NEVER, EngineHandle, abort_and_wait
-from storbench.runner.quota import usable_cores
+from storbench.runner.quota import lift_descriptor_limit, usable_cores
 from storbench.s3.access import Access
-from storbench.s3.errors import STORE_ERRORS
 from storbench.s3.journal import Journal
-from storbench.s3.traffic import Traffic
+from storbench.s3.traffic import Custom, Traffic
 from storbench.workloads.s3 import CHECKSUMS, OPS, StoreWorkload
 
 SPARE_DESCRIPTORS = 100
@@ -55,11 +53,13 @@ def _has_header(store: Access, name: str) -> bool:
     return any(header.name == name for header in store.workload.headers)
 
 
-def _access_fields(workload: StoreWorkload, store: Access) -> dict[str, object]:
+def _access_fields(workload: StoreWorkload, store: Access, traffic: Traffic) -> dict[str, object]:
     """What the bucket demands of every request is the store's. The checksum is each load's own."""
     has_tls = any(url.startswith("https:") for url in store.endpoints)
     checks_tls = has_tls and not store.workload.insecure
-    headers = store.workload.all_headers if workload.client == "native" else []
+    headers = traffic.custom.headers if traffic.custom else store.workload.all_headers
+    if workload.client == "boto3":  # its client adds them
+        headers = []
     return {
         "region": store.region.encode(),
         "ca_bundle": os.fsencode(store.ca_bundle) if checks_tls else b"",
@@ -99,6 +99,7 @@ def _object_fields(traffic: Traffic) -> dict[str, object]:
         "prefixes",
     )
     flags = ("retries", "shuffled", "verify", "tracked", "prefilled", "untimed", "first_page_only")
+    custom = traffic.custom or Custom()
     return {
         **{name: min(getattr(traffic, name), NEVER) for name in copied + flags},
         "sizes": array("Q", traffic.sizes),
@@ -113,6 +114,9 @@ def _object_fields(traffic: Traffic) -> dict[str, object]:
         "names": b"".join(names),
         "name_offsets": array("Q", accumulate(map(len, names), initial=0)),
         "files": traffic.has_files,
+        "method": custom.method.encode(),
+        "parameter": custom.parameter.encode(),
+        "body": custom.body,
     }
 
 
@@ -142,7 +146,7 @@ class S3Engine(EngineHandle):
             traffic = replace(traffic, names=[name._replace(detail="") for name in traffic.names])
         fields = {
             **_object_fields(traffic),
-            **_access_fields(workload, store),
+            **_access_fields(workload, store, traffic),
             "endpoints": b"".join(_strings(*route) for route in routes),
             "endpoint_count": endpoints,
             "endpoint_series": len(series) - endpoints if endpoints > 1 else NEVER,
@@ -207,7 +211,7 @@ class S3Engine(EngineHandle):
 
     def _renew(self) -> None:
         # The old ones may last until the next try. If not, the store says so and the run ends.
-        with suppress(*STORE_ERRORS, RuntimeError, ValueError, OSError):
+        with suppress(RuntimeError, ValueError, OSError):
             if (fresh := _credentials(self._store)) != self._credentials:
                 self._credentials = fresh
                 self.run.send(fresh)
@@ -246,7 +250,7 @@ def with_libraries(result: Result) -> Result:
 
 def check_descriptors(workload: StoreWorkload, per_request: int) -> None:
     needed = workload.concurrency * per_request + 4 * count_threads(workload) + SPARE_DESCRIPTORS
-    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    limit = lift_descriptor_limit()
     if 0 <= limit < needed:
         raise Refused(
             f"concurrency {workload.concurrency} needs {needed:,} open files and the limit is "

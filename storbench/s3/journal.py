@@ -41,6 +41,7 @@ class Place:
     named_bucket: bool = False  # by the user, so others may have come to use it
     anonymous: bool = False
     insecure: bool = False
+    objects: int = 0  # as in Scratch
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -124,7 +125,8 @@ class Journal:
                 return DamagedJournal(path)
             with suppress(ValueError, TypeError, RecursionError):  # a kill can cut a line short
                 key, upload_id, unfinished = json.loads(line)
-                journal._apply(str(key), str(upload_id), unfinished)
+                if key and "\0" not in key + upload_id:
+                    journal._apply(key, upload_id, unfinished)
         return journal
 
     def _apply(self, key: str, upload_id: str, unfinished: bool) -> None:

@@ -1,4 +1,4 @@
-"""The evidence in the store that a prefix is a run's scratch space, and whether that run is alive.
+"""A run's scratch space, and the evidence in the store that it is one, and that its run is alive.
 
 The lease of PREFIX/storbench-RANDOM/ is the object PREFIX/storbench-RANDOM.lease: beside the
 prefix, so that a listing load does not count it. Its run rewrites it every few seconds.
@@ -12,21 +12,22 @@ import re
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from botocore.exceptions import ClientError
+from typing import NamedTuple
 
 from storbench.base.errors import Refused
 from storbench.base.text import printable
 from storbench.base.threads import start_thread
-from storbench.s3.deleting import delete, empty
-from storbench.s3.errors import STORE_ERRORS, explain, status_of, with_retries
-from storbench.s3.store import Store, Version
+from storbench.s3.deleting import delete, empty, list_versions
+from storbench.s3.errors import StoreError
+from storbench.s3.store import PAGE_SIZE, Store, Version
+from storbench.s3.untimed import Reply
+from storbench.workloads.headers import option_headers
 
 RENEWAL_SECONDS = 5.0
 EXPIRY_SECONDS = 4 * RENEWAL_SECONDS  # a lease that is younger may have a live run
@@ -36,7 +37,27 @@ _FORMAT = 1
 _MAX_BYTES = 2**14
 _PROPAGATION_SECONDS = 2.0
 _UNREADABLE_CLASSES = ("GLACIER", "DEEP_ARCHIVE")  # until restored
+# What loads call their objects. Some stores list their directories too.
+_NUMBERED = re.compile("([0-9]{4}/)?(?P<number>0[0-9]{7})?")
+# What `validate` and `qualify` call theirs.
+_NAMED = re.compile("(?s)(([0-9]+|old)-(storbench|boto3)|checksums)/.*|dataset")
+ABSENT = "absent"  # what a probe deletes, which may leave a delete marker
 _log = logging.getLogger(__name__)
+
+
+class Scratch(NamedTuple):
+    """A prefix that a run made for itself, as the run, its journal and its lease all give it."""
+
+    prefix: str
+    has_uploads: bool
+    objects: int = 0  # that a load may write; 0 for other runs, and from earlier releases
+
+    def owns(self, key: str) -> bool:
+        """Whether the run may have written this key of the prefix. Clean-up removes no other."""
+        name = key.removeprefix(self.prefix)
+        if numbered := _NUMBERED.fullmatch(name):
+            return not self.objects or int(numbered["number"] or 0) < self.objects
+        return name == ABSENT or (not self.objects and _NAMED.fullmatch(name) is not None)
 
 
 def lease_key(prefix: str) -> str:
@@ -70,41 +91,50 @@ def _process_identity(pid: int) -> str | None:
 class Lease:
     """A run's side. Without a lease a prefix is never cleaned, so failing to write one is safe."""
 
-    def __init__(self, store: Store, prefix: str, has_uploads: bool) -> None:
-        self.version: str | None = None  # in a versioned bucket
+    def __init__(self, store: Store, scratch: Scratch) -> None:
+        self.version = ""  # the id that the store gave its last put
+        self.is_versioned = False  # the store lists that version
         self.is_written = False
-        self._store, self._prefix = store, prefix
+        self._store, self._key = store, lease_key(scratch.prefix)
         self._fields = {
             "storbench_lease": _FORMAT,
-            "url": f"s3://{store.bucket}/{prefix}",  # so that a copy elsewhere is no evidence
-            "has_uploads": has_uploads,
+            "url": f"s3://{store.bucket}/{scratch.prefix}",  # so that a copy is no evidence
+            "has_uploads": scratch.has_uploads,
+            "objects": scratch.objects,
             "pid": os.getpid(),
             "process": _process_identity(os.getpid()),
         }
 
     def write(self) -> None:
-        store, key = self._store, lease_key(self._prefix)
         body = json.dumps({**self._fields, "renewed": datetime.now(UTC).isoformat()}).encode()
-        put = partial(store.client.put_object, Bucket=store.bucket, Key=key, Body=body)
+        workload = self._store.workload
+        headers = [header for header in workload.all_headers if not header.hampers_lease]
+        put = partial(self._store.send, "PUT", self._key, body=body, right="s3:PutObject")
         try:
-            reply = with_retries(put)
-        except ClientError as error:
+            reply = put(headers=headers)
+        except StoreError as error:
             # A policy may demand the class. It is not the first choice, since it may cost more.
-            wanted = store.workload.storage_class
-            if status_of(error) != 403 or wanted in (None, *_UNREADABLE_CLASSES):
+            if error.status != 403 or workload.storage_class in (None, *_UNREADABLE_CLASSES):
                 raise
-            reply = with_retries(partial(put, StorageClass=wanted))
-        old, self.version = self.version, reply.get("VersionId")
+            reply = put(headers=[*headers, *option_headers(None, workload.storage_class)])
         self.is_written = True
-        if old and old not in (self.version, "null"):
-            with suppress(*STORE_ERRORS):  # else clean-up removes it
-                delete(store, [Version(key, old)])
+        self.version = reply.headers.get("x-amz-version-id", "")
+        if self.version:
+            with suppress(StoreError):  # else clean-up removes them
+                self._remove_versions_except(Version(self._key, self.version))
+
+    def _remove_versions_except(self, latest: Version) -> None:
+        """Only a listing shows that there are versions: R2 gives each put an id, and keeps none."""
+        listed = list(islice(list_versions(self._store, self._key, self._key.__eq__), PAGE_SIZE))
+        self.is_versioned = latest in listed
+        if self.is_versioned and len(listed) > 1:
+            delete(self._store, [version for version in listed if version != latest])
 
     def check_endpoints(self) -> None:
         """Clean-up goes through the first, and would miss what the run put in another store."""
         if not self.is_written:
             return
-        store, key = self._store, lease_key(self._prefix)
+        store, key = self._store, self._key
         deadline = time.monotonic() + _PROPAGATION_SECONDS
         for number, url in list(enumerate(store.endpoints))[1:]:
             with store.refusing(url):
@@ -119,7 +149,7 @@ class Lease:
 
     def try_write(self) -> bool:
         """If the store takes no writes, the run itself will say why."""
-        with suppress(*STORE_ERRORS):
+        with suppress(StoreError):
             self.write()
             return True
         return False
@@ -143,10 +173,10 @@ class Lease:
             try:
                 self.write()
                 failures = 0
-            except STORE_ERRORS as error:
+            except StoreError as error:
                 failures += 1
                 if failures * RENEWAL_SECONDS == EXPIRY_SECONDS:
-                    message = f"can't renew the lease of {self._fields['url']}: {explain(error)}"
+                    message = f"can't renew the lease of {self._fields['url']}: {error}"
                     _log.warning(printable(message))
 
 
@@ -156,36 +186,31 @@ class Evidence(NamedTuple):
     renewed: str  # changes with each renewal
     age: float  # seconds since then, by the store's clock
     runs_here: bool  # its process is on this machine, if only suspended
-    has_uploads: bool
+    scratch: Scratch
 
 
 def read_lease(store: Store, prefix: str) -> Evidence | None:
     """None unless a run wrote it for this very prefix."""
-    get = partial(store.client.get_object, Bucket=store.bucket, Key=lease_key(prefix))
     try:
-        reply = with_retries(get)
-    except ClientError as error:
-        if status_of(error) != 404:
+        reply = store.send("GET", lease_key(prefix), right="s3:GetObject")
+    except StoreError as error:
+        if error.status != 404 and error.kind != "too large":
             raise
         return None
-    with closing(reply["Body"]):
-        body = (
-            reply["Body"].read(_MAX_BYTES) if reply.get("ContentLength", 0) <= _MAX_BYTES else b""
-        )
     try:
-        fields = json.loads(body)
+        fields = json.loads(reply.body[:_MAX_BYTES])
         if (fields["storbench_lease"], fields["url"]) != (_FORMAT, f"s3://{store.bucket}/{prefix}"):
             return None
         identity = _process_identity(int(fields["pid"]))
         runs_here = identity is not None and identity == fields["process"]
-        renewed = fields["renewed"]
-        return Evidence(renewed, _age(reply, renewed), runs_here, bool(fields["has_uploads"]))
+        scratch = Scratch(prefix, bool(fields["has_uploads"]), int(fields.get("objects", 0)))
+        return Evidence(fields["renewed"], _age(reply, fields["renewed"]), runs_here, scratch)
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
         return None
 
 
-def _age(reply: Any, renewed: str) -> float:
-    date = reply["ResponseMetadata"]["HTTPHeaders"].get("date")
+def _age(reply: Reply, renewed: str) -> float:
+    date, modified = reply.headers.get("date"), reply.headers.get("last-modified")
     now = parsedate_to_datetime(date) if date else datetime.now(UTC)
-    written: datetime = reply.get("LastModified") or datetime.fromisoformat(renewed)
+    written = parsedate_to_datetime(modified) if modified else datetime.fromisoformat(renewed)
     return max(0.0, (now - written).total_seconds())

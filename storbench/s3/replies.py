@@ -1,24 +1,50 @@
 """Limits on the size and duration of a reply, for boto3.
 
-Its timeout applies to each read, so a server that keeps sending could hold it for ever.
+Its timeout applies to each read, so a server that keeps sending could hold it for ever. botocore
+has no public way to its connections, but lets a handler of `before-send` send a request. Ours uses
+botocore's classes of connection, on a pool of its own.
 """
 
 import http.client
 import io
 import time
 from typing import Any
+from urllib.parse import urlsplit
 
-from botocore.awsrequest import AWSHTTPConnectionPool, AWSHTTPSConnectionPool
-from botocore.exceptions import BotoCoreError
+import urllib3
+from botocore import exceptions
+from botocore.awsrequest import AWSHTTPConnectionPool, AWSHTTPSConnectionPool, AWSResponse
+from botocore.httpsession import create_urllib3_context, get_cert_path
+from urllib3.exceptions import HTTPError, NewConnectionError, ProtocolError, SSLError
 
 MAX_REPLY_BYTES = 16 * 2**20  # several times a page of 1,000 keys of the greatest length
 MAX_ERROR_BYTES = 2**20
 _TIMEOUTS_PER_REPLY = 2
 _TIMEOUTS_PER_COMPLETION = 10  # S3 sends blanks for as long as it takes to join an upload's parts
 _SLOWEST_RATE = 64 * 2**10  # bytes per second; a reply that is faster earns more time
+_BLOCK_SIZE = 128 * 2**10  # in which botocore sends a body
+_KINDS: list[tuple[type[Exception] | tuple[type[Exception], ...], str]] = [
+    (NewConnectionError, "connect"),  # which urllib3 derives from its timeout
+    ((urllib3.exceptions.TimeoutError, exceptions.ReadTimeoutError), "timeout"),
+    (SSLError, "tls"),
+    (exceptions.IncompleteReadError, "short body"),
+    ((ProtocolError, exceptions.ResponseStreamingError), "reset"),
+    ((HTTPError, exceptions.BotoCoreError), "bad reply"),
+]
 
 
-class ReplyTooLarge(BotoCoreError):
+def kind_of(error: Exception) -> str:
+    """The engine's name for a failure of boto3 that is not a refusal by the store."""
+    cause = getattr(error, "kwargs", {}).get("error", error)  # botocore wraps what urllib3 raises
+    if "IncompleteRead" in str(cause):
+        return "short body"
+    for family, kind in _KINDS:
+        if isinstance(cause, family):
+            return kind
+    return "client" if cause is error else "bad reply"
+
+
+class ReplyTooLarge(exceptions.BotoCoreError):
     fmt = "the reply is over {mebibytes} MiB; check the endpoint"
 
 
@@ -122,13 +148,51 @@ class LimitedConnection(http.client.HTTPConnection):
         return response
 
 
-def limit_replies(
-    client: Any, streams_objects: bool = False, observer: Observer | None = None
-) -> None:
-    """Apply the limits to a new botocore client, which has no public way to its connections."""
-    pools = client._endpoint.http_session._manager.pool_classes_by_scheme
-    settings = {"streams_objects": streams_objects, "observer": observer or Observer()}
-    for scheme, pool in (("http", AWSHTTPConnectionPool), ("https", AWSHTTPSConnectionPool)):
-        bases = (LimitedConnection, pool.ConnectionCls)
-        connection = type(pool.ConnectionCls.__name__, bases, settings)
-        pools[scheme] = type(pool.__name__, (pool,), {"ConnectionCls": connection})
+class Sender:
+    """Sends a new client's requests, with the limits. `verify` is as for the client.
+
+    An `observer` reads and limits the body of an object itself.
+    """
+
+    def __init__(self, config: Any, verify: Any, observer: Observer | None) -> None:
+        self.pools = urllib3.PoolManager(
+            maxsize=config.max_pool_connections,
+            timeout=urllib3.Timeout(connect=config.connect_timeout, read=config.read_timeout),
+            ssl_context=create_urllib3_context(),
+            cert_reqs="CERT_REQUIRED" if verify else "CERT_NONE",
+            ca_certs=get_cert_path(verify) if verify else None,
+            blocksize=_BLOCK_SIZE,
+        )
+        settings = {"streams_objects": observer is not None, "observer": observer or Observer()}
+        self.pools.pool_classes_by_scheme = {
+            "http": _limited(AWSHTTPConnectionPool, settings),
+            "https": _limited(AWSHTTPSConnectionPool, settings),
+        }
+
+    def send(self, request: Any, **_: object) -> AWSResponse:
+        url = urlsplit(request.url)
+        try:
+            raw: Any = self.pools.connection_from_url(request.url).urlopen(
+                request.method,
+                (url.path or "/") + (url.query and f"?{url.query}"),
+                request.body,
+                request.headers,
+                retries=False,
+                assert_same_host=False,
+                preload_content=False,
+                decode_content=False,
+                chunked=request.headers.get("Transfer-Encoding") in ("chunked", b"chunked"),
+            )
+            response = AWSResponse(request.url, raw.status, raw.headers, raw)
+            if not request.stream_output or raw.status >= 300:
+                response.content  # noqa: B018 - read now, so that botocore can retry a failure
+        except HTTPError as error:
+            raise exceptions.ConnectionError(error=error) from None
+        return response
+
+
+def _limited(pool: Any, settings: dict[str, object]) -> Any:
+    connection = type(
+        pool.ConnectionCls.__name__, (LimitedConnection, pool.ConnectionCls), settings
+    )
+    return type(pool.__name__, (pool,), {"ConnectionCls": connection})

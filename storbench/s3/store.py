@@ -1,5 +1,6 @@
-"""A bucket that has been reached, and the engine's untimed requests: find, list and delete."""
+"""A bucket that has been reached, and the engine's untimed requests to it."""
 
+import copy
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -9,15 +10,14 @@ from http import HTTPStatus
 from typing import Any, NamedTuple
 from urllib.parse import unquote_plus
 
-from botocore.exceptions import ClientError
-
 from storbench.base.errors import Refused
 from storbench.base.text import excerpt
 from storbench.s3.access import Access
-from storbench.s3.errors import STORE_ERRORS, EndlessListing, NotS3, code_of, explain, status_of
-from storbench.s3.traffic import Listing, Named, Numbered, Traffic
+from storbench.s3.errors import EndlessListing, NotS3, StoreError
+from storbench.s3.traffic import Custom, Listing, Named, Numbered, Traffic
 from storbench.s3.untimed import Reply, request
 from storbench.workloads.address import parse_region
+from storbench.workloads.headers import Header, Scope
 from storbench.workloads.object_sizes import MAX_OBJECT_SIZE
 from storbench.workloads.s3 import StoreWorkload
 
@@ -30,6 +30,7 @@ _ID_FIELDS = {  # of each kind of entry
     "DeleteMarker": "VersionId",
     "Upload": "UploadId",
 }
+_GOOGLE_ID = "Generation"  # Google Cloud Storage's name for a version's id
 
 
 class Stored(NamedTuple):
@@ -68,21 +69,18 @@ class Store(Access):
             with self.refusing(url):
                 try:
                     self.probe(prefix, number)
-                except ClientError as error:
-                    if must_list or code_of(error) != "AccessDenied":
+                except StoreError as error:
+                    if must_list or error.code != "AccessDenied":
                         raise
 
     def probe(self, prefix: str, endpoint: int = 0) -> None:
         """List one key, in the region that the store asks for."""
         try:
             self.check_listing(Listing.OBJECTS, prefix, endpoint)
-        except ClientError as error:
-            reply: Any = error.response
-            headers = reply["ResponseMetadata"]["HTTPHeaders"]
-            region = headers.get("x-amz-bucket-region") or reply["Error"].get("Region")
-            if endpoint or status_of(error) > 400 or region in (None, self.region):
+        except StoreError as error:
+            if endpoint or error.status > 400 or not error.region or error.region == self.region:
                 raise
-            self._move_to(region)
+            self._move_to(error.region)
             self.check_listing(Listing.OBJECTS, prefix)
 
     def _move_to(self, region: str) -> None:
@@ -93,22 +91,21 @@ class Store(Access):
             raise Refused(
                 f"bucket {self.bucket} names no usable region; check the endpoint"
             ) from None
-        self._close_client()
 
     @contextmanager
     def refusing(self, endpoint: str | None = None) -> Iterator[None]:
         """For steps that only read."""
         try:
             yield
-        except STORE_ERRORS as error:
+        except StoreError as error:
             where = endpoint or self.endpoints[0]
-            raise Refused(f"bucket {self.bucket} at {where}: {explain(error)}") from None
+            raise Refused(f"bucket {self.bucket} at {where}: {error}") from None
 
     def check_listing(self, listing: Listing, prefix: str, endpoint: int = 0) -> Reply:
         """Ask for one key of it, and raise what that raises."""
         traffic = replace(_listing_traffic(listing, prefix), page_size=1, first_page_only=True)
         (reply,) = request(self, traffic, endpoint)
-        reply.check(listing.name)
+        reply.check()
         return reply
 
     def begins_with_object(self, prefix: str, endpoint: int = 0) -> bool:
@@ -121,7 +118,7 @@ class Store(Access):
         last_entries: set[int] = set()
         idle_pages, last_news = 0, time.monotonic()
         for reply in request(self, _listing_traffic(listing, prefix)):
-            reply.check(listing.name)
+            reply.check()
             entries = _entries_of(reply, prefix)
             yield from entries
             if entries and (last := hash((entries[-1].key, entries[-1].id))) not in last_entries:
@@ -131,7 +128,7 @@ class Store(Access):
             idle_pages += 1
             too_long = time.monotonic() - last_news > _TIMEOUTS_WHILE_IDLE * self.workload.timeout
             if idle_pages > MAX_IDLE_PAGES or (too_long and idle_pages > 1):
-                raise EndlessListing(why=f"{idle_pages:,} pages in a row held nothing new")
+                raise EndlessListing(f"{idle_pages:,} pages in a row held nothing new")
 
     def listing(self, prefix: str) -> Iterator[Stored]:
         for key, size, etag, _ in self.entries(Listing.OBJECTS, prefix):
@@ -141,8 +138,8 @@ class Store(Access):
         """Whether objects lie under it, as far as this user may know."""
         try:
             return any(self.listing(f"{key}/"))
-        except ClientError as error:
-            if code_of(error) != "AccessDenied":
+        except StoreError as error:
+            if error.code != "AccessDenied":
                 raise
             return False
 
@@ -153,7 +150,7 @@ class Store(Access):
         (reply,) = request(self, _named_traffic("head", [Named(key, 0)], op_limit=1))
         if reply.status == HTTPStatus.NOT_FOUND:
             return None
-        reply.check("HEAD")
+        reply.check()
         return _as_stored(
             key, reply.headers.get("content-length", ""), reply.headers.get("etag", "")
         )
@@ -166,20 +163,55 @@ class Store(Access):
         errors, added_markers = [], False
         try:
             for reply in request(self, _named_traffic("delete", names, batch=BATCH_SIZE)):
-                reply.check("DELETE")
+                reply.check()
                 for name, fields in reply.elements():
                     if name == "Error":
                         errors.append(fields)
                     added_markers |= fields.get("DeleteMarker") == "true"
-        except ClientError as error:
+        except StoreError as error:
             # Some stores have no batch delete, and XML can't hold every key.
-            if status_of(error) not in (400, 405, 501):
+            if error.status not in (400, 405, 501):
                 raise
-            for reply in request(self, _named_traffic("delete", names)):
+            for reply in self.delete_each(versions, "versionId" if versions[0].id else ""):
                 if reply.fault not in ("404", "404 NoSuchKey", "404 NoSuchVersion"):
-                    reply.check("DELETE")  # else an earlier batch removed it
+                    reply.check("s3:DeleteObject")  # else an earlier batch removed it
                 added_markers |= reply.headers.get("x-amz-delete-marker") == "true"
         return errors, added_markers and not versions[0].id
+
+    def delete_each(self, targets: Sequence[tuple[str, str]], parameter: str) -> Iterator[Reply]:
+        """A DELETE for each key, with its id as that parameter of the query."""
+        names = [Named(key, 0, target_id) for key, target_id in targets]
+        custom = Custom("DELETE", parameter, headers=self._common_headers)
+        return request(self, _named_traffic("delete", names, custom=custom))
+
+    def send(
+        self,
+        method: str,
+        key: str = "",
+        *,
+        right: str = "",
+        subresource: str = "",
+        body: bytes = b"",
+        headers: Sequence[Header] | None = None,
+    ) -> Reply:
+        """One request for an object, or with no key for the bucket. A denial names `right`."""
+        custom = Custom(
+            method, subresource, body, self._common_headers if headers is None else headers
+        )
+        traffic = _named_traffic("head", [Named(key, 0)], op_limit=1, custom=custom)
+        (reply,) = request(self, traffic)
+        reply.check(right)
+        return reply
+
+    def list_buckets(self) -> Reply:
+        server = copy.copy(self)
+        server.bucket, server.addressing = "", "path"
+        return server.send("GET", right="s3:ListAllMyBuckets")
+
+    @property
+    def _common_headers(self) -> list[Header]:
+        headers = self.workload.headers
+        return [h for h in headers if h.scope == Scope.ANY_REQUEST and not h.hampers_lease]
 
 
 def _named_traffic(op: str, names: Sequence[Named], **options: Any) -> Traffic:
@@ -193,9 +225,9 @@ def _listing_traffic(listing: Listing, prefix: str) -> Traffic:
 
 @lru_cache
 def _field_tags(entry_tag: str) -> tuple[str, ...]:
-    """In the order of Entry's, and in its namespace. Empty for what is not an entry."""
+    """In the entry's namespace. Empty for what is not an entry."""
     space, brace, kind = entry_tag.rpartition("}")
-    names = ("Key", "Size", "ETag", _ID_FIELDS[kind]) if kind in _ID_FIELDS else ()
+    names = ("Key", "Size", "ETag", _ID_FIELDS[kind], _GOOGLE_ID) if kind in _ID_FIELDS else ()
     return tuple(space + brace + name for name in names)
 
 
@@ -205,13 +237,13 @@ def _entries_of(page: Reply, prefix: str) -> list[Entry]:
     entries = []
     for element in root:
         if tags := _field_tags(element.tag):
-            key, size, etag, version = (element.findtext(tag, "") for tag in tags)
+            key, size, etag, version, generation = (element.findtext(tag, "") for tag in tags)
             if not key:
                 raise NotS3
             if is_encoded and ("%" in key or "+" in key):
                 key = unquote_plus(key)
             if key.startswith(prefix):
-                entries.append(Entry(key, size, etag, version))
+                entries.append(Entry(key, size, etag, version or generation))
     return entries
 
 
@@ -219,8 +251,6 @@ def open_store(workload: StoreWorkload, is_aws: bool = False) -> Store:
     """Raises Refused for settings or credentials that can't be used. The caller closes it."""
     try:
         return Store(workload, is_aws)
-    except STORE_ERRORS as error:
-        raise Refused(f"{explain(error).rstrip('.')}; check the AWS settings") from None
     except Refused:
         raise
     except Exception as error:  # botocore uses its settings unchecked, so anything can be raised

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
+from storbench.workloads.headers import Header
 from storbench.workloads.s3 import OPS
 
 SETUP_RETRIES = 5
@@ -42,8 +43,17 @@ class Named(NamedTuple):
 
     key: str
     size: int
-    detail: str = ""  # a get's ETag, a put's content type, or an untimed delete's version
+    detail: str = ""  # a get's ETag, a put's content type, a version, or a custom request's value
     path: str = ""  # absolute
+
+
+class Custom(NamedTuple):
+    """An untimed request for each name, in place of the mix's. An empty key is the bucket."""
+
+    method: str = ""
+    parameter: str = ""  # of the query; each name's detail is its value
+    body: bytes = b""
+    headers: Sequence[Header] = ()  # in place of the workload's
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +83,7 @@ class Traffic:
     tracked: bool = False
     prefilled: bool = False  # `written` exists at the start
     untimed: bool = False  # each reply goes to Python, which judges it
+    custom: Custom | None = None
     listing: Listing = Listing.OBJECTS
     first_page_only: bool = False
     batch: int = 0  # keys that one request deletes

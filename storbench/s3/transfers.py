@@ -10,8 +10,6 @@ from dataclasses import replace
 from itertools import islice
 from typing import TypeVar
 
-from botocore.exceptions import ClientError
-
 from storbench.base.errors import Refused, refusing_os_errors
 from storbench.base.findings import Finding, finding
 from storbench.base.text import redact
@@ -22,7 +20,7 @@ from storbench.runner.context import RunContext
 from storbench.runner.driver import Driver, Job
 from storbench.s3.cleanup import claim
 from storbench.s3.engine import S3Engine, as_reached, check_descriptors, with_libraries
-from storbench.s3.errors import status_of
+from storbench.s3.errors import StoreError
 from storbench.s3.store import Store, Stored, connect
 from storbench.s3.traffic import Named, Traffic
 from storbench.workloads.address import check_key
@@ -243,9 +241,9 @@ def _find_object(workload: Download, store: Store) -> Stored | None:
     key = workload.location.key
     try:
         return store.find(key)
-    except ClientError as error:
+    except StoreError as error:
         # A policy that allows `team/*` denies a look at the key `team`.
-        if status_of(error) == 403 and workload.recursive and store.is_directory(key):
+        if error.status == 403 and workload.recursive and store.is_directory(key):
             return None
         raise
 

@@ -7,25 +7,30 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from http import HTTPStatus
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from xml.etree import ElementTree
 
-from botocore.exceptions import ClientError
-
 from storbench.base.errors import Refused
+from storbench.base.text import excerpt
 from storbench.runner.engine import abort_and_wait
 from storbench.s3.access import Access
 from storbench.s3.engine import S3Engine
-from storbench.s3.errors import EndlessListing, NoReply, NotS3
+from storbench.s3.errors import NotS3, StoreError
 from storbench.s3.traffic import Traffic
 from storbench.workloads.s3 import S3
 
 _RETRIES = 6  # for a busy store: 3 to 6 s in all
-_MOST_AT_ONCE = 4
-_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+_BATCHES_AT_ONCE = 4
+_REQUESTS_AT_ONCE = 16
+_CAUSES = {  # for the kinds in csrc/s3/fault.c that don't speak for themselves
+    "timeout": "no answer in time",
+    "tls": "TLS failed",
+    "connect": "the connection failed",
+    "reset": "the connection broke",
+    "endless": "the listing never ends",
+}
 _POLL_SECONDS = 0.01
-_FRAME = struct.Struct("5Q")  # as sb_manage_report in csrc/s3/manage.c writes it
+_FRAME = struct.Struct("7Q")  # as sb_manage_report in csrc/s3/manage.c writes it
 
 
 def _local_name(element: ElementTree.Element) -> str:
@@ -33,9 +38,11 @@ def _local_name(element: ElementTree.Element) -> str:
 
 
 class Reply(NamedTuple):
+    number: int  # of the name that it is for
     status: int
     fault: str  # its kind, or empty for a success
     detail: str
+    remedy: str
     headers: dict[str, str]  # by lower-case name
     body: bytes
 
@@ -52,23 +59,28 @@ class Reply(NamedTuple):
             for e in self.root()
         ]
 
-    def check(self, operation: str) -> None:
-        """Raise a failure as boto3 would, so that callers handle one family of errors."""
-        if self.fault[:1].isdigit():
-            raise ClientError(self._as_refusal(), operation)
-        if self.fault == "endless":
-            raise EndlessListing(why=self.detail)
+    def check(self, right: str = "") -> None:
+        """Raise its fault. `right` is what a custom request needs; the engine knows the others'."""
+        if not self.fault:
+            return
         if self.fault == "bad reply":
             raise NotS3
-        if self.fault:
-            raise NoReply(kind=self.fault, detail=self.detail)
-
-    def _as_refusal(self) -> Any:
-        error = {"Code": str(self.status), "Message": _PHRASES.get(self.status, "")}
-        with suppress(NotS3):
-            error |= {name: fields.get("", "") for name, fields in self.elements()}
-        metadata = {"HTTPStatusCode": self.status, "HTTPHeaders": self.headers}
-        return {"Error": error, "ResponseMetadata": metadata}
+        cause = _CAUSES.get(self.fault) or excerpt(self.fault)
+        if self.detail:
+            cause += f" ({excerpt(self.detail)})"
+        needs = (
+            f": this needs {right}" if right and self.fault in ("403", "403 AccessDenied") else ""
+        )
+        error = StoreError(cause, self.remedy + needs)
+        error.kind = self.fault
+        if self.fault[0].isdigit():
+            error.status, error.headers = self.status, self.headers
+            error.code = self.fault.partition(" ")[2]
+            error.region = self.headers.get("x-amz-bucket-region")
+            with suppress(NotS3):
+                error.code = self.root().findtext("{*}Code", error.code)  # before its redaction
+                error.region = error.region or self.root().findtext("{*}Region")
+        raise error
 
 
 class _Exchange(S3Engine):
@@ -80,20 +92,20 @@ class _Exchange(S3Engine):
     def replies(self) -> Iterator[Reply]:
         frames = io.BytesIO(self.run.collect())
         while numbers := frames.read(_FRAME.size):
-            status, *sizes = _FRAME.unpack(numbers)
+            number, status, *sizes = _FRAME.unpack(numbers)
             *texts, body = map(frames.read, sizes)
-            fault, detail, head = (text.decode(errors="replace") for text in texts)
+            fault, detail, remedy, head = (text.decode(errors="replace") for text in texts)
             lines = (line.partition(":") for line in head.split("\n"))
             headers = {name.lower(): value.strip() for name, _, value in lines}
-            yield Reply(status, fault, detail, headers, body)
+            yield Reply(number, status, fault, detail, remedy, headers, body)
 
 
 def request(access: Access, traffic: Traffic, endpoint: int = 0) -> Iterator[Reply]:
     """Each reply as it comes, after any retries. Closing the iterator ends the requests."""
     requests = math.ceil(traffic.objects / (traffic.batch or 1))
     workload = S3(
-        f"s3://{access.bucket}",
-        concurrency=min(requests, _MOST_AT_ONCE),
+        f"s3://{access.workload.location.bucket}",
+        concurrency=min(requests, _BATCHES_AT_ONCE if traffic.batch else _REQUESTS_AT_ONCE),
         threads=1,
         timeout=access.workload.timeout,
     )

@@ -22,7 +22,7 @@ from storbench.validation.checks import (
     read_back,
     row_of,
 )
-from storbench.validation.clients import Boto, Client, Engine, Fault
+from storbench.validation.clients import BOTO_RETRIES, Boto, Client, Engine, Fault
 from storbench.workloads.s3 import CHECKSUMS, MIN_PART, S3
 
 _REQUESTS = 'set Config(request_checksum_calculation="when_required")'
@@ -82,6 +82,7 @@ def checksum_rows(
         ("batch delete", partial(_delete, old), _DELETES),
     ]
     client = store.new_client(
+        retries=BOTO_RETRIES,
         request_checksum_calculation="when_supported",
         response_checksum_validation="when_supported",
     )

@@ -19,14 +19,15 @@ from storbench.results.result import Result
 from storbench.runner.context import RunContext
 from storbench.runner.engine import run_setup
 from storbench.s3.engine import S3Engine
-from storbench.s3.errors import code_of, kind_of, status_of, with_retries
 from storbench.s3.journal import Journal
+from storbench.s3.replies import kind_of
 from storbench.s3.store import Store
 from storbench.s3.traffic import Named, Numbered, Traffic
 from storbench.workloads.s3 import S3
 
 T = TypeVar("T")
 _RETRIES = 2
+BOTO_RETRIES = {"mode": "legacy", "max_attempts": _RETRIES}  # its default mode, as often as we do
 _MOST_AT_ONCE = 4
 _MOST_PAGES = 100
 
@@ -115,9 +116,10 @@ class Engine:
 
 def ask(call: Callable[[], T]) -> T:
     try:
-        return with_retries(call)
+        return call()
     except ClientError as error:
-        status, code = status_of(error), code_of(error)
+        status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+        code = error.response.get("Error", {}).get("Code") or ""
         kind = str(status) if code.isdigit() or not code else f"{status} {excerpt(code, 64)}"
         raise Fault(kind, excerpt(error.response.get("Error", {}).get("Message") or "")) from None
     except (BotoCoreError, HTTPError) as error:

@@ -16,7 +16,7 @@ from storbench.s3.store import Store, connect
 from storbench.validation import OPTIONS
 from storbench.validation.checks import CHECKS, OldObjects, Outcome, Row, Trial, attempt, row_of
 from storbench.validation.checksums import checksum_rows, kind_rows
-from storbench.validation.clients import Boto, Client, Engine
+from storbench.validation.clients import BOTO_RETRIES, Boto, Client, Engine
 from storbench.validation.report import INTERRUPTED_ROW, Validation
 from storbench.validation.speed import CONCURRENCY, DURATION, compare_clients
 from storbench.validation.target import list_buckets, resolve, with_server_region
@@ -78,7 +78,7 @@ def _rows(workload: S3, store: Store, progress: Progress) -> Iterator[Row]:
     with (
         claim(store, prefix, progress, owns_prefix=True, has_uploads=True) as journal,
         tempfile.TemporaryDirectory(prefix="storbench-") as directory,
-        closing(store.new_client()) as client,
+        closing(store.new_client(retries=BOTO_RETRIES)) as client,
         progress.task("validating", len(CHECKS) + 1, announce=False) as task,
     ):
         engine = Engine(workload, store, journal, Path(directory))

@@ -5,12 +5,10 @@ from contextlib import ExitStack, closing
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from botocore.exceptions import ClientError
-
 from storbench.base.errors import Refused
 from storbench.s3.aliases import Aliases
 from storbench.s3.cleanup import new_name
-from storbench.s3.errors import status_of, with_retries
+from storbench.s3.errors import StoreError
 from storbench.s3.store import Store, open_store
 from storbench.workloads.s3 import S3
 
@@ -44,20 +42,28 @@ def resolve(url: str, options: dict[str, Any], stack: ExitStack) -> tuple[S3, bo
 def list_buckets(store: Store) -> list[Bucket] | None:
     """None if this key may not."""
     try:
-        listed = with_retries(store.client.list_buckets).get("Buckets", [])
-    except ClientError as error:
-        if status_of(error) not in (403, 404, 405, 501):
+        listed = store.list_buckets().root().findall("{*}Buckets/{*}Bucket")
+    except StoreError as error:
+        if error.status not in (403, 404, 405, 501):
             raise
         return None
-    return [Bucket(entry["Name"], entry.get("CreationDate")) for entry in listed]
+    return [Bucket(e.findtext("{*}Name", ""), _time(e.findtext("{*}CreationDate"))) for e in listed]
+
+
+def _time(text: str | None) -> datetime | None:
+    try:
+        return datetime.fromisoformat(text or "")
+    except ValueError:
+        return None
 
 
 def with_server_region(workload: S3) -> S3:
     """With no bucket to ask, only a refusal tells which region a server wants."""
     with closing(open_store(workload)) as store, store.refusing():
         try:
-            with_retries(store.client.list_buckets)
-        except ClientError as error:
-            region = error.response.get("Error", {}).get("Region")
-            return workload.replace(region=region or workload.region)
+            store.list_buckets()
+        except StoreError as error:
+            if not error.status:
+                raise
+            return workload.replace(region=error.region or workload.region)
     return workload

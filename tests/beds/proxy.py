@@ -23,6 +23,14 @@ def refusal(status, code):
     return Message(f"<Error><Code>{code}</Code><Message>no</Message></Error>".encode(), {}, status)
 
 
+def with_old_leases(request, forward):
+    """Each lease was last renewed long ago, so `clean` need not wait for its run."""
+    reply = forward(request)
+    if request.target.endswith(".lease"):
+        reply.headers["last-modified"] = "Wed, 01 Jan 2020 00:00:00 GMT"
+    return reply
+
+
 def flip_one_bit(body):
     middle = len(body) // 2
     return body[:middle] + bytes([body[middle] ^ 1]) + body[middle + 1 :]

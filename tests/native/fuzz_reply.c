@@ -74,7 +74,8 @@ static void judge(const struct sb_reply *reply, unsigned char choice)
 	struct sb_request request = { .client = &client, .operation = &operation, .reply = *reply };
 	struct sb_fault fault;
 
-	request.step = SB_STEP_GET + (choice & 15) % SB_STEP_DELETE_BATCH;
+	request.step = SB_STEP_GET + (choice & 15) % SB_STEP_CUSTOM;
+	job.untimed = choice & 64;
 	request.length = choice & 16 ? OBJECT_SIZE / 2 : OBJECT_SIZE;
 	request.moved = request.step == SB_STEP_GET ? request.length : sb_body_size(&request);
 	operation.task.detail = choice & 32 ? "\"etag\"" : NULL;

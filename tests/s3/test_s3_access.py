@@ -3,6 +3,8 @@
 import hashlib
 import pickle
 import socket
+import subprocess
+import sys
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -181,3 +183,14 @@ def test_a_presigned_url_is_refused_without_its_token(option):
     with pytest.raises(sb.Refused) as caught:
         sb.S3(**{"url": "s3://bucket", option: presigned})
     assert "SECRET" not in str(caught.value)
+
+
+@pytest.mark.parametrize(("limits", "status"), [("128:1024", 0), ("128:128", 2)])
+def test_only_the_hard_limit_on_open_files_counts(faulty, tmp_path, limits, status):
+    (tmp_path / "file").write_bytes(b"1")
+    load = f"sb.S3('{faulty.url}', op='put', object_size=1, ops=150, concurrency=150)"
+    upload = f"sb.Upload('{tmp_path}/file', '{faulty.url}/file', concurrency=150)"
+    for work in (load, upload):
+        program = f"import storbench as sb\ntry: sb.run({work})\nexcept sb.Refused: exit(2)"
+        command = ["prlimit", f"--nofile={limits}", sys.executable, "-c", program]
+        assert subprocess.run(command, cwd=tmp_path, check=False).returncode == status

@@ -120,7 +120,8 @@ def test_an_empty_page_does_not_end_the_versions(faulty):
         if "key-marker" not in exchange.query:
             page = {"IsTruncated": "true", "NextKeyMarker": "a", "NextVersionIdMarker": "b"}
         elif not hidden:
-            page["Version"] = f"<Key>{exchange.query['prefix']}0</Key><VersionId>old</VersionId>"
+            key = exchange.query["prefix"] + "00000000"
+            page["Version"] = f"<Key>{key}</Key><VersionId>old</VersionId>"
         return exchange.reply(200, xml("ListVersionsResult", **page))
 
     faulty.inject("bucket", serve, any_client=True)

@@ -10,7 +10,7 @@ from beds.access import remains
 from beds.proxy import Message, meddling_proxy, refusal
 from storbench.s3 import journal
 from storbench.s3.cleanup import new_prefix
-from storbench.s3.lease import Lease, read_lease
+from storbench.s3.lease import Lease, Scratch, read_lease
 from storbench.s3.store import connect
 
 CLIENTS = ["native", "boto3"]
@@ -60,7 +60,7 @@ def test_each_request_has_those_that_apply_to_it_signed(minio, bucket, bed, clie
 def test_a_condition_on_puts_does_not_stop_the_lease(minio, bucket):
     load = sb.S3(f"s3://{bucket}", op="put", headers={"If-None-Match": "*"})
     with connect(load) as store:
-        lease = Lease(store, prefix := new_prefix(""), has_uploads=False)
+        lease = Lease(store, Scratch(prefix := new_prefix(""), has_uploads=False))
         lease.write()
         first = read_lease(store, prefix)
         lease.write()

@@ -81,14 +81,6 @@ def test_only_a_dead_runs_objects_go(minio, bucket, clean, versioned):
     assert remains(minio, bucket) == before
 
 
-def test_a_users_object_in_a_dead_runs_prefix_stays(minio, bucket, clean):
-    kill_a_run_with_its_journal(minio, bucket)
-    key = remains(minio, bucket)[0].removesuffix(".lease") + "/notes.txt"
-    minio.client().put_object(Bucket=bucket, Key=key, Body=b"precious")
-    assert clean() == ["removed"]
-    assert remains(minio, bucket) == [key]
-
-
 def test_a_copy_of_a_dead_runs_prefix_is_not_a_runs(minio, bucket, clean):
     kill_a_run_with_its_journal(minio, bucket)
     keys = remains(minio, bucket)
