@@ -140,6 +140,15 @@ def test_the_sum_of_several_jobs_gives_no_one_job_its_percentiles(load):
     assert math.isnan(result.jobs["rd"].latency.p99)
 
 
+def test_the_sum_is_plotted_where_a_hosts_clones_give_no_percentiles(load):
+    data = report("fio-3.39-two-clients.json")
+    first, second, total = data["client_stats"]
+    total["read"] |= {"total_ios": 40_000}
+    result = load(data | {"client_stats": [first, first, second, second, total]})
+    assert math.isnan(result.hosts["host-a"].latency.p99)
+    assert max(result.plot("percentiles").lines[0].get_ydata()) == 0.002
+
+
 def test_a_client_that_sent_nothing_leaves_the_run_incomplete(load):
     data = report("fio-3.39-two-clients.json")
     result = load(data | {"client_stats": data["client_stats"][:1]})

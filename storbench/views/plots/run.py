@@ -44,7 +44,10 @@ def parts_of(result: Result, label: str | None) -> dict[str, tuple[float, Metric
     """What gets a line, with its start in seconds: hosts, or jobs, or else operations."""
     if label := label or result.timeline.only:
         return {label: (0, result)}
-    for parts in (result.hosts, result.jobs):
+    hosts = result.hosts
+    # fio can give the percentiles of all its clients together, and none of a single client.
+    lacking = (h.ops and not (h.latency.count or reported_percentiles(h)) for h in hosts.values())
+    for parts in ({} if any(lacking) else hosts, result.jobs):
         if 1 < len(parts) <= _MOST_LINES:
             starts = _starts(result) if parts is result.jobs else _offsets(list(parts.items()))
             if starts:
