@@ -16,7 +16,7 @@ from storbench.base.forks import not_inherited
 from storbench.base.progress import Progress
 from storbench.base.text import excerpt, printable
 from storbench.s3.deleting import Upload, VersionsRemain, abort, empty, unfinished_uploads
-from storbench.s3.errors import StoreError
+from storbench.s3.errors import Refusal, StoreError
 from storbench.s3.journal import Journal, Place
 from storbench.s3.lease import OWN_NAME, Lease, Scratch, remove_lease
 from storbench.s3.removability import (
@@ -39,10 +39,8 @@ class Cleaned(NamedTuple):
 
     @property
     def remark(self) -> str:
-        return (
-            self.foreign
-            and f"left the lease and what the run did not write, such as {self.foreign}"
-        )
+        left = f"left the lease and what the run did not write, such as {self.foreign}"
+        return left if self.foreign else ""
 
     def __str__(self) -> str:
         return "; ".join(filter(None, [f"removed {self.removed:,}", self.remark]))
@@ -209,13 +207,11 @@ def clean_scratch(store: Store, scratch: Scratch, journaled: set[Upload] | None)
     is_denied = False
     if scratch.has_uploads:  # some ids may never have reached the journal
         listed, is_denied = unfinished_uploads(store, scratch.prefix)
+    uploads = {upload for upload in listed if is_ours(upload[0])}.union(journaled or ())
     try:
-        removed = abort(
-            store, {upload for upload in listed if is_ours(upload[0])} | (journaled or set())
-        )
-    except StoreError as error:
-        if error.status:  # the store answers, so the objects can still go
-            empty(store, scratch.prefix, is_ours)
+        removed = abort(store, uploads)
+    except Refusal:
+        empty(store, scratch.prefix, is_ours)  # the objects can still go
         raise
     removed += empty(store, scratch.prefix, is_ours)
     if is_denied and journaled is None:

@@ -97,9 +97,9 @@ def _delete_all(store: Store, listing: Callable[[], Iterator[Version]]) -> int:
 
 def _not_deleted(batch: list[Version], errors: list[dict[str, str]]) -> StoreError:
     first = errors[0] if errors else {"Code": "NotDeleted", "Message": batch[0].key}
-    is_denied = first.get("Code") == "AccessDenied"
+    is_denied = first["Code"] == "AccessDenied"
     remedy = "use a key with s3:DeleteObject" if is_denied else "check the store"
-    error = StoreError(excerpt(f"{first.get('Code')} ({first.get('Message', '')})"), remedy)
+    error = StoreError(excerpt(f"{first['Code']} ({first['Message']})"), remedy)
     error.status = 403 if is_denied else 200
     return error
 

@@ -4,10 +4,7 @@ from collections.abc import Mapping
 
 
 class StoreError(Exception):
-    """`status` and what follows it are set if the store refused the request."""
-
-    kind = ""  # as the engine counts errors, such as "404 NoSuchKey" or "timeout"
-    status = 0
+    status = 0  # this and the rest are set for a Refusal
     code = ""
     headers: Mapping[str, str] = {}  # by lower-case name
     region: str | None = None  # that the store asks for
@@ -17,6 +14,14 @@ class StoreError(Exception):
 
     def __str__(self) -> str:
         return f"{self.cause}; {self.remedy}"
+
+
+class Refusal(StoreError):
+    """The store answered with an error."""
+
+
+class TooLarge(StoreError):
+    """A reply is over the engine's limit."""
 
 
 class NotS3(StoreError):

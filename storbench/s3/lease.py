@@ -24,7 +24,7 @@ from storbench.base.errors import Refused
 from storbench.base.text import printable
 from storbench.base.threads import start_thread
 from storbench.s3.deleting import delete, empty, list_versions
-from storbench.s3.errors import StoreError
+from storbench.s3.errors import StoreError, TooLarge
 from storbench.s3.store import PAGE_SIZE, Store, Version
 from storbench.s3.untimed import Reply
 from storbench.workloads.headers import option_headers
@@ -194,7 +194,7 @@ def read_lease(store: Store, prefix: str) -> Evidence | None:
     try:
         reply = store.send("GET", lease_key(prefix), right="s3:GetObject")
     except StoreError as error:
-        if error.status != 404 and error.kind != "too large":
+        if error.status != 404 and not isinstance(error, TooLarge):
             raise
         return None
     try:

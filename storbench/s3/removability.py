@@ -6,7 +6,7 @@ from functools import partial
 
 from storbench.base.errors import Refused
 from storbench.s3.deleting import VERSION_RIGHTS, VersionsRemain, delete
-from storbench.s3.errors import StoreError
+from storbench.s3.errors import Refusal, StoreError
 from storbench.s3.lease import ABSENT, lease_key
 from storbench.s3.store import Store, Version
 from storbench.s3.traffic import Listing
@@ -71,21 +71,16 @@ def _says_it_is_versioned(store: Store) -> bool:
 
 
 def _setting(store: Store, subresource: str, path: str) -> str | None:
-    try:
+    with suppress(Refusal):
         return store.send("GET", subresource=subresource).root().findtext(path)
-    except StoreError as error:
-        if not error.status:
-            raise
-        return None
+    return None
 
 
 def _has_versions(store: Store, key: str) -> bool:
     """HEAD shows the latest version or delete marker even to a key that may not list them."""
     try:
         return store.send("HEAD", key).headers.get("x-amz-version-id", "null") != "null"
-    except StoreError as error:
-        if not error.status:
-            raise
+    except Refusal as error:
         return "x-amz-delete-marker" in error.headers
 
 
@@ -103,17 +98,13 @@ def _lacks_version_rights(store: Store, prefix: str) -> bool:
 def _may_not_delete(store: Store, entry: Version) -> bool:
     try:
         return any(error.get("Code") == "AccessDenied" for error in delete(store, [entry]))
-    except StoreError as error:
-        if not error.status:
-            raise
+    except Refusal as error:
         return error.status == 403
 
 
 def _is_denied(call: Callable[[], object]) -> bool:
     try:
         call()
-    except StoreError as error:
-        if not error.status:
-            raise
+    except Refusal as error:
         return error.code == "AccessDenied"
     return False

@@ -164,10 +164,10 @@ class Store(Access):
         try:
             for reply in request(self, _named_traffic("delete", names, batch=BATCH_SIZE)):
                 reply.check()
-                for name, fields in reply.elements():
-                    if name == "Error":
-                        errors.append(fields)
-                    added_markers |= fields.get("DeleteMarker") == "true"
+                for outcome in reply.root():
+                    if code := outcome.findtext("{*}Code"):
+                        errors.append({"Code": code, "Message": outcome.findtext("{*}Message", "")})
+                    added_markers |= outcome.findtext("{*}DeleteMarker") == "true"
         except StoreError as error:
             # Some stores have no batch delete, and XML can't hold every key.
             if error.status not in (400, 405, 501):

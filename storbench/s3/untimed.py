@@ -15,7 +15,7 @@ from storbench.base.text import excerpt
 from storbench.runner.engine import abort_and_wait
 from storbench.s3.access import Access
 from storbench.s3.engine import S3Engine
-from storbench.s3.errors import NotS3, StoreError
+from storbench.s3.errors import NotS3, Refusal, StoreError, TooLarge
 from storbench.s3.traffic import Traffic
 from storbench.workloads.s3 import S3
 
@@ -33,10 +33,6 @@ _POLL_SECONDS = 0.01
 _FRAME = struct.Struct("7Q")  # as sb_manage_report in csrc/s3/manage.c writes it
 
 
-def _local_name(element: ElementTree.Element) -> str:
-    return element.tag.rpartition("}")[2]
-
-
 class Reply(NamedTuple):
     number: int  # of the name that it is for
     status: int
@@ -52,13 +48,6 @@ class Reply(NamedTuple):
         except (ElementTree.ParseError, ValueError, LookupError):
             raise NotS3 from None
 
-    def elements(self) -> list[tuple[str, dict[str, str]]]:
-        """The root's children by name, each with its own children's text, or its text under ""."""
-        return [
-            (_local_name(e), {_local_name(c): c.text or "" for c in e} or {"": e.text or ""})
-            for e in self.root()
-        ]
-
     def check(self, right: str = "") -> None:
         """Raise its fault. `right` is what a custom request needs; the engine knows the others'."""
         if not self.fault:
@@ -68,18 +57,17 @@ class Reply(NamedTuple):
         cause = _CAUSES.get(self.fault) or excerpt(self.fault)
         if self.detail:
             cause += f" ({excerpt(self.detail)})"
-        needs = (
-            f": this needs {right}" if right and self.fault in ("403", "403 AccessDenied") else ""
-        )
-        error = StoreError(cause, self.remedy + needs)
-        error.kind = self.fault
-        if self.fault[0].isdigit():
-            error.status, error.headers = self.status, self.headers
-            error.code = self.fault.partition(" ")[2]
-            error.region = self.headers.get("x-amz-bucket-region")
-            with suppress(NotS3):
-                error.code = self.root().findtext("{*}Code", error.code)  # before its redaction
-                error.region = error.region or self.root().findtext("{*}Region")
+        if not self.fault[0].isdigit():
+            raise (TooLarge if self.fault == "too large" else StoreError)(cause, self.remedy)
+        error = Refusal(cause, self.remedy)
+        error.status, error.headers = self.status, self.headers
+        error.code = self.fault.partition(" ")[2]
+        error.region = self.headers.get("x-amz-bucket-region")
+        with suppress(NotS3):
+            error.code = self.root().findtext("{*}Code", error.code)  # before its redaction
+            error.region = error.region or self.root().findtext("{*}Region")
+        if right and error.status == 403 and error.code in ("", "AccessDenied"):
+            error.remedy += f": this needs {right}"
         raise error
 
 

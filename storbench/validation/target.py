@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from storbench.base.errors import Refused
 from storbench.s3.aliases import Aliases
 from storbench.s3.cleanup import new_name
-from storbench.s3.errors import StoreError
+from storbench.s3.errors import Refusal, StoreError
 from storbench.s3.store import Store, open_store
 from storbench.workloads.s3 import S3
 
@@ -62,8 +62,6 @@ def with_server_region(workload: S3) -> S3:
     with closing(open_store(workload)) as store, store.refusing():
         try:
             store.list_buckets()
-        except StoreError as error:
-            if not error.status:
-                raise
+        except Refusal as error:
             return workload.replace(region=error.region or workload.region)
     return workload
