@@ -166,7 +166,9 @@ def test_writes_and_their_verification_ran_in_turn(fio, more):
     path, report = fio("--name=v", "--rw=write", "--size=32M", "--verify=md5", *more)
     result, job = sb.load(path), report["jobs"][0]
     workload = result.jobs["v"].workload
-    seconds = job["job_runtime"] / 1000 / workload["threads"]
+    seconds = job["job_runtime"] / 1000
+    if workload["threads"] > 1:  # their sum says little of the slowest, on a busy machine
+        seconds = (job["write"]["runtime"] + job["read"]["runtime"]) / 1000
     assert result.iops == pytest.approx(result.ops / seconds, rel=0.25)
     assert workload["pattern"] == "write"
     for way in result.by_op:
