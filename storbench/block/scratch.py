@@ -111,12 +111,20 @@ def remove_orphans(parent: str) -> None:
             orphan.remove()
 
 
+def free_space(parent: str) -> int:
+    """In bytes, once the orphans have gone."""
+    remove_orphans(parent)
+    system = os.statvfs(parent)
+    return system.f_bavail * system.f_frsize
+
+
 class Orphan(NamedTuple):
     name: str
     kind: Kind
     route: str
     file: int
 
+    @plain_names()
     def remove(self) -> None:
         if self.kind.entries:
             with owned(os.open(_MARKER, _EXISTING, dir_fd=self.file)) as marker:

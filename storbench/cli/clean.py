@@ -1,9 +1,12 @@
+import os
+import tempfile
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from storbench.base.errors import Refused
+from storbench.base.errors import Refused, describe_os_error
 from storbench.base.text import printable
 from storbench.base.units import parse_duration
 from storbench.cli.flags import given, workload_flags
@@ -34,24 +37,49 @@ def command(url: str | None, older_than: str | None, dry_run: bool, **options: A
 
     Without URL, it cleans up after the dead runs in your own journals, with each run's profile or
     mc alias. With URL (s3://BUCKET[/PREFIX], or ALIAS/BUCKET), it finds the dead runs of any
-    machine by the leases that they left in the bucket. It never touches a live run's objects,
-    those kept with --keep, or anything else.
+    machine by the leases that they left in the bucket. Either way it removes the dataset that a
+    killed `qualify` left in TMPDIR. It never touches a live run's objects, those kept with --keep,
+    or anything else.
     """
     access = given(options)
     if url is not None:
-        return _clean_bucket(
-            url, DEFAULT_AGE if older_than is None else older_than, dry_run, access
-        )
-    if older_than is not None or access.keys() & _WHERE:
+        age = DEFAULT_AGE if older_than is None else older_than
+        statuses = _clean_bucket(url, age, dry_run, access)
+    elif older_than is not None or access.keys() & _WHERE:
         raise Refused(
             "--older-than, --endpoint-url, --region and --addressing apply to a bucket; "
             "add s3://BUCKET"
         )
-    S3("s3://bucket", **access)  # a bad flag is refused once, not blamed on each journal
-    return _clean_journals(dry_run, access)
+    else:
+        S3("s3://bucket", **access)  # a bad flag is refused once, not blamed on each journal
+        statuses = _clean_journals(dry_run, access)
+    found = [*statuses, *_clean_datasets(dry_run)]
+    if not found:
+        click.echo("Nothing to clean up.")
+    return max(found, default=0)
 
 
-def _clean_bucket(url: str, older_than: str, dry_run: bool, access: dict[str, Any]) -> int:
+def _clean_datasets(dry_run: bool) -> Iterator[int]:
+    """Like the other two, it yields an exit status for each thing that was left behind."""
+    from storbench.block import scratch
+
+    for orphan in scratch.orphans(directory := tempfile.gettempdir()):
+        if orphan.kind is not scratch.DATASET:
+            continue
+        try:
+            if not dry_run:
+                orphan.remove()
+        except OSError as error:
+            yield complain(f"can't clean {describe_os_error(error)}", FAILED)
+        else:
+            outcome = "left behind" if dry_run else "removed"
+            click.echo(printable(f"{os.path.join(directory, orphan.name)}: {outcome}"))
+            yield 0
+
+
+def _clean_bucket(
+    url: str, older_than: str, dry_run: bool, access: dict[str, Any]
+) -> Iterator[int]:
     from storbench.runner.progress import progress_for
     from storbench.s3.abandoned import clean_abandoned
     from storbench.s3.store import connect
@@ -61,7 +89,6 @@ def _clean_bucket(url: str, older_than: str, dry_run: bool, access: dict[str, An
         seconds = parse_duration(older_than)
     except Refused as error:
         raise Refused(f"--older-than: {error}") from None
-    status, found = 0, False
     with ExitStack() as stack:
         workload, lacks_bucket = resolve(url, access, stack)
         if lacks_bucket:
@@ -69,38 +96,31 @@ def _clean_bucket(url: str, older_than: str, dry_run: bool, access: dict[str, An
         store = stack.enter_context(connect(workload))
         progress = progress_for(True)
         for outcome in clean_abandoned(store, workload.location, seconds, dry_run, progress):
-            found = found or outcome.state != "skipped"
             where = f"s3://{store.bucket}/{outcome.prefix}"
             if outcome.state == "failed":
-                status = complain(f"can't clean {where}: {outcome.detail}", FAILED)
+                yield complain(f"can't clean {where}: {outcome.detail}", FAILED)
             elif outcome.state == "skipped":
                 click.echo(printable(f"{where}: skipped; {outcome.detail}"))
             else:
                 click.echo(printable(f"{where}: {outcome.detail}"))
-    if not found:
-        click.echo("Nothing to clean up.")
-    return status
+                yield 0
 
 
-def _clean_journals(dry_run: bool, access: dict[str, Any]) -> int:
+def _clean_journals(dry_run: bool, access: dict[str, Any]) -> Iterator[int]:
     from storbench.s3.journal import DamagedJournal, Journal
 
-    status, found = 0, False
     for journal in Journal.orphans():
-        found = True
         if isinstance(journal, DamagedJournal):
             advice = "remove it, and run `storbench clean s3://BUCKET` for what it recorded"
-            status = complain(f"the journal {journal.path} is damaged; {advice}", FAILED)
+            yield complain(f"the journal {journal.path} is damaged; {advice}", FAILED)
             continue
         try:
             outcome = "left behind" if dry_run else _clean(journal, access)
             click.echo(printable(f"{journal.place}: {outcome}"))
+            yield 0
         except Refused as error:
             advice = f"To give it up, remove {journal.path}"
-            status = complain(f"can't clean {journal.place}: {error}. {advice}", FAILED)
-    if not found:
-        click.echo("Nothing to clean up.")
-    return status
+            yield complain(f"can't clean {journal.place}: {error}. {advice}", FAILED)
 
 
 def _clean(journal: "Journal", access: dict[str, Any]) -> "Cleaned":

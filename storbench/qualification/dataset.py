@@ -1,12 +1,12 @@
 """A dataset that goes up to a store and comes down again, and is then removed on both sides."""
 
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from storbench.base import signals
 from storbench.base.errors import Refused
 from storbench.base.progress import Progress
 from storbench.base.units import format_size
@@ -33,8 +33,8 @@ def transfers(directory: str, url: str, options: Mapping[str, Any]) -> dict[str,
 
 
 def check_space(size: int) -> None:
-    scratch.remove_orphans(directory := tempfile.gettempdir())
-    if (free := shutil.disk_usage(directory).free) < 2 * size:
+    directory = tempfile.gettempdir()
+    if (free := scratch.free_space(directory)) < 2 * size:
         raise Refused(
             f"the dataset and its copy need {format_size(2 * size)}, and {directory} has "
             f"{format_size(free)} free; give a smaller `size`, or set TMPDIR"
@@ -65,3 +65,7 @@ def dataset(
                 task.update(done)
         server = f"{upload.alias}/" if upload.alias else "s3://"
         yield transfers(directory, f"{server}{store.bucket}/{prefix}dataset", options)
+        try:
+            context.close()
+        except OSError as error:  # no reason to lose what was measured
+            signals.report_leftover(error)

@@ -125,6 +125,9 @@ class Passthrough:
         self._enter("write", path)
         return os.pwrite(fh, data, offset)
 
+    def truncate(self, path, length, fh=None):
+        os.truncate(self._enter("truncate", path), length)
+
     def fsync(self, path, datasync, fh):
         self._enter("fsync", path)
 
