@@ -327,8 +327,9 @@ static PyObject *describe_worker(const struct sb_worker *worker, enum sb_phase p
 	const struct sb_usage *first = &worker->usage[0], *last = &worker->usage[SB_PHASES];
 
 	return Py_BuildValue(
-		"(KKKK)(KKKKKKKK)", to->time - from->time, to->user - from->user,
-		to->system - from->system, worker->pacer.backlog, worker->totals[phase].ops,
+		"(KKKKK)(KKKKKKKK)", to->time - from->time, to->user - from->user,
+		to->system - from->system, worker->pacer.backlog,
+		sb_since(from->run_delay, to->run_delay), worker->totals[phase].ops,
 		worker->totals[phase].bytes, to->switches - from->switches,
 		to->preemptions - from->preemptions, last->device_read - first->device_read,
 		last->device_written - first->device_written, to->major_faults - from->major_faults,

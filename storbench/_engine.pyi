@@ -28,7 +28,7 @@ class Snapshot(TypedDict):
     errors: list[tuple[bytes, int, bytes]]
     events: list[tuple[bytes, int, bytes]]
     # the times, then the counts, of results.result.ThreadUsage
-    workers: list[tuple[tuple[int, int, int, int], tuple[int, int, int, int, int, int, int, int]]]
+    workers: list[tuple[tuple[int, ...], tuple[int, int, int, int, int, int, int, int]]]
     # ops and bytes of each series, with warm-up and cool-down
     issued: list[tuple[int, int]]
     samples: tuple[int, bytes]  # their width, and csrc/core/samples.h's table

@@ -1,12 +1,15 @@
 #include "core/worker.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 /* The longest that a sleeping worker takes to notice a stop. */
 #define NAP (50 * SB_MILLISECOND)
@@ -37,13 +40,29 @@ struct sb_usage sb_thread_usage(void)
 	};
 }
 
+/* The second field of schedstat, or 0 where the kernel doesn't keep it. */
+static uint64_t run_delay(void)
+{
+	int fd = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
+	char text[64] = "";
+	const char *second;
+
+	if (fd < 0)
+		return 0;
+	second = read(fd, text, sizeof(text) - 1) > 0 ? strchr(text, ' ') : NULL;
+	close(fd);
+	return second ? strtoull(second, NULL, 10) : 0;
+}
+
 /* A helper that runs a step of the worker's loop can't read the worker's usage anew. */
 static struct sb_usage usage_at(struct sb_worker *worker, uint64_t now)
 {
 	struct sb_usage usage;
 
-	if (pthread_equal(pthread_self(), worker->self))
+	if (pthread_equal(pthread_self(), worker->self)) {
 		worker->own_usage = sb_thread_usage();
+		worker->own_usage.run_delay = run_delay();
+	}
 	usage = worker->own_usage;
 	usage.time = now;
 	usage.user += worker->helpers_user;

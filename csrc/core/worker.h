@@ -8,6 +8,7 @@
 /* A thread's cost so far. Times are nanoseconds. */
 struct sb_usage {
 	uint64_t time, user, system, switches, preemptions, major_faults, minor_faults;
+	uint64_t run_delay;		      /* ready to run, but waiting for a CPU */
 	uint64_t device_read, device_written; /* bytes that the kernel passed to block devices */
 };
 

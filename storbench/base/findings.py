@@ -1,13 +1,16 @@
 """A finding: a reason to doubt a number, or a help in reading it."""
 
 import math
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 
 from storbench.base.errors import Refused, suggest
 from storbench.base.options import items
 from storbench.base.units import plural
 
 TAIL_SAMPLES = 10  # beyond a percentile, for it to be more than a few operations' luck
+MOST_JOBS_QUOTED = 12  # in a plan's finding
 # Each with a few words for where its message has no room.
 INVALIDATING = {
     "cached": "the I/O did not reach a device",
@@ -18,6 +21,7 @@ INVALIDATING = {
     "rate-missed": "the load fell behind its schedule",
     "client-stalled": "the client was held up",
     "not-steady": "no steady state was reached",
+    "under-loaded": "the client asked for too little",
     "unmeasured": "nothing was measured",
 }
 ADVISORY = (
@@ -45,14 +49,25 @@ ADVISORY = (
     "imported",
 )
 CODES = (*INVALIDATING, *ADVISORY)
+# A finding that explains a run's figures rules out those that would explain them otherwise.
+OVERRULES = {
+    "client-stalled": {"capped", "unsteady", "depth-not-reached"},
+    "client-bound": {"capped"},
+    "unsteady": {"capped"},
+    "capped": {"depth-not-reached"},
+}
 
 
 @dataclass(frozen=True)
 class Finding:
     code: str
     invalidates: bool
-    message: str  # the evidence, and a remedy
+    message: str  # a sentence of evidence, then any that explain it or advise
     accepted: bool = False  # the workload's `accept` named it
+
+    @property
+    def sentences(self) -> list[str]:
+        return re.split(r"(?<=\.) (?=[A-Z])", self.message)
 
     @property
     def label(self) -> str:
@@ -65,6 +80,41 @@ class Finding:
 def finding(code: str, message: str) -> Finding:
     parse_codes(code)
     return Finding(code, code in INVALIDATING, message)
+
+
+def without_overruled(found: Iterable[Finding], beside: Iterable[Finding]) -> list[Finding]:
+    found = list(found)
+    overruled = {code for each in (*found, *beside) for code in OVERRULES.get(each.code, ())}
+    return [each for each in found if each.code not in overruled]
+
+
+def merged(parts: Mapping[str, Iterable[Finding]], most: int) -> list[Finding]:
+    """Each code once, with the evidence of each part up to `most`, and the advice said once."""
+    if len(parts) == 1:
+        return list(*parts.values())
+    kinds: dict[tuple[str, str], dict[str, Finding]] = {}
+    for name, findings in parts.items():
+        for found in findings:
+            kinds.setdefault((found.code, found.label), {}).setdefault(name, found)
+    return [_merged(by_name, most) for by_name in kinds.values()]
+
+
+def _merged(by_name: Mapping[str, Finding], most: int) -> Finding:
+    evidence: dict[str, list[str]] = {}
+    for name, found in by_name.items():
+        evidence.setdefault(found.sentences[0], []).append(name)
+    quoted = list(evidence.items())[:most]
+    sentences = [f"{_listed(names, most)}: {text}" for text, names in quoted]
+    if others := len(by_name) - sum(len(names) for _, names in quoted):
+        sentences.append(f"It was also found in {plural(others, 'other')}.")
+    advice = (text for _, names in quoted for text in by_name[names[0]].sentences[1:])
+    message = " ".join([*sentences, *dict.fromkeys(advice)])
+    return replace(next(iter(by_name.values())), message=message)
+
+
+def _listed(names: list[str], most: int) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def parse_codes(value: object) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from storbench.cli.running import (
     save_and_watch_flags,
     show,
 )
-from storbench.cli.status import exit_status, verdict_status
+from storbench.cli.status import exit_status, status_of
 from storbench.workloads.block import Block
 from storbench.workloads.s3 import ACCESS_OPTIONS, S3
 
@@ -77,7 +77,7 @@ def command(
         from storbench.views.report import report
 
         report({"Details": result}, page, title=f"Qualification of {target}")
-    return verdict_status(result)
+    return exit_status(result)
 
 
 def _check_page(page: str) -> None:
@@ -112,6 +112,7 @@ def inspect_command(path: str) -> int:
     listed with its fix, and gives exit status 1.
     """
     from storbench.qualification.inspection import inspect
+    from storbench.results.verdict import Verdict
 
     show(inspection := inspect(path))
-    return exit_status(inspection)
+    return status_of(Verdict(failures=tuple(each.name for each in inspection.differences)))

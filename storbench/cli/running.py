@@ -14,7 +14,7 @@ from storbench.base.outputs import check_distinct, check_writable, is_fifo_or_nu
 from storbench.base.progress import Watcher
 from storbench.base.text import printable
 from storbench.base.units import parse_duration
-from storbench.cli.status import exit_status, with_flags
+from storbench.cli.status import actionable, exit_status, with_flags
 from storbench.cli.watching import watching
 
 if TYPE_CHECKING:
@@ -164,13 +164,16 @@ def run_and_report(
     if result.verdict == "pass" and is_unsaid:
         for check in result.limits:
             click.echo(printable(str(check)), err=True)
+        for code, why in result.unknown.items():
+            click.echo(printable(with_flags(f"unknown whether {code}: {why}")), err=True)
     return exit_status(result, flags.require)
 
 
 def holding_limits(subject: Any, limits: Sequence[str]) -> Any:
     """A limit that a result can't answer is refused later, once the result is saved and shown."""
-    with suppress(Refused):
-        return subject.with_limits(*limits) if subject.view == "result" else subject
+    if subject.view == "result":
+        with suppress(Refused):
+            return subject.with_limits(*limits)
     return subject
 
 
@@ -198,6 +201,8 @@ def measure_and_report(
         except (RunFailed, Interrupted) as error:
             subject = error.result
     subject = holding_limits(subject, flags.require)
+    if subject.view == "result":
+        subject = subject.reworded(actionable)
     if save == "-":
         click.echo(dumps(subject), nl=False)
         return subject

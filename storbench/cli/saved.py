@@ -7,7 +7,7 @@ import click
 from storbench.base.errors import Refused
 from storbench.base.units import throughput_in
 from storbench.cli.running import holding_limits, show
-from storbench.cli.status import comparison_status, exit_status
+from storbench.cli.status import exit_status, status_of
 
 _UNIT_FLAG = click.option("--unit", metavar="MiB/s|MB/s", help="How to show throughput.")
 
@@ -71,7 +71,7 @@ def compare_command(
     show(comparison := compare(*sides, metrics=metric, tolerance=tolerance, accept=accept))
     if save:
         comparison.save(save)
-    return comparison_status(comparison, strict)
+    return status_of(comparison.judge(), strict)
 
 
 @click.command()

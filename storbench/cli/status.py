@@ -2,18 +2,19 @@
 
 import re
 import sys
-import warnings
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from typing import TYPE_CHECKING
 
 import click
 
-from storbench.base.errors import GateWarning
 from storbench.base.text import printable
 
 if TYPE_CHECKING:
-    from storbench.gates.comparison import Comparison
+    from storbench.base.findings import Finding
     from storbench.results.result import Result
+    from storbench.results.verdict import Verdict
     from storbench.sweeps.sweep import Sweep
     from storbench.validation.report import Validation
 
@@ -65,76 +66,43 @@ def complain(message: str, status: int = 0) -> int:
     return status
 
 
-def exit_status(subject: Any, limits: Sequence[str] = ()) -> int:
-    """Of a result, a sweep, a validation or an inspection, held to these limits."""
-    choices: dict[str, Callable[[Any, Sequence[str]], int]] = {
-        "result": _of_result,
-        "sweep": _of_sweep,
-        "validation": _of_validation,
-        "inspection": lambda inspection, _: BREACHED if inspection.differences else 0,
-    }
-    return choices[subject.view](subject, limits)
+def actionable(found: "Finding") -> "Finding":
+    """Without advice on options that this command does not have."""
+
+    def applies(sentence: str) -> bool:
+        names = {match["quoted"] or match["bare"] for match in _KEYWORD.finditer(sentence)}
+        return not names & _workload_options() - _flags.keys()
+
+    evidence, *advice = found.sentences
+    return replace(found, message=" ".join([evidence, *filter(applies, advice)]))
 
 
-def verdict_status(result: "Result") -> int:
-    """Of a result whose verdict has been shown with its limits."""
-    if result.verdict == "fail":
-        return BREACHED
-    return exit_status(result) or (FAILED if result.verdict == "invalid" else 0)
+@cache
+def _workload_options() -> set[str]:
+    from storbench.workloads.registry import KINDS
+
+    return {name for kind in KINDS.values() for name in kind.workload.options()}
 
 
-def comparison_status(comparison: "Comparison", strict: bool) -> int:
-    if comparison.objections:
+def status_of(verdict: "Verdict", strict: bool = False) -> int:
+    if verdict.outcome == "invalid":
         return FAILED
-    passing = ("pass",) if strict else ("pass", "inconclusive")
-    return 0 if comparison.verdict in passing else BREACHED
+    return BREACHED if verdict.stops(strict) else 0
 
 
-def _of_incomplete(subject: "Result | Sweep") -> int:
-    return complain(subject.reason, INTERRUPTED if subject.status == "interrupted" else FAILED)
-
-
-def _of_result(result: "Result", limits: Sequence[str]) -> int:
-    if result.status != "complete":
-        return _of_incomplete(result)
-    if codes := ", ".join(dict.fromkeys(finding.code for finding in result.invalidating())):
-        return complain(f"the run is invalid ({codes}); {_REMEDY}", FAILED)
-    return _of_limits(result, limits)
-
-
-def _of_sweep(sweep: "Sweep", limits: Sequence[str]) -> int:
-    """Limits apply to every run of a sweep, and to the answer of a search."""
-    from storbench.sweeps.search import LimitSearch
-
-    if sweep.status != "complete":
-        return _of_incomplete(sweep)
-    if isinstance(sweep, LimitSearch):
-        if sweep.result:
-            return _of_result(sweep.result, limits)
-        return complain(sweep.conclusion, BREACHED if sweep.trials else FAILED)
-    if invalid := sum(not run.valid for run in sweep):
-        return complain(f"{invalid} of {len(sweep)} runs are invalid; {_REMEDY}", FAILED)
-    return _of_limits(sweep, limits)
-
-
-def _of_validation(validation: "Validation", limits: Sequence[str]) -> int:
-    """Its summary has said why it failed."""
-    if validation.was_interrupted:
-        return complain("interrupted", INTERRUPTED)
-    if not all(load.storbench.valid and load.boto3.valid for load in validation.speed):
-        return FAILED
-    return _of_limits(validation, limits) if validation.passed else BREACHED
-
-
-def _of_limits(subject: "Result | Sweep | Validation", limits: Sequence[str]) -> int:
-    if not limits:
-        return 0
-    try:
-        with warnings.catch_warnings(record=True, action="always", category=GateWarning) as doubts:
-            subject.require(*limits)
-    except AssertionError as breach:
-        click.echo(with_flags(str(breach)), err=True)
-        return BREACHED
-    for doubt in doubts:
-        complain(str(doubt.message))
-    return 0
+def exit_status(subject: "Result | Sweep | Validation", limits: Sequence[str] = ()) -> int:
+    """Of what a command measured and has shown, held to these limits and its own."""
+    if subject.status == "interrupted":
+        return complain(subject.reason, INTERRUPTED)
+    verdict = subject.judge(*limits, is_gate=bool(limits))
+    parts = list(verdict.with_parts())
+    if verdict.outcome == "invalid":
+        can_accept = subject.status == "complete" and any(p.result and p.summary for p in parts)
+        reason = verdict.summary or verdict.objections[0]
+        complain(f"{reason}; {_REMEDY}" if can_accept else reason)
+    elif verdict.stops() and (limits or not verdict.checks):
+        click.echo(with_flags(str(verdict)), err=True)
+    elif limits:
+        for doubt in (doubt for part in parts for doubt in part.doubts):
+            complain(doubt)
+    return status_of(verdict)

@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Self
@@ -27,9 +28,9 @@ from storbench.base.units import format_size, plural
 from storbench.gates.change import assess_changes
 from storbench.gates.compare import advice, default_metrics, values_of
 from storbench.gates.comparison import Comparison, differences, metadata
-from storbench.gates.masking import client_bound_jobs, jobs_of, withhold_passes
+from storbench.gates.masking import client_bound_jobs, withhold_passes
 from storbench.results.file import DAMAGE
-from storbench.results.metrics import NO_RATIO, Metric, job_label, parse_metric, series_of
+from storbench.results.metrics import NO_RATIO, Metric, jobs_of, parse_metric, series_of
 from storbench.results.result import Result
 from storbench.workloads.block import Block
 from storbench.workloads.plan import Work, as_plan
@@ -288,7 +289,7 @@ def compare_with(
     held = [metric for metric in gated if min(entry.figures.get(_key(metric, work), [0])) > 0]
     values = {m: (entry.figures[_key(m, work)], values_of(m, result)) for m in (*metrics, *held)}
     measured = assess_changes(values, tolerance, paired=False, tails=[m for m in held if m.is_tail])
-    bound, iops = _client_bound_then(entry, work, result), _iops_then(entry, work, result)
+    bound, iops = _client_bound_then(entry, work, result), partial(_iops_then, entry, work)
     changes, reasons = withhold_passes(measured, result, bound, iops)
     reasons += (
         f"{metric} was not compared, since the baseline does not hold it. Save it again."
@@ -320,7 +321,5 @@ def _client_bound_then(entry: Entry, work: Work, result: Result) -> list[str]:
     return [name for name in jobs_of(result) if aliases.get(name, name) in entry.client_bound]
 
 
-def _iops_then(entry: Entry, work: Work, result: Result) -> dict[str, float]:
-    labels = {name: job_label(result, name) for name in result.jobs} or {"": ""}
-    keys = {name: _key(Metric(label, "iops"), work) for name, label in labels.items()}
-    return {name: fmean(entry.figures[key]) for name, key in keys.items() if key in entry.figures}
+def _iops_then(entry: Entry, work: Work, metric: Metric) -> float:
+    return fmean(entry.figures.get(_key(metric, work), [math.nan]))

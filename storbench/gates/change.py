@@ -8,11 +8,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from statistics import fmean, geometric_mean, variance
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from storbench.base.errors import Refused
 from storbench.base.units import parse_share
 from storbench.results.metrics import Metric
+from storbench.results.verdict import Outcome
 
 _TINY = 1e-300
 
@@ -61,7 +62,6 @@ def _fraction(x: float, a: float, b: float) -> float:
     return value
 
 
-Verdict: TypeAlias = Literal["pass", "fail", "inconclusive"]
 Values: TypeAlias = Sequence[float]
 
 ALPHA = 0.05  # the chance that a bound is wrong
@@ -86,7 +86,11 @@ class Change:
     high: float
     limit: float  # the worst change that is tolerated
     detectable: float  # how far past the limit a change must be to fail four times in five
-    verdict: Verdict
+    verdict: Outcome
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.verdict
 
     @property
     def old(self) -> float:
@@ -215,7 +219,7 @@ def _holm(p_values: Mapping[Metric, float]) -> dict[Metric, float]:
 
 def _change(metric: Metric, old: Values, new: Values, loss: _Loss, alpha: float) -> Change:
     least, most = loss.mean - loss.margin(alpha), loss.mean + loss.margin(ALPHA)
-    verdict: Verdict = "pass" if most < loss.tolerated else "inconclusive"
+    verdict: Outcome = "pass" if most < loss.tolerated else "inconclusive"
     if least > loss.tolerated or loss.mean > loss.gross:
         verdict = "fail"
 

@@ -15,11 +15,18 @@ from storbench.base.findings import parse_codes
 from storbench.base.progress import Progress
 from storbench.gates.change import Change, assess_changes, parse_tolerance
 from storbench.gates.comparison import Comparison, differences, metadata
-from storbench.gates.masking import ceiling, client_bound_jobs, jobs_of, withhold_passes
+from storbench.gates.masking import client_bound_jobs, withhold_passes
 from storbench.results.combine import pool_runs
-from storbench.results.limits import referee
-from storbench.results.metrics import Metric, headline_latency, job_label, parse_compared
+from storbench.results.metrics import (
+    Metric,
+    headline_latency,
+    job_label,
+    jobs_of,
+    parse_compared,
+    series_of,
+)
 from storbench.results.result import Result
+from storbench.results.verdict import referee
 from storbench.runner.driver import check_workload
 from storbench.runner.executor import Cluster
 from storbench.runner.expected import check_metrics
@@ -91,12 +98,12 @@ def default_metrics(result: Result) -> list[Metric]:
             for name, job in result.jobs.items()
             for metric in default_metrics(job)
         ]
-    workload = next(iter(result.jobs.values()), result).workload
+    options = next(iter(result.jobs.values()), result).options
     speed = Metric("", "throughput" if result.bytes else "iops")
     medians = list(dict.fromkeys([headline_latency(result, "p50"), Metric("", "p50")]))
-    if workload.get("rate"):
+    if options.rate:
         return medians
-    return [speed, *medians] if workload.get("max_rate") or workload.get("think_time") else [speed]
+    return [speed, *medians] if options.caps else [speed]
 
 
 def _common_defaults(old: Result, new: Result) -> list[Metric]:
@@ -156,10 +163,8 @@ def _build_comparison(
     if not objections:
         values = {metric: (values_of(metric, old), values_of(metric, new)) for metric in metrics}
         measured = assess_changes(values, tolerance, paired)
-        # Against a side that is not paced, the pacing is the very thing being compared.
-        both_paced = any(math.isfinite(ceiling(job)) for job in jobs_of(new).values())
-        iops = {name: job.iops for name, job in jobs_of(old).items() if both_paced}
-        changes, reasons = withhold_passes(measured, old, client_bound_jobs(old), iops, accept)
+        old_iops = partial(_paced_iops, old, new)
+        changes, reasons = withhold_passes(measured, old, client_bound_jobs(old), old_iops, accept)
         notes = (*reasons, *advice(measured, new))
     return Comparison(
         changes=changes,
@@ -171,6 +176,13 @@ def _build_comparison(
         objections=tuple(objections),
         notes=notes,
     )
+
+
+def _paced_iops(old: Result, new: Result, metric: Metric) -> float:
+    """Against a side that is not paced, the pacing is the very thing being compared."""
+    figures = series_of(old).get(metric.series)
+    both_paced = any(job.options.caps for job in jobs_of(new).values())
+    return figures.iops if figures and both_paced else math.nan
 
 
 def _differences(old: Result, new: Result) -> tuple[str, ...]:

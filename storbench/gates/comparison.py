@@ -3,22 +3,20 @@
 import json
 import math
 import os
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
-from storbench.base.errors import GateWarning
 from storbench.base.options import Option
 from storbench.base.outputs import write_atomically
-from storbench.gates.change import Change, Verdict
+from storbench.gates.change import Change
 from storbench.results import file
 from storbench.results.display import Displayed
 from storbench.results.inputs import check_results
-from storbench.results.limits import referee
 from storbench.results.metrics import Metric, parse_metric
 from storbench.results.result import Result
 from storbench.results.schema import check, map_of
+from storbench.results.verdict import Outcome, Verdict
 from storbench.workloads.registry import KINDS
 
 if TYPE_CHECKING:
@@ -118,21 +116,18 @@ class Comparison(Displayed):
     notes: tuple[str, ...] = ()
 
     @property
-    def verdict(self) -> Verdict:
-        verdicts = {change.verdict for change in self.changes}
-        if self.objections or "fail" in verdicts:
-            return "fail"
-        return "pass" if verdicts == {"pass"} else "inconclusive"
+    def verdict(self) -> Outcome:
+        """A run that can't be believed fails it."""
+        outcome = self.judge().outcome or "inconclusive"
+        return "fail" if outcome == "invalid" else outcome
+
+    def judge(self) -> Verdict:
+        return Verdict(checks=self.changes, objections=self.objections)
 
     def require(self, strict: bool = False) -> Self:
         """Raise AssertionError on a fail. Inconclusive warns, or fails if `strict`."""
         __tracebackhide__ = True
-        if not referee.get().enforces:
-            return self
-        if self.verdict == "fail" or (strict and self.verdict == "inconclusive"):
-            raise AssertionError(str(self))
-        if self.verdict == "inconclusive":
-            warnings.warn(str(self), GateWarning, stacklevel=2)
+        self.judge().enforce(strict, explanation=self)
         return self
 
     def __bool__(self) -> NoReturn:
@@ -249,7 +244,8 @@ def from_outcome(data: dict[str, Any], new: Result, old: Result | None = None) -
 def _change_from_json(metric: Metric, data: dict[str, Any], tolerance: float) -> Change:
     data = {"limit": -tolerance if metric.more_is_better else tolerance, **data}
     old, new = tuple(data["old_values"]), tuple(data["new_values"])
-    if data["verdict"] not in get_args(Verdict) or min(min(old), min(new)) <= 0:
+    is_known = data["verdict"] in ("pass", "fail", "inconclusive")
+    if not is_known or min(min(old), min(new)) <= 0:
         raise ValueError(f"its change in {metric} has an unknown verdict, or a value of zero")
     shares = {name: math.nan if data[name] is None else data[name] for name in _SHARES}
     return Change(metric, old, new, verdict=data["verdict"], **shares)

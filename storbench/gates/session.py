@@ -1,19 +1,18 @@
 """The gates of a pytest session, read from the plugin's JSON so that they can be shown."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from storbench.gates.comparison import Comparison, from_outcome
 from storbench.results import file
 from storbench.results.display import Displayed
-from storbench.results.limits import Check, parse_limit
+from storbench.results.limits import Check
 from storbench.results.result import Result
 from storbench.results.schema import check, list_of
 
 _TEST = {
     **dict.fromkeys(("id", "verdict"), str),
-    "limits": list_of({"limit": str, "value": float | None}),
+    "limits": list_of({"limit": str, "value": float | None, "breach": str}),
     "notes": tuple[str, ...],
 }
 
@@ -41,9 +40,6 @@ def from_json(data: dict[str, Any]) -> Gates:
 
 def _gate(test: dict[str, Any]) -> Gate:
     result = test["result"] and file.from_json(test["result"])
-    limits = tuple(
-        Check(parse_limit(each["limit"]), math.nan if each["value"] is None else each["value"])
-        for each in test["limits"]
-    )
+    limits = tuple(map(Check.from_json, test["limits"]))
     comparison = from_outcome(test["comparison"], result) if test["comparison"] and result else None
     return Gate(test["id"], test["verdict"], limits, comparison, tuple(test["notes"]), result)

@@ -85,7 +85,7 @@ def _report_interruption(item: pytest.Item) -> None:
 def storage_benchmark(request: pytest.FixtureRequest) -> Iterator[StorageBenchmark]:
     """storage_benchmark(workload) runs and records it; .compare(old, new) gates on pairs."""
     from storbench.pytest_plugin.benchmark import StorageBenchmark
-    from storbench.results.limits import referee
+    from storbench.results.verdict import referee
 
     if settings.value(request.config, "skip"):  # asked for by name, it escapes the session's mark
         pytest.skip("--storbench-skip")

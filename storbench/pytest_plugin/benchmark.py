@@ -28,9 +28,9 @@ from storbench.pytest_plugin import settings
 from storbench.pytest_plugin.record import Record
 from storbench.pytest_plugin.session import is_parallel, refuse_if_parallel
 from storbench.qualification.run import Suites, qualify
-from storbench.results.limits import Check, LimitChecker
 from storbench.results.metrics import Metric
 from storbench.results.result import Result
+from storbench.results.verdict import Referee, Verdict
 from storbench.runner.driver import driver_for
 from storbench.runner.expected import check_metrics
 from storbench.runner.run import run
@@ -57,7 +57,7 @@ class _Kept:
     strict: bool
 
 
-class StorageBenchmark(LimitChecker):
+class StorageBenchmark(Referee):
     def __init__(self, item: pytest.Item) -> None:
         refuse_if_parallel(item.config)  # a fixture asked for by name escapes the session's check
         self._item = item
@@ -150,10 +150,12 @@ class StorageBenchmark(LimitChecker):
         record.measured(result)
         return result.require()
 
-    def saw(self, result: Result, checks: Sequence[Check], believed: bool) -> None:
+    def saw(self, verdict: Verdict) -> None:
+        if (result := verdict.result) is None:
+            return
         owners = [record for record in self._records if record.holds(result)]
         for record in (owners or self._records)[-1:]:
-            record.checked(result, checks, believed)
+            record.checked(result, verdict)
 
     def settle(self) -> None:
         """Fail or warn for what the baseline showed."""
@@ -294,9 +296,7 @@ class StorageBenchmark(LimitChecker):
             if comparison is None or comparison.verdict == "pass":
                 continue
             key = (kept.record.id, comparison.verdict)
-            if (
-                comparison.verdict == "fail" or kept.strict
-            ) == failing and key not in self._reported:
+            if comparison.judge().stops(kept.strict) == failing and key not in self._reported:
                 found[key] = f"against the baseline {self._option('compare')}, {comparison}"
         return found
 

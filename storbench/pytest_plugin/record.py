@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from storbench.base.errors import Refused
@@ -14,10 +14,12 @@ from storbench.results.file import to_json
 from storbench.results.limits import Check
 from storbench.results.metrics import Metric, job_label
 from storbench.results.result import Result
+from storbench.results.verdict import Verdict
 from storbench.views.comparison import gate_cells
 from storbench.views.result import limit_cells
 
 _USUAL = tuple(Metric("", figure) for figure in ("iops", "throughput", "p50", "p99"))
+_FAILED_OTHERWISE = "The test failed for a reason other than these results."
 _OF_SYNCS = (Metric("sync", "p50"), Metric("sync", "p99"))
 
 
@@ -49,10 +51,11 @@ class Record:
     def holds(self, result: Result) -> bool:
         return self.result is not None and _job_names(self.result, result) is not None
 
-    def checked(self, result: Result, checks: Sequence[Check], believed: bool) -> None:
+    def checked(self, result: Result, verdict: Verdict) -> None:
+        checks = [replace(c, is_invalid=False) for c in verdict.checks if isinstance(c, Check)]
         self.checks += checks
-        if result is self.result:
-            self.objections = [] if believed else self.objections or result.objections()
+        if result is self.result or verdict.objections:
+            self.objections = list(verdict.objections)
         if self.result is None or (names := _job_names(self.result, result)) is None:
             return
         labels = [job_label(self.result, name) for name in names]
@@ -63,17 +66,17 @@ class Record:
 
     @property
     def verdict(self) -> str:
-        compared = self.comparison.verdict if self.comparison is not None else ""
-        unbelieved = self.comparison is not None and self.comparison.objections
-        verdicts = {
-            "error": self.fault or self.result is None,
-            "smoke": self.smoke and not self.test_failed,
-            "invalid": not self.smoke and (self.objections or unbelieved),
-            "fail": compared == "fail" or self.test_failed or not all(c.holds for c in self.checks),
-            "inconclusive": compared == "inconclusive",
-            "pass": compared or self.checks,
-        }
-        return next((verdict for verdict, applies in verdicts.items() if applies), "measured")
+        if self.fault or self.result is None:
+            return "error"
+        if self.smoke:
+            return "fail" if self.test_failed else "smoke"
+        verdict = Verdict(
+            checks=tuple(self.checks),
+            parts=() if self.comparison is None else (("", self.comparison.judge()),),
+            objections=tuple(self.objections),
+            failures=(_FAILED_OTHERWISE,) if self.test_failed else (),
+        )
+        return verdict.outcome or "measured"
 
     def figures(self) -> dict[str, dict[str, Any]]:
         """The usual metrics and those that a gate named, pooled and for each run."""
@@ -120,12 +123,13 @@ class Record:
             return [self.fault] if self.fault else []
         doubts = [check.doubt for check in self.checks if check.doubt]
         findings = dict.fromkeys(f"{f.code}: {f.message}" for f in (*self.result.findings, *doubts))
+        if self.result.valid:  # then only a limit brought them to light
+            findings |= dict.fromkeys(self.objections)
+        unknown = (f"unknown whether {code}: {why}" for code, why in self.result.unknown.items())
         compared = [] if self.comparison is None else self.comparison.remarks()
         others = (line for line in compared if line.removeprefix("new: ") not in findings)
-        failed = (
-            ["The test failed for a reason other than these results."] if self.test_failed else []
-        )
-        return [*filter(None, [self.fault]), *failed, *findings, *others, *self.notes]
+        failed = [_FAILED_OTHERWISE] if self.test_failed else []
+        return [*filter(None, [self.fault]), *failed, *findings, *unknown, *others, *self.notes]
 
     def _rows(self) -> list[tuple[str, ...]]:
         """Under the summary's headings, less the test: a row for each limit and each change."""

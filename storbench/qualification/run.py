@@ -3,24 +3,24 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
 from storbench.base.errors import Interrupted, Refused, RunFailed
-from storbench.base.findings import Finding, finding
 from storbench.base.options import parse_path
 from storbench.base.progress import Progress, Watched, Watchers
 from storbench.base.units import parse_rate, parse_share, parse_size, parse_throughput
 from storbench.block.target import probe_path
-from storbench.qualification.depth import trial_seconds, with_best_depth
+from storbench.qualification.depth import DepthSearch, Job, trial_seconds
 from storbench.qualification.inspection import inspect
+from storbench.qualification.promise import held_to_last, with_evidence_of_load
 from storbench.qualification.suite import Suite, SuiteJob, load_suite
+from storbench.results.limits import Check, check_all, parse_limit
 from storbench.results.metadata import Qualified
 from storbench.results.result import Result
-from storbench.results.shape_checks import rate_shift
 from storbench.runner.driver import check_workload
 from storbench.runner.expected import check_limits
 from storbench.runner.progress import progress_for
@@ -29,13 +29,12 @@ from storbench.runner.timeouts import probe_with_timeout
 from storbench.s3.aliases import is_store
 from storbench.workloads.block import Block
 from storbench.workloads.files import Files
-from storbench.workloads.plan import Plan
+from storbench.workloads.plan import Plan, Stage
 from storbench.workloads.s3 import S3
-from storbench.workloads.workload import Workload
 
 DEFAULT_SIZE = 8 * 2**30  # of the scratch file, unless that is over half the free space
 DEFAULT_TOLERANCE = 0.05
-_USUAL_TRIALS = 4
+_USUAL_TRIALS = 5
 _MIB = 2**20
 
 Suites = Iterable[str | os.PathLike[str]] | str | os.PathLike[str]
@@ -95,13 +94,23 @@ class Qualification:
         if self._dataset and "size" in options:
             self._dataset = parse_size(options.pop("size"))
         self._failed_checks: list[str] = []
-        self.plan = Plan([{name: job} for suite in self._suites for name, job in self._jobs(suite)])
-        self.limits = self._limits()
-        check_limits(self.limits, self.plan)
+        self._jobs_by_name = dict(job for suite in self._suites for job in self._jobs(suite))
+        self.plan = Plan([{name: job} for name, job in self._jobs_by_name.items()])
+        if unmeasured := self._promises.keys() - {rules.promise for rules in self._rules.values()}:
+            raise Refused(
+                f"{min(unmeasured)}: no job of these suites measures it; add a suite that does"
+            )
+        self._limits = {
+            name: [parse_limit(text) for text in (*self._promised(rules.promise), *rules.limits)]
+            for name, rules in self._rules.items()
+        }
+        limits = (f"{name}.{limit.text}" for name, own in self._limits.items() for limit in own)
+        check_limits(limits, self.plan)
+        self._searches: dict[str, DepthSearch] = {}
         inspects = any(suite.inspect for suite in self._suites)
         self._inspection = inspect(self._target) if inspects else None
 
-    def _jobs(self, suite: Suite) -> Iterable[tuple[str, Workload]]:
+    def _jobs(self, suite: Suite) -> Iterable[tuple[str, Job]]:
         if (suite.kind == "s3") != self._is_store:
             wanted = "an s3:// URL" if suite.kind == "s3" else "a directory, a file or a device"
             raise Refused(f"suite {suite.name} needs {wanted}, not {self._target}")
@@ -120,6 +129,8 @@ class Qualification:
                     raise self._needs_consent(suite)
                 self.skipped.append(name)
                 continue
+            if name in self._rules:
+                raise Refused(f"two jobs of these suites are called {name!r}; rename a suite")
             runnable += 1
             self._rules[name] = rules
             yield name, job
@@ -132,7 +143,7 @@ class Qualification:
             "on it, or give `destroy_data` to overwrite its data"
         )
 
-    def _workload(self, kind: str, rules: SuiteJob) -> Block | Files | S3:
+    def _workload(self, kind: str, rules: SuiteJob) -> Job:
         options = {**rules.options, **self._options}
         if "duration" in self._options and "steady_window" not in self._options:
             options.pop("steady_window", None)  # it follows the duration instead
@@ -153,18 +164,11 @@ class Qualification:
             options["size"] = max(_MIB, min(DEFAULT_SIZE, free // 2 // _MIB * _MIB))
         return Block(self._target, **options)
 
-    def _limits(self) -> list[str]:
-        limits = [f"{name}.{text}" for name, rules in self._rules.items() for text in rules.limits]
-        promised = []
-        for metric, (amount, unit) in self._promises.items():
-            names = [name for name, rules in self._rules.items() if rules.promise == metric]
-            if not names:
-                raise Refused(
-                    f"{metric}: no job of these suites measures it; add a suite that does"
-                )
-            bound = f"{amount * (1 - self._tolerance):.10g}{unit}"
-            promised += [f"{name}.{metric} >= {bound}" for name in names]
-        return promised + limits
+    def _promised(self, metric: str) -> list[str]:
+        if metric not in self._promises:
+            return []
+        amount, unit = self._promises[metric]
+        return [f"{metric} >= {amount * (1 - self._tolerance):.10g}{unit}"]
 
     @property
     def job_count(self) -> int:
@@ -174,10 +178,10 @@ class Qualification:
     def seconds(self) -> float:
         """About how long the loads take at most, without making their data."""
         total = 0.0
-        for name, job in self.plan.jobs.items():
+        for name, job in self._jobs_by_name.items():
             timed = job.with_timing(False)
             total += (timed.duration or 0) + (timed.warmup or 0)
-            if isinstance(job, Block) and self._rules[name].find_depth:
+            if self._is_searched(name):
                 total += _USUAL_TRIALS * 1.25 * trial_seconds(job)
         return total
 
@@ -197,7 +201,7 @@ class Qualification:
                 return self._with_verdict(self._not_run("failed", reason))
             with ExitStack() as stack:
                 jobs = self._with_shared_data(stack, shown)
-                stages = [{name: self._tuned(name, job, shown)} for name, job in jobs.items()]
+                stages: list[Stage] = [{n: self._tuned(n, job, shown)} for n, job in jobs.items()]
                 if self._dataset:
                     made = dataset.dataset(self._dataset, self._target, self._options, shown)
                     copies = stack.enter_context(made).items()
@@ -224,9 +228,9 @@ class Qualification:
         self._failed_checks = [row.check for row in validation.rows if row.verdict == "failed"]
         return validation.passed
 
-    def _with_shared_data(self, stack: ExitStack, progress: Progress) -> dict[str, Workload]:
+    def _with_shared_data(self, stack: ExitStack, progress: Progress) -> dict[str, Job]:
         """In a directory, one scratch file serves all the jobs that don't ask for their own."""
-        jobs = self.plan.jobs
+        jobs = self._jobs_by_name
         sharing = {
             name: job
             for name, job in jobs.items()
@@ -241,13 +245,25 @@ class Qualification:
         data = stack.enter_context(prepare(file, progress=progress)).prepared
         return jobs | {name: job.replace(prepared=data) for name, job in sharing.items()}
 
-    def _tuned(self, name: str, job: Workload, progress: Progress) -> Workload:
+    def _tuned(self, name: str, job: Job, progress: Progress) -> Job:
         rules = self._rules[name]
-        if not (isinstance(job, Block) and rules.find_depth):
-            return job
-        amount, unit = self._promises.get(rules.promise, (0.0, ""))
-        wanted = amount * parse_throughput(f"1{unit}") / job.sizes[-1] if unit else amount
-        return with_best_depth(job, name, wanted * (1 - self._tolerance / 2), progress)
+        least_rates = [limit for limit in self._limits[name] if limit.is_least_rate]
+        is_promised = rules.promise == "iops" and "iops" in self._promises
+        promised = least_rates[0] if is_promised else None
+        search = self._searches[name] = DepthSearch(job, name, least_rates, promised, progress)
+        if self._is_searched(name):
+            search.search(from_lightest=rules.find_depth and not _sets_depth(job, rules.options))
+        search.check_latency()
+        return search.job
+
+    def _is_searched(self, name: str) -> bool:
+        """A depth that the user gave stays, and so does a suite's unless it says `find_depth`."""
+        job, rules = self._jobs_by_name[name], self._rules[name]
+        if _sets_depth(job, self._options):
+            return False
+        if _sets_depth(job, rules.options):
+            return rules.find_depth and any(limit.is_least_rate for limit in self._limits[name])
+        return rules.find_depth or rules.promise in self._promises
 
     def _with_verdict(self, result: Result) -> Result:
         inspection = self._inspection
@@ -263,35 +279,38 @@ class Qualification:
             "differences": [each.name for each in inspection.differences] if inspection else [],
             "set_up_unchecked": bool(inspection and not inspection.product),
         }
-        judged = replace(
-            result, details={**result.details, "qualified": about}, limit_texts=tuple(self.limits)
-        )
-        if judged.verdict != "pass":
-            return judged
-        for name, job in result.jobs.items():
-            if found := list(_unsustained(judged, name)):
-                named = (replace(f, message=f"{name}: {f.message}") for f in found)
-                job = job.with_findings(found)
-                accepted = [replace(f, accepted=not job.invalidating()) for f in named]
-                judged = replace(judged, jobs={**judged.jobs, name: job}).with_findings(accepted)
-        return judged
+        result = replace(result, details={**result.details, "qualified": about})
+        jobs = dict(result.jobs)
+        checks: list[Check] = []
+        for name, limits in self._limits.items():
+            own = check_all(result, (f"{name}.{limit.text}" for limit in limits))
+            if name in jobs:
+                jobs[name], own = self._judged(name, jobs[name], own)
+            checks += own
+        return result.with_jobs(jobs).with_checks(checks)
+
+    def _judged(self, name: str, job: Result, checks: list[Check]) -> tuple[Result, list[Check]]:
+        search = self._searches[name]
+        rates = [check for check in checks if check.rule.is_least_rate]
+        held = [
+            held_to_last(check, job, limit, search) if limit.is_least_rate else check
+            for check, limit in zip(checks, self._limits[name], strict=True)
+        ]
+        job = with_evidence_of_load(job, search, not all(check.holds for check in rates))
+        return job.without_findings(self._chosen_by_suite(name)), held
+
+    def _chosen_by_suite(self, name: str) -> list[str]:
+        """The findings that would only repeat what the suite asks for."""
+        rules, is_block = self._rules[name], isinstance(self._jobs_by_name[name], Block)
+        codes = [] if "direct" in self._options else ["buffered"]
+        is_sized_by_user = "size" in self._options or "size" not in rules.options
+        if rules.own_file or not (is_block and is_sized_by_user):
+            codes += ["reread", "retrimmed"]
+        return codes
 
 
-def _unsustained(plan: Result, name: str) -> Iterator[Finding]:
-    """A mean that only a burst has lifted above its limit is no pass."""
-    job = plan.jobs[name]
-    if job.approach or not (shift := rate_shift(job)):
-        return
-    for check in plan.limits:
-        metric = check.rule.metric
-        is_own_rate = metric.belongs_to(name, plan) and metric.figure in ("iops", "throughput")
-        at_the_end = replace(check, value=check.value * min(shift.after, shift.last) / job.iops)
-        if is_own_rate and not at_the_end.holds:
-            yield finding(
-                "not-steady",
-                f"{shift}. The mean meets {check.limit}, but the final rate does not. Give a "
-                "longer `duration`, so that the mean is of the rate that lasts.",
-            )
+def _sets_depth(job: Job, options: Mapping[str, Any]) -> bool:
+    return any(options.get(name) for name in job.depth_options)
 
 
 def _files_job(target: str, options: dict[str, Any]) -> Files:

@@ -123,6 +123,6 @@ def _job(kind: str, options: dict[str, Any]) -> SuiteJob:
     find_depth, own_file, required = (
         flag(options.pop(key, False)) for key in ("find_depth", "own_file", "required")
     )
-    if kind != "block" and (find_depth or own_file):
-        raise Refused("find_depth and own_file apply only to a volume; leave them out")
+    if kind != "block" and own_file:
+        raise Refused("own_file applies only to a volume; leave it out")
     return SuiteJob(options, limits, promise, find_depth, own_file, required)

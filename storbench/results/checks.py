@@ -12,7 +12,7 @@ import numpy as np
 
 import storbench
 from storbench.base.errors import PreparationFailed
-from storbench.base.findings import Finding, finding, too_short
+from storbench.base.findings import Finding, finding, too_short, without_overruled
 from storbench.base.units import plural
 from storbench.results.downtime import ends_in_stall, with_stalls
 from storbench.results.load_checks import (
@@ -26,7 +26,7 @@ from storbench.results.metrics import latency_samples
 from storbench.results.result import Result
 from storbench.results.shape_checks import capped, unsteady
 
-_ALLOW_ERRORS = ", or raise max_error_rate if errors are expected"
+_ALLOW_ERRORS = " If errors are expected, raise max_error_rate."
 WRONG_DATA = ("corrupt", "misplaced", "stale")  # the kinds of error that verification counts
 
 
@@ -44,22 +44,18 @@ def with_run_findings(whole: Result, cut: Callable[[Result], Result] | None = No
     """
     whole = _with_error_findings(with_host(whole))
     stalled = client_stalled(whole)
-    if stalled:  # the other checks would take the client's pauses for the storage's doing
+    if stalled:
         whole = whole.with_findings([stalled])
     whole = with_stalls(whole, blames_storage=not stalled)
     result = cut(whole) if cut else whole
     result = result.with_findings(_unmeasured(result))
-    checks = [rate_missed, client_bound]
-    if not stalled and ends_in_stall(result):
-        checks += [capped]
-    elif not stalled:
-        checks += [depth_not_reached, capped]
-        checks += [] if result.workload.get("steady") else [unsteady]
     if not result.ops:
         return result
-    return result.with_findings(
-        found for check in [*checks, _too_short_for_p99] if (found := check(result))
-    )
+    checks = [rate_missed, client_bound, capped, _too_short_for_p99]
+    if not ends_in_stall(result):
+        checks += [depth_not_reached, unsteady]
+    found = (finding for check in checks if (finding := check(result)))
+    return result.with_findings(without_overruled(found, result.findings))
 
 
 def _unmeasured(result: Result) -> Iterator[Finding]:
@@ -67,9 +63,9 @@ def _unmeasured(result: Result) -> Iterator[Finding]:
     if result.status != "complete" or "duration" not in workload or workload.get("layout_only"):
         return
     if not result.ops:
-        remedy = "Fix its errors." if result.errors else "Run longer, or at a higher rate."
+        remedy = "Fix its errors." if result.errors else "Use a longer `duration`."
         yield finding("unmeasured", f"No operation succeeded in the measured time. {remedy}")
-    elif workload.get("warmup") and not result.details.get("warmed", True):
+    elif result.options.warmup and not result.details.get("warmed", True):
         yield finding(
             "unmeasured",
             "The run ended within its warm-up, so these metrics are from the warm-up. Run "
@@ -93,12 +89,12 @@ def _with_error_findings(result: Result) -> Result:
             f"{plural(count, 'read')} gave wrong data, first {examples[wrong[0]]}. "
             "Don't trust this storage, unless something else wrote to it meanwhile."
         )
-    elif result.error_rate > result.workload.get("max_error_rate", 0):
+    elif result.error_rate > result.options.max_error_rate:
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in result.error_kinds.items())
         code, has_budget = "errors", "max_error_rate" in result.workload
         message = (
             f"{result.errors:,} of {result.ops + result.errors:,} operations failed ({kinds}). "
-            f"Fix the cause{_ALLOW_ERRORS if has_budget else ''}."
+            f"Fix the cause.{_ALLOW_ERRORS if has_budget else ''}"
         )
     else:
         return result

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from storbench.base.findings import Finding
+from storbench.base.findings import MOST_JOBS_QUOTED, merged
 from storbench.results.metadata import Details
 from storbench.results.result import Result
 from storbench.results.timeline import Timeline
 
 
-def summed(parts: Mapping[str, Result], timeline: Timeline) -> Result:
+def summed(parts: Mapping[str, Result], timeline: Timeline, most_quoted: int = 1) -> Result:
     """What adds up, added; a part that fell short makes the whole fall short, and is named."""
     results = list(parts.values())
     short = [(name, part) for name, part in parts.items() if part.status != "complete"]
@@ -27,7 +27,7 @@ def summed(parts: Mapping[str, Result], timeline: Timeline) -> Result:
         error_kinds=_added(part.error_kinds for part in results),
         counters=_added(part.counters for part in results),
         details=_zero_reads(results),
-    ).with_findings(_distinct_findings(parts))
+    ).with_findings(merged({name: part.findings for name, part in parts.items()}, most_quoted))
 
 
 def _zero_reads(results: Sequence[Result]) -> Details:
@@ -43,19 +43,6 @@ def _added(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:
     return dict(total)
 
 
-def _distinct_findings(parts: Mapping[str, Result]) -> Iterable[Finding]:
-    """Each code once, as the first part gave it; the others keep theirs."""
-    found: dict[tuple[str, bool], dict[str, Finding]] = {}
-    for name, part in parts.items():
-        for finding in part.findings:
-            found.setdefault((finding.code, finding.accepted), {}).setdefault(name, finding)
-    for by_name in found.values():
-        name, finding = next(iter(by_name.items()))
-        others = f" and {len(by_name) - 1} more" if len(by_name) > 1 else ""
-        label = f"{name}{others}: " if len(parts) > 1 else ""
-        yield replace(finding, message=label + finding.message)
-
-
 def overlaid(parts: Iterable[Result]) -> Timeline:
     """The timeline of results that ran at once."""
     results = list(parts)
@@ -66,7 +53,8 @@ def overlaid(parts: Iterable[Result]) -> Timeline:
 def join_jobs(stages: Sequence[Mapping[str, Result]]) -> Result:
     jobs = {name: result for stage in stages for name, result in stage.items()}
     described = [{name: job.workload for name, job in stage.items()} for stage in stages]
-    whole = summed(jobs, Timeline.chain([overlaid(stage.values()) for stage in stages]))
+    timeline = Timeline.chain([overlaid(stage.values()) for stage in stages])
+    whole = summed(jobs, timeline, MOST_JOBS_QUOTED)
     hosts = {
         host: join_jobs([part for stage in stages if (part := _on_host(stage, host))])
         for host in _host_names(jobs.values())

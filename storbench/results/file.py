@@ -7,7 +7,7 @@ import os
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import datetime
 from typing import Any
 
@@ -18,8 +18,8 @@ from storbench.base.findings import Finding
 from storbench.base.outputs import write_atomically
 from storbench.results.histogram import BUCKETS, Ints
 from storbench.results.inputs import check_results
-from storbench.results.limits import parse_limit
-from storbench.results.metadata import OpLog, Stall, Steady
+from storbench.results.limits import Check, check_all
+from storbench.results.metadata import OpLog, Stall, Steady, Trial
 from storbench.results.rates import Window, Work
 from storbench.results.result import Metrics, Result, ThreadUsage
 from storbench.results.samples import Samples
@@ -82,6 +82,7 @@ _SCHEMA = {
             "differences": tuple[str, ...],
             "failed_checks": tuple[str, ...],
         },
+        "trials": list_of(fields_of(Trial)),
         "imported": str,
         "steady": fields_of(Steady),
         "stalls": list_of(fields_of(Stall)),
@@ -94,7 +95,7 @@ _SCHEMA = {
     "samples": {"width": float, "start": float},
     "jobs": dict[str, Any],
     "runs": tuple[Any, ...],
-    "limits": list_of({"limit": str}),
+    "limits": list_of({"limit": str, "breach": str}),
     "hosts": dict[str, Any],
     "timeline": {
         "edges": tuple[float, ...],
@@ -164,7 +165,6 @@ def to_json(result: Result) -> dict[str, Any]:
 
 
 def _verdict_to_json(result: Result) -> dict[str, Any]:
-    """For other programs. Loading takes only each limit's text, and checks it again."""
     limits = [outcome.to_json() for outcome in result.limits]
     return {"verdict": result.verdict, "limits": limits} if result.verdict else {}
 
@@ -205,7 +205,6 @@ def from_json(data: dict[str, Any]) -> Result:
         cpu_seconds=math.nan if data["cpu_seconds"] is None else data["cpu_seconds"],
         findings=tuple(Finding(**finding) for finding in data["findings"]),
         threads=tuple(ThreadUsage(**thread) for thread in data["threads"]),
-        limit_texts=tuple(parse_limit(saved["limit"]).text for saved in data.get("limits", [])),
         approach=from_json(data["approach"]) if "approach" in data else None,
         samples=Samples.from_json(data["samples"]) if "samples" in data else None,
         jobs={name: from_json(job) for name, job in data.get("jobs", {}).items()},
@@ -213,7 +212,14 @@ def from_json(data: dict[str, Any]) -> Result:
         hosts={name: from_json(host) for name, host in data.get("hosts", {}).items()},
     )
     _check_whole(result, data["total"])
-    return result
+    return replace(result, limits=_checks_from_json(data.get("limits", []), result))
+
+
+def _checks_from_json(saved: list[dict[str, Any]], result: Result) -> tuple[Check, ...]:
+    """As they were judged then, and by no newer rule. Only their values are taken afresh."""
+    checks = check_all(result, (each["limit"] for each in saved))
+    breaches = (each.get("breach", "") for each in saved)
+    return tuple(replace(c, breach=breach) for c, breach in zip(checks, breaches, strict=True))
 
 
 def _check_details(details: dict[str, Any]) -> None:

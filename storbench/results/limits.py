@@ -3,17 +3,14 @@
 import math
 import operator
 import re
-import warnings
-from collections.abc import Container, Iterable, Mapping, Sequence
-from contextlib import nullcontext, suppress
-from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
-from storbench.base.errors import GateWarning, Refused
-from storbench.base.findings import Finding, parse_codes
-from storbench.base.text import printable
+from storbench.base.errors import Refused
+from storbench.base.findings import Finding, finding
 from storbench.results.metrics import Metric, job_label, parse_metric
+from storbench.results.verdict import Outcome
 
 if TYPE_CHECKING:
     from storbench.results.result import Result
@@ -29,6 +26,7 @@ _COMPARISONS = {
 _SIGNS = str.maketrans({"\N{LESS-THAN OR EQUAL TO}": "<=", "\N{GREATER-THAN OR EQUAL TO}": ">="})
 _LIMIT = re.compile(r"([^<>=]+)(<=|>=|<|>|==)([^<>=]+)")
 _LONGEST = 500
+_SHORT_OF_CPU = 0.1  # of the time, spent waiting for one
 
 
 @dataclass(frozen=True)
@@ -37,6 +35,13 @@ class Limit:
     metric: Metric
     comparison: str
     bound: float
+
+    @property
+    def is_least_rate(self) -> bool:
+        return self.metric.figure in ("iops", "throughput") and self.comparison[0] == ">"
+
+    def allows(self, value: float) -> bool:
+        return bool(_COMPARISONS[self.comparison](value, self.bound))
 
     def format(self, value: float) -> str:
         """In the limit's own unit, unless the value would all but vanish in it."""
@@ -76,6 +81,8 @@ class Check:
     rule: Limit
     value: float  # NaN if the result has no such metric
     doubt: Finding | None = None
+    breach: str = ""  # why it fails whatever its value, such as "one pause of 9 s"
+    is_invalid: bool = False  # in a verdict: the job that it rests on can't be believed
 
     @property
     def limit(self) -> str:
@@ -91,11 +98,23 @@ class Check:
 
     def to_json(self) -> dict[str, Any]:
         value = None if math.isnan(self.value) else self.value
-        return {"limit": self.limit, "value": value, "bound": self.bound, "holds": self.holds}
+        saved = {"limit": self.limit, "value": value, "bound": self.bound, "holds": self.holds}
+        return saved | ({"breach": self.breach} if self.breach else {})
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        value = math.nan if data["value"] is None else data["value"]
+        return cls(parse_limit(data["limit"]), value, breach=data.get("breach", ""))
 
     @property
     def holds(self) -> bool:
-        return bool(_COMPARISONS[self.rule.comparison](self.value, self.bound))
+        return self.rule.allows(self.value) and not self.breach
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.is_invalid:
+            return "invalid"
+        return "pass" if self.holds else "fail"
 
     @property
     def margin(self) -> str:
@@ -111,20 +130,9 @@ class Check:
 
     def __str__(self) -> str:
         margin = f", {self.margin} the limit" if self.margin else ""
+        margin += f"; {self.breach}" if self.breach else ""
         doubt = f" ({self.doubt.code})" if self.doubt else ""
         return f"{'ok  ' if self.holds else 'FAIL'}  {self.limit}: {self.measured}{margin}{doubt}"
-
-
-class LimitChecker:
-    """Sees each `require`. The pytest plugin puts its own in place for the length of a test."""
-
-    enforces = True
-
-    def saw(self, result: "Result", checks: Sequence[Check], believed: bool) -> None:
-        pass
-
-
-referee: ContextVar[LimitChecker] = ContextVar("referee", default=LimitChecker())  # noqa: B039 (no state)
 
 
 def parse_limit(text: str) -> Limit:
@@ -143,53 +151,64 @@ def parse_limit(text: str) -> Limit:
         raise Refused(f"{text!r}: {error}") from None
 
 
-def check_all(result: "Result", texts: Iterable[str]) -> tuple[Check, ...]:
-    """A limit on something that did not run is not met."""
+def check_all(result: "Result", texts: Iterable[str], is_lenient: bool = True) -> list[Check]:
+    """A limit that the result can't answer is not met or, unless `is_lenient`, is refused."""
     checks = []
     for limit in map(parse_limit, texts):
         try:
             checks.append(limit.check(result))
         except Refused:
+            if not is_lenient:
+                raise
             checks.append(Check(limit, math.nan))
-    return tuple(checks)
-
-
-def accepted_limits(result: "Result", texts: Iterable[str]) -> list[str]:
-    """Their tidy texts. Refuses one that the result can't answer, unless it is invalid anyway."""
-    limits = [parse_limit(text) for text in texts]
-    _checks(result, limits, doomed=bool(result.objections()))
-    return [limit.text for limit in limits]
-
-
-def require(result: "Result", texts: Iterable[str], accept: str | Iterable[str] = ()) -> None:
-    __tracebackhide__ = True
-    limits = list(dict.fromkeys(map(parse_limit, texts)))
-    accept = parse_codes(accept)
-    objections = result.objections(accept)
-    checks = _checks(result, limits, doomed=bool(objections) and referee.get().enforces)
-    referee.get().saw(result, checks, not objections)
-    if not referee.get().enforces:
-        return
-    if objections or not all(check.holds for check in checks):
-        raise AssertionError(_failure(result, checks, objections))
-    accepted = (*accept, *result.workload.get("accept", ()))
-    for doubt in (check.doubt for check in checks):
-        if doubt and doubt.code not in accepted:
-            warnings.warn(f"{doubt.code}: {doubt.message}", GateWarning, stacklevel=3)
-
-
-def _failure(result: "Result", checks: Sequence[Check], objections: Sequence[str]) -> str:
-    doubts = [check.doubt for check in checks if check.doubt]
-    findings = dict.fromkeys(f"{f.code}: {f.message}" for f in (*doubts, *result.findings))
-    others = [line for line in findings if not any(why in line for why in objections)]
-    heading = "this result can't pass any gate:" if objections else "a limit is not met:"
-    return "\n  ".join(map(printable, [heading, *objections, *map(str, checks), *others]))
-
-
-def _checks(result: "Result", limits: Sequence[Limit], doomed: bool) -> list[Check]:
-    """A result that fails anyway may lack a figure for that same reason, which says more."""
-    checks = []
-    for limit in limits:
-        with suppress(Refused) if doomed else nullcontext():
-            checks.append(limit.check(result))
     return checks
+
+
+def objection(check: Check, job: "Result", series: str) -> Finding | None:
+    """Evidence in one of its jobs that a check's outcome is not the storage's doing."""
+    if check.holds:
+        return _passed_on_zeros(check, job, series)
+    return _missed_for_cpu(check, job, series) if check.rule.is_least_rate else None
+
+
+def _passed_on_zeros(check: Check, job: "Result", series: str) -> Finding | None:
+    """Reads of unwritten blocks are taken to be the fastest, and to cost no time."""
+    zeros, metric = job.details.get("zero_reads", 0), check.rule.metric
+    if not zeros or series not in ("", "read", "read.service"):
+        return None
+    figures = job[series] if series else job
+    share = min(zeros * job["read"].ops / figures.ops, 0.999) if figures.ops else 0
+    if metric.more_is_better:
+        real = check.value * (1 - share)
+    elif metric.figure == "mean":
+        real = check.value / (1 - share)
+    elif metric.percentile is not None or metric.figure == "min":
+        real = figures.latency.percentile(100 * share + (metric.percentile or 0) * (1 - share))
+    else:
+        return None
+    if check.rule.allows(real):
+        return None
+    return finding(
+        "zeros",
+        f"About {zeros:.0%} of the reads returned only zeros, as unwritten blocks do, and without "
+        f"them {metric} would be about {check.rule.format(real)} and miss its limit. SSDs and thin "
+        "volumes serve those without reading their media. Write the target in full first.",
+    )
+
+
+def _missed_for_cpu(check: Check, job: "Result", series: str) -> Finding | None:
+    if math.isnan(check.value) or job.capped_by_options().keys() & {"", series}:
+        return None
+    unfair = "A rate that misses its limit then says nothing about the storage."
+    if bound := next((found for found in job.findings if found.code == "client-bound"), None):
+        evidence, *advice = (text for text in bound.sentences if text != unfair)
+        return replace(bound, invalidates=True, message=" ".join([evidence, unfair, *advice]))
+    threads = [t for part in (job, *job.runs, *job.hosts.values()) for t in part.threads]
+    waited = sum(t.run_delay for t in threads) / (sum(t.seconds for t in threads) or math.inf)
+    could_explain = not check.breach and check.value >= check.bound * (1 - waited)
+    if waited < _SHORT_OF_CPU or not could_explain or any(f.code == "capped" for f in job.findings):
+        return None
+    evidence = f"storbench waited for a CPU for {waited:.0%} of the time."
+    return Finding(
+        "client-bound", True, f"{evidence} {unfair} Run it on a machine with idle cores."
+    )

@@ -1,5 +1,7 @@
 """Whether the load that was asked for is the load that the storage got."""
 
+import math
+
 import numpy as np
 
 from storbench.base.findings import Finding, finding
@@ -21,12 +23,12 @@ LEAST_SUSPENDED = 0.2  # and of these, more than a busy hypervisor takes
 
 
 def client_stalled(result: Result) -> Finding | None:
-    share = STALL_SHARE_ON_SCHEDULE if result.workload.get("rate") else STALL_SHARE
+    share = STALL_SHARE_ON_SCHEDULE if result.options.rate else STALL_SHARE
     throttled = result.details.get("throttled_seconds", 0)
     suspended = result.details.get("suspended_seconds", 0)
     if throttled >= max(LEAST_THROTTLED, share * result.seconds):
         cause, seconds = "A cgroup CPU quota held storbench back", throttled
-        remedy = "Raise or remove the CPU limit of its container or service, or use a lower rate."
+        remedy = "Raise or remove the CPU limit of its container or service."
     elif suspended >= max(LEAST_SUSPENDED, share * result.seconds):
         cause, seconds = "storbench was suspended", suspended
         remedy = "Run it again without stopping the process, its container or its virtual machine."
@@ -51,13 +53,13 @@ def client_bound(result: Result) -> Finding | None:
         which, evidence = "boto3", "kept a core busy, and Python runs one thread at a time"
         remedy = "Use `client=native` to measure the store"
     elif share >= BUSY:
-        evidence, remedy = (
-            f"used {share:.0%} of a core",
-            "Use more `threads`, if there are cores for them",
-        )
+        evidence = f"used {share:.0%} of a core"
+        remedy = "A client with more or faster cores could ask for more"
+        if len(result.threads) < result.environment.get("cpus", math.inf):
+            remedy = "Use more `threads`"
     else:
         evidence = f"waited for a CPU and hardly ever for the storage, with {share:.0%} of a core"
-        remedy = "Use fewer threads, or a machine with idle cores"
+        remedy = "Run it on a machine with idle cores"
     return finding("client-bound", f"{which} {evidence}, so the storage may be faster. {remedy}.")
 
 
@@ -66,34 +68,31 @@ def _is_saturated(thread: ThreadUsage) -> bool:
         return False
     share = (thread.user + thread.system) / thread.seconds
     # On a crowded machine it gets no whole core, but it still never sleeps by choice.
-    starved = thread.preemptions > 5 * (thread.switches + 1) and share > 0.02
-    return share >= BUSY or starved
+    return share + thread.run_delay / thread.seconds >= BUSY
 
 
 def depth_not_reached(result: Result) -> Finding | None:
-    workload = result.workload
-    depth = workload.get("queue_depth") or 1
-    asked = workload.get("concurrency") or depth * workload.get("threads", 1)
-    timed = "duration" in workload and result.seconds >= LEAST_TIME
-    if asked == 1 or not timed or workload.get("engine") == "null":
+    options = result.options
+    timed = "duration" not in options.inapplicable and result.seconds >= LEAST_TIME
+    if options.depth == 1 or not timed or result.workload.get("engine") == "null":
         return None
     working = sum(thread.seconds for thread in result.threads)
     in_submit = result.counters.get("submit_ns", 0) / 1e9 / working if working else 0
-    if in_submit >= STUCK_IN_SUBMIT:
+    if in_submit >= STUCK_IN_SUBMIT and options.depth > options.threads:
+        direct = "" if result.workload.get("direct") else " Or use `direct` I/O."
         return finding(
             "depth-not-reached",
             f"{min(in_submit, 1):.0%} of the time was spent in the submit call, so the storage "
-            f"seldom had {depth} I/Os from a thread. Use more threads at a lower "
-            f"depth{'' if workload.get('direct') else ', or direct I/O'}.",
+            f"seldom had {options.depth // options.threads} I/Os from a thread. Use more `threads` "
+            f"at a lower `queue_depth`.{direct}",
         )
     in_flight = _mean_in_flight(result)
-    pauses = ("rate", "max_rate", "think_time", "refill_depth", "open_files")
-    if any(map(workload.get, pauses)) or in_flight >= DEPTH_REACHED * asked:
+    if not options.keeps_queue_full or in_flight >= DEPTH_REACHED * options.depth:
         return None
     return finding(
         "depth-not-reached",
-        f"On average {in_flight:.1f} requests were in flight, of the {asked:,} asked for. "
-        "Add threads, or give the run enough work to keep them all busy.",
+        f"On average {in_flight:.1f} requests were in flight, of the {options.depth:,} asked for. "
+        "Add `threads`, or give the run enough work to keep them all busy.",
     )
 
 
@@ -108,7 +107,7 @@ def _mean_in_flight(result: Result) -> float:
 
 def rate_missed(result: Result) -> Finding | None:
     """Judged by the schedule itself, so neither chance nor a stall that was made up for counts."""
-    rate = result.workload.get("rate")
+    rate = result.options.rate
     if not rate or result.status != "complete" or not result.threads:
         return None
     lag = float(np.mean([thread.backlog for thread in result.threads]))
@@ -122,8 +121,8 @@ def rate_missed(result: Result) -> Finding | None:
         "rate-missed",
         f"The run did {format_count(result.iops)} of the {format_count(rate)} operations per "
         f"second asked for and ended {format_duration(lag)} behind its schedule, so its latency "
-        "would grow with its length. Lower `rate`, or raise "
-        f"{'concurrency' if 'concurrency' in result.workload else 'queue_depth'} or threads.",
+        "would grow with its length. Lower `rate`. If the storage can take more, raise "
+        f"`{result.options.depth_options[0]}`.",
     )
 
 

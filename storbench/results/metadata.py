@@ -28,6 +28,17 @@ class Qualified(TypedDict):
     set_up_unchecked: bool  # a suite would have checked them, but found no storage of that vendor
 
 
+class Trial(TypedDict):
+    """A short run in the search for a job's depth."""
+
+    depth: int  # requests in flight, over all threads
+    threads: int
+    iops: float
+    throughput: float
+    latency: float  # the mean
+    client_bound: bool
+
+
 class Steady(TypedDict):
     """Times are seconds from the end of the warm-up."""
 
@@ -66,6 +77,7 @@ class Details(TypedDict, total=False):
     steady: Steady
     op_log: OpLog
     qualified: Qualified
+    trials: list[Trial]
     imported: str  # the tool whose report this was read from
 
     # Block runs.

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -89,6 +89,18 @@ class Metric:
     def as_named_in(self, result: "Result") -> "Metric":
         return self if self.series in series_of(result) else self.plain
 
+    def parts(self, result: "Result") -> dict[str, str]:
+        """The jobs whose operations it is made of, each with its series there."""
+        series = self.as_named_in(result).series
+        for name, job in result.jobs.items():
+            label = job_label(result, name)
+            for inner in series_of(job):
+                if series == (f"{label}.{inner}" if inner else label):
+                    return {name: inner}
+        return {
+            name: series for name, job in jobs_of(result).items() if not series or series in job
+        }
+
     def figures(self, result: "Result") -> "Metrics":
         """The series that this names. One in which nothing happened is an error, never a zero."""
         known = series_of(result)
@@ -148,6 +160,11 @@ def latency_samples(figures: "Metrics") -> int:
         return figures.ops
     keys, batches = (int(figures.timeline[name].ops.sum()) for name in ("delete", "delete.batch"))
     return figures.ops - keys + batches
+
+
+def jobs_of(result: "Result") -> Mapping[str, "Result"]:
+    """A single workload is one job, with no name."""
+    return result.jobs or {"": result}
 
 
 def job_label(operations: Container[str], name: str) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 import numpy as np
 
 from storbench.base.errors import Refused
-from storbench.base.findings import Finding, parse_codes
+from storbench.base.findings import MOST_JOBS_QUOTED, Finding, merged, parse_codes
 from storbench.base.units import (
     format_count,
     format_duration,
@@ -23,18 +23,22 @@ from storbench.base.units import (
 from storbench.results.display import Displayed
 from storbench.results.downtime import Pause, details_for_period, downtime_of, pauses_of
 from storbench.results.histogram import Latency
-from storbench.results.limits import Check, accepted_limits, check_all, require
+from storbench.results.limits import Check, check_all, objection
 from storbench.results.metadata import Details, Environment
+from storbench.results.metrics import jobs_of
 from storbench.results.operations import columns_of
 from storbench.results.samples import Samples
 from storbench.results.timeline import Timeline
+from storbench.results.verdict import Judged, Outcome, Verdict, referee
+from storbench.workloads.registry import described_by
+from storbench.workloads.workload import Workload
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame
 
 
-Verdict: TypeAlias = Literal["pass", "fail", "invalid"]
+AT_CAP = 0.9  # of the rate that a workload allows
 Status: TypeAlias = Literal["complete", "interrupted", "failed"]
 
 
@@ -55,6 +59,7 @@ class ThreadUsage:
     device_written: int
     major_faults: int | None = None  # None where they were not counted
     minor_faults: int | None = None
+    run_delay: float = 0.0  # seconds that it was ready to run, and waited for a CPU
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -105,7 +110,7 @@ class Metrics:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Result(Metrics, Displayed):
+class Result(Metrics, Displayed, Judged):
     """The figures of a run in total; `result["read"]` gives those of one series."""
 
     view = "result"
@@ -126,7 +131,7 @@ class Result(Metrics, Displayed):
     hosts: Mapping[str, "Result"] = field(default_factory=dict)
     approach: "Result | None" = None  # of a steady window: the whole run that led to it
     samples: Samples | None = None  # of a single job
-    limit_texts: tuple[str, ...] = ()
+    limits: tuple[Check, ...] = ()  # each with its `limit`, `value`, `bound` and `holds`
     inputs: tuple[str, ...] = ()  # absolute paths of the local files that the run used; not saved
 
     def __getitem__(self, name: str) -> Metrics:
@@ -155,6 +160,18 @@ class Result(Metrics, Displayed):
     def is_empty(self) -> bool:
         return self.status != "complete" and not (self.timeline.series or self.failed_checks)
 
+    @cached_property
+    def options(self) -> Workload:
+        """Its `workload`, as an object that can say what caps or paces it."""
+        return described_by(self.workload)
+
+    def capped_by_options(self) -> dict[str, float]:
+        """Those of its workload's `caps` that it ran at."""
+        hosts = len(self.hosts) or 1
+        rates = {"": self.iops} | {op: figures.iops for op, figures in self.by_op.items()}
+        caps = self.options.caps.items()
+        return {op: cap for op, cap in caps if rates.get(op, 0) >= AT_CAP * cap * hosts}
+
     @property
     def by_op(self) -> dict[str, Metrics]:
         return {name: self[name] for name in self.timeline.series}
@@ -172,7 +189,7 @@ class Result(Metrics, Displayed):
     @property
     def valid(self) -> bool:
         """Complete, and with no invalidating finding that the workload did not accept."""
-        return self.status == "complete" and not self.invalidating()
+        return not self.objections(is_gate=bool(self.limits))
 
     def invalidating(self, accept: str | Iterable[str] = ()) -> list[Finding]:
         accepted = parse_codes(accept)
@@ -180,18 +197,21 @@ class Result(Metrics, Displayed):
             f for f in self.findings if f.invalidates and not (f.accepted or f.code in accepted)
         ]
 
-    def objections(self, accept: str | Iterable[str] = ()) -> list[str]:
+    def objections(self, accept: str | Iterable[str] = (), is_gate: bool = True) -> list[str]:
         """Why this result may pass no gate; empty if it may."""
         reasons = [f"{f.code}: {f.message}" for f in self.invalidating(accept)]
-        reasons += [f.message for f in self.findings if f.code == "null-engine"]
+        reasons += [f.message for f in self.findings if is_gate and f.code == "null-engine"]
         if self.status != "complete":
             reasons.insert(0, f"the run did not complete: {self.reason}")
         return reasons
 
-    @cached_property
-    def limits(self) -> tuple[Check, ...]:
-        """Each with its `limit`, `value`, `bound` and `holds`."""
-        return check_all(self, self.limit_texts)
+    @property
+    def unknown(self) -> dict[str, str]:
+        """The findings that could not be checked, in any of its parts: each code, and why not."""
+        found = dict(self.details.get("unknown", {}))
+        for part in (*self.jobs.values(), *self.runs, *self.hosts.values()):
+            found = part.unknown | found
+        return found
 
     @property
     def failed_checks(self) -> list[str]:
@@ -200,15 +220,37 @@ class Result(Metrics, Displayed):
         return list(asked.get("failed_checks", ()))
 
     @property
-    def verdict(self) -> Verdict | None:
+    def verdict(self) -> Outcome | None:
         """None when it has no limits."""
+        return self.judge().outcome if self.limits or self.failed_checks else None
+
+    def judge(
+        self, *limits: str, accept: str | Iterable[str] = (), is_gate: bool = True
+    ) -> Verdict:
         if self.failed_checks:
-            return "fail"
-        if not self.limit_texts:
-            return None
-        if self.objections():
-            return "invalid"
-        return "pass" if all(check.holds for check in self.limits) else "fail"
+            summary = f"the store failed validation: {', '.join(self.failed_checks)}"
+            return Verdict(failures=(summary,), summary=summary)
+        accept = (*parse_codes(accept), *self.options.accept)
+        held = self._holding(limits, accept)
+        objections = held.objections(accept, is_gate or bool(held.limits))
+        doubts = [check.doubt for check in held.limits if check.doubt]
+        notes = (f"{found.code}: {found.message}" for found in (*doubts, *held.findings))
+        codes = ", ".join(dict.fromkeys(found.code for found in held.invalidating(accept)))
+        return Verdict(
+            checks=tuple(held._in_verdict(check, objections, accept) for check in held.limits),
+            objections=tuple(objections),
+            doubts=tuple(f"{d.code}: {d.message}" for d in doubts if d.code not in accept),
+            unknown=tuple(held.unknown),
+            notes=tuple(note for note in notes if not any(why in note for why in objections)),
+            summary=self.reason or (codes and f"the run is invalid ({codes})"),
+            result=self,
+        )
+
+    def _in_verdict(self, check: Check, objections: list[str], accept: Iterable[str]) -> Check:
+        """In a plan that ran to its end, a limit on sound jobs keeps its own outcome."""
+        jobs = [jobs_of(self)[name] for name in check.rule.metric.parts(self)]
+        is_sound = self.status == "complete" and not any(job.objections(accept) for job in jobs)
+        return replace(check, is_invalid=bool(objections) and not (jobs and is_sound))
 
     @property
     def ran_in_turn(self) -> bool:
@@ -218,18 +260,56 @@ class Result(Metrics, Displayed):
     @property
     def syncs(self) -> bool:
         """Whether its writes wait for syncs, whose latency is then the one that matters."""
-        jobs = [job.workload for job in self.jobs.values()] or [self.workload]
-        asked = all(job.get("fsync") or job.get("fdatasync") for job in jobs)
+        asked = all(job.options.waits_for_syncs for job in self.jobs.values() or [self])
         return asked and "sync" in self and bool(self["sync"].ops)
 
     def with_limits(self, *limits: str) -> Self:
         """A copy that holds these limits too, and so has a `verdict`. A breach raises nothing."""
-        texts = (*self.limit_texts, *accepted_limits(self, limits))
-        return replace(self, limit_texts=tuple(dict.fromkeys(texts)))
+        return self._holding(limits, ())
+
+    def _holding(self, limits: Iterable[str], accept: Iterable[str]) -> Self:
+        # A result that fails anyway may lack a figure for that same reason, which says more.
+        is_doomed = bool(self.objections(accept)) and referee.get().enforces
+        return self.with_checks(check_all(self, limits, is_lenient=is_doomed))
+
+    def with_checks(self, checks: Iterable[Check]) -> Self:
+        """A copy that holds these too, and any finding that speaks against their outcomes."""
+        held = {check.limit: check for check in self.limits}
+        jobs = dict(jobs_of(self))
+        for check in checks:
+            if held.setdefault(check.limit, check) is not check:
+                continue
+            for name, series in check.rule.metric.parts(self).items():
+                if found := objection(check, jobs[name], series):
+                    jobs[name] = jobs[name].without_findings([found.code]).with_findings([found])
+        whole = self.with_jobs(jobs) if self.jobs else replace(self, findings=jobs[""].findings)
+        return replace(whole, limits=tuple(held.values()))
+
+    def with_jobs(self, jobs: Mapping[str, "Result"]) -> Self:
+        """A copy of a plan's result with these jobs, whose findings may have changed."""
+        changes = ({*job.findings} ^ {*self.jobs[name].findings} for name, job in jobs.items())
+        codes = {found.code for changed in changes for found in changed}
+        own = {name: [f for f in job.findings if f.code in codes] for name, job in jobs.items()}
+        whole = replace(self, jobs=jobs).without_findings(codes)
+        return whole.with_findings(merged(own, MOST_JOBS_QUOTED))
+
+    def without_findings(self, codes: Container[str]) -> Self:
+        return replace(self, findings=tuple(f for f in self.findings if f.code not in codes))
+
+    def reworded(self, reword: Callable[[Finding], Finding]) -> Self:
+        """A copy with each finding changed, in its parts too."""
+        return replace(
+            self,
+            findings=tuple(map(reword, self.findings)),
+            jobs={name: job.reworded(reword) for name, job in self.jobs.items()},
+            hosts={name: host.reworded(reword) for name, host in self.hosts.items()},
+            runs=tuple(run.reworded(reword) for run in self.runs),
+            approach=self.approach and self.approach.reworded(reword),
+        )
 
     def with_findings(self, findings: Iterable[Finding]) -> Self:
         """A copy with these added, the invalidating ones first."""
-        accept = self.workload.get("accept", ())
+        accept = self.options.accept
         added = (replace(f, accepted=f.accepted or f.code in accept) for f in findings)
         ordered = sorted([*self.findings, *added], key=lambda finding: not finding.invalidates)
         return replace(self, findings=tuple(dict.fromkeys(ordered)))
@@ -250,8 +330,9 @@ class Result(Metrics, Displayed):
         first = min(int(np.abs(edges - begin).argmin()), len(edges) - 2)
         last = max(int(np.abs(edges - finish).argmin()), first + 1)
         since, until = (self.started + timedelta(seconds=edges[i]) for i in (first, last))
-        return replace(
+        period = replace(
             self,
+            limits=(),
             timeline=self.timeline.cut(first, last),
             samples=self.samples and self.samples.cut(edges[first], edges[last]),
             approach=None,
@@ -265,17 +346,12 @@ class Result(Metrics, Displayed):
             hosts=_ranges(self.hosts, since, until),
             runs=(),
         )
+        return period.with_checks(check_all(period, (check.limit for check in self.limits)))
 
     def _offset(self, time: float | str | datetime) -> float:
         if isinstance(time, datetime):
             return time.timestamp() - self.started.timestamp()
         return parse_duration(time)
-
-    def require(self, *limits: str, accept: str | Iterable[str] = ()) -> Self:
-        """Raise AssertionError unless the run is valid and meets these limits and its own."""
-        __tracebackhide__ = True
-        require(self, (*self.limit_texts, *limits), accept)
-        return self
 
     def time_at(self, seconds: float) -> datetime:
         """The time of day at this point of the timeline, which leaves out pauses between parts."""

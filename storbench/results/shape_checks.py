@@ -1,7 +1,6 @@
 """What the shape of a run's timeline says: a rate that moved, or was held still."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +8,6 @@ from storbench.base.findings import Finding, finding
 from storbench.base.units import format_count, format_duration, format_throughput
 from storbench.results.downtime import describe_stalls as describe_stalls
 from storbench.results.histogram import Floats
-from storbench.results.load_checks import client_bound
 from storbench.results.result import Result
 from storbench.results.timeline import TICK
 
@@ -20,6 +18,7 @@ FLAT = 0.02  # most windows are this close to the median
 DEAD_FLAT = 0.002  # closer than storage stays by itself
 ROUND = 0.005
 DEEP_QUEUE = 24
+IN_WAVES = 0.1  # how far the completions in a window stray from their median
 # The leading digits of the limits that are sold, in operations, MB or MiB a second.
 _ROUND_NUMBERS = np.array([*range(100, 300, 10), *range(300, 1001, 50), 125, 128, 256, 512, 640])
 
@@ -34,40 +33,15 @@ def _windows(result: Result, amounts: Floats, width: float) -> tuple[Floats, Flo
     return edges, np.diff(np.append(0, np.cumsum(amounts))[::group]) / np.diff(edges)
 
 
-class Shift(NamedTuple):
-    """A rate that changed during a run, in operations per second."""
-
-    before: float
-    after: float
-    last: float  # at the very end, which may be lower still
-    step_time: float | None  # if it fell all at once
-
-    def __str__(self) -> str:
-        levels = f"from {format_count(self.before)} to {format_count(self.after)}"
-        if self.step_time is None:
-            change = "rose" if self.after > self.before else "drifted down"
-            return f"The rate {change} {levels} operations per second"
-        return (
-            f"The rate fell {levels} operations per second after "
-            f"{format_duration(self.step_time)}, as when burst credits or a cache run out"
-        )
-
-
 def unsteady(result: Result) -> Finding | None:
-    remedy = "Use a longer `warmup`, or select the period you want with result.between()."
-    shift = rate_shift(result)
-    return shift and finding("unsteady", f"{shift}, so the mean describes neither. {remedy}")
-
-
-def rate_shift(result: Result) -> Shift | None:
     # A transfer's files differ in size, and a schedule that is missed has its own finding.
-    if "duration" not in result.workload or result.workload.get("rate"):
+    if "duration" in result.options.inapplicable or result.options.rate or result.options.steady:
         return None
     width = 0.5 if result.seconds >= 4 else 0.25
     edges, rates = _windows(result, result.timeline.ops.astype(float), width)
     if len(rates) < 8:
         return None
-    split = _change_point(rates)
+    split = change_point(rates, least=3)
     before, after = float(np.median(rates[:split])), float(np.median(rates[split:]))
     change = abs(after - before)
     # Steps between neighbours measure the noise, and hardly see a drift or a single cliff.
@@ -75,13 +49,24 @@ def rate_shift(result: Result) -> Shift | None:
         return None
     # A throttle's slices make neighbouring windows alternate, and a median would be one extreme.
     before, after = float(rates[:split].mean()), float(rates[split:].mean())
-    is_fall = after < before and _is_step(rates, split)
-    return Shift(before, after, float(rates[-3:].mean()), float(edges[split]) if is_fall else None)
+    levels = f"from {format_count(before)} to {format_count(after)} operations per second"
+    if after > before:
+        shift = f"rose {levels}"
+    elif _is_step(rates, split):
+        when = format_duration(float(edges[split]))
+        shift = f"fell {levels} after {when}, as when burst credits or a cache run out"
+    else:
+        shift = f"drifted down {levels}"
+    return finding(
+        "unsteady",
+        f"The rate {shift}. The mean describes neither rate. To measure only the later one, use a "
+        "longer `warmup`.",
+    )
 
 
-def _change_point(rates: Floats) -> int:
-    """The split that best explains the rates as two levels, each of three windows or more."""
-    splits = np.arange(3, len(rates) - 2)
+def change_point(rates: Floats, least: int) -> int:
+    """The split that best explains the rates as two levels, each of `least` windows or more."""
+    splits = np.arange(least, len(rates) - least + 1)
     excess = np.cumsum(rates - rates.mean())[splits - 1]
     return int(splits[np.argmax(excess**2 / (splits * (len(rates) - splits)))])
 
@@ -94,7 +79,7 @@ def _is_step(rates: Floats, split: int) -> bool:
 
 
 def capped(result: Result) -> Finding | None:
-    if result.workload.get("rate") or result.workload.get("max_rate") or client_bound(result):
+    if result.options.caps:
         return None
     timeline = result.timeline
     ops, ops_spread = _level(result, timeline.iops * timeline.widths)
@@ -109,8 +94,8 @@ def capped(result: Result) -> Finding | None:
     return finding(
         "capped",
         f"The rate stayed flat at {format_count(ops)} operations per second and "
-        f"{format_throughput(moved)}, as at a provisioned limit, where latency is mostly time "
-        "spent queueing. Raise the limit, or measure latency at a rate below it.",
+        f"{format_throughput(moved)}. That is the mark of a provisioned limit, at which latency "
+        "is mostly time spent queueing. To measure latency, set a `rate` below it.",
     )
 
 
@@ -137,7 +122,10 @@ def _is_throttled(result: Result) -> bool:
 def _is_set_by_latency(result: Result) -> bool:
     """Storage of a fixed latency is flat too, but nothing in it queues.
 
-    A limit that spaces its operations evenly looks the same, but only behind a deep queue.
+    A limit that spaces its operations evenly looks the same, but only behind a deep queue, whose
+    operations then complete one by one, and not in waves.
     """
-    in_flight = result.iops * result.latency.mean
-    return result.latency.min > 0.7 * result.latency.p50 and in_flight < DEEP_QUEUE
+    if result.latency.min <= 0.7 * result.latency.p50:
+        return False
+    in_waves = _level(result, result.timeline.ops.astype(float))[1] > IN_WAVES
+    return in_waves or result.iops * result.latency.mean < DEEP_QUEUE

@@ -55,13 +55,12 @@ class EngineHandle:
         self._ops = [name for name in series if name.isidentifier()]
         self._seconds: float | None = None
         self._described = workload.describe()
-        concurrency = math.ceil(self._described.get("concurrency", 1) / workload.threads)
         common = {
             "threads": workload.threads,
             "series": len(series),
             "op_series": len(self._ops),
             "counted_series": sum(name != "sync" for name in self._ops),
-            "in_flight": self._described.get("queue_depth") or concurrency,
+            "in_flight": math.ceil(workload.depth / workload.threads),
             "flushes": False,
             "warmup": _ns(workload.warmup),
             "cooldown": _ns(workload.cooldown),
@@ -131,7 +130,7 @@ class EngineHandle:
         is_over = self.run.wait(0)
         snapshot, failure = self.run.snapshot(), self.counts().failure
         threads = tuple(
-            ThreadUsage(ns[0] / 1e9, ns[1] / 1e9, ns[2] / 1e9, ns[3] / 1e9, *counts)
+            ThreadUsage(ns[0] / 1e9, ns[1] / 1e9, ns[2] / 1e9, ns[3] / 1e9, *counts, ns[4] / 1e9)
             for ns, counts in snapshot["workers"]
         )
         errors = [(_text(kind), count, _text(first)) for kind, count, first in snapshot["errors"]]

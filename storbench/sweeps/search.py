@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 from storbench.base.findings import Finding
 from storbench.base.text import printable
 from storbench.base.units import format_count
+from storbench.results.metrics import jobs_of
 from storbench.results.result import Result
+from storbench.results.verdict import Verdict
 from storbench.sweeps.sweep import Point, Sweep, doubts, parse_limits
 
 Trial = tuple[float, bool]  # a rate, and whether it met the limits
@@ -152,22 +153,24 @@ class LimitSearch(Sweep):
         reasons += (finding.code for finding in run.invalidating())
         return list(dict.fromkeys(reasons)) or run.objections()
 
-    def require(self, *limits: str, accept: str | Iterable[str] = ()) -> Self:
-        """Raise AssertionError unless a rate was found, and its run meets these limits too."""
-        __tracebackhide__ = True
-        if self.result is None:
-            raise AssertionError(self.conclusion)
-        self.result.require(*self.limits, *limits, accept=accept)
-        return self
+    def judge(
+        self, *limits: str, accept: str | Iterable[str] = (), is_gate: bool = True
+    ) -> Verdict:
+        """A rate must have been found, and its run must meet these limits too."""
+        if self.result is not None:
+            return self.result.judge(*self.limits, *limits, accept=accept)
+        if self.status == "complete" and self.trials:
+            return Verdict(failures=(self.conclusion,), summary=self.conclusion)
+        return Verdict(objections=(self.conclusion,), summary=self.reason or self.conclusion)
 
 
 def _fell_short(run: Result, rate: float) -> bool:
     """A short trial can hide an overload in its queue, within a lax limit. Its count can't."""
-    jobs = [job.workload for job in run.jobs.values()] or [run.workload]
+    jobs = [job.options for job in jobs_of(run).values()]
     due = rate * run.seconds
-    chance = 3 * due**0.5 if any(job.get("arrivals") == "poisson" for job in jobs) else 0
+    chance = 3 * due**0.5 if any(job.arrivals == "poisson" for job in jobs) else 0
     # Without a warm-up to fill the queue, nothing can complete in a run's first moments.
-    filling = max(0, run.latency.min - min(job.get("warmup") or 0 for job in jobs)) * rate
-    rounding = sum(job.get("threads") or 1 for job in jobs) * (len(run.hosts) or 1)
+    filling = max(0, run.latency.min - min(job.warmup or 0 for job in jobs)) * rate
+    rounding = sum(job.threads or 1 for job in jobs) * (len(run.hosts) or 1)
     allowed = _SHORTFALL * due + chance + (filling + rounding) * max(1, len(run.runs))
     return bool(due - run.iops * run.seconds - run.errors > allowed)

@@ -7,17 +7,16 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 from storbench.base.errors import Refused, suggest
-from storbench.base.findings import Finding, parse_codes, too_short
+from storbench.base.findings import Finding, merged, parse_codes, too_short
 from storbench.base.outputs import write_atomically
 from storbench.base.text import printable
-from storbench.results.combine import summed
 from storbench.results.display import Displayed
 from storbench.results.file import SAVED_RESULT
 from storbench.results.inputs import check_results
 from storbench.results.limits import Limit, parse_limit
 from storbench.results.metrics import Metric, headline_latency, parse_metric
 from storbench.results.result import Result, Status
-from storbench.results.timeline import Timeline
+from storbench.results.verdict import Judged, Verdict
 from storbench.workloads.labels import option_text, quantity_of
 
 if TYPE_CHECKING:
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
 
 # The options that press harder as they grow, and so trace a curve of latency against throughput.
 LOAD_OPTIONS = ("rate", "max_rate", "queue_depth", "concurrency", "threads")
+MOST_RUNS_QUOTED = 3  # in a finding
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def _overloaded(run: Result) -> bool:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Sweep(Displayed):
+class Sweep(Displayed, Judged):
     """One workload, run with each combination of some options. Iterating gives the results."""
 
     view = "sweep"
@@ -127,12 +127,13 @@ class Sweep(Displayed):
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        """Each code once, with the first run that has it."""
+        """Each code once, with the first runs that have it."""
         runs: dict[str, Result] = {}
         for number, point in enumerate(self.points, start=1):
             label = f"{point.label} (run {number})" if point.label in runs else point.label
             runs[label] = point.result
-        return summed(runs, Timeline()).findings if runs else ()
+        found = merged({label: run.findings for label, run in runs.items()}, MOST_RUNS_QUOTED)
+        return tuple(sorted(found, key=lambda finding: not finding.invalidates))
 
     @property
     def knees(self) -> list[Point]:
@@ -192,18 +193,20 @@ class Sweep(Displayed):
             why = f"each run that is valid{goal} is too-short; at best, {short.message}"
         raise AssertionError(f"{printable(why)}\n{self}")
 
-    def require(self, *limits: str, accept: str | Iterable[str] = ()) -> Self:
-        """Raise AssertionError unless the sweep is whole, and every run valid and within limits."""
-        __tracebackhide__ = True
-        breaches = [printable(self.reason)] if self.status != "complete" else []
-        for point in self.points:
-            try:
-                point.result.require(*limits, accept=accept)
-            except AssertionError as breach:
-                breaches.append(f"{printable(point.label)}: {breach}")
-        if breaches:
-            raise AssertionError("\n".join(breaches))
-        return self
+    def judge(
+        self, *limits: str, accept: str | Iterable[str] = (), is_gate: bool = True
+    ) -> Verdict:
+        """Every run is held to the limits."""
+        parts = [
+            (point.label, point.result.judge(*limits, accept=accept, is_gate=is_gate))
+            for point in self.points
+        ]
+        invalid = sum(part.outcome == "invalid" for _, part in parts)
+        return Verdict(
+            parts=tuple(parts),
+            objections=() if self.status == "complete" else (self.reason,),
+            summary=self.reason or f"{invalid} of {len(self)} runs are invalid",
+        )
 
     def to_frame(self) -> "DataFrame":
         """A row a run: its options, validity and findings, then its figures."""
@@ -256,7 +259,7 @@ def doubts(
     metrics: Iterable[Metric], run: Result, accept: str | Iterable[str] = ()
 ) -> list[Finding]:
     """The `too-short` findings of a run for these metrics, unless that is accepted."""
-    if "too-short" in (*parse_codes(accept), *run.workload.get("accept", ())):
+    if "too-short" in (*parse_codes(accept), *run.options.accept):
         return []
     return [doubt for metric in metrics if (doubt := metric.doubt(run))]
 

@@ -267,7 +267,7 @@ CHECKS = (
 )
 
 
-Verdict: TypeAlias = Literal["ok", "unsupported", "setting", "failed"]
+Answer: TypeAlias = Literal["ok", "unsupported", "setting", "failed"]
 
 # Unlike a 404, a 412 or a 500, these say that the store won't do such a thing.
 _REFUSALS = ("400", "403", "405", "411", "414", "501")
@@ -279,7 +279,7 @@ class Row(NamedTuple):
     """`setting` means that boto3 works there once it is set as the note says."""
 
     check: str
-    verdict: Verdict
+    verdict: Answer
     storbench: str
     boto3: str
     note: str = ""

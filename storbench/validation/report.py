@@ -3,25 +3,32 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Self, get_args
+from typing import Any
 
 import botocore
 
 from storbench.base.errors import Refused
 from storbench.base.outputs import write_atomically
-from storbench.base.text import printable
 from storbench.results import file
 from storbench.results.display import Displayed
+from storbench.results.result import Status
 from storbench.results.schema import check, list_of
-from storbench.validation.checks import Row, Verdict
+from storbench.results.verdict import Judged, Verdict
+from storbench.validation.checks import Row
 from storbench.validation.speed import ClientComparison
 from storbench.validation.target import Bucket
 
 INTERRUPTED_ROW = Row("the rest", "failed", "", "", "not tried: interrupted")
 _TEXTS = ("url", "endpoint_url", "region", "boto3_version")
+_ANSWERS = {
+    "failed": "failed",
+    "ok": "ok",
+    "unsupported": "unsupported",
+    "setting": "with a boto3 setting",
+}
 _SCHEMA = {
     **dict.fromkeys(_TEXTS, str),
     "passed": bool,
@@ -33,7 +40,7 @@ _SCHEMA = {
 
 
 @dataclass(repr=False, eq=False)
-class Validation(Displayed):
+class Validation(Displayed, Judged):
     """`validation["ranges"]` is one row of the table."""
 
     view = "validation"
@@ -58,50 +65,56 @@ class Validation(Displayed):
 
     @property
     def failures(self) -> list[str]:
-        reasons = [f"{row.check}: {row.note}" for row in self.rows if row.verdict == "failed"]
-        return reasons + [
-            f"{comparison.load} through {client}: {objection}"
-            for comparison in self.speed
-            for client, result in (("storbench", comparison.storbench), ("boto3", comparison.boto3))
-            for objection in result.objections()[:1]
-        ]
+        verdict = self.judge()
+        return [*verdict.failures, *verdict.objections]
 
     @property
-    def was_interrupted(self) -> bool:
-        return INTERRUPTED_ROW in self.rows
+    def status(self) -> Status:
+        return "interrupted" if INTERRUPTED_ROW in self.rows else "complete"
+
+    @property
+    def reason(self) -> str:
+        """Why it is not complete."""
+        return "" if self.status == "complete" else self.status
 
     @property
     def passed(self) -> bool:
-        return not self.failures
+        return not self.judge().stops()
 
     def conclusion(self) -> str:
-        counts = Counter[str](row.verdict for row in self.rows)
-        counts["failed"] = len(self.failures)
-        words = {"failed": "failed", "ok": "ok", "unsupported": "unsupported"}
-        words["setting"] = "with a boto3 setting"
-        parts = (f"{counts[verdict]} {word}" for verdict, word in words.items() if counts[verdict])
-        return f"{'passed' if self.passed else 'FAILED'}: {', '.join(parts)}"
+        return self._conclusion(len(self.failures))
 
-    def require(self, *limits: str) -> Self:
-        """Raise AssertionError if the clients differed, or any data was wrong.
+    def _conclusion(self, failed: int) -> str:
+        counts = Counter[str](row.verdict for row in self.rows)
+        counts["failed"] = failed
+        parts = (f"{counts[answer]} {word}" for answer, word in _ANSWERS.items() if counts[answer])
+        return f"{'FAILED' if failed else 'passed'}: {', '.join(parts)}"
+
+    def judge(
+        self, *limits: str, accept: str | Iterable[str] = (), is_gate: bool = True
+    ) -> Verdict:
+        """It fails if the clients differed, or any data was wrong.
 
         A limit must hold on each of the engine's timed loads that has its figure.
         """
-        __tracebackhide__ = True
-        if not self.passed:
-            lines = [f"{self.url} at {self.endpoint_url} {self.conclusion()}", *self.failures]
-            raise AssertionError("\n  ".join(map(printable, lines)))
-        if breaches := [breach for limit in limits for breach in self._breaches(limit)]:
-            raise AssertionError("\n".join(breaches))
-        return self
+        failures = [f"{row.check}: {row.note}" for row in self.rows if row.verdict == "failed"]
+        objections = [
+            f"{comparison.load} through {client}: {objection}"
+            for comparison in self.speed
+            for client, result in (("storbench", comparison.storbench), ("boto3", comparison.boto3))
+            for objection in result.objections(accept)[:1]
+        ]
+        if failed := len(failures) + len(objections):
+            summary = f"{self.url} at {self.endpoint_url} {self._conclusion(failed)}"
+            return Verdict(failures=tuple(failures), objections=tuple(objections), summary=summary)
+        parts = [part for limit in limits for part in self._held_to(limit, accept)]
+        return Verdict(parts=tuple(parts), summary="a timed load is invalid")
 
-    def _breaches(self, limit: str) -> Iterator[str]:
+    def _held_to(self, limit: str, accept: str | Iterable[str]) -> Iterator[tuple[str, Verdict]]:
         refusals = []
         for comparison in self.speed:
             try:
-                comparison.storbench.require(limit)
-            except AssertionError as breach:
-                yield f"{printable(comparison.load)}: {breach}"
+                yield comparison.load, comparison.storbench.judge(limit, accept=accept)
             except Refused as refusal:
                 refusals.append(refusal)
         if len(refusals) == len(self.speed):
@@ -136,7 +149,7 @@ def from_json(data: dict[str, Any]) -> Validation:
     file.check_format(data)
     check(data, _SCHEMA)
     rows = [Row._make(row[name] for name in Row._fields) for row in data["checks"]]
-    if not rows or {row.verdict for row in rows} - {*get_args(Verdict)}:
+    if not rows or {row.verdict for row in rows} - {*_ANSWERS}:
         raise ValueError("its checks are missing, or a verdict is not known")
     check(data["buckets"] or [], list_of({"name": str, "created": str | None}), "buckets")
     buckets = data["buckets"] and [

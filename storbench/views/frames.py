@@ -64,7 +64,7 @@ def _series_records(result: Result, by: str, series: str) -> list[Record]:
     part = replace(part, runs=tuple(narrowed(run, series) for run in result.runs))
     if by == "limit":
         raise Refused("limits belong to the whole result; leave out `series`")
-    return result_records(replace(part, limit_texts=()), by)
+    return result_records(replace(part, limits=()), by)
 
 
 def sweep_records(sweep: Sweep) -> list[Record]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from storbench.base.findings import INVALIDATING, Finding
+from storbench.base.findings import INVALIDATING, MOST_JOBS_QUOTED, Finding, merged
 from storbench.base.units import (
     format_duration,
     format_size,
@@ -14,8 +14,10 @@ from storbench.base.units import (
     throughput_in,
 )
 from storbench.results.limits import Check
+from storbench.results.metrics import jobs_of
 from storbench.results.result import Metrics, Result
 from storbench.results.timeline import is_counted
+from storbench.results.verdict import Verdict
 from storbench.views.document import VERDICT_TONES, Document, Notice, Paragraph, Table
 from storbench.workloads.labels import headline
 
@@ -45,27 +47,30 @@ def _document(result: Result) -> Document:
 
 def verdict_blocks(result: Result) -> Document:
     """The answer, and each limit beside what was measured."""
-    if not (verdict := result.verdict):
+    if not result.verdict:
         return _terms(result)
-    cells = [limit_cells(check) for check in result.limits]
-    missed = sum(not check.holds for check in result.limits)
-    if result.failed_checks:
-        answer, cells = f"the store failed validation: {', '.join(result.failed_checks)}", []
-    elif verdict == "invalid":
-        answer = "this run can't pass any gate"
-        cells = [(*row[:-1], "invalid") for row in cells]
-    elif missed:
-        answer = f"{missed:,} of {plural(len(cells), 'limit')} not met"
-    else:
-        answer = f"{plural(len(cells), 'limit')} met"
+    verdict = result.judge()
+    cells = [limit_cells(check) for check in verdict.checks if isinstance(check, Check)]
+    answer = f"{result.verdict.upper()}: {_answer(verdict)}"
     doubts = dict.fromkeys(check.doubt for check in result.limits if check.doubt)
     return [
-        Paragraph(f"{verdict.upper()}: {answer}", "verdict", VERDICT_TONES[verdict]),
+        Paragraph(answer, "verdict", VERDICT_TONES[result.verdict]),
         *_terms(result),
         Table(_LIMIT_HEADINGS, cells, remarks=True),
         *(Paragraph(doubt.message, "note") for doubt in doubts if doubt not in result.findings),
         *_unlimited_syncs(result),
     ]
+
+
+def _answer(verdict: Verdict) -> str:
+    limits = plural(len(verdict.checks), "limit")
+    if verdict.failures:
+        return verdict.summary
+    if verdict.outcome == "invalid":
+        return "this run can't pass any gate"
+    if verdict.outcome == "fail":
+        return f"{sum(check.outcome == 'fail' for check in verdict.checks):,} of {limits} not met"
+    return f"{limits} met" + "".join(f"; unknown whether {code}" for code in verdict.unknown)
 
 
 def _unlimited_syncs(result: Result) -> Document:
@@ -99,30 +104,29 @@ def _terms(result: Result) -> Document:
 
 def notices_of_failures(result: Result) -> list[Notice]:
     """What may explain the limits that were missed: their own jobs' findings, each kind once."""
-    missed = [check.rule.metric for check in result.limits if not check.holds]
-    failed = {
-        f"{name}: ": job
-        for name, job in result.jobs.items()
-        if any(metric.belongs_to(name, result) for metric in missed)
+    missed = (check.rule.metric for check in result.limits if not check.holds)
+    failed = {name for metric in missed for name in metric.parts(result)}
+    # A limit that rests on too few operations says so itself.
+    found = {
+        name: [f for f in job.findings if name in failed and f.code != "too-short"]
+        for name, job in jobs_of(result).items()
     }
-    found: dict[str, Notice] = {}
-    for prefix, job in (failed or {"": result}).items() if missed else ():
-        # A limit that rests on too few operations says so itself.
-        for notice in (finding_notice(f) for f in job.findings if f.code != "too-short"):
-            found.setdefault(notice.label, notice._replace(message=prefix + notice.message))
-    return list(found.values())
+    return [finding_notice(finding) for finding in merged(found, MOST_JOBS_QUOTED)]
 
 
 def unit_of_limits(*subjects: object) -> str | None:
     """MB/s if a limit is in powers of 1,000, so that the figures beside it can be compared."""
-    limits = (text for each in subjects if isinstance(each, Result) for text in each.limit_texts)
+    limits = (check.limit for each in subjects if isinstance(each, Result) for check in each.limits)
     return "MB/s" if any(re.search(r"[kKMGT]B/s$", text) for text in limits) else None
 
 
 def limit_cells(check: Check) -> tuple[str, ...]:
     bound = check.limit[check.limit.index(check.rule.comparison) :]
-    outcome = "pass" if check.holds else "fail"
-    return str(check.rule.metric), check.measured, bound, check.margin, outcome
+    difference = [check.margin, check.breach]
+    if check.breach and check.rule.allows(check.value):
+        difference = [check.breach]
+    cells = check.measured, bound, ", ".join(filter(None, difference)), check.outcome
+    return str(check.rule.metric), *cells
 
 
 def headlines(result: Result) -> dict[str, Result]:
@@ -145,7 +149,8 @@ def _syncs_first(result: Result) -> list[tuple[str, Metrics]]:
 def finding_notice(finding: Finding) -> Notice:
     grave = finding.invalidates and not finding.accepted
     briefs = {"null-engine": "No I/O was done", "imported": "Imported from another tool"}
-    brief = f"INVALID: {INVALIDATING.get(finding.code)}" if grave else briefs.get(finding.code, "")
+    cause = INVALIDATING.get(finding.code, finding.code)
+    brief = f"INVALID: {cause}" if grave else briefs.get(finding.code, "")
     return Notice(finding.label, finding.message, grave, brief)
 
 
@@ -158,20 +163,12 @@ def notices(
         why = "" if reason == status else reason
         found.append(Notice(f"{status.upper()}: partial result.", why, True, "Partial result"))
     found += map(finding_notice, findings)
-    unknown = {code: why for run in runs for code, why in _unknowns(run).items()}
+    unknown = {code: why for run in runs for code, why in run.unknown.items()}
     return found + [Notice(f"unknown whether {code}:", why, False) for code, why in unknown.items()]
 
 
 def result_notices(result: Result) -> list[Notice]:
     return notices(result.status, result.reason, result.findings, [result])
-
-
-def _unknowns(result: Result) -> dict[str, str]:
-    """The checks that could not be made, in any part of a result: each code, and why not."""
-    found = dict(result.details.get("unknown", {}))
-    for part in (*result.jobs.values(), *result.runs, *result.hosts.values()):
-        found = _unknowns(part) | found
-    return found
 
 
 def metric_headings(latencies: Sequence[str], errors: bool) -> list[str]:

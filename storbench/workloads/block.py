@@ -17,7 +17,7 @@ from storbench.base.units import (
     parse_size,
 )
 from storbench.workloads.block_rules import check_rules
-from storbench.workloads.workload import LARGEST, Workload
+from storbench.workloads.workload import LARGEST, MAX_THREADS, Workload
 
 NAMED_DATA = {"zeros": b"\0", "ramp": bytes(range(256))}
 IO_PRIORITIES = {  # as ioprio_set takes them
@@ -118,6 +118,7 @@ ENGINES = ("auto", "io_uring", "libaio", "sync", "mmap", "null")
 CURSORS = ("shared", "sliced", "independent")
 FILE_ORDERS = ("turns", "whole", "random")  # enum sb_file_order
 DEFAULT_DEPTH, MAX_DEPTH = 32, 4096
+MAX_BUFFERS = 2**30  # bytes in flight, where storbench chooses the depth
 
 _size = within(parse_size, 1, LARGEST)
 _offset = within(parse_size, 0, LARGEST)
@@ -141,6 +142,7 @@ class Block(Workload):
     """
 
     kind: ClassVar[str] = "block"
+    depth_options: ClassVar[tuple[str, ...]] = ("queue_depth", "threads")
 
     path: Option[str | tuple[str, ...]] = Option(
         MISSING,
@@ -494,6 +496,42 @@ class Block(Workload):
     @property
     def is_paced(self) -> bool:
         return super().is_paced or bool(self.max_read_rate or self.max_write_rate)
+
+    @property
+    def caps(self) -> dict[str, float]:
+        caps = super().caps
+        if self.think_time:
+            caps[""] = min(caps.get("", math.inf), self.threads * self.burst / self.think_time)
+        one_way = {"read": self.max_read_rate, "write": self.max_write_rate}
+        return caps | {op: most for op, most in one_way.items() if most}
+
+    @property
+    def is_synchronous(self) -> bool:
+        """Whether a thread has one I/O in flight at a time."""
+        return self.engine in ("sync", "mmap") or self.trims
+
+    @property
+    def depth(self) -> int:
+        each: int = self.queue_depth or (1 if self.is_synchronous else DEFAULT_DEPTH)
+        threads: int = self.threads
+        return threads * each
+
+    @property
+    def max_depth(self) -> int:
+        most = MAX_THREADS if self.is_synchronous else 4 * MAX_DEPTH
+        return max(1, min(most, MAX_BUFFERS // self.sizes[-1]))
+
+    def with_depth(self, depth: int, threads: int) -> Self:
+        threads = depth if self.is_synchronous else max(threads, math.ceil(depth / MAX_DEPTH))
+        return self.replace(threads=threads, queue_depth=depth // threads)
+
+    @property
+    def keeps_queue_full(self) -> bool:
+        return not ("" in self.caps or self.refill_depth or self.open_files)
+
+    @property
+    def waits_for_syncs(self) -> bool:
+        return bool(self.fsync or self.fdatasync)
 
     @property
     def is_random(self) -> bool:

@@ -1,6 +1,7 @@
 """The kinds of workload. The runner, the commands, sweeps and the plugin all find them here."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from storbench.workloads.block import Block
 from storbench.workloads.files import Files
@@ -39,3 +40,9 @@ KINDS = {
     )
 }
 CLUSTER_EXECUTOR = "storbench.cluster.coordinator:Coordinator"
+
+
+def described_by(description: Mapping[str, Any]) -> Workload:
+    """The workload of a result, to ask questions of. A plan gives one with no options set."""
+    kind = KINDS.get(description.get("kind", ""))
+    return (kind.workload if kind else Workload).described_by(description)

@@ -79,6 +79,8 @@ def _checksum(value: object) -> str:
 class StoreWorkload(Workload):
     """What every workload on a bucket has: how to reach it, and as whom."""
 
+    depth_options: ClassVar[tuple[str, ...]] = ("concurrency", "threads")
+
     concurrency: Option[int] = Option(
         32,
         parse_concurrency,
@@ -192,6 +194,18 @@ class StoreWorkload(Workload):
                 f"concurrency {self.concurrency} would leave some of {len(self.endpoints)} "
                 "endpoints idle; raise it"
             )
+
+    @property
+    def depth(self) -> int:
+        return self.concurrency
+
+    @property
+    def max_depth(self) -> int:
+        return MAX_CONCURRENCY
+
+    def with_depth(self, depth: int, threads: int) -> Self:
+        """Its requests never block a thread, so the number of those is left to the driver."""
+        return self.replace(concurrency=max(depth, len(self.endpoints)))
 
     @property
     def location(self) -> Location:

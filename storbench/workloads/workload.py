@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, ClassVar, NamedTuple, Self
@@ -65,6 +65,7 @@ class Workload:
 
     kind: ClassVar[str]
     inapplicable: ClassVar[frozenset[str]] = frozenset()  # common options that a kind lacks
+    depth_options: ClassVar[tuple[str, ...]] = ("threads",)  # they set the requests in flight
 
     duration: Option[float | None] = Option(
         None,
@@ -268,9 +269,46 @@ class Workload:
         shown = (name for name, option in self.options().items() if not option.secret)
         return {"kind": self.kind, **{name: _plain(getattr(self, name)) for name in shown}}
 
+    @classmethod
+    def described_by(cls, description: Mapping[str, Any]) -> Self:
+        """To ask questions of, not to run: a result's options are taken as they are."""
+        workload = object.__new__(cls)
+        for known in dataclasses.fields(cls):
+            default = getattr(cls, known.name, None)
+            vars(workload)[known.name] = description.get(known.name, default)
+        return workload
+
     @property
     def is_paced(self) -> bool:
         return bool(self.rate or self.max_rate)
+
+    @property
+    def caps(self) -> dict[str, float]:
+        """The most per second that its options allow of an operation, or under "" of all."""
+        most = self.rate or self.max_rate
+        return {"": most} if most else {}
+
+    @property
+    def depth(self) -> int:
+        """The requests that it may have in flight, over all threads."""
+        return self.threads
+
+    @property
+    def max_depth(self) -> int:
+        return MAX_THREADS
+
+    def with_depth(self, depth: int, threads: int) -> Self:
+        """A copy with that many requests in flight, on that many threads if it has a choice."""
+        return self.replace(threads=depth)
+
+    @property
+    def keeps_queue_full(self) -> bool:
+        return not self.caps
+
+    @property
+    def waits_for_syncs(self) -> bool:
+        """Whether its writes are followed by syncs that are timed apart."""
+        return False
 
     @property
     def has_io_limit(self) -> bool:

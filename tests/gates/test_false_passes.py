@@ -123,6 +123,18 @@ def test_a_rate_that_the_workload_sets_is_no_pass_without_a_latency(gate, pace):
     assert gate(old, slow).verdict == "fail"
 
 
+@pytest.mark.parametrize(("capped", "free"), [("read", "write"), ("write", "read")])
+def test_a_cap_on_one_direction_is_no_pass_for_that_direction(gate, capped, free):
+    def runs():
+        mixes = ({capped: track(200), free: track(n)} for n in STEADY)
+        return pool_runs([made(series=mix, workload={f"max_{capped}_rate": 200}) for mix in mixes])
+
+    for metric in (f"{capped}.iops", f"{capped}.throughput"):
+        assert gate(runs(), runs(), metric).verdict == "inconclusive"
+    for metrics in (f"{free}.iops", "iops", f"{capped}.iops,{capped}.p50"):
+        assert gate(runs(), runs(), metrics).verdict == "pass"
+
+
 def test_a_ceiling_that_was_not_reached_hides_nothing(gate):
     old, new = (repeated(STEADY, workload={"max_rate": 5000}) for _ in "ab")
     assert gate(old, new, "iops").verdict == "pass"

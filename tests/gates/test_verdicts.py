@@ -9,6 +9,7 @@ from explore.made_sweeps import sweep_of
 from made_results import made, track
 
 import storbench as sb
+from storbench.base.findings import finding
 from storbench.results.combine import join_jobs, pool_runs
 
 LIMITS = ("iops >= 75k", "throughput >= 500MB/s", "p99 <= 2ms")
@@ -48,6 +49,77 @@ def test_a_saved_verdict_that_was_edited_is_not_believed(tmp_path):
     made().with_limits(*LIMITS).save(path := tmp_path / "result.json")
     path.write_text(path.read_text().replace('"fail"', '"pass"').replace("false", "true"))
     assert sb.load(path).verdict == "fail"
+
+
+def test_a_stored_result_keeps_its_verdict_under_newer_rules(tmp_path):
+    made().with_limits("iops >= 1M").save(path := tmp_path / "result.json")
+    bound = {"code": "client-bound", "invalidates": False, "message": "Busy.", "accepted": False}
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"findings": [bound]}))
+    assert sb.load(path).verdict == "fail"
+    assert sb.load(path).with_limits("iops >= 2M").verdict == "invalid"
+
+
+@pytest.mark.parametrize(
+    ("limit", "accept", "verdict"),
+    [
+        ("iops >= 1M", [], "invalid"),
+        ("read.throughput > 1GB/s", [], "invalid"),
+        ("iops >= 1M", ["client-bound"], "fail"),
+        ("iops >= 1k", [], "pass"),
+        ("p99 < 1us", [], "fail"),
+    ],
+)
+def test_a_rate_that_a_busy_client_missed_is_not_the_storages_fault(limit, accept, verdict):
+    result = made(findings=["client-bound"], workload={"accept": accept}).with_limits(limit)
+    assert (result.verdict, result.valid) == (verdict, verdict != "invalid")
+    assert [finding.code for finding in result.findings] == ["client-bound"]
+
+
+@pytest.mark.parametrize(
+    ("limit", "verdict"),
+    [
+        ("iops >= 60k", "invalid"),
+        ("iops >= 50k", "pass"),
+        ("iops >= 200k", "fail"),
+        ("read.mean <= 1.5ms", "invalid"),
+        ("mean <= 2ms", "pass"),
+        ("errors == 0", "pass"),
+    ],
+)
+def test_zeros_invalidate_a_pass_that_they_could_have_made(limit, verdict):
+    assert made(details={"zero_reads": 0.45}).with_limits(limit).verdict == verdict
+
+
+def test_a_sound_jobs_row_keeps_its_outcome_beside_an_invalid_one():
+    plan = join_jobs([{"a": made(findings=["client-bound"])}, {"b": made()}, {"c": made()}])
+    lines = str(plan.with_limits("a.iops > 1M", "b.iops > 1M", "c.iops > 1")).splitlines()
+    assert lines[0].startswith("INVALID")
+    assert [line.split()[-1] for line in lines[2:5]] == ["invalid", "fail", "pass"]
+
+
+def test_a_pass_says_what_could_not_be_checked():
+    result = made(details={"unknown": {"cached": "Nothing counts its I/O."}})
+    answer = str(result.with_limits("iops > 1")).splitlines()[0]
+    assert answer == "PASS: 1 limit met; unknown whether cached"
+
+
+def test_a_plans_finding_keeps_each_jobs_figure_and_gives_its_advice_once():
+    def capped(rate):
+        return made().with_findings([finding("capped", f"Flat at {rate}. Advice.")])
+
+    plan = join_jobs([{"reads": capped(5000)}, {"writes": capped(1500)}, {"mix": capped(1500)}])
+    assert [found.message for found in plan.findings] == [
+        "reads: Flat at 5000. writes, mix: Flat at 1500. Advice."
+    ]
+
+
+def test_the_null_engine_is_invalid_only_with_a_limit(cli, disk_dir):
+    job = ["block", disk_dir, "--engine=null", "--duration=0.1", "--save=-"]
+    for limits, status, verdict in [([], 0, None), (["--require=iops>=1"], 3, "invalid")]:
+        done = cli(*job, *limits)
+        (saved := disk_dir / "saved.json").write_text(done.stdout)
+        result = sb.load(saved)
+        assert (done.returncode, result.verdict, result.valid) == (status, verdict, not limits)
 
 
 @pytest.mark.parametrize(

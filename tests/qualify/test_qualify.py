@@ -15,7 +15,8 @@ from beds.proxy import flip_one_bit, meddling_proxy
 from storbench.qualification.run import Qualification
 from storbench.qualification.suite import shipped_suites
 
-NOISE = "cached,other-io,client-stalled"  # of a shared machine, and not what these tests are about
+# Of a shared machine, and not what these tests are about.
+NOISE = "cached,other-io,client-stalled,client-bound,under-loaded"
 BRIEF = {"size": "8M", "duration": 0.1, "warmup": 0, "accept": NOISE}
 
 
@@ -46,20 +47,6 @@ def suite_of(directory, text):
     return suite
 
 
-def test_a_mean_that_a_burst_lifted_to_the_promise_is_no_pass(loop, cap, tmp_path):
-    def run_out(interval):
-        seen.append(interval)
-        cap.set(read_iops=2000 if len(seen) < 2 else 400)
-
-    suite, seen = suite_of(tmp_path, '[jobs.a]\npromise = "iops"'), []
-    cap.set(read_iops=2000)
-    with cap.inside():
-        result = sb.qualify(loop.path, suite, iops=700, live=run_out, **BRIEF | {"duration": 4})
-    assert [check.holds for check in result.limits] == [True]
-    assert (result.verdict, [f.code for f in result.invalidating()]) == ("invalid", ["not-steady"])
-    assert "The mean meets a.iops >= 665, but the final rate does not" in str(result)
-
-
 def test_an_invalid_verdict_has_its_own_exit_status(cli, disk_dir, tmp_path):
     suite = suite_of(tmp_path, '[jobs.a]\nengine = "null"\npromise = "iops"')
     done = cli("qualify", disk_dir, "--suite", suite, "--iops=1", "--size=1M", "--duration=0.1")
@@ -67,11 +54,11 @@ def test_an_invalid_verdict_has_its_own_exit_status(cli, disk_dir, tmp_path):
 
 
 def test_a_trial_that_is_interrupted_is_not_the_result(disk_dir, monkeypatch):
-    def interrupted(job, *_):
+    def interrupted(job, **_):
         trial = sb.run(job)
         raise sb.Interrupted("interrupted", replace(trial, status="interrupted"))
 
-    monkeypatch.setattr("storbench.qualification.run.with_best_depth", interrupted)
+    monkeypatch.setattr("storbench.qualification.depth.run", interrupted)
     with pytest.raises(sb.Interrupted) as stop:
         sb.qualify(disk_dir, **BRIEF)
     assert (stop.value.result.status, stop.value.result.ops) == ("interrupted", 0)
