@@ -20,6 +20,7 @@ from storbench.cli.running import (
     run_and_report,
     show,
 )
+from storbench.cli.status import name_flags
 from storbench.dialects.fio import values
 from storbench.dialects.fio.command import VERSION, Command, parse_command
 from storbench.dialects.fio.planning import Translation, translate
@@ -95,6 +96,8 @@ def _status_period(text: str) -> float:
 
 
 def _run(parsed: Command, translation: Translation, flags: RunFlags, period: float) -> int:
+    name_flags(size="--size", threads="--numjobs", queue_depth="--iodepth", direct="--direct=1")
+    name_flags(duration="--runtime", warmup="--ramp_time")
     output = _Output(parsed, translation)
     reports = [Watcher(period, output.add_status)] if period and flags.save != "-" else []
     plan = translation.plan

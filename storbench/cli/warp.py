@@ -38,6 +38,7 @@ def command(words: tuple[str, ...], flags: RunFlags, **options: Any) -> int:
     Unlike warp it never empties the bucket, and errors fail the run. docs/warp.md has every flag.
     """
     name_flags(sse="--sse-s3-encrypt", existing="--list-existing", steady="--autoterm.pct")
+    name_flags(duration="--duration", concurrency="--concurrent", objects="--objects")
     parsed = parse(words)
     job = to_job(parsed).replace(**given(options))
     return run_and_report(
