@@ -10,7 +10,6 @@ from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from storbench.base.errors import Refused
-from storbench.base.outputs import protect
 from storbench.base.reading import CHUNK, read_limited
 from storbench.base.text import printable
 from storbench.results import file
@@ -77,7 +76,6 @@ def load_kind(path: str | os.PathLike[str], kinds: Container[str]) -> Any:
         raise Refused(
             f"{path} is not a storbench result, or is damaged: {printable(cause)}"
         ) from None
-    protect(os.path.expanduser(path), file.SAVED_RESULT)
     return loaded
 
 

@@ -6,19 +6,26 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeAlias
 
 from storbench.base.errors import Refused, describe_os_error
+from storbench.base.inputs import (
+    Input,
+    Name,
+    check_unused_afterwards,
+    find_same,
+    is_same_file,
+    note_written,
+    protected_as,
+    real_path,
+)
 from storbench.base.reading import read_limited
-
-Name: TypeAlias = str | os.PathLike[str]
 
 LOG_MAGIC = b"storbench operations 1\n"  # the start of the one output that is not text
 _ACL = "system.posix_acl_access"
-_LOG = "an earlier log of operations"
+LOG = "an earlier log of operations"
 _MAX_LINKS = 40  # as in the kernel
 _SOURCE_SUFFIXES = (".py", ".ipynb", ".ini", ".toml", ".cfg")
 _SETTINGS_FILES = ("~/.aws/config", "~/.aws/credentials", "~/.boto")
@@ -31,46 +38,11 @@ _PROFILE_KEYS = re.compile(
     r"(?im)^[ \t]*(?:ca_bundle|web_identity_token_file|credential_process)[ \t]*[=:](.*)"
 )
 
-_protected: dict[str, str] = {}  # what each file is, by its real path
-
-
-def real_path(path: Name) -> str:
-    return os.path.realpath(os.path.expanduser(path))
-
-
-def protect(path: Name, what: str) -> None:
-    """No output of this process may replace this input. `what` it is, as in "a job file"."""
-    _protected[os.path.realpath(path)] = what
-
-
-def protected_as(path: Name, updates: str = "") -> str | None:
-    """What this file is, if it is protected as anything but `updates`."""
-    source = find_same(path, [name for name, what in list(_protected.items()) if what != updates])
-    return source and _protected[source]
-
-
-def find_same(path: Name, files: Iterable[str]) -> str | None:
-    """The first of `files` that is the output `path` under any name, or will be once it exists."""
-    real = real_path(path)
-    if not os.path.exists(real):
-        name = os.path.basename(real)
-        alike = (file for file in files if os.path.basename(file) == name or os.path.islink(file))
-        return next((file for file in alike if os.path.realpath(file) == real), None)
-    status = os.stat(real)
-    return next((file for file in files if _is_file(status, file)), None)
-
-
-def _is_file(status: os.stat_result, file: str | int) -> bool:
-    try:
-        return os.path.samestat(status, os.stat(file))
-    except (OSError, ValueError):
-        return False
-
 
 def is_stdout(path: Name) -> bool:
     """Whether this is /dev/stdout under any name, or the file that it is redirected to."""
     real = real_path(path)
-    return _descriptor(path) == 1 or (os.path.isfile(real) and _is_file(os.stat(real), 1))
+    return _descriptor(path) == 1 or (os.path.isfile(real) and is_same_file(os.stat(real), 1))
 
 
 def is_fifo_or_null(path: Name) -> bool:
@@ -79,7 +51,7 @@ def is_fifo_or_null(path: Name) -> bool:
         status = os.stat(real_path(path))
     except (OSError, ValueError):
         return False
-    is_null = stat.S_ISCHR(status.st_mode) and _is_file(status, os.devnull)
+    is_null = stat.S_ISCHR(status.st_mode) and is_same_file(status, os.devnull)
     return _descriptor(path) is None and (stat.S_ISFIFO(status.st_mode) or is_null)
 
 
@@ -131,7 +103,7 @@ def check_log(path: Name) -> None:
     """The same for a log of operations, which may replace an earlier one."""
     if _descriptor(path) is not None:
         raise Refused(f"can't write {path}: a log of operations needs a file; give a file name")
-    check_writable(path, _LOG)
+    check_writable(path, LOG)
 
 
 def _stream_problem(descriptor: int) -> str | None:
@@ -166,16 +138,18 @@ def _reason_to_keep(path: Name, file: Path, updates: str) -> str | None:
         return "it is a source or configuration file"
     if find_same(file, _settings_files()):
         return "it holds settings or credentials for S3"
-    if _is_file(status, 1) or _is_file(status, 2):
+    if is_same_file(status, 1) or is_same_file(status, 2):
         return "standard output or standard error is redirected to it"
     # The kernel would let root replace a file that was made read-only in order to keep it.
     if not status.st_mode & 0o222 or not os.access(file, os.W_OK):
         return "it is read-only"
     if not os.access(file, os.R_OK):
         return "it can't be read, so it may hold anything"
+    if status.st_nlink > 1 and os.geteuid() not in (0, status.st_uid):
+        return "it is another user's, and has another name that would lose its data"
     with file.open("rb") as stream:
         start = stream.read(2**16)
-    if b"\0" in start and not (updates == _LOG and start.startswith(LOG_MAGIC)):
+    if b"\0" in start and not (updates == LOG and start.startswith(LOG_MAGIC)):
         return "it holds data, not text"
     if re.search(rb"(?m)^-----BEGIN ", start):
         return "it holds a certificate or a key"
@@ -190,19 +164,23 @@ def _settings_files() -> Iterator[str]:
         yield (file := os.path.expanduser(os.path.expandvars(name)))
         with suppress(Refused):
             if os.path.isfile(file):
-                text = os.fsdecode(read_limited(file, 2**20, "a settings file"))
+                text = os.fsdecode(read_limited(file, 2**20, "a settings file", is_input=False))
                 for value in _PROFILE_KEYS.findall(text):
                     words = (value.strip(), *value.split())
                     yield from (os.path.expanduser(word.strip("\"'")) for word in words)
 
 
-def write_atomically(path: Name, text: str | Iterable[str], *, updates: str = "") -> None:
+def write_atomically(
+    path: Name, text: str | Iterable[str], *, updates: str = "", inputs: Collection[Input] = ()
+) -> None:
     """The file is whole, old or new, whenever the process or the machine dies.
 
     It keeps its owner and permissions. A stream such as /dev/stdout is written where it stands.
+    `inputs` are those of the runs that the text is about.
     """
     from storbench.base.signals import uninterrupted
 
+    check_unused_afterwards(path, inputs)
     check_writable(path, updates)
     pieces = [text] if isinstance(text, str) else text
     if _descriptor(path) is not None:
@@ -211,6 +189,7 @@ def write_atomically(path: Name, text: str | Iterable[str], *, updates: str = ""
         return
     with _naming(path), uninterrupted(bounded=False):
         _replace(Path(real_path(path)), map(_encoded, pieces))
+        note_written(path)
 
 
 def append_text(path: Name, text: str) -> None:
@@ -251,7 +230,8 @@ def _replace(file: Path, content: Iterable[bytes]) -> None:
             temporary.replace(file)
         except OSError as error:
             # Only root can give a file to another user, and no one can replace a bind mount.
-            if not exists or error.errno not in (errno.EPERM, errno.EINVAL, errno.EBUSY):
+            is_only_name = exists and file.stat().st_nlink <= 1
+            if not is_only_name or error.errno not in (errno.EPERM, errno.EINVAL, errno.EBUSY):
                 raise
             with temporary.open("rb") as new:
                 temporary.unlink()

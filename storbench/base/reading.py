@@ -5,6 +5,7 @@ import stat
 from collections.abc import Callable
 
 from storbench.base.errors import Refused, naming, refusing_os_errors
+from storbench.base.inputs import protect
 from storbench.base.units import format_size
 
 CHUNK = 2**20
@@ -15,11 +16,13 @@ def read_limited(
     limit: int,
     what: str,
     check_start: Callable[[bytes], tuple[int, str]] | None = None,
+    is_input: bool = True,
 ) -> bytes:
     """The content of a file of at most `limit` bytes. `what` it should be, as in "a baseline".
 
     `check_start` gets the first MiB, and can refuse the file before the rest is read. It returns
-    the `limit` and `what` for a file that starts so.
+    the `limit` and `what` for a file that starts so. From then on, no output may replace a
+    file that `is_input`.
     """
 
     def check_size(size: int) -> None:
@@ -39,6 +42,8 @@ def read_limited(
             while (size := sum(map(len, chunks))) <= limit and (chunk := file.read(CHUNK)):
                 chunks.append(chunk)
     check_size(size)
+    if is_input:
+        protect(expanded, f"{what} that was read as input")
     return b"".join(chunks)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from storbench.base.errors import Refused
-from storbench.base.outputs import protect
+from storbench.base.inputs import protect
 from storbench.cli.running import RunFlags, run_and_report, run_flags
 from storbench.cli.status import name_flags
 from storbench.dialects.mc import (

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from storbench.base.errors import Interrupted, Refused, RunFailed
+from storbench.base.inputs import check_reserved, reserve
 from storbench.base.options import within
 from storbench.base.outputs import check_distinct, check_writable, is_fifo_or_null, is_stdout
 from storbench.base.progress import Watcher
@@ -125,7 +126,6 @@ def show(subject: "Displayed", stderr: bool = False) -> None:
 
 def reserve_outputs(outputs: Sequence[tuple[str, str]], work: "Work") -> None:
     """Refuse outputs that can't be written, or that the work uses at any time in this command."""
-    from storbench.results.inputs import check_reserved, reserve
     from storbench.runner.driver import probe
     from storbench.workloads.plan import as_plan
 
@@ -135,7 +135,7 @@ def reserve_outputs(outputs: Sequence[tuple[str, str]], work: "Work") -> None:
     plan = as_plan(work)
 
     def check() -> None:
-        check_reserved(plan.describe())
+        check_reserved(plan.inputs)
         for _, path in outputs:
             check_writable(path)
         check_distinct(outputs)

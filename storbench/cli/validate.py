@@ -4,12 +4,16 @@ from typing import Any
 import click
 
 from storbench.base.errors import Refused
-from storbench.base.outputs import check_distinct, check_writable
 from storbench.base.progress import Progress, Watched
 from storbench.cli.flags import given, workload_flags
-from storbench.cli.running import RunFlags, measure_and_report, save_and_watch_flags, show
+from storbench.cli.running import (
+    RunFlags,
+    measure_and_report,
+    reserve_outputs,
+    save_and_watch_flags,
+    show,
+)
 from storbench.cli.status import exit_status
-from storbench.results.inputs import check_workload
 from storbench.validation import OPTIONS
 from storbench.workloads.s3 import S3
 
@@ -40,14 +44,16 @@ def command(url: str, speed: bool, flags: RunFlags, **options: Any) -> int:
     timed = {"--require": require, "--status-interval": flags.status_interval, "--live": flags.live}
     if not speed and (flag := next(filter(timed.get, timed), None)):
         raise Refused(f"{flag} is for the timed loads; add --speed")
-    if require:  # the timed loads are gets and puts
-        check_limits(
-            require, S3("s3://bucket", op="get=1,put=1", endpoint_url=options["endpoint_url"])
-        )
-    for _, path in flags.outputs:
-        check_workload(path, {"ca_bundle": options["ca_bundle"]})
-        check_writable(path)
-    check_distinct(flags.outputs)
+    # It stands for the timed loads, which are gets and puts.
+    load = S3(
+        "s3://bucket",
+        op="get=1,put=1",
+        endpoint_url=options["endpoint_url"],
+        ca_bundle=options["ca_bundle"],
+    )
+    if require:
+        check_limits(require, load)
+    reserve_outputs(flags.outputs, load)
 
     def measure(progress: Progress) -> Any:
         # A timed load is no validation, so it is not saved as a checkpoint.

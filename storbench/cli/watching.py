@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from storbench.base.errors import Refused, describe_error
-from storbench.base.outputs import append_text, is_fifo_or_null, real_path, write_atomically
+from storbench.base.inputs import real_path
+from storbench.base.outputs import append_text, is_fifo_or_null, write_atomically
 from storbench.base.progress import Progress, Watched, Watcher, Watchers
 from storbench.base.text import printable
 from storbench.base.threads import Courier

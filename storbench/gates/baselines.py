@@ -130,7 +130,7 @@ def baseline_path(directory: str | os.PathLike[str], name: str, testbed: str | N
 
 def read_baseline(path: str | os.PathLike[str]) -> dict[str, Entry]:
     """The entries by test id."""
-    content = read_limited(path, MAX_BYTES, "a baseline")
+    content = read_limited(path, MAX_BYTES, "a baseline", is_input=False)  # a save updates it
     try:
         data = json.loads(content, object_pairs_hook=_unique)
         if data["format"] == FORMAT:
@@ -308,7 +308,7 @@ def compare_with(
         tolerance=tolerance,
         paired=False,
         new=result,
-        differences=differences(entry.metadata, _metadata(work, result)),
+        differences=differences(entry.metadata, _metadata(work, result), same_load=True),
         notes=(*reasons, *advice(measured, result), *notes),
     )
 

@@ -11,8 +11,8 @@ from storbench.base.options import Option
 from storbench.base.outputs import write_atomically
 from storbench.gates.change import Change
 from storbench.results import file
+from storbench.results.combine import inputs_of
 from storbench.results.display import Displayed
-from storbench.results.inputs import check_results
 from storbench.results.metrics import Metric, parse_metric
 from storbench.results.result import Result
 from storbench.results.schema import check, map_of
@@ -157,8 +157,7 @@ class Comparison(Displayed):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the comparison and its results as JSON, atomically."""
-        check_results(path, self.sides)
-        write_atomically(path, dumps(self), updates=file.SAVED_RESULT)
+        write_atomically(path, dumps(self), updates=file.SAVED_RESULT, inputs=inputs_of(self.sides))
 
     @property
     def sides(self) -> list[Result]:

@@ -12,9 +12,9 @@ from typing import Any
 import pytest
 
 from storbench.base.errors import Refused
-from storbench.base.outputs import check_distinct, check_writable, protect, protected_as
+from storbench.base.inputs import protect, protected_as, reserve
+from storbench.base.outputs import check_distinct, check_writable
 from storbench.pytest_plugin import settings
-from storbench.results.inputs import reserve
 
 
 def guard_outputs(config: pytest.Config) -> None:

@@ -9,7 +9,6 @@ from typing import Any
 
 from storbench.base.errors import Refused, suggest
 from storbench.base.options import choice, flag
-from storbench.base.outputs import protect
 from storbench.base.reading import read_limited
 from storbench.base.units import format_size, parse_size
 from storbench.results.limits import parse_limit
@@ -65,7 +64,6 @@ def load_suite(given: str | os.PathLike[str]) -> Suite:
     if not (path.exists() or path.suffix or "/" in name):
         raise Refused(f"no suite is called {name!r}; {suggest(name, shipped_suites())}")
     content = read_limited(path, MAX_BYTES, "a suite")
-    protect(path, "a suite that was read as input")
     try:
         text = content.decode("utf-8-sig")
         if deep := _DEEP_KEY.search(text):

@@ -16,8 +16,8 @@ import numpy as np
 from storbench.base.errors import Refused
 from storbench.base.findings import Finding
 from storbench.base.outputs import write_atomically
+from storbench.results.combine import inputs_of
 from storbench.results.histogram import BUCKETS, Ints
-from storbench.results.inputs import check_results
 from storbench.results.limits import Check, check_all
 from storbench.results.metadata import OpLog, Stall, Steady, Trial
 from storbench.results.rates import Window, Work
@@ -106,8 +106,7 @@ _SCHEMA = {
 
 
 def save(result: Result, path: str | os.PathLike[str]) -> None:
-    check_results(path, [result])
-    write_atomically(path, dumps(result), updates=SAVED_RESULT)
+    write_atomically(path, dumps(result), updates=SAVED_RESULT, inputs=inputs_of([result]))
 
 
 def dumps(result: Result) -> str:

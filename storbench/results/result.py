@@ -12,6 +12,7 @@ import numpy as np
 
 from storbench.base.errors import Refused
 from storbench.base.findings import MOST_JOBS_QUOTED, Finding, merged, parse_codes
+from storbench.base.inputs import Input
 from storbench.base.units import (
     format_count,
     format_duration,
@@ -132,7 +133,7 @@ class Result(Metrics, Displayed, Judged):
     approach: "Result | None" = None  # of a steady window: the whole run that led to it
     samples: Samples | None = None  # of a single job
     limits: tuple[Check, ...] = ()  # each with its `limit`, `value`, `bound` and `holds`
-    inputs: tuple[str, ...] = ()  # absolute paths of the local files that the run used; not saved
+    inputs: tuple[Input, ...] = ()  # the local files that the run used, by absolute path; not saved
 
     def __getitem__(self, name: str) -> Metrics:
         return Metrics(self.timeline[name])

@@ -5,7 +5,7 @@ from functools import partial
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, TypeAlias
 
-from storbench.results.inputs import check_reserved
+from storbench.base.inputs import check_reserved
 from storbench.results.result import Result
 from storbench.runner.audience import Audience
 from storbench.runner.context import RunContext
@@ -51,7 +51,7 @@ class Executor:
 def check_here(plan: Plan, context: RunContext | None = None) -> None:
     for workload in plan.jobs.values():
         check_workload(workload, context)
-        probe(workload, partial(check_reserved, workload.describe()), context)
+        probe(workload, partial(check_reserved, workload.inputs), context)
     for jobs in _groups_of_a_kind(plan.jobs):
         first, *others = jobs.values()
         probe(first, partial(driver_for(first).check_plan, [first, *others]), context)

@@ -8,9 +8,9 @@ from datetime import timedelta
 
 from storbench.base.findings import finding
 from storbench.base.forks import owned
-from storbench.base.outputs import check_log, real_path
+from storbench.base.inputs import check_unused, real_path
+from storbench.base.outputs import LOG, check_log, write_atomically
 from storbench.base.units import plural
-from storbench.results.inputs import check_workload
 from storbench.results.metadata import OpLog
 from storbench.results.operations import HEADER
 from storbench.results.result import Result
@@ -22,10 +22,10 @@ RECORDS = 2**19  # in the rings of a whole stage: a quarter of a second at two m
 
 
 def check_logs(workloads: Collection[Workload]) -> None:
-    jobs = {str(place): job.describe() | {"op_log": None} for place, job in enumerate(workloads)}
+    inputs = {each for job in workloads for each in job.replace(op_log=None).inputs}
     for path in dict.fromkeys(job.op_log for job in workloads if job.op_log):
         check_log(path)
-        check_workload(path, {"stages": [jobs]})
+        check_unused(path, inputs)
 
 
 class OperationLog:
@@ -97,17 +97,7 @@ class OperationLog:
 
 
 def _open(path: str, outer: RunContext) -> int:
-    is_new = ("op_log", path) not in outer.shared
-    if is_new:
-        check_log(path)
-    file = os.open(
-        path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | (os.O_TRUNC if is_new else 0), 0o666
-    )
-    outer.shared["op_log", path] = True
-    try:
-        if is_new:
-            os.write(file, HEADER)
-    except OSError as error:
-        os.close(file)
-        raise OSError(error.errno, error.strerror, path) from None
-    return file
+    if ("op_log", path) not in outer.shared:
+        write_atomically(path, HEADER.decode(), updates=LOG)
+        outer.shared["op_log", path] = True
+    return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW)

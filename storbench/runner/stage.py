@@ -9,6 +9,7 @@ from functools import partial
 
 from storbench.base.errors import PreparationFailed, Refused
 from storbench.base.findings import finding
+from storbench.base.options import anchor
 from storbench.base.progress import Counts, Task
 from storbench.base.units import format_duration
 from storbench.results.checks import with_host, with_run_findings
@@ -35,6 +36,11 @@ def run_stage(
             jobs = {
                 name: take_step(w, partial(_set_up, w), context) for name, w in workloads.items()
             }
+            # The caller may have changed its directory by the time that it saves the result.
+            inputs = {
+                name: [each._replace(path=anchor(each.path)) for each in workload.inputs]
+                for name, workload in workloads.items()
+            }
             logs = {
                 name: take_step(
                     job.workload, partial(OperationLog, job, RECORDS // len(jobs), outer), context
@@ -51,7 +57,8 @@ def run_stage(
                 finished = job.finish(noted.with_findings(workloads[name].notes))
                 if name in stage.stopped and finished.status == "complete":
                     finished = _cut_short(finished, job, context.cancellation.stop.is_set())
-                results[name] = with_run_findings(finished, stage.cut_for(name))
+                judged = with_run_findings(finished, stage.cut_for(name))
+                results[name] = replace(judged, inputs=(*finished.inputs, *inputs[name]))
     except (KeyboardInterrupt, PreparationFailed, Refused, OSError) as error:
         if not results:
             raise

@@ -12,9 +12,9 @@ from typing import TypeVar
 
 from storbench.base.errors import Refused, refusing_os_errors
 from storbench.base.findings import Finding, finding
+from storbench.base.inputs import Input, check_reserved
 from storbench.base.text import redact
 from storbench.base.units import plural
-from storbench.results.inputs import check_reserved
 from storbench.results.result import Result
 from storbench.runner.context import RunContext
 from storbench.runner.driver import Driver, Job
@@ -48,8 +48,8 @@ class TransferJob(Job):
     def __init__(
         self, declared: Transfer, op: str, files: list[Named], store: Store, context: RunContext
     ) -> None:
-        self.paths = tuple(file.path for file in files)
-        check_reserved({}, self.paths)
+        self.inputs = tuple(Input(file.path) for file in files)
+        check_reserved(self.inputs)
         sizes = [file.size for file in files]
         part_size = max(declared.part_size, math.ceil(max(sizes) / MAX_PARTS / MIB) * MIB)
         # A store returns a checksum only with a whole object.
@@ -81,7 +81,7 @@ class TransferJob(Job):
     def finish(self, result: Result) -> Result:
         total = self.traffic.objects
         counters = {"retries": 0, **result.counters, "files": total}
-        result = with_libraries(replace(result, counters=counters, inputs=self.paths))
+        result = with_libraries(replace(result, counters=counters, inputs=self.inputs))
         if result.status != "complete":
             return result
         if result.ops == total:

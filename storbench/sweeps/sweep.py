@@ -10,9 +10,9 @@ from storbench.base.errors import Refused, suggest
 from storbench.base.findings import Finding, merged, parse_codes, too_short
 from storbench.base.outputs import write_atomically
 from storbench.base.text import printable
+from storbench.results.combine import inputs_of
 from storbench.results.display import Displayed
 from storbench.results.file import SAVED_RESULT
-from storbench.results.inputs import check_results
 from storbench.results.limits import Limit, parse_limit
 from storbench.results.metrics import Metric, headline_latency, parse_metric
 from storbench.results.result import Result, Status
@@ -229,8 +229,7 @@ class Sweep(Displayed, Judged):
         """Write the sweep as JSON, atomically, for `sb.load`."""
         from storbench.sweeps.file import dumps
 
-        check_results(path, [self])
-        write_atomically(path, dumps(self), updates=SAVED_RESULT)
+        write_atomically(path, dumps(self), updates=SAVED_RESULT, inputs=inputs_of([self]))
 
 
 def parse_limits(texts: str | Iterable[str] | None) -> list[Limit]:

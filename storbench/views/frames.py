@@ -15,9 +15,8 @@ from storbench.base.errors import Refused, needing_plot_extra, suggest
 from storbench.base.outputs import write_atomically
 from storbench.gates.comparison import Comparison
 from storbench.gates.session import Gates
-from storbench.results.combine import sampled_parts
+from storbench.results.combine import inputs_of, sampled_parts
 from storbench.results.display import Displayed
-from storbench.results.inputs import check_results
 from storbench.results.metrics import narrowed
 from storbench.results.result import Metrics, Result
 from storbench.results.samples import OPS, Samples
@@ -188,14 +187,13 @@ def save_csv(
     records: Sequence[Record], path: str | os.PathLike[str], sources: Iterable[Result | Sweep] = ()
 ) -> None:
     """`sources` are what the records were made from."""
-    check_results(path, sources)
     columns = list(dict.fromkeys(name for record in records for name in record))
     text = io.StringIO()
     # With text in quotes, a spreadsheet that splits at semicolons finds no new cell inside it.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(map(_cell, columns))
     writer.writerows([_cell(record.get(name)) for name in columns] for record in records)
-    write_atomically(path, text.getvalue())
+    write_atomically(path, text.getvalue(), inputs=inputs_of(sources))
 
 
 def _cell(value: object) -> object:

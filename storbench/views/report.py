@@ -16,7 +16,7 @@ from storbench.base.units import (
 )
 from storbench.gates.comparison import Comparison
 from storbench.gates.session import Gates
-from storbench.results.inputs import check_results
+from storbench.results.combine import inputs_of
 from storbench.results.result import Result
 from storbench.sweeps.sweep import Sweep
 from storbench.views.display import document_of
@@ -94,13 +94,13 @@ def report(
                 f"can't report this {type(item).__name__}; give a result, a sweep or a "
                 "comparison, or a dict of them by name"
             )
-        check_results(path, sources_of(item))
     check_writable(path)
     named = {str(name): item for name, item in named.items()}
     is_markdown = os.fspath(path).lower().endswith(".md")
     with throughput_in(unit or unit_of_limits(*named.values())):
         text = to_markdown(_as_one_document(named, title)) if is_markdown else _page(named, title)
-    write_atomically(path, text)
+    sources = (source for item in named.values() for source in sources_of(item))
+    write_atomically(path, text, inputs=inputs_of(sources))
 
 
 def sources_of(item: Shown) -> Sequence[Result | Sweep]:

@@ -1,12 +1,13 @@
 """The block workload's options."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, cast
 
 from storbench.base.errors import Refused
+from storbench.base.inputs import Input
 from storbench.base.options import Option, Sizes, anchor, choice, flag, parse_path, weights, within
 from storbench.base.units import (
     parse_count,
@@ -607,6 +608,14 @@ class Block(Workload):
 
     def compared_with(self, others: Sequence[Self]) -> Self:
         return self.replace(compared=frozenset(job.demand for job in others))
+
+    @classmethod
+    def inputs_of(cls, options: Mapping[str, Any]) -> Iterator[Input]:
+        yield from super().inputs_of(options)
+        paths = options.get("path") or ()
+        is_numbered = options.get("files") or options.get("file_per_thread")
+        for path in [paths] if isinstance(paths, str) else paths:
+            yield Input(path, "numbered" if is_numbered else "file")
 
     def anchored(self) -> Self:
         return super().anchored().replace(path=[anchor(path) for path in self.paths])

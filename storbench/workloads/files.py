@@ -1,9 +1,11 @@
 """The options of the load on many small files, and the rules between them."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, MISSING, dataclass
-from typing import ClassVar, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from storbench.base.errors import Refused
+from storbench.base.inputs import Input
 from storbench.base.options import Option, anchor, choice, flag, parse_path, weights, within
 from storbench.base.units import parse_count, parse_size
 from storbench.workloads.object_sizes import ObjectSizes, parse_object_sizes, size_cycle
@@ -166,6 +168,14 @@ class Files(Workload):
         if self.is_open_ended and self.warmup is None:
             return self.replace(warmup=0).with_timing(until_stopped)
         return super().with_timing(until_stopped)
+
+    @classmethod
+    def inputs_of(cls, options: Mapping[str, Any]) -> Iterator[Input]:
+        yield from super().inputs_of(options)
+        if options.get("existing") and options.get("path"):
+            yield Input(options["path"], "tree")
+        if isinstance(named := options.get("named"), Named):
+            yield from map(Input, named.names)
 
     def anchored(self) -> Self:
         return super().anchored().replace(path=anchor(self.path))

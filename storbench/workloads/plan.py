@@ -6,6 +6,7 @@ from itertools import zip_longest
 from typing import Any, Self, TypeAlias
 
 from storbench.base.errors import Refused
+from storbench.base.inputs import Input
 from storbench.workloads.workload import Workload
 
 Stage: TypeAlias = Workload | Mapping[str, Workload]
@@ -41,6 +42,10 @@ class Plan:
     @property
     def jobs(self) -> dict[str, Workload]:
         return {name: workload for stage in self.stages for name, workload in stage.items()}
+
+    @property
+    def inputs(self) -> set[Input]:
+        return {each for workload in self.jobs.values() for each in workload.inputs}
 
     def map(self, change: Callable[[Workload], Workload]) -> Self:
         """A copy with `change` applied to each workload, in order."""

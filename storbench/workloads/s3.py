@@ -2,10 +2,12 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, MISSING, dataclass, field
 from typing import Any, ClassVar, Self, TypeAlias
 
 from storbench.base.errors import Refused
+from storbench.base.inputs import Input
 from storbench.base.options import (
     Option,
     anchor,
@@ -218,6 +220,12 @@ class StoreWorkload(Workload):
     @property
     def all_headers(self) -> list[Header]:
         return [*option_headers(self.sse, self.storage_class), *self.headers]
+
+    @classmethod
+    def inputs_of(cls, options: Mapping[str, Any]) -> Iterator[Input]:
+        yield from super().inputs_of(options)
+        # The files within a transfer's directory are known only to its driver, as it starts.
+        yield from (Input(options[name]) for name in ("ca_bundle", "path") if options.get(name))
 
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), "headers": [header.name for header in self.headers]}

@@ -3,13 +3,14 @@
 import dataclasses
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, ClassVar, NamedTuple, Self
 
 from storbench.base.errors import Refused, suggest
 from storbench.base.findings import Finding, parse_codes
+from storbench.base.inputs import Input
 from storbench.base.options import Option, anchor, choice, flag, items, parse_path, within
 from storbench.base.units import parse_count, parse_duration, parse_rate, parse_share, parse_size
 from storbench.workloads.steady import (
@@ -277,6 +278,16 @@ class Workload:
             default = getattr(cls, known.name, None)
             vars(workload)[known.name] = description.get(known.name, default)
         return workload
+
+    @classmethod
+    def inputs_of(cls, options: Mapping[str, Any]) -> Iterator[Input]:
+        """The local files that a job uses. `options` may be a stored result's, and lack some."""
+        if options.get("op_log"):
+            yield Input(options["op_log"])
+
+    @property
+    def inputs(self) -> list[Input]:
+        return list(self.inputs_of(vars(self)))
 
     @property
     def is_paced(self) -> bool:

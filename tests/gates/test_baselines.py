@@ -154,3 +154,31 @@ def test_jobs_that_are_named_after_their_targets_match_in_a_new_directory():
     assert [change.change for change in comparison] == pytest.approx([0, -0.5])
     assert not comparison.differences
     assert "old/" not in str(entry)
+
+
+@pytest.mark.parametrize("test", ["test_log", "test_plan"])
+def test_options_that_a_release_lacked_are_no_difference_from_its_baseline(disk_dir, test):
+    entries = baselines.read_baseline(FORMAT_1.with_name("baseline-0.1.0.dev0.json"))
+    log = sb.Block(disk_dir, pattern="write", size="1M", engine="sync", fdatasync=1, ops=20)
+    reader = sb.Block(disk_dir, size="1M", ops=20)
+    work = log if test == "test_log" else {"log": log, "reader": reader}
+    entry, result = entries[f"test_it.py::{test}"], sb.run(work, repeat=2)
+    listed = baselines.compare_with(entry, work, result, (), 0.1).differences
+    assert [line for line in listed if "unset" in line and "environment." not in line] == []
+
+
+def test_an_option_that_one_result_lacks_differs_only_if_it_was_set():
+    old = repeated(RATES, workload={"kind": "block"})
+    for options, listed in (
+        ({"catch_up": True, "polled": False, "cpus": []}, ()),
+        ({"catch_up": False}, ("catch_up unset -> False",)),
+    ):
+        new = repeated(RATES, workload={"kind": "block", **options})
+        assert sb.compare(old, new).differences == listed
+        assert len(sb.compare(new, old).differences) == len(listed)
+
+
+@pytest.mark.parametrize(("change", "count"), [(4096, 0), (-(2**24), 0), (2**30, 1)])
+def test_memory_differs_only_by_more_than_a_reboot_changes_it(change, count):
+    old, new = (repeated(RATES, environment={"memory": 2**34 + more}) for more in (0, change))
+    assert len(baselines.compare_with(Entry.of(DISK, old), DISK, new, (), 0.1).differences) == count

@@ -1,0 +1,136 @@
+"""The files that no output may replace, and how one is recognised under another name.
+
+A workload declares its own. A file that is read, such as a job file, is protected from then on.
+"""
+
+import glob
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeAlias
+
+from storbench.base.errors import Refused
+
+Name: TypeAlias = str | os.PathLike[str]
+
+_STAT_TIMEOUT = 2.0  # seconds
+_SECONDS_PER_STAT = 1e-4
+
+_protected: dict[str, str] = {}  # what each file is, by its real path
+_reserved: list[Name] = []
+_written: set[str] = set()
+
+
+class Input(NamedTuple):
+    """A file that a job reads or writes, whether or not it exists yet.
+
+    `numbered` adds PATH.0, PATH.1 and so on. A `tree` is the files that a directory already holds.
+    """
+
+    path: str
+    extent: Literal["file", "numbered", "tree"] = "file"
+
+    def is_named(self, file: str) -> bool:
+        suffix = file[len(self.path) :] if file.startswith(self.path) else None
+        is_member = self.extent == "numbered" and re.fullmatch(r"\.\d+", suffix or "")
+        return suffix == "" or bool(is_member)
+
+
+def real_path(path: Name) -> str:
+    return os.path.realpath(os.path.expanduser(path))
+
+
+def is_same_file(status: os.stat_result, file: Name | int) -> bool:
+    try:
+        return os.path.samestat(status, os.stat(file))
+    except (OSError, ValueError):
+        return False
+
+
+def find_same(path: Name, files: Iterable[str]) -> str | None:
+    """The first of `files` that is the output `path` under any name, or will be once it exists."""
+    real = real_path(path)
+    if not os.path.exists(real):
+        name = os.path.basename(real)
+        alike = (file for file in files if os.path.basename(file) == name or os.path.islink(file))
+        return next((file for file in alike if os.path.realpath(file) == real), None)
+    status = os.stat(real)
+    return next((file for file in files if is_same_file(status, file)), None)
+
+
+def protect(path: Name, what: str) -> None:
+    """No output of this process may replace this file. `what` it is, as in "a job file"."""
+    _protected[os.path.realpath(path)] = what
+
+
+def protected_as(path: Name, updates: str = "") -> str | None:
+    """What this file is, if it is protected as anything but `updates`."""
+    source = find_same(path, [name for name, what in list(_protected.items()) if what != updates])
+    return source and _protected[source]
+
+
+def note_written(path: Name) -> None:
+    """An output that this process put in a tree, such as a checkpoint, is no input of that tree."""
+    _written.add(real_path(path))
+
+
+@contextmanager
+def reserve(outputs: Iterable[Name]) -> Iterator[None]:
+    """These are written later, so a run that would use one of them meanwhile is refused."""
+    before = len(_reserved)
+    _reserved.extend(outputs)
+    try:
+        yield
+    finally:
+        del _reserved[before:]
+
+
+def check_reserved(inputs: Collection[Input]) -> None:
+    for output in _reserved:
+        try:
+            check_unused(output, inputs)
+        except Refused:
+            protect(real_path(output), "a file that a job uses")
+            raise
+
+
+def check_unused(path: Name, inputs: Collection[Input]) -> None:
+    """Refuse an output that is among these inputs. This calls on storage that may hang."""
+    real = real_path(path)
+    if find_same(real, (file for each in inputs for file in _files_like(each, real))):
+        raise _in_use(path)
+
+
+def check_unused_afterwards(path: Name, inputs: Collection[Input]) -> None:
+    """The same after a run, when a hang of its storage must not cost the result that shows it."""
+    from storbench.base.threads import in_background
+
+    names = {os.path.abspath(os.path.expanduser(path)), real_path(path)}
+    absolute = (Input(os.path.abspath(each.path), each.extent) for each in inputs)
+    if any(each.is_named(name) for each in absolute for name in names):
+        raise _in_use(path)
+    if inputs and os.path.isfile(real_path(path)):
+        checking = in_background(lambda: check_unused(path, inputs))
+        with suppress(TimeoutError):
+            checking.result(_STAT_TIMEOUT + len(inputs) * _SECONDS_PER_STAT)
+
+
+def _files_like(given: Input, output: str) -> Iterator[str]:
+    """Those of an input's files that could be the output, which is a real path."""
+    yield given.path
+    if given.extent == "numbered":
+        yield from filter(given.is_named, glob.iglob(glob.escape(given.path) + ".[0-9]*"))
+        if given.is_named(member := given.path + os.path.splitext(output)[1]):
+            yield member  # which may be yet to be made
+    elif given.extent == "tree" and os.path.isfile(output) and output not in _written:
+        if any(is_same_file(directory.stat(), given.path) for directory in Path(output).parents):
+            yield output
+        elif os.stat(output).st_nlink > 1:  # only then is a large tree worth a walk
+            for directory, _, names in os.walk(given.path):
+                yield from (os.path.join(directory, name) for name in names)
+
+
+def _in_use(path: Name) -> Refused:
+    return Refused(f"can't write {path}: the job itself uses that file; give another name")
