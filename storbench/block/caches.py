@@ -1,5 +1,6 @@
 """`cached` and `buffered`: whether a block or files job measured the storage, or memory."""
 
+import math
 import mmap
 import os
 import time
@@ -126,8 +127,8 @@ def _weigh(
         return share, f"{_place(stack, path)}, and only {amount} reached a device."
     if seconds := _memory_latency(result, route, transfer, probe):
         return share, (
-            f"{_place(stack, path)}, where disks and networks moved at most {amount}, and one "
-            f"took as little as {format_duration(seconds)}, as it does in memory."
+            f"{_place(stack, path)}, where disks and networks moved at most {amount}, and the "
+            f"fastest took {format_duration(seconds)}, as it does in memory."
         )
     return None, ""
 
@@ -145,10 +146,11 @@ def _memory_latency(result: Result, route: Route, transfer: Transfer, probe: Pro
     timed = [service(result, name) for name in transfer.series if name in result]
     if not (timed and result.seconds and all(each.ops for each in timed)):
         return 0
-    per_call = FASTER_THAN_STORAGE
-    if all(end.is_countable or end.file_system in IN_MEMORY for end in route.ends):
-        hops = (sum(s.file_system != "overlay" for s in stack[:-1]) for stack in route.stacks)
-        per_call = max(per_call, min(hops) * _THROUGH_A_LAYER)
+    # Over a known disk, the bytes had no other way to go, so a looser bound on latency will do.
+    is_followed = all(end.is_countable or end.file_system in IN_MEMORY for end in route.ends)
+    hops = min(sum(s.file_system != "overlay" for s in stack[:-1]) for stack in route.stacks)
+    per_call = hops * _THROUGH_A_LAYER if is_followed else FASTER_THAN_STORAGE
+    slack = math.inf if is_followed else _MEDIAN_TO_FASTEST
 
     def limit(size: float) -> float:
         return transfer.calls * per_call + size / _COPYING
@@ -156,16 +158,16 @@ def _memory_latency(result: Result, route: Route, transfer: Transfer, probe: Pro
     size = timed[0].bytes / timed[0].ops
     median = sum(each.latency.p50 for each in timed)
     turn = median / _in_flight(result)  # if they were served one at a time
-    if turn > _MEDIAN_TO_FASTEST * limit(size):
+    if turn > slack * limit(size):
         return 0
     # Storage that serves many at once has as short a turn. Only a lone operation tells them apart.
     if alone := probe and probe(transfer):
         fastest, most = alone.fastest, limit(alone.size)
-        is_typical = alone.median < _MEDIAN_TO_FASTEST * most
+        is_typical = alone.median < slack * most
     else:
         fastest = sum(each.latency.min for each in timed)
         most = limit(size if transfer.smallest is None else transfer.smallest)
-        is_typical = turn < limit(size) or median < _MEDIAN_TO_FASTEST * limit(size)
+        is_typical = turn < limit(size) or median < slack * limit(size)
     return fastest if is_typical and fastest < most else 0
 
 

@@ -44,6 +44,7 @@ class Meter:
     def __init__(self, sampler: DiskstatsSampler) -> None:
         self.sampler = sampler
         self._layers: set[Storage] = set()
+        self._has_servers = False  # other processes that do a job's I/O for it
         self._before: Counts | None = None
 
     @staticmethod
@@ -64,24 +65,26 @@ class Meter:
                 stacks.setdefault(_down_to_ram_disk(self._follow(path, storage, is_tree)), name)
         route = Route(self, stacks)
         self._layers |= route.layers
+        self._has_servers |= route.has_fuse or route.has_buffered_loop
         return route
 
     def _follow(self, path: str, storage: Storage, is_tree: bool) -> Stack:
         stack = [storage]
-        while not (is_tree and stack[-1].file_system == "overlay"):
-            path, below = self._below(path, stack[-1])
+        while True:
+            path, below = self._below(path, stack[-1], is_tree)
             if below is None or below in stack:
-                break
+                return tuple(stack)
             stack.append(below)
-        return tuple(stack)
 
-    def _below(self, path: str, storage: Storage) -> tuple[str, Storage | None]:
+    def _below(self, path: str, storage: Storage, is_tree: bool) -> tuple[str, Storage | None]:
         """The path that holds this one's data, and its storage."""
         mount = storage.mount
         with suppress(OSError):  # such as a name from outside this container
             if mount and storage.file_system == "overlay":
-                if upper := _in_upper_layer(path, mount):
-                    return upper, self.sampler.locate_by_name(upper).storage
+                copies = _in_layers(path, mount)[: None if is_tree else 1]
+                storages = {self.sampler.locate_by_name(copy).storage for copy in copies}
+                if len(storages) == 1:
+                    return copies[0], storages.pop()
             elif mount and storage.is_fuse and not storage.devices:
                 # A pass-through, such as bindfs, names the directory that it serves.
                 if os.path.isabs(mount.source) and os.path.isdir(mount.source):
@@ -117,7 +120,7 @@ class Meter:
         if any(_is_opaque(layer) for layer in self._layers):
             counts.update(_disk_bytes())
             counts.update(_network_bytes())
-        if any(layer.is_fuse for layer in self._layers):
+        if self._has_servers:
             counts.update(_process_bytes())
         return counts
 
@@ -148,6 +151,15 @@ class Route:
         return {stack[-1] for stack in self.stacks}
 
     @property
+    def has_fuse(self) -> bool:
+        return any(layer.is_fuse for layer in self.layers)
+
+    @cached_property
+    def has_buffered_loop(self) -> bool:
+        """Whether each way ends in an image that a loop device reads through the page cache."""
+        return bool(self.stacks) and all(map(_ends_in_buffered_loop, self.stacks))
+
+    @property
     def is_hidden_overlay(self) -> bool:
         """As a container's root is: its layers are out of sight."""
         return all(top.file_system == "overlay" for top in self.tops)
@@ -157,19 +169,17 @@ class Route:
         bounds = [self._counted(self.tops, op), self._counted(self.ends, op)]
         if own is not None and all(top.is_plain for top in self.tops):
             bounds.append(own)
-        is_served = any(layer.is_fuse for layer in self.layers)
+        if self.has_buffered_loop:
+            bounds.append(self._by_kernel_threads(op))
         is_opaque = any(map(_is_opaque, self.ends))
-        served = self._served(op, issued) if is_served else None
-        if not is_opaque:
-            bounds.append(served if all(end.is_countable for end in self.ends) else None)
-        elif own is not None and self.is_hidden_overlay:
+        if self.has_fuse:
+            bounds.append(self._by_fuse_servers(op, issued))
+        if self.is_hidden_overlay:
             bounds.append(own)  # it does its I/O in the caller's name
-        else:
-            disks = self._on_any_disk(op)
-            disks = disks if served is None else min(disks, served)
-            bounds.append(disks + self.meter.during["network", op])
+        if is_opaque:
+            bounds.append(self._on_any_disk(op) + self.meter.during["network", op])
         known = [bound for bound in bounds if bound is not None]
-        return Reached(min(known), not (is_served or is_opaque)) if known else None
+        return Reached(min(known), not (self.has_fuse or is_opaque)) if known else None
 
     def _counted(self, storages: set[Storage], op: str) -> int | None:
         """By their own counters."""
@@ -193,15 +203,31 @@ class Route:
         passed = {whole_disk(device) for layer in upper for device in layer.lowest}
         return sum(self.meter.during[disk.name, op] for disk in _lowest_disks() - passed)
 
-    def _served(self, op: str, issued: int) -> int | None:
-        """What the FUSE servers that could be this job's sent to disks, if any is in sight.
+    def _by_fuse_servers(self, op: str, issued: int) -> int | None:
+        """Those that handled enough data to be this job's, if any is in sight.
 
         This tells the job's I/O from the rest of a busy machine's.
         """
         during = self.meter.during
         busy = (name for (name, way), n in during.items() if way == "handled" and n >= issued / 2)
-        servers = [process for process in busy if _serves_fuse(process)]
-        return sum(during[process, op] for process in servers) if servers else None
+        servers = {name: files for name in busy if "/dev/fuse" in (files := _open_files(name))}
+        has_socket = any(file.startswith("socket:") for files in servers.values() for file in files)
+        network = during["network", op] if has_socket else 0
+        return sum(during[server, op] for server in servers) + network if servers else None
+
+    def _by_kernel_threads(self, op: str) -> int | None:
+        """They serve loop devices. They have no command line, and a container can't see them."""
+        during = self.meter.during
+        if _text("/proc/2/comm") != "kthreadd\n" or ("/proc/2", op) not in during:
+            return None
+        busy = (process for process in glob("/proc/[0-9]*") if during[process, op])
+        return sum(during[process, op] for process in busy if not _text(f"{process}/cmdline"))
+
+
+def _ends_in_buffered_loop(stack: Stack) -> bool:
+    *upper, end = (layer for layer in stack if layer.file_system != "overlay" or layer is stack[-1])
+    loops = upper[-1].lowest if upper and end.is_plain else ()
+    return {setting(whole_disk(loop) / "loop/dio") for loop in loops} == {0}
 
 
 def top_of(stack: Stack) -> Storage:
@@ -230,15 +256,16 @@ def _within(path: str, mount: Mount) -> str:
     return os.path.relpath(os.path.realpath(path), mount.point)
 
 
-def _in_upper_layer(path: str, mount: Mount) -> str | None:
-    """An overlay shows the times of the file that it stands for, which proves the name right."""
-    if mount.has("metacopy=on"):  # the data may then have stayed in a lower layer
-        return None
-    for option in mount.options:
-        if option.startswith("upperdir="):
-            upper = os.path.join(option.removeprefix("upperdir="), _within(path, mount))
-            return upper if os.stat(upper).st_ctime_ns == os.stat(path).st_ctime_ns else None
-    return None
+def _in_layers(path: str, mount: Mount) -> list[str]:
+    """Its names in an overlay's layers, from the top down. Empty if they are not known."""
+    options = [option.partition("=") for option in mount.options]
+    layers = [value for name, _, value in options if name == "upperdir"]
+    layers += [d for name, _, value in options if "lowerdir" in name for d in value.split(":")]
+    copies = [os.path.join(layer, _within(path, mount)) for layer in layers if layer]
+    copies = list(filter(os.path.exists, copies))
+    # An overlay shows the times of the top copy, which proves the names right.
+    is_proven = copies and os.stat(copies[0]).st_ctime_ns == os.stat(path).st_ctime_ns
+    return copies if is_proven and not mount.has("metacopy=on") else []
 
 
 def _text(path: str) -> str:
@@ -298,9 +325,9 @@ def _process_bytes() -> Counts:
     return counts
 
 
-def _serves_fuse(process: str) -> bool:
+def _open_files(process: str) -> list[str]:
+    files = []
     for link in glob(f"{process}/fd/*"):
         with suppress(OSError):
-            if os.readlink(link) == "/dev/fuse":
-                return True
-    return False
+            files.append(os.readlink(link))
+    return files

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import timeit
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -220,6 +221,28 @@ def hidden_overlay(base):
         yield base / "layers/merged"
 
 
+def subdirectory(parent):
+    (parent / "served").mkdir()
+    return parent / "served"
+
+
+@contextmanager
+def opaque_fuse(source):
+    """The directory that it names is gone, so only latency can show what lies under it.
+
+    The server and the test share a CPU meanwhile, since waking another takes as long as a disk.
+    """
+    allowed = os.sched_getaffinity(0)
+    with ExitStack() as undo:
+        os.sched_setaffinity(0, [min(allowed)])
+        undo.callback(os.sched_setaffinity, 0, allowed)
+        path = undo.enter_context(bindfs(source))
+        source.rename(source.with_name("elsewhere"))
+        if min(timeit.repeat(lambda: os.statvfs(path), number=1, repeat=1000)) > 10e-6:
+            pytest.skip("FUSE is too slow on this machine to be told from storage")
+        yield path
+
+
 def stacked(bed, layers):
     """A directory on layers such as "bindfs overlay tmpfs", named from the top down."""
     makers = {
@@ -255,7 +278,13 @@ def found_cached(directory):
 
 @pytest.mark.parametrize(
     "layers",
-    ["overlay tmpfs", "hidden-overlay tmpfs", "bindfs tmpfs", "bindfs overlay tmpfs"],
+    [
+        "overlay tmpfs",
+        "hidden-overlay tmpfs",
+        "bindfs tmpfs",
+        "bindfs overlay tmpfs",
+        "loop bindfs tmpfs",
+    ],
 )
 def test_memory_under_other_layers_is_cached(bed, layers):
     assert found_cached(stacked(bed, layers)) == set(LOADS)
@@ -296,6 +325,17 @@ def test_a_lower_layer_on_a_disk_is_not_taken_for_the_memory_above_it(bed, loop,
         assert result.details["reached_device"] == {"read": 1.0}
 
 
+def test_a_lower_layer_is_followed_down_too(bed, tmpfs):
+    lower = stacked(bed, "loop ext4")
+    (lower / "data").mkdir()
+    image(lower / "data", MiB)
+    merged = bed(mount("overlay", tmpfs / "merged", f"lowerdir={lower}:{stacked(bed, 'tmpfs')}"))
+    tree = sb.Files(merged / "data", existing=True, direct=True)
+    for job in (sb.Block(merged / "data/image"), tree):
+        said = message(sb.run(job.replace(passes=1)), "cached")
+        assert "on overlay over ext4 over a loop device over ext4" in said
+
+
 @pytest.mark.parametrize("is_deleted", [False, True])
 @pytest.mark.parametrize("layers", ["ext4", "tmpfs"])
 def test_the_storage_under_an_image_decides(bed, layers, is_deleted):
@@ -317,16 +357,49 @@ def test_the_holes_of_an_image_are_zeros_and_not_cached(bed):
 
 
 @pytest.mark.alone
-@pytest.mark.parametrize("options", [[], ["-o", "fsname=unnamed"]], ids=["named", "unnamed"])
-def test_neither_queueing_nor_a_busy_disk_hides_a_cache(bed, options):
+@pytest.mark.parametrize("fuse", [bindfs, opaque_fuse])
+def test_neither_queueing_nor_a_busy_disk_hides_a_cache(bed, fuse):
     volume = stacked(bed, "ext4")
-    directory = bed(bindfs(volume, *options))
     shapes = [{"queue_depth": 512}, {"threads": 16}, {"block_size": "256k"}, {"rate": 500}]
     with sb.start(sb.Block(volume, size="4M", block_size="1M", queue_depth=2)):
+        directory = bed(fuse(subdirectory(volume)))
         for shape in shapes:
-            result = sb.run(sb.Block(directory, **BLOCK, **shape))
+            result = sb.run(sb.Block(directory, size="2M", duration=0.15, **shape))
             assert "as it does in memory" in message(result, "cached"), shape
             assert "unknown" not in result.details
+
+
+@pytest.mark.alone
+def test_syncs_through_an_opaque_mount_are_judged_by_two_signs(bed):
+    memory, disk = (bed(opaque_fuse(subdirectory(stacked(bed, s)))) for s in ("tmpfs", "ext4"))
+    appends = LOADS["syncs"](memory).replace(engine="sync", duration=0.3)
+    for job in (appends, LOADS["file syncs"](memory).replace(files=1000)):
+        assert "is on fuse, where disks and networks moved" in message(sb.run(job), "cached")
+        assert sb.run(job.replace(path=disk)).valid
+
+
+def uncached(path):
+    with open(path, "rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return path
+
+
+def test_a_busy_disk_does_not_hide_the_cache_of_an_image(bed):
+    volume = stacked(bed, "ext4")
+    job = sb.Block(bed(loop_over(uncached(image(volume, 4 * MiB)))), passes=1)
+    with sb.start(sb.Block(volume, size="4M", block_size="1M", queue_depth=2)):
+        assert sb.run(job.replace(pattern="read")).valid
+        assert "only 0% of the 4 MiB" in message(sb.run(job), "cached")
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize("fuse", [bindfs, opaque_fuse])
+def test_reads_as_fast_as_memory_are_valid_if_the_disk_gave_them(bed, fuse):
+    """Read-ahead under the mount has each block ready."""
+    backing = uncached(image(subdirectory(stacked(bed, "ext4"))))
+    job = sb.Block(bed(fuse(backing.parent)) / "image", pattern="read", queue_depth=1, passes=1)
+    assert sb.run(job).valid
+    assert not sb.run(job).valid
 
 
 def test_timing_writes_singly_changes_no_data(bed):
