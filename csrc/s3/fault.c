@@ -12,6 +12,7 @@
 #define RAISE_TIMEOUT "check the store, or raise `timeout` if it is that slow"
 #define CHECK_ACCESS "check the credentials and the bucket's policy"
 #define CHECK_KEY "check the key that `sse` names"
+#define ASK_ADMIN "the user or the bucket is suspended: ask the store's administrator"
 #define MAKE_ROOM "free some space, or use fewer or smaller objects"
 #define RUN_AGAIN "run again when nothing else is writing to it"
 #define KEEP_ENCODED "give the object Cache-Control: no-transform, or leave it out"
@@ -33,6 +34,12 @@ static const struct {
 	{ 0, "InvalidToken", CHECK_ACCESS },
 	{ 0, "RequestTimeTooSkewed", "set this machine's clock" },
 	{ 0, "AuthorizationHeaderMalformed", "check the region" },
+	{ 0, "InvalidRegionName", "check the region: R2 takes `region=auto`" },
+	{ 0, "InvalidObjectState", "the object is archived: restore it first, or leave it out" },
+	{ 0, "ObjectLockedByBucketPolicy",
+	  "a lock rule of the bucket holds it: use another prefix" },
+	{ 0, "UserSuspended", ASK_ADMIN },
+	{ 0, "BucketSuspended", ASK_ADMIN },
 	{ 0, "InvalidStorageClass", "check `storage_class`" },
 	{ 0, "kms:KeyNotFound", CHECK_KEY },
 	{ 0, "KMS.NotFoundException", CHECK_KEY },
@@ -119,6 +126,8 @@ static const char *denial_remedy(const struct sb_request *request)
 		[SB_UPLOADS] = CHECK_ACCESS ": this needs s3:ListBucketMultipartUploads",
 	};
 
+	if (strcasestr(request->reply.message, "cap exceeded")) /* Backblaze B2 */
+		return "raise the account's cap, or use fewer or smaller objects";
 	switch (request->step) {
 	case SB_STEP_CUSTOM: /* its maker knows the right */
 		return CHECK_ACCESS;
@@ -141,6 +150,18 @@ static const char *denial_remedy(const struct sb_request *request)
 				    "demands: `sse` sends x-amz-server-side-encryption, and "
 				    "`headers` others";
 	}
+}
+
+/* A store that lacks a feature seldom says which option asked for it. */
+static const char *rejected_put_remedy(const struct sb_request *request)
+{
+	enum sb_algorithm checksum = request->client->checksum;
+
+	if (checksum && checksum != SB_MD5)
+		return "not every store takes this checksum: try `checksum=md5`, or check the store";
+	if (request->client->job->headers.size)
+		return "check that the store supports what `sse`, storage_class and `headers` ask for";
+	return CHECK_STORE;
 }
 
 static bool refused(const struct sb_request *request, struct sb_fault *fault)
@@ -170,6 +191,9 @@ static bool refused(const struct sb_request *request, struct sb_fault *fault)
 		fault->remedy = transient_remedy(request);
 	else if (!reply->code[0] && request->client->job->untimed)
 		fault->remedy = CHECK_PORT " and the bucket's name";
+	else if ((status == 400 || status == 501) &&
+		 (request->step == SB_STEP_PUT || request->step == SB_STEP_CREATE))
+		fault->remedy = rejected_put_remedy(request);
 	return true;
 }
 

@@ -83,6 +83,9 @@ struct sb_s3_job {
 	uint64_t shuffled, verify;
 	uint64_t tracked;   /* each thread owns some of the written set, and knows their state */
 	uint64_t prefilled; /* the written set starts at version 1 */
+	/* If set, a put takes a further key rather than one that was put less than this long ago.
+	 */
+	uint64_t overwrite_interval;
 
 	/* Or objects are named: a key, a detail (ETag, content type or version) and a path. */
 	struct sb_bytes names, name_offsets; /* the offsets are uint64_t */
@@ -104,7 +107,7 @@ struct sb_s3_job {
 	atomic_uint renewals;
 	char apart[128];	     /* keeps the counters off the cache lines that are only read */
 	_Atomic uint64_t last_reply; /* about when any thread last had one */
-	_Atomic uint64_t ops_taken, bytes_taken, cursors[SB_VERBS];
+	_Atomic uint64_t ops_taken, bytes_taken, extra_keys, cursors[SB_VERBS];
 };
 
 static inline const struct sb_verb_plan *sb_verb_plan(const struct sb_s3_job *job,

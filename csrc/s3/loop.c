@@ -292,7 +292,7 @@ static bool begin_operation(struct sb_client *client)
 
 	if (!has_room(client) || pacer->due > client->now)
 		return false;
-	client->supply = sb_pick(&client->picker, &operation->task);
+	client->supply = sb_pick(&client->picker, &operation->task, client->now);
 	if (client->supply != SB_PICKED)
 		return false;
 	for (uint64_t i = 0; sb_pacer_is_on(pacer) && i < operation->task.count; i++)

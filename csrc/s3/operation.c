@@ -57,7 +57,7 @@ static void finish(struct sb_client *client, struct sb_operation *operation)
 {
 	for (uint64_t i = 0; !operation->failed && i < operation->task.count; i++)
 		sb_count_success(client, operation);
-	sb_picker_settle(&client->picker, &operation->task, !operation->failed);
+	sb_picker_settle(&client->picker, &operation->task, !operation->failed, client->now);
 	if (client->supply == SB_PICK_LATER)
 		client->supply = SB_PICKED;
 	TAILQ_INSERT_HEAD(&client->spare, operation, link);

@@ -12,6 +12,11 @@ struct sb_key_state {
 	bool present; /* false too after a change that failed, when nobody knows */
 };
 
+struct sb_written_key {
+	STAILQ_ENTRY(sb_written_key) link;
+	uint64_t index, ended;
+};
+
 static bool is_change(enum sb_verb verb)
 {
 	return verb == SB_PUT || verb == SB_DELETE;
@@ -44,14 +49,27 @@ bool sb_picker_init(struct sb_picker *picker, const struct sb_worker *worker)
 				      .drawn = SB_VERBS,
 				      .thread = worker->index,
 				      .threads = plan->threads };
+	STAILQ_INIT(&picker->written);
 	sb_shuffle_init(&picker->shuffle, picker->job->objects, plan->seed);
 	for (int verb = 0; verb < SB_VERBS; verb++)
 		picker->total_weight += weight(picker, verb);
 	return !picker->job->tracked || init_tracking(picker);
 }
 
+static uint64_t take_oldest_key(struct sb_picker *picker)
+{
+	struct sb_written_key *oldest = STAILQ_FIRST(&picker->written);
+	uint64_t index = oldest->index;
+
+	STAILQ_REMOVE_HEAD(&picker->written, link);
+	free(oldest);
+	return index;
+}
+
 void sb_picker_free(struct sb_picker *picker)
 {
+	while (!STAILQ_EMPTY(&picker->written))
+		take_oldest_key(picker);
 	free(picker->states);
 }
 
@@ -92,8 +110,32 @@ void sb_task_aim(const struct sb_s3_job *job, struct sb_task *task, uint64_t ind
 	}
 }
 
+/* The put keeps its size, so that the mix of sizes stays as it was asked for. */
+static void move_to_idle_key(struct sb_picker *picker, struct sb_task *task, uint64_t now)
+{
+	const struct sb_written_key *oldest = STAILQ_FIRST(&picker->written);
+	struct sb_s3_job *job = picker->job;
+
+	if (oldest && now >= oldest->ended + job->overwrite_interval)
+		task->content.index = take_oldest_key(picker);
+	else
+		task->content.index = job->objects + job->extra_keys++;
+	task->directory = directory_of(job, task->content.index);
+}
+
+/* Without the memory for this, the key is just not used again. */
+static void note_written_key(struct sb_picker *picker, const struct sb_task *task, uint64_t now)
+{
+	struct sb_written_key *key = malloc(sizeof(*key));
+
+	if (!key)
+		return;
+	*key = (struct sb_written_key){ .index = task->content.index, .ended = now };
+	STAILQ_INSERT_TAIL(&picker->written, key, link);
+}
+
 /* All threads follow one walk, so that a pass takes each object once. */
-static enum sb_pick pick_shared(struct sb_picker *picker, struct sb_task *task)
+static enum sb_pick pick_shared(struct sb_picker *picker, struct sb_task *task, uint64_t now)
 {
 	struct sb_s3_job *job = picker->job;
 	const uint32_t *versions = job->versions.data;
@@ -122,6 +164,10 @@ static enum sb_pick pick_shared(struct sb_picker *picker, struct sb_task *task)
 		task->content.version = pass + 1 + job->prefilled;
 	else
 		task->content.version = job->versions.size ? versions[index] : 1;
+	if (task->verb == SB_PUT && pass && job->overwrite_interval) {
+		move_to_idle_key(picker, task, now);
+		task->content.version = turn; /* a key may come twice in a pass, with other data */
+	}
 	return SB_PICKED;
 }
 
@@ -164,7 +210,7 @@ static enum sb_pick pick_tracked(struct sb_picker *picker, struct sb_task *task)
 	return pick_owned(picker, task) ? SB_PICKED : SB_PICK_NEVER;
 }
 
-static enum sb_pick pick_object(struct sb_picker *picker, struct sb_task *task)
+static enum sb_pick pick_object(struct sb_picker *picker, struct sb_task *task, uint64_t now)
 {
 	struct sb_s3_job *job = picker->job;
 	bool written =
@@ -176,7 +222,8 @@ static enum sb_pick pick_object(struct sb_picker *picker, struct sb_task *task)
 		task->directory = directory_of(job, job->cursors[SB_LIST]++);
 		return SB_PICKED;
 	}
-	return written && job->tracked ? pick_tracked(picker, task) : pick_shared(picker, task);
+	return written && job->tracked ? pick_tracked(picker, task)
+				       : pick_shared(picker, task, now);
 }
 
 static bool take_turn(struct sb_picker *picker)
@@ -197,7 +244,7 @@ static void release(struct sb_picker *picker, const struct sb_task *task)
 	task->state->changing = false;
 }
 
-enum sb_pick sb_pick(struct sb_picker *picker, struct sb_task *task)
+enum sb_pick sb_pick(struct sb_picker *picker, struct sb_task *task, uint64_t now)
 {
 	struct sb_s3_job *job = picker->job;
 	enum sb_pick pick;
@@ -208,7 +255,7 @@ enum sb_pick sb_pick(struct sb_picker *picker, struct sb_task *task)
 		picker->drawn = draw_verb(picker);
 	}
 	*task = (struct sb_task){ .verb = picker->drawn, .count = 1 };
-	pick = pick_object(picker, task);
+	pick = pick_object(picker, task, now);
 	if (pick != SB_PICKED)
 		return pick;
 	picker->drawn = SB_VERBS;
@@ -221,8 +268,11 @@ enum sb_pick sb_pick(struct sb_picker *picker, struct sb_task *task)
 	return SB_PICK_NEVER;
 }
 
-void sb_picker_settle(struct sb_picker *picker, const struct sb_task *task, bool succeeded)
+void sb_picker_settle(struct sb_picker *picker, const struct sb_task *task, bool succeeded,
+		      uint64_t now)
 {
+	if (task->verb == SB_PUT && picker->job->overwrite_interval)
+		note_written_key(picker, task, now);
 	if (!task->state)
 		return;
 	if (is_change(task->verb))

@@ -2,6 +2,8 @@
 #ifndef SB_S3_PICKER_H
 #define SB_S3_PICKER_H
 
+#include <sys/queue.h>
+
 #include "core/shuffle.h"
 #include "core/worker.h"
 #include "s3/content.h"
@@ -35,14 +37,18 @@ struct sb_picker {
 	/* Tracked objects: this thread's are thread, thread + threads and so on. */
 	uint64_t thread, threads, owned, in_use, quota, cursors[SB_VERBS];
 	struct sb_key_state *states;
+
+	/* With an overwrite interval: the keys that this thread has put, from the oldest. */
+	STAILQ_HEAD(, sb_written_key) written;
 };
 
 /* False if memory ran out. */
 bool sb_picker_init(struct sb_picker *picker, const struct sb_worker *worker);
 void sb_picker_free(struct sb_picker *picker);
 
-enum sb_pick sb_pick(struct sb_picker *picker, struct sb_task *task);
-void sb_picker_settle(struct sb_picker *picker, const struct sb_task *task, bool succeeded);
+enum sb_pick sb_pick(struct sb_picker *picker, struct sb_task *task, uint64_t now);
+void sb_picker_settle(struct sb_picker *picker, const struct sb_task *task, bool succeeded,
+		      uint64_t now);
 
 /* Appends a line "holds INDEX VERSION" for each tracked object that is known to exist. */
 void sb_picker_report(const struct sb_picker *picker, struct sb_text *out);

@@ -126,14 +126,20 @@ class Access:
         return load_settings(self.workload, self._is_aws)
 
     def _choose_addressing(self, wanted: str) -> str:
-        fits_host = re.fullmatch(r"[a-z0-9][a-z0-9-]{1,61}[a-z0-9]", self.bucket)
-        if wanted not in ("path", "virtual"):
-            return "virtual" if fits_host and not self.custom_endpoints else "path"
-        for url in self.custom_endpoints:
-            is_address = re.fullmatch(r"[\d.]+|.*:.*", urlsplit(url).hostname or "")
-            if wanted == "virtual" and is_address:
-                raise Refused(f"a bucket can't be part of the address {url}; use `addressing=path`")
-        return wanted
+        """As boto3 does: a name that can't be part of a host's goes in the path regardless."""
+        if wanted == "path" or (wanted != "virtual" and self.custom_endpoints):
+            return "path"
+        urls = [urlsplit(url) for url in self.custom_endpoints]
+        for url in urls:
+            if re.fullmatch(r"[\d.]+|.*:.*", url.hostname or ""):
+                raise Refused(
+                    f"a bucket can't be part of the address {url.geturl()}; use `addressing=path`"
+                )
+        # A certificate's wildcard covers one label.
+        is_plain = urls and all(url.scheme == "http" for url in urls)
+        inner = "[a-z0-9.-]" if is_plain else "[a-z0-9-]"
+        fits_host = re.fullmatch(f"[a-z0-9]{inner}{{1,61}}[a-z0-9]", self.bucket)
+        return "virtual" if fits_host and ".." not in self.bucket else "path"
 
     def new_client(
         self, endpoint: int = 0, observer: "Observer | None" = None, **config: Any

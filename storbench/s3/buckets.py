@@ -36,7 +36,7 @@ def _temporary(store: Store) -> Iterator[None]:
 def _refuse_unless_it_exists(store: Store, error: StoreError) -> None:
     """A run beside this one may have made it meanwhile. Then it is that run's."""
     is_named = store.workload.makes_bucket
-    if is_named and error.code == "BucketAlreadyOwnedByYou":
+    if is_named and error.code in ("BucketAlreadyOwnedByYou", "BucketConflict"):  # the last is R2's
         return
     subject = f"bucket {store.bucket} does not exist" if is_named else "no bucket was named"
     raise Refused(

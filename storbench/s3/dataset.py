@@ -114,7 +114,7 @@ def prepare(workload: S3, context: RunContext) -> Dataset | None:
     dataset = Dataset(
         *made, Numbered(new_prefix(workload.location.directory)), count_objects(workload)
     )
-    journal = hold(workload, store, dataset.objects, context)
+    journal = hold(workload, store, dataset.objects, dataset.count, context)
     context.callback(setattr, dataset, "removed", True)
     fill(workload, store, dataset.objects, journal, context)
     return dataset
@@ -173,8 +173,8 @@ def _filling_part_size(workload: S3) -> int:
     return max(least, SETUP_PART) if largest > WHOLE_UP_TO else 0
 
 
-def hold(workload: S3, store: Store, objects: Numbered, context: RunContext) -> Journal:
-    """Have these objects removed when the context closes, unless the workload keeps them."""
+def hold(workload: S3, store: Store, objects: Numbered, count: int, context: RunContext) -> Journal:
+    """Have up to `count` objects removed when the context closes, unless they are to be kept."""
     in_parts = 0 < _filling_part_size(workload) < max(workload.sizes)
     return context.enter_context(
         claim(
@@ -183,7 +183,7 @@ def hold(workload: S3, store: Store, objects: Numbered, context: RunContext) -> 
             context.progress,
             owns_prefix=not workload.keep,
             has_uploads=in_parts,
-            objects=count_objects(workload),
+            objects=count,
         )
     )
 

@@ -27,8 +27,9 @@ from storbench.s3.removability import locks_new_objects
 from storbench.s3.store import Store
 from storbench.s3.traffic import Numbered, Traffic
 from storbench.workloads.object_sizes import MAX_OBJECT_SIZE, spanning_bands
-from storbench.workloads.s3 import DEFAULT_SIZE, S3
+from storbench.workloads.s3 import DEFAULT_SIZE, MAX_OBJECTS, S3
 
+OVERWRITE_INTERVAL = 10**9  # ns; Google Cloud Storage and R2 refuse to write a key any sooner
 SMOKE_OBJECTS = 16
 SMOKE_OBJECT_SIZE = 2 * 2**20
 
@@ -60,6 +61,8 @@ class S3Driver(Driver[S3]):
         return traffic.series(workload.rate is not None, workload.endpoints)
 
     def smoke_options(self, workload: S3) -> dict[str, Any]:
+        if workload.op == "put":
+            return {}  # it makes no data first, and few keys would be overwritten too fast
         if workload.objects is None and max(workload.sizes) > SMOKE_OBJECT_SIZE:
             return {}  # the default is few already
         few = max(SMOKE_OBJECTS, workload.concurrency)
@@ -73,10 +76,14 @@ class S3Job(Job):
         self.context = context
         self.store = context.enter_context(dataset.reach(declared))
         workload = _resolved(declared, self.store, context.until_stopped)
-        self.traffic = traffic = plan_traffic(workload)
+        traffic = plan_traffic(workload)
+        if _may_add_keys(declared):
+            traffic = replace(traffic, overwrite_interval=OVERWRITE_INTERVAL)
+        self.traffic = traffic
         journal = None
         if workload.changes_data:
-            journal = dataset.hold(workload, self.store, traffic.written, context)
+            most = MAX_OBJECTS if traffic.overwrite_interval else traffic.objects
+            journal = dataset.hold(workload, self.store, traffic.written, most, context)
             if traffic.prefilled:
                 dataset.fill(workload, self.store, traffic.written, journal, context)
         self.expected_ops = traffic.expected_ops or None
@@ -101,6 +108,12 @@ class S3Job(Job):
 
 def _is_tracked(workload: S3) -> bool:
     return "put" in workload.mix and (workload.verify or "delete" in workload.mix)
+
+
+def _may_add_keys(declared: S3) -> bool:
+    """Whether nothing that the user asked for depends on how many keys the puts go to."""
+    is_counted = declared.objects or declared.passes or (declared.ops and declared.op == "put")
+    return "put" in declared.mix and not (is_counted or declared.keep or _is_tracked(declared))
 
 
 def _resolved(declared: S3, store: Store, until_stopped: bool) -> S3:

@@ -97,6 +97,7 @@ def _object_fields(traffic: Traffic) -> dict[str, object]:
         "batch",
         "listing",
         "prefixes",
+        "overwrite_interval",
     )
     flags = ("retries", "shuffled", "verify", "tracked", "prefilled", "untimed", "first_page_only")
     custom = traffic.custom or Custom()

@@ -82,6 +82,7 @@ class Traffic:
     verify: bool = False
     tracked: bool = False
     prefilled: bool = False  # `written` exists at the start
+    overwrite_interval: int = 0  # ns; puts take further keys rather than overwrite one sooner
     untimed: bool = False  # each reply goes to Python, which judges it
     custom: Custom | None = None
     listing: Listing = Listing.OBJECTS

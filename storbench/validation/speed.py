@@ -12,7 +12,8 @@ from storbench.workloads.s3 import S3
 
 DURATION = 2.0
 CONCURRENCY = 16
-_LOADS = [("get", 4096, 256), ("put", 4096, 256), ("get", 2**22, 16), ("put", 2**22, 32)]
+# With no number of objects, puts use enough keys to write none twice in a second.
+_LOADS = [("get", 4096, 256), ("put", 4096, None), ("get", 2**22, 16), ("put", 2**22, None)]
 _KEEPS_UP = 0.8  # of the engine's rate
 
 
@@ -33,8 +34,7 @@ class ClientComparison(NamedTuple):
 def compare_clients(workload: S3, progress: Progress) -> Iterator[ClientComparison]:
     for op, size, objects in _LOADS:
         name = f"{op} {format_size(size)}"
-        count = max(objects, 2 * workload.concurrency) if op == "put" else objects
-        load = workload.replace(op=op, object_size=size, objects=count)
+        load = workload.replace(op=op, object_size=size, objects=objects)
         with prepare(load, progress=progress) as ready:
             sides = [_run(ready.replace(client=c), name, progress) for c in ("native", "boto3")]
         yield ClientComparison(name, *sides)

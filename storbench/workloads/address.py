@@ -69,6 +69,14 @@ def _quoted(value: object) -> str:
     return "this" if re.search("[@?]", str(value)) else repr(value)
 
 
+# AWS reserves these endings of a bucket's name.
+_OTHER_DIALECTS = {
+    "--x-s3": "an AWS directory bucket (S3 Express One Zone)",
+    "--xa-s3": "an access point of an AWS directory bucket",
+    "--op-s3": "an access point of S3 on Outposts",
+}
+
+
 def parse_url(value: object) -> str:
     url = re.sub("(?i)^s3://", "s3://", value) if isinstance(value, str) else ""
     if not (url.startswith("s3://") or alias_of(url)):
@@ -79,6 +87,12 @@ def parse_url(value: object) -> str:
     bucket, key = locate(url)
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,254}", bucket, re.ASCII):
         raise Refused(f"{_quoted(value)} names no bucket; use letters, digits, dots and hyphens")
+    for suffix, kind in _OTHER_DIALECTS.items():
+        if bucket.endswith(suffix):
+            raise Refused(
+                f"{bucket} is {kind}, which has its own endpoints and way of signing; storbench "
+                "supports only general purpose buckets"
+            )
     check_key(key)
     return url
 

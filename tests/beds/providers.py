@@ -1,4 +1,4 @@
-"""Profiles of the `faulty` store: models of AWS, Google Cloud Storage and Cloudflare R2.
+"""Profiles of the `faulty` store: models of AWS, Google Cloud Storage, R2 and Backblaze B2.
 
     store = bed(faulty_store(Google, versioned=True))
 
@@ -7,6 +7,8 @@ from a bug report, and "assumed" a point on which we found nothing, where the mo
 harder case. Signatures are not checked.
 
 [aws-api]    the S3 API reference, as botocore ships it in data/s3/*/service-2.json
+[b2-delete]  backblaze.com/apidocs/s3-delete-object
+[b2-history] backblaze.com/docs/cloud-storage-s3-compatible-api-bucket-versions
 [g-headers]  cloud.google.com/storage/docs/xml-api/reference-headers
 [g-delete]   cloud.google.com/storage/docs/xml-api/post-bucket
 [g-names]    cloud.google.com/storage/docs/naming-objects
@@ -560,4 +562,23 @@ class R2(Model):
         raise Refusal(501, "NotImplemented", "ListObjectVersions not implemented")
 
 
-PROVIDERS = {"aws": AWS, "google": Google, "r2": R2}
+class B2(AWS):
+    """[b2-history] Every bucket keeps versions, and [b2-delete] deletes them as AWS does."""
+
+    archive_classes = ()
+
+    def __init__(self):
+        super().__init__(versioned=True)
+        self.throttles = itertools.repeat(None)
+
+    def check_request(self, exchange):
+        super().check_request(exchange)
+        # backblaze.com/b2/docs/files.html, as the tests of Backblaze's Python SDK quote it.
+        # Assumed: the code.
+        if re.search(r"[\x00-\x1f\x7f\\]|//|^/|[^/]{251}", exchange.key):
+            raise Refusal(400, "InvalidRequest", "File names must not contain that")
+
+    def remove(self, bucket, key, version_id):
+        if version_id == "null":  # Assumed: no object has that id, so it is malformed.
+            raise Refusal(400, "InvalidArgument", "Invalid version id specified")
+        return super().remove(bucket, key, version_id)

@@ -89,9 +89,9 @@ def refusing_connections(store):
 
 
 @contextmanager
-def https_store(directory):
+def https_store(directory, profile=FaultyStore):
     """A faulty store on https. `ca_bundle` is the CA to trust."""
-    store = FaultyStore()
+    store = profile()
     store.ca_bundle = make_certificates(directory, "127.0.0.1")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(directory / "certs/public.crt", directory / "certs/private.key")

@@ -9,7 +9,7 @@ import pytest
 import storbench as sb
 from beds.faulty import xml
 from beds.host import wait_until
-from beds.providers import AWS, R2, Google
+from beds.providers import AWS, B2, R2, Google
 from beds.proxy import meddling_proxy, with_old_leases
 from storbench.s3 import journal, lease
 
@@ -78,10 +78,10 @@ def test_a_renewal_removes_old_versions_and_never_the_lease(provider, monkeypatc
 
 @pytest.mark.parametrize("start", ["journal", "lease"])
 @pytest.mark.parametrize(
-    "profile", [AWS, *(pytest.param(p, marks=pytest.mark.full) for p in (Google, R2))]
+    "profile", [AWS, *(pytest.param(p, marks=pytest.mark.full) for p in (Google, R2, B2))]
 )
 def test_a_killed_run_is_cleaned_up(provider, cli, bed, profile, start):
-    store = provider(profile, **({} if profile is R2 else {"versioned": True}))
+    store = provider(profile, **({} if profile in (R2, B2) else {"versioned": True}))
     store.throttles = itertools.repeat(None)
     load = ["--object-size=1", "--objects=1100", "--rate=10", "--duration=10m"]
     with subprocess.Popen(["storbench", "s3", store.url, *load]) as process:
