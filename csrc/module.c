@@ -395,6 +395,34 @@ static PyObject *describe_window(const struct sb_run *run)
 			     run->ended - end, "series", list_work(window));
 }
 
+static PyObject *pack_periods(const struct sb_period *periods, size_t count)
+{
+	return PyBytes_FromStringAndSize((const char *)periods,
+					 (Py_ssize_t)(count * sizeof(*periods)));
+}
+
+/* The cells of every phase tell the usual latency, which is needed only to judge a pause. */
+static PyObject *describe_pauses(const struct sb_run *run)
+{
+	const struct sb_pauses *pauses = &run->pauses;
+	const struct sb_timeline *timelines = run->timelines;
+	struct sb_period open[2];
+	unsigned count =
+		run->finished ? 0 : sb_pauses_open(pauses, sb_run_busy_since(run), sb_now(), open);
+	bool is_needed = count || pauses->ended.count || pauses->suspensions.count;
+	unsigned series = is_needed ? run->plan.series : 0;
+
+	return Py_BuildValue("{sN sN sN sy# s[NNN]}", "ended",
+			     pack_periods(pauses->ended.items, pauses->ended.count), "open",
+			     pack_periods(open, count), "suspensions",
+			     pack_periods(pauses->suspensions.items, pauses->suspensions.count),
+			     "held", series ? (char *)pauses->held : "",
+			     (Py_ssize_t)(series * sizeof(*pauses->held)), "cells",
+			     list_cells(timelines[SB_WARMUP].cells, SB_INTERVALS, series),
+			     list_cells(timelines[SB_MEASURED].cells, SB_INTERVALS, series),
+			     list_cells(timelines[SB_COOLDOWN].cells, SB_INTERVALS, series));
+}
+
 static PyObject *read_snapshot(struct sb_run *run, PyObject *Py_UNUSED(none))
 {
 	enum sb_phase phase = sb_run_reported_phase(run);
@@ -403,7 +431,7 @@ static PyObject *read_snapshot(struct sb_run *run, PyObject *Py_UNUSED(none))
 	uint64_t begin = run->begins[phase], end = sb_min(sb_run_end(run), run->begins[phase + 1]);
 
 	return Py_BuildValue(
-		"{sK sK sK sK sN sN sN sN sN sN sN sN sK s(Ky#) sy# s(KK) s(Ki)}", "began", begin,
+		"{sK sK sK sK sN sN sN sN sN sN sN sN sK s(Ky#) sN s(Ki)}", "began", begin,
 		"elapsed", sb_since(begin, end), "interval", SB_TICK << timeline->shift,
 		"monitor_cpu", run->monitor_cpu, "warmed", PyBool_FromLong(phase == SB_MEASURED),
 		"abandoned", PyBool_FromLong(run->abandoned), "cells",
@@ -413,9 +441,7 @@ static PyObject *read_snapshot(struct sb_run *run, PyObject *Py_UNUSED(none))
 		describe_window(run), "suspended", run->suspended, "samples", samples->width,
 		samples->rows ? (char *)samples->rows : "",
 		(Py_ssize_t)(samples->used * samples->series * sizeof(*samples->rows)), "pauses",
-		run->pauses.items, (Py_ssize_t)(run->pauses.count * sizeof(struct sb_pause)),
-		"open_pause", run->pauses.open.began, run->pauses.open.ended, "log", run->log.kept,
-		run->log.error);
+		describe_pauses(run), "log", run->log.kept, run->log.error);
 }
 
 static PyObject *run_snapshot(PyObject *self, PyObject *Py_UNUSED(none))

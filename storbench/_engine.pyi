@@ -11,6 +11,14 @@ class MeasuredWindow(TypedDict):
     series: list[tuple[bytes, tuple[float, float], tuple[float, float]]]
 
 @type_check_only
+class Pauses(TypedDict):
+    ended: bytes  # uint64 pairs: when each began and ended
+    open: bytes  # the same, as far as they have got
+    suspensions: bytes  # the same, of the times in which this process was stopped
+    held: bytes  # for each series, a uint64 count of the operations in flight in a pause
+    cells: list[list[tuple[int, int, tuple[int, ...], int, bytes]]]  # those of each phase
+
+@type_check_only
 class Snapshot(TypedDict):
     """A run's counters so far. Times are nanoseconds of the monotonic clock."""
 
@@ -32,8 +40,7 @@ class Snapshot(TypedDict):
     # ops and bytes of each series, with warm-up and cool-down
     issued: list[tuple[int, int]]
     samples: tuple[int, bytes]  # their width, and csrc/core/samples.h's table
-    pauses: bytes  # uint64 pairs: when each began and ended
-    open_pause: tuple[int, int]  # one that has not ended, or zeros
+    pauses: Pauses
     log: tuple[int, int]  # the records kept, and the errno that ended the writing
 
 @final

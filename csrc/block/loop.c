@@ -224,12 +224,13 @@ static inline void complete_plain(struct sb_block_loop *loop, struct sb_io **don
 				  uint64_t now)
 {
 	struct sb_stats *series = loop->worker->recorder.series;
-	uint64_t opens = loop->worker->recorder.opens;
+	uint64_t report_before = loop->worker->recorder.report_before;
 
 	for (int i = 0; i < count; i++) {
 		struct sb_io *io = done[i];
 
-		if (__builtin_expect(io->result == (int32_t)io->size && io->submitted >= opens, 1))
+		if (__builtin_expect(
+			    io->result == (int32_t)io->size && io->submitted >= report_before, 1))
 			sb_stats_add(&series[io->op], now - io->submitted, io->size);
 		else
 			complete_rare(loop, io, now);

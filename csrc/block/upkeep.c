@@ -65,12 +65,14 @@ static void note_checking(struct sb_block_loop *loop, const struct sb_io *io)
 		if (sb_opens_files(loop->job) && !loop->opener.files[file].is_open)
 			continue;
 		sb_worker_waits(loop->worker, sb_now() + loop->job->flush_time);
+		sb_worker_busy(loop->worker, SB_NEVER);
 		if (loop->job->ops->forget)
 			loop->job->ops->forget(loop->queue, file);
 		if (fdatasync(loop->files[file]))
 			sb_run_fail(loop->worker->run, "can't sync %s: %s", loop->job->paths[file],
 				    strerror(errno));
 		posix_fadvise(loop->files[file], 0, 0, POSIX_FADV_DONTNEED);
+		sb_worker_busy(loop->worker, sb_now());
 	}
 }
 
@@ -80,8 +82,10 @@ static void drop_if_due(struct sb_block_loop *loop, const struct sb_io *io)
 
 	if (region->since_drop + io->size > region->plan.length) {
 		sb_worker_waits(loop->worker, sb_now() + loop->job->flush_time);
+		sb_worker_busy(loop->worker, SB_NEVER);
 		posix_fadvise(loop->files[io->file], (off_t)region->plan.start,
 			      (off_t)region->plan.length, POSIX_FADV_DONTNEED);
+		sb_worker_busy(loop->worker, sb_now());
 		region->since_drop = 0;
 	}
 	region->since_drop += io->size;
@@ -112,6 +116,7 @@ void sb_upkeep_finish(struct sb_block_loop *loop)
 {
 	const struct sb_block_job *job = loop->job;
 
+	sb_worker_busy(loop->worker, SB_NEVER); /* a final flush takes as long as its data needs */
 	if (loop->checking_since)
 		loop->time_checking += sb_now() - loop->checking_since;
 	for (unsigned i = 0;

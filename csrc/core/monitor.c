@@ -68,15 +68,13 @@ static const char *gather_slice(struct sb_worker *worker, const struct sb_slice 
 {
 	struct sb_run *run = worker->run;
 	enum sb_phase phase = slice->phase;
-	bool is_active = false, has_success = false;
 
 	for (unsigned series = 0; series < run->plan.series; series++) {
 		struct sb_cell cell = sb_cell_of(&slice->series[series]);
 
 		if (!cell.ops && !cell.errors)
 			continue;
-		is_active = true;
-		has_success |= cell.ops != 0;
+		run->last_active = sb_max(run->last_active, slice->opens);
 		if (sb_timeline_add(&run->timelines[phase], slice->tick, series, &cell) ||
 		    sb_window_add_completed(&run->window, slice, series, &cell) ||
 		    (phase != SB_COOLDOWN &&
@@ -91,13 +89,7 @@ static const char *gather_slice(struct sb_worker *worker, const struct sb_slice 
 		if (!add_sample(run, slice, series, &cell))
 			return SB_NO_ROOM_FOR_SAMPLES;
 	}
-	if (is_active) {
-		sb_pauses_note(&run->pauses, slice, has_success);
-		worker->first_wait = 0;
-	} else if (!worker->first_wait) {
-		/* A paced worker renews `waiting_since` with each I/O that it adds to the queue. */
-		worker->first_wait = worker->waiting_since;
-	}
+	sb_pauses_count_held(&run->pauses, slice);
 	return sb_window_spread_carried(&run->window, slice) ? NO_MEMORY : NULL;
 }
 
@@ -167,23 +159,6 @@ static void check_for_hang(struct sb_worker *worker, uint64_t now, uint64_t roun
 			    worker->index, (double)run->plan.timeout / SB_SECOND);
 }
 
-/* Under the lock. A worker that is stuck hands in no slice, so its wait is all there is to go by.
- */
-static void note_open_pause(struct sb_run *run, uint64_t now)
-{
-	uint64_t latest = 0;
-
-	for (unsigned i = 0; i < run->spawned; i++) {
-		const struct sb_worker *worker = &run->workers[i];
-		uint64_t since = worker->waiting_since;
-
-		if (since && worker->first_wait)
-			since = worker->first_wait;
-		latest = sb_max(latest, sb_max(since, worker->unanswered_since));
-	}
-	sb_pauses_note_open(&run->pauses, latest, now);
-}
-
 static void finish(struct sb_run *run, bool abandoned)
 {
 	uint64_t cpu = read_moment().cpu;
@@ -196,7 +171,8 @@ static void finish(struct sb_run *run, bool abandoned)
 					sb_max(run->ended, run->workers[i].usage[SB_PHASES].time);
 		if (abandoned)
 			run->ended = sb_max(run->ended, run->aborted);
-		note_open_pause(run, run->ended);
+		if (!sb_pauses_end(&run->pauses, sb_run_busy_since(run), SB_NEVER, run->ended))
+			strcpy(run->failure, NO_MEMORY);
 		run->monitor_cpu = cpu + run->log.cpu;
 		run->abandoned = abandoned;
 		run->finished = true;
@@ -215,8 +191,10 @@ static void note_suspension(struct sb_run *run, const struct moment *from, const
 
 	if (run->released && !run->finished && measuring && late > LATE)
 		run->suspended += late;
+	/* If it can't be kept, a pause at that time is put down to the storage. */
 	if (late > SB_TICK)
-		run->pauses.last_resumed = to->time;
+		sb_periods_add(&run->pauses.suspensions,
+			       (struct sb_period){ from->time, to->time });
 }
 
 /* Waits out one round, and moves `moment` to its end. False once every worker has exited. */
@@ -232,8 +210,6 @@ static bool next_round(struct sb_run *run, struct moment *moment)
 	*moment = read_moment();
 	pthread_mutex_lock(&run->lock);
 	note_suspension(run, &before, moment);
-	if (!run->finished)
-		note_open_pause(run, moment->time);
 	working = run->exited < run->spawned;
 	pthread_mutex_unlock(&run->lock);
 	return working;

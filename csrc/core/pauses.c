@@ -1,60 +1,116 @@
 #include "core/pauses.h"
 
-/* A cgroup's throttle releases I/O every 100 ms, and TCP retransmits after 200 ms. */
-#define SHORTEST (500 * SB_MILLISECOND)
+#include <stdlib.h>
 
-static uint64_t length_of(const struct sb_pause *pause)
+/* A pause lasts through this much idle time after a failure, which covers the S3 back-off. */
+#define BACK_OFF (450 * SB_MILLISECOND)
+
+bool sb_periods_add(struct sb_periods *periods, struct sb_period period)
 {
-	return sb_since(pause->began, pause->ended);
-}
+	if (periods->count == periods->capacity) {
+		size_t capacity = sb_max(2 * periods->capacity, 16);
+		struct sb_period *items = realloc(periods->items, capacity * sizeof(*items));
 
-static bool counts(const struct sb_pauses *pauses, const struct sb_pause *pause)
-{
-	return length_of(pause) >= SHORTEST && pause->ended >= pauses->from &&
-	       pause->began < pauses->until;
-}
-
-static void add(struct sb_pauses *pauses, struct sb_pause pause)
-{
-	struct sb_pause *shortest = pauses->items;
-
-	if (pauses->count < SB_MAX_PAUSES) {
-		pauses->items[pauses->count++] = pause;
-		return;
+		if (!items)
+			return false;
+		periods->items = items;
+		periods->capacity = capacity;
 	}
-	for (unsigned i = 1; i < SB_MAX_PAUSES; i++)
-		if (length_of(&pauses->items[i]) < length_of(shortest))
-			shortest = &pauses->items[i];
-	if (length_of(shortest) < length_of(&pause))
-		*shortest = pause;
+	periods->items[periods->count++] = period;
+	return true;
+}
+
+void sb_pauses_free(struct sb_pauses *pauses)
+{
+	free(pauses->ended.items);
+	free(pauses->suspensions.items);
+	free(pauses->held);
+}
+
+static void raise_last_success(struct sb_pauses *pauses, uint64_t now)
+{
+	uint64_t last = pauses->last_success;
+
+	while (last < now && !atomic_compare_exchange_weak(&pauses->last_success, &last, now))
+		;
+}
+
+bool sb_pauses_note_success(struct sb_pauses *pauses, uint64_t now)
+{
+	if (sb_since(pauses->last_success, now) >= SB_SHORTEST_PAUSE)
+		return false;
+	raise_last_success(pauses, now);
+	return true;
+}
+
+static bool is_failing(const struct sb_pauses *pauses)
+{
+	return pauses->failing.ended > pauses->last_success;
 }
 
 /*
- * A pause ends with operations that began before their slice. Workers that kept going have handed
- * in their own slices by then, so `last_active` rules out a pause of one worker alone.
+ * Successes may have gone unreported for a tick. An operation that began or failed within that
+ * tick, and was followed by none, marks the start of the pause more closely.
  */
-void sb_pauses_note(struct sb_pauses *pauses, const struct sb_slice *slice, bool has_success)
+static uint64_t pause_start(const struct sb_pauses *pauses, uint64_t busy_since, uint64_t mark)
 {
-	struct sb_pause pause = { SB_NEVER, SB_NEVER };
+	uint64_t last = pauses->last_success;
 
-	for (unsigned i = 0; i < slice->carried_count; i++) {
-		pause.began = sb_min(pause.began, slice->carried[i].began);
-		pause.ended = sb_min(pause.ended, slice->carried[i].ended);
-	}
-	pause.began = sb_max(pause.began, sb_max(pauses->last_active, pauses->last_resumed));
-	if (counts(pauses, &pause))
-		add(pauses, pause);
-	pauses->last_active = sb_max(pauses->last_active, slice->opens);
-	if (has_success)
-		pauses->last_success = sb_max(pauses->last_success, slice->opens);
-	if (pauses->last_success > pauses->open.began)
-		pauses->open = (struct sb_pause){ 0 };
+	return sb_max(busy_since, mark < last + SB_TICK ? sb_max(last, mark) : last);
 }
 
-void sb_pauses_note_open(struct sb_pauses *pauses, uint64_t since, uint64_t now)
+void sb_pauses_note_failure(struct sb_pauses *pauses, uint64_t busy_since, uint64_t now)
 {
-	uint64_t began = sb_max(since, sb_max(pauses->last_success, pauses->last_resumed));
-	struct sb_pause pause = { began, now };
+	if (!is_failing(pauses))
+		pauses->failing.began = pause_start(pauses, sb_min(busy_since, now), now);
+	pauses->failing.ended = sb_max(pauses->failing.ended, now);
+}
 
-	pauses->open = since && counts(pauses, &pause) ? pause : (struct sb_pause){ 0 };
+static bool is_long_enough(struct sb_period period)
+{
+	return sb_since(period.began, period.ended) >= SB_SHORTEST_PAUSE;
+}
+
+unsigned sb_pauses_open(const struct sb_pauses *pauses, uint64_t busy_since, uint64_t now,
+			struct sb_period open[2])
+{
+	uint64_t last = pauses->last_success;
+	struct sb_period failing = { sb_max(pauses->failing.began, last), pauses->failing.ended };
+	struct sb_period latest = { sb_max(busy_since, last), now };
+	unsigned count = 0;
+
+	if (is_failing(pauses) && sb_min(busy_since, now) <= failing.ended + BACK_OFF)
+		latest.began = failing.began;
+	else if (is_long_enough(failing))
+		open[count++] = failing;
+	if (is_long_enough(latest))
+		open[count++] = latest;
+	return count;
+}
+
+bool sb_pauses_end(struct sb_pauses *pauses, uint64_t busy_since, uint64_t began, uint64_t now)
+{
+	struct sb_period open[2];
+	unsigned count = sb_pauses_open(pauses, pause_start(pauses, busy_since, began), now, open);
+
+	raise_last_success(pauses, now);
+	for (unsigned i = 0; i < count; i++)
+		if (!sb_periods_add(&pauses->ended, open[i]))
+			return false;
+	return true;
+}
+
+static bool was_held(const struct sb_periods *pauses, const struct sb_span *span)
+{
+	for (size_t i = pauses->count; i && pauses->items[i - 1].ended > span->began; i--)
+		if (pauses->items[i - 1].began < span->ended)
+			return true;
+	return false;
+}
+
+void sb_pauses_count_held(struct sb_pauses *pauses, const struct sb_slice *slice)
+{
+	for (unsigned i = 0; i < slice->carried_count; i++)
+		pauses->held[slice->carried[i].series] +=
+			was_held(&pauses->ended, &slice->carried[i]);
 }

@@ -1,29 +1,54 @@
-/* Times in which operations were in flight and none completed, on any worker. */
+/*
+ * Times in which operations were in flight or failing, and none succeeded on any worker.
+ *
+ * Workers report every failure, but of their successes only the first in each slice, the first
+ * after a failure, and those that began before their slice. So a pause ends at a known time, and
+ * begins within a tick of the last success that was reported. All but `last_success` is under the
+ * run's lock. `busy_since` is since when some worker has had operations in flight, or SB_NEVER.
+ */
 #ifndef SB_PAUSES_H
 #define SB_PAUSES_H
 
+#include <stddef.h>
+
 #include "core/recorder.h"
 
-#define SB_MAX_PAUSES 1024
+/* A cgroup's throttle releases I/O every 100 ms, and TCP retransmits after 200 ms. */
+#define SB_SHORTEST_PAUSE (500 * SB_MILLISECOND)
 
-struct sb_pause {
+struct sb_period {
 	uint64_t began, ended;
 };
 
-struct sb_pauses {
-	uint64_t last_active;  /* when the newest slice that holds a completion opened */
-	uint64_t last_success; /* the same, leaving out errors, which may be timeouts */
-	uint64_t last_resumed; /* when the process last came out of a suspension */
-	uint64_t from, until;  /* the measured time; a pause outside it is not kept */
-	struct sb_pause open;  /* one that has not ended, as far as it has got; or zeros */
-	unsigned count;
-	struct sb_pause items[SB_MAX_PAUSES]; /* the longest ones, in no order */
+/* In order of time. */
+struct sb_periods {
+	struct sb_period *items;
+	size_t count, capacity;
 };
 
-/* Takes each slice in which something completed. */
-void sb_pauses_note(struct sb_pauses *pauses, const struct sb_slice *slice, bool has_success);
+struct sb_pauses {
+	_Atomic uint64_t last_success;
+	struct sb_period failing; /* the latest failures that had no success between them */
+	struct sb_periods ended;
+	struct sb_periods suspensions; /* of this process, in which nothing could succeed */
+	uint64_t *held; /* for each series, the operations that were in flight in a pause */
+};
 
-/* Takes the latest time since which a worker has had no answer, or 0 if none is waiting. */
-void sb_pauses_note_open(struct sb_pauses *pauses, uint64_t since, uint64_t now);
+/* Those that return a bool give false if memory ran out. */
+bool sb_periods_add(struct sb_periods *periods, struct sb_period period);
+void sb_pauses_free(struct sb_pauses *pauses);
+
+/* Needs no lock. False if the success may end a pause, and so must go to sb_pauses_end(). */
+bool sb_pauses_note_success(struct sb_pauses *pauses, uint64_t now);
+
+/* Ends any pause at `now`, with the success of an operation that `began`, or with the run. */
+bool sb_pauses_end(struct sb_pauses *pauses, uint64_t busy_since, uint64_t began, uint64_t now);
+
+void sb_pauses_note_failure(struct sb_pauses *pauses, uint64_t busy_since, uint64_t now);
+void sb_pauses_count_held(struct sb_pauses *pauses, const struct sb_slice *slice);
+
+/* Gives the pauses since the last success, as far as they have got, and returns their number. */
+unsigned sb_pauses_open(const struct sb_pauses *pauses, uint64_t busy_since, uint64_t now,
+			struct sb_period open[2]);
 
 #endif

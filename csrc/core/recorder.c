@@ -69,6 +69,7 @@ void sb_recorder_open(struct sb_recorder *recorder, enum sb_phase phase, uint64_
 	recorder->phase = phase;
 	recorder->opens = opens;
 	recorder->closes = closes;
+	recorder->report_before = SB_NEVER;
 }
 
 void sb_recorder_carry(struct sb_recorder *recorder, struct sb_span span)

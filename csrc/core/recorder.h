@@ -46,6 +46,9 @@ struct sb_recorder {
 	struct sb_stats *series; /* the open slice's */
 	uint64_t opens, closes;	 /* the time that it covers */
 	uint64_t now;		 /* of the completions that are being recorded */
+	/* An operation that began before this is reported: `opens`, or SB_NEVER for the next one.
+	 */
+	uint64_t report_before;
 	enum sb_phase phase;
 	unsigned carried_limit;
 	atomic_uint opened, drained;

@@ -56,6 +56,7 @@ void sb_run_drop(struct sb_run *run)
 	pthread_cond_destroy(&run->changed);
 	pthread_cond_destroy(&run->start_line);
 	pthread_mutex_destroy(&run->lock);
+	sb_pauses_free(&run->pauses);
 	free(run->samples.rows);
 	free(run->window.totals);
 	free(run->outbox.data);
@@ -75,6 +76,7 @@ static bool allocate_counters(struct sb_run *run)
 	for (unsigned i = 0; i < run->plan.threads; i++) {
 		run->workers[i].run = run;
 		run->workers[i].index = i;
+		run->workers[i].busy_since = SB_NEVER;
 		if (sb_recorder_init(&run->workers[i].recorder, run->plan.series,
 				     run->plan.in_flight))
 			return false;
@@ -88,7 +90,8 @@ static bool allocate_counters(struct sb_run *run)
 	run->samples = (struct sb_samples){ .series = run->plan.op_series, .width = SB_SECOND };
 	run->window.timeline = &run->timelines[SB_MEASURED];
 	run->window.totals = calloc(run->plan.series, sizeof(*run->window.totals));
-	return run->window.totals;
+	run->pauses.held = calloc(run->plan.series, sizeof(*run->pauses.held));
+	return run->window.totals && run->pauses.held;
 }
 
 /* Signals belong to the caller's threads; a fault must still be able to report itself. */
@@ -206,8 +209,6 @@ void sb_run_release(struct sb_run *run, uint64_t start)
 		run->begins[SB_COOLDOWN] = cools ? end : SB_NEVER;
 		run->begins[SB_PHASES] = SB_NEVER;
 		run->duration_ends = end;
-		run->pauses.from = measured;
-		run->pauses.until = run->begins[SB_COOLDOWN];
 		run->window.begin = measured;
 		run->window.end = plan->flushes && !cools ? SB_NEVER : end;
 		run->cutoff = cools ? end + plan->cooldown : end;
@@ -235,7 +236,16 @@ uint64_t sb_run_end(const struct sb_run *run)
 	if (run->finished)
 		return run->ended;
 	/* The newest slices are still with the workers. */
-	return sb_max(run->pauses.last_active + SB_TICK, sb_now() - 2 * SB_TICK);
+	return sb_max(run->last_active + SB_TICK, sb_now() - 2 * SB_TICK);
+}
+
+uint64_t sb_run_busy_since(const struct sb_run *run)
+{
+	uint64_t earliest = SB_NEVER;
+
+	for (unsigned i = 0; i < run->spawned; i++)
+		earliest = sb_min(earliest, run->workers[i].busy_since);
+	return earliest;
 }
 
 enum sb_phase sb_run_reported_phase(const struct sb_run *run)

@@ -76,6 +76,7 @@ struct sb_run {
 	bool released, finished, abandoned;
 	uint64_t stopped, ended; /* when a stop was asked for, or SB_NEVER; when work ceased */
 	uint64_t cutoff;	 /* when issuing ends or ended: the deadline, or an earlier stop */
+	uint64_t last_active;	 /* when the newest slice that holds a completion opened */
 	uint64_t monitor_cpu;
 	uint64_t suspended; /* how long the process was kept from running while it measured */
 	struct sb_window window;
@@ -108,6 +109,9 @@ bool sb_run_set_sample_width(struct sb_run *run, uint64_t width);
 
 /* When work ceased or, while it goes on, how far the counts reach. */
 uint64_t sb_run_end(const struct sb_run *run);
+
+/* Since when some worker has had operations in flight, or SB_NEVER. */
+uint64_t sb_run_busy_since(const struct sb_run *run);
 
 /* The phase to report: the measured one, or the warm-up of a run that never got past it. */
 enum sb_phase sb_run_reported_phase(const struct sb_run *run);

@@ -106,14 +106,31 @@ void sb_worker_turn_slice(struct sb_worker *worker, uint64_t now)
 	open_slice(worker, now);
 }
 
-void sb_worker_carry(struct sb_worker *worker, unsigned series, uint64_t ns, uint64_t bytes)
+static void report_success(struct sb_run *run, uint64_t began, uint64_t now)
 {
-	uint64_t now = worker->recorder.now;
+	bool is_kept;
 
-	/* On a schedule these count from their due time. Service times say when they ran. */
-	if (worker->pacer.open_loop && series < worker->run->plan.op_series)
+	if (sb_pauses_note_success(&run->pauses, now))
 		return;
-	sb_recorder_carry(&worker->recorder, (struct sb_span){ now - ns, now, bytes, series });
+	pthread_mutex_lock(&run->lock);
+	is_kept = run->finished || sb_pauses_end(&run->pauses, sb_run_busy_since(run), began, now);
+	pthread_mutex_unlock(&run->lock);
+	if (!is_kept)
+		sb_run_fail(run, "out of memory");
+}
+
+void sb_worker_report(struct sb_worker *worker, unsigned series, uint64_t ns, uint64_t bytes)
+{
+	struct sb_recorder *recorder = &worker->recorder;
+	struct sb_span span = { recorder->now - ns, recorder->now, bytes, series };
+	/* On a schedule these count from their due time. Service times say when they ran. */
+	bool is_from_due = worker->pacer.open_loop && series < worker->run->plan.op_series;
+
+	if (!is_from_due || recorder->report_before == SB_NEVER)
+		report_success(worker->run, span.began, span.ended);
+	recorder->report_before = recorder->opens;
+	if (!is_from_due && span.began < recorder->opens)
+		sb_recorder_carry(recorder, span);
 }
 
 static uint64_t nap(const struct sb_worker *worker, uint64_t now, uint64_t time)
@@ -130,9 +147,12 @@ uint64_t sb_worker_sleep(struct sb_worker *worker, uint64_t time)
 
 	sb_worker_waits(worker, 0);
 	while (now < time && sb_worker_may_issue(worker, now)) {
+		sb_worker_busy(worker, SB_NEVER);
 		now = nap(worker, now, time);
 		sb_worker_tick(worker, now);
 	}
+	if (worker->busy_since == SB_NEVER && sb_worker_may_issue(worker, now))
+		sb_worker_busy(worker, now);
 	return now;
 }
 
@@ -158,6 +178,7 @@ bool sb_worker_start(struct sb_worker *worker)
 	worker->usage[SB_WARMUP] = usage_at(worker, now);
 	sb_pacer_init(&worker->pacer, &run->plan, worker->index, run->begins[SB_WARMUP]);
 	open_slice(worker, now);
+	sb_worker_busy(worker, now);
 	return true;
 }
 
@@ -186,6 +207,9 @@ void sb_worker_finish(struct sb_worker *worker, bool work_remains)
 	if (work_remains && worker->pacer.open_loop)
 		note_unissued(worker);
 	sit_out_turn(worker);
+	/* What an abort left in flight was still waiting at the end of the run. */
+	if (!sb_run_is_aborted(worker->run))
+		sb_worker_busy(worker, SB_NEVER);
 	sb_worker_waits(worker, 0);
 	note_usage(worker, SB_PHASES, sb_now());
 	sb_recorder_close(&worker->recorder);
@@ -229,7 +253,9 @@ unsigned sb_worker_error(struct sb_worker *worker, unsigned series, const char *
 	vsnprintf(example, sizeof(example), format, arguments);
 	va_end(arguments);
 	worker->recorder.series[series].errors++;
+	worker->recorder.report_before = SB_NEVER;
 	pthread_mutex_lock(&run->lock);
+	sb_pauses_note_failure(&run->pauses, sb_run_busy_since(run), worker->recorder.now);
 	count = sb_counts_find(&run->errors, kind);
 	count->by_phase[worker->recorder.phase]++;
 	if (!count->example)

@@ -22,8 +22,7 @@ struct sb_worker {
 	pthread_t thread; /* as its creator knows it */
 	pthread_t self;	  /* as it does itself */
 	_Atomic uint64_t waiting_since;
-	/* For an engine with its own timeouts: since when its requests have had no reply, or 0. */
-	_Atomic uint64_t unanswered_since;
+	_Atomic uint64_t busy_since; /* since when it has had operations in flight, or SB_NEVER */
 
 	struct sb_usage usage[SB_PHASES + 1];  /* as each phase began, and at the end */
 	struct sb_usage own_usage;	       /* of its thread, as last read */
@@ -31,7 +30,6 @@ struct sb_worker {
 	atomic_bool finished;		       /* `usage` is complete */
 	struct sb_totals totals[SB_PHASES];    /* the monitor's, under the run's lock */
 	uint64_t watched_wait, silence; /* the monitor's: `waiting_since`, and how long it saw it */
-	uint64_t first_wait;		/* the monitor's: the first since the last completion */
 };
 
 /* The calling thread's, without `time`. */
@@ -66,7 +64,7 @@ unsigned sb_worker_error(struct sb_worker *worker, unsigned series, const char *
 const char *sb_errno_name(int error);
 
 void sb_worker_turn_slice(struct sb_worker *worker, uint64_t now);
-void sb_worker_carry(struct sb_worker *worker, unsigned series, uint64_t ns, uint64_t bytes);
+void sb_worker_report(struct sb_worker *worker, unsigned series, uint64_t ns, uint64_t bytes);
 
 /* Tells the recorder the time. Call it before recording what completed at `now`. */
 static inline void sb_worker_tick(struct sb_worker *worker, uint64_t now)
@@ -81,8 +79,8 @@ static inline void sb_worker_record(struct sb_worker *worker, unsigned series, u
 				    uint64_t bytes)
 {
 	sb_stats_add(&worker->recorder.series[series], ns, bytes);
-	if (__builtin_expect(worker->recorder.now - ns < worker->recorder.opens, 0))
-		sb_worker_carry(worker, series, ns, bytes);
+	if (__builtin_expect(worker->recorder.now - ns < worker->recorder.report_before, 0))
+		sb_worker_report(worker, series, ns, bytes);
 }
 
 static inline bool sb_worker_is_logging(const struct sb_worker *worker)
@@ -111,6 +109,12 @@ static inline bool sb_worker_may_issue(const struct sb_worker *worker, uint64_t 
 static inline void sb_worker_waits(struct sb_worker *worker, uint64_t since)
 {
 	atomic_store_explicit(&worker->waiting_since, since, memory_order_relaxed);
+}
+
+/* SB_NEVER while no operation is in flight or due, so that this time is not taken for a pause. */
+static inline void sb_worker_busy(struct sb_worker *worker, uint64_t since)
+{
+	atomic_store_explicit(&worker->busy_since, since, memory_order_relaxed);
 }
 
 #endif

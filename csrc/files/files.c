@@ -152,6 +152,7 @@ static bool run_tasks(struct sb_file_worker *self)
 static void flush(const struct sb_file_worker *self)
 {
 	sb_worker_waits(self->worker, sb_now() + self->job->flush_time);
+	sb_worker_busy(self->worker, SB_NEVER);
 	if (syncfs(self->job->files[SB_CHANGING_ROOT]))
 		sb_run_fail(self->worker->run, "can't sync the files: %s", strerror(errno));
 }

@@ -236,25 +236,19 @@ static void check_request(struct sb_request *request)
 		conclude(request, SB_TIMED_OUT);
 }
 
-static bool is_busy(const struct sb_client *client)
+static bool has_requests_out(const struct sb_client *client)
 {
-	return client->idle_count + client->offline_count < client->slots ||
-	       !TAILQ_EMPTY(&client->ready) || client->pool.pending;
+	return client->idle_count + client->offline_count < client->slots;
 }
 
-static void note_silence(struct sb_client *client)
+static bool is_busy(const struct sb_client *client)
 {
-	struct sb_worker *worker = client->worker;
-
-	if (client->has_reply || !worker->unanswered_since)
-		worker->unanswered_since = is_busy(client) ? client->now : 0;
+	return has_requests_out(client) || !TAILQ_EMPTY(&client->ready) || client->pool.pending;
 }
 
 static void scan_timeouts(struct sb_client *client)
 {
 	client->next_scan = client->now + SCAN_INTERVAL;
-	if (client->on_the_clock)
-		note_silence(client);
 	if (client->has_reply)
 		client->job->last_reply = client->now;
 	client->has_reply = false;
@@ -312,6 +306,8 @@ static void issue(struct sb_client *client)
 			return;
 		if (TAILQ_EMPTY(&client->ready))
 			continue;
+		if (client->worker->busy_since == SB_NEVER)
+			sb_worker_busy(client->worker, client->now);
 		request = take_slot(client);
 		sb_operation_assign(client, request);
 		send_request(request);
@@ -338,8 +334,12 @@ static uint64_t next_issue(const struct sb_client *client)
 
 static void turn(struct sb_client *client)
 {
-	int events = client->transport->wait(client, next_issue(client));
+	int events;
 
+	/* Opening or flushing a local file is no pause of the store's. */
+	if (!has_requests_out(client))
+		sb_worker_busy(client->worker, SB_NEVER);
+	events = client->transport->wait(client, next_issue(client));
 	read_clock(client);
 	client->awake += sb_min(client->now - client->listened, LONGEST_TURN);
 	client->listened = client->now;
@@ -422,7 +422,6 @@ void sb_client_run(struct sb_client *client)
 	while (!is_aborted(client) && (is_busy(client) || has_work_left(client)))
 		turn(client);
 	client->on_the_clock = false;
-	note_silence(client);
 	sb_worker_finish(client->worker, client->supply != SB_PICK_NEVER);
 	if (!client->job->untimed)
 		report(client);

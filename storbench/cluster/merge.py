@@ -11,13 +11,13 @@ import numpy as np
 from storbench.base.findings import Finding, finding, too_short
 from storbench.base.units import format_count
 from storbench.results.combine import overlaid, summed
+from storbench.results.downtime import describe_stalls, pause_details
 from storbench.results.histogram import Ints
 from storbench.results.metadata import Details
 from storbench.results.rates import Window, Work
 from storbench.results.result import Result
 from storbench.results.samples import Samples
 from storbench.results.series import Series
-from storbench.results.shape_checks import describe_stalls
 from storbench.results.timeline import TICK, Timeline
 
 HOST_INTERVALS = 2048  # for all hosts' own timelines together, which bounds their memory
@@ -111,7 +111,8 @@ class Merger:
             whole = replace(whole, samples=self._samples[0][1])
         if parts := self._approaches:
             logged = {name: part for name, part in parts.items() if "op_log" in part.details}
-            approach = replace(summed(parts, overlaid(parts.values())), hosts=logged)
+            approach = replace(summed(parts, overlaid(parts.values())), hosts=parts)
+            approach = replace(approach, hosts=logged, details=pause_details(approach))
             whole = replace(whole, approach=approach)
         if not too_short(whole.ops, 99):  # together they have enough, though each may not
             whole = replace(

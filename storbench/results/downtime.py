@@ -1,21 +1,28 @@
 """Pauses in which operations were in flight or due and none succeeded, and their total."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from storbench.base.findings import finding
 from storbench.base.units import format_duration, plural
+from storbench.results.histogram import Floats
 from storbench.results.metadata import Details, Stall
 from storbench.results.timeline import TICK, is_counted
 
 if TYPE_CHECKING:
     from storbench.results.result import Result
 
+SHORTEST = 0.5  # as in csrc/core/pauses.h
 STALL_FACTOR = 10  # times the usual latency
 STALLS_NAMED = 5
+_MOST_STALLS_ONCE_KEPT = 1024
+# A request's own time: of one piece of an operation, or without its wait for a turn.
+_REQUEST_SERIES = (".part", ".page", ".service", "")
 
 
 class Pause(NamedTuple):
@@ -23,66 +30,66 @@ class Pause(NamedTuple):
     seconds: float
 
 
-def why_unknown(result: "Result") -> str:
-    """Why this result has no downtime; empty if it has."""
-    if result.timeline.reported is not None or "imported" in result.details:
-        return "the imported report lacks it"
-    if any(found.code == "client-stalled" for found in result.findings):
-        return "the client was itself stalled, so it can't tell when the storage paused"
-    parts = (*result.runs, *result.jobs.values())
-    return next(filter(None, map(why_unknown, parts)), "")
+def judge_pauses(
+    periods: Floats,
+    suspensions: Floats,
+    seconds: float,
+    all_phases: "Result",
+    held: Mapping[str, int],
+) -> tuple[list[Pause], float]:
+    """The pauses among an engine's periods without a success, and the time that it can't judge.
+
+    Each row is a start and an end. `held` counts each series' operations that waited out a period.
+    """
+    # What fell due in a period goes out in a burst after it, and is slow for that reason too.
+    due = (all_phases.options.rate or 0) * np.diff(periods).sum() - all_phases.errors
+    backlog = due / max(all_phases.ops, 1)
+    # However many operations a period held up, it is one sample of the latency.
+    left_out = {
+        name: max(held[name], backlog * series.ops) - len(periods)
+        for name, series in all_phases.by_op.items()
+    }
+    least = _shortest_pause(all_phases, left_out)
+    periods, stops = (
+        rows[(rows[:, 1] >= 0) & (rows[:, 0] < seconds)] for rows in (periods, suspensions)
+    )
+    lengths, stopped = np.diff(periods)[:, 0], np.diff(stops)[:, 0]
+    is_pause = lengths - _covered(stops, periods)[:, 0] >= least
+    pauses = list(map(Pause, periods[is_pause, 0].tolist(), lengths[is_pause].tolist()))
+    # A suspension can hide a whole pause, or enough of one that the rest is too short to count.
+    hidden = max(stopped[stopped >= least].sum(), lengths[(lengths >= least) & ~is_pause].sum())
+    return pauses, float(hidden)
 
 
-def downtime_of(result: "Result") -> float:
-    return math.nan if why_unknown(result) else math.fsum(p.seconds for p in result.pauses)
+def _covered(spans: Floats, edges: Floats) -> Floats:
+    """How much of the time between neighbouring edges lies within the spans, which are in order."""
+    if not len(spans):
+        return np.zeros_like(np.diff(edges))
+    so_far = np.append(0, np.cumsum(np.diff(spans))).repeat(2)[1:-1]
+    covered: Floats = np.diff(np.interp(edges, spans.ravel(), so_far))
+    return covered
 
 
-def pauses_of(result: "Result") -> list[Pause]:
-    """In order. Those of jobs or hosts that ran at once are joined where they overlap."""
-    spans: list[tuple[float, float]] = []
-    for start, seconds in sorted(_recorded(result)):
-        begin, end = max(start, 0.0), min(start + seconds, result.seconds)
-        if spans and begin <= spans[-1][1]:
-            spans[-1] = spans[-1][0], max(spans[-1][1], end)
-        elif begin < end:
-            spans.append((begin, end))
-    return [Pause(begin, end - begin) for begin, end in spans]
+def downtime_by_interval(pauses: Iterable[Pause], edges: Floats) -> list[float]:
+    spans = [(start, start + seconds) for start, seconds in _joined(pauses, edges[-1])]
+    amounts: list[float] = _covered(np.array(spans), edges).tolist()
+    return amounts
 
 
-def _recorded(result: "Result") -> Iterator[Pause]:
-    if "stalls" in result.details:
-        for stall in result.details["stalls"]:
-            began = datetime.fromisoformat(stall["time"])
-            yield Pause((began - result.started).total_seconds(), stall["seconds"])
-        return
-    offset = 0.0
-    for stage in filter(None, _stages(result)):
-        first = min(part.started for part in stage)
-        starts = [offset + (part.started - first).total_seconds() for part in stage]
-        for start, part in zip(starts, stage, strict=True):
-            yield from (Pause(start + pause.start, pause.seconds) for pause in part.pauses)
-            offset = max(offset, start + part.seconds)
-
-
-def _stages(result: "Result") -> list[list["Result"]]:
-    """Its parts, in groups that follow each other on its timeline."""
-    if result.runs:
-        return [[run] for run in result.runs]
-    if not result.jobs:
-        return [list(result.hosts.values())]
-    stages: Iterable[Iterable[str]] = result.workload.get("stages") or [result.jobs]
-    return [[result.jobs[name] for name in stage if name in result.jobs] for stage in stages]
-
-
-def details_for_period(result: "Result") -> Details:
-    """A period is cut without the parts that place its pauses, so it lists them itself."""
-    if not (result.runs or result.jobs or result.hosts):
-        return result.details
-    stalls = [
-        stall_at(result.started + timedelta(seconds=start), seconds)
-        for start, seconds in result.pauses
-    ]
-    return {**result.details, "stalls": stalls}
+def _shortest_pause(result: "Result", left_out: Mapping[str, float]) -> float:
+    """By the slowest kind of operation, with so many of each series' slowest left out."""
+    usual = 0.0
+    for op in result.by_op:
+        if not (is_counted(op) or (op == "sync" and result.syncs)):
+            continue
+        name = next(op + suffix for suffix in _REQUEST_SERIES if op + suffix in result)
+        latency = result[name].latency
+        if latency.count:
+            share = min(max(1 - left_out.get(name, 0) / latency.count, 0), 1)
+            # A mix of sizes has many slow operations, but in a short run so may a pause itself.
+            p50, p90 = latency.percentile(50 * share), latency.percentile(90 * share)
+            usual = max(usual, min(p90, 20 * p50))
+    return max(SHORTEST, STALL_FACTOR * usual)
 
 
 def stall_at(time: datetime, seconds: float) -> Stall:
@@ -90,18 +97,11 @@ def stall_at(time: datetime, seconds: float) -> Stall:
 
 
 def with_stalls(result: "Result", blames_storage: bool) -> "Result":
-    """Of the pauses that the engine saw, keeps those that are far longer than an operation."""
     details = result.details.copy()
     stalls = details.pop("stalls", [])
-    if stalls and result.workload.get("end_fsync") and "sync" in result:
-        flush = result.started + timedelta(seconds=result.seconds - TICK)
-        stalls = [stall for stall in stalls if _end_of(stall) < flush]
-    least = STALL_FACTOR * _usual_latency(result) if stalls and blames_storage else math.inf
-    stalls = [stall for stall in stalls if stall["seconds"] >= least]
-    if not stalls:
-        return replace(result, details=details)
-    result = replace(result, details={**details, "stalls": stalls})
-    return result.with_findings([finding("stall", describe_stalls(stalls))])
+    if stalls and blames_storage:
+        return result.with_findings([finding("stall", describe_stalls(stalls))])
+    return replace(result, details=details)
 
 
 def describe_stalls(stalls: list[Stall]) -> str:
@@ -114,25 +114,118 @@ def describe_stalls(stalls: list[Stall]) -> str:
     others = len(stalls) - len(longest)
     more = f', and {plural(others, "shorter time")} that details["stalls"] lists' if others else ""
     return (
-        f"The storage completed nothing {named}{more}. Look for a failover, a snapshot or a "
+        f"No operation succeeded {named}{more}. Look for a failover, a snapshot or a "
         "network fault at that time."
     )
 
 
 def ends_in_stall(result: "Result") -> bool:
     """Then its last intervals are empty, and what was in flight may be in no latency."""
-    end = result.started + timedelta(seconds=result.seconds - TICK)
-    return any(_end_of(stall) >= end for stall in result.details.get("stalls", ()))
+    return any(start + seconds >= result.seconds - TICK for start, seconds in result.pauses)
 
 
-def _end_of(stall: Stall) -> datetime:
-    return datetime.fromisoformat(stall["time"]) + timedelta(seconds=stall["seconds"])
+def downtime_of(result: "Result") -> float:
+    return math.nan if why_unknown(result) else math.fsum(p.seconds for p in result.pauses)
 
 
-def _usual_latency(result: "Result") -> float:
-    """Of the slowest kind of operation, without any wait for its turn in a schedule."""
-    names = [name for name in result.by_op if is_counted(name) or (name == "sync" and result.syncs)]
-    parts = (result[f"{name}.service" if f"{name}.service" in result else name] for name in names)
-    # A mix of sizes has many slow operations, but in a short run so may a stall itself.
-    usual = (min(part.latency.p90, 20 * part.latency.p50) for part in parts if part.ops)
-    return max(usual, default=math.inf)
+def why_unknown(result: "Result") -> str:
+    """Why this result has no downtime; empty if it has."""
+    details = result.details
+    if result.timeline.reported is not None or "imported" in details:
+        return "the imported report lacks it"
+    if any(found.code == "client-stalled" for found in result.findings) or _unobserved(result):
+        return "storbench was itself stalled, and can't tell if the storage paused meanwhile"
+    if not _lists_every_pause(result) and len(details.get("stalls", ())) >= _MOST_STALLS_ONCE_KEPT:
+        return "the release that saved this result kept only its longest pauses"
+    return next(filter(None, map(why_unknown, _parts(result))), "")
+
+
+def _unobserved(result: "Result") -> float:
+    if _lists_every_pause(result):
+        return result.details["unobserved_seconds"]
+    return max(map(_unobserved, _parts(result)), default=0.0)
+
+
+def _lists_every_pause(result: "Result") -> bool:
+    return "unobserved_seconds" in result.details
+
+
+def pauses_of(result: "Result") -> list[Pause]:
+    return _joined(_recorded(result), result.seconds)
+
+
+def _joined(pauses: Iterable[Pause], until: float) -> list[Pause]:
+    """In order. Those of jobs or hosts that ran at once are one pause where they overlap."""
+    spans: list[tuple[float, float]] = []
+    for start, seconds in sorted(pauses):
+        begin, end = max(start, 0.0), min(start + seconds, until)
+        if spans and begin <= spans[-1][1]:
+            spans[-1] = spans[-1][0], max(spans[-1][1], end)
+        elif begin < end:
+            spans.append((begin, end))
+    return [Pause(begin, end - begin) for begin, end in spans]
+
+
+def _recorded(result: "Result") -> Iterator[Pause]:
+    for stall in result.details.get("stalls", ()):
+        began = datetime.fromisoformat(stall["time"])
+        yield Pause((began - result.started).total_seconds(), stall["seconds"])
+    if _lists_every_pause(result):
+        return
+    if not _parts(result) and not why_unknown(result):
+        yield from _shown_by_timeline(result)
+    offset = 0.0
+    for stage in filter(None, _stages(result)):
+        first = min(part.started for part in stage)
+        starts = [offset + (part.started - first).total_seconds() for part in stage]
+        for start, part in zip(starts, stage, strict=True):
+            yield from (Pause(start + pause.start, pause.seconds) for pause in part.pauses)
+            offset = max(offset, start + part.seconds)
+
+
+def _shown_by_timeline(result: "Result") -> Iterator[Pause]:
+    """For a result that was saved before hangs, or runs of errors, were listed as stalls."""
+    timeline, least = result.timeline, _shortest_pause(result, {})
+    successes = sum((track.ops for track in timeline.series.values()), np.zeros(len(timeline)))
+    changes = np.flatnonzero(np.diff(successes == 0, prepend=False, append=False))
+    for first, end in changes.reshape(-1, 2).tolist():
+        waited = timeline.latency(end).max if end < len(timeline) else 0.0
+        edges = timeline.edges[first : end + 1]
+        if not waited >= edges[-1] - edges[0]:
+            failed = np.flatnonzero(timeline.errors[first:end])
+            edges = edges[failed[0] : failed[-1] + 2] if len(failed) > 1 else edges[:1]
+        if edges[-1] - edges[0] >= least:
+            yield Pause(float(edges[0]), float(edges[-1] - edges[0]))
+
+
+def _stages(result: "Result") -> list[list["Result"]]:
+    """Its parts, in groups that follow each other on its timeline."""
+    if result.runs:
+        return [[run] for run in result.runs]
+    if not result.jobs:
+        return [list(result.hosts.values())]
+    stages: Iterable[Iterable[str]] = result.workload.get("stages") or [result.jobs]
+    return [[result.jobs[name] for name in stage if name in result.jobs] for stage in stages]
+
+
+def _parts(result: "Result") -> list["Result"]:
+    return [part for stage in _stages(result) for part in stage]
+
+
+def pause_details(result: "Result") -> Details:
+    """Its pauses, for a copy that lacks the parts or the details that they come from."""
+    if _lists_every_pause(result):
+        stalls = result.details.get("stalls", [])
+    else:
+        stalls = [
+            stall_at(result.started + timedelta(seconds=start), seconds)
+            for start, seconds in result.pauses
+        ]
+    details: Details = {"unobserved_seconds": _unobserved(result)}
+    return {**details, "stalls": stalls} if stalls else details
+
+
+def details_for_period(result: "Result") -> Details:
+    if why_unknown(result) and not _parts(result):
+        return result.details
+    return result.details | pause_details(result)

@@ -74,6 +74,8 @@ class Details(TypedDict, total=False):
     throttled_seconds: float  # by a cgroup's CPU quota
 
     stalls: list[Stall]
+    # Of pauses in which storbench was itself suspended. Older releases' results lack the key.
+    unobserved_seconds: float
     steady: Steady
     op_log: OpLog
     qualified: Qualified

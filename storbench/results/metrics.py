@@ -10,7 +10,7 @@ from storbench.base import units
 from storbench.base.errors import Refused, suggest
 from storbench.base.findings import Finding, too_short
 from storbench.base.options import items
-from storbench.results.downtime import why_unknown
+from storbench.results.downtime import details_for_period, why_unknown
 
 if TYPE_CHECKING:
     from storbench.results.result import Metrics, Result
@@ -73,6 +73,10 @@ class Metric:
     @property
     def more_is_better(self) -> bool:
         return self.figure in _RATES and _RATES[self.figure][1]
+
+    @property
+    def is_latency(self) -> bool:
+        return self.figure not in _RATES
 
     @property
     def percentile(self) -> float | None:
@@ -192,7 +196,8 @@ def narrowed(result: "Result", series: str) -> "Result":
     if series not in result:
         known = [name for name in series_of(result) if name]
         raise Refused(f"no {series} ran; this result has {', '.join(known) or 'nothing'}")
-    return replace(result, timeline=result.timeline[series], jobs={}, hosts={})
+    details = details_for_period(result)
+    return replace(result, timeline=result.timeline[series], details=details, jobs={}, hosts={})
 
 
 def parse_metric(name: str) -> Metric:

@@ -104,9 +104,11 @@ class Metrics:
         return self.timeline.latency()
 
     def __repr__(self) -> str:
+        errors = f", {plural(self.errors, 'error')}" if self.errors else ""
         return (
             f"<{type(self).__name__} {format_count(self.iops)} ops/s, "
-            f"{format_throughput(self.throughput)}, p99 {format_duration(self.latency.p99)}>"
+            f"{format_throughput(self.throughput)}, "
+            f"p99 {format_duration(self.latency.p99)}{errors}>"
         )
 
 
@@ -151,7 +153,7 @@ class Result(Metrics, Displayed, Judged):
             summary = super().__repr__()[:-1]
         if self.syncs:
             summary += f", sync p99 {format_duration(self['sync'].latency.p99)}"
-        if self.errors:
+        if self.errors and self.ran_in_turn:
             summary += f", {plural(self.errors, 'error')}"
         if self.downtime > 0:
             summary += f", downtime {format_duration(self.downtime)}"

@@ -6,7 +6,6 @@ import numpy as np
 
 from storbench.base.findings import Finding, finding
 from storbench.base.units import format_count, format_duration, format_throughput
-from storbench.results.downtime import describe_stalls as describe_stalls
 from storbench.results.histogram import Floats
 from storbench.results.result import Result
 from storbench.results.timeline import TICK

@@ -7,10 +7,14 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
+import numpy as np
+
 from storbench import _engine
 from storbench.base.errors import PreparationFailed
 from storbench.base.progress import Counts
+from storbench.results.downtime import judge_pauses, stall_at
 from storbench.results.interval import Cell
+from storbench.results.metadata import Details
 from storbench.results.result import Result, ThreadUsage
 from storbench.results.samples import Samples
 from storbench.results.timeline import TICK, Timeline
@@ -135,9 +139,6 @@ class EngineHandle:
         )
         errors = [(_text(kind), count, _text(first)) for kind, count, first in snapshot["errors"]]
         issued = zip(self._series, snapshot["issued"], strict=True)
-        pauses = array("Q", snapshot["pauses"])
-        if any(snapshot["open_pause"]):
-            pauses.extend(snapshot["open_pause"])
         cpu_seconds = sum(t.user + t.system for t in threads) + snapshot["monitor_cpu"] / 1e9
         timeline = Timeline.from_cells(
             self._series, snapshot["cells"], snapshot["interval"], snapshot["elapsed"]
@@ -163,15 +164,29 @@ class EngineHandle:
                 "abandoned": snapshot["abandoned"],
                 "suspended_seconds": snapshot["suspended"] / 1e9,
                 "throttled_seconds": self._throttled or 0.0,
-                "stalls": [
-                    {
-                        "time": self._time_of(began).isoformat(timespec="milliseconds"),
-                        "seconds": (ended - began) / 1e9,
-                    }
-                    for began, ended in sorted(zip(pauses[::2], pauses[1::2], strict=True))
-                ],
+                **self._pauses(snapshot),
             },
         )
+
+    def _pauses(self, snapshot: "_engine.Snapshot") -> Details:
+        seen, start = snapshot["pauses"], snapshot["began"]
+        periods, suspensions = (
+            np.frombuffer(pairs, np.int64).reshape(-1, 2) - start
+            for pairs in (seen["ended"] + seen["open"], seen["suspensions"])
+        )
+        if not (len(periods) or len(suspensions)):
+            return {"unobserved_seconds": 0.0}
+        cells = [cell for phase in seen["cells"] for cell in phase]
+        timeline = Timeline.from_cells(self._series, cells, snapshot["interval"], 0)
+        pauses, unobserved = judge_pauses(
+            periods / 1e9,
+            suspensions / 1e9,
+            seconds=snapshot["elapsed"] / 1e9,
+            all_phases=Result(timeline, workload=self._described),
+            held=dict(zip(self._series, array("Q", seen["held"]), strict=True)),
+        )
+        stalls = [stall_at(self._time_of(start + _ns(at)), seconds) for at, seconds in pauses]
+        return {"stalls": stalls, "unobserved_seconds": unobserved}
 
 
 def abort_and_wait(load: EngineHandle) -> None:

@@ -11,9 +11,10 @@ import numpy as np
 from storbench.base.errors import Refused
 from storbench.base.findings import finding
 from storbench.base.units import format_duration
+from storbench.results.downtime import pause_details
 from storbench.results.histogram import Ints
 from storbench.results.interval import Cell, timeline_of
-from storbench.results.metadata import Details, Steady
+from storbench.results.metadata import Steady
 from storbench.results.result import Result
 from storbench.results.samples import COLUMNS, MAX, Samples
 from storbench.results.timeline import MAX_INTERVALS, TICK, is_counted
@@ -181,7 +182,7 @@ class WindowKeeper:
             for cell in piece.cells
         ]
         timeline = timeline_of([(int(at / width), cell) for at, cell in cells], width, end - start)
-        details: Details = {"stalls": whole.details.get("stalls", [])}
+        details = pause_details(whole)
         if "op_log" in whole.details:
             details["op_log"] = whole.details["op_log"]
         return replace(

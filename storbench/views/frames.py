@@ -17,6 +17,7 @@ from storbench.gates.comparison import Comparison
 from storbench.gates.session import Gates
 from storbench.results.combine import inputs_of, sampled_parts
 from storbench.results.display import Displayed
+from storbench.results.downtime import Pause, downtime_by_interval
 from storbench.results.metrics import narrowed
 from storbench.results.result import Metrics, Result
 from storbench.results.samples import OPS, Samples
@@ -43,10 +44,11 @@ def result_records(result: Result, by: str = "op", series: str | None = None) ->
     if series:
         return _series_records(result, by, series)
     if by == "op":
-        return [{"name": name, **_trust(result), **_figures(part)} for name, part in rows(result)]
+        return _operations(result)
     if by == "run":
-        runs = enumerate(result.runs or [result], start=1)
-        return [{"run": number, **_trust(run), **_figures(run)} for number, run in runs]
+        runs = result.runs or [result]
+        records = [{"run": n, **_trust(run), **_figures(run)} for n, run in enumerate(runs, 1)]
+        return _with_downtime(records, [run.downtime for run in runs])
     if by == "time":
         return _intervals(result)
     if by == "second":
@@ -59,7 +61,7 @@ def result_records(result: Result, by: str = "op", series: str | None = None) ->
 def _series_records(result: Result, by: str, series: str) -> list[Record]:
     part, trust = narrowed(result, series), _trust(result)
     if by == "op" and part.timeline.only:
-        return [{"name": series, **trust, **_figures(part)}]
+        return _with_downtime([{"name": series, **trust, **_figures(part)}], [part.downtime])
     part = replace(part, runs=tuple(narrowed(run, series) for run in result.runs))
     if by == "limit":
         raise Refused("limits belong to the whole result; leave out `series`")
@@ -79,7 +81,7 @@ def sweep_records(sweep: Sweep) -> list[Record]:
         }
         met = {"met": not sweep.misses(point)} if isinstance(sweep, LimitSearch) else {}
         records.append({**options, **met, **_trust(run), **figures})
-    return records
+    return _with_downtime(records, [point.result.downtime for point in sweep.points])
 
 
 def comparison_records(comparison: Comparison) -> list[Record]:
@@ -138,6 +140,22 @@ def _figures(figures: Metrics) -> Record:
     return counts | {name: getattr(figures.latency, name) for name in _LATENCIES}
 
 
+def _with_downtime(records: list[Record], amounts: Sequence[float]) -> list[Record]:
+    """Only a table in which some row has downtime gets that column."""
+    if not any(amount > 0 for amount in amounts):
+        return records
+    return [{**row, "downtime": amount} for row, amount in zip(records, amounts, strict=True)]
+
+
+def _operations(result: Result) -> list[Record]:
+    """An operation's row has the downtime of its job."""
+    jobs = {f"{name} {op}": job for name, job in result.jobs.items() for op in job.by_op}
+    shown = rows(result)
+    owners = (part if isinstance(part, Result) else jobs.get(name, result) for name, part in shown)
+    records = [{"name": name, **_trust(result), **_figures(part)} for name, part in shown]
+    return _with_downtime(records, [owner.downtime for owner in owners])
+
+
 def _intervals(result: Result) -> list[Record]:
     timeline, trust = result.timeline, _trust(result)
     counts = {name: getattr(timeline, name).tolist() for name in _COUNTS[:-1]}
@@ -148,7 +166,7 @@ def _intervals(result: Result) -> list[Record]:
         figures = {name: column[index] for name, column in counts.items()}
         figures |= {name: getattr(latency, name) for name in _LATENCIES}
         records.append({"time": time, "clock": result.time_at(time), **trust, **figures})
-    return records
+    return _with_downtime(records, downtime_by_interval(result.pauses, timeline.edges))
 
 
 def _seconds(result: Result) -> list[Record]:
@@ -165,7 +183,8 @@ def _seconds(result: Result) -> list[Record]:
     for start, part in parts:
         ran |= (edges[1:] > start + whole.width / 2) & (edges[:-1] < start + part.seconds)
     trust, records = _trust(result), []
-    for place in np.flatnonzero(ran | (rows[:, OPS] > 0)).tolist():
+    places = np.flatnonzero(ran | (rows[:, OPS] > 0)).tolist()
+    for place in places:
         ops, moved, errors, waited, most = rows[place].tolist()
         start, seconds = float(edges[place]), float(edges[place + 1] - edges[place]) or math.inf
         figures = {"iops": ops / seconds, "throughput": moved / seconds, "ops": ops, "bytes": moved}
@@ -173,7 +192,9 @@ def _seconds(result: Result) -> list[Record]:
         figures |= {"mean": waited / ops / 1e9, "max": most / 1e9} if ops else _NO_LATENCY
         clock = result.started + timedelta(seconds=start)
         records.append({"time": start, "clock": clock, **trust, **figures})
-    return records
+    pauses = (Pause(start + at, length) for start, part in parts for at, length in part.pauses)
+    down = downtime_by_interval(pauses, edges)
+    return _with_downtime(records, [down[place] for place in places])
 
 
 def frame(records: Sequence[Record] | dict[str, Any]) -> "DataFrame":

@@ -261,6 +261,8 @@ def _tiles(result: Result) -> str:
         "throughput": format_throughput(result.throughput),
         f"median {name}": format_duration(timed.latency.p50),
         f"p99 {name}": format_duration(timed.latency.p99),
+        "errors": f"{result.errors:,}" if result.errors else "-",
+        "downtime": format_duration(result.downtime) if result.downtime else "-",
     }
     known = {label: value for label, value in figures.items() if value != "-"}
     tiles = (wrap("div", element("b", value) + label) for label, value in known.items())

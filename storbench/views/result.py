@@ -75,7 +75,7 @@ def _answer(verdict: Verdict) -> str:
 
 def _unlimited_syncs(result: Result) -> Document:
     """A limit on latency that leaves out the syncs is seldom what was meant."""
-    timed = {c.rule.metric.plain.series for c in result.limits if c.rule.metric.unit.name == "s"}
+    timed = {c.rule.metric.plain.series for c in result.limits if c.rule.metric.is_latency}
     if not (result.syncs and "" in timed) or "sync" in timed:
         return []
     p99 = format_duration(result["sync"].latency.p99)
@@ -162,9 +162,25 @@ def notices(
     if status != "complete":
         why = "" if reason == status else reason
         found.append(Notice(f"{status.upper()}: partial result.", why, True, "Partial result"))
-    found += map(finding_notice, findings)
+    runs = list(runs)
+    found += [*map(finding_notice, findings), *_outages(runs)]
     unknown = {code: why for run in runs for code, why in run.unknown.items()}
     return found + [Notice(f"unknown whether {code}:", why, False) for code, why in unknown.items()]
+
+
+def _outages(runs: Sequence[Result]) -> list[Notice]:
+    """Rates and latencies are of the operations that succeeded, so these go beside them."""
+    found = []
+    if errors := sum(run.errors for run in runs):
+        share = errors / (errors + sum(run.ops for run in runs))
+        message = f"{share * 100:.3g}% of the operations failed, and are in no rate or latency."
+        found.append(Notice(f"{plural(errors, 'error')}:", message, False, plural(errors, "error")))
+    if down := [run for run in runs if run.downtime > 0]:
+        brief = f"downtime {format_duration(sum(run.downtime for run in down))}"
+        pauses = [pause.seconds for run in down for pause in run.pauses]
+        longest = f", the longest of {format_duration(max(pauses))}" if pauses[1:] else ""
+        found.append(Notice(f"{brief}:", f"{plural(len(pauses), 'pause')}{longest}.", False, brief))
+    return found
 
 
 def result_notices(result: Result) -> list[Notice]:

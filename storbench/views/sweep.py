@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from storbench.base.text import printable
-from storbench.base.units import format_count, format_duration, format_throughput
+from storbench.base.units import format_count, format_duration, format_throughput, plural
 from storbench.results.limits import parse_limit
 from storbench.results.metrics import Metric, headline_latency
 from storbench.results.result import Result
@@ -60,7 +60,8 @@ def conclusions(sweep: Sweep) -> list[str]:
 
 def reading(run: Result) -> str:
     moved = f", {format_throughput(run.throughput)}" if run.bytes else ""
-    return f"{format_count(run.iops)} ops/s{moved}, {latency_reading(run)}"
+    failed = f", {plural(run.errors, 'error')}" if run.errors else ""
+    return f"{format_count(run.iops)} ops/s{moved}, {latency_reading(run)}{failed}"
 
 
 def latency_of(sweep: Sweep, figure: str) -> Metric:
@@ -80,7 +81,8 @@ def latency_reading(run: Result, metric: Metric | None = None) -> str:
 def _table(sweep: Sweep) -> Table:
     limits = map(parse_limit, sweep.limits if isinstance(sweep, LimitSearch) else ())
     syncs = [Metric("sync", f) for f in ("mean", "p99") if any(run.syncs for run in sweep)]
-    named = dict.fromkeys([*syncs, *(limit.metric for limit in limits)])
+    down = [Metric("", "downtime")] if any(run.downtime > 0 for run in sweep) else []
+    named = dict.fromkeys([*syncs, *down, *(limit.metric for limit in limits)])
     extra = [metric for metric in named if str(metric) not in _LATENCIES]
     errors = any(run.errors for run in sweep)
     knees, followers = sweep.knees, _followers(sweep)

@@ -44,7 +44,7 @@ def value_in(part: Metrics, metric: Metric) -> float:
     """NaN if it has none. The latency of a job that syncs is that of its syncs."""
     if metric.series:
         return value_of(metric, part) if isinstance(part, Result) else math.nan
-    if metric.unit.name != "s":
+    if not metric.is_latency:
         return float(getattr(part, metric.figure))
     timed = part["sync"] if isinstance(part, Result) and part.syncs else part
     return float(getattr(timed.latency, metric.figure))

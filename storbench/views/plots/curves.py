@@ -84,7 +84,7 @@ def draw_knee(ax: Axes, sweep: Sweep, latency: Metric | None) -> str:
     along = load_option(sweep.swept) or sweep.swept[-1]
     lines, rate = curves(sweep.points, along), rate_metric(sweep.results)
     tail = latency or latency_of(sweep, "p99")
-    if tail.unit.name != "s":
+    if not tail.is_latency:
         raise Refused(f"a knee plot shows a latency, not {tail}; use plot('lines', metric=...)")
 
     def place(point: Point, metric: Metric = tail) -> tuple[float, float]:
@@ -170,7 +170,7 @@ def draw_search(ax: Axes, search: LimitSearch, metric: Metric | None) -> str:
         ax.update_datalim([(closed, 0)], updatey=False)
     if search.rate and search.result:
         ring(ax, [(search.rate, value_of(metric, search.result))], "the answer")
-    if metric.unit.name == "s":
+    if metric.is_latency:
         log_latency(ax, name_of(metric))
     else:
         from_zero(ax, name_of(metric), unit_of(metric))

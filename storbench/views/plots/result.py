@@ -112,8 +112,7 @@ def _with_limits(ax: Axes, result: Result, kind: str, view: run.View, own: Seque
     bounds = [
         check.bound
         for check in own
-        if check.rule.metric.figure == kind
-        or (shows_latency and check.rule.metric.unit.name == "s")
+        if check.rule.metric.figure == kind or (shows_latency and check.rule.metric.is_latency)
     ]
     ax.update_datalim([(0, bound) for bound in bounds], updatex=False)
     if result.approach and kind != "percentiles" and not view.label:
@@ -149,10 +148,13 @@ def _approach(ax: Axes, window: Result, whole: Result, kind: str, view: run.View
 def _bars(ax: Axes, result: Result, metric: Metric) -> str:
     parts: dict[str, Metrics] = {**result.jobs} if len(result.jobs) > 1 else {**result.hosts}
     noun = "job" if len(result.jobs) > 1 else "host" if parts else "operation"
-    if not parts:
-        is_latency = metric.unit.name == "s"
+    if not parts and metric.figure == "downtime":
+        parts, noun = {"total": result}, "job"
+    elif not parts:
         parts = {
-            name: part for name, part in result.by_op.items() if is_latency or is_counted(name)
+            name: part
+            for name, part in result.by_op.items()
+            if metric.is_latency or is_counted(name)
         }
     limits = {
         check.rule.metric.series: check.bound

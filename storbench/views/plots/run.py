@@ -1,7 +1,7 @@
 """Plots of one result: over time, and of its latency's distribution."""
 
 import math
-from datetime import UTC, datetime
+from datetime import UTC
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.ticker import NullLocator
 
 from storbench.base.units import format_count, format_throughput
+from storbench.results.downtime import Pause
 from storbench.results.histogram import BUCKETS, MIDPOINTS, Floats
 from storbench.results.result import Metrics, Result
 from storbench.results.samples import BYTES, OPS
@@ -29,6 +30,7 @@ _MOST_LINES = 8
 _MOST_STEPS = 160  # more, and a line becomes a blur
 _LEAST_STEP = 0.5  # seconds: a whole number of ticks, and of a cgroup throttle's slices
 _CLOCK_STEPS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400)
+_PIXELS = 800
 _HEAT_ROWS = 56
 # Darker is more, and the palest still stands out from the white of none.
 _HEAT = ListedColormap(colormaps["YlGnBu"](np.linspace(0.27, 1, 128)))
@@ -108,10 +110,30 @@ def _steps(ax: Axes, edges: Floats, values: Floats, label: str) -> None:
     ax.plot(edges, held, drawstyle="steps-post", label=shortened(label), **next_pen(ax))
 
 
-def _time_axis(ax: Axes, result: Result, clock: bool) -> None:
+def _shade_pauses(ax: Axes, result: Result, label: str | None) -> None:
+    """Each has an edge, so that it shows in a long run however short it is."""
+    name = shortened(f"{label}: downtime" if label else "downtime")
+    how: dict[str, Any] = {"facecolor": f"{VERMILION}29", "edgecolor": f"{VERMILION}73"}
+    for place, (start, seconds) in enumerate(_distinguishable(result)):
+        ax.axvspan(start, start + seconds, linewidth=0.6, label=None if place else name, **how)
+
+
+def _distinguishable(result: Result) -> list[Pause]:
+    """Pauses that are less than a pixel apart are drawn as one."""
+    shown: list[Pause] = []
+    for pause in result.pauses:
+        if shown and pause.start - sum(shown[-1]) < result.seconds / _PIXELS:
+            shown[-1] = Pause(shown[-1].start, sum(pause) - shown[-1].start)
+        else:
+            shown.append(pause)
+    return shown
+
+
+def _time_axis(ax: Axes, result: Result, view: View) -> None:
+    _shade_pauses(ax, result, view.label)
     ax.set_xlim(0, ax.dataLim.x1)
     label_axis(ax.xaxis, "Time measured, run after run (s)" if result.runs else "Time (s)")
-    if clock:
+    if view.clock:
         _clock_axis(ax, result)
     for end in np.cumsum([run.seconds for run in result.runs[:-1]]):
         ax.axvline(end, color=GREY, linewidth=0.6, alpha=0.5)
@@ -143,7 +165,7 @@ def _rates(ax: Axes, result: Result, view: View, figure: str) -> None:
         _mark_short_events(ax, result, figure)
     if len(failing := timeline.times[timeline.errors > 0]):
         ax.plot(failing, np.zeros(len(failing)), "x", color=INK, clip_on=False, label="errors")
-    _time_axis(ax, result, view.clock)
+    _time_axis(ax, result, view)
     legend(ax)
 
 
@@ -156,9 +178,6 @@ def _mark_short_events(ax: Axes, result: Result, figure: str) -> None:
         low, high = (rule.reduceat(rates, firsts) for rule in (np.minimum, np.maximum))
         how: dict[str, Any] = {"color": GREY, "alpha": 0.25, "linewidth": 0, "step": "post"}
         ax.fill_between(edges[firsts], low, high, label="single seconds", **how)
-    stalls = (datetime.fromisoformat(stall["time"]) for stall in result.details.get("stalls", ()))
-    if starts := [(time - result.started).total_seconds() for time in stalls]:
-        ax.plot(starts, np.zeros(len(starts)), "^", color=VERMILION, clip_on=False, label="stall")
 
 
 def draw_iops(ax: Axes, result: Result, view: View) -> str:
@@ -188,7 +207,7 @@ def draw_latency(ax: Axes, result: Result, view: View) -> str:
             _steps(
                 ax, start + timeline.edges, timeline.percentile(percent), figure if alone else name
             )
-    _time_axis(ax, result, view.clock)
+    _time_axis(ax, result, view)
     log_latency(ax, "Latency" if alone else "p99 latency")
     legend(ax)
     return "Latency over time"
@@ -238,7 +257,7 @@ def draw_heatmap(ax: Axes, result: Result, view: View) -> str:
     scale = LogNorm(cells[cells > 0].min(), max(cells.max(), cells[cells > 0].min() * 10))
     mesh = ax.pcolormesh(timeline.edges, rows, cells.T, norm=scale, cmap=_HEAT, rasterized=True)
     ax.grid(False)
-    _time_axis(ax, result, view.clock)
+    _time_axis(ax, result, view)
     log_latency(ax)
     ax.set_ylim(rows[0], rows[-1])
     bar = ax.figure.colorbar(mesh, ax=ax, pad=0.02, aspect=28)

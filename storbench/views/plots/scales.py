@@ -58,7 +58,7 @@ def rate_metric(results: Sequence[Result]) -> Metric:
 
 
 def name_of(metric: Metric) -> str:
-    latency = " latency" if metric.unit.name == "s" else ""
+    latency = " latency" if metric.is_latency else ""
     name = f"{metric.series} {_NAMES.get(metric.figure, metric.figure)}{latency}".lstrip()
     return name if metric.series or metric.percentile else name.capitalize()
 

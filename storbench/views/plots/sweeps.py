@@ -58,7 +58,7 @@ def plot_sweep(sweep: Sweep, kind: str | None, metric: str | None, ax: Axes | No
 
 
 def default_kind(sweep: Sweep, metric: Metric | None = None) -> str:
-    is_latency = metric is None or metric.unit.name == "s"
+    is_latency = metric is None or metric.is_latency
     if load_option(sweep.swept):
         return "knee" if is_latency else "lines"
     return "bars" if unjoined(sweep.points, _along(sweep)) else "lines"
@@ -117,7 +117,7 @@ def _lines(ax: Axes, sweep: Sweep, chosen: Metric | None) -> str:
     elif _grows_by_factors(list(xs.values())):
         ax.set_xscale("log", base=2)
     _option_axis(ax, along, xs)
-    if metric.unit.name == "s":
+    if metric.is_latency:
         log_latency(ax, name_of(metric))
     else:
         from_zero(ax, name_of(metric), unit_of(metric))
