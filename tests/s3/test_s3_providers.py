@@ -126,6 +126,15 @@ def test_the_timed_loads_of_validation_stay_within_the_limit_on_a_key(provider, 
     assert (too_soon(store), store.remains()) == ([], [])
 
 
+@on_each_provider()
+def test_qualify_measures_every_job(store):
+    # With small objects, the model is as fast for the large jobs as a provider would be.
+    options = {"duration": 1.2, "object_size": "4k", "size": "20M", "accept": NOISE}
+    result = sb.qualify(store.url, iops=1, **options)
+    assert [job.errors for job in result.jobs.values() if job.ops] == [0] * 7
+    assert (too_soon(store), store.remains()) == ([], ["precious"])
+
+
 def test_puts_take_more_keys_rather_than_write_one_twice_in_a_second(provider, monkeypatch):
     monkeypatch.setattr("storbench.s3.dataset.DEFAULT_OBJECTS", 8)
     store = provider(R2)
