@@ -44,7 +44,7 @@ def unsteady(result: Result) -> Finding | None:
     before, after = float(np.median(rates[:split])), float(np.median(rates[split:]))
     change = abs(after - before)
     # Steps between neighbours measure the noise, and hardly see a drift or a single cliff.
-    if change < max(CHANGE * max(before, after), 2 * float(np.median(np.abs(np.diff(rates))))):
+    if change <= max(CHANGE * max(before, after), 2 * float(np.median(np.abs(np.diff(rates))))):
         return None
     # A throttle's slices make neighbouring windows alternate, and a median would be one extreme.
     before, after = float(rates[:split].mean()), float(rates[split:].mean())

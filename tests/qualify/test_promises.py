@@ -99,7 +99,7 @@ def test_a_volume_at_exactly_its_promise_passes_every_time(loop, cap, suite, job
     cap.set(**limit)
     with cap.inside():
         runs = [sb.qualify(loop.path, suite(job), duration=5, **promise) for _ in range(10)]
-    assert [run.verdict for run in runs] == ["pass"] * 10
+    assert [str(run) for run in runs if run.verdict != "pass"] == []
 
 
 @FULL
