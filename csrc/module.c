@@ -12,6 +12,7 @@
 #include "core/worker.h"
 #include "files/job.h"
 #include "s3/job.h"
+#include "s3/redact.h"
 #include "s3/s3.h"
 #include "s3/sigv4.h"
 
@@ -661,6 +662,26 @@ static PyObject *sign(PyObject *Py_UNUSED(module), PyObject *args)
 	return signature;
 }
 
+static PyObject *redact(PyObject *Py_UNUSED(module), PyObject *args)
+{
+	struct sb_text secrets = { 0 };
+	char shown[SB_REDACT_SIZE];
+	const char *text, *list;
+	Py_ssize_t size;
+	int is_name;
+	bool failed;
+
+	if (!PyArg_ParseTuple(args, "yy#p", &text, &list, &size, &is_name))
+		return NULL;
+	sb_secrets_add_all(&secrets, list, size);
+	snprintf(shown, sizeof(shown), "%s", text);
+	failed = secrets.failed;
+	if (!failed)
+		(is_name ? sb_redact_name : sb_redact)(shown, sizeof(shown), &secrets);
+	sb_text_free(&secrets);
+	return failed ? PyErr_NoMemory() : PyBytes_FromString(shown);
+}
+
 static PyObject *catch_signal(PyObject *Py_UNUSED(module), PyObject *args)
 {
 	int number, replace;
@@ -732,6 +753,7 @@ static PyMethodDef module_methods[] = {
 	{ "count_stamps", count_stamps, METH_VARARGS, NULL },
 	{ "s3_versions", s3_versions, METH_NOARGS, NULL },
 	{ "sign", sign, METH_VARARGS, NULL },
+	{ "redact", redact, METH_VARARGS, NULL },
 	{ "catch_signal", catch_signal, METH_VARARGS, NULL },
 	{ "release_signal", release_signal, METH_VARARGS, NULL },
 	{ "post_signal", post_signal, METH_VARARGS, NULL },

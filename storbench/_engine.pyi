@@ -117,6 +117,9 @@ def sign(
     Nothing is encoded beforehand, and the headers have lower-case names.
     """
 
+def redact(text: bytes, secrets: bytes, is_name: bool, /) -> bytes:
+    """Its first 2 KiB, without signatures or pieces of the secrets, which NULs separate."""
+
 def catch_signal(number: int, replace: bool, /) -> bool:
     """From any thread, if it has its default action or with `replace`. Says if it is caught now.
 

@@ -9,6 +9,7 @@
 /* A signature is in lower-case hex, and a server may echo that of any request. */
 #define HEX_DIGITS "0123456789abcdef"
 #define SHORTEST_HEX 12
+#define SHORTEST_HEX_IN_NAME 41
 
 /* The letters and digits of a text, and where each lies in it. */
 struct letters {
@@ -113,19 +114,19 @@ static void mark_short_secrets(struct letters *letters, const struct sb_text *se
 	}
 }
 
-static void mark_signatures(struct letters *letters, const char *text)
+static void mark_signatures(struct letters *letters, const char *text, size_t shortest)
 {
 	for (size_t i = 0; i < letters->count; i++) {
 		size_t digits = strspn(text + letters->begin[i], HEX_DIGITS);
 
-		if (digits >= SHORTEST_HEX) {
+		if (digits >= shortest) {
 			mark(letters, i, digits);
 			i += digits - 1;
 		}
 	}
 }
 
-void sb_redact(char *text, size_t capacity, const struct sb_text *secrets)
+static void redact(char *text, size_t capacity, const struct sb_text *secrets, size_t shortest_hex)
 {
 	struct letters letters = { 0 };
 	char original[SB_REDACT_SIZE];
@@ -135,7 +136,7 @@ void sb_redact(char *text, size_t capacity, const struct sb_text *secrets)
 	find_letters(&letters, original);
 	mark_pieces(&letters, secrets);
 	mark_short_secrets(&letters, secrets);
-	mark_signatures(&letters, original);
+	mark_signatures(&letters, original, shortest_hex);
 	for (size_t i = 0; i < letters.count && size < capacity; i++) {
 		if (!letters.is_secret[i])
 			continue;
@@ -146,4 +147,14 @@ void sb_redact(char *text, size_t capacity, const struct sb_text *secrets)
 	}
 	if (size < capacity)
 		snprintf(text + size, capacity - size, "%s", original + from);
+}
+
+void sb_redact(char *text, size_t capacity, const struct sb_text *secrets)
+{
+	redact(text, capacity, secrets, SHORTEST_HEX);
+}
+
+void sb_redact_name(char *text, size_t capacity, const struct sb_text *secrets)
+{
+	redact(text, capacity, secrets, SHORTEST_HEX_IN_NAME);
 }

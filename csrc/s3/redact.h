@@ -15,9 +15,11 @@ void sb_secrets_add(struct sb_text *secrets, const char *secret);
 void sb_secrets_add_all(struct sb_text *secrets, const char *list, size_t size);
 
 /*
- * Replaces each piece of a secret, and anything that looks like a signature, with "[redacted]".
- * `capacity` is at most SB_REDACT_SIZE.
+ * Each changes `text` in place, putting "[redacted]" for what it finds. `capacity` is at most
+ * SB_REDACT_SIZE. Both find the pieces of secrets. In a message, any run of hex digits may be a
+ * piece of a signature. A key, an ETag or an upload's id may have as many as a SHA-1 has.
  */
 void sb_redact(char *text, size_t capacity, const struct sb_text *secrets);
+void sb_redact_name(char *text, size_t capacity, const struct sb_text *secrets);
 
 #endif

@@ -14,9 +14,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from storbench.base.errors import Refused
-from storbench.base.text import remember
 from storbench.s3.aliases import Aliases
-from storbench.workloads.address import Credentials, parse_endpoint
+from storbench.workloads.address import Credentials, parse_endpoint, remember
 from storbench.workloads.headers import Header, Scope
 from storbench.workloads.s3 import StoreWorkload
 

@@ -17,8 +17,8 @@ from botocore.exceptions import BotoCoreError
 
 from storbench import _engine
 from storbench.base.errors import Refused
-from storbench.base.text import excerpt
 from storbench.s3.access import Access
+from storbench.s3.errors import excerpt
 from storbench.s3.replies import Observer, kind_of
 from storbench.workloads.s3 import CHECKSUMS, StoreWorkload
 

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 from storbench.base.errors import PreparationFailed, Refused
 from storbench.base.forks import not_inherited
 from storbench.base.progress import Progress
-from storbench.base.text import excerpt, printable
+from storbench.base.text import printable
 from storbench.s3.deleting import Upload, VersionsRemain, abort, empty, unfinished_uploads
-from storbench.s3.errors import Refusal, StoreError
+from storbench.s3.errors import Refusal, StoreError, redact
 from storbench.s3.journal import Journal, Place
 from storbench.s3.lease import OWN_NAME, Lease, Scratch, remove_lease
 from storbench.s3.removability import (
@@ -183,7 +183,7 @@ def _warn_of_doubtful_uploads(store: Store, journal: Journal) -> None:
     with suppress(StoreError):
         for key in sorted(journal.unanswered_creates):
             uploads, denied = unfinished_uploads(store, key)
-            names = [f"upload {excerpt(name)}" for found, name in sorted(uploads) if found == key]
+            names = [f"upload {redact(name)}" for found, name in sorted(uploads) if found == key]
             for name in ["upload, if there is one,"] if denied else names:
                 _warn(
                     f"the store's answer was lost, so the unfinished {name} of "

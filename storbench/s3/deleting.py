@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
 
-from storbench.base.text import excerpt
-from storbench.s3.errors import EndlessListing, StoreError
+from storbench.s3.errors import EndlessListing, StoreError, excerpt, redact
 from storbench.s3.store import Store, Version
 from storbench.s3.traffic import Listing
 
@@ -130,7 +129,7 @@ def abort(store: Store, uploads: Iterable[Upload]) -> int:
                 aborted += 1
             del left[reply.number]
     except StoreError as error:
-        named = (f"{excerpt(name)} of {key}" for key, name in islice(left.values(), _MOST_NAMED))
+        named = (f"{redact(name)} of {key}" for key, name in islice(left.values(), _MOST_NAMED))
         more = f" and {len(left) - _MOST_NAMED:,} more" if len(left) > _MOST_NAMED else ""
         error.cause = f"can't abort the unfinished upload {', '.join(named)}{more}: {error.cause}"
         raise

@@ -1,6 +1,12 @@
-"""The failures of requests outside a load. Those of the store get their remedy from the engine."""
+"""The failures of requests outside a load, and a server's text made safe to show.
+
+The engine gives the store's failures their remedies, and does the redacting.
+"""
 
 from collections.abc import Mapping
+
+from storbench import _engine
+from storbench.workloads.address import SECRETS
 
 
 class StoreError(Exception):
@@ -32,3 +38,18 @@ class NotS3(StoreError):
 class EndlessListing(StoreError):
     def __init__(self, why: str) -> None:
         super().__init__(f"the listing never ends ({why})", "check the store")
+
+
+def redact(text: str, is_name: bool = True) -> str:
+    """Its first 2 KiB, without signatures or pieces of remembered secrets, however encoded.
+
+    A name keeps hex digits that are too few for a signature, such as those of an ETag.
+    """
+    raw = text.replace("\0", " ").encode(errors="replace")
+    secrets = "\0".join(SECRETS).encode(errors="replace")
+    return _engine.redact(raw, secrets, is_name).decode(errors="ignore")
+
+
+def excerpt(text: object, length: int = 200) -> str:
+    """The start of a server's text, redacted and on one line."""
+    return redact(" ".join(str(text).split()), is_name=False)[:length]

@@ -15,10 +15,10 @@ from botocore.parsers import ResponseParserError, ResponseParserFactory
 from botocore.utils import get_environ_proxies
 
 from storbench.base.errors import Refused
-from storbench.base.text import excerpt, remember
 from storbench.s3.credentials import MIN_SECONDS, LimitedCredentials, limit_processes
+from storbench.s3.errors import excerpt
 from storbench.s3.replies import Observer, Sender
-from storbench.workloads.address import Credentials, parse_endpoint, parse_region
+from storbench.workloads.address import Credentials, parse_endpoint, parse_region, remember
 from storbench.workloads.s3 import StoreWorkload
 
 MAX_SETTINGS_BYTES = 16 * 2**20

@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote_plus
 
 from storbench.base.errors import Refused
-from storbench.base.text import excerpt
 from storbench.s3.access import Access
-from storbench.s3.errors import EndlessListing, NotS3, StoreError
+from storbench.s3.errors import EndlessListing, NotS3, StoreError, excerpt
 from storbench.s3.traffic import Custom, Listing, Named, Numbered, Traffic
 from storbench.s3.untimed import Reply, request
 from storbench.workloads.address import parse_region

@@ -13,14 +13,13 @@ from typing import TypeVar
 from storbench.base.errors import Refused, refusing_os_errors
 from storbench.base.findings import Finding, finding
 from storbench.base.inputs import Input, check_reserved
-from storbench.base.text import redact
 from storbench.base.units import plural
 from storbench.results.result import Result
 from storbench.runner.context import RunContext
 from storbench.runner.driver import Driver, Job
 from storbench.s3.cleanup import claim
 from storbench.s3.engine import S3Engine, as_reached, check_descriptors, with_libraries
-from storbench.s3.errors import StoreError
+from storbench.s3.errors import StoreError, redact
 from storbench.s3.store import Store, Stored, connect
 from storbench.s3.traffic import Named, Traffic
 from storbench.workloads.address import check_key

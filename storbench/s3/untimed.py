@@ -11,11 +11,10 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 from storbench.base.errors import Refused
-from storbench.base.text import excerpt
 from storbench.runner.engine import abort_and_wait
 from storbench.s3.access import Access
 from storbench.s3.engine import S3Engine
-from storbench.s3.errors import NotS3, Refusal, StoreError, TooLarge
+from storbench.s3.errors import NotS3, Refusal, StoreError, TooLarge, excerpt
 from storbench.s3.traffic import Traffic
 from storbench.workloads.s3 import S3
 

@@ -13,8 +13,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 
-from storbench.base.text import redact
 from storbench.base.units import plural
+from storbench.s3.errors import redact
 from storbench.validation.clients import Boto, Client, Fault
 from storbench.workloads.address import MAX_KEY_BYTES
 from storbench.workloads.s3 import MIN_PART

@@ -14,11 +14,11 @@ from botocore.exceptions import BotoCoreError, ClientError
 from urllib3.exceptions import HTTPError
 
 from storbench.base.errors import PreparationFailed
-from storbench.base.text import excerpt
 from storbench.results.result import Result
 from storbench.runner.context import RunContext
 from storbench.runner.engine import run_setup
 from storbench.s3.engine import S3Engine
+from storbench.s3.errors import excerpt
 from storbench.s3.journal import Journal
 from storbench.s3.replies import kind_of
 from storbench.s3.store import Store

@@ -1,13 +1,13 @@
 """Where a store is and who we are to it, as users write them. Messages never quote a secret."""
 
 import re
+from collections import deque
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
 from storbench.base.errors import Refused
 from storbench.base.options import items
-from storbench.base.text import remember
 
 if TYPE_CHECKING:
     import boto3
@@ -16,6 +16,16 @@ MAX_ENDPOINTS = 64
 MAX_KEY_BYTES = 1024
 ALIAS_NAME = r"[A-Za-z][\w-]*"
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+
+# For the whole process, since a reply can echo credentials that have since been renewed.
+SECRETS: deque[str] = deque(maxlen=256)
+
+
+def remember(*secrets: str | None) -> None:
+    """Have these redacted from whatever a server says."""
+    for secret in secrets:
+        if secret and secret not in tuple(SECRETS):
+            SECRETS.append(secret)
 
 
 @dataclass(frozen=True, repr=False)

@@ -146,3 +146,12 @@ def test_a_token_that_was_renewed_since_is_not_kept(faulty, tmp_path):
     result = failure(load(faulty, duration=60, max_rate=50, credentials=credentials))
     assert sent[0] == TOKEN
     assert_holds_none(result, tmp_path, TOKEN)
+
+
+@pytest.mark.parametrize("step", ["list", "get"], ids=["before the load", "in the load"])
+def test_a_wrapped_secret_is_redacted_and_a_short_one_only_as_a_word(faulty, step):
+    wrapped = " ".join(TOKEN[at : at + 6] for at in range(0, 60, 6))
+    body = xml("Error", Code="No", Message=f"the latest secret is test: {wrapped}")
+    faulty.inject(step, lambda exchange: exchange.reply(400, body), any_client=True)
+    with pytest.raises((sb.Refused, sb.RunFailed), match=r"latest secret is \[redacted\]\W+;"):
+        sb.run(load(faulty, ops=1, credentials=sb.Credentials("key", "test", TOKEN)))
