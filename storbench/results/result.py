@@ -300,9 +300,13 @@ class Result(Metrics, Displayed, Judged):
         return replace(self, findings=tuple(f for f in self.findings if f.code not in codes))
 
     def reworded(self, reword: Callable[[Finding], Finding]) -> Self:
-        """A copy with each finding changed, in its parts too."""
+        """A copy with each finding changed, in its parts too, and where `reason` quotes it."""
+        reason = self.reason
+        for found in self.findings:
+            reason = reason.replace(found.message, reword(found).message)
         return replace(
             self,
+            reason=reason,
             findings=tuple(map(reword, self.findings)),
             jobs={name: job.reworded(reword) for name, job in self.jobs.items()},
             hosts={name: host.reworded(reword) for name, host in self.hosts.items()},

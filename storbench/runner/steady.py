@@ -147,7 +147,7 @@ def _why_not(judge: _Judge) -> str:
     return (
         f"The rate never became steady. In the last {window} its range was {spread:.0%} of its "
         f"mean and its slope {drift:.0%}, where {2 * rule.limit:.0%} and {rule.limit:.0%} are "
-        "allowed. Use a longer `duration` or `steady_window`."
+        "allowed. Use a longer `duration`. Or use a longer `steady_window`."
     )
 
 
