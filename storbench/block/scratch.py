@@ -185,9 +185,7 @@ def _is_abandoned(kind: Kind, file: int, maker_is_dead: bool) -> bool:
         has_begun, is_held = bool(status.st_size), Lock.CREATED.is_held(file)
         if is_held or not (maker_is_dead or (has_begun and is_held is False)):
             return False
-        if kind.entries:
-            return os.read(file, len(_MARK)) in (_MARK, b"")
-        return owner_of(file) is not Owner.FOREIGN
+        return _is_marker(file) if kind.entries else owner_of(file) is not Owner.FOREIGN
 
 
 def _is_local(storage: Storage) -> bool:
@@ -215,13 +213,13 @@ def _remove_name(file: int, route: str) -> None:
         _unlink(route, status)
         return
     moved = os.readlink(route_to(file))
-    is_left = bool(status.st_nlink) and _names(moved, status)
-    if is_left and stat.S_ISDIR(status.st_mode):
+    is_left = bool(status.st_nlink) and not moved.endswith(" (deleted)")
+    if is_left and stat.S_ISDIR(status.st_mode) and _names(moved, status):
         _unlink(moved, status)
         is_left = False
     if os.path.lexists(route):
         number = errno.EISDIR if os.path.isdir(route) else errno.EEXIST
-        own = f"; the run's own file is now {moved}" if is_left else ""
+        own = f"; that is now {moved}" if is_left else ""
         raise OSError(number, f"{os.strerror(number)}, but is not what the run made{own}", route)
     if is_left:  # whoever moved it may want it
         raise OSError(errno.ESTALE, _left("it was moved from where the run made it"), moved)
@@ -251,9 +249,18 @@ def _left(reason: str) -> str:
 
 def _remove_marker(root: int) -> None:
     """It stays with any files that are left, so that the next run tries again."""
-    with suppress(FileNotFoundError):
-        if os.listdir(root) == [_MARKER]:
+    with _unless_in_the_way():
+        if os.listdir(root) != [_MARKER]:
+            return
+        with owned(os.open(_MARKER, _EXISTING, dir_fd=root)) as marker:
+            is_ours = _is_marker(marker)
+        if is_ours:
             os.unlink(_MARKER, dir_fd=root)
+
+
+def _is_marker(file: int) -> bool:
+    """It is empty if the volume was full, or the run was killed as it began."""
+    return stat.S_ISREG(os.fstat(file).st_mode) and os.read(file, len(_MARK)) in (_MARK, b"")
 
 
 class _Removal:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -13,6 +12,7 @@ from storbench.base.errors import Interrupted, Refused, RunFailed
 from storbench.base.options import parse_path
 from storbench.base.progress import Progress, Watched, Watchers
 from storbench.base.units import parse_rate, parse_share, parse_size, parse_throughput
+from storbench.block.scratch import free_space
 from storbench.block.target import probe_path
 from storbench.qualification.depth import DepthSearch, Job, trial_seconds
 from storbench.qualification.inspection import inspect
@@ -21,7 +21,8 @@ from storbench.qualification.suite import Suite, SuiteJob, load_suite
 from storbench.results.limits import Check, check_all, parse_limit
 from storbench.results.metadata import Qualified
 from storbench.results.result import Result
-from storbench.runner.driver import check_workload
+from storbench.runner.context import RunContext
+from storbench.runner.driver import check_workload, hold_workload
 from storbench.runner.expected import check_limits
 from storbench.runner.progress import progress_for
 from storbench.runner.run import Live, calling, prepare, run
@@ -63,7 +64,7 @@ def qualify(
 
 
 class Qualification:
-    """Making one checks the suites and the target, and changes nothing."""
+    """Making one checks the suites and the target, and changes nothing but to remove orphans."""
 
     def __init__(
         self,
@@ -160,7 +161,7 @@ class Qualification:
         if self._kind != "directory":  # a suite's size is for a file that it makes
             options["size"] = self._options.get("size")
         elif not options.get("size"):
-            free = probe_with_timeout(lambda: shutil.disk_usage(self._target).free)
+            free = probe_with_timeout(lambda: free_space(self._target))
             options["size"] = max(_MIB, min(DEFAULT_SIZE, free // 2 // _MIB * _MIB))
         return Block(self._target, **options)
 
@@ -230,7 +231,9 @@ class Qualification:
 
     def _with_shared_data(self, stack: ExitStack, progress: Progress) -> dict[str, Job]:
         """In a directory, one scratch file serves all the jobs that don't ask for their own."""
-        jobs = self._jobs_by_name
+        context = stack.enter_context(RunContext())
+        # Held from here on, so that every trial and job stays on this volume.
+        jobs = {name: hold_workload(job, context) for name, job in self._jobs_by_name.items()}
         sharing = {
             name: job
             for name, job in jobs.items()
@@ -242,6 +245,7 @@ class Qualification:
         file = Block(
             self._target, size=largest.size, direct=largest.direct, timeout=largest.timeout
         )
+        file = file.replace(prepared=largest.prepared)
         data = stack.enter_context(prepare(file, progress=progress)).prepared
         return jobs | {name: job.replace(prepared=data) for name, job in sharing.items()}
 
