@@ -44,7 +44,8 @@ bool sb_picker_init(struct sb_picker *picker, const struct sb_worker *worker)
 {
 	const struct sb_plan *plan = &worker->run->plan;
 
-	*picker = (struct sb_picker){ .job = worker->run->job,
+	*picker = (struct sb_picker){ .run = worker->run,
+				      .job = worker->run->job,
 				      .random = sb_random_stream(plan->seed, worker->index),
 				      .drawn = SB_VERBS,
 				      .thread = worker->index,
@@ -116,10 +117,12 @@ static void move_to_idle_key(struct sb_picker *picker, struct sb_task *task, uin
 	const struct sb_written_key *oldest = STAILQ_FIRST(&picker->written);
 	struct sb_s3_job *job = picker->job;
 
-	if (oldest && now >= oldest->ended + job->overwrite_interval)
+	if (oldest && now >= oldest->ended + job->overwrite_interval) {
 		task->content.index = take_oldest_key(picker);
-	else
+	} else {
 		task->content.index = job->objects + job->extra_keys++;
+		sb_run_count(picker->run, "extra_keys", 1);
+	}
 	task->directory = directory_of(job, task->content.index);
 }
 

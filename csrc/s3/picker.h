@@ -28,6 +28,7 @@ enum sb_pick {
 };
 
 struct sb_picker {
+	struct sb_run *run;
 	struct sb_s3_job *job;
 	struct sb_random random;
 	struct sb_shuffle shuffle;

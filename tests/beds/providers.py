@@ -456,7 +456,7 @@ class Google(Model):
 
     def check_request(self, exchange):
         super().check_request(exchange)
-        if "\n" in exchange.key or "\r" in exchange.key:  # [g-names]
+        if "\n" in exchange.key or "\r" in exchange.key:  # [g-names]. Assumed: the code.
             raise Refusal(400, "InvalidObjectName")
         names = [name.lower() for name in exchange.headers]
         # Reported in github.com/carrierwaveuploader/carrierwave/pull/2356. So a client that signs
@@ -535,6 +535,7 @@ class R2(Model):
             message = f"The region name '{scope[1]}' is not valid. Must be one of: wnam, ..., auto"
             raise Refusal(400, "InvalidRegionName", message)
         # [r2-api] PutObject: two classes, and no encryption but with the customer's key.
+        # Assumed: the codes.
         if exchange.storage_class not in ("STANDARD", "STANDARD_IA"):
             raise Refusal(400, "InvalidStorageClass")
         for name in ("x-amz-server-side-encryption", "x-amz-tagging"):

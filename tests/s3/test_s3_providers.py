@@ -142,7 +142,9 @@ def test_puts_take_more_keys_rather_than_write_one_twice_in_a_second(provider, m
     result = sb.run(sb.S3(store.url, op="put", rate=100, total_bytes=300, **shape))
     puts = [(target, sent["Content-Length"]) for step, target, sent in store.seen if step == "put"]
     assert (result.errors, too_soon(store), store.remains()) == (0, [], [])
-    assert 8 < len({target for target, _ in puts}) < len(puts)  # it takes old keys again
+    keys = len({target for target, _ in puts})
+    assert 8 < keys < len(puts)  # it takes old keys again
+    assert result.counters["extra_keys"] == keys - 8
     assert Counter(size for _, size in puts) == {"1": 100, "2": 100}
 
 
