@@ -1,24 +1,48 @@
-"""Writes docs/options.md and docs/commands.md from what the workloads and commands declare."""
+"""Writes docs/reference.md from what the commands and the workloads declare."""
 
-import inspect
-from dataclasses import MISSING
+import textwrap
+from collections import Counter
 from pathlib import Path
 
 import click
 
 import storbench as sb
-from storbench.base.options import flag
-from storbench.base.units import format_duration, format_size
-from storbench.cli import COMMANDS, group
-from storbench.workloads.registry import KINDS
+from storbench.base.options import Group
+from storbench.cli import group
+from storbench.cli.flags import help_of
+from storbench.workloads.s3 import StoreWorkload, Transfer
 
-DOCS = Path(__file__).parent.parent / "docs"
+PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
 INTRODUCTION = """\
 <!-- Written by scripts/reference_pages.py. -->
-# Options
+# Commands and options
+
+`storbench COMMAND --help` has examples and the usual flags, and `--help-all` has every flag.
+
+| exit status | meaning |
+|---|---|
+| 0 | The run completed, is valid, and met every limit. |
+| 1 | A limit, a comparison or a validation failed. |
+| 2 | Bad input, or an unsafe job. Nothing was touched. |
+| 3 | The run failed, or a [finding](findings.md) makes it invalid. |
+| 130 | Ctrl-C or SIGTERM interrupted it. |
+
+## Shell completion
+
+Tab completes commands, flags, choices, suites and paths once your shell's start-up file has:
+
+| shell | line |
+|---|---|
+| bash | `eval "$(_STORBENCH_COMPLETE=bash_source storbench)"` |
+| zsh | `eval "$(_STORBENCH_COMPLETE=zsh_source storbench)"` |
+| fish | `_STORBENCH_COMPLETE=fish_source storbench \\| source` |
+"""
+OPTIONS_INTRODUCTION = """\
+## Options
 
 Each option is a keyword in Python and a flag on the command line: `block_size="4k"` is
-`--block-size 4k`, and `direct=False` is `--no-direct`.
+`--block-size 4k`, and `direct=False` is `--no-direct`. A switch, which is True or False,
+has no value below. `credentials` is for Python only.
 
 | value | written as |
 |---|---|
@@ -29,101 +53,98 @@ Each option is a keyword in Python and a flag on the command line: `block_size="
 
 What does not parse whole is an error. The dialects keep their own tools' units.
 """
-COMMANDS_INTRODUCTION = """\
-<!-- Written by scripts/reference_pages.py. -->
-# Commands
-
-`storbench COMMAND --help` prints the same. A workload's own flags are in [options](options.md).
-
-| exit status | meaning |
-|---|---|
-| 0 | The run completed, is valid, and met every limit. |
-| 1 | A limit, a comparison or a validation failed. |
-| 2 | Bad input, or an unsafe job. Nothing was touched. |
-| 3 | The run failed, or a [finding](findings.md) makes it invalid. |
-| 130 | Ctrl-C or SIGTERM interrupted it. |
-"""
+# Each class has a section for the options that it declares itself.
+CLASSES = {
+    "Every workload": sb.Workload,
+    "`sb.Block`": sb.Block,
+    "`sb.Files`": sb.Files,
+    "Every workload on a store": StoreWorkload,
+    "`sb.S3`": sb.S3,
+    "`sb.Upload` and `sb.Download`": Transfer,
+}
 
 
-def shown_default(option):
-    default = option.default
-    if default is MISSING:
-        return "required"
-    if default in (None, ()):
+def table(heading, rows):
+    if not rows:
         return ""
-    if option.metavar == "SIZE":
-        return format_size(default)
-    if option.metavar == "TIME":
-        return format_duration(default)
-    return f"{default:g}" if isinstance(default, float) else str(default)
+    lines = [f"| {heading} | meaning |", "|---|---|"]
+    for row in rows:
+        term, meaning = (cell.replace("|", r"\|") for cell in row)
+        lines.append(f"| {term} | {meaning} |")
+    return "\n".join(lines) + "\n"
 
 
-def row(option):
-    value = "True or False" if option.parse is flag else option.metavar or "Python only"
-    cells = (f"`{option.name}`", value, shown_default(option), option.help)
-    return "| " + " | ".join(map(escaped, cells)) + " |"
+def wrapped(text):
+    return textwrap.fill(text, 100, break_on_hyphens=False, break_long_words=False) + "\n"
 
 
-def section(title, options, note=""):
-    table = ["| option | value | default | meaning |", "|---|---|---|---|", *map(row, options)]
-    return f"\n## {title}\n\n{note}" + "\n".join(table) + "\n"
+def listed(names):
+    return ", ".join(f"`{name}`" for name in names)
 
 
-def options_page():
-    common = sb.Workload.options()
-    sections = [INTRODUCTION, section("Every workload", common.values())]
-    for kind in (sb.Block, sb.Files, sb.S3, sb.Upload, sb.Download):
-        own = [option for name, option in kind.options().items() if option is not common.get(name)]
-        lacks = ", ".join(f"`{name}`" for name in common if name in kind.inapplicable)
-        sections.append(section(f"`sb.{kind.__name__}`", own, lacks and f"It has no {lacks}.\n\n"))
-    return "".join(sections)
+def options_section(title, kind):
+    own = [option for name, option in kind.options().items() if name in vars(kind)]
+    rows = []
+    for heading in Group:
+        grouped = [option for option in own if option.group is heading]
+        if grouped and len(own) > 12:
+            rows.append((f"**{heading.value}**", ""))
+        rows += [(f"`{each.name}` {each.metavar}".rstrip(), help_of(each)) for each in grouped]
+    parts = [f"### {title}\n"]
+    if kind is Transfer:
+        parts.append(
+            f"Both take a `path` and a `url`, and have no {listed(sorted(kind.inapplicable))}. "
+            f"A download has no {listed(sorted(sb.Download.inapplicable - kind.inapplicable))}.\n"
+        )
+    return [*parts, table("option", rows)]
 
 
-def escaped(cell):
-    return cell.replace("|", r"\|")
+def flags_of(command):
+    """Subcommands differ only in their workload's flags."""
+    return command.commands["block"].flags if isinstance(command, click.Group) else command.flags
 
 
-def description(command):
-    """Click marks a paragraph that keeps its line breaks with a backspace."""
-    for paragraph in inspect.cleandoc(command.help or "").split("\n\n"):
-        if not paragraph.startswith("\b"):
-            yield paragraph + "\n"
+def record(flag):
+    return f"`{flag.spelling}`", flag.help
 
 
-def command_section(name, command):
-    context = click.Context(command)
-    options = {
-        option.help for kind in KINDS.values() for option in kind.workload.options().values()
-    }
-    usage = " ".join(command.collect_usage_pieces(context))
-    if isinstance(command, click.Group):  # its subcommands differ only in the workload's flags
-        usage = f"{'|'.join(command.commands)} [OPTIONS] TARGET"
-    flags = next(iter(command.commands.values())) if isinstance(command, click.Group) else command
-    records = [
-        flag.get_help_record(context) for flag in flags.params if isinstance(flag, click.Option)
-    ]
-    has_workload = any(parameter.name == "warmup" for parameter in flags.params)
-    rows = [
-        f"| `{escaped(spelling)}` | {escaped(meaning)} |"
-        for spelling, meaning in filter(None, records)
-        if not (has_workload and meaning.startswith(tuple(options)))
-    ]
-    table = ["| flag | meaning |", "|---|---|", *rows, ""] if rows else []
-    if has_workload:
-        table.append("It also takes the [options of its workload](options.md) as flags.")
-    heading = [f"\n## {name}\n", f"Usage: `storbench {name} {usage}`\n"]
-    return "\n".join([*heading, *description(command), *table]).rstrip("\n") + "\n"
+def command_section(name, command, shared):
+    usage = " ".join(command.collect_usage_pieces(click.Context(command))[1:])
+    if isinstance(command, click.Group):
+        usage = f"{'|'.join(command.commands)} TARGET"
+    # click marks a paragraph that keeps its line breaks, here a list of flags, with a backspace.
+    paragraphs = [text for text in command.help.split("\n\n") if not text.startswith("\b")]
+    description = " ".join(text for text in paragraphs if not text.endswith(":"))
+    flags = flags_of(command)
+    own = [record(flag) for flag in flags if not flag.option and record(flag) not in shared]
+    borrowed = [flag.opts[0] for flag in flags if flag.option]
+    taken = [flag.opts[0] for flag in flags if record(flag) in shared]
+    also = [listed(borrowed)] if borrowed else []
+    if "--warmup" in borrowed:
+        also = ["its workload's [options](#options)"]
+    if len(taken) == len(shared):
+        also.append("the [flags of a run](#flags-of-a-run)")
+    elif taken:
+        also = [listed([*borrowed, *taken])]
+    if also:
+        description += f" It takes {' and '.join(also)}."
+    synopsis = f"storbench {name} {usage}".rstrip()
+    return [f"### {name}\n", f"`{synopsis}`\n", wrapped(description), table("flag", own)]
 
 
-def commands_page():
+def page():
     context = click.Context(group)
-    listed = sorted(name for name, (_, summary) in COMMANDS.items() if summary)
-    sections = (command_section(name, group.get_command(context, name)) for name in listed)
-    return COMMANDS_INTRODUCTION + "".join(sections)
+    commands = {name: group.get_command(context, name) for name in group.list_commands(context)}
+    uses = Counter(record(f) for each in commands.values() for f in flags_of(each) if not f.option)
+    shared = [flag for flag, count in uses.items() if count > 2]
+    parts = [INTRODUCTION, "## Commands\n"]
+    for name, command in commands.items():
+        parts += command_section(name, command, shared)
+    parts += ["### Flags of a run\n", table("flag", shared), OPTIONS_INTRODUCTION]
+    for title, kind in CLASSES.items():
+        parts += options_section(title, kind)
+    return "\n".join(filter(None, parts))
 
-
-PAGES = {DOCS / "options.md": options_page, DOCS / "commands.md": commands_page}
 
 if __name__ == "__main__":
-    for path, page in PAGES.items():
-        path.write_text(page())
+    PAGE.write_text(page())

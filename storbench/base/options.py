@@ -1,8 +1,9 @@
-"""A workload's option, declared once: its default, its parser and its line of help."""
+"""A workload's option, declared once: its default, its parser, its help and its place there."""
 
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import MISSING
+from enum import Enum
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from storbench.base.errors import Refused, suggest
@@ -12,12 +13,31 @@ Number = TypeVar("Number", int, float)
 Sizes: TypeAlias = int | tuple[tuple[int, float], ...]  # one size, or each with its weight
 
 
+class Group(Enum):
+    """The headings under which the help and the manual list options, in this order."""
+
+    COMMAND = "Options"
+    LOAD = "Load"
+    RATE = "Rate"
+    LENGTH = "Length of the run"
+    OFFSETS = "Offsets"
+    FILES = "Files"
+    OBJECTS = "Objects"
+    DATA = "Data and verification"
+    CACHE = "Page cache and syncs"
+    ENGINE = "Engine and CPUs"
+    ACCESS = "Server and credentials"
+    CHECKS = "Pass or fail"
+    OUTPUT = "Output"
+
+
 class Option(Generic[T]):
     """A dataclass field that takes what users write and holds the parsed value.
 
     `metavar` names the value on the command line; an option parsed by `flag` has none.
     A `secret` stays out of results and reprs, and has no flag. An option that says only where or
     as whom to run is not part of a workload's `identity`, on which baselines match.
+    `--help` shows only the `common` options. `choices` are the values that a shell completes.
     """
 
     def __init__(
@@ -26,7 +46,10 @@ class Option(Generic[T]):
         parse: Callable[[Any], T],
         metavar: str,
         help: str,
+        group: Group = Group.LOAD,
         *,
+        common: bool = False,
+        choices: Iterable[str] = (),
         secret: bool = False,
         identity: bool = True,
     ) -> None:
@@ -34,8 +57,15 @@ class Option(Generic[T]):
         self.parse = parse
         self.metavar = metavar
         self.help = help
+        self.group = group
+        self.common = common
+        self.choices = parse.names if isinstance(parse, _Choice) else tuple(choices)
         self.secret = secret
         self.identity = identity and not secret
+
+    @property
+    def is_switch(self) -> bool:
+        return self.parse is flag
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
@@ -64,13 +94,18 @@ def within(parse: Callable[[Any], Number], least: Number, most: Number) -> Calla
     return parse_within
 
 
-def choice(*names: str) -> Callable[[Any], str]:
-    def parse_choice(value: object) -> str:
-        if value not in names:
-            raise Refused(f"{value!r} is not known; {suggest(str(value), names)}")
+class _Choice:
+    def __init__(self, names: tuple[str, ...]) -> None:
+        self.names = names
+
+    def __call__(self, value: object) -> str:
+        if value not in self.names:
+            raise Refused(f"{value!r} is not known; {suggest(str(value), self.names)}")
         return str(value)
 
-    return parse_choice
+
+def choice(*names: str) -> Callable[[Any], str]:
+    return _Choice(names)
 
 
 def flag(value: object) -> bool:
@@ -128,3 +163,78 @@ def weights(value: object, parse_key: Callable[[Any], T]) -> tuple[tuple[T, floa
     if not any(parsed.values()):
         raise Refused(f"{value!r} has no weight above zero")
     return tuple(sorted(pair for pair in parsed.items() if pair[1]))
+
+
+# fio's names, and ours for the same. A kind of workload has the first of ours that it declares.
+_FOR_FIO = {
+    "bs blocksize bssplit": "block_size object_size part_size",
+    "bsrange": "block_size object_size",
+    "rw readwrite": "pattern op",
+    "rwmixread rwmixwrite": "read_percent op",
+    "iodepth": "queue_depth concurrency threads",
+    "iodepth_batch iodepth_batch_submit": "batch",
+    "iodepth_low": "refill_depth",
+    "numjobs thread": "threads",
+    "runtime time_based": "duration",
+    "ramp_time": "warmup",
+    "startdelay": "delay",
+    "loops": "passes",
+    "io_size io_limit": "total_bytes",
+    "number_ios": "ops",
+    "steadystate ss": "steady",
+    "steadystate_duration ss_dur": "steady_window",
+    "exitall": "stop_others",
+    "rate_iops": "max_rate",
+    "rate_iops_min": "min_read_rate",
+    "rate_process": "arrivals",
+    "thinktime": "think_time",
+    "thinktime_blocks": "burst",
+    "filename directory": "path url target",
+    "nrfiles": "files objects",
+    "filesize": "file_size object_size",
+    "openfiles": "open_files",
+    "file_service_type": "file_order",
+    "fallocate": "layout",
+    "create_only": "layout_only",
+    "ioengine": "engine",
+    "hipri": "polled",
+    "buffered": "direct",
+    "sync": "write_through fsync",
+    "invalidate": "drop_cache",
+    "fadvise_hint": "cache_hint",
+    "norandommap": "repeats",
+    "randseed randrepeat": "seed",
+    "blockalign ba": "align",
+    "percentage_random": "random_percent",
+    "random_distribution": "zipf",
+    "buffer_pattern zero_buffers": "data",
+    "buffer_compress_percentage": "compress_percent",
+    "dedupe_percentage": "dedupe_percent",
+    "do_verify": "verify",
+    "cpus_allowed": "cpus",
+    "prio prioclass": "io_priority",
+    "continue_on_error": "max_error_rate",
+    "output output_format": "save",
+    "write_lat_log": "op_log",
+    "write_bw_log write_iops_log": "live",
+    "name group_reporting stonewall refill_buffers eta": "",
+}
+
+
+def ours_for_fio(name: str) -> list[str] | None:
+    """The options that may do what fio's does, or None if the name is not fio's."""
+    for theirs, ours in _FOR_FIO.items():
+        if name in theirs.split():
+            return ours.split()
+    return None
+
+
+def suggest_option(name: str, known: Iterable[str]) -> str:
+    """The remedy for a keyword that a workload does not have."""
+    names, candidates = list(known), ours_for_fio(name)
+    if candidates is None:
+        return suggest(name, names)
+    for ours in candidates:
+        if ours in names:
+            return f"that is fio's name, so use {ours}"
+    return "that is fio's name, and nothing here corresponds to it, so leave it out"

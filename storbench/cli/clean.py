@@ -1,3 +1,5 @@
+"""The command that removes what killed runs left behind."""
+
 import os
 import tempfile
 from collections.abc import Iterator
@@ -9,6 +11,7 @@ import click
 from storbench.base.errors import Refused, describe_os_error
 from storbench.base.text import printable
 from storbench.base.units import parse_duration
+from storbench.cli.command import Command, flag
 from storbench.cli.flags import given, workload_flags
 from storbench.cli.status import FAILED, complain
 from storbench.workloads.s3 import S3
@@ -23,14 +26,14 @@ _WHERE = ("endpoint_url", "region", "addressing")  # a journal holds these itsel
 _HOW = ("profile", "anonymous", "ca_bundle", "insecure", "headers", "timeout")
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("url", required=False)
-@click.option(
+@flag(
     "--older-than",
     metavar="TIME",
     help=f"With URL: how long a run must have been silent. Default: {DEFAULT_AGE}.",
 )
-@click.option("--dry-run", is_flag=True, help="Only say what would be cleaned up.")
+@flag("--dry-run", is_flag=True, help="Only say what would be cleaned up.")
 @workload_flags(S3, only=_WHERE + _HOW)
 def command(url: str | None, older_than: str | None, dry_run: bool, **options: Any) -> int:
     """Remove what killed S3 runs left behind: objects, versions and unfinished uploads.
@@ -40,6 +43,10 @@ def command(url: str | None, older_than: str | None, dry_run: bool, **options: A
     machine by the leases that they left in the bucket. Either way it removes the dataset that a
     killed `qualify` left in TMPDIR. It never touches a live run's objects, those kept with --keep,
     or anything else.
+
+    Examples:
+    storbench clean
+    storbench clean s3://my-bucket --older-than 2h --dry-run
     """
     access = given(options)
     if url is not None:
@@ -128,12 +135,9 @@ def _clean(journal: "Journal", access: dict[str, Any]) -> "Cleaned":
     from storbench.s3.cleanup import clean_orphan
 
     with Aliases() as aliases:
-        from_alias = (
-            {}
-            if access.keys() & {"profile", "anonymous"}
-            else _alias_access(aliases, journal.place)
-        )
-        return clean_orphan(journal, **{**from_alias, **access})
+        if not access.keys() & {"profile", "anonymous"}:
+            access = _alias_access(aliases, journal.place) | access
+        return clean_orphan(journal, **access)
 
 
 def _alias_access(aliases: "Aliases", place: "Place") -> dict[str, Any]:

@@ -1,6 +1,5 @@
 import os
 from functools import partial
-from itertools import filterfalse
 from typing import TYPE_CHECKING
 
 import click
@@ -9,8 +8,8 @@ from storbench.base.errors import Refused
 from storbench.base.text import printable
 from storbench.base.units import format_size
 from storbench.block.target import probe_path
-from storbench.cli.flags import dialect_command
-from storbench.cli.running import RunFlags, run_and_report
+from storbench.cli.flags import RunFlags, block_dialect
+from storbench.cli.running import run_and_report
 from storbench.dialects.diskspd.command import Command, parse
 from storbench.dialects.diskspd.jobs import to_plan
 from storbench.runner.timeouts import probe_with_timeout
@@ -20,14 +19,11 @@ if TYPE_CHECKING:
     from storbench.results.result import Result
 
 
-@dialect_command("SWITCH... TARGET...")
+@block_dialect("SWITCH... TARGET...")
 def command(
-    words: tuple[str, ...], destroy_data: bool, accept: tuple[str, ...], flags: RunFlags
+    words: tuple[str, ...], destroy_data: bool | None, accept: tuple[str, ...], flags: RunFlags
 ) -> int:
     """Run a DiskSpd command. Only a Windows path needs changing.
-
-    \b
-    storbench diskspd -c100G -b4K -r -o64 -t8 -w0 -d120 -Sh -L /mnt/esan/test.dat
 
     \b
     -c SIZE  create the file           -b SIZE  block size (64K)
@@ -41,13 +37,17 @@ def command(
     -L -D    latency, IOPS deviation   -Rxml    report as XML
 
     A value joins its switch, as in -b4K. docs/diskspd.md has every switch.
+
+    Examples:
+    storbench diskspd -c100G -b4K -r -o64 -t8 -d120 -Sh -L /mnt/data/test.dat
+    storbench diskspd -c1G -b1M -w100 -d30 -Sh -Rxml /mnt/data/test.dat
     """
     parsed = parse(["diskspd", *words])
     if "help" in parsed:
         click.echo(click.get_current_context().get_help())
         return 0
     plan = probe_with_timeout(partial(to_plan, parsed)).replace(
-        destroy_data=destroy_data, accept=accept
+        destroy_data=bool(destroy_data), accept=accept
     )
     only_shown = parsed.text("report").startswith("p")
     if (only_shown or not parsed.duration) and flags != RunFlags():
@@ -62,8 +62,9 @@ def command(
 
 
 def _check_present(targets: list[str]) -> None:
-    if target := next(filterfalse(os.path.exists, targets), None):
-        raise Refused(f"{target} does not exist; check the path, or create it with -c, as -c1G")
+    for target in targets:
+        if not os.path.exists(target):
+            raise Refused(f"{target} does not exist; check the path, or create it with -c, as -c1G")
 
 
 def _show(parsed: Command, plan: Plan) -> int:
@@ -79,7 +80,8 @@ def _create(parsed: Command, plan: Plan) -> int:
     from storbench.runner.run import prepare
 
     for target in parsed.targets:
-        if (kind := probe_with_timeout(partial(probe_path, target))[0]) in ("directory", "device"):
+        kind, _ = probe_with_timeout(partial(probe_path, target))
+        if kind in ("directory", "device"):
             raise Refused(f"{target} is a {kind}; name the file that -d0 should create")
     with prepare(plan, progress=True):
         for target in parsed.targets:

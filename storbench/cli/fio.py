@@ -12,14 +12,8 @@ from storbench.base.errors import Refused
 from storbench.base.outputs import append_text, write_atomically
 from storbench.base.progress import Watcher
 from storbench.base.text import printable
-from storbench.cli.flags import dialect_command
-from storbench.cli.running import (
-    RunFlags,
-    output_name,
-    reserve_outputs,
-    run_and_report,
-    show,
-)
+from storbench.cli.flags import RunFlags, block_dialect, output_name
+from storbench.cli.running import reserve_outputs, run_and_report, show
 from storbench.cli.status import name_flags
 from storbench.dialects.fio import values
 from storbench.dialects.fio.command import VERSION, Command, parse_command
@@ -33,28 +27,30 @@ if TYPE_CHECKING:
 _STANDARD_OUTPUT = ("", "-")
 
 
-@dialect_command("[FIO OPTION | JOB FILE]...")
+@block_dialect("[FIO OPTION | JOB FILE]...")
 def command(
-    words: tuple[str, ...], destroy_data: bool, accept: tuple[str, ...], flags: RunFlags
+    words: tuple[str, ...], destroy_data: bool | None, accept: tuple[str, ...], flags: RunFlags
 ) -> int:
     """Run a fio command or job file, unchanged.
-
-    \b
-    storbench fio --name=iops --rw=randread --bs=4k --iodepth=64 --size=1G \\
-        --direct=1 --ioengine=libaio --time_based --runtime=30 --filename=testfile
-    storbench fio jobs.fio --section=read --output-format=json --output=read.json
 
     The output formats are normal, terse, json and json+.
     An option is honoured, changes nothing here, or is refused by name before anything is touched.
     docs/fio.md lists them all; --parse-only checks a command and shows its jobs.
+
+    Examples:
+    storbench fio --name=iops --rw=randread --bs=4k --iodepth=64 --size=1G \\
+        --direct=1 --ioengine=libaio --time_based --runtime=30 --filename=test
+    storbench fio jobs.fio --output-format=json --output=jobs.json
+    storbench fio jobs.fio --section=read --require 'p99 <= 2ms'
     """
     consent = ["--destroy-data"] if destroy_data else []
     consent += [f"--accept={code}" for code in accept]
     parsed = parse_command([*consent, *words])
-    if "help" in parsed.switches or "version" in parsed.switches:
-        click.echo(
-            VERSION if "version" in parsed.switches else click.get_current_context().get_help()
-        )
+    if "version" in parsed.switches:
+        click.echo(VERSION)
+        return 0
+    if "help" in parsed.switches:
+        click.echo(click.get_current_context().get_help())
         return 0
     if parsed.shown:
         click.echo("\n".join(map(printable, parsed.shown)))
@@ -117,8 +113,11 @@ def _check_outputs(parsed: Command, translation: Translation, flags: RunFlags) -
     output, logs = _output(parsed), [*translation.logs, *_total_logs(parsed)]
     if flags.save == "-" and (output or logs or parsed.formats != ["normal"]):
         raise Refused("--save - replaces all of fio's output; save to a file instead")
-    files = [] if output in (*_STANDARD_OUTPUT, os.devnull) else [("--output", output)]
-    reserve_outputs([*files, *(("a log", log) for log in logs), *flags.outputs], translation.plan)
+    files = []
+    if output not in (*_STANDARD_OUTPUT, os.devnull):
+        files.append(("--output", output))
+    files += [("a log", log) for log in logs]
+    reserve_outputs([*files, *flags.outputs], translation.plan)
 
 
 def _output(parsed: Command) -> str:
@@ -168,5 +167,6 @@ class _Output:
         if self._path in _STANDARD_OUTPUT:
             click.echo(text, nl=False)
         elif self._path != os.devnull:
-            (append_text if self._is_begun else write_atomically)(self._path, text)
+            write = append_text if self._is_begun else write_atomically
+            write(self._path, text)
             self._is_begun = True

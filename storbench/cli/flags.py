@@ -1,16 +1,19 @@
-"""A workload's options as flags, and the flags of the commands that take another tool's jobs."""
+"""The flags that commands share: a workload's options, and those that say how to run it."""
 
+import functools
 from collections.abc import Callable, Container
-from dataclasses import MISSING
-from typing import Any, TypeVar
+from dataclasses import MISSING, dataclass, fields
+from typing import Any
 
 import click
 
-from storbench.base.options import Option, flag
-from storbench.cli.running import run_flags
+from storbench.base.errors import Refused
+from storbench.base.options import Group, Option, within
+from storbench.base.outputs import is_fifo_or_null, is_stdout
+from storbench.base.units import format_duration, format_size, parse_duration
+from storbench.cli.command import Command, F, flag, path_argument
+from storbench.workloads.block import Block
 from storbench.workloads.workload import Workload
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 def workload_flags(kind: type[Workload], only: Container[str] | None = None) -> Callable[[F], F]:
@@ -28,17 +31,34 @@ def workload_flags(kind: type[Workload], only: Container[str] | None = None) -> 
 
 def _flag_for(option: Option[Any]) -> Callable[[F], F]:
     name = option.name.replace("_", "-")
-    if option.parse is flag:
-        switch = f"--{name}/--no-{name}" if option.default is not False else f"--{name}"
-        default = " Default: on." if option.default else ""
-        return click.option(switch, is_flag=True, default=None, help=option.help + default)
-    shown = f"{option.default:g}" if isinstance(option.default, float) else option.default
-    return click.option(
-        f"--{name}",
-        metavar=option.metavar,
-        multiple=option.default == (),
-        help=option.help + (f" Default: {shown}." if option.default else ""),
+    declare = functools.partial(
+        flag, help=help_of(option), group=option.group, common=option.common, option=option
     )
+    if not option.is_switch:
+        return declare(
+            f"--{name}",
+            metavar=option.metavar,
+            multiple=option.default == (),
+            choices=lambda: option.choices,
+        )
+    switch = f"--{name}/--no-{name}" if option.default else f"--{name}"
+    return declare(switch, is_flag=True, default=None)
+
+
+def help_of(option: Option[Any]) -> str:
+    """With its default, unless that is nothing or the help gives it."""
+    default = option.default
+    if default is MISSING or not default:
+        return option.help
+    if default is True:
+        shown = "on"
+    elif option.metavar == "SIZE":
+        shown = format_size(default)
+    elif option.metavar == "TIME":
+        shown = format_duration(default)
+    else:
+        shown = default
+    return f"{option.help} Default: {shown}."
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
@@ -46,27 +66,135 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value not in (None, ())}
 
 
-# Help has no -h: it is a switch of DiskSpd's, and click would find it in fio's -thread.
-_SETTINGS = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
+def output_name(path: str) -> str:
+    """Standard output is `-`, whatever it was called."""
+    return "-" if is_stdout(path) else path
 
 
-def dialect_command(usage: str) -> Callable[[Callable[..., int]], click.Command]:
-    """The function gets the tool's own `words`, `destroy_data`, `accept` and `flags`."""
-    words = click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar=usage)
-    destroy_data = click.option(
-        "--destroy-data",
-        is_flag=True,
-        help="Allow changes to a device, or to a file that storbench did not create.",
-    )
-    accept = click.option(
-        "--accept",
-        metavar="CODE",
+@dataclass(frozen=True)
+class RunFlags:
+    require: tuple[str, ...] = ()
+    save: str | None = None
+    repeat: int = 1
+    cluster: str | None = None
+    status_interval: str | None = None
+    live: str | None = None
+    quiet: bool = False
+
+    def __post_init__(self) -> None:
+        if self.save == self.live == "-":
+            raise Refused("--save and --live can't both be standard output; give one a file")
+
+    @property
+    def status_period(self) -> float | None:
+        if self.status_interval is None:
+            return None
+        try:
+            return within(parse_duration, 0.1, 3600.0)(self.status_interval)
+        except Refused as error:
+            raise Refused(f"--status-interval: {error}") from None
+
+    @property
+    def outputs(self) -> list[tuple[str, str]]:
+        """The files to write, each with its flag."""
+        files = []
+        if self.save is not None and self.save != "-":
+            files.append(("--save", self.save))
+        if self.live is not None and self.live != "-" and not is_fifo_or_null(self.live):
+            files.append(("--live", self.live))
+        return files
+
+
+_LOAD_FLAGS: list[Callable[[Any], Any]] = [
+    flag(
+        "--require",
+        metavar="EXPR",
         multiple=True,
-        help="Codes of findings that should not invalidate the run.",
-    )
+        group=Group.CHECKS,
+        help="Fail unless this limit holds, such as 'p99 <= 10ms' or 'iops >= 75k'.",
+    ),
+    flag(
+        "--repeat",
+        metavar="N",
+        default=1,
+        group=Group.LENGTH,
+        help="Run N times, and pool the runs.",
+    ),
+    flag(
+        "--cluster",
+        metavar="ADDRESS",
+        group=Group.LOAD,
+        common=False,
+        help="Run on all of a Dask scheduler's workers.",
+    ),
+]
+_OUTPUT_FLAGS: list[Callable[[Any], Any]] = [
+    flag(
+        "--save",
+        metavar="FILE",
+        type=output_name,
+        group=Group.OUTPUT,
+        help="Write the result as JSON; - is standard output.",
+    ),
+    flag(
+        "--status-interval",
+        metavar="TIME",
+        group=Group.OUTPUT,
+        common=False,
+        help="Print a line of figures this often. Default: every 10s if no terminal shows a bar.",
+    ),
+    flag(
+        "--live",
+        metavar="FILE",
+        type=output_name,
+        group=Group.OUTPUT,
+        common=False,
+        help="Write the figures of each second, or each status interval, as a line of JSON.",
+    ),
+    flag(
+        "--quiet",
+        is_flag=True,
+        group=Group.OUTPUT,
+        common=False,
+        help="Show no progress and no status lines.",
+    ),
+]
 
-    def decorate(function: Callable[..., int]) -> click.Command:
-        flagged = words(destroy_data(accept(run_flags(function))))
-        return click.command(context_settings=_SETTINGS)(flagged)
+
+def output_flags(function: Callable[..., int]) -> Callable[..., int]:
+    """Adds --save and the flags for watching. The command gets a RunFlags as `flags`."""
+
+    @functools.wraps(function)
+    def command(**options: Any) -> int:
+        names = [field.name for field in fields(RunFlags) if field.name in options]
+        flags = RunFlags(**{name: options.pop(name) for name in names})
+        return function(flags=flags, **options)
+
+    for add_flag in reversed(_OUTPUT_FLAGS):
+        add_flag(command)
+    return command
+
+
+def run_flags(function: Callable[..., int]) -> Callable[..., int]:
+    """Adds every flag of RunFlags."""
+    command = output_flags(function)
+    for add_flag in reversed(_LOAD_FLAGS):
+        add_flag(command)
+    return command
+
+
+# The other tool's flags pass through. There is no -h: it is a switch of DiskSpd's, and click would
+# find it in fio's -thread and warp's -host.
+DIALECT_SETTINGS = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
+
+
+def block_dialect(usage: str) -> Callable[[Callable[..., int]], Command]:
+    """The function gets the tool's own `words`, `destroy_data`, `accept` and `flags`."""
+
+    def decorate(function: Callable[..., int]) -> Command:
+        function = run_flags(function)
+        function = workload_flags(Block, only={"destroy_data", "accept"})(function)
+        function = path_argument("words", nargs=-1, type=click.UNPROCESSED, metavar=usage)(function)
+        return click.command(cls=Command, context_settings=DIALECT_SETTINGS)(function)
 
     return decorate

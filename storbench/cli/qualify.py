@@ -1,58 +1,85 @@
+"""The commands that judge a volume, a store or a client's set-up as a whole."""
+
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
 import click
 
 from storbench.base.errors import Refused
+from storbench.base.options import Group
+from storbench.base.progress import Progress, Watched
 from storbench.base.units import plural
-from storbench.cli.flags import given, workload_flags
-from storbench.cli.running import (
-    RunFlags,
-    measure_and_report,
-    reserve_outputs,
-    save_and_watch_flags,
-    show,
-)
+from storbench.cli.command import Command, flag, path_argument
+from storbench.cli.flags import RunFlags, given, output_flags, workload_flags
+from storbench.cli.running import measure_and_report, reserve_outputs, show
 from storbench.cli.status import exit_status, status_of
+from storbench.validation import OPTIONS
 from storbench.workloads.block import Block
 from storbench.workloads.s3 import ACCESS_OPTIONS, S3
 
 
-@click.command()
-@click.argument("target", required=False)
-@click.option(
+def _suite_names() -> list[str]:
+    from storbench.qualification.suite import shipped_suites
+
+    return shipped_suites()
+
+
+@click.command(cls=Command)
+@path_argument("target", required=False)
+@flag(
     "--suite",
     "suites",
     metavar="NAME|FILE",
     multiple=True,
+    choices=_suite_names,
     help="A suite to run. Default: volume for a path, store for a bucket.",
 )
-@click.option("--iops", metavar="N", help="The promised operations per second.")
-@click.option("--throughput", metavar="RATE", help="The promised throughput, such as 200MB/s.")
-@click.option(
-    "--tolerance", metavar="SHARE", help="How far below a promise still passes. Default: 5%."
+@flag("--list", "lists", is_flag=True, help="Describe the suites, and run nothing.")
+@flag("--iops", metavar="N", group=Group.CHECKS, help="The promised operations per second.")
+@flag(
+    "--throughput",
+    metavar="RATE",
+    group=Group.CHECKS,
+    help="The promised throughput, such as 200MB/s.",
 )
-@click.option(
+@flag(
+    "--tolerance",
+    metavar="SHARE",
+    group=Group.CHECKS,
+    help="How far below a promise still passes. Default: 5%.",
+)
+@flag(
     "--size",
     metavar="SIZE",
+    group=Group.LOAD,
     help="How much of the volume to use. Default: the suite's, or 8G; all of a file or device. "
     "For a store, the size of the dataset.",
 )
-@click.option(
-    "--duration", metavar="TIME", help="How long to measure each job. Default: the suite's."
+@flag(
+    "--duration",
+    metavar="TIME",
+    group=Group.LOAD,
+    help="How long to measure each job. Default: the suite's.",
 )
 @workload_flags(Block, only={"destroy_data", "accept"})
 @workload_flags(S3, only=ACCESS_OPTIONS)
-@click.option("--report", "page", metavar="PAGE", help="Write a report, as .html or .md.")
-@click.option("--list", "lists", is_flag=True, help="Describe the suites, and run nothing.")
-@save_and_watch_flags
-def command(
+@flag(
+    "--report", "page", metavar="PAGE", group=Group.OUTPUT, help="Write a report, as .html or .md."
+)
+@output_flags
+def qualify_command(
     target: str | None, page: str | None, flags: RunFlags, lists: bool, **options: Any
 ) -> int:
     """Say whether a volume or a store meets its promise and its workloads' published limits.
 
     TARGET is a directory on the volume, a file, a device or s3://BUCKET. A directory gets scratch
     files, removed afterwards. A device is only read, unless you give --destroy-data.
+
+    Examples:
+    storbench qualify /mnt/data --iops 5000 --throughput 200MB/s
+    storbench qualify /mnt/data --suite postgres --report postgres.html
+    storbench qualify s3://my-bucket --size 1G
     """
     from storbench.qualification.run import Qualification
 
@@ -63,7 +90,10 @@ def command(
     if page:
         _check_page(page)
     qualification = Qualification(target, **given(options))
-    reserve_outputs([*flags.outputs, *([("--report", page)] if page else [])], qualification.plan)
+    outputs = flags.outputs
+    if page:
+        outputs.append(("--report", page))
+    reserve_outputs(outputs, qualification.plan)
     jobs, minutes = plural(qualification.job_count, "job"), round(qualification.seconds / 60)
     length = f"about {plural(minutes, 'minute')}" if minutes else "under a minute"
     if not flags.quiet:
@@ -103,16 +133,73 @@ def _list_suites() -> int:
     return 0
 
 
-@click.command()
-@click.argument("path")
+@click.command(cls=Command)
+@path_argument("path")
 def inspect_command(path: str) -> int:
     """Describe the storage under PATH, and check an Azure Elastic SAN client's set-up.
 
     It runs no load, changes nothing and needs no root. Each difference from Microsoft's advice is
     listed with its fix, and gives exit status 1.
+
+    Examples:
+    storbench inspect /mnt/data
+    storbench inspect /mnt/data/testfile
     """
     from storbench.qualification.inspection import inspect
     from storbench.results.verdict import Verdict
 
-    show(inspection := inspect(path))
+    inspection = inspect(path)
+    show(inspection)
     return status_of(Verdict(failures=tuple(each.name for each in inspection.differences)))
+
+
+@click.command(cls=Command)
+@click.argument("url")
+@flag("--speed", is_flag=True, help="Also time both clients on small and large objects.")
+@flag("--duration", metavar="TIME", help="With --speed: how long to run each load. Default: 2s.")
+@flag("--concurrency", metavar="N", help="With --speed: requests in flight. Default: 16.")
+@workload_flags(S3, only={*OPTIONS} - {"duration", "concurrency"})
+@flag(
+    "--require", metavar="EXPR", multiple=True, help="With --speed: a limit on storbench's loads."
+)
+@output_flags
+def validate_command(url: str, speed: bool, flags: RunFlags, **options: Any) -> int:
+    """Check that a store gives storbench and boto3 the same, right answers.
+
+    URL is s3://BUCKET[/PREFIX], an mc alias such as local/BUCKET, or a server such as
+    http://localhost:9000. It writes under a new prefix, and removes that afterwards. If URL names
+    no bucket, it makes a temporary one.
+
+    Examples:
+    storbench validate s3://my-bucket
+    storbench validate http://localhost:9000
+    storbench validate local/my-bucket --speed --save store.json
+    """
+    from storbench.runner.expected import check_limits
+    from storbench.validation.run import validate
+
+    require = flags.require
+    timed = {"--require": require, "--status-interval": flags.status_interval, "--live": flags.live}
+    for name, value in timed.items():
+        if value and not speed:
+            raise Refused(f"{name} is for the timed loads; add --speed")
+    # It stands for the timed loads, which are gets and puts.
+    load = S3(
+        "s3://bucket",
+        op="get=1,put=1",
+        endpoint_url=options["endpoint_url"],
+        ca_bundle=options["ca_bundle"],
+    )
+    if require:
+        check_limits(require, load)
+    reserve_outputs(flags.outputs, load)
+
+    def measure(progress: Progress) -> Any:
+        # A timed load is no validation, so it is not saved as a checkpoint.
+        watched = Watched(progress, replace(progress.watchers, results=()))
+        return validate(url, speed=speed, progress=watched, **given(options))
+
+    validation = measure_and_report(measure, flags)
+    if flags.save == "-":
+        show(validation, stderr=True)
+    return exit_status(validation, require)

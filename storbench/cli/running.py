@@ -1,20 +1,18 @@
-"""What every command that runs a load shares: its flags and its output."""
+"""What every command that runs a load shares: measuring, saving and reporting."""
 
 import functools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from storbench.base.errors import Interrupted, Refused, RunFailed
 from storbench.base.inputs import check_reserved, reserve
-from storbench.base.options import within
-from storbench.base.outputs import check_distinct, check_writable, is_fifo_or_null, is_stdout
+from storbench.base.outputs import check_distinct, check_writable
 from storbench.base.progress import Watcher
 from storbench.base.text import printable
-from storbench.base.units import parse_duration
+from storbench.cli.flags import RunFlags
 from storbench.cli.status import actionable, exit_status, with_flags
 from storbench.cli.watching import watching
 
@@ -22,94 +20,6 @@ if TYPE_CHECKING:
     from storbench.results.display import Displayed
     from storbench.results.result import Result
     from storbench.workloads.plan import Work
-
-
-def output_name(given: str) -> str:
-    """Standard output is `-`, whatever it was called."""
-    return "-" if is_stdout(given) else given
-
-
-SAVE_FLAG = click.option(
-    "--save",
-    metavar="FILE",
-    type=output_name,
-    help="Write the result as JSON; - is standard output.",
-)
-_WATCH_FLAGS = (
-    click.option(
-        "--status-interval",
-        metavar="TIME",
-        help="Print a line of figures this often. Default: every 10s if no terminal shows a bar.",
-    ),
-    click.option(
-        "--live",
-        metavar="FILE",
-        type=output_name,
-        help="Write the figures of each second, or each status interval, as a line of JSON.",
-    ),
-    click.option("--quiet", is_flag=True, help="Show no progress and no status lines."),
-)
-_FLAGS = (
-    click.option(
-        "--require",
-        metavar="EXPR",
-        multiple=True,
-        help="Fail unless this limit holds, such as 'p99 <= 10ms'.",
-    ),
-    SAVE_FLAG,
-    click.option("--repeat", metavar="N", default=1, help="Run N times, and pool the runs."),
-    click.option("--cluster", metavar="ADDRESS", help="Run on all of a Dask scheduler's workers."),
-    *_WATCH_FLAGS,
-)
-
-
-@dataclass(frozen=True)
-class RunFlags:
-    require: tuple[str, ...] = ()
-    save: str | None = None
-    repeat: int = 1
-    cluster: str | None = None
-    status_interval: str | None = None
-    live: str | None = None
-    quiet: bool = False
-
-    def __post_init__(self) -> None:
-        if self.save == self.live == "-":
-            raise Refused("--save and --live can't both be standard output; give one a file")
-
-    @property
-    def status_period(self) -> float | None:
-        if self.status_interval is None:
-            return None
-        try:
-            return within(parse_duration, 0.1, 3600.0)(self.status_interval)
-        except Refused as error:
-            raise Refused(f"--status-interval: {error}") from None
-
-    @property
-    def outputs(self) -> list[tuple[str, str]]:
-        """The files to write, each with its flag."""
-        live = None if self.live and is_fifo_or_null(self.live) else self.live
-        named = (("--save", self.save), ("--live", live))
-        return [(flag, path) for flag, path in named if path is not None and path != "-"]
-
-
-def _adding(declared: Sequence[Callable[..., Any]]) -> Callable[..., Callable[..., int]]:
-    """A decorator that adds these flags to a command, which gets them together as `flags`."""
-
-    def decorate(function: Callable[..., int]) -> Callable[..., int]:
-        @functools.wraps(function)
-        def command(**options: Any) -> int:
-            names = [field.name for field in fields(RunFlags) if field.name in options]
-            return function(flags=RunFlags(**{n: options.pop(n) for n in names}), **options)
-
-        return functools.reduce(lambda inner, flag: flag(inner), reversed(declared), command)
-
-    return decorate
-
-
-run_flags = _adding(_FLAGS)
-save_and_watch_flags = _adding((SAVE_FLAG, *_WATCH_FLAGS))
 
 
 def show(subject: "Displayed", stderr: bool = False) -> None:
@@ -160,8 +70,8 @@ def run_and_report(
     reserve_outputs(flags.outputs, work)
     measure = functools.partial(run, work, repeat=flags.repeat, cluster=flags.cluster)
     result = measure_and_report(measure, flags, report, is_dialect, reports)
-    is_unsaid = (is_dialect or flags.save == "-") and not flags.quiet  # by any table
-    if result.verdict == "pass" and is_unsaid:
+    has_own_table = not is_dialect and flags.save != "-"  # which shows the limits
+    if result.verdict == "pass" and not has_own_table and not flags.quiet:
         for check in result.limits:
             click.echo(printable(str(check)), err=True)
         for code, why in result.unknown.items():

@@ -5,21 +5,32 @@ import os
 import click
 
 from storbench.base.errors import Refused
+from storbench.base.findings import CODES
 from storbench.base.units import throughput_in
+from storbench.cli.command import Command, flag, path_argument, usual_metrics
 from storbench.cli.running import holding_limits, show
 from storbench.cli.status import exit_status, status_of
 
-_UNIT_FLAG = click.option("--unit", metavar="MiB/s|MB/s", help="How to show throughput.")
+_UNIT_FLAG = flag(
+    "--unit",
+    metavar="MiB/s|MB/s",
+    choices=lambda: ("MiB/s", "MB/s"),
+    help="How to show throughput.",
+)
 
 
-@click.command()
-@click.argument("file")
-@click.option("--require", metavar="EXPR", multiple=True, help="Fail unless this limit holds.")
+@click.command(cls=Command)
+@path_argument("file")
+@flag("--require", metavar="EXPR", multiple=True, help="Fail unless this limit holds.")
 @_UNIT_FLAG
 def show_command(file: str, require: tuple[str, ...], unit: str | None) -> int:
     """Print a saved file, and check it against any limits.
 
     FILE is one that storbench saved, fio's JSON or DiskSpd's XML.
+
+    Examples:
+    storbench show result.json
+    storbench show result.json --require 'p99 <= 2ms' --unit MB/s
     """
     from storbench.stored import load
 
@@ -31,29 +42,32 @@ def show_command(file: str, require: tuple[str, ...], unit: str | None) -> int:
     return exit_status(subject, require) if require else 0
 
 
-@click.command()
-@click.argument("old")
-@click.argument("new")
-@click.option(
+@click.command(cls=Command)
+@path_argument("old")
+@path_argument("new")
+@flag(
     "--metric",
     metavar="NAME",
     multiple=True,
-    help="Such as iops or write.p99. Default: throughput, or p50 for a paced workload.",
+    choices=usual_metrics,
+    help="What to compare, such as iops or write.p99. Default: throughput, or p50 for a paced "
+    "workload.",
 )
-@click.option(
+@flag(
     "--tolerance",
     metavar="SHARE",
     default="10%",
     help="How much worse the new result may be and still pass. Default: 10%.",
 )
-@click.option("--strict", is_flag=True, help="Fail if the verdict is inconclusive.")
-@click.option(
+@flag("--strict", is_flag=True, help="Fail if the verdict is inconclusive.")
+@flag(
     "--accept",
     metavar="CODE",
     multiple=True,
+    choices=lambda: CODES,
     help="Codes of findings that should not invalidate a run.",
 )
-@click.option("--save", metavar="FILE", help="Write the comparison as JSON, for a report.")
+@flag("--save", metavar="FILE", help="Write the comparison as JSON, for a report.")
 def compare_command(
     old: str,
     new: str,
@@ -63,33 +77,45 @@ def compare_command(
     accept: tuple[str, ...],
     save: str | None,
 ) -> int:
-    """Say whether the result NEW is worse than OLD. Save both with --repeat 10."""
+    """Say whether the result NEW is worse than OLD.
+
+    Save both with --repeat 10, so that a change can be told from the noise between runs.
+
+    Examples:
+    storbench compare old.json new.json
+    storbench compare old.json new.json --metric p99 --tolerance 20%
+    """
     from storbench.gates.compare import compare
     from storbench.stored import load_kind
 
     sides = (load_kind(path, ["result"]) for path in (old, new))
-    show(comparison := compare(*sides, metrics=metric, tolerance=tolerance, accept=accept))
+    comparison = compare(*sides, metrics=metric, tolerance=tolerance, accept=accept)
+    show(comparison)
     if save:
         comparison.save(save)
     return status_of(comparison.judge(), strict)
 
 
-@click.command()
-@click.argument("files", metavar="FILE...", nargs=-1, required=True)
-@click.option(
+@click.command(cls=Command)
+@path_argument("files", metavar="FILE...", nargs=-1, required=True)
+@flag(
     "-o",
     "--output",
     metavar="PAGE",
     default="report.html",
     help="Where to write it, as .html, as .md without plots, or as .csv. Default: report.html.",
 )
-@click.option("--title", metavar="TEXT", help="The page's heading.")
+@flag("--title", metavar="TEXT", help="The page's heading.")
 @_UNIT_FLAG
 def report_command(files: tuple[str, ...], output: str, title: str | None, unit: str | None) -> int:
     """Write saved files as one self-contained HTML page.
 
     Each FILE is a result, a sweep, a comparison, the pytest plugin's JSON, fio's JSON or DiskSpd's
     XML.
+
+    Examples:
+    storbench report old.json new.json --title 'After the upgrade'
+    storbench report result.json -o result.csv
     """
     from storbench.stored import load_kind
     from storbench.views.frames import named_records, save_csv

@@ -71,7 +71,8 @@ def actionable(found: "Finding") -> "Finding":
 
     def applies(sentence: str) -> bool:
         names = {match["quoted"] or match["bare"] for match in _KEYWORD.finditer(sentence)}
-        return not names & _workload_options() - _flags.keys()
+        lacking = _workload_options() - _flags.keys()
+        return names.isdisjoint(lacking)
 
     evidence, *advice = found.sentences
     return replace(found, message=" ".join([evidence, *filter(applies, advice)]))
@@ -97,12 +98,14 @@ def exit_status(subject: "Result | Sweep | Validation", limits: Sequence[str] = 
     verdict = subject.judge(*limits, is_gate=bool(limits))
     parts = list(verdict.with_parts())
     if verdict.outcome == "invalid":
-        can_accept = subject.status == "complete" and any(p.result and p.summary for p in parts)
+        has_findings = any(part.result and part.summary for part in parts)
+        can_accept = subject.status == "complete" and has_findings
         reason = verdict.summary or verdict.objections[0]
         complain(f"{reason}; {_REMEDY}" if can_accept else reason)
     elif verdict.stops() and (limits or not verdict.checks):
         click.echo(with_flags(str(verdict)), err=True)
     elif limits:
-        for doubt in (doubt for part in parts for doubt in part.doubts):
-            complain(doubt)
+        for part in parts:
+            for doubt in part.doubts:
+                complain(doubt)
     return status_of(verdict)

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
+from inspect import cleandoc
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from storbench.base.errors import Refused
-from storbench.base.options import choice, flag
-from storbench.cli.flags import given, workload_flags
-from storbench.cli.running import RunFlags, measure_and_report, reserve_outputs, run_flags
+from storbench.base.options import choice
+from storbench.cli.command import Command, Commands, flag, path_argument, usual_metrics
+from storbench.cli.flags import RunFlags, given, run_flags, workload_flags
+from storbench.cli.running import measure_and_report, reserve_outputs
 from storbench.cli.status import BREACHED, FAILED, complain, exit_status
 from storbench.workloads.registry import KINDS
 from storbench.workloads.workload import Workload
@@ -18,11 +20,16 @@ if TYPE_CHECKING:
     from storbench.sweeps.sweep import Sweep
 
 
-def for_each_kind(group: click.Group, body: Callable[..., int], *flags: Callable[..., Any]) -> None:
-    """Adds `block` and `s3`, which call `body(kind, target, flags, **options)`."""
-    for name, kind in KINDS.items():
-        if not kind.target_metavar:
-            continue
+def for_each_kind(
+    group: Commands,
+    body: Callable[..., int],
+    examples: dict[str, str],
+    *flags: Callable[..., Any],
+    sets_rate: bool = False,
+) -> None:
+    """Adds `block`, `files` and `s3`, which call `body(kind, target, flags, **options)`."""
+    for name, own_examples in examples.items():
+        kind = KINDS[name]
 
         def command(kind: type[Workload] = kind.workload, **options: Any) -> int:
             return body(kind, **options)
@@ -30,9 +37,22 @@ def for_each_kind(group: click.Group, body: Callable[..., int], *flags: Callable
         function = workload_flags(kind.workload)(run_flags(command))
         for add_flag in reversed(flags):
             function = add_flag(function)
+        argument = click.argument if kind.target_metavar == "URL" else path_argument
         count = -1 if kind.has_many_targets else 1
-        target = click.argument("target", metavar=kind.target_metavar, nargs=count, required=True)
-        group.command(name, help=group.help, short_help=kind.target_help)(target(function))
+        target = argument("target", metavar=kind.target_metavar, nargs=count, required=True)
+        text = f"{group.help}\n\nExamples:\n{cleandoc(own_examples)}"
+        declare = click.command(name, cls=Command, help=text, short_help=kind.target_help)
+        subcommand = declare(target(function))
+        group.add_command(subcommand)
+        if sets_rate:
+            _offer_max_rate(subcommand)
+
+
+def _offer_max_rate(command: Command) -> None:
+    """In place of --rate, which is taken only to be refused with its reason."""
+    flags = {each.name: each for each in command.flags}
+    flags["rate"].hidden = True
+    flags["max_rate"].common = True
 
 
 def explore_and_report(explore: Callable[..., "Sweep"], work: Workload, flags: RunFlags) -> "Sweep":
@@ -42,12 +62,16 @@ def explore_and_report(explore: Callable[..., "Sweep"], work: Workload, flags: R
     return sweep
 
 
-@click.group()
+@click.group(cls=Commands)
 def sweep_command() -> None:
     """Run a workload over several values of its options.
 
-    Give the values with commas between them, as in --queue-depth 1,4,16,64. Weights, as in
+    Give the values with commas between them, as in --threads 1,4,16. Weights, as in
     4k=70,64k=30, are still one mix. --require holds for every run, or for the --best one.
+
+    Examples:
+    storbench sweep block /mnt/data --queue-depth 1,4,16,64
+    storbench sweep s3 s3://my-bucket --concurrency 1,8,64
     """
 
 
@@ -84,12 +108,21 @@ def _sweep(
     return exit_status(done, flags.require)
 
 
+def _switch_names(kind: type[Workload]) -> list[str]:
+    return [name for name, option in kind.options().items() if option.is_switch and option.identity]
+
+
 def _switches(kind: type[Workload], names: tuple[str, ...]) -> dict[str, list[Any]]:
-    known = [name for name, one in kind.options().items() if one.parse is flag and one.identity]
+    parse = choice(*_switch_names(kind))
     try:
-        return {choice(*known)(name.replace("-", "_")): [True, False] for name in names}
+        return {parse(name.replace("-", "_")): [True, False] for name in names}
     except Refused as error:
         raise Refused(f"--both: {error}") from None
+
+
+def _all_switches() -> list[str]:
+    names = {name for kind in KINDS.values() for name in _switch_names(kind.workload)}
+    return sorted(name.replace("_", "-") for name in names)
 
 
 def _lists(kind: type[Workload], options: dict[str, Any]) -> dict[str, list[Any]]:
@@ -120,29 +153,44 @@ def _compare_best(sweep: "Sweep", metric: str, where: tuple[str, ...], flags: Ru
 for_each_kind(
     sweep_command,
     _sweep,
-    click.option(
+    {
+        "block": """
+            storbench sweep block /mnt/data --queue-depth 1,4,16,64
+            storbench sweep block /mnt/data --block-size 4k,64k,1M --best throughput""",
+        "files": """
+            storbench sweep files /mnt/data --op create --threads 1,4,16
+            storbench sweep files /mnt/data --file-size 4k,1M --both direct""",
+        "s3": """
+            storbench sweep s3 s3://my-bucket --concurrency 1,8,64
+            storbench sweep s3 s3://my-bucket --op get,put --object-size 4k,1M""",
+    },
+    flag(
         "--both",
         metavar="SWITCH",
+        choices=_all_switches,
         multiple=True,
-        help="Run with this switch both on and off, such as direct.",
+        help="Run with this switch both on and off, such as direct or verify.",
     ),
-    click.option(
+    flag(
         "--best",
         metavar="METRIC",
+        choices=usual_metrics,
         help="Report the valid run that is best in this metric, such as iops.",
     ),
-    click.option(
-        "--where", metavar="EXPR", multiple=True, help="A limit that the best run must meet."
-    ),
+    flag("--where", metavar="EXPR", multiple=True, help="A limit that the best run must meet."),
 )
 
 
-@click.group()
+@click.group(cls=Commands)
 def find_limit_command() -> None:
     """Find the highest rate that meets a limit, such as --limit 'p99 <= 2ms'.
 
     Each trial is open-loop and lasts --duration; --max-rate bounds the search. --require holds for
     the run that confirms the answer.
+
+    Examples:
+    storbench find-limit block /mnt/data --limit 'p99 <= 2ms'
+    storbench find-limit s3 s3://my-bucket --limit 'p99 <= 50ms'
     """
 
 
@@ -173,17 +221,29 @@ def _find_limit(
 for_each_kind(
     find_limit_command,
     _find_limit,
-    click.option(
+    {
+        "block": """
+            storbench find-limit block /mnt/data --limit 'p99 <= 2ms'
+            storbench find-limit block /mnt/data --limit 'mean <= 1ms' --max-rate 50k""",
+        "files": """
+            storbench find-limit files /mnt/data --limit 'p99 <= 5ms' --threads 16
+            storbench find-limit files /mnt/data --limit 'mean <= 1ms' --op stat""",
+        "s3": """
+            storbench find-limit s3 s3://my-bucket --limit 'p99 <= 50ms'
+            storbench find-limit s3 s3://my-bucket --limit 'mean <= 20ms' --op put""",
+    },
+    flag(
         "--limit",
         metavar="EXPR",
         multiple=True,
         required=True,
         help="An upper limit on latency or errors, such as 'p99 <= 2ms'.",
     ),
-    click.option(
+    flag(
         "--precision",
         metavar="SHARE",
         default="5%",
         help="Stop when the answer is known to within this share. Default: 5%.",
     ),
+    sets_rate=True,
 )

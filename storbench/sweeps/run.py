@@ -14,7 +14,6 @@ from storbench.base.errors import (
     PreparationFailed,
     Refused,
     RunFailed,
-    suggest,
 )
 from storbench.base.progress import Labelled, Progress
 from storbench.base.units import plural
@@ -168,7 +167,7 @@ def _values(base: Runnable, name: str, given: object) -> list[Any]:
     for workload in as_plan(base).jobs.values():
         known = workload.options()
         if name not in known:
-            raise Refused(f"{type(workload).__name__} has no option {name}; {suggest(name, known)}")
+            raise workload.refusal_of(name)
         if known[name].secret:
             raise Refused(f"{name} is secret, so it can't label a run; sweep profile instead")
     if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):

@@ -8,7 +8,17 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, cast
 
 from storbench.base.errors import Refused
 from storbench.base.inputs import Input
-from storbench.base.options import Option, Sizes, anchor, choice, flag, parse_path, weights, within
+from storbench.base.options import (
+    Group,
+    Option,
+    Sizes,
+    anchor,
+    choice,
+    flag,
+    parse_path,
+    weights,
+    within,
+)
 from storbench.base.units import (
     parse_count,
     parse_duration,
@@ -158,12 +168,17 @@ class Block(Workload):
         choice(*PATTERNS),
         "NAME",
         f"One of {', '.join(PATTERNS)}. trimwrite trims each block and then writes it.",
+        common=True,
     )
     read_percent: Option[float | None] = Option(
-        None, percentage, "N", "The percentage of reads in rw and randrw. Default: 50."
+        None, percentage, "N", "The percentage of reads in rw and randrw. Default: 50.", common=True
     )
     block_size: Option[Sizes] = Option(
-        4096, parse_sizes, "SIZE", "The size of each I/O, or weighted sizes such as 4k=70,64k=30."
+        4096,
+        parse_sizes,
+        "SIZE",
+        "The size of each I/O, or weighted sizes such as 4k=70,64k=30.",
+        common=True,
     )
     write_block_size: Option[Sizes | None] = Option(
         None, parse_sizes, "SIZE", "The size of each write, if it differs from that of reads."
@@ -173,12 +188,14 @@ class Block(Workload):
         within(parse_count, 1, MAX_DEPTH),
         "N",
         "I/Os in flight per thread. Default: 32; 1 for trims, and on the sync and mmap engines.",
+        common=True,
     )
     refill_depth: Option[int | None] = Option(
         None,
         within(parse_count, 1, MAX_DEPTH),
         "N",
         "Let the queue drain to this depth before refilling it. Default: keep it full.",
+        Group.ENGINE,
     )
     batch: Option[int | None] = Option(
         None,
@@ -187,6 +204,7 @@ class Block(Workload):
         "The most I/Os to submit in one call. Larger batches cost less CPU, but can lower the "
         "rate. Default: by the depth and the device's queue, and more while a thread is short of "
         "CPU; 1 for sequential I/O.",
+        Group.ENGINE,
     )
     size: Option[int | None] = Option(
         None,
@@ -194,57 +212,79 @@ class Block(Workload):
         "SIZE",
         "The length of the range to use in each target. Default: the whole target, or 1G for a "
         "new file.",
+        common=True,
     )
-    direct: Option[bool] = Option(True, flag, "", "Bypass the page cache with O_DIRECT.")
+    direct: Option[bool] = Option(
+        True, flag, "", "Bypass the page cache with O_DIRECT.", common=True
+    )
     engine: Option[str] = Option(
-        "auto", choice(*ENGINES), "NAME", f"One of {', '.join(ENGINES)}; null does no I/O."
+        "auto",
+        choice(*ENGINES),
+        "NAME",
+        f"One of {', '.join(ENGINES)}; null does no I/O.",
+        Group.ENGINE,
     )
     polled: Option[bool] = Option(
         False,
         flag,
         "",
         "Poll for completions in place of waiting for interrupts, on the io_uring or sync engine.",
+        Group.ENGINE,
     )
     destroy_data: Option[bool] = Option(
         False,
         flag,
         "",
         "Allow writes and trims to a device, or to a file that storbench did not create.",
+        common=True,
         identity=False,
     )
-    fsync: Option[int] = Option(0, _every, "N", "Call fsync after every N writes of each thread.")
+    fsync: Option[int] = Option(
+        0, _every, "N", "Call fsync after every N writes of each thread.", Group.CACHE
+    )
     fdatasync: Option[int] = Option(
-        0, _every, "N", "Call fdatasync after every N writes of each thread."
+        0, _every, "N", "Call fdatasync after every N writes of each thread.", Group.CACHE
     )
     end_fsync: Option[bool] = Option(
-        False, flag, "", "Call fsync at the end of the run, and count its time."
+        False, flag, "", "Call fsync at the end of the run, and count its time.", Group.CACHE
     )
     write_through: Option[str | None] = Option(
-        None, choice("sync", "dsync"), "sync|dsync", "Open the target with O_SYNC or O_DSYNC."
+        None,
+        choice("sync", "dsync"),
+        "sync|dsync",
+        "Open the target with O_SYNC or O_DSYNC.",
+        Group.CACHE,
     )
     think_time: Option[float] = Option(
         0.0,
         within(parse_duration, 0.0, 86400.0),
         "TIME",
         "Pause each thread for this long after each burst of I/Os completes.",
+        Group.RATE,
     )
     burst: Option[int] = Option(
-        1, within(parse_count, 1, LARGEST), "N", "The number of I/Os between pauses."
+        1, within(parse_count, 1, LARGEST), "N", "The number of I/Os between pauses.", Group.RATE
     )
     catch_up: Option[bool] = Option(
-        True, flag, "", "Under max_rate, make up for each pause of think_time afterwards."
+        True,
+        flag,
+        "",
+        "Under max_rate, make up for each pause of think_time afterwards.",
+        Group.RATE,
     )
     max_read_rate: Option[float | None] = Option(
         None,
         _rate,
         "N",
         "In a mix, write in place of any read that would exceed this many per second.",
+        Group.RATE,
     )
     max_write_rate: Option[float | None] = Option(
         None,
         _rate,
         "N",
         "In a mix, read in place of any write that would exceed this many per second.",
+        Group.RATE,
     )
     min_read_rate: Option[float | None] = Option(
         None,
@@ -252,22 +292,27 @@ class Block(Workload):
         "N",
         "Fail as soon as the reads per second fall below this. Each thread must keep up its share, "
         "from 2s after the warm-up.",
+        Group.CHECKS,
     )
     min_write_rate: Option[float | None] = Option(
-        None, _rate, "N", "The same for writes and trims."
+        None, _rate, "N", "The same for writes and trims.", Group.CHECKS
     )
     min_rate_window: Option[float] = Option(
         1.0,
         within(parse_duration, 0.001, 86400.0),
         "TIME",
         "The time over which each minimum rate is judged.",
+        Group.CHECKS,
     )
-    offset: Option[int] = Option(0, _offset, "SIZE", "The byte offset at which the range starts.")
+    offset: Option[int] = Option(
+        0, _offset, "SIZE", "The byte offset at which the range starts.", Group.OFFSETS
+    )
     offset_increment: Option[int] = Option(
         0,
         _offset,
         "SIZE",
         "Give each thread its own range, starting this far after the previous thread's.",
+        Group.OFFSETS,
     )
     files: Option[int | None] = Option(
         None,
@@ -275,12 +320,14 @@ class Block(Workload):
         "N",
         "Spread the I/O over this many files: PATH.0, PATH.1 and so on, or scratch files in a "
         "directory.",
+        Group.FILES,
     )
     file_per_thread: Option[bool] = Option(
         False,
         flag,
         "",
         "Give each thread its own files: one each, or an equal share if there are more.",
+        Group.FILES,
     )
     file_order: Option[str] = Option(
         "turns",
@@ -288,12 +335,14 @@ class Block(Workload):
         "NAME",
         "When a thread moves to its next file. turns: after each I/O. whole: after each pass. "
         "random: it picks a file for each I/O.",
+        Group.FILES,
     )
     file_burst: Option[int] = Option(
         1,
         within(parse_count, 1, 2**31),
         "N",
         "In turns or in random order, issue this many I/Os to a file before moving on.",
+        Group.FILES,
     )
     file_size: Option[int | str | None] = Option(
         None,
@@ -301,6 +350,7 @@ class Block(Workload):
         "SIZE",
         "Make each file at least this large, even if the range is smaller. A range such as 4k-64k "
         "gives each file a size of its own.",
+        Group.FILES,
     )
     open_files: Option[int | None] = Option(
         None,
@@ -309,6 +359,7 @@ class Block(Workload):
         "Open each file during the run and close it after each pass, with at most this many open "
         "in a thread. That lowers the rate, but is no part of the latency. Default: open all "
         "beforehand.",
+        Group.FILES,
     )
     keep_open: Option[bool] = Option(
         False,
@@ -316,15 +367,24 @@ class Block(Workload):
         "",
         "With open_files, leave a file open after a pass. A timed job then never comes to the "
         "files beyond that number.",
+        Group.FILES,
     )
     create_on_open: Option[bool] = Option(
-        False, flag, "", "With open_files, create each missing file during the run too."
+        False,
+        flag,
+        "",
+        "With open_files, create each missing file during the run too.",
+        Group.FILES,
     )
     unlink_each_pass: Option[bool] = Option(
-        False, flag, "", "With open_files, delete each file and create it anew for each later pass."
+        False,
+        flag,
+        "",
+        "With open_files, delete each file and create it anew for each later pass.",
+        Group.FILES,
     )
     fsync_on_close: Option[bool] = Option(
-        False, flag, "", "With open_files, call fsync before each close."
+        False, flag, "", "With open_files, call fsync before each close.", Group.FILES
     )
     cursor: Option[str | None] = Option(
         None,
@@ -333,12 +393,14 @@ class Block(Workload):
         "How threads divide the range. shared: all take offsets from one sequence. sliced: each "
         "gets its own part. independent: each covers the whole range. Default: shared for random "
         "I/O, otherwise sliced.",
+        Group.OFFSETS,
     )
     start_increment: Option[int] = Option(
         0,
         _offset,
         "SIZE",
         "With independent cursors, start each thread this far after the previous one.",
+        Group.OFFSETS,
     )
     stride: Option[int | None] = Option(
         None,
@@ -346,36 +408,45 @@ class Block(Workload):
         "SIZE",
         "The distance between sequential offsets, which is negative to go backwards. Default: the "
         "block size.",
+        Group.OFFSETS,
     )
     split_cursors: Option[bool] = Option(
-        False, flag, "", "Keep separate sequential positions for reads and writes."
+        False, flag, "", "Keep separate sequential positions for reads and writes.", Group.OFFSETS
     )
     repeats: Option[bool] = Option(
         False,
         flag,
         "",
         "Let a random offset recur within a pass. Without this, each block is used once per pass.",
+        Group.OFFSETS,
     )
     align: Option[int | None] = Option(
-        None, _size, "SIZE", "Align random offsets to this size. Default: the smallest block size."
+        None,
+        _size,
+        "SIZE",
+        "Align random offsets to this size. Default: the smallest block size.",
+        Group.OFFSETS,
     )
     random_percent: Option[float | None] = Option(
         None,
         percentage,
         "N",
         "The percentage of a random pattern's I/Os that seek. The others follow the previous I/O.",
+        Group.OFFSETS,
     )
     write_random_percent: Option[float | None] = Option(
         None,
         percentage,
         "N",
         "The percentage of writes that seek, if it differs from that of reads.",
+        Group.OFFSETS,
     )
     zipf: Option[float | None] = Option(
         None,
         within(parse_number, 0.01, 20.0),
         "N",
         "Draw random offsets from a Zipf distribution with this exponent.",
+        Group.OFFSETS,
     )
     pareto: Option[float | None] = Option(
         None,
@@ -383,6 +454,7 @@ class Block(Workload):
         "N",
         "Draw random offsets from a Pareto distribution: 0.2 sends 80% of the I/O to 20% of the "
         "blocks.",
+        Group.OFFSETS,
     )
     normal: Option[float | None] = Option(
         None,
@@ -390,6 +462,7 @@ class Block(Workload):
         "N",
         "Draw random offsets from a normal distribution, whose standard deviation is this "
         "percentage of the blocks.",
+        Group.OFFSETS,
     )
     zones: Option[Zones | None] = Option(
         None,
@@ -397,6 +470,7 @@ class Block(Workload):
         "LIST",
         "Concentrate random I/O in zones. 90/10:5/20 sends 90% of the I/O to the first 10% of the "
         "range, 5% to the next 20%, and what remains to the remainder.",
+        Group.OFFSETS,
     )
     data: Option[str | bytes] = Option(
         "random",
@@ -404,15 +478,22 @@ class Block(Workload):
         "KIND",
         "What to write: random, zeros, ramp (bytes 0-255), 0xHEX, or verifiable, which a later job "
         "can check with verify_only.",
+        Group.DATA,
+        choices=("random", "verifiable", *NAMED_DATA),
     )
     compress_percent: Option[float] = Option(
         0.0,
         percentage,
         "N",
         "Fill this percentage of each sector with zeros, so that random data compresses.",
+        Group.DATA,
     )
     dedupe_percent: Option[float] = Option(
-        0.0, percentage, "N", "The percentage of writes that repeat the data of the one before."
+        0.0,
+        percentage,
+        "N",
+        "The percentage of writes that repeat the data of the one before.",
+        Group.DATA,
     )
     verify_interval: Option[int | None] = Option(
         None,
@@ -420,6 +501,7 @@ class Block(Workload):
         "SIZE",
         "Write data in verifiable blocks of this size, so that smaller reads can check it. "
         "Default: the largest size that divides every block size.",
+        Group.DATA,
     )
     verify_backlog: Option[int] = Option(
         0,
@@ -427,6 +509,7 @@ class Block(Workload):
         "N",
         "In a write-only job with verification, read the data back after every N writes, or after "
         "each pass if that is fewer. max_rate does not limit those reads.",
+        Group.DATA,
     )
     verify_only: Option[bool] = Option(
         False,
@@ -434,21 +517,28 @@ class Block(Workload):
         "",
         "In a read-only job with verification, check the data that is already there instead of "
         "writing it first.",
+        Group.DATA,
     )
     layout: Option[str] = Option(
         "write",
         choice("write", "allocate", "none"),
         "HOW",
         "How to prepare the file of a write-only job: write it in full, only allocate it, or none.",
+        Group.FILES,
     )
     layout_only: Option[bool] = Option(
-        False, flag, "", "Create the files and exit without measuring."
+        False, flag, "", "Create the files and exit without measuring.", Group.FILES
     )
     unlink: Option[bool] = Option(
-        False, flag, "", "Delete the files after the run.", identity=False
+        False, flag, "", "Delete the files after the run.", Group.FILES, identity=False
     )
     make_folders: Option[bool] = Option(
-        False, flag, "", "Create any missing parent directories of a new file.", identity=False
+        False,
+        flag,
+        "",
+        "Create any missing parent directories of a new file.",
+        Group.FILES,
+        identity=False,
     )
     cache_hint: Option[str | None] = Option(
         None,
@@ -456,21 +546,27 @@ class Block(Workload):
         "NAME",
         "The access pattern to declare to the page cache: none, random or sequential. Default: "
         "the job's own pattern.",
+        Group.CACHE,
     )
     drop_cache: Option[bool] = Option(
-        True, flag, "", "Drop the target's clean pages from the page cache before each run."
+        True,
+        flag,
+        "",
+        "Drop the target's clean pages from the page cache before each run.",
+        Group.CACHE,
     )
     drop_cache_each_pass: Option[bool] = Option(
         False,
         flag,
         "",
         "Drop them again each time that a thread has moved as much as its range holds.",
+        Group.CACHE,
     )
     pre_read: Option[bool] = Option(
-        False, flag, "", "Read the range into the page cache before each run."
+        False, flag, "", "Read the range into the page cache before each run.", Group.CACHE
     )
     nice: Option[int] = Option(
-        0, parse_nice, "N", "Add this to the nice value of the worker threads."
+        0, parse_nice, "N", "Add this to the nice value of the worker threads.", Group.ENGINE
     )
     io_priority: Option[str | None] = Option(
         None,
@@ -478,6 +574,7 @@ class Block(Workload):
         "CLASS",
         "The I/O priority, as for ionice: idle, best-effort:N or realtime:N, with N from 0 "
         "(highest) to 7.",
+        Group.ENGINE,
     )
     # Of the workloads that this one is compared with, so that `auto` is one engine for all.
     compared: frozenset[Demand] = field(default=frozenset(), compare=False)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from storbench.base.errors import Refused
 from storbench.base.inputs import Input
-from storbench.base.options import Option, anchor, choice, flag, parse_path, weights, within
+from storbench.base.options import Group, Option, anchor, choice, flag, parse_path, weights, within
 from storbench.base.units import parse_count, parse_size
 from storbench.workloads.object_sizes import ObjectSizes, parse_object_sizes, size_cycle
 from storbench.workloads.workload import Workload
@@ -56,7 +56,12 @@ class Files(Workload):
     path: Option[str] = Option(MISSING, parse_path, "DIR", "A directory.", identity=False)
     _: KW_ONLY
     op: Option[Mix] = Option(
-        "read", _mix, "OP", f"One of {', '.join(OPS)}, or weights such as read=90,create=10."
+        "read",
+        _mix,
+        "OP",
+        f"One of {', '.join(OPS)}, or weights such as read=90,create=10.",
+        common=True,
+        choices=OPS,
     )
     files: Option[int | None] = Option(
         None,
@@ -64,6 +69,7 @@ class Files(Workload):
         "N",
         "The number of files. A load that creates or deletes them ends when all are done. "
         "Default: 10,000; for creates with a duration, as many as there is time and room for.",
+        common=True,
     )
     file_size: Option[ObjectSizes | None] = Option(
         None,
@@ -71,6 +77,7 @@ class Files(Workload):
         "SIZE",
         "The size of each file, weighted sizes such as 4k=90,1M=10, or a range such as 1k-1M, "
         "drawn evenly in the logarithm. Default: 4k.",
+        common=True,
     )
     files_per_dir: Option[int] = Option(
         1000, within(parse_count, 1, MAX_FILES), "N", "The number of files in each directory."
@@ -78,17 +85,26 @@ class Files(Workload):
     block_size: Option[int] = Option(
         2**20, _block_size, "SIZE", "The most to read or write in one call."
     )
-    direct: Option[bool] = Option(False, flag, "", "Bypass the page cache with O_DIRECT.")
-    fsync: Option[bool] = Option(False, flag, "", "Call fsync on each new file before closing it.")
+    direct: Option[bool] = Option(
+        False, flag, "", "Bypass the page cache with O_DIRECT.", common=True
+    )
+    fsync: Option[bool] = Option(
+        False, flag, "", "Call fsync on each new file before closing it.", Group.CACHE, common=True
+    )
     drop_cache: Option[bool] = Option(
         True,
         flag,
         "",
         "Drop a file's clean pages before each read of it, and make each stat on a network file "
         "system ask the server.",
+        Group.CACHE,
     )
     existing: Option[bool] = Option(
-        False, flag, "", "Use the files that the directory already holds, and change nothing."
+        False,
+        flag,
+        "",
+        "Use the files that the directory already holds, and change nothing.",
+        common=True,
     )
     named: Named | None = None
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 from storbench.base.errors import Refused
 from storbench.base.inputs import Input
 from storbench.base.options import (
+    Group,
     Option,
     anchor,
     choice,
@@ -88,6 +89,7 @@ class StoreWorkload(Workload):
         parse_concurrency,
         "N",
         "Requests in flight over all threads. Each has its own connection.",
+        common=True,
     )
     endpoint_url: Option[str | tuple[str, ...] | None] = Option(
         None,
@@ -95,6 +97,8 @@ class StoreWorkload(Workload):
         "URL",
         "The server's URL, or several URLs to spread the load over. Default: AWS_ENDPOINT_URL, or "
         "AWS.",
+        Group.ACCESS,
+        common=True,
         identity=False,
     )
     region: Option[str | None] = Option(
@@ -102,20 +106,27 @@ class StoreWorkload(Workload):
         parse_region,
         "NAME",
         "The region to sign requests for. Default: the bucket's region.",
+        Group.ACCESS,
         identity=False,
     )
     profile: Option[str | None] = Option(
-        None, text, "NAME", "The AWS profile to use.", identity=False
+        None, text, "NAME", "The AWS profile to use.", Group.ACCESS, common=True, identity=False
     )
     credentials: Option[Any] = Option(
         None,
         parse_credentials,
         "",
         "Credentials(key, secret) or a boto3.Session. Default: what boto3 finds.",
+        Group.ACCESS,
         secret=True,
     )
     anonymous: Option[bool] = Option(
-        False, flag, "", "Send requests without credentials, to a public bucket.", identity=False
+        False,
+        flag,
+        "",
+        "Send requests without credentials, to a public bucket.",
+        Group.ACCESS,
+        identity=False,
     )
     insecure: Option[bool] = Option(
         False,
@@ -123,6 +134,7 @@ class StoreWorkload(Workload):
         "",
         "Don't check the server's TLS certificate. Anyone on the path can then read and change "
         "the traffic.",
+        Group.ACCESS,
         identity=False,
     )
     ca_bundle: Option[str | None] = Option(
@@ -130,6 +142,7 @@ class StoreWorkload(Workload):
         parse_path,
         "FILE",
         "A PEM file of CA certificates to trust, for a private CA.",
+        Group.ACCESS,
         identity=False,
     )
     addressing: Option[str] = Option(
@@ -138,6 +151,7 @@ class StoreWorkload(Workload):
         "STYLE",
         "Put the bucket's name in the URL's path (path) or host name (virtual). auto chooses as "
         "boto3 does.",
+        Group.ACCESS,
         identity=False,
     )
     signed_payload: Option[bool] = Option(
@@ -145,6 +159,7 @@ class StoreWorkload(Workload):
         flag,
         "",
         "Include a SHA-256 hash of each request body in its signature. This costs CPU.",
+        Group.ACCESS,
     )
     checksum: Option[str | None] = Option(
         None,
@@ -152,15 +167,23 @@ class StoreWorkload(Workload):
         "KIND",
         f"Send this checksum with each put, and check any that a get returns: "
         f"{', '.join(CHECKSUMS)}. Default: none, unless the bucket needs one.",
+        Group.OBJECTS,
+        choices=CHECKSUMS,
     )
     sse: Option[str | None] = Option(
         None,
         parse_sse,
         "KIND",
         "Server-side encryption of new objects: aes256, aws:kms or aws:kms:KEY.",
+        Group.OBJECTS,
+        choices=("aes256", "aws:kms"),
     )
     storage_class: Option[str | None] = Option(
-        None, parse_storage_class, "NAME", "The storage class of new objects, such as STANDARD_IA."
+        None,
+        parse_storage_class,
+        "NAME",
+        "The storage class of new objects, such as STANDARD_IA.",
+        Group.OBJECTS,
     )
     headers: Option[tuple[Header, ...]] = Option(
         (),
@@ -168,12 +191,14 @@ class StoreWorkload(Workload):
         "NAME:VALUE",
         "Further HTTP headers to sign and send, such as x-amz-request-payer:requester. Results "
         "hold only their names.",
+        Group.ACCESS,
     )
     client: Option[str] = Option(
         "native",
         choice("native", "boto3"),
         "native|boto3",
         "The HTTP client that sends the requests.",
+        Group.ENGINE,
     )
     uses_aws_settings: bool = True  # an mc alias says all itself, as it does to mc
     makes_bucket: bool = False  # if it is missing, as warp does
@@ -255,7 +280,12 @@ class S3(StoreWorkload):
     )
     _: KW_ONLY
     op: Option[Mix] = Option(
-        "get", _mix, "OP", f"One of {', '.join(OPS)}, or weights such as get=70,put=30."
+        "get",
+        _mix,
+        "OP",
+        f"One of {', '.join(OPS)}, or weights such as get=70,put=30.",
+        common=True,
+        choices=OPS,
     )
     object_size: Option[ObjectSizes | None] = Option(
         None,
@@ -263,6 +293,7 @@ class S3(StoreWorkload):
         "SIZE",
         "The size of each object; weighted sizes such as 4k=90,1M=10; or a range such as 1k-10M, "
         "spread evenly in the logarithm. Default: 1M.",
+        common=True,
     )
     objects: Option[int | None] = Option(
         None,
@@ -270,6 +301,7 @@ class S3(StoreWorkload):
         "N",
         "The number of objects to use. Puts overwrite them in turn. Default: 1,000, or fewer if "
         "they are large.",
+        common=True,
     )
     part_size: Option[int | None] = Option(
         None,
@@ -298,6 +330,7 @@ class S3(StoreWorkload):
         within(parse_count, 1, 10_000),
         "N",
         "Spread the objects over this many prefixes, for a store that partitions by prefix.",
+        Group.OBJECTS,
     )
     threads: Option[int | None] = Option(
         None,
@@ -305,12 +338,22 @@ class S3(StoreWorkload):
         "N",
         "The number of worker threads. Default: one for every 4 requests in flight, up to the "
         "cores that this process may use.",
+        Group.ENGINE,
     )
     existing: Option[bool] = Option(
-        False, flag, "", "Read the objects that the prefix already holds, and write nothing."
+        False,
+        flag,
+        "",
+        "Read the objects that the prefix already holds, and write nothing.",
+        common=True,
     )
     keep: Option[bool] = Option(
-        False, flag, "", "Leave the objects that the run creates in the bucket.", identity=False
+        False,
+        flag,
+        "",
+        "Leave the objects that the run creates in the bucket.",
+        Group.OBJECTS,
+        identity=False,
     )
     # As warp does: `existing` takes every key that starts with the prefix, unless it is empty.
     lists_like_warp: bool = False
@@ -429,6 +472,7 @@ class Transfer(StoreWorkload):
         parse_concurrency,
         "N",
         "Requests in flight over all threads. Each has its own connection.",
+        common=True,
     )
     part_size: Option[int] = Option(
         16 * 2**20,

@@ -8,10 +8,20 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, ClassVar, NamedTuple, Self
 
-from storbench.base.errors import Refused, suggest
-from storbench.base.findings import Finding, parse_codes
+from storbench.base.errors import Refused
+from storbench.base.findings import CODES, Finding, parse_codes
 from storbench.base.inputs import Input
-from storbench.base.options import Option, anchor, choice, flag, items, parse_path, within
+from storbench.base.options import (
+    Group,
+    Option,
+    anchor,
+    choice,
+    flag,
+    items,
+    parse_path,
+    suggest_option,
+    within,
+)
 from storbench.base.units import parse_count, parse_duration, parse_rate, parse_share, parse_size
 from storbench.workloads.steady import (
     DEFAULT_WINDOW,
@@ -74,6 +84,8 @@ class Workload:
         "TIME",
         "How long to measure. Default: 10s; no time limit if the run is limited by bytes, "
         "operations or passes.",
+        Group.LENGTH,
+        common=True,
     )
     warmup: Option[float | None] = Option(
         None,
@@ -81,6 +93,7 @@ class Workload:
         "TIME",
         "Run the load for this long before measuring. Default: 10% of the duration, at most 1s; 0 "
         "if the run is limited by bytes, operations or passes.",
+        Group.LENGTH,
     )
     steady: Option[float | None] = Option(
         None,
@@ -89,40 +102,58 @@ class Workload:
         "Run until the rate is steady, for at most the duration, and report only the last window. "
         "Over that window its slope is within this share of its mean, and its range within twice "
         "that. SNIA's rule is 10%.",
+        Group.LENGTH,
     )
     steady_window: Option[float | None] = Option(
         None,
         within(parse_duration, LEAST_WINDOW, MOST_WINDOW),
         "TIME",
         "How long the rate must be steady for. Default: 60s, or a fifth of a duration under 5m.",
+        Group.LENGTH,
     )
     cooldown: Option[float] = Option(
-        0.0, _time, "TIME", "Keep the load running for this long after measuring."
+        0.0, _time, "TIME", "Keep the load running for this long after measuring.", Group.LENGTH
     )
-    delay: Option[float] = Option(0.0, _time, "TIME", "Wait this long before starting the load.")
+    delay: Option[float] = Option(
+        0.0, _time, "TIME", "Wait this long before starting the load.", Group.LENGTH
+    )
     stop_others: Option[bool] = Option(
-        False, flag, "", "In a plan, stop the other jobs of the stage when this job ends."
+        False,
+        flag,
+        "",
+        "In a plan, stop the other jobs of the stage when this job ends.",
+        Group.LENGTH,
     )
     passes: Option[int | None] = Option(
-        None, within(parse_count, 1, 10**9), "N", "Stop after this many passes over the data."
+        None,
+        within(parse_count, 1, 10**9),
+        "N",
+        "Stop after this many passes over the data.",
+        Group.LENGTH,
     )
     ops: Option[int | None] = Option(
         None,
         within(parse_count, 1, LARGEST),
         "N",
         "Stop after this many operations, counted over all threads.",
+        Group.LENGTH,
     )
     total_bytes: Option[int | None] = Option(
         None,
         within(parse_size, 1, LARGEST),
         "SIZE",
         "Stop after transferring this many bytes, counted over all threads.",
+        Group.LENGTH,
     )
     threads: Option[int] = Option(
-        1, within(parse_count, 1, MAX_THREADS), "N", "The number of worker threads."
+        1, within(parse_count, 1, MAX_THREADS), "N", "The number of worker threads.", common=True
     )
     cpus: Option[tuple[int, ...]] = Option(
-        (), _cpus, "LIST", "Pin the threads to these CPUs, round-robin, such as 0-3,8."
+        (),
+        _cpus,
+        "LIST",
+        "Pin the threads to these CPUs, round-robin, such as 0-3,8.",
+        Group.ENGINE,
     )
     rate: Option[float | None] = Option(
         None,
@@ -130,36 +161,48 @@ class Workload:
         "N",
         "Issue this many operations per second on a fixed schedule (open loop). Latency counts "
         "from the time each was due.",
+        Group.RATE,
+        common=True,
     )
     arrivals: Option[str] = Option(
         "even",
         choice("even", "poisson"),
         "even|poisson",
         "Space the operations of a fixed rate evenly, or as a Poisson process.",
+        Group.RATE,
     )
     max_rate: Option[float | None] = Option(
-        None, _rate, "N", "Limit the load to this many operations per second (closed loop)."
+        None,
+        _rate,
+        "N",
+        "Limit the load to this many operations per second (closed loop).",
+        Group.RATE,
     )
     max_error_rate: Option[float] = Option(
         0.0,
         within(parse_share, 0.0, 1.0),
         "SHARE",
         "The fraction of operations that may fail before the run does.",
+        Group.CHECKS,
     )
     timeout: Option[float] = Option(
         60.0,
         _some_time,
         "TIME",
         "Give up when the storage does not respond for this long.",
+        Group.CHECKS,
         identity=False,
     )
-    verify: Option[bool] = Option(False, flag, "", "Check that data reads back as it was written.")
+    verify: Option[bool] = Option(
+        False, flag, "", "Check that data reads back as it was written.", Group.DATA
+    )
     seed: Option[int | None] = Option(
         None,
         within(parse_count, 0, 2**64 - 1),
         "N",
         "Seed for offsets and keys, so that a run can be repeated. The data written is always "
         "new. Default: a random seed.",
+        Group.DATA,
         identity=False,
     )
     accept: Option[tuple[str, ...]] = Option(
@@ -167,6 +210,8 @@ class Workload:
         parse_codes,
         "CODE",
         "Codes of findings that should not invalidate the run.",
+        Group.CHECKS,
+        choices=CODES,
         identity=False,
     )
     op_log: Option[str | None] = Option(
@@ -174,6 +219,7 @@ class Workload:
         parse_path,
         "FILE",
         "Record every operation in this file, for result.operations() to read.",
+        Group.OUTPUT,
         identity=False,
     )
     # For a dialect: its own rule in place of `steady`, and the seconds that each sample covers.
@@ -187,9 +233,14 @@ class Workload:
 
     def __new__(cls, /, *args: object, **options: object) -> Self:
         if unknown := options.keys() - cls._field_names():
-            name = min(unknown)
-            raise Refused(f"{cls.__name__} has no option {name}; {suggest(name, cls.options())}")
+            raise cls.refusal_of(min(unknown))
         return super().__new__(cls)
+
+    @classmethod
+    def refusal_of(cls, name: str) -> Refused:
+        """For an option that this kind does not have."""
+        remedy = suggest_option(name, cls.options())
+        return Refused(f"{cls.__name__} has no option {name}; {remedy}")
 
     def __post_init__(self) -> None:
         for name in self.inapplicable:

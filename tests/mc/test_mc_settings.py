@@ -7,7 +7,7 @@ import pytest
 
 import storbench as sb
 from beds.host import run
-from storbench.cli.mc import command
+from storbench.cli.minio_tools import mc_command
 from storbench.dialects.mc import REFUSED, screen, screen_environment
 from storbench.s3.aliases import Aliases
 
@@ -86,7 +86,7 @@ def test_a_bad_variable_is_refused_without_its_secret(tmp_path, monkeypatch, val
 
 def test_every_flag_of_the_real_mc_is_taken_or_refused_by_name():
     theirs = set(re.findall(r"(?m)(?:^  |, )--?([\w-]+)", run("mc", "cp", "--help")))
-    taken = {name.lstrip("-") for option in command.params for name in option.opts}
+    taken = {name.lstrip("-") for option in mc_command.params for name in option.opts}
     refused = {name for names in REFUSED for name in names.split()}
     assert len(theirs) > 30
     assert theirs - taken - refused == {"help", "h"}
