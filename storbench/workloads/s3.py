@@ -300,7 +300,7 @@ class S3(StoreWorkload):
         within(parse_count, 1, MAX_OBJECTS),
         "N",
         "The number of objects to use. Puts overwrite them in turn. Default: 1,000, or fewer if "
-        "they are large.",
+        "they are large; puts then add keys rather than write one twice in a second.",
         common=True,
     )
     part_size: Option[int | None] = Option(
