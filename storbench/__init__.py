@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from storbench.workloads.s3 import Upload as Upload
     from storbench.workloads.workload import Workload as Workload
 
-__version__ = "0.1.0.dev0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "Block": "workloads.block",

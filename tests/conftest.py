@@ -73,6 +73,7 @@ def pytest_runtest_protocol(item):
 
 
 def pytest_collection_modifyitems(config, items):
+    items.sort(key=lambda item: not item.get_closest_marker("early"))
     items.sort(key=is_alone)  # last, where they hold up nothing
     slow = [item for item in items if item.get_closest_marker("full")]
     for item in slow:

@@ -82,7 +82,7 @@ def kernel_guest(hardware=lambda directory: []):
     """`hardware(directory)` makes disk images there, and returns QEMU's arguments for them."""
     qemu = find_program("qemu-system-x86_64")
     if not (UNPACKED.parent / ".complete").exists():
-        raise Unavailable("the guest is not unpacked: run scripts/setup --full, on Debian x86-64")
+        raise Unavailable("the guest is not unpacked: run scripts/setup, on Debian x86-64")
     (kernel,) = UNPACKED.glob("boot/vmlinuz-*")
     shares = {f"host{number}": path for number, path in enumerate(_python_directories())}
     ours, theirs = multiprocessing.Pipe()

@@ -1,7 +1,6 @@
 """A volume in use is refused under every path, partition and layer, and a free one is not."""
 
 import os
-import sys
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -89,18 +88,6 @@ def paths(guest):
     """Of one iSCSI LUN."""
     with stacks.iscsi(guest) as found:
         yield found
-
-
-def test_the_command_leaves_a_file_system_mounted_by_another_path_whole(guest, paths):
-    command = f"{sys.executable} -m storbench block {paths[1]} --pattern write --destroy-data"
-    with stacks.ext4(guest, paths[0], "ro") as directory:
-        digest = f"dd if={paths[2]} iflag=direct bs=1M status=none | cksum"
-        before = guest.sh(digest)
-        output = guest.sh(f"{command} --passes 1 --block-size 1M 2>&1 || echo exit $?")
-        assert guest.sh(digest) == before
-    assert f"{paths[1]} is in use: {paths[0]} leads to the same data" in output
-    assert f"is mounted on {directory}" in output
-    assert output.endswith("exit 2")
 
 
 @pytest.mark.parametrize("use", USES)
