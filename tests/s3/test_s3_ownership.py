@@ -54,7 +54,7 @@ def by_lease(minio, bucket, bed, cli):
     return clean
 
 
-@pytest.mark.parametrize("start", ["run", "journal", "lease"])
+@pytest.mark.parametrize("start", ["run", "journal", pytest.param("lease", marks=pytest.mark.full)])
 def test_a_users_keys_stay_and_so_does_the_lease(minio, bucket, cli, by_lease, caplog, start):
     if start == "run":
         with sb.prepare(sb.S3(f"s3://{bucket}", object_size=1, objects=4)):

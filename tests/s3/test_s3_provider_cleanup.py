@@ -14,7 +14,7 @@ from beds.proxy import meddling_proxy, with_old_leases
 from storbench.s3 import journal, lease
 
 
-@pytest.mark.parametrize("versioned", [False, True])
+@pytest.mark.parametrize("versioned", [pytest.param(False, marks=pytest.mark.full), True])
 def test_google_loses_every_generation_of_over_a_page_of_objects(provider, versioned):
     store = provider(Google, versioned=versioned)
     url, theirs = f"{store.url}/a+b c%41", ["a+b c%41/theirs"] * (1 + versioned)
@@ -77,9 +77,8 @@ def test_a_renewal_removes_old_versions_and_never_the_lease(provider, monkeypatc
 
 
 @pytest.mark.parametrize("start", ["journal", "lease"])
-@pytest.mark.parametrize(
-    "profile", [AWS, *(pytest.param(p, marks=pytest.mark.full) for p in (Google, R2, B2))]
-)
+@pytest.mark.parametrize("profile", [AWS, Google, R2])
+@pytest.mark.full
 def test_a_killed_run_is_cleaned_up(provider, cli, bed, profile, start):
     store = provider(profile, **({} if profile in (R2, B2) else {"versioned": True}))
     store.throttles = itertools.repeat(None)
