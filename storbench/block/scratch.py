@@ -68,8 +68,9 @@ def make(kind: Kind, parent: str, context: RunContext) -> tuple[str, int]:
                 os.mkdir(f"{parent}/{name}", 0o700)
             file = os.open(f"{parent}/{name}", _DIRECTORY if kind.entries else _NEW, 0o666)
             break
-    context.enter_context(owned(file))
-    context.callback(_remove_name, file, f"{parent}/{name}")
+    opened = context.enter_context(ExitStack())
+    opened.enter_context(owned(file))
+    context.callback(_remove_name, file, opened, f"{parent}/{name}")
     if kind.entries:
         _mark_tree(kind, file, context)
     else:
@@ -123,6 +124,7 @@ class Orphan(NamedTuple):
     kind: Kind
     route: str
     file: int
+    opened: ExitStack
 
     @plain_names()
     def remove(self) -> None:
@@ -134,7 +136,7 @@ class Orphan(NamedTuple):
             # Its room is wanted now, and XFS or a killed run's io_uring would free it later.
             with suppress(OSError):
                 os.truncate(route_to(self.file), 0)
-        _remove_name(self.file, self.route)
+        _remove_name(self.file, self.opened, self.route)
 
 
 def orphans(parent: str) -> Iterator[Orphan]:
@@ -153,12 +155,13 @@ def orphans(parent: str) -> Iterator[Orphan]:
             if is_alive or (is_alive is None and not _shows_every_lock(storage)):
                 continue
             route = f"{route_to(directory)}/{name[0]}"
-            with suppress(OSError), owned(os.open(route, _EXISTING)) as file:
+            with suppress(OSError), ExitStack() as opened:
+                file = opened.enter_context(owned(os.open(route, _EXISTING)))
                 # A server may map users, so that the owner says nothing there.
                 is_own = os.fstat(file).st_uid == os.geteuid() or not _is_local(storage)
                 is_here = mount_id(file) == mount_id(directory)
                 if is_own and is_here and _is_abandoned(kind, file, is_alive is False):
-                    yield Orphan(name[0], kind, route, file)
+                    yield Orphan(name[0], kind, route, file, opened)
 
 
 def _has_open(pid: int, name: str) -> bool | None:
@@ -206,10 +209,12 @@ def _shows_every_lock(storage: Storage) -> bool:
 
 
 @plain_names()
-def _remove_name(file: int, route: str) -> None:
+def _remove_name(file: int, opened: ExitStack, route: str) -> None:
     """Of a scratch file, or of a tree that has been emptied. `route` is where it was made."""
     status = os.fstat(file)
     if _names(route, status):
+        with suppress(OSError):
+            opened.close()  # NFS and FUSE would keep an open file under another name
         _unlink(route, status)
         return
     moved = os.readlink(route_to(file))
