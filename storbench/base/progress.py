@@ -1,11 +1,11 @@
-"""Progress on standard error, and who else watches a run. The base class shows nothing."""
+"""Progress on standard error, and the callbacks that follow a run."""
 
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from storbench.base.text import printable
@@ -13,32 +13,26 @@ from storbench.base.units import format_count, format_throughput, plural
 
 
 @dataclass
-class Watcher:
-    """A function to call every `period` seconds while a load runs. It must not block."""
+class Callback:
+    """A function that gets an Interval every `period` seconds of a load. It must not block."""
 
-    period: float
-    call: Callable[[Any], object]
+    function: Callable[[Any], object]
+    period: float = 1.0
     gets_warmup: bool = False
     gets_last: bool = False  # the interval that ends with the load, however short it is
+    gets_result: bool = False  # the result so far, in place of an interval
     first: float | None = None  # seconds until the first result, if not one period
-    _next: float | None = None
+    _next: float | None = field(default=None, init=False)
 
     def is_due(self, now: float) -> bool:
-        """Its time runs on from one stage or run to the next."""
+        """Whether to send a result. The time runs on from one stage or run to the next."""
         if self._next is None:
             self._next = now + (self.first or self.period)
         if now < self._next:
             return False
-        self._next += ((now - self._next) // self.period + 1) * self.period
+        missed = (now - self._next) // self.period
+        self._next += (missed + 1) * self.period
         return True
-
-
-@dataclass(frozen=True)
-class Watchers:
-    intervals: tuple[Watcher, ...] = ()  # each gets an Interval
-    results: tuple[Watcher, ...] = ()  # each gets what `wrap` makes of the result so far
-    label: str = ""
-    wrap: Callable[[Any], Any] = lambda result: result
 
 
 class Task:
@@ -50,7 +44,23 @@ class Task:
 
 
 class Progress:
-    watchers = Watchers()
+    """What a run reports to: bars, which this class does not show, and callbacks."""
+
+    callbacks: tuple[Callback, ...] = ()
+    label: str = ""  # which of many runs this is
+    wrap: Callable[[Any], Any] = staticmethod(lambda result: result)
+
+    def with_callbacks(self, callbacks: Iterable[Callback]) -> "Progress":
+        """The same bars, with these callbacks in place of its own."""
+        copy = _SameBars(self)
+        copy.callbacks = tuple(callbacks)
+        return copy
+
+    def wrapping(self, wrap: Callable[[Any], Any]) -> "Progress":
+        """Callbacks get what `wrap` makes of the result so far, such as a sweep."""
+        copy = _SameBars(self)
+        copy.wrap = wrap
+        return copy
 
     @contextmanager
     def task(self, label: str, total: float, announce: bool = True) -> Iterator[Task]:
@@ -58,11 +68,10 @@ class Progress:
         yield Task()
 
 
-class Watched(Progress):
-    """The same bars, with other watchers."""
-
-    def __init__(self, inner: Progress, watchers: Watchers) -> None:
-        self._inner, self.watchers = inner, watchers
+class _SameBars(Progress):
+    def __init__(self, inner: Progress) -> None:
+        self._inner = inner
+        self.callbacks, self.label, self.wrap = inner.callbacks, inner.label, inner.wrap
 
     @contextmanager
     def task(self, label: str, total: float, announce: bool = True) -> Iterator[Task]:
@@ -81,19 +90,20 @@ class LineProgress(Progress):
         yield Task()
 
 
-class Labelled(Progress):
+class Labelled(_SameBars):
     """Says which of many runs this is: on its bars, or else in one line."""
 
     def __init__(self, inner: Progress, label: str) -> None:
-        self._inner = inner
-        self._label = label
+        super().__init__(inner)
+        self.label = label
         self._announced = False
-        self.watchers = replace(inner.watchers, label=label)
 
     @contextmanager
     def task(self, label: str, total: float, announce: bool = True) -> Iterator[Task]:
         if not announce:
-            label, announce, self._announced = self._label, not self._announced, True
+            label = self.label
+            announce = not self._announced
+            self._announced = True
         with self._inner.task(label, total, announce) as task:
             yield task
 
@@ -116,7 +126,8 @@ class Speedometer:
         self.latency = ""
 
     def read(self, counts: Counts) -> str:
-        now, samples = time.monotonic(), self._samples
+        now = time.monotonic()
+        samples = self._samples
         if not samples or counts != samples[-1][1] or now - samples[-1][0] > _RATE_WINDOW / 2:
             samples.append((now, counts))
         while len(samples) > 2 and samples[0][0] < now - _RATE_WINDOW:
@@ -126,6 +137,5 @@ class Speedometer:
             return ""
         ops = format_count((last.ops - first.ops) / (latest - then))
         moved = format_throughput((last.bytes - first.bytes) / (latest - then))
-        return "  ".join(
-            filter(None, [f"{ops} ops/s", moved, self.latency, plural(last.errors, "error")])
-        )
+        parts = [f"{ops} ops/s", moved, self.latency, plural(last.errors, "error")]
+        return "  ".join(part for part in parts if part)

@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 from storbench.base.ending import wait_for_reader
 
 T = TypeVar("T")
-_COURIER = "storbench-courier"
+_CALLBACK_THREAD = "storbench-callback"
 
 
 def start_thread(thread: threading.Thread) -> None:
@@ -37,53 +37,57 @@ def in_background(call: Callable[[], T]) -> Future[T]:
     return future
 
 
-class Courier:
-    """Passes things to a function on a thread of its own, so that the sender never waits for it.
+class CallbackThread:
+    """Calls a function on a thread of its own, so that the sender never waits for it.
 
-    With `skips`, it passes over those that are out of date by then. Leaving waits for the rest.
-    Without, a signal cuts that wait short.
+    Leaving the block waits for the calls that remain, unless a signal is ending the process.
+    With `latest_only`, items that a newer one has overtaken are dropped, and leaving always waits.
     """
 
-    def __init__(self, deliver: Callable[[Any], object], skips: bool = False) -> None:
-        self._deliver, self._skips = deliver, skips
-        self._queue: queue.SimpleQueue[Any] = queue.SimpleQueue()  # safe in a signal handler
-        self._thread: threading.Thread | None = None
-        self._lock = threading.RLock()
+    def __init__(self, function: Callable[[Any], object], latest_only: bool = False) -> None:
+        self._function = function
+        self._latest_only = latest_only
+        # Holds items, events to set, and None at the end. It is safe in a signal handler.
+        self._queue: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name=_CALLBACK_THREAD, daemon=True)
+        self._starter = threading.Lock()
 
     @staticmethod
-    def is_delivering() -> bool:
-        """Whether the caller is a function that a courier called."""
-        return threading.current_thread().name == _COURIER
+    def is_current() -> bool:
+        """Whether the caller runs on such a thread."""
+        return threading.current_thread().name == _CALLBACK_THREAD
 
     def send(self, item: object) -> None:
         self._queue.put(item)
-        with self._lock:
-            if self._thread is None:
-                self._thread = threading.Thread(target=self._run, name=_COURIER, daemon=True)
-                with suppress(RuntimeError):  # out of threads; the run itself can go on
-                    self._thread.start()
+        if self._starter.acquire(blocking=False):  # only the first sender gets it
+            with suppress(RuntimeError):  # out of threads; the run itself can go on
+                self._thread.start()
 
     def _run(self) -> None:
         while True:
-            items = [self._queue.get()]
-            while self._skips and not self._queue.empty():
-                items.append(self._queue.get())
-            wanted = [item for item in items if not isinstance(item, threading.Event | None)]
-            for item in wanted[-1:]:
-                try:
-                    self._deliver(item)
-                except Exception:
-                    logging.getLogger(__name__).exception("a watcher of the run failed")
-            for item in items:
-                if isinstance(item, threading.Event):
-                    item.set()
-            if any(item is None for item in items):
-                return
+            entries = [self._queue.get()]
+            while self._latest_only and not self._queue.empty():
+                entries.append(self._queue.get())
+            items = [each for each in entries if not isinstance(each, threading.Event | None)]
+            if items:
+                self._call(items[-1])
+            for entry in entries:
+                if entry is None:
+                    return
+                if isinstance(entry, threading.Event):
+                    entry.set()
+
+    def _call(self, item: object) -> None:
+        try:
+            self._function(item)
+        except Exception:
+            logging.getLogger(__name__).exception("a callback of the run failed")
 
     def wait(self, timeout: float) -> None:
         """For what has been sent so far."""
-        if self._thread and self._thread.is_alive():
-            self._queue.put(delivered := threading.Event())
+        if self._thread.is_alive():
+            delivered = threading.Event()
+            self._queue.put(delivered)
             delivered.wait(timeout)
 
     def __enter__(self) -> Self:
@@ -91,14 +95,13 @@ class Courier:
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         self._queue.put(None)
-        if not (self._thread and self._thread.is_alive()):
+        if not self._thread.is_alive():
             return
-        if self._skips:  # a checkpoint that was left behind could replace the final result
+        if self._latest_only:  # a checkpoint that was left behind could replace the final result
             self._thread.join()
         else:
-            wait_for_reader(self._is_done, isinstance(error, KeyboardInterrupt))
+            wait_for_reader(self._join, isinstance(error, KeyboardInterrupt))
 
-    def _is_done(self, timeout: float) -> bool:
-        if self._thread:
-            self._thread.join(timeout)
-        return not (self._thread and self._thread.is_alive())
+    def _join(self, timeout: float) -> bool:
+        self._thread.join(timeout)
+        return not self._thread.is_alive()

@@ -10,7 +10,7 @@ import click
 
 from storbench.base.errors import Refused
 from storbench.base.outputs import append_text, write_atomically
-from storbench.base.progress import Watcher
+from storbench.base.progress import Callback
 from storbench.base.text import printable
 from storbench.cli.flags import RunFlags, block_dialect, output_name
 from storbench.cli.running import reserve_outputs, run_and_report, show
@@ -95,7 +95,9 @@ def _run(parsed: Command, translation: Translation, flags: RunFlags, period: flo
     name_flags(size="--size", threads="--numjobs", queue_depth="--iodepth", direct="--direct=1")
     name_flags(duration="--runtime", warmup="--ramp_time")
     output = _Output(parsed, translation)
-    reports = [Watcher(period, output.add_status)] if period and flags.save != "-" else []
+    reports = []
+    if period and flags.save != "-":
+        reports.append(Callback(output.add_status, period, gets_result=True))
     plan = translation.plan
     with ExitStack() as stack:
         if translation.logs:

@@ -1,6 +1,5 @@
 """The commands that judge a volume, a store or a client's set-up as a whole."""
 
-from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -8,7 +7,7 @@ import click
 
 from storbench.base.errors import Refused
 from storbench.base.options import Group
-from storbench.base.progress import Progress, Watched
+from storbench.base.progress import Progress
 from storbench.base.units import plural
 from storbench.cli.command import Command, flag, path_argument
 from storbench.cli.flags import RunFlags, given, output_flags, workload_flags
@@ -196,8 +195,8 @@ def validate_command(url: str, speed: bool, flags: RunFlags, **options: Any) -> 
 
     def measure(progress: Progress) -> Any:
         # A timed load is no validation, so it is not saved as a checkpoint.
-        watched = Watched(progress, replace(progress.watchers, results=()))
-        return validate(url, speed=speed, progress=watched, **given(options))
+        progress = progress.with_callbacks(c for c in progress.callbacks if not c.gets_result)
+        return validate(url, speed=speed, progress=progress, **given(options))
 
     validation = measure_and_report(measure, flags)
     if flags.save == "-":

@@ -10,7 +10,7 @@ import click
 from storbench.base.errors import Interrupted, Refused, RunFailed
 from storbench.base.inputs import check_reserved, reserve
 from storbench.base.outputs import check_distinct, check_writable
-from storbench.base.progress import Watcher
+from storbench.base.progress import Callback
 from storbench.base.text import printable
 from storbench.cli.flags import RunFlags
 from storbench.cli.status import actionable, exit_status, with_flags
@@ -58,7 +58,7 @@ def run_and_report(
     flags: RunFlags,
     report: Callable[["Result"], None] = show,
     is_dialect: bool = False,
-    reports: Sequence[Watcher] = (),
+    reports: Sequence[Callback] = (),
 ) -> int:
     """Returns the exit status. `reports` get the result so far, in place of status lines."""
     from storbench.runner.run import run
@@ -92,7 +92,7 @@ def measure_and_report(
     flags: RunFlags,
     report: Callable[[Any], None] = show,
     is_dialect: bool = False,
-    reports: Sequence[Watcher] = (),
+    reports: Sequence[Callback] = (),
 ) -> Any:
     """`measure` takes `progress`. What ends early is saved and reported like what is whole."""
     from storbench.stored import dumps

@@ -6,7 +6,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
-from functools import partial
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -14,9 +14,9 @@ import click
 from storbench.base.errors import Refused, describe_error
 from storbench.base.inputs import real_path
 from storbench.base.outputs import append_text, is_fifo_or_null, write_atomically
-from storbench.base.progress import Progress, Watched, Watcher, Watchers
+from storbench.base.progress import Callback, Progress
 from storbench.base.text import printable
-from storbench.base.threads import Courier
+from storbench.base.threads import CallbackThread
 from storbench.cli.status import complain
 
 if TYPE_CHECKING:
@@ -33,11 +33,14 @@ class _Status:
 
     def __init__(self) -> None:
         self.latest: Interval | None = None
-        self.courier: Courier | None = None
+        self.printer: CallbackThread | None = None
+
+    def keep(self, interval: "Interval") -> None:
+        self.latest = interval
 
     def on_signal(self, number: int, frame: object) -> None:
-        if self.courier:
-            self.courier.send(self.latest or "storbench: no load has run for a second yet")
+        if self.printer:
+            self.printer.send(self.latest or "storbench: no load has run for a second yet")
 
 
 _status = _Status()
@@ -53,21 +56,24 @@ def _print(line: object) -> None:
 
 def _or_complain(flag: str, write: Callable[[Any], object]) -> Callable[[Any], None]:
     """A side output that fails must not cost the run. It is named once, and tried again."""
-    said: list[int] = []
+    has_complained = False
 
     def attempt(subject: Any) -> None:
+        nonlocal has_complained
         try:
             write(subject)
         except (OSError, Refused) as error:
-            if not said:
-                said.append(complain(f"{flag}: {describe_error(error)}"))
+            if not has_complained:
+                has_complained = True
+                complain(f"{flag}: {describe_error(error)}")
 
     return attempt
 
 
 class _LiveFile:
     def __init__(self, path: str) -> None:
-        self._path, self._is_new = "/dev/stdout" if path == "-" else path, True
+        self._path = "/dev/stdout" if path == "-" else path
+        self._is_new = True
 
     def write(self, interval: "Interval") -> None:
         if self._is_new:  # only now, so that a refused run leaves an earlier file alone
@@ -86,7 +92,7 @@ def watching(
     quiet: bool,
     is_dialect: bool,
     checkpoint: Callable[[Any], None] | None,
-    reports: Sequence[Watcher] = (),
+    reports: Sequence[Callback] = (),
 ) -> Iterator[Progress]:
     """The progress to give a run. On leaving, no checkpoint or report is still being written.
 
@@ -95,26 +101,33 @@ def watching(
     from storbench.runner.progress import progress_for
 
     command = click.get_current_context()
-    lines = _status.courier = command.with_resource(Courier(_print))
-    keep = partial(setattr, _status, "latest")
-    intervals = [Watcher(1.0, keep, gets_warmup=True)]
+    printer = _status.printer = command.with_resource(CallbackThread(_print))
+    line_threads = [printer]
+    callbacks = [Callback(_status.keep, gets_warmup=True)]
     if period and not (quiet or reports):
-        intervals.append(Watcher(period, lines.send, gets_warmup=True, gets_last=True))
+        callbacks.append(Callback(printer.send, period, gets_warmup=True, gets_last=True))
     elif not (quiet or is_dialect or sys.stderr.isatty()):
-        intervals.append(Watcher(STATUS_PERIOD, lines.send, gets_warmup=True))
+        callbacks.append(Callback(printer.send, STATUS_PERIOD, gets_warmup=True))
     if live == "-":  # the lines have standard output to themselves
         command.with_resource(redirect_stdout(sys.stderr))
     if live:
-        writer = command.with_resource(Courier(_or_complain("--live", _LiveFile(live).write)))
-        intervals.append(Watcher(period or LIVE_PERIOD, writer.send, gets_last=True))
+        write = _or_complain("--live", _LiveFile(live).write)
+        writer = command.with_resource(CallbackThread(write))
+        line_threads.append(writer)
+        callbacks.append(Callback(writer.send, period or LIVE_PERIOD, gets_last=True))
     with ExitStack() as stack:
-        results = []
+
+        def add_on_own_thread(name: str, callback: Callback) -> None:
+            thread = CallbackThread(_or_complain(name, callback.function), latest_only=True)
+            callbacks.append(replace(callback, function=stack.enter_context(thread).send))
+
         for report in reports:
-            courier = stack.enter_context(Courier(_or_complain("the report", report.call), True))
-            results.append(Watcher(report.period, courier.send))
+            add_on_own_thread("the report", report)
         if checkpoint:
-            courier = stack.enter_context(Courier(_or_complain("--save", checkpoint), True))
-            results.append(Watcher(CHECKPOINT_PERIOD, courier.send, first=FIRST_CHECKPOINT))
-        yield Watched(progress_for(not quiet), Watchers(tuple(intervals), tuple(results)))
-    for courier in (lines, *([writer] if live else [])):
-        courier.wait(1)  # so that the summary comes after them
+            add_on_own_thread(
+                "--save",
+                Callback(checkpoint, CHECKPOINT_PERIOD, gets_result=True, first=FIRST_CHECKPOINT),
+            )
+        yield progress_for(not quiet).with_callbacks(callbacks)
+    for thread in line_threads:
+        thread.wait(1)  # so that the summary comes after the lines

@@ -1,22 +1,23 @@
 """The runner's steps, taken on every worker in lockstep."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 from storbench.base import signals
 from storbench.base.errors import PreparationFailed, Refused
+from storbench.base.progress import Callback
 from storbench.cluster import session
 from storbench.cluster.link import Link, Links, connect, workers_of
 from storbench.cluster.merge import Merger, on_our_clock
-from storbench.cluster.relay import BarRelay, StageRelay
+from storbench.cluster.relay import BarRelay, IntervalRelay
 from storbench.cluster.session import Held, Session
 from storbench.results.result import Result
-from storbench.runner.audience import Audience
 from storbench.runner.context import SLICE, RunContext
 from storbench.runner.executor import Executor, HeldRemotely
+from storbench.runner.live import IntervalStream, by_period
 from storbench.workloads.plan import Plan
 from storbench.workloads.workload import Workload
 
@@ -118,11 +119,11 @@ class Coordinator(Executor):
         )
 
     def run_stage(
-        self, stage: Mapping[str, Workload], context: RunContext, audience: Audience
+        self, stage: Mapping[str, Workload], context: RunContext, stream: IntervalStream
     ) -> dict[str, Result]:
         self._raise_if_lost()
-        relay = StageRelay(self.links, audience, self._busy)
-        interrupted = self._drive(context, Session.run, list(stage), audience.step, stage=relay)
+        relay = IntervalRelay(self.links, stream, self._busy)
+        interrupted = self._drive(context, Session.run, list(stage), stream.step, relay=relay)
         relay.finish()
         self._raise_first_error(Refused)
         results = self._collect(stage, interrupted)
@@ -152,15 +153,17 @@ class Coordinator(Executor):
         context: RunContext,
         step: session.Step,
         *arguments: object,
-        stage: StageRelay | None = None,
+        relay: IntervalRelay | None = None,
     ) -> bool:
         """Returns when the step is over on every live host, and says whether Ctrl-C ended it."""
         try:
             self._order(step, *arguments)
-            with ExitStack() as bars:
-                self._follow(
-                    context, BarRelay(context.progress, bars, self.links.all, stage).update
-                )
+            with ExitStack() as stack:
+                bar = BarRelay(context.progress, stack, self.links.all)
+                if relay:
+                    latency = Callback(bar.show_latency, gets_warmup=True)
+                    relay.stream.callbacks.append(by_period(latency))
+                self._follow(context, bar, relay)
             if not any(map(self._busy, self.links.live)):
                 return False
             interrupted = False
@@ -182,7 +185,7 @@ class Coordinator(Executor):
         for link in filter(self._busy, self.links.live):
             link.lose(f"it had not stopped after {_STOPPING:g} s, and goes on by itself")
 
-    def _follow(self, context: RunContext, show: Callable[[], None]) -> None:
+    def _follow(self, context: RunContext, bar: BarRelay, relay: IntervalRelay | None) -> None:
         """Until all are done, or one is in trouble."""
         started = stopped = False
         while any(map(self._busy, self.links.live)) and not any(map(self._failed, self.links.all)):
@@ -193,7 +196,9 @@ class Coordinator(Executor):
             if context.cancellation.stop.is_set() and not stopped:
                 stopped = True
                 self.links.call(session.stop, False)
-            show()
+            if relay:
+                relay.update()
+            bar.update()
             time.sleep(SLICE / 2 + self.links.round / 50)
             context.check_interrupt()
 

@@ -20,8 +20,8 @@ from storbench.base.errors import Refused
 from storbench.cluster import session
 from storbench.cluster.address import check_address, redacted
 from storbench.cluster.hello import hello
+from storbench.results.interval import Interval
 from storbench.runner.context import SLICE
-from storbench.runner.readings import Reading
 from storbench.workloads.workload import Host
 
 T = TypeVar("T")
@@ -94,7 +94,7 @@ class Link:
         self.lost = ""  # why
         self.state = session.State()
         self.bars: list[session.Bar] = []
-        self.readings: deque[Reading] = deque()
+        self.intervals: deque[Interval] = deque()
         self.offsets: deque[tuple[float, float]] = deque(maxlen=_CLOCK_SAMPLES)
 
     def lose(self, cause: str) -> None:
@@ -200,7 +200,7 @@ class Links:
                 self._blame(link, error)
                 return
             link.offsets.append((report.answered - time.time(), report.asked - sent))
-            link.readings.extend(report.readings)
+            link.intervals.extend(report.intervals)
             link.state, link.bars = report.state, report.bars
             await asyncio.sleep(max(0, self.round - hold))
 

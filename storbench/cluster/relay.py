@@ -3,59 +3,68 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from datetime import timedelta
 
 from storbench.base.progress import Counts, Progress, Task
 from storbench.cluster import session
 from storbench.cluster.link import Link, Links
 from storbench.cluster.merge import Merger, on_our_clock, outline
+from storbench.results.interval import Interval
 from storbench.results.result import Result
-from storbench.runner.audience import Audience
-from storbench.runner.readings import Reading, merged
+from storbench.runner.live import IntervalStream
 
 
-class StageRelay:
-    """Gives the audience the hosts' readings together, and the hosts its word to stop."""
+class IntervalRelay:
+    """Sends the sums of the hosts' intervals to a stream, and tells the hosts when to stop."""
 
-    def __init__(self, links: Links, audience: Audience, is_busy: Callable[[Link], bool]) -> None:
-        self._links, self._audience, self._is_busy = links, audience, is_busy
-        self._told = 0
-        self._end = -math.inf
+    def __init__(
+        self, links: Links, stream: IntervalStream, is_busy: Callable[[Link], bool]
+    ) -> None:
+        self.stream = stream
+        self._links = links
+        self._is_busy = is_busy
+        self._steady_jobs = 0  # how many the hosts have been told of
+        self._sent_until = -math.inf
+        stream.results_so_far = self._results_so_far
 
-    def update(self, task: Task) -> None:
-        audience, before = self._audience, self._audience.latest
+    def update(self) -> None:
         # Only as far as the slowest host has reported. One that is done holds up no other.
-        while (busy := [link for link in self._links.live if not self._is_done(link)]) and all(
-            link.readings for link in busy
-        ):
-            self._pass_on(max(link.readings[0].end for link in busy), False)
-        if audience.latest and audience.latest is not before:
-            task.show_latency(audience.latest.tail)
-        if len(audience.steady_ends) > self._told:
-            self._told = len(audience.steady_ends)
-            self._links.call(session.end_steady, dict(audience.steady_ends))
-        if self._end > -math.inf:
-            audience.offer(self._results_so_far)
+        while True:
+            running = [link for link in self._links.live if not self._is_done(link)]
+            if not running or not all(link.intervals for link in running):
+                break
+            self._send_until(max(link.intervals[0].elapsed for link in running))
+        ends = self.stream.steady_ends
+        if len(ends) > self._steady_jobs:
+            self._steady_jobs = len(ends)
+            self._links.call(session.end_steady, dict(ends))
+        if self._sent_until > -math.inf:
+            self.stream.send_result_if_due()
 
     def finish(self) -> None:
-        ends = sorted({r.end for link in self._links.all for r in link.readings if not r.is_last})
-        for end in ends:
-            self._pass_on(end, False)
-        self._pass_on(math.inf, True)
+        waiting = [interval for link in self._links.all for interval in link.intervals]
+        for end in sorted({interval.elapsed for interval in waiting if not interval.is_last}):
+            self._send_until(end)
+        self._send_until(math.inf, is_last=True)
 
     def _is_done(self, link: Link) -> bool:
-        return bool(link.readings[0].is_last if link.readings else not self._is_busy(link))
+        return link.intervals[0].is_last if link.intervals else not self._is_busy(link)
 
-    def _pass_on(self, until: float, is_last: bool) -> None:
-        readings: list[Reading] = []
+    def _send_until(self, end: float, is_last: bool = False) -> None:
+        parts = []
         for link in self._links.all:
-            while link.readings and link.readings[0].end <= until:
-                reading = link.readings.popleft()
-                readings.append(reading._replace(time=reading.time - link.clock()[0]))
-        if readings:
-            whole = merged(readings)
-            start = max(whole.start, self._end)
-            self._end = max(whole.end, start)
-            self._audience.take(whole._replace(start=start, end=self._end, is_last=is_last))
+            while link.intervals and link.intervals[0].elapsed <= end:
+                part = link.intervals.popleft()
+                offset, _ = link.clock()
+                part.time -= timedelta(seconds=offset)
+                parts.append(part)
+        if not parts:
+            return
+        whole = Interval.merged(parts)
+        whole.start = max(whole.start, self._sent_until)
+        whole.elapsed = self._sent_until = max(whole.elapsed, whole.start)
+        whole.is_last = is_last
+        self.stream.send([whole])
 
     def _results_so_far(self) -> dict[str, Result]:
         replies = self._links.call_each(session.peek, dict.fromkeys(self._links.live, ()))
@@ -75,19 +84,17 @@ class StageRelay:
 class BarRelay:
     """One bar for all hosts, named after what the first of them is doing."""
 
-    def __init__(
-        self, progress: Progress, stack: ExitStack, links: Sequence[Link], stage: StageRelay | None
-    ) -> None:
-        self._stage = stage
+    def __init__(self, progress: Progress, stack: ExitStack, links: Sequence[Link]) -> None:
         self._progress = progress
         self._stack = stack
         self._links = links
         self._is_setup: bool | None = None
         self._task = Task()
 
+    def show_latency(self, interval: Interval) -> None:
+        self._task.show_latency(interval.tail)
+
     def update(self) -> None:
-        if self._stage:
-            self._stage.update(self._task)
         bars = [bar for link in self._links for bar in link.bars]
         if not bars:
             return
@@ -97,6 +104,8 @@ class BarRelay:
             label = f"{len(self._links):,} hosts: {bars[0].label}"
             self._task = self._stack.enter_context(self._progress.task(label, 1, self._is_setup))
         counts = [bar.counts for bar in bars if bar.counts]
-        ops, moved, errors = (sum(int(count[i]) for count in counts) for i in range(3))
+        ops = sum(count.ops for count in counts)
+        moved = sum(count.bytes for count in counts)
+        errors = sum(count.errors for count in counts)
         done = min(bar.done / bar.total if bar.total else 1 for bar in bars)
         self._task.update(done, Counts(ops, moved, errors, ""))

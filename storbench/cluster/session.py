@@ -19,12 +19,12 @@ from storbench.base import signals
 from storbench.base.errors import PreparationFailed, Refused, describe_os_error
 from storbench.base.progress import Counts, Progress, Task
 from storbench.cluster.merge import outline
+from storbench.results.interval import Interval
 from storbench.results.result import Result
-from storbench.runner.audience import Audience
 from storbench.runner.context import SLICE, Cancellation, RunContext
 from storbench.runner.driver import driver_for, probe
 from storbench.runner.executor import Executor, check_here, check_stages
-from storbench.runner.readings import Reading
+from storbench.runner.live import IntervalStream
 from storbench.runner.stage import run_stage
 from storbench.workloads.plan import Plan
 from storbench.workloads.workload import Host, Prepared, Workload
@@ -67,24 +67,9 @@ class State:
 class Report:
     state: State
     bars: list[Bar]
-    readings: list[Reading]  # since the last report
+    intervals: list[Interval]  # since the last report
     asked: float  # when the call arrived and when it was answered, on this host's clock
     answered: float
-
-
-class _Forwarding(Audience):
-    """Keeps a stage's readings for the coordinator, which adds up all the hosts'."""
-
-    def __init__(self, step: float) -> None:
-        super().__init__(step)
-        self.readings: deque[Reading] = deque()
-        self.results_so_far: Callable[[], dict[str, Result]] = dict
-
-    def take(self, reading: Reading) -> None:
-        self.readings.append(reading)
-
-    def offer(self, results_so_far: Callable[[], dict[str, Result]]) -> None:
-        self.results_so_far = results_so_far
 
 
 class Session(Cancellation, Progress):
@@ -100,7 +85,8 @@ class Session(Cancellation, Progress):
         self.start_at: float | None = None
         self.jobs: dict[str, Workload] = {}
         self.results: dict[str, Result] = {}
-        self.audience = _Forwarding(1.0)
+        self.stream = IntervalStream(self, [])
+        self.intervals: deque[Interval] = deque()  # until the coordinator asks for them
         self._context = RunContext(self, self, until_stopped)
         self._closed = False
         _sessions[host] = self
@@ -176,9 +162,10 @@ class Session(Cancellation, Progress):
 
     def run(self, names: list[str], step: float) -> dict[str, Result]:
         """Returns only outlines. The figures wait here until the coordinator has room for them."""
-        self.audience = _Forwarding(step)
+        self.stream = IntervalStream(self, [step])
+        self.stream.callbacks.append(self.intervals.append)
         stage = {name: self.jobs[name] for name in names}
-        self.results = run_stage(stage, self._context, self.audience)
+        self.results = run_stage(stage, self._context, self.stream)
         return {name: outline(result) for name, result in self.results.items()}
 
     def close(self) -> None:
@@ -240,17 +227,17 @@ async def report(host: Host, seen: tuple[int, bool], hold: float) -> Report:
     while (session.state.steps, session.state.waiting) == seen and time.monotonic() < deadline:
         await asyncio.sleep(SLICE / 2)
     bars = [replace(bar) for bar in session.bars]
-    state, waiting = session.state, session.audience.readings  # a step that is over has sent all
-    readings = [waiting.popleft() for _ in range(len(waiting))]
-    return Report(state, bars, readings, asked, time.time())
+    state = session.state  # read first, so that a step that is over comes with all its intervals
+    intervals = [session.intervals.popleft() for _ in range(len(session.intervals))]
+    return Report(state, bars, intervals, asked, time.time())
 
 
 def end_steady(host: Host, ends: dict[str, float]) -> None:
-    _session(host).audience.steady_ends = ends
+    _session(host).stream.steady_ends = ends
 
 
 def peek(host: Host) -> dict[str, Result]:
-    return _session(host).audience.results_so_far()
+    return _session(host).stream.results_so_far()
 
 
 def hand_over(host: Host) -> dict[str, Result]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from storbench.base.errors import Interrupted, Refused, RunFailed
 from storbench.base.options import parse_path
-from storbench.base.progress import Progress, Watched, Watchers
+from storbench.base.progress import Progress
 from storbench.base.units import parse_rate, parse_share, parse_size, parse_throughput
 from storbench.block.scratch import free_space
 from storbench.block.target import probe_path
@@ -188,8 +188,8 @@ class Qualification:
 
     def run(self, progress: Progress | bool | None = None) -> Result:
         given = progress_for(progress)
-        shown = Watched(given, Watchers())  # trials and validation are no part of the result
-        watched = Watched(given, replace(given.watchers, wrap=self._with_verdict))
+        shown = given.with_callbacks([])  # trials and validation are no part of the result
+        watched = given.wrapping(self._with_verdict)
         for job in self.plan.jobs.values():
             check_workload(job)
         if self._dataset:

@@ -22,47 +22,81 @@ def timeline_of(cells: Sequence[tuple[int, Cell]], width: float, seconds: float)
 
 
 class Interval(Metrics):
-    """It has a result's counts, rates and latency, which are worked out only when they are read."""
+    """It has a result's counts, rates and latency, which are worked out only when they are read.
+
+    `start` and `elapsed`, its end, are seconds from when the first job began to measure.
+    """
 
     def __init__(
-        self, cells: Mapping[str, Sequence[Cell]], start: float, end: float, time: datetime
+        self,
+        cells: Mapping[str, Sequence[Cell]],
+        job_ends: Mapping[str, float],
+        start: float,
+        elapsed: float,
+        time: datetime,
+        is_last: bool = False,
     ) -> None:
-        self._cells, self._start = cells, start
-        self.elapsed = end  # seconds from the end of the warm-up, and not above zero within it
+        self.cells = cells  # of each job
+        self.job_ends = job_ends  # in seconds from the end of each job's own warm-up
+        self.start = start
+        self.elapsed = elapsed
         self.time = time  # of its end
+        self.is_last = is_last  # of its stage
         self.label = ""  # which run of a sweep
+
+    @staticmethod
+    def merged(intervals: Sequence["Interval"]) -> "Interval":
+        """The sum of several hosts' intervals, or of some that follow each other."""
+        cells: dict[str, list[Cell]] = {}
+        job_ends: dict[str, float] = {}
+        for interval in intervals:
+            for name, end in interval.job_ends.items():
+                cells.setdefault(name, []).extend(interval.cells[name])
+                job_ends[name] = max(end, job_ends.get(name, end))
+        start = min(interval.start for interval in intervals)
+        latest = max(intervals, key=lambda interval: interval.elapsed)
+        return Interval(cells, job_ends, start, latest.elapsed, latest.time)
+
+    @property
+    def is_warmup(self) -> bool:
+        return self.elapsed <= 0
 
     @cached_property
     def timeline(self) -> Timeline:
-        cells = [(0, cell) for job in self._cells.values() for cell in job]
-        seconds = max(self.elapsed - self._start, 1e-6)
+        cells = [(0, cell) for job in self.cells.values() for cell in job]
+        seconds = max(self.elapsed - self.start, 1e-6)
         return timeline_of(cells, seconds, seconds)
 
     @cached_property
     def jobs(self) -> dict[str, "Interval"]:
-        return {
-            name: Interval({name: cells}, self._start, self.elapsed, self.time)
-            for name, cells in self._cells.items()
-        }
+        return {name: self._of_job(name) for name in self.cells}
+
+    def _of_job(self, name: str) -> "Interval":
+        cells, ends = {name: self.cells[name]}, {name: self.job_ends[name]}
+        return Interval(cells, ends, self.start, self.elapsed, self.time)
 
     def __getitem__(self, name: str) -> Metrics:
         return Metrics(self.timeline[name])
 
     def to_json(self) -> dict[str, Any]:
-        jobs = {name: job._figures() for name, job in self.jobs.items() if len(self.jobs) > 1}
-        return {
+        line = {
             "time": self.time.isoformat(timespec="milliseconds"),
             "elapsed": self.elapsed,
             "seconds": self.seconds,
             **self._figures(),
-            **({"label": self.label} if self.label else {}),
-            **({"jobs": jobs} if jobs else {"job": next(iter(self._cells), "")}),
         }
+        if self.label:
+            line["label"] = self.label
+        if len(self.cells) > 1:
+            line["jobs"] = {name: job._figures() for name, job in self.jobs.items()}
+        else:
+            line["job"] = next(iter(self.cells), "")
+        return line
 
     def _figures(self) -> dict[str, Any]:
         figures = {n: getattr(self, n) for n in ("ops", "bytes", "errors", "iops", "throughput")}
         figures["latency"] = _latencies(self)
-        if "sync" in self.timeline.series:
+        if self._syncs:
             figures["sync_latency"] = _latencies(self["sync"])
         return figures
 
@@ -80,7 +114,7 @@ class Interval(Metrics):
         parts = [
             f"{self.time:%H:%M:%S} UTC",
             self.label,
-            when if self.elapsed > 0 else "warm-up",
+            "warm-up" if self.is_warmup else when,
             f"{format_count(self.iops)} ops/s",
             format_throughput(self.throughput),
             *(f"{n} {format_duration(getattr(self.latency, n))}" for n in ("p50", "p99", "max")),

@@ -4,13 +4,12 @@ import os
 import threading
 from collections.abc import Collection
 from concurrent.futures import Future
-from functools import partial
 from typing import Self
 
 from storbench.base import signals
 from storbench.base.errors import Interrupted, Refused
-from storbench.base.progress import Progress, Watched, Watcher, Watchers
-from storbench.base.threads import Courier, start_thread
+from storbench.base.progress import Callback, Progress
+from storbench.base.threads import CallbackThread, start_thread
 from storbench.results.interval import Interval
 from storbench.results.result import Result
 from storbench.runner.context import SLICE, Cancellation, RunContext
@@ -41,8 +40,7 @@ class Running:
         self._outcome: Future[Result] = Future()
         self._over = threading.Event()
         self._seen = False
-        keep = Watcher(1.0, partial(setattr, self, "latest"))
-        progress = Watched(progress, Watchers((keep,)))
+        progress = progress.with_callbacks([Callback(self._keep_latest)])
         self._process = os.getpid()
         # A daemon, so that the program can exit. `ending` then interrupts it and waits for it.
         thread = threading.Thread(target=self._run, args=(work, progress, cluster), daemon=True)
@@ -52,10 +50,13 @@ class Running:
         if self.done and self._outcome.exception():
             self.result()
 
+    def _keep_latest(self, interval: Interval) -> None:
+        self.latest = interval
+
     def _run(self, work: Work, progress: Progress, cluster: Cluster) -> None:
         try:
-            with calling(self._live, progress) as watched:
-                context = RunContext(watched, self._cancellation, until_stopped=True)
+            with calling(self._live, progress) as reporting:
+                context = RunContext(reporting, self._cancellation, until_stopped=True)
                 # Settled before `live` has had its last interval, since it may be waiting for this.
                 try:
                     self._outcome.set_result(execute(work, context, cluster=cluster))
@@ -112,7 +113,7 @@ class Running:
         self._check_process()
         if self._endless:
             self._cancellation.stop.set()
-        if not Courier.is_delivering():  # the run is not over until `live` has returned
+        if not CallbackThread.is_current():  # the run is not over until `live` has returned
             self._wait_for(self._over)
             self._seen = True
         return self._outcome.result()

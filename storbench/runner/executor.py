@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from storbench.base.inputs import check_reserved
 from storbench.results.result import Result
-from storbench.runner.audience import Audience
 from storbench.runner.context import RunContext
 from storbench.runner.driver import (
     check_workload,
@@ -16,6 +15,7 @@ from storbench.runner.driver import (
     prepare_workload,
     probe,
 )
+from storbench.runner.live import IntervalStream
 from storbench.runner.op_log import check_logs
 from storbench.runner.stage import run_stage
 from storbench.runner.steady import check_windows
@@ -43,9 +43,9 @@ class Executor:
         return held.map(lambda workload: prepare_workload(workload, context))
 
     def run_stage(
-        self, stage: Mapping[str, Workload], context: RunContext, audience: Audience
+        self, stage: Mapping[str, Workload], context: RunContext, stream: IntervalStream
     ) -> dict[str, Result]:
-        return run_stage(stage, context, audience)
+        return run_stage(stage, context, stream)
 
 
 def check_here(plan: Plan, context: RunContext | None = None) -> None:

@@ -10,16 +10,17 @@ from storbench.base.errors import (
     PreparationFailed,
     Refused,
 )
-from storbench.base.progress import Progress, Watched, Watcher
-from storbench.base.threads import Courier
+from storbench.base.progress import Callback, Progress
+from storbench.base.threads import CallbackThread
 from storbench.results.combine import join_jobs, pool_runs
 from storbench.results.interval import Interval
 from storbench.results.result import Result
-from storbench.runner.audience import Watching
 from storbench.runner.context import RunContext
 from storbench.runner.executor import Cluster, Executor, executor_for
+from storbench.runner.live import IntervalStream
 from storbench.runner.progress import progress_for
 from storbench.runner.status import ended_by, raise_unless_complete
+from storbench.runner.steady import SteadyWatch
 from storbench.workloads.plan import Plan, Work, as_plan
 from storbench.workloads.workload import Workload
 
@@ -44,8 +45,8 @@ def run(
     keeps each one's figures in `result.hosts`. `live` is called with each second's figures, on
     another thread. Raises Refused, RunFailed or Interrupted.
     """
-    with calling(live, progress_for(progress)) as watched:
-        return execute(work, RunContext(watched), repeat, cluster)
+    with calling(live, progress_for(progress)) as reporting:
+        return execute(work, RunContext(reporting), repeat, cluster)
 
 
 @contextmanager
@@ -56,9 +57,8 @@ def calling(live: Live, progress: Progress) -> Iterator[Progress]:
         return
     if not callable(live):
         raise Refused(f"live: {live!r} is not a function; give one, such as print")
-    with Courier(live) as courier:
-        intervals = (*progress.watchers.intervals, Watcher(1.0, courier.send, gets_last=True))
-        yield Watched(progress, replace(progress.watchers, intervals=intervals))
+    with CallbackThread(live) as thread:
+        yield progress.with_callbacks([*progress.callbacks, Callback(thread.send, gets_last=True)])
 
 
 @contextmanager
@@ -136,12 +136,14 @@ def _run_all(
     for _ in range(repeat):
         runs.append([])
         for stage in plan.stages:
-            watching = Watching(context.progress.watchers, stage, as_whole)
-            results = executor.run_stage(stage, context, watching)
-            runs[-1].append({name: watching.steady.noted(name, r) for name, r in results.items()})
-            if context.cancellation.stop.is_set() or any(
-                r.status != "complete" for r in results.values()
-            ):
+            steady = SteadyWatch(stage)
+            stream = IntervalStream(context.progress, steady.steps, as_whole)
+            stream.callbacks.append(steady.take)
+            stream.steady_ends = steady.ends
+            results = executor.run_stage(stage, context, stream)
+            runs[-1].append({name: steady.noted(name, each) for name, each in results.items()})
+            is_complete = all(result.status == "complete" for result in results.values())
+            if not is_complete or context.cancellation.stop.is_set():
                 return
 
 

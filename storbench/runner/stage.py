@@ -10,24 +10,24 @@ from functools import partial
 from storbench.base.errors import PreparationFailed, Refused
 from storbench.base.findings import finding
 from storbench.base.options import anchor
-from storbench.base.progress import Counts, Task
+from storbench.base.progress import Callback, Counts, Task
 from storbench.base.units import format_duration
 from storbench.results.checks import with_host, with_run_findings
 from storbench.results.downtime import with_stalls
+from storbench.results.interval import Interval
 from storbench.results.result import Result
-from storbench.runner.audience import Audience
 from storbench.runner.context import SLICE, RunContext
 from storbench.runner.driver import Job, driver_for, take_step
 from storbench.runner.engine import abort_and_wait
+from storbench.runner.live import IntervalReader, IntervalStream, by_period
 from storbench.runner.op_log import RECORDS, OperationLog
-from storbench.runner.readings import Reader, Reading
 from storbench.runner.status import ended_by
 from storbench.runner.steady import WindowKeeper
 from storbench.workloads.workload import Workload
 
 
 def run_stage(
-    workloads: Mapping[str, Workload], outer: RunContext, audience: Audience
+    workloads: Mapping[str, Workload], outer: RunContext, stream: IntervalStream
 ) -> dict[str, Result]:
     """Ctrl-C and failures under load give results that say so, not exceptions."""
     results: dict[str, Result] = {}
@@ -48,7 +48,7 @@ def run_stage(
                 for name, job in jobs.items()
                 if job.workload.op_log or job.workload.sample_width
             }
-            stage = _Stage(jobs, logs, context, audience)
+            stage = _Stage(jobs, logs, context, stream)
             interrupted = stage.drive()
             measured = {name: _measured(job) for name, job in jobs.items()}
             results.update(_marked(measured, interrupted))
@@ -118,31 +118,40 @@ class _Stage:
         jobs: Mapping[str, Job],
         logs: Mapping[str, OperationLog],
         context: RunContext,
-        audience: Audience,
+        stream: IntervalStream,
     ) -> None:
-        self._jobs, self._logs, self._context, self._audience = jobs, logs, context, audience
+        self._jobs = jobs
+        self._logs = logs
+        self._context = context
+        self._stream = stream
+        self._tasks: dict[str, Task] = {}  # the bars, while they are shown
         self.stopped: set[str] = set()  # by the caller, or by another job's end
         self._keepers = {
             name: WindowKeeper(rule)
             for name, job in jobs.items()
             if (rule := job.workload.rule_for_steady) and rule.is_measurement
         }
+        stream.callbacks.append(self._keep_windows)
+        stream.callbacks.append(by_period(Callback(self._show_latency, gets_warmup=True)))
 
     def cut_for(self, name: str) -> Callable[[Result], Result] | None:
         if name not in self._keepers:
             return None
-        return partial(self._keepers[name].cut, end=self._audience.steady_ends.get(name))
+        return partial(self._keepers[name].cut, end=self._stream.steady_ends.get(name))
 
     def drive(self) -> bool:
         """Returns when every load is over, and says whether Ctrl-C ended them."""
-        loads, reader = [job.load for job in self._jobs.values()], None
+        loads = [job.load for job in self._jobs.values()]
+        reader = None
         try:
             for load in loads:
                 while not load.ready(SLICE):
                     self._context.check_interrupt()
             if not any(load.counts().failure for load in loads):
                 start = self._release()
-                self._watch(start, reader := Reader(self._jobs, start, self._audience.step))
+                reader = IntervalReader(self._jobs, start, self._stream.step)
+                self._stream.results_so_far = self._results_so_far
+                self._watch(start, reader)
         except KeyboardInterrupt:
             return True
         finally:
@@ -151,8 +160,8 @@ class _Stage:
                     load.stop(True)
             for load in loads:
                 abort_and_wait(load)
-            for reading in reader.rest() if reader else ():
-                self._pass_on(reading)
+            if reader:
+                self._stream.send(reader.rest())
         return False
 
     def _release(self) -> float:
@@ -169,14 +178,16 @@ class _Stage:
         self._context.cancellation.on_started()
         return start / 1e9
 
-    def _watch(self, start: float, reader: Reader) -> None:
+    def _watch(self, start: float, reader: IntervalReader) -> None:
         context = self._context
         with ExitStack() as bars:
-            tasks = {
+            tasks = self._tasks = {
                 name: bars.enter_context(context.progress.task(name, 1.0, announce=False))
                 for name in self._jobs
             }
-            running, stopping = dict(self._jobs), False
+            bars.callback(tasks.clear)
+            running = dict(self._jobs)
+            stopping = False
             while running:
                 next(iter(running.values())).load.wait(SLICE)
                 context.check_interrupt()
@@ -190,34 +201,31 @@ class _Stage:
                     if over:
                         del running[name]
                         stopping |= job.workload.stop_others
-                    elif name in self._audience.steady_ends:
+                    elif name in self._stream.steady_ends:
                         job.load.stop(False)
                     elif stopping or context.cancellation.stop.is_set():
                         job.load.stop(False)
                         self.stopped.add(name)
                 if running:
-                    self._report(reader, tasks)
+                    self._stream.send(reader.due())
+                    self._stream.send_result_if_due()
 
-    def _report(self, reader: Reader, tasks: Mapping[str, Task]) -> None:
-        audience, before = self._audience, self._audience.latest
-        for reading in reader.due():
-            self._pass_on(reading)
-        if audience.latest and audience.latest is not before:
-            for name, figures in audience.latest.jobs.items():
-                tasks[name].show_latency(figures.tail)
-        audience.offer(self._results_so_far)
+    def _show_latency(self, interval: Interval) -> None:
+        for name in self._tasks.keys() & interval.cells.keys():
+            self._tasks[name].show_latency(interval.jobs[name].tail)
 
-    def _pass_on(self, reading: Reading) -> None:
-        for name in self._keepers.keys() & reading.jobs.keys():
-            self._keepers[name].take(reading.jobs[name])
-        self._audience.take(reading)
+    def _keep_windows(self, interval: Interval) -> None:
+        for name in self._keepers.keys() & interval.cells.keys():
+            self._keepers[name].take(interval.job_ends[name], interval.cells[name])
 
     def _results_so_far(self) -> dict[str, Result]:
         results = {
             name: with_stalls(with_host(job.so_far(_measured(job))), blames_storage=True)
             for name, job in self._jobs.items()
         }
-        return results | {n: log.noted(results[n], is_over=False) for n, log in self._logs.items()}
+        for name, log in self._logs.items():
+            results[name] = log.noted(results[name], is_over=False)
+        return results
 
 
 def _share_done(job: Job, counts: Counts, elapsed: float) -> float:

@@ -13,12 +13,11 @@ from storbench.base.findings import finding
 from storbench.base.units import format_duration
 from storbench.results.downtime import pause_details
 from storbench.results.histogram import Ints
-from storbench.results.interval import Cell, timeline_of
+from storbench.results.interval import Cell, Interval, timeline_of
 from storbench.results.metadata import Steady
 from storbench.results.result import Result
 from storbench.results.samples import COLUMNS, MAX, Samples
 from storbench.results.timeline import MAX_INTERVALS, TICK, is_counted
-from storbench.runner.readings import Piece, Reading
 from storbench.workloads.steady import SteadyRule
 from storbench.workloads.workload import Workload
 
@@ -66,14 +65,16 @@ class _Judge:
         self._next = rule.ramp + (rule.interval or rule.window)
         self._totals = deque([np.zeros(4)])  # the time, and ops, bytes and latency until then
 
-    def take(self, reading: Reading) -> None:
-        pieces = [reading.jobs[name] for name in self.jobs if name in reading.jobs]
-        if not pieces:
+    def take(self, interval: Interval) -> None:
+        jobs = [name for name in self.jobs if name in interval.cells]
+        if not jobs:
             return
         totals = self._totals[-1].copy()
-        totals[0] = max(totals[0] + 1e-9, *(piece.end for piece in pieces))
-        for name, sums, _, _ in (cell for piece in pieces for cell in piece.cells):
-            totals[1:] += (sums[0], sums[1], sums[3] / 1e9) if is_counted(name) else 0
+        totals[0] = max(totals[0] + 1e-9, *(interval.job_ends[name] for name in jobs))
+        for name in jobs:
+            for series, (ops, moved, _, waited, _, _), _, _ in interval.cells[name]:
+                if is_counted(series):
+                    totals[1:] += (ops, moved, waited / 1e9)
         self._totals.append(totals)
         while self._totals[1][0] < totals[0] - self.rule.window:
             self._totals.popleft()
@@ -108,14 +109,15 @@ class SteadyWatch:
         self._judges = [_Judge(rule, names) for (_, rule), names in groups.items()]
         self.steps = [step_for(judge.rule) for judge in self._judges]
 
-    def take(self, reading: Reading) -> None:
+    def take(self, interval: Interval) -> None:
         waiting = [judge for judge in self._judges if judge.jobs[0] not in self.ends]
-        for judge in waiting if reading.end > 0 else ():
-            judge.take(reading)
+        if not interval.is_warmup:
+            for judge in waiting:
+                judge.take(interval)
         together = [judge for judge in waiting if judge.rule.is_measurement]
         done = [judge for judge in waiting if judge.held_since and judge not in together]
         # A window can pass with the last of an earlier, higher rate in it. A later one can't.
-        least = 0 if reading.is_last else _HOLDING - 1e-6
+        least = 0 if interval.is_last else _HOLDING - 1e-6
         if all(judge.held_since and judge.end - judge.held_since >= least for judge in together):
             done += together
         self.ends |= {name: judge.end for judge in done for name in judge.jobs}
@@ -156,30 +158,30 @@ class WindowKeeper:
 
     def __init__(self, rule: SteadyRule) -> None:
         self._window, self._step = rule.window, step_for(rule)
-        self._pieces: deque[Piece] = deque()
+        self._steps: deque[tuple[float, Sequence[Cell]]] = deque()  # each with its end
 
-    def take(self, piece: Piece) -> None:
-        if piece.end > 0:
-            self._pieces.append(piece)
-            while self._pieces[0].end < piece.end - self._window - _SPARE:
-                self._pieces.popleft()
+    def take(self, end: float, cells: Sequence[Cell]) -> None:
+        if end > 0:
+            self._steps.append((end, cells))
+            while self._steps[0][0] < end - self._window - _SPARE:
+                self._steps.popleft()
 
     def cut(self, whole: Result, end: float | None) -> Result:
         """The window that ended then, or else the last. A run shorter than one stays whole."""
-        end = end or (self._pieces[-1].end if self._pieces else 0.0)
-        edges = [0.0, *(piece.end for piece in self._pieces)]
+        edges = [0.0, *(edge for edge, _ in self._steps)]
+        end = end or edges[-1]
         if end < self._window - 1e-6:
             return whole
         # Each host of a cluster has its own edges.
-        end, start = (min(edges, key=lambda e: abs(e - t)) for t in (end, end - self._window))
+        start, end = _nearest(edges, end - self._window), _nearest(edges, end)
         if end <= start:
             return whole
         width = self._step * math.ceil((end - start) / self._step / MAX_INTERVALS)
         cells = [
-            (piece.end - start - 1e-6, cell)
-            for piece in self._pieces
-            if start < piece.end <= end
-            for cell in piece.cells
+            (edge - start - 1e-6, cell)
+            for edge, step in self._steps
+            if start < edge <= end
+            for cell in step
         ]
         timeline = timeline_of([(int(at / width), cell) for at, cell in cells], width, end - start)
         details = pause_details(whole)
@@ -194,6 +196,10 @@ class WindowKeeper:
             cpu_seconds=math.nan,
             approach=replace(whole, details=details, findings=()),
         )
+
+
+def _nearest(edges: Sequence[float], time: float) -> float:
+    return min(edges, key=lambda edge: abs(edge - time))
 
 
 def _seconds_of(cells: Sequence[tuple[float, Cell]]) -> Samples:
@@ -214,6 +220,6 @@ def _kinds_of(errors: int, whole: Result) -> Mapping[str, int]:
     """Kinds are counted over the whole run, so a part's are known only in the plain cases."""
     if errors == whole.errors:
         return whole.error_kinds
-    return (
-        dict.fromkeys(whole.error_kinds, errors) if errors and len(whole.error_kinds) == 1 else {}
-    )
+    if errors and len(whole.error_kinds) == 1:
+        return dict.fromkeys(whole.error_kinds, errors)
+    return {}

@@ -72,8 +72,8 @@ class SweepRunner(ExitStack):
         """Run what `change` makes of the work, and keep it as the point with these options."""
         suffix = f"run{len(self.points) + 1}"
         work = map_work(self._ready_for(options, change), lambda job: job.with_own_log(suffix))
-        progress = Labelled(self.progress, f"{place}: {label_of(options)}")
-        progress.watchers = replace(progress.watchers, wrap=partial(self._so_far, options))
+        labelled = Labelled(self.progress, f"{place}: {label_of(options)}")
+        progress = labelled.wrapping(partial(self._so_far, options))
         try:
             result = run(work, repeat=self._repeat, progress=progress)
         except (RunFailed, Interrupted) as error:

@@ -15,7 +15,7 @@ import storbench as sb
 from beds import MiB
 from beds.cluster import dask_cluster
 from beds.host import wait_until, write_random
-from storbench.base.progress import Progress, Watched, Watcher, Watchers
+from storbench.base.progress import Callback, Progress
 from storbench.cluster import session
 
 NAMES = ["a", "b", "c"]
@@ -330,7 +330,7 @@ def test_live_figures_are_those_of_all_hosts_together(three, disk_dir):
 
 def test_hosts_stop_together_at_a_steady_state_and_are_checkpointed(three, disk_dir):
     saved = []
-    watched = Watched(Progress(), Watchers(results=(Watcher(0.2, saved.append),)))
+    watched = Progress().with_callbacks([Callback(saved.append, 0.2, gets_result=True)])
     work = brief(disk_dir, duration=60, max_rate=400, steady="30%", steady_window=1)
     result = sb.run(work, cluster=three.client, progress=watched)
     assert result.details["steady"]["reached"]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from matplotlib.figure import Figure
 
 import storbench as sb
-from storbench.runner.readings import Piece, Reading
+from storbench.results.interval import Interval
 from storbench.runner.steady import SteadyWatch, WindowKeeper
 from storbench.workloads.steady import SteadyRule
 
@@ -42,7 +42,7 @@ def test_the_window_never_holds_the_last_of_an_earlier_higher_rate(drop):
     for end in range(1, 200):
         ops = round(5000 + 15000 * min(1, max(0, drop - end + 1)))
         cells = [("read", (ops, 0, 0, 0, 0, 0), 0, b"")]
-        watch.take(Reading(end - 1, end, 0, {"job": Piece(end, cells)}))
+        watch.take(Interval({"job": cells}, {"job": end}, end - 1, end, None))
     assert drop <= watch.ends["job"] - 60 <= drop + 2
 
 
@@ -50,7 +50,7 @@ def test_nor_the_last_burst_of_a_throttle_in_a_short_window():
     watch = SteadyWatch({"job": paced(steady="10%", steady_window=4)})
     for tick, ops in enumerate([4000] * 8 + [0, 1000] + [625] * 60, start=1):
         cells = [("read", (ops, 0, 0, 0, 0, 0), 0, b"")]
-        watch.take(Reading((tick - 1) / 8, tick / 8, 0, {"job": Piece(tick / 8, cells)}))
+        watch.take(Interval({"job": cells}, {"job": tick / 8}, (tick - 1) / 8, tick / 8, None))
     assert 10 / 8 <= watch.ends["job"] - 4 <= 2
 
 
@@ -119,7 +119,7 @@ def test_a_window_that_ends_with_its_run_has_each_operation_in_its_interval(tmp_
 def test_a_windows_kinds_of_error_are_its_own(late, kinds):
     keeper = WindowKeeper(SteadyRule(window=1, limit=0.1))
     for end, errors in ((1, 5), (2, late)):
-        keeper.take(Piece(end, [("read", (0, 0, errors, 0, 0, 0), 0, b"")]))
+        keeper.take(end, [("read", (0, 0, errors, 0, 0, 0), 0, b"")])
     whole = made(series={"read": track(0, errors=5 + late)}, error_kinds={"EIO": 5 + late})
     window = keeper.cut(whole, 2)
     assert (window.errors, window.error_kinds) == (late, kinds)

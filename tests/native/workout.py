@@ -12,7 +12,7 @@ import boto3
 
 import storbench as sb
 from storbench import _engine
-from storbench.base.progress import Progress, Watched, Watcher, Watchers
+from storbench.base.progress import Callback, Progress
 
 BLOCK_JOBS = [
     {"pattern": "randread", "passes": 2},
@@ -85,10 +85,11 @@ def block(directory, engine):
 
 def watched_and_logged(work):
     intervals, so_far = [], []
-    watchers = Watchers(
-        (Watcher(0.125, intervals.append, gets_last=True),), (Watcher(0.1, so_far.append),)
-    )
-    result = sb.run(work, progress=Watched(Progress(), watchers))
+    callbacks = [
+        Callback(intervals.append, 0.125, gets_last=True),
+        Callback(so_far.append, 0.1, gets_result=True),
+    ]
+    result = sb.run(work, progress=Progress().with_callbacks(callbacks))
     log = result.details["op_log"]
     assert sum(interval.ops for interval in intervals) == result.ops == log["rows"] + log["dropped"]
     os.unlink(work.op_log)

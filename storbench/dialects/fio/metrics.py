@@ -20,7 +20,7 @@ from storbench.results.file import from_json
 from storbench.results.histogram import MIDPOINTS, Floats, Latency
 from storbench.results.result import Metrics, Result
 from storbench.results.timeline import Timeline
-from storbench.runner.audience import UNFINISHED
+from storbench.runner.live import UNFINISHED
 
 DIRECTIONS = ("read", "write", "trim")
 LABELS = (*DIRECTIONS, "mixed")
