@@ -45,9 +45,7 @@ class IntervalStream:
         periods = [1.0, *periods, *(callback.period for callback in wanted)]
         self.step = math.gcd(*map(_ticks, periods)) * TICK
         self.callbacks = [by_period(callback, progress.label) for callback in wanted]
-        self.steady_ends: Mapping[
-            str, float
-        ] = {}  # where each job's steady window has ended
+        self.steady_ends: Mapping[str, float] = {}  # where each job's steady window has ended
         self.results_so_far: Callable[[], Results] = dict  # set by whoever runs the stage
 
     def send(self, intervals: Iterable[Interval]) -> None:
