@@ -16,7 +16,7 @@ from storbench.results.metrics import Metric, job_label
 from storbench.results.result import Result
 from storbench.results.verdict import Verdict
 from storbench.views.comparison import gate_cells
-from storbench.views.result import limit_cells
+from storbench.views.result import limit_cells, outage_notices
 
 _USUAL = tuple(Metric("", figure) for figure in ("iops", "throughput", "p50", "p99"))
 _FAILED_OTHERWISE = "The test failed for a reason other than these results."
@@ -125,6 +125,7 @@ class Record:
         findings = dict.fromkeys(f"{f.code}: {f.message}" for f in (*self.result.findings, *doubts))
         if self.result.valid:  # then only a limit brought them to light
             findings |= dict.fromkeys(self.objections)
+        findings |= dict.fromkeys(f"{n.label} {n.message}" for n in outage_notices([self.result]))
         unknown = (f"unknown whether {code}: {why}" for code, why in self.result.unknown.items())
         compared = [] if self.comparison is None else self.comparison.remarks()
         others = (line for line in compared if line.removeprefix("new: ") not in findings)

@@ -5,7 +5,7 @@ import math
 from storbench.gates.change import Change
 from storbench.gates.comparison import Comparison
 from storbench.views.document import VERDICT_TONES, Document, Notice, Paragraph, Table
-from storbench.views.result import finding_notice
+from storbench.views.result import finding_notice, outage_notices
 
 _HEADINGS = ("metric", "old", "new", "change", "interval", "detectable", "verdict")
 
@@ -27,7 +27,8 @@ def comparison_notices(comparison: Comparison) -> list[Notice]:
     advice = [
         notice._replace(message=f"{name}: {notice.message}", grave=False, brief="")
         for name, side in sides.items()
-        for notice in map(finding_notice, side.findings if side else ())
+        if side
+        for notice in (*map(finding_notice, side.findings), *outage_notices([side]))
         if not (notice.grave and comparison.objections)
     ]
     return [*(Notice("INVALID:", why, True) for why in comparison.objections), *advice]

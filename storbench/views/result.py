@@ -163,12 +163,12 @@ def notices(
         why = "" if reason == status else reason
         found.append(Notice(f"{status.upper()}: partial result.", why, True, "Partial result"))
     runs = list(runs)
-    found += [*map(finding_notice, findings), *_outages(runs)]
+    found += [*map(finding_notice, findings), *outage_notices(runs)]
     unknown = {code: why for run in runs for code, why in run.unknown.items()}
     return found + [Notice(f"unknown whether {code}:", why, False) for code, why in unknown.items()]
 
 
-def _outages(runs: Sequence[Result]) -> list[Notice]:
+def outage_notices(runs: Sequence[Result]) -> list[Notice]:
     """Rates and latencies are of the operations that succeeded, so these go beside them."""
     found = []
     if errors := sum(run.errors for run in runs):

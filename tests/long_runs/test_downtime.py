@@ -328,3 +328,17 @@ def test_each_gate_takes_a_limit_on_it(nbd, tmp_path):
         "    storage_benchmark({'a': job}).require('downtime <= 5s', 'a.downtime == 0')\n"
     )
     subprocess.run([VENV_BIN / "pytest", "-q", "--storbench-save=base"], cwd=tmp_path, check=True)
+
+
+@pytest.mark.full
+def test_a_test_that_passes_still_names_its_errors(bed, tmp_path):
+    disk = bed(nbd_file(error_rate=0.1))
+    (tmp_path / "test_gate.py").write_text(
+        "import storbench as sb\n"
+        "def test_gate(storage_benchmark):\n"
+        f"    job = sb.Block('{disk}', size='8M', pattern='write', ops=500, destroy_data=True)\n"
+        "    storage_benchmark(job.replace(max_error_rate='50%')).require('downtime <= 5s')\n"
+    )
+    with disk.failing():
+        said = subprocess.check_output([VENV_BIN / "pytest", "-q"], cwd=tmp_path, text=True)
+    assert "of the operations failed" in said

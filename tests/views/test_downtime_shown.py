@@ -176,5 +176,6 @@ def test_no_headline_hides_errors(tmp_path, cli):
     for text in [*texts, cli("show", tmp_path / "saved").stdout.split("ops/s")[0]]:
         assert "300 errors" in text
         assert "downtime 3 s" in text
+    assert "300 errors" in str(sb.compare(run(), result))
     assert "300 errors" in repr(result["read"])
     assert "300 errors" in repr(join_jobs([{"a": result}, {"b": run(start=20)}]))
