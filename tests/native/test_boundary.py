@@ -188,6 +188,13 @@ def test_every_queue_refuses_an_operation_that_it_does_not_know(tmp_path):
     ]
 
 
+def test_only_the_binding_needs_an_interpreter():
+    sources = [path for path in ROOT.glob("csrc/**/*.[ch]") if path.parent.name != "python"]
+    includes = ("<Python.h>", '"python/')
+    assert sources
+    assert not [path for path in sources if any(name in path.read_text() for name in includes)]
+
+
 @pytest.mark.full
 def test_the_type_stub_matches_the_module():
     command = [sys.executable, "-m", "mypy.stubtest", "storbench._engine"]
