@@ -9,12 +9,17 @@
 #define SB_SECOND UINT64_C(1000000000)
 #define SB_NEVER UINT64_MAX
 
-static inline uint64_t sb_now(void)
+static inline uint64_t sb_read_clock(clockid_t clock)
 {
 	struct timespec time;
 
-	clock_gettime(CLOCK_MONOTONIC, &time);
+	clock_gettime(clock, &time);
 	return (uint64_t)time.tv_sec * SB_SECOND + (uint64_t)time.tv_nsec;
+}
+
+static inline uint64_t sb_now(void)
+{
+	return sb_read_clock(CLOCK_MONOTONIC);
 }
 
 static inline struct timespec sb_timespec(uint64_t ns)

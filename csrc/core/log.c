@@ -70,14 +70,16 @@ static void keep(struct sb_run *run, const struct sb_record *records, uint64_t c
 /* Says whether the ring was filling fast. */
 static bool empty(struct sb_run *run, struct sb_ring *ring, int *error)
 {
-	uint64_t first = atomic_load_explicit(&ring->emptied, memory_order_relaxed), at = first;
+	uint64_t first = atomic_load_explicit(&ring->emptied, memory_order_relaxed);
 	uint64_t end = atomic_load_explicit(&ring->filled, memory_order_acquire);
 
-	while (at < end) {
-		uint64_t place = at & ring->mask, count = sb_min(end - at, ring->mask + 1 - place);
+	for (uint64_t at = first; at < end;) {
+		uint64_t place = at & ring->mask;
+		uint64_t count = sb_min(end - at, ring->mask + 1 - place);
 
 		keep(run, ring->records + place, count, error);
-		atomic_store_explicit(&ring->emptied, at += count, memory_order_release);
+		at += count;
+		atomic_store_explicit(&ring->emptied, at, memory_order_release);
 	}
 	return end - first > ring->mask / 32;
 }
@@ -127,7 +129,8 @@ static int start(struct sb_run *run, int file, uint32_t source, uint64_t records
 
 		ring->mask = size - 1;
 		ring->source = source;
-		if (!(ring->records = calloc(size, sizeof(*ring->records))))
+		ring->records = calloc(size, sizeof(*ring->records));
+		if (!ring->records)
 			return ENOMEM;
 	}
 	log->file = file < 0 ? -1 : fcntl(file, F_DUPFD_CLOEXEC, 0);

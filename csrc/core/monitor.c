@@ -1,19 +1,16 @@
 #include "core/monitor.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "core/worker.h"
 
 #define ROUND (50 * SB_MILLISECOND)
-/* A round that ends later than this was held up by more than a timer or hypervisor usually is. */
+/* Timers and hypervisors seldom delay a round by more than this. */
 #define LATE (20 * SB_MILLISECOND)
 /* How long an aborted run waits for its workers: short enough for Ctrl-C to take under a second. */
 #define GRACE (500 * SB_MILLISECOND)
-/* A run with no known end is judged once its budget allows this many errors. */
+/* A run with no known end may always have this many errors. */
 #define ERRORS_TO_JUDGE 100
 #define NO_MEMORY "out of memory for the timeline"
 
@@ -23,27 +20,14 @@ struct moment {
 	uint64_t queued; /* ready to run, but waiting for a CPU */
 };
 
-static uint64_t time_queued(void)
-{
-	int file = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
-	char line[80] = "", *second;
-
-	if (file < 0)
-		return 0;
-	second = read(file, line, sizeof(line) - 1) > 0 ? strchr(line, ' ') : NULL;
-	close(file);
-	return second ? strtoull(second, NULL, 10) : 0;
-}
-
 static struct moment read_moment(void)
 {
-	struct timespec cpu;
+	uint64_t cpu = sb_read_clock(CLOCK_THREAD_CPUTIME_ID);
 
-	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &cpu);
 	return (struct moment){
 		.time = sb_now(),
-		.cpu = (uint64_t)cpu.tv_sec * SB_SECOND + (uint64_t)cpu.tv_nsec,
-		.queued = time_queued(),
+		.cpu = cpu,
+		.queued = sb_thread_run_delay(),
 	};
 }
 
@@ -59,8 +43,9 @@ static bool add_sample(struct sb_run *run, const struct sb_slice *slice, unsigne
 {
 	struct sb_sample sample = { cell->ops, cell->bytes, cell->errors, cell->sum, cell->max };
 
-	return slice->phase != SB_MEASURED || run->log.feeds_samples ||
-	       sb_samples_add(&run->samples, slice->tick * SB_TICK, series, sample);
+	if (slice->phase != SB_MEASURED || run->log.feeds_samples)
+		return true;
+	return sb_samples_add(&run->samples, slice->tick * SB_TICK, series, sample);
 }
 
 /* Returns why it could not be stored, or NULL. */
@@ -76,9 +61,10 @@ static const char *gather_slice(struct sb_worker *worker, const struct sb_slice 
 			continue;
 		run->last_active = sb_max(run->last_active, slice->opens);
 		if (sb_timeline_add(&run->timelines[phase], slice->tick, series, &cell) ||
-		    sb_window_add_completed(&run->window, slice, series, &cell) ||
-		    (phase != SB_COOLDOWN &&
-		     sb_recent_add(&run->recent[phase], slice->tick, series, &cell)))
+		    sb_window_add_completed(&run->window, slice, series, &cell))
+			return NO_MEMORY;
+		if (phase != SB_COOLDOWN &&
+		    sb_recent_add(&run->recent[phase], slice->tick, series, &cell))
 			return NO_MEMORY;
 		if (series >= run->plan.op_series)
 			continue;
@@ -141,7 +127,7 @@ static void check_error_budget(struct sb_run *run, uint64_t now)
 			    run->plan.max_error_rate * 100);
 }
 
-/* Silence is counted round by round, so that time in which we did not run is not the storage's. */
+/* Silence is added up round by round, which leaves out any time that the process was stopped. */
 static void check_for_hang(struct sb_worker *worker, uint64_t now, uint64_t round)
 {
 	uint64_t since = atomic_load_explicit(&worker->waiting_since, memory_order_relaxed);
@@ -191,7 +177,7 @@ static void note_suspension(struct sb_run *run, const struct moment *from, const
 
 	if (run->released && !run->finished && measuring && late > LATE)
 		run->suspended += late;
-	/* If it can't be kept, a pause at that time is put down to the storage. */
+	/* Should memory run out here, a pause at that time is blamed on the storage. */
 	if (late > SB_TICK)
 		sb_periods_add(&run->pauses.suspensions,
 			       (struct sb_period){ from->time, to->time });

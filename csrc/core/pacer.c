@@ -10,8 +10,10 @@
 
 static void advance(struct sb_pacer *pacer, double gap)
 {
-	uint64_t whole = (uint64_t)(pacer->fraction += gap);
+	uint64_t whole;
 
+	pacer->fraction += gap;
+	whole = (uint64_t)pacer->fraction;
 	pacer->fraction -= (double)whole;
 	pacer->due += whole;
 }

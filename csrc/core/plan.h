@@ -45,12 +45,12 @@ struct sb_plan {
 	uint64_t counted_series; /* of those, the first so many are not syncs */
 	uint64_t in_flight;	 /* the most requests that one thread has at once */
 	uint64_t warmup, cooldown;
-	uint64_t flushes;  /* does work remain after the deadline, which the rate must allow for? */
+	uint64_t flushes;  /* if set, the rate includes the final flush, after the deadline */
 	uint64_t duration; /* SB_NEVER: until the work runs out, or a stop */
 	uint64_t timeout;  /* how long a worker may wait on storage before the run is given up */
 	uint64_t expected_ops; /* of a run bound by an amount, for the error budget; else 0 */
 	uint64_t seed;
-	uint64_t open_loop; /* is `rate` a schedule to keep, and not a ceiling? */
+	uint64_t open_loop; /* if set, `rate` is a schedule to keep; otherwise a ceiling */
 	uint64_t poisson;
 	double rate; /* operations per second over all threads; 0 for no limit */
 	double max_error_rate;

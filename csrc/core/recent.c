@@ -37,10 +37,14 @@ int sb_recent_advance(struct sb_recent *recent, uint64_t tick)
 int sb_recent_add(struct sb_recent *recent, uint64_t tick, unsigned series,
 		  const struct sb_cell *cell)
 {
-	if (sb_recent_advance(recent, sb_since(SB_RECENT_TICKS - 1, tick)))
+	/* The ring must reach as far as this tick. */
+	uint64_t oldest = sb_since(SB_RECENT_TICKS - 1, tick);
+	struct sb_cell *row;
+
+	if (sb_recent_advance(recent, oldest))
 		return -ENOMEM;
-	return sb_cell_add((tick < recent->first ? recent->older : row_of(recent, tick)) + series,
-			   cell);
+	row = tick < recent->first ? recent->older : row_of(recent, tick);
+	return sb_cell_add(&row[series], cell);
 }
 
 void sb_recent_clear(struct sb_recent *recent)

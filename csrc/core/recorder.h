@@ -46,8 +46,7 @@ struct sb_recorder {
 	struct sb_stats *series; /* the open slice's */
 	uint64_t opens, closes;	 /* the time that it covers */
 	uint64_t now;		 /* of the completions that are being recorded */
-	/* An operation that began before this is reported: `opens`, or SB_NEVER for the next one.
-	 */
+	/* Operations that began before this go to sb_worker_report(). SB_NEVER sends the next. */
 	uint64_t report_before;
 	enum sb_phase phase;
 	unsigned carried_limit;

@@ -16,7 +16,10 @@ struct sb_run *sb_run_create(const struct sb_engine *engine)
 	struct sb_run *run = calloc(1, sizeof(*run));
 	pthread_condattr_t monotonic;
 
-	if (!run || !(run->job = calloc(1, engine->job_size))) {
+	if (!run)
+		return NULL;
+	run->job = calloc(1, engine->job_size);
+	if (!run->job) {
 		free(run);
 		return NULL;
 	}
@@ -132,7 +135,8 @@ static bool start_threads(struct sb_run *run)
 		struct sb_worker *worker = &run->workers[run->spawned];
 
 		error = sb_start_thread(&worker->thread, sb_worker_main, worker);
-		run->spawned += !error;
+		if (!error)
+			run->spawned++;
 	}
 	if (error)
 		snprintf(run->failure, sizeof(run->failure),
@@ -146,12 +150,13 @@ static bool start_threads(struct sb_run *run)
 
 void sb_run_spawn(struct sb_run *run)
 {
-	if (!allocate_counters(run))
-		sb_run_fail(run, "out of memory for the counters; use fewer threads");
-	else if (run->engine->open(run) == 0 && start_threads(run))
-		return;
-	else
+	if (allocate_counters(run)) {
+		if (run->engine->open(run) == 0 && start_threads(run))
+			return; /* the monitor will close the engine and finish the run */
 		run->engine->close(run);
+	} else {
+		sb_run_fail(run, "out of memory for the counters; use fewer threads");
+	}
 	run->finished = true;
 }
 
@@ -178,8 +183,9 @@ static bool wait_for(struct sb_run *run, bool (*condition)(const struct sb_run *
 	bool met;
 
 	pthread_mutex_lock(&run->lock);
-	while (!(met = condition(run)) && sb_now() < until)
+	while (!condition(run) && sb_now() < until)
 		sb_run_wait_change(run, until);
+	met = condition(run);
 	pthread_mutex_unlock(&run->lock);
 	return met;
 }

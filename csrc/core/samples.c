@@ -50,8 +50,9 @@ bool sb_samples_add(struct sb_samples *samples, uint64_t time, unsigned series,
 	while (!samples->is_exact && time / samples->width >= MOST_ROWS)
 		double_width(samples);
 	row = time / samples->width;
-	if (row >= MOST_EXACT_ROWS ||
-	    (row >= samples->capacity && !grow(samples, row + row / 4 + 16)))
+	if (row >= MOST_EXACT_ROWS)
+		return false;
+	if (row >= samples->capacity && !grow(samples, row + row / 4 + 16))
 		return false;
 	samples->used = sb_max(samples->used, row + 1);
 	add(&samples->rows[row * samples->series + series], sample);

@@ -59,13 +59,14 @@ static int widen(struct sb_cell *cell, uint64_t min, uint64_t max)
 int sb_cell_add(struct sb_cell *to, const struct sb_cell *from)
 {
 	unsigned buckets = sb_cell_buckets(from);
+	uint64_t min = to->ops ? sb_min(to->min, from->min) : from->min;
 	uint64_t *counts;
 
 	to->errors += from->errors;
 	sb_amount_add(&to->work, from->work);
 	if (!from->ops)
 		return 0;
-	if (widen(to, to->ops ? sb_min(to->min, from->min) : from->min, sb_max(to->max, from->max)))
+	if (widen(to, min, sb_max(to->max, from->max)))
 		return -ENOMEM;
 	counts = to->counts + (sb_bucket(from->min) - sb_bucket(to->min));
 	for (unsigned i = 0; i < buckets; i++)

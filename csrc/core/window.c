@@ -48,21 +48,28 @@ static int add_share(struct sb_window *window, uint64_t time, const struct sb_sp
 
 static int spread(struct sb_window *window, const struct sb_span *span)
 {
-	for (uint64_t from = span->began, to; from < span->ended; from = to) {
-		to = sb_min(next_edge(window, from), span->ended);
-		if (add_share(window, from, span,
-			      (double)(to - from) / (double)(span->ended - span->began)))
+	double length = (double)(span->ended - span->began);
+
+	for (uint64_t from = span->began; from < span->ended;) {
+		uint64_t to = sb_min(next_edge(window, from), span->ended);
+
+		if (add_share(window, from, span, (double)(to - from) / length))
 			return -ENOMEM;
+		from = to;
 	}
 	return 0;
 }
 
 int sb_window_spread_carried(struct sb_window *window, const struct sb_slice *slice)
 {
-	for (unsigned i = 0; i < slice->carried_count; i++)
-		if (add_share(window, slice->opens, &slice->carried[i], -1) ||
-		    spread(window, &slice->carried[i]))
+	for (unsigned i = 0; i < slice->carried_count; i++) {
+		const struct sb_span *span = &slice->carried[i];
+
+		/* Its whole work was added to the slice in which it completed, so take that back.
+		 */
+		if (add_share(window, slice->opens, span, -1) || spread(window, span))
 			return -ENOMEM;
+	}
 	return 0;
 }
 

@@ -22,11 +22,10 @@ static uint64_t timeval_ns(struct timeval time)
 
 struct sb_usage sb_thread_usage(void)
 {
-	struct timespec settle;
 	struct rusage usage;
 
 	/* Reading this clock makes the kernel account for the time since its last tick. */
-	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &settle);
+	sb_read_clock(CLOCK_THREAD_CPUTIME_ID);
 	getrusage(RUSAGE_THREAD, &usage);
 	return (struct sb_usage){
 		.user = timeval_ns(usage.ru_utime),
@@ -40,8 +39,8 @@ struct sb_usage sb_thread_usage(void)
 	};
 }
 
-/* The second field of schedstat, or 0 where the kernel doesn't keep it. */
-static uint64_t run_delay(void)
+/* It is the second field of schedstat. */
+uint64_t sb_thread_run_delay(void)
 {
 	int fd = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
 	char text[64] = "";
@@ -54,14 +53,14 @@ static uint64_t run_delay(void)
 	return second ? strtoull(second, NULL, 10) : 0;
 }
 
-/* A helper that runs a step of the worker's loop can't read the worker's usage anew. */
+/* Only the worker's own thread can read its usage. A helper thread gets the last that was read. */
 static struct sb_usage usage_at(struct sb_worker *worker, uint64_t now)
 {
 	struct sb_usage usage;
 
 	if (pthread_equal(pthread_self(), worker->self)) {
 		worker->own_usage = sb_thread_usage();
-		worker->own_usage.run_delay = run_delay();
+		worker->own_usage.run_delay = sb_thread_run_delay();
 	}
 	usage = worker->own_usage;
 	usage.time = now;
@@ -83,7 +82,8 @@ static void open_slice(struct sb_worker *worker, uint64_t now)
 {
 	const uint64_t *begins = worker->run->begins;
 	enum sb_phase phase = worker->recorder.phase;
-	uint64_t end = worker->run->duration_ends, tick, opens, closes;
+	uint64_t end = worker->run->duration_ends;
+	uint64_t tick, opens, closes;
 
 	while (now >= begins[phase + 1])
 		phase++;
@@ -123,7 +123,7 @@ void sb_worker_report(struct sb_worker *worker, unsigned series, uint64_t ns, ui
 {
 	struct sb_recorder *recorder = &worker->recorder;
 	struct sb_span span = { recorder->now - ns, recorder->now, bytes, series };
-	/* On a schedule these count from their due time. Service times say when they ran. */
+	/* An open loop's latency runs from the due time, so it can't tell when the I/O began. */
 	bool is_from_due = worker->pacer.open_loop && series < worker->run->plan.op_series;
 
 	if (!is_from_due || recorder->report_before == SB_NEVER)
@@ -171,10 +171,12 @@ bool sb_worker_start(struct sb_worker *worker)
 	pthread_mutex_unlock(&run->lock);
 	if (!released)
 		return false;
-	for (now = sb_now(); now < run->begins[SB_WARMUP];
-	     now = nap(worker, now, run->begins[SB_WARMUP]))
+	now = sb_now();
+	while (now < run->begins[SB_WARMUP]) {
 		if (!sb_worker_may_issue(worker, now))
 			return false;
+		now = nap(worker, now, run->begins[SB_WARMUP]);
+	}
 	worker->usage[SB_WARMUP] = usage_at(worker, now);
 	sb_pacer_init(&worker->pacer, &run->plan, worker->index, run->begins[SB_WARMUP]);
 	open_slice(worker, now);
@@ -182,7 +184,7 @@ bool sb_worker_start(struct sb_worker *worker)
 	return true;
 }
 
-/* N evenly spaced operations take N turns of the schedule, and the last turn is not over yet. */
+/* N evenly spaced operations take N gaps. Ending before the last would overstate the rate. */
 static void sit_out_turn(struct sb_worker *worker)
 {
 	const struct sb_pacer *pacer = &worker->pacer;
@@ -192,7 +194,7 @@ static void sit_out_turn(struct sb_worker *worker)
 		sb_worker_sleep(worker, sb_since((uint64_t)others, pacer->due));
 }
 
-/* What fell due before the cut-off and was never issued is in no latency, so it is kept apart. */
+/* Operations that fell due but were never issued have no latency, so the backlog shows them. */
 static void note_unissued(struct sb_worker *worker)
 {
 	struct sb_run *run = worker->run;
@@ -237,8 +239,9 @@ const char *sb_errno_name(int error)
 		[EOPNOTSUPP] = "EOPNOTSUPP",
 	};
 
-	return (size_t)error < sizeof(names) / sizeof(*names) && names[error] ? names[error]
-									      : strerror(error);
+	if ((size_t)error < sizeof(names) / sizeof(*names) && names[error])
+		return names[error];
+	return strerror(error);
 }
 
 unsigned sb_worker_error(struct sb_worker *worker, unsigned series, const char *kind,

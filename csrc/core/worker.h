@@ -19,8 +19,8 @@ struct sb_worker {
 	struct sb_pacer pacer;
 	struct sb_run *run;
 	unsigned index;
-	pthread_t thread; /* as its creator knows it */
-	pthread_t self;	  /* as it does itself */
+	pthread_t thread; /* set by its creator, perhaps after it has started */
+	pthread_t self;	  /* the same, set by the thread itself */
 	_Atomic uint64_t waiting_since;
 	_Atomic uint64_t busy_since; /* since when it has had operations in flight, or SB_NEVER */
 
@@ -29,11 +29,15 @@ struct sb_worker {
 	uint64_t helpers_user, helpers_system; /* CPU time that other threads spent for it */
 	atomic_bool finished;		       /* `usage` is complete */
 	struct sb_totals totals[SB_PHASES];    /* the monitor's, under the run's lock */
-	uint64_t watched_wait, silence; /* the monitor's: `waiting_since`, and how long it saw it */
+	uint64_t watched_wait; /* the monitor's: `waiting_since` at its last round */
+	uint64_t silence;      /* the monitor's: how long that has stayed the same */
 };
 
 /* The calling thread's, without `time`. */
 struct sb_usage sb_thread_usage(void);
+
+/* How long the calling thread has waited for a CPU, or 0 where the kernel doesn't count that. */
+uint64_t sb_thread_run_delay(void);
 
 void *sb_worker_main(void *worker);
 
