@@ -37,9 +37,10 @@ def held_to_last(check: Check, job: Result, limit: Limit, search: DepthSearch) -
 
 
 def _outage(job: Result) -> str:
-    longest = max((pause.seconds for pause in job.pauses), default=0.0)
-    if longest >= MAX_PAUSE or job.downtime > MAX_DOWNTIME * job.seconds:
-        return f"downtime of {format_duration(job.downtime)} in {format_duration(job.seconds)}"
+    """By the pauses that were seen, even where a suspension of the client may have hidden more."""
+    pauses = [pause.seconds for pause in job.pauses]
+    if max(pauses, default=0) >= MAX_PAUSE or sum(pauses) > MAX_DOWNTIME * job.seconds:
+        return f"downtime of {format_duration(sum(pauses))} in {format_duration(job.seconds)}"
     return ""
 
 
