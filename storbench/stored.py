@@ -10,7 +10,7 @@ from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from storbench.base.errors import Refused
-from storbench.base.reading import CHUNK, read_limited
+from storbench.base.inputs import CHUNK, read_limited
 from storbench.base.text import printable
 from storbench.results import file
 

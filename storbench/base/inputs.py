@@ -1,4 +1,4 @@
-"""The files that no output may replace, and how one is recognised under another name.
+"""Users' input files: reading them within a size limit, and keeping outputs from replacing them.
 
 A workload declares its own. A file that is read, such as a job file, is protected from then on.
 """
@@ -6,15 +6,18 @@ A workload declares its own. A file that is read, such as a job file, is protect
 import glob
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
+import stat
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
-from storbench.base.errors import Refused
+from storbench.base.errors import Refused, naming, refusing_os_errors
+from storbench.base.units import format_size
 
 Name: TypeAlias = str | os.PathLike[str]
 
+CHUNK = 2**20
 _STAT_TIMEOUT = 2.0  # seconds
 _SECONDS_PER_STAT = 1e-4
 
@@ -33,9 +36,11 @@ class Input(NamedTuple):
     extent: Literal["file", "numbered", "tree"] = "file"
 
     def is_named(self, file: str) -> bool:
-        suffix = file[len(self.path) :] if file.startswith(self.path) else None
-        is_member = self.extent == "numbered" and re.fullmatch(r"\.\d+", suffix or "")
-        return suffix == "" or bool(is_member)
+        if file == self.path:
+            return True
+        if self.extent != "numbered" or not file.startswith(self.path):
+            return False
+        return re.fullmatch(r"\.\d+", file.removeprefix(self.path)) is not None
 
 
 def real_path(path: Name) -> str:
@@ -67,8 +72,9 @@ def protect(path: Name, what: str) -> None:
 
 def protected_as(path: Name, updates: str = "") -> str | None:
     """What this file is, if it is protected as anything but `updates`."""
-    source = find_same(path, [name for name, what in list(_protected.items()) if what != updates])
-    return source and _protected[source]
+    others = [name for name, what in list(_protected.items()) if what != updates]
+    source = find_same(path, others)
+    return _protected[source] if source else None
 
 
 def note_written(path: Name) -> None:
@@ -134,3 +140,56 @@ def _files_like(given: Input, output: str) -> Iterator[str]:
 
 def _in_use(path: Name) -> Refused:
     return Refused(f"can't write {path}: the job itself uses that file; give another name")
+
+
+def read_limited(
+    path: str | os.PathLike[str],
+    limit: int,
+    what: str,
+    check_start: Callable[[bytes], tuple[int, str]] | None = None,
+    is_input: bool = True,
+) -> bytes:
+    """The content of a file of at most `limit` bytes. `what` it should be, as in "a baseline".
+
+    `check_start` gets the first MiB, and can refuse the file before the rest is read. It returns
+    the `limit` and `what` for a file that starts so. From then on, no output may replace a
+    file that `is_input`.
+    """
+
+    def check_size(size: int) -> None:
+        if size > limit:
+            most = format_size(limit)
+            raise Refused(f"{path} is over the limit of {most} for {what}; check the path")
+
+    expanded = os.path.expanduser(path)
+    with refusing_os_errors(), naming(expanded):
+        size = check_readable(expanded, what).st_size
+        check_size(size)
+        with open(expanded, "rb") as file:
+            chunks = [file.read(CHUNK)]
+            if check_start:
+                limit, what = check_start(chunks[0])
+                check_size(size)
+            # A pipe has no size to go by, and a file can grow.
+            size = len(chunks[0])
+            while size <= limit and (chunk := file.read(CHUNK)):
+                chunks.append(chunk)
+                size += len(chunk)
+    check_size(size)
+    if is_input:
+        protect(expanded, f"{what} that was read as input")
+    return b"".join(chunks)
+
+
+def check_readable(path: str, what: str) -> os.stat_result:
+    """Refuse a device or a named pipe without opening it, which could block or act on it.
+
+    The shell's own pipes, as in /dev/stdin and <(command), have no name and end with their writer.
+    """
+    status, real = os.stat(path), os.path.realpath(path)
+    is_shell_pipe = stat.S_ISFIFO(status.st_mode) and not os.path.exists(real)
+    if stat.S_ISREG(status.st_mode) or is_shell_pipe or real == os.devnull:
+        return status
+    kinds = {stat.S_IFDIR: "a directory", stat.S_IFIFO: "a named pipe", stat.S_IFSOCK: "a socket"}
+    kind = kinds.get(stat.S_IFMT(status.st_mode), "a device")
+    raise Refused(f"{path} is {kind}, not {what}; give a regular file")

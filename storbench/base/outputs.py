@@ -19,9 +19,9 @@ from storbench.base.inputs import (
     is_same_file,
     note_written,
     protected_as,
+    read_limited,
     real_path,
 )
-from storbench.base.reading import read_limited
 
 LOG_MAGIC = b"storbench operations 1\n"  # the start of the one output that is not text
 _ACL = "system.posix_acl_access"
@@ -76,7 +76,10 @@ def check_distinct(outputs: Iterable[tuple[str, Name]]) -> None:
         if _descriptor(path) is not None:
             continue
         real = real_path(path)
-        identity = os.stat(real)[stat.ST_INO : stat.ST_DEV + 1] if os.path.exists(real) else real
+        identity: object = real
+        if os.path.exists(real):
+            status = os.stat(real)
+            identity = (status.st_dev, status.st_ino)
         if identity in flags:
             raise Refused(f"{flags[identity]} and {flag} both name {path}; give each its own file")
         flags[identity] = flag
@@ -89,9 +92,10 @@ def check_writable(path: Name, updates: str = "") -> None:
     """
     try:
         descriptor = _descriptor(path)
-        problem = (
-            _file_problem(path, updates) if descriptor is None else _stream_problem(descriptor)
-        )
+        if descriptor is None:
+            problem = _file_problem(path, updates)
+        else:
+            problem = _stream_problem(descriptor)
     except OSError as error:
         error.filename = None
         problem = describe_os_error(error)
@@ -161,7 +165,8 @@ def _settings_files() -> Iterator[str]:
     named = [os.environ[name] for name in _SETTINGS_VARIABLES if name in os.environ]
     mc_config = os.path.join(os.environ.get("MC_CONFIG_DIR") or "~/.mc", "config.json")
     for name in (*_SETTINGS_FILES, *named, mc_config):
-        yield (file := os.path.expanduser(os.path.expandvars(name)))
+        file = os.path.expanduser(os.path.expandvars(name))
+        yield file
         with suppress(Refused):
             if os.path.isfile(file):
                 text = os.fsdecode(read_limited(file, 2**20, "a settings file", is_input=False))
@@ -196,7 +201,8 @@ def append_text(path: Name, text: str) -> None:
     """To a file that has passed `check_writable`."""
     descriptor = _descriptor(path)
     with _naming(path):
-        if descriptor is not None and sys.stdout is not sys.stderr:  # as it is with `--live -`
+        # With `--live -`, sys.stdout is standard error, and holds nothing for this stream.
+        if descriptor is not None and sys.stdout is not sys.stderr:
             sys.stdout.flush()
         target = real_path(path) if descriptor is None else descriptor
         with open(target, "ab", closefd=descriptor is None) as stream:

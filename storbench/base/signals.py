@@ -46,7 +46,7 @@ class _Hold:
     thread: threading.Thread = field(default_factory=threading.current_thread)
 
 
-class _Guard:
+class _SignalGuard:
     """The holds of one process, and the thread that ends it after a signal."""
 
     def __init__(self) -> None:
@@ -62,7 +62,7 @@ class _Guard:
         self._handles_main = False
         if multiprocessing := sys.modules.get("multiprocessing.util"):
             # Its children skip atexit, and forget what was registered before they started.
-            multiprocessing.register_after_fork(self, _Guard._finalize_with_multiprocessing)
+            multiprocessing.register_after_fork(self, _SignalGuard._finalize_with_multiprocessing)
             if sys.modules["multiprocessing"].parent_process():
                 self._finalize_with_multiprocessing()
 
@@ -105,14 +105,15 @@ class _Guard:
     def _release_signals(self) -> None:
         self.release_handlers()
         self.grace = 0.0
-        watcher, self._watcher = self._watcher, None
+        watcher = self._watcher
+        self._watcher = None
         if watcher and not requested():
             _engine.post_signal(0)
             while watcher.is_alive() and not requested():
                 watcher.join(_POLL)
 
     def release_handlers(self) -> None:
-        """Another thread can restore only the action. Python's record of it then does nothing."""
+        """Off the main thread, Python's own handler stays registered, but is no longer called."""
         self._handles_main = False
         on_main_thread = _on_main_thread()
         for number in _SIGNALS:
@@ -126,9 +127,11 @@ class _Guard:
             return
         ending.requested.set()
         idle_since = time.monotonic()
-        while (busy := self._interrupt_runs()) or time.monotonic() - idle_since < self.grace:
-            if busy:
+        while True:
+            if self._interrupt_runs():
                 idle_since = time.monotonic()
+            elif time.monotonic() - idle_since >= self.grace:
+                break
             time.sleep(_POLL)
         try:
             self.end_runs()
@@ -172,9 +175,9 @@ def _interrupt_main_thread(number: int, frame: object) -> None:
             _die()
     if not _guard.delivered:
         _guard.delivered = True
-        _guard.pending = bool(_guard.deferrals)
-        if not _guard.pending:
+        if not _guard.deferrals:
             raise KeyboardInterrupt
+        _guard.pending = True
 
 
 def _die() -> NoReturn:
@@ -206,7 +209,8 @@ def _at_exit() -> None:
     try:
         _guard.end_runs()
     finally:
-        _guard.ending, _guard.exiting = False, True
+        _guard.ending = False
+        _guard.exiting = True
         _guard.holds.clear()
         if not requested():
             _guard.release_handlers()
@@ -218,11 +222,11 @@ def _after_fork() -> None:
     global _guard
     _guard.holds.clear()
     _guard.release_handlers()
-    _guard = _Guard()
+    _guard = _SignalGuard()
     ending.requested = threading.Event()
 
 
-_guard = _Guard()
+_guard = _SignalGuard()
 atexit.register(_at_exit)
 os.register_at_fork(after_in_child=_after_fork)
 
@@ -257,11 +261,13 @@ def uninterrupted(bounded: bool) -> Iterator[None]:
 
     Work whose own waits are `bounded` is waited for. Other work has the grace period.
     """
-    guard, on_main_thread = _guard, _on_main_thread()
+    guard = _guard
+    on_main_thread = _on_main_thread()
+    grace = GRACE if on_main_thread or not bounded else 0
     if on_main_thread:
         guard.deferrals += 1
     try:
-        with _held(_Hold(busy=bounded, grace=GRACE if on_main_thread or not bounded else 0)):
+        with _held(_Hold(busy=bounded, grace=grace)):
             yield
     finally:
         if on_main_thread:

@@ -174,7 +174,7 @@ def validate_command(url: str, speed: bool, flags: RunFlags, **options: Any) -> 
     storbench validate http://localhost:9000
     storbench validate local/my-bucket --speed --save store.json
     """
-    from storbench.runner.expected import check_limits
+    from storbench.runner.driver import check_limits
     from storbench.validation.run import validate
 
     require = flags.require

@@ -64,7 +64,7 @@ def run_and_report(
     from storbench.runner.run import run
 
     if flags.require:
-        from storbench.runner.expected import check_limits
+        from storbench.runner.driver import check_limits
 
         check_limits(flags.require, work)
     reserve_outputs(flags.outputs, work)

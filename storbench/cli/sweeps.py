@@ -85,7 +85,7 @@ def _sweep(
     **options: Any,
 ) -> int:
     from storbench.results.metrics import parse_metric
-    from storbench.runner.expected import check_limits, check_metrics
+    from storbench.runner.driver import check_limits, check_metrics
     from storbench.sweeps.run import sweep, swept_work
 
     metric = best or ("iops" if where else None)
@@ -202,7 +202,7 @@ def _find_limit(
     precision: str,
     **options: Any,
 ) -> int:
-    from storbench.runner.expected import check_limits
+    from storbench.runner.driver import check_limits
     from storbench.sweeps.find_limit import find_limit
 
     fixed = given(options)

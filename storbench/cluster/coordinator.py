@@ -1,19 +1,21 @@
-"""The runner's steps, taken on every worker in lockstep."""
+"""The runner's steps, taken on every worker in lockstep, and their live output added up."""
 
+import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import Any
 
 from storbench.base import signals
 from storbench.base.errors import PreparationFailed, Refused
-from storbench.base.progress import Callback
+from storbench.base.progress import Callback, Counts, Progress, Task
 from storbench.cluster import session
 from storbench.cluster.link import Link, Links, connect, workers_of
-from storbench.cluster.merge import Merger, on_our_clock
-from storbench.cluster.relay import BarRelay, IntervalRelay
-from storbench.cluster.session import Held, Session
+from storbench.cluster.merge import Merger, on_our_clock, outline
+from storbench.cluster.session import HeldBySession, WorkerSession
+from storbench.results.interval import Interval
 from storbench.results.result import Result
 from storbench.runner.context import SLICE, RunContext
 from storbench.runner.executor import Executor, HeldRemotely
@@ -34,6 +36,103 @@ class HeldByWorkers(HeldRemotely):
     job: str
 
 
+class _IntervalRelay:
+    """Sends the sums of the hosts' intervals to a stream, and tells the hosts when to stop."""
+
+    def __init__(
+        self, links: Links, stream: IntervalStream, is_busy: Callable[[Link], bool]
+    ) -> None:
+        self.stream = stream
+        self._links = links
+        self._is_busy = is_busy
+        self._steady_jobs = 0  # how many the hosts have been told of
+        self._sent_until = -math.inf
+        stream.results_so_far = self._results_so_far
+
+    def update(self) -> None:
+        # Only as far as the slowest host has reported. One that is done holds up no other.
+        while True:
+            running = [link for link in self._links.live if not self._is_done(link)]
+            if not running or not all(link.intervals for link in running):
+                break
+            self._send_until(max(link.intervals[0].elapsed for link in running))
+        ends = self.stream.steady_ends
+        if len(ends) > self._steady_jobs:
+            self._steady_jobs = len(ends)
+            self._links.call(session.end_steady, dict(ends))
+        if self._sent_until > -math.inf:
+            self.stream.send_result_if_due()
+
+    def finish(self) -> None:
+        waiting = [interval for link in self._links.all for interval in link.intervals]
+        for end in sorted({interval.elapsed for interval in waiting if not interval.is_last}):
+            self._send_until(end)
+        self._send_until(math.inf, is_last=True)
+
+    def _is_done(self, link: Link) -> bool:
+        return link.intervals[0].is_last if link.intervals else not self._is_busy(link)
+
+    def _send_until(self, end: float, is_last: bool = False) -> None:
+        parts = []
+        for link in self._links.all:
+            while link.intervals and link.intervals[0].elapsed <= end:
+                part = link.intervals.popleft()
+                offset, _ = link.clock()
+                part.time -= timedelta(seconds=offset)
+                parts.append(part)
+        if not parts:
+            return
+        whole = Interval.merged(parts)
+        whole.start = max(whole.start, self._sent_until)
+        whole.elapsed = self._sent_until = max(whole.elapsed, whole.start)
+        whole.is_last = is_last
+        self.stream.send([whole])
+
+    def _results_so_far(self) -> dict[str, Result]:
+        replies = self._links.call_each(session.peek, dict.fromkeys(self._links.live, ()))
+        jobs: dict[str, dict[str, Result]] = {}
+        for link, results in replies.items():
+            for job, result in results.items():
+                jobs.setdefault(job, {})[link.name] = on_our_clock(result, *link.clock())
+        wholes = {}
+        for job, hosts in jobs.items():
+            merger = Merger([outline(result) for result in hosts.values()])
+            for name, result in hosts.items():
+                merger.add(name, result)
+            wholes[job] = merger.result()
+        return wholes
+
+
+class _BarRelay:
+    """One bar for all hosts, named after what the first of them is doing."""
+
+    def __init__(self, progress: Progress, stack: ExitStack, links: Sequence[Link]) -> None:
+        self._progress = progress
+        self._stack = stack
+        self._links = links
+        self._is_setup: bool | None = None
+        self._task = Task()
+
+    def show_latency(self, interval: Interval) -> None:
+        self._task.show_latency(interval.tail)
+
+    def update(self) -> None:
+        bars = [bar for link in self._links for bar in link.bars]
+        if not bars:
+            return
+        if self._is_setup != bars[0].announce:
+            self._stack.close()
+            self._is_setup = bars[0].announce
+            label = f"{len(self._links):,} hosts: {bars[0].label}"
+            self._task = self._stack.enter_context(self._progress.task(label, 1, self._is_setup))
+        counts = [bar.counts for bar in bars if bar.counts]
+        ops = sum(count.ops for count in counts)
+        moved = sum(count.bytes for count in counts)
+        errors = sum(count.errors for count in counts)
+        done = min(bar.done / bar.total if bar.total else 1 for bar in bars)
+        self._task.update(done, Counts(ops, moved, errors, ""))
+
+
 class Coordinator(Executor):
     links: Links
 
@@ -48,13 +147,16 @@ class Coordinator(Executor):
         self.links = self._find_workers(plan, context)
         self.links.greet()
         context.enter_context(self._sessions(context))
-        divided = self._step(context, Session.check, travelling)
+        divided = self._step(context, WorkerSession.check, travelling)
         for job in plan.jobs:
             self._check_same_target([own[job].get("path") for own in divided])
         self._divided = divided[0]
 
     def _check_same_target(self, renamed: list[object]) -> None:
-        """A host that lacks the others' directory would measure a new file on the disk beneath."""
+        """A host that lacks the others' directory would measure a new file on the disk beneath.
+
+        `renamed` has, for each host, the job's path if that host takes it for a file to make.
+        """
         hosts = list(zip(self.links.all, renamed, strict=True))
         if any(renamed) and not all(renamed):
             maker, path = next((link, path) for link, path in hosts if path)
@@ -102,7 +204,7 @@ class Coordinator(Executor):
         self._open = False
         hosts = self.links.live
         self._abort()
-        self._order(Session.close)
+        self._order(WorkerSession.close)
         self._wait_for_step()
         for link in hosts:
             if self._busy(link):
@@ -112,7 +214,7 @@ class Coordinator(Executor):
         return "; ".join(f"{link.name}: {link.state.error}" for link in failed)
 
     def prepare(self, plan: Plan, context: RunContext) -> Plan:
-        self._step(context, Session.prepare)
+        self._step(context, WorkerSession.prepare)
         names = iter(plan.jobs)
         return plan.map(
             lambda workload: workload.replace(prepared=HeldByWorkers(self, next(names)))
@@ -122,8 +224,8 @@ class Coordinator(Executor):
         self, stage: Mapping[str, Workload], context: RunContext, stream: IntervalStream
     ) -> dict[str, Result]:
         self._raise_if_lost()
-        relay = IntervalRelay(self.links, stream, self._busy)
-        interrupted = self._drive(context, Session.run, list(stage), stream.step, relay=relay)
+        relay = _IntervalRelay(self.links, stream, self._busy)
+        interrupted = self._drive(context, WorkerSession.run, list(stage), stream.step, relay=relay)
         relay.finish()
         self._raise_first_error(Refused)
         results = self._collect(stage, interrupted)
@@ -153,13 +255,13 @@ class Coordinator(Executor):
         context: RunContext,
         step: session.Step,
         *arguments: object,
-        relay: IntervalRelay | None = None,
+        relay: _IntervalRelay | None = None,
     ) -> bool:
         """Returns when the step is over on every live host, and says whether Ctrl-C ended it."""
         try:
             self._order(step, *arguments)
             with ExitStack() as stack:
-                bar = BarRelay(context.progress, stack, self.links.all)
+                bar = _BarRelay(context.progress, stack, self.links.all)
                 if relay:
                     latency = Callback(bar.show_latency, gets_warmup=True)
                     relay.stream.callbacks.append(by_period(latency))
@@ -178,14 +280,15 @@ class Coordinator(Executor):
             self.links.call(session.stop, True)
 
     def _wait_for_step(self) -> None:
-        waited, pause = 0.0, SLICE / 5 + self.links.round / 50
+        pause = SLICE / 5 + self.links.round / 50
+        waited = 0.0
         while any(map(self._busy, self.links.live)) and waited < _STOPPING:
             time.sleep(pause)
             waited += pause
         for link in filter(self._busy, self.links.live):
             link.lose(f"it had not stopped after {_STOPPING:g} s, and goes on by itself")
 
-    def _follow(self, context: RunContext, bar: BarRelay, relay: IntervalRelay | None) -> None:
+    def _follow(self, context: RunContext, bar: _BarRelay, relay: _IntervalRelay | None) -> None:
         """Until all are done, or one is in trouble."""
         started = stopped = False
         while any(map(self._busy, self.links.live)) and not any(map(self._failed, self.links.all)):
@@ -203,11 +306,14 @@ class Coordinator(Executor):
             context.check_interrupt()
 
     def _failed(self, link: Link) -> bool:
-        if link.lost or self._busy(link):
-            return bool(link.lost)
-        outcome = link.state.outcome or {}
-        short = (isinstance(r, Result) and r.status != "complete" for r in outcome.values())
-        return bool(link.state.error) or any(short)
+        if link.lost:
+            return True
+        if self._busy(link):
+            return False
+        if link.state.error:
+            return True
+        outcomes = (link.state.outcome or {}).values()
+        return any(isinstance(each, Result) and each.status != "complete" for each in outcomes)
 
     def _start_together(self) -> None:
         clocks = {link: link.clock() for link in self.links.all}
@@ -267,4 +373,4 @@ def _for_travel(workload: Workload) -> Workload:
         raise Refused("this work was prepared on this host alone; give sb.prepare the cluster too")
     if not prepared.holder._open:
         raise Refused("the workers no longer hold this work; run it inside `with sb.prepare(...)`")
-    return workload.replace(prepared=Held(prepared.holder.links.all[0].host, prepared.job))
+    return workload.replace(prepared=HeldBySession(prepared.holder.links.all[0].host, prepared.job))

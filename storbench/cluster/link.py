@@ -8,6 +8,7 @@ import asyncio
 import logging
 import math
 import os
+import re
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
@@ -18,7 +19,6 @@ from typing import Any, TypeVar
 import storbench
 from storbench.base.errors import Refused
 from storbench.cluster import session
-from storbench.cluster.address import check_address, redacted
 from storbench.cluster.hello import hello
 from storbench.results.interval import Interval
 from storbench.runner.context import SLICE
@@ -30,6 +30,20 @@ SILENCE_TIMEOUT = 10.0  # seconds of silence after which either side gives the o
 _IMPORT_TIMEOUT = 60.0  # a worker's first import may come from a slow shared disk
 _CALLS_A_SECOND = 200  # that one scheduler is asked to pass on
 _CLOCK_SAMPLES = 8
+
+
+def _redacted(address: str) -> str:
+    """A password may hold any character, so everything up to the last @ goes."""
+    return re.sub(r"(?s)^(\s*\w+://)?.*@", r"\1***@", address)
+
+
+def check_address(address: str) -> None:
+    """Only a WebSocket can carry a password. Otherwise Dask would look it up as a host name."""
+    if "@" in address and not address.strip().startswith(("ws://", "wss://")):
+        raise Refused(
+            f"cluster: {_redacted(address)} has a user name or password, which Dask does not use; "
+            "leave it out, and secure the cluster with Dask's TLS settings"
+        )
 
 
 @contextmanager
@@ -56,7 +70,7 @@ def connect(cluster: object) -> Iterator[Any]:
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         cause = "" if "@" in cluster else f" ({error})"  # Dask quotes parts of the address
         raise Refused(
-            f"cluster: no Dask scheduler answers at {redacted(cluster)}{cause}; "
+            f"cluster: no Dask scheduler answers at {_redacted(cluster)}{cause}; "
             "give the address that `dask scheduler` prints, such as tcp://10.0.0.1:8786"
         ) from None
     try:
@@ -68,7 +82,11 @@ def connect(cluster: object) -> Iterator[Any]:
 def _close_quietly(client: Any) -> None:
     """A client that has lost its scheduler logs tracebacks as it closes. The run says why."""
     log = logging.getLogger("distributed.client")
-    log.addFilter(drop := lambda _: False)
+
+    def drop(record: logging.LogRecord) -> bool:
+        return False
+
+    log.addFilter(drop)
     try:
         with suppress(TimeoutError):
             client.close(timeout=SILENCE_TIMEOUT)
@@ -192,8 +210,10 @@ class Links:
     async def _listen(self, link: Link) -> None:
         while not (link.lost or link.state.closed):
             # The first answers come at once, to learn the clock by.
-            hold = 1 / max(1, self.round) if len(link.offsets) >= _CLOCK_SAMPLES // 2 else 0
-            seen, sent = (link.state.steps, link.state.waiting), time.time()
+            knows_clock = len(link.offsets) >= _CLOCK_SAMPLES // 2
+            hold = 1 / max(1, self.round) if knows_clock else 0
+            seen = (link.state.steps, link.state.waiting)
+            sent = time.time()
             try:
                 report = await self._ask(link, session.report, seen, hold)
             except Exception as error:
@@ -263,4 +283,6 @@ async def _within(seconds: float, call: Awaitable[T]) -> T:
 
 
 def _cause(error: BaseException) -> str:
-    return "it stopped answering" if isinstance(error, TimeoutError) else str(error) or repr(error)
+    if isinstance(error, TimeoutError):
+        return "it stopped answering"
+    return str(error) or repr(error)

@@ -31,11 +31,11 @@ from storbench.workloads.workload import Host, Prepared, Workload
 
 Step: TypeAlias = Callable[..., Any]
 
-_sessions: dict[Host, "Session"] = {}  # several workers may share a process
+_sessions: dict[Host, "WorkerSession"] = {}  # several workers may share a process
 
 
 @dataclass(frozen=True)
-class Held(Prepared):
+class HeldBySession(Prepared):
     """Stands in for what another session on the same worker has prepared."""
 
     host: Host
@@ -56,7 +56,7 @@ class Bar(Task):
 
 @dataclass(frozen=True)
 class State:
-    steps: int = 0  # the number of the last that is over
+    steps: int = 0  # the number of the last step that is over
     waiting: bool = False  # at the start line
     outcome: Any = None
     error: Refused | PreparationFailed | None = None
@@ -72,7 +72,7 @@ class Report:
     answered: float
 
 
-class Session(Cancellation, Progress):
+class WorkerSession(Cancellation, Progress):
     """Holds a run's data until it is closed, the coordinator falls silent or the worker ends."""
 
     def __init__(self, host: Host, timeout: float, worker: Any, until_stopped: bool) -> None:
@@ -80,7 +80,7 @@ class Session(Cancellation, Progress):
         self.host = host
         self.state = State()
         self.bars: list[Bar] = []
-        self.silence = 0.0  # of the coordinator, without time in which this process was stopped
+        self.silence = 0.0  # seconds since the coordinator called, while this process ran
         self.steps: queue.SimpleQueue[tuple[int, Step, tuple[Any, ...]]] = queue.SimpleQueue()
         self.start_at: float | None = None
         self.jobs: dict[str, Workload] = {}
@@ -122,7 +122,7 @@ class Session(Cancellation, Progress):
             self.silence += 2 * SLICE
         _sessions.pop(self.host, None)
         self.interrupt.set()
-        self.steps.put((0, Session.abandon, ()))
+        self.steps.put((0, WorkerSession.abandon, ()))
 
     def start_time(self) -> int:
         self.start_at = None
@@ -135,7 +135,8 @@ class Session(Cancellation, Progress):
     @contextmanager
     def task(self, label: str, total: float, announce: bool = True) -> Iterator[Task]:
         before = self.bars
-        self.bars = [*before, bar := Bar(label, total, announce)]
+        bar = Bar(label, total, announce)
+        self.bars = [*before, bar]
         try:
             yield bar
         finally:
@@ -152,7 +153,7 @@ class Session(Cancellation, Progress):
 
     def _own(self, workload: Workload) -> Workload:
         own = driver_for(workload).for_host(workload.replace(prepared=None), self.host)
-        if isinstance(held := workload.prepared, Held):
+        if isinstance(held := workload.prepared, HeldBySession):
             holder = _sessions[held.host._replace(number=self.host.number)]
             return own.replace(prepared=holder.jobs[held.job].prepared)
         return own
@@ -196,7 +197,7 @@ def _portable(error: BaseException) -> Refused | PreparationFailed:
     return PreparationFailed(f"{type(error).__name__}: {error}")
 
 
-def _session(host: Host) -> Session:
+def _session(host: Host) -> WorkerSession:
     if host not in _sessions:
         raise ConnectionError("it restarted, is closing, or gave up waiting for this process")
     _sessions[host].silence = 0.0
@@ -204,7 +205,7 @@ def _session(host: Host) -> Session:
 
 
 def begin(host: Host, timeout: float, until_stopped: bool, dask_worker: Any) -> None:
-    Session(host, timeout, dask_worker, until_stopped)
+    WorkerSession(host, timeout, dask_worker, until_stopped)
 
 
 def take_step(host: Host, number: int, step: Step, arguments: tuple[Any, ...]) -> None:
@@ -217,7 +218,10 @@ def start(host: Host, at: float) -> None:
 
 def stop(host: Host, abort: bool) -> None:
     session = _session(host)
-    (session.interrupt if abort else session.stop).set()
+    if abort:
+        session.interrupt.set()
+    else:
+        session.stop.set()
 
 
 async def report(host: Host, seen: tuple[int, bool], hold: float) -> Report:

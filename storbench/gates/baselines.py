@@ -22,8 +22,8 @@ from typing import Any, Self
 from urllib.parse import quote, unquote
 
 from storbench.base.errors import Refused
+from storbench.base.inputs import read_limited
 from storbench.base.outputs import write_atomically
-from storbench.base.reading import read_limited
 from storbench.base.units import format_size, plural
 from storbench.gates.change import assess_changes
 from storbench.gates.compare import advice, default_metrics, values_of

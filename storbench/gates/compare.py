@@ -27,9 +27,8 @@ from storbench.results.metrics import (
 )
 from storbench.results.result import Result
 from storbench.results.verdict import referee
-from storbench.runner.driver import check_workload
+from storbench.runner.driver import check_metrics, check_workload
 from storbench.runner.executor import Cluster
-from storbench.runner.expected import check_metrics
 from storbench.runner.run import MAX_REPEAT, prepare, run
 from storbench.workloads.plan import Work, as_plan, comparable, map_work
 from storbench.workloads.workload import Workload

@@ -38,7 +38,7 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     settings.check(config)
     if cluster := settings.value(config, "cluster"):
-        from storbench.cluster.address import check_address
+        from storbench.cluster.link import check_address
 
         # Now, since a test's traceback would show a password among its arguments.
         with settings.usage_errors("--storbench-cluster"):

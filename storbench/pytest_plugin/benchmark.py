@@ -31,8 +31,7 @@ from storbench.qualification.run import Suites, qualify
 from storbench.results.metrics import Metric
 from storbench.results.result import Result
 from storbench.results.verdict import Referee, Verdict
-from storbench.runner.driver import driver_for
-from storbench.runner.expected import check_metrics
+from storbench.runner.driver import check_metrics, driver_for
 from storbench.runner.run import run
 from storbench.s3.aliases import is_store
 from storbench.workloads.plan import Work, map_work

@@ -22,8 +22,7 @@ from storbench.results.limits import Check, check_all, parse_limit
 from storbench.results.metadata import Qualified
 from storbench.results.result import Result
 from storbench.runner.context import RunContext
-from storbench.runner.driver import check_workload, hold_workload
-from storbench.runner.expected import check_limits
+from storbench.runner.driver import check_limits, check_workload, hold_workload
 from storbench.runner.progress import progress_for
 from storbench.runner.run import Live, calling, prepare, run
 from storbench.runner.timeouts import probe_with_timeout

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from storbench.base.errors import Refused, suggest
+from storbench.base.inputs import read_limited
 from storbench.base.options import choice, flag
-from storbench.base.reading import read_limited
 from storbench.base.units import format_size, parse_size
 from storbench.results.limits import parse_limit
 from storbench.workloads.registry import KINDS

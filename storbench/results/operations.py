@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from storbench.base.errors import Refused, refusing_os_errors
+from storbench.base.inputs import check_readable
 from storbench.base.outputs import LOG_MAGIC
-from storbench.base.reading import check_readable
 
 if TYPE_CHECKING:
     from storbench.results.result import Result

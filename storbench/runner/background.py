@@ -42,7 +42,7 @@ class Running:
         self._seen = False
         progress = progress.with_callbacks([Callback(self._keep_latest)])
         self._process = os.getpid()
-        # A daemon, so that the program can exit. `ending` then interrupts it and waits for it.
+        # A daemon, so that the program can exit. `signals` then interrupts it and waits for it.
         thread = threading.Thread(target=self._run, args=(work, progress, cluster), daemon=True)
         with signals.working(self._cancellation.interrupt):
             start_thread(thread)
@@ -57,7 +57,7 @@ class Running:
         try:
             with calling(self._live, progress) as reporting:
                 context = RunContext(reporting, self._cancellation, until_stopped=True)
-                # Settled before `live` has had its last interval, since it may be waiting for this.
+                # The outcome is set inside the block, since `live` may be waiting for it.
                 try:
                     self._outcome.set_result(execute(work, context, cluster=cluster))
                 except BaseException as error:

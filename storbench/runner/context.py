@@ -1,18 +1,22 @@
-"""What a run holds while it lasts, and how another thread stops it."""
+"""What a run holds while it lasts, how another thread stops it, and the status it ends with."""
 
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar
 
 from storbench.base import signals
+from storbench.base.errors import Interrupted, RunFailed, describe_error
 from storbench.base.forks import never_finalize_in_child
 from storbench.base.progress import Progress
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Subject = TypeVar("Subject", bound=Any)  # a Result or a Sweep
 
 SLICE = 0.05  # seconds between looks at signals and progress
 
@@ -82,3 +86,31 @@ class RunContext(ExitStack):
     def check_interrupt(self) -> None:
         if self.cancellation.interrupt.is_set():
             raise KeyboardInterrupt
+
+
+def ended_by(error: BaseException, subject: Subject) -> Subject:
+    """The same figures, with the status that this error gives. An earlier failure is kept."""
+    if isinstance(error, KeyboardInterrupt):
+        changes = {"status": "interrupted", "reason": "interrupted"}
+    elif subject.status == "complete":
+        changes = {"status": "failed", "reason": describe_error(error)}
+    else:
+        changes = {"reason": f"{subject.reason}; then {describe_error(error)}"}
+    ended: Subject = replace(subject, **changes)
+    return ended
+
+
+def exception_for(subject: Any) -> Interrupted | RunFailed:
+    """For a result or a sweep that is not complete."""
+    if subject.status == "failed":
+        return RunFailed(subject.reason, subject)
+    interrupted = Interrupted(subject.reason, subject)
+    if number := signals.requested():
+        interrupted.add_note(f"The process got signal {number} ({signal.strsignal(number)}).")
+    return interrupted
+
+
+def raise_unless_complete(subject: Subject) -> Subject:
+    if subject.status != "complete":
+        raise exception_for(subject) from None
+    return subject

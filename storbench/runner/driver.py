@@ -1,17 +1,21 @@
-"""What a kind of workload must provide, and how the runner finds it."""
+"""What a kind of workload must provide, and the steps and checks that are taken through it."""
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, partial
+from itertools import product
 from pkgutil import resolve_name
 from typing import Any, Generic, TypeVar
 
 from storbench.base.errors import Refused, refusing_os_errors
+from storbench.results.limits import parse_limit
+from storbench.results.metrics import Metric, job_label
 from storbench.results.result import Result
 from storbench.runner.context import RunContext
 from storbench.runner.engine import EngineHandle
 from storbench.runner.timeouts import call_with_timeout
+from storbench.workloads.plan import Work, as_plan
 from storbench.workloads.registry import KINDS
 from storbench.workloads.workload import Host, Prepared, Workload
 
@@ -112,11 +116,9 @@ def take_step(
 ) -> T:
     """Take one of a driver's steps, with Ctrl-C and the workload's timeout in force."""
     path = driver_for(workload).hanging_path(workload)
-    return (
-        call_with_timeout(step, context, workload.timeout, path, read_only)
-        if path
-        else step(context)
-    )
+    if not path:
+        return step(context)
+    return call_with_timeout(step, context, workload.timeout, path, read_only)
 
 
 def probe(workload: Workload, step: Callable[[], T], context: RunContext | None = None) -> T:
@@ -140,3 +142,43 @@ def prepare_workload(workload: W, context: RunContext) -> W:
         workload, lambda inner: driver_for(workload).prepare(workload, inner), context
     )
     return workload.replace(prepared=prepared)
+
+
+def check_limits(texts: Iterable[str], *works: Work) -> None:
+    """Refuse a limit that is malformed, or whose metric none of `works` can give."""
+    limits = [parse_limit(text) for text in texts]
+    check_metrics([limit.metric for limit in limits], *works)
+    for limit, work in product(limits, works):
+        limit.check_stages(as_plan(work).describe(), _operations_of(work))
+
+
+def check_metrics(metrics: Iterable[Metric], *works: Work) -> None:
+    """Refuse a metric that none of `works` can give."""
+    for metric in metrics:
+        if not metric.plain.series:
+            continue
+        known = {name: series for work in works for name, series in _expected(work).items()}
+        series = known.get(metric.series, known.get(metric.plain.series))
+        if series is None:
+            names = ", ".join(filter(None, known))
+            raise Refused(f"{metric}: this workload has no {metric.series}; it has {names}")
+        metric.check_applies_to(series)
+
+
+def _operations_of(work: Work) -> set[str]:
+    """The series that its jobs can have."""
+    jobs = [work] if isinstance(work, Workload) else as_plan(work).jobs.values()
+    return {name for job in jobs for name in driver_for(job).series(job)}
+
+
+def _expected(work: Work) -> dict[str, str]:
+    """The names that `series_of` can give for the result, each with the series that it reads."""
+    if isinstance(work, Workload):
+        return {name: name for name in ("", *driver_for(work).series(work))}
+    jobs = {name: _expected(job) for name, job in as_plan(work).jobs.items()}
+    totals = {name: name for job in jobs.values() for name in job}
+    found = dict(totals)
+    for name, job in jobs.items():
+        label = job_label(totals, name)
+        found |= {f"{label}.{series}" if series else label: series for series in job}
+    return found

@@ -55,8 +55,9 @@ def check_here(plan: Plan, context: RunContext | None = None) -> None:
     for jobs in _groups_of_a_kind(plan.jobs):
         first, *others = jobs.values()
         probe(first, partial(driver_for(first).check_plan, [first, *others]), context)
-    if logging := next((job for job in plan.jobs.values() if job.op_log), None):
-        probe(logging, partial(check_logs, plan.jobs.values()), context)
+    logged = [job for job in plan.jobs.values() if job.op_log]
+    if logged:
+        probe(logged[0], partial(check_logs, plan.jobs.values()), context)
     check_stages(plan, context)
 
 
@@ -81,9 +82,8 @@ class HeldRemotely(Prepared):
 
 
 def executor_for(plan: Plan, cluster: Cluster) -> Executor:
-    if cluster is None and not any(
-        isinstance(w.prepared, HeldRemotely) for w in plan.jobs.values()
-    ):
+    is_held_remotely = any(isinstance(job.prepared, HeldRemotely) for job in plan.jobs.values())
+    if cluster is None and not is_held_remotely:
         return Executor()
     coordinator: Executor = resolve_name(CLUSTER_EXECUTOR)(cluster)
     return coordinator

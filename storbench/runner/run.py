@@ -15,11 +15,10 @@ from storbench.base.threads import CallbackThread
 from storbench.results.combine import join_jobs, pool_runs
 from storbench.results.interval import Interval
 from storbench.results.result import Result
-from storbench.runner.context import RunContext
+from storbench.runner.context import RunContext, ended_by, raise_unless_complete
 from storbench.runner.executor import Cluster, Executor, executor_for
 from storbench.runner.live import IntervalStream
 from storbench.runner.progress import progress_for
-from storbench.runner.status import ended_by, raise_unless_complete
 from storbench.runner.steady import SteadyWatch
 from storbench.workloads.plan import Plan, Work, as_plan
 from storbench.workloads.workload import Workload

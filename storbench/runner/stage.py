@@ -16,12 +16,11 @@ from storbench.results.checks import with_host, with_run_findings
 from storbench.results.downtime import with_stalls
 from storbench.results.interval import Interval
 from storbench.results.result import Result
-from storbench.runner.context import SLICE, RunContext
+from storbench.runner.context import SLICE, RunContext, ended_by
 from storbench.runner.driver import Job, driver_for, take_step
 from storbench.runner.engine import abort_and_wait
 from storbench.runner.live import IntervalReader, IntervalStream, by_period
 from storbench.runner.op_log import RECORDS, OperationLog
-from storbench.runner.status import ended_by
 from storbench.runner.steady import WindowKeeper
 from storbench.workloads.workload import Workload
 
@@ -73,7 +72,7 @@ def _set_up(workload: Workload, context: RunContext) -> Job:
 
 
 def _measured(job: Job) -> Result:
-    """A job that was stopped in its delay has a start still to come, which is no time measured."""
+    """A job that was stopped during its delay would otherwise have a start time in the future."""
     result = job.load.result()
     return result if result.seconds else replace(result, started=datetime.now(UTC))
 
@@ -91,7 +90,7 @@ def _marked(results: dict[str, Result], interrupted: bool) -> dict[str, Result]:
 
 
 def _cut_short(result: Result, job: Job, by_caller: bool) -> Result:
-    """A shorter time is still a measurement. A part of an amount is work left undone."""
+    """A stop before its duration gives a job a finding. One before its I/O limit interrupts it."""
     workload = job.workload
     if workload.duration and result.seconds >= workload.duration:
         return result

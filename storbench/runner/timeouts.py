@@ -25,7 +25,7 @@ _log = logging.getLogger(__name__)
 
 
 class _Step(threading.Thread, Generic[T]):
-    """Once given up, it runs on when the storage answers, and then closes its own context."""
+    """A step on its own thread. One that the caller gave up cleans up when the storage answers."""
 
     def __init__(self, step: Callable[[RunContext], T], outer: RunContext, read_only: bool) -> None:
         super().__init__(daemon=read_only)
@@ -34,7 +34,9 @@ class _Step(threading.Thread, Generic[T]):
         self.context.shared = outer.shared
         self.outcome: Future[T] = Future()
         self._clock: int | None = None
-        self._cpu, self._silence, self._checked_at = 0, 0.0, time.monotonic()
+        self._cpu = 0
+        self._silence = 0.0
+        self._checked_at = time.monotonic()
 
     def run(self) -> None:
         self._clock = time.pthread_getcpuclockid(threading.get_ident())
@@ -72,7 +74,8 @@ def call_with_timeout(
     step: Callable[[RunContext], T], context: RunContext, timeout: float, path: str, read_only: bool
 ) -> T:
     """`step(context)` on another thread, so that Ctrl-C and the timeout still work on this one."""
-    thread, interrupt = _Step(step, context, read_only), context.cancellation.interrupt
+    thread = _Step(step, context, read_only)
+    interrupt = context.cancellation.interrupt
     timeout = max(timeout, _LEAST_TIMEOUT)
     try:
         start_thread(thread)
@@ -81,7 +84,7 @@ def call_with_timeout(
         context.check_interrupt()
     except BaseException:
         interrupt.set()
-        # A step that changes things sees that soon, and must leave them in order.
+        # A step that changes things soon sees the interrupt, and needs time to put them in order.
         while not read_only and thread.is_alive() and thread.silence() < _GRACE:
             with suppress(KeyboardInterrupt):
                 thread.join(SLICE)

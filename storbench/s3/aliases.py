@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from storbench.base.errors import Refused
-from storbench.base.reading import read_limited
+from storbench.base.inputs import read_limited
 from storbench.workloads.address import ALIAS_NAME, Credentials, alias_of, parse_endpoint
 from storbench.workloads.s3 import StoreWorkload
 

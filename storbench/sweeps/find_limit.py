@@ -9,8 +9,8 @@ from storbench.base.progress import Progress
 from storbench.base.units import parse_share
 from storbench.results.limits import Limit
 from storbench.results.result import Result
+from storbench.runner.driver import check_limits
 from storbench.runner.executor import Cluster
-from storbench.runner.expected import check_limits
 from storbench.sweeps.run import STOPS, Runnable, SweepRunner, runnable
 from storbench.sweeps.search import Bisection, LimitSearch, Trial, rounded
 from storbench.sweeps.sweep import parse_limits

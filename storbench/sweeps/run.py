@@ -18,11 +18,11 @@ from storbench.base.errors import (
 from storbench.base.progress import Labelled, Progress
 from storbench.base.units import plural
 from storbench.results.result import Result
+from storbench.runner.context import ended_by, exception_for
 from storbench.runner.driver import check_workload
 from storbench.runner.executor import Cluster, HeldRemotely
 from storbench.runner.progress import progress_for
 from storbench.runner.run import check_repeat, prepare, run
-from storbench.runner.status import ended_by, exception_for
 from storbench.sweeps.sweep import LOAD_OPTIONS, Point, Sweep, label_of
 from storbench.workloads.plan import Plan, Work, as_plan, comparable, map_work
 from storbench.workloads.workload import Workload

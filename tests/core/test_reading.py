@@ -5,7 +5,7 @@ import os
 import pytest
 
 import storbench as sb
-from storbench.base.reading import read_limited
+from storbench.base.inputs import read_limited
 
 
 def test_a_file_is_read_up_to_its_limit_and_no_further(tmp_path):

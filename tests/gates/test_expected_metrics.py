@@ -12,7 +12,7 @@ GETS = sb.S3("s3://bucket")
 
 
 def check(limit, *works):
-    from storbench.runner.expected import check_limits
+    from storbench.runner.driver import check_limits
 
     check_limits([limit], *works)
 
@@ -50,7 +50,7 @@ def test_one_of_several_workloads_is_enough():
 
 
 def assert_predicted(work):
-    from storbench.runner.expected import check_metrics
+    from storbench.runner.driver import check_metrics
 
     ran = series_of(sb.run(work))
     assert len(ran) > 1

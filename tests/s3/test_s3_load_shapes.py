@@ -13,7 +13,7 @@ from beds.cap import cpu_quota
 from beds.host import VENV_BIN, run
 from beds.proxy import meddling_proxy, refusal
 from storbench.gates.baselines import identity
-from storbench.runner.expected import check_limits
+from storbench.runner.driver import check_limits
 from storbench.s3 import engine
 
 CLIENTS = ["native", pytest.param("boto3", marks=pytest.mark.full)]

@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from storbench.base.errors import Refused, describe_os_error
-from storbench.base.inputs import protect
-from storbench.base.reading import check_readable
+from storbench.base.inputs import check_readable, protect
 from storbench.dialects.fio.section import Setting
 from storbench.dialects.fio.values import evaluate
 

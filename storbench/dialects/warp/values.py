@@ -7,8 +7,8 @@ from itertools import islice, pairwise
 from pathlib import Path
 
 from storbench.base.errors import Refused
+from storbench.base.inputs import read_limited
 from storbench.base.options import items
-from storbench.base.reading import read_limited
 from storbench.base.units import parse_count, parse_duration
 from storbench.workloads.address import MAX_ENDPOINTS
 
