@@ -1,32 +1,35 @@
-"""The files that storbench reads as results: the one place that tells a file's kind."""
+"""The files that storbench saves, and reads as results: the one place that tells a file's kind."""
 
 import json
 import os
 import re
 import zlib
-from collections.abc import Container
+from collections.abc import Collection, Container
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
+from storbench.base import forms
 from storbench.base.errors import Refused
-from storbench.base.inputs import CHUNK, read_limited
+from storbench.base.inputs import CHUNK, Input, read_limited
+from storbench.base.outputs import write_atomically
 from storbench.base.text import printable
 from storbench.results import file
+from storbench.results.display import Displayed
 
 
-class _Format(NamedTuple):
+class _Kind(NamedTuple):
     key: str  # that only this kind of file has
-    module: str  # with its from_json and dumps; imported on use, since a validation needs botocore
+    form: str  # MODULE:STRUCT; imported on use, since a validation needs botocore
     noun: str
 
 
-_FORMATS = {
-    "validation": _Format("checks", "storbench.validation.report", "a validation"),
-    "sweep": _Format("swept", "storbench.sweeps.file", "a sweep"),
-    "gates": _Format("tests", "storbench.gates.session", "the gates of a pytest session"),
-    "comparison": _Format("changes", "storbench.gates.comparison", "a comparison"),
-    "result": _Format("timeline", "storbench.results.file", "a result"),
+_KINDS = {
+    "validation": _Kind("checks", "storbench.validation.report:SavedValidation", "a validation"),
+    "sweep": _Kind("swept", "storbench.sweeps.file:SavedSweep", "a sweep"),
+    "gates": _Kind("tests", "storbench.gates.file:SavedGates", "the gates of a pytest session"),
+    "comparison": _Kind("changes", "storbench.gates.file:SavedComparison", "a comparison"),
+    "result": _Kind("timeline", "storbench.results.file:SavedResult", "a result"),
 }
 # What marks another tool's report, and the module with its from_text.
 _IMPORTS = {
@@ -59,7 +62,7 @@ _UNREAD = (
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Read a file that storbench saved, or fio's JSON or DiskSpd's XML as a Result."""
-    return load_kind(path, _FORMATS)
+    return load_kind(path, _KINDS)
 
 
 def load_kind(path: str | os.PathLike[str], kinds: Container[str]) -> Any:
@@ -71,7 +74,7 @@ def load_kind(path: str | os.PathLike[str], kinds: Container[str]) -> Any:
             raise Refused(f"{path}: {error}") from None
     except Refused:
         raise
-    except (*file.DAMAGE, zlib.error) as error:
+    except (*forms.DAMAGE, zlib.error) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else f"{error!s:.200}"
         raise Refused(
             f"{path} is not a storbench result, or is damaged: {printable(cause)}"
@@ -122,14 +125,17 @@ def _parse(content: bytes, kinds: Container[str]) -> object:
             "it holds a baseline, not a result; give the file that pytest writes with "
             "--storbench-json, or plot baselines with sb.plot_history"
         )
-    known = next((kind for kind, known in _FORMATS.items() if known.key in data), "result")
-    if known not in kinds:
-        raise Refused(
-            f"it holds {_FORMATS[known].noun}, not a result; open it with `storbench show`"
-        )
-    return resolve_name(_FORMATS[known].module).from_json(data)
+    name = next((name for name, kind in _KINDS.items() if kind.key in data), "result")
+    if name not in kinds:
+        raise Refused(f"it holds {_KINDS[name].noun}, not a result; open it with `storbench show`")
+    return forms.convert(data, resolve_name(_KINDS[name].form)).restore()
 
 
-def dumps(subject: Any) -> str:
-    text: str = resolve_name(_FORMATS[subject.view].module).dumps(subject)
-    return text
+def dumps(subject: Displayed) -> str:
+    return forms.to_text(resolve_name(_KINDS[subject.view].form).of(subject))
+
+
+def save(subject: Displayed, path: str | os.PathLike[str], inputs: Collection[Input]) -> None:
+    """It may replace a result that was loaded, but none of the `inputs` of its runs."""
+    updates = "a saved result that was read as input"
+    write_atomically(path, dumps(subject), updates=updates, inputs=inputs)

@@ -13,8 +13,8 @@ from storbench.base.forks import owned
 from storbench.base.units import format_duration, format_size
 from storbench.block.diskstats import IN_MEMORY
 from storbench.block.traffic import Route, Stack, top_of
-from storbench.results.metadata import Details
-from storbench.results.result import Metrics, Result
+from storbench.results.measurement import Details, Metrics
+from storbench.results.result import Result
 from storbench.workloads.block import SECTOR
 
 REACHED = 0.9  # of the bytes of direct I/O

@@ -11,7 +11,7 @@ from storbench.block.diskstats import Evidence, Part
 from storbench.block.target import queue_setting
 from storbench.block.traffic import Route
 from storbench.block.volume import is_live
-from storbench.results.metadata import Details
+from storbench.results.measurement import Details
 from storbench.results.result import Result
 
 OTHER_SHARE, OTHER_BYTES = 0.1, 2**21

@@ -21,8 +21,7 @@ from storbench.block.regions import UNLIMITED, Region
 from storbench.block.target import open_target
 from storbench.results.checks import with_read_back, with_run_findings
 from storbench.results.combine import join_jobs
-from storbench.results.file import to_json
-from storbench.results.metadata import Details
+from storbench.results.measurement import Details
 from storbench.results.result import Result
 from storbench.runner.context import RunContext
 from storbench.runner.driver import take_step
@@ -269,6 +268,8 @@ def read_back(result: Result, workload: Block, written: Written, context: RunCon
     details: Details = {}
 
     def read() -> Result:
+        from storbench.results.file import to_json  # which loads msgspec
+
         details["read_back"] = to_json(check := _read(workload, written, context))
         return check
 

@@ -95,8 +95,6 @@ def measure_and_report(
     reports: Sequence[Callback] = (),
 ) -> Any:
     """`measure` takes `progress`. What ends early is saved and reported like what is whole."""
-    from storbench.stored import dumps
-
     save = flags.save
 
     def checkpoint(subject: Any) -> None:
@@ -114,6 +112,8 @@ def measure_and_report(
     if subject.view == "result":
         subject = subject.reworded(actionable)
     if save == "-":
+        from storbench.stored import dumps
+
         click.echo(dumps(subject), nl=False)
         return subject
     try:

@@ -13,7 +13,7 @@ from storbench.base.units import format_count
 from storbench.results.combine import overlaid, summed
 from storbench.results.downtime import describe_stalls, pause_details
 from storbench.results.histogram import Ints
-from storbench.results.metadata import Details
+from storbench.results.measurement import Details
 from storbench.results.rates import Window, Work
 from storbench.results.result import Result
 from storbench.results.samples import Samples

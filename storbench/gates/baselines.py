@@ -21,6 +21,9 @@ from statistics import fmean
 from typing import Any, Self
 from urllib.parse import quote, unquote
 
+from msgspec import UNSET, Struct, UnsetType
+
+from storbench.base import forms
 from storbench.base.errors import Refused
 from storbench.base.inputs import read_limited
 from storbench.base.outputs import write_atomically
@@ -29,7 +32,6 @@ from storbench.gates.change import assess_changes
 from storbench.gates.compare import advice, default_metrics, values_of
 from storbench.gates.comparison import Comparison, differences, metadata
 from storbench.gates.masking import client_bound_jobs, withhold_passes
-from storbench.results.file import DAMAGE
 from storbench.results.metrics import NO_RATIO, Metric, jobs_of, parse_metric, series_of
 from storbench.results.result import Result
 from storbench.workloads.block import Block
@@ -42,6 +44,10 @@ LOCK_SECONDS = 30
 _KEPT = ("iops", "throughput", "mean", "p50", "p90", "p99", "p99.9")
 _LIST_OF_NUMBERS = re.compile(r"\[\n[-+\d.e,\s]+\]")  # a JSON string holds no line break
 _LONGEST_NAME = 200
+_NOUNS = {
+    "client_bound": "a list of job names",
+    "figures": "a list of two or more runs, all finite numbers",
+}
 
 
 @dataclass(frozen=True)
@@ -51,8 +57,8 @@ class Entry:
     saved: datetime
     options: Mapping[str, Any]  # what a later run must match
     metadata: Mapping[str, Any]  # whose differences are only pointed out
-    figures: Mapping[str, Sequence[float]]  # by metric, a value for each run
-    client_bound: Sequence[str] | None = None  # the jobs that were; None if the file doesn't say
+    figures: Mapping[str, tuple[float, ...]]  # by metric, a value for each run
+    client_bound: tuple[str, ...] | None = None  # the jobs that were; None if it is not known
 
     @classmethod
     def of(cls, work: Work, result: Result, metrics: Iterable[Metric] = ()) -> Self:
@@ -63,40 +69,46 @@ class Entry:
                 figures[metric] = values_of(metric, result)
             except Refused:
                 continue
-        rounded = {_key(m, work): [float(f"{v:.6g}") for v in runs] for m, runs in figures.items()}
+        rounded = {
+            _key(metric, work): tuple(float(f"{value:.6g}") for value in runs)
+            for metric, runs in figures.items()
+        }
         bound = tuple(_aliases(work).get(name, name) for name in client_bound_jobs(result))
         return cls(result.started, identity(work), _metadata(work, result), rounded, bound)
 
+
+class SavedEntry(Struct):
+    saved: str
+    options: dict[str, Any]
+    circumstances: dict[str, Any]
+    figures: dict[str, tuple[float, ...]]
+    client_bound: tuple[str, ...] | UnsetType = UNSET
+
     @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Self:
-        figures = {name: _runs(name, values) for name, values in data["figures"].items()}
-        saved = datetime.fromisoformat(data["saved"]).astimezone(UTC)
-        bound = _names(data["client_bound"]) if "client_bound" in data else None
-        return cls(saved, dict(data["options"]), dict(data["circumstances"]), figures, bound)
+    def of(cls, entry: Entry) -> Self:
+        return cls(
+            saved=entry.saved.isoformat(timespec="milliseconds"),
+            options=dict(entry.options),
+            circumstances=dict(entry.metadata),
+            figures=dict(entry.figures),
+            client_bound=UNSET if entry.client_bound is None else entry.client_bound,
+        )
 
-    def to_json(self) -> dict[str, Any]:
-        data = {
-            "saved": self.saved.isoformat(timespec="milliseconds"),
-            "options": self.options,
-            "circumstances": self.metadata,
-            "figures": self.figures,
-        }
-        return data if self.client_bound is None else {**data, "client_bound": self.client_bound}
+    def restore(self) -> Entry:
+        for name, runs in self.figures.items():
+            # A single run gives no interval: the gate could never pass, and would miss most losses.
+            if len(runs) < 2:
+                raise ValueError(f"{name} is not a list of two or more runs")
+            if not all(0 <= value < math.inf for value in runs):
+                raise ValueError(f"{name} is not a list of finite numbers from zero up")
+        saved = datetime.fromisoformat(self.saved).astimezone(UTC)
+        client_bound = None if self.client_bound is UNSET else self.client_bound
+        return Entry(saved, self.options, self.circumstances, self.figures, client_bound)
 
 
-def _names(jobs: object) -> tuple[str, ...]:
-    if not isinstance(jobs, list | tuple) or not all(isinstance(name, str) for name in jobs):
-        raise ValueError("client_bound is not a list of job names")
-    return tuple(jobs)
-
-
-def _runs(name: str, values: object) -> tuple[float, ...]:
-    """A single run gives no interval, so the gate could never pass, and would miss most losses."""
-    if not isinstance(values, list | tuple) or len(values) < 2:
-        raise ValueError(f"{name} is not a list of two or more runs")
-    if not all(type(value) in (int, float) and 0 <= value < math.inf for value in values):
-        raise ValueError(f"{name} is not a list of finite numbers from zero up")
-    return tuple(map(float, values))
+class SavedBaseline(Struct):
+    format: int
+    tests: dict[str, SavedEntry]
 
 
 def _unique(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
@@ -133,14 +145,15 @@ def read_baseline(path: str | os.PathLike[str]) -> dict[str, Entry]:
     content = read_limited(path, MAX_BYTES, "a baseline", is_input=False)  # a save updates it
     try:
         data = json.loads(content, object_pairs_hook=_unique)
-        if data["format"] == FORMAT:
-            return {test: Entry.from_json(entry) for test, entry in data["tests"].items()}
-    except DAMAGE as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        forms.check_format(data, FORMAT)
+        saved = forms.convert(data, SavedBaseline, nouns=_NOUNS)
+        return {test: entry.restore() for test, entry in saved.tests.items()}
+    except Refused as error:
+        raise Refused(f"{path}: {error}") from None
+    except forms.DAMAGE as error:
         raise Refused(
-            f"{path} is not a storbench baseline, or is damaged ({cause}); restore or remove it"
+            f"{path} is not a storbench baseline, or is damaged ({error}); restore or remove it"
         ) from None
-    raise Refused(f"{path}: its format is {data['format']!r}, not {FORMAT}; upgrade storbench")
 
 
 def update_baseline(path: Path, entries: Mapping[str, Entry]) -> None:
@@ -148,8 +161,8 @@ def update_baseline(path: Path, entries: Mapping[str, Entry]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with _locked(path):
         merged = {**(read_baseline(path) if path.exists() else {}), **entries}
-        tests = {test: merged[test].to_json() for test in sorted(merged)}
-        text = json.dumps({"format": FORMAT, "tests": tests}, indent=1, allow_nan=False)
+        tests = {test: SavedEntry.of(merged[test]) for test in sorted(merged)}
+        text = json.dumps(forms.to_plain(SavedBaseline(FORMAT, tests)), indent=1, allow_nan=False)
         text = _LIST_OF_NUMBERS.sub(lambda m: json.dumps(json.loads(m[0])), text) + "\n"
         if len(text) > MAX_BYTES:
             raise Refused(f"{path} would be over {format_size(MAX_BYTES)}; use several baselines")

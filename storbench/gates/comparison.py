@@ -8,35 +8,17 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
 from storbench.base.options import Option
-from storbench.base.outputs import write_atomically
 from storbench.gates.change import Change
-from storbench.results import file
-from storbench.results.combine import inputs_of
 from storbench.results.display import Displayed
-from storbench.results.metrics import Metric, parse_metric
+from storbench.results.measurement import inputs_of
+from storbench.results.metrics import parse_metric
 from storbench.results.result import Result
-from storbench.results.schema import check, map_of
 from storbench.results.verdict import Outcome, Verdict
 from storbench.workloads.registry import KINDS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame
-
-
-_SHARES = ("change", "low", "high", "limit", "detectable")
-_CHANGE = {
-    "verdict": str,
-    **dict.fromkeys(_SHARES, float | None),
-    **dict.fromkeys(("old_values", "new_values"), tuple[float, ...]),
-}
-_OUTCOME = {
-    "tolerance": float,
-    "paired": bool,
-    "seed": int | None,
-    **dict.fromkeys(("differences", "objections", "notes"), tuple[str, ...]),
-    "changes": map_of(_CHANGE),
-}
 
 
 class _Setting(NamedTuple):
@@ -108,8 +90,8 @@ class Comparison(Displayed):
     changes: tuple[Change, ...]  # empty if there are objections
     tolerance: float
     paired: bool
-    new: "Result"  # with each run in `runs`
-    old: "Result | None" = None  # a baseline keeps only figures
+    new: Result  # with each run in `runs`
+    old: Result | None = None  # a baseline keeps only figures
     seed: int | None = None  # of the order within the pairs
     differences: tuple[str, ...] = ()  # of workload or environment
     objections: tuple[str, ...] = ()  # why a run can't be believed; any fails the gate
@@ -157,7 +139,7 @@ class Comparison(Displayed):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the comparison and its results as JSON, atomically."""
-        write_atomically(path, dumps(self), updates=file.SAVED_RESULT, inputs=inputs_of(self.sides))
+        self._save(path, inputs_of(self.sides))
 
     @property
     def sides(self) -> list[Result]:
@@ -185,66 +167,3 @@ class Comparison(Displayed):
     def remarks(self) -> list[str]:
         """What belongs under the table."""
         return [*self.objections, *(f"differs: {d}" for d in self.differences), *self.notes]
-
-    def to_json(self) -> dict[str, Any]:
-        plain = ("verdict", "tolerance", "paired", "seed", "differences", "objections", "notes")
-        return {
-            **{name: getattr(self, name) for name in plain},
-            "changes": {str(change.metric): _change_to_json(change) for change in self.changes},
-        }
-
-
-def _change_to_json(change: Change) -> Mapping[str, Any]:
-    numbers = {name: getattr(change, name) for name in ("old", "new", *_SHARES)}
-    return {
-        "verdict": change.verdict,
-        **{name: number if math.isfinite(number) else None for name, number in numbers.items()},
-        "old_values": change.old_values,
-        "new_values": change.new_values,
-    }
-
-
-def dumps(comparison: Comparison) -> str:
-    sides = {
-        "old": comparison.old and file.to_json(comparison.old),
-        "new": file.to_json(comparison.new),
-    }
-    return (
-        json.dumps({"format": file.FORMAT, **comparison.to_json(), **sides}, allow_nan=False) + "\n"
-    )
-
-
-def from_json(data: dict[str, Any]) -> Comparison:
-    old = data["old"] and file.from_json(data["old"])
-    return from_outcome(data, file.from_json(data["new"]), old)
-
-
-def from_outcome(data: dict[str, Any], new: Result, old: Result | None = None) -> Comparison:
-    """From what `Comparison.to_json` gave."""
-    check(data, _OUTCOME)
-    if not (data["changes"] or data["objections"]):
-        raise ValueError("its comparison has no metric")
-    return Comparison(
-        changes=tuple(
-            _change_from_json(parse_metric(name), change, data["tolerance"])
-            for name, change in data["changes"].items()
-        ),
-        old=old,
-        new=new,
-        tolerance=data["tolerance"],
-        paired=data["paired"],
-        seed=data["seed"],
-        differences=tuple(data["differences"]),
-        objections=tuple(data["objections"]),
-        notes=tuple(data["notes"]),
-    )
-
-
-def _change_from_json(metric: Metric, data: dict[str, Any], tolerance: float) -> Change:
-    data = {"limit": -tolerance if metric.more_is_better else tolerance, **data}
-    old, new = tuple(data["old_values"]), tuple(data["new_values"])
-    is_known = data["verdict"] in ("pass", "fail", "inconclusive")
-    if not is_known or min(min(old), min(new)) <= 0:
-        raise ValueError(f"its change in {metric} has an unknown verdict, or a value of zero")
-    shares = {name: math.nan if data[name] is None else data[name] for name in _SHARES}
-    return Change(metric, old, new, verdict=data["verdict"], **shares)

@@ -8,8 +8,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from storbench.gates.change import Change
+from storbench.results.measurement import AT_CAP
 from storbench.results.metrics import Metric, job_label, jobs_of
-from storbench.results.result import AT_CAP, Result
+from storbench.results.result import Result
 
 
 def client_bound_jobs(result: Result) -> list[str]:

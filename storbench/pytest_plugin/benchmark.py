@@ -12,6 +12,7 @@ from typing import Any
 import pytest
 
 from storbench.base.errors import GateWarning, Interrupted, Refused, RunFailed
+from storbench.base.forms import to_plain
 from storbench.block.driver import SMOKE_SIZE
 from storbench.gates import baselines
 from storbench.gates.compare import (
@@ -150,7 +151,7 @@ class StorageBenchmark(Referee):
         return result.require()
 
     def saw(self, verdict: Verdict) -> None:
-        if (result := verdict.result) is None:
+        if not isinstance(result := verdict.result, Result):
             return
         owners = [record for record in self._records if record.holds(result)]
         for record in (owners or self._records)[-1:]:
@@ -200,7 +201,7 @@ class StorageBenchmark(Referee):
             others = [r for r in self._reports if not any(r is e for e in self._excused)]
             self._save(passed=finished and _outcome(others) == "passed")
         whole = bool(self._option("json"))
-        return [{**record.to_json(whole), "outcome": outcome} for record in self._records]
+        return [to_plain(record.reported(whole, outcome)) for record in self._records]
 
     def properties(self) -> list[tuple[str, object]]:
         """For JUnit XML, once the records have been handed over."""

@@ -10,25 +10,29 @@ from typing import Any, TypeAlias
 import pytest
 
 import storbench
+from storbench.base import forms
 from storbench.base.errors import Refused
 from storbench.base.outputs import append_text, check_writable, write_atomically
 from storbench.base.text import aligned, printable
+from storbench.gates.baselines import update_baseline
+from storbench.gates.file import SavedFigure, SavedGates
 from storbench.pytest_plugin import settings
+from storbench.pytest_plugin.record import ReportedGate
+from storbench.results.file import FORMAT
 from storbench.results.metrics import parse_metric
 from storbench.views.document import VERDICT_TONES, Block, Paragraph, Table
 from storbench.views.gates import HEADINGS
 from storbench.views.markdown import to_markdown
 
-Records: TypeAlias = Sequence[dict[str, Any]]
+Records: TypeAlias = Sequence[ReportedGate]
 
-FORMAT = 1
-_INTERNAL = ("rows", "looked_up", "entry")
 _COLOURS = {"good": "green", "doubtful": "yellow", "bad": "red"}
 # A dashboard prints numbers as they are.
 _READABLE = {"B/s": ("MiB/s", 2**-20), "s": ("ms", 1000)}
 
 
-def write_summary(terminal: Any, records: Records, messages: Sequence[str]) -> None:
+def write_summary(terminal: Any, reported: Sequence[object], messages: Sequence[str]) -> None:
+    records = _records(reported)
     terminal.section("storbench")
     rows = list(_rows(records))
     if rows:
@@ -42,15 +46,19 @@ def write_summary(terminal: Any, records: Records, messages: Sequence[str]) -> N
         terminal.line(printable(line))
 
 
-def write_outputs(config: pytest.Config, records: Records) -> tuple[list[str], bool]:
+def write_outputs(config: pytest.Config, reported: Sequence[object]) -> tuple[list[str], bool]:
     """Lines for the summary, and whether all went well. One failure does not stop the others."""
+    records = _records(reported)
     writers: dict[str, Callable[[Path, Records], str]] = {
         "save": _save_baseline,
         "json": _write_json,
         "markdown": _write_markdown,
         "github": _write_github,
     }
-    messages, well = _coverage(config, records) if settings.value(config, "compare") else ([], True)
+    messages: list[str] = []
+    well = True
+    if settings.value(config, "compare"):
+        messages, well = _coverage(config, records)
     for name, write in writers.items():
         if given := settings.value(config, name):
             path = settings.baseline_file(config, given) if name == "save" else None
@@ -62,9 +70,13 @@ def write_outputs(config: pytest.Config, records: Records) -> tuple[list[str], b
     return messages, well
 
 
+def _records(reported: Sequence[object]) -> Records:
+    return [forms.convert(each, ReportedGate) for each in reported]
+
+
 def _coverage(config: pytest.Config, records: Records) -> tuple[list[str], bool]:
     """A gate that was renamed away or skipped guards nothing, and can't say so itself."""
-    compared = {record["id"] for record in records if record["looked_up"]}
+    compared = {record.gate.id for record in records if record.looked_up}
     if not compared:
         return ["--storbench-compare: no test recorded a run, so none was compared"], False
     idle = sorted(settings.baseline(config).keys() - compared)
@@ -74,24 +86,24 @@ def _coverage(config: pytest.Config, records: Records) -> tuple[list[str], bool]
 
 def _short_ids(records: Records) -> list[str]:
     """Without the file, where all have the same one."""
-    files = {record["id"].partition("::")[0] for record in records}
-    return [r["id"].partition("::")[2] if len(files) == 1 else r["id"] for r in records]
+    files = {record.gate.id.partition("::")[0] for record in records}
+    return [r.gate.id.partition("::")[2] if len(files) == 1 else r.gate.id for r in records]
 
 
 def _rows(records: Records) -> Iterator[tuple[str, ...]]:
     for name, record in zip(_short_ids(records), records, strict=True):
-        for place, row in enumerate(record["rows"]):
+        for place, row in enumerate(record.rows):
             yield tuple(map(printable, ("" if place else name, *row)))
 
 
 def _notes(records: Records) -> Iterator[str]:
     tests: dict[str, list[str]] = {}
     for name, record in zip(_short_ids(records), records, strict=True):
-        for note in record["notes"]:
+        for note in record.gate.notes:
             tests.setdefault(note, []).append(name)
     for note, (first, *others) in tests.items():
         yield f"{first}{f' and {len(others)} more' if others else ''}: {note}"
-    if any(record["verdict"] == "smoke" for record in records):
+    if any(record.gate.verdict == "smoke" for record in records):
         yield "Smoke test: the loads were brief, and no limit was checked."
 
 
@@ -102,9 +114,7 @@ def _write(path: Path, text: str) -> str:
 
 
 def _save_baseline(path: Path, records: Records) -> str:
-    from storbench.gates.baselines import Entry, update_baseline
-
-    entries = {r["id"]: Entry.from_json(r["entry"]) for r in records if r["entry"]}
+    entries = {r.gate.id: r.entry.restore() for r in records if r.entry}
     if not entries:
         raise Refused(f"no test recorded a run and passed, so nothing was saved in {path}")
     update_baseline(path, entries)
@@ -112,9 +122,8 @@ def _save_baseline(path: Path, records: Records) -> str:
 
 
 def _write_json(path: Path, records: Records) -> str:
-    tests = [{k: v for k, v in r.items() if k not in _INTERNAL} for r in records]
-    document = {"format": FORMAT, "storbench": storbench.__version__, "tests": tests}
-    return _write(path, json.dumps(document, allow_nan=False) + "\n")
+    saved = SavedGates(FORMAT, storbench.__version__, [record.gate for record in records])
+    return _write(path, forms.to_text(saved))
 
 
 def _write_markdown(path: Path, records: Records) -> str:
@@ -133,19 +142,19 @@ def _write_github(directory: Path, records: Records) -> str:
     """Direction belongs to a whole file, so there are two."""
     points: dict[bool, list[dict[str, Any]]] = {True: [], False: []}
     for record in records:
-        if record["verdict"] not in ("smoke", "invalid", "error"):
-            for name, figure in record["figures"].items():
+        if record.gate.verdict not in ("smoke", "invalid", "error"):
+            for name, figure in record.gate.figures.items():
                 points[parse_metric(name).more_is_better].append(_point(record, name, figure))
     for bigger, name in ((True, "bigger"), (False, "smaller")):
         _write(directory / f"{name}-is-better.json", json.dumps(points[bigger], indent=1) + "\n")
     return f"wrote bigger-is-better.json and smaller-is-better.json in {directory}"
 
 
-def _point(record: dict[str, Any], name: str, figure: dict[str, Any]) -> dict[str, Any]:
+def _point(record: ReportedGate, name: str, figure: SavedFigure) -> dict[str, Any]:
     base = parse_metric(name).unit.name
     unit, scale = _READABLE.get(base, (base, 1))
-    point = {"name": f"{record['id']} {name}", "unit": unit, "value": figure["value"] * scale}
-    if len(runs := figure["runs"]) > 1:
+    point = {"name": f"{record.gate.id} {name}", "unit": unit, "value": figure.value * scale}
+    if len(runs := figure.runs) > 1:
         point["range"] = f"\N{PLUS-MINUS SIGN} {stdev(runs) * scale:.3g}"
         point["extra"] = f"standard deviation of {len(runs)} runs"
     return point

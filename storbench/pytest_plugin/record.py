@@ -3,14 +3,16 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+
+from msgspec import Struct
 
 from storbench.base.errors import Refused
-from storbench.gates.baselines import Entry
+from storbench.gates.baselines import Entry, SavedEntry
 from storbench.gates.change import Change
 from storbench.gates.compare import default_metrics, values_of
 from storbench.gates.comparison import Comparison
-from storbench.results.file import to_json
+from storbench.gates.file import SavedFigure, SavedGate, SavedOutcome
+from storbench.results.file import SavedCheck, SavedResult
 from storbench.results.limits import Check
 from storbench.results.metrics import Metric, job_label
 from storbench.results.result import Result
@@ -21,6 +23,15 @@ from storbench.views.result import limit_cells, outage_notices
 _USUAL = tuple(Metric("", figure) for figure in ("iops", "throughput", "p50", "p99"))
 _FAILED_OTHERWISE = "The test failed for a reason other than these results."
 _OF_SYNCS = (Metric("sync", "p50"), Metric("sync", "p99"))
+
+
+class ReportedGate(Struct):
+    """What a test's report carries to the session, which under xdist is another process."""
+
+    gate: SavedGate
+    rows: list[tuple[str, ...]]  # of the summary
+    looked_up: bool
+    entry: SavedEntry | None
 
 
 @dataclass
@@ -78,7 +89,7 @@ class Record:
         )
         return verdict.outcome or "measured"
 
-    def figures(self) -> dict[str, dict[str, Any]]:
+    def figures(self) -> dict[str, SavedFigure]:
         """The usual metrics and those that a gate named, pooled and for each run."""
         if self.result is None:
             return {}
@@ -86,31 +97,32 @@ class Record:
         found = {}
         for metric in (*_USUAL, *self._of_syncs(), *self.gated, *compared):
             with suppress(Refused):
-                found[str(metric)] = {"value": metric.of(self.result), "runs": []}
-                found[str(metric)]["runs"] = values_of(metric, self.result)
+                found[str(metric)] = SavedFigure(metric.of(self.result), runs=[])
+                found[str(metric)].runs = list(values_of(metric, self.result))
         return found
 
     def properties(self) -> Iterator[tuple[str, object]]:
         prefix = f"storbench.{self.label}." if self.label else "storbench."
         yield prefix + "verdict", self.verdict
-        yield from ((prefix + name, figure["value"]) for name, figure in self.figures().items())
+        yield from ((prefix + name, figure.value) for name, figure in self.figures().items())
         yield from (
             (f"{prefix}{change.metric}.change", change.change) for change in self._changes()
         )
 
-    def to_json(self, whole: bool) -> dict[str, Any]:
-        return {
-            "id": self.id,
-            "verdict": self.verdict,
-            "figures": self.figures(),
-            "limits": [check.to_json() for check in self.checks],
-            "comparison": None if self.comparison is None else self.comparison.to_json(),
-            "notes": self._remarks(),
-            "result": to_json(self.result) if whole and self.result is not None else None,
-            "rows": self._rows(),
-            "looked_up": self.looked_up,
-            "entry": self.entry and self.entry.to_json(),
-        }
+    def reported(self, whole: bool, outcome: str) -> ReportedGate:
+        """It has the result only if `whole`, since that is large."""
+        gate = SavedGate(
+            id=self.id,
+            verdict=self.verdict,
+            figures=self.figures(),
+            limits=list(map(SavedCheck.of, self.checks)),
+            comparison=None if self.comparison is None else SavedOutcome.of(self.comparison),
+            notes=tuple(self._remarks()),
+            result=SavedResult.of(self.result) if whole and self.result else None,
+            outcome=outcome,
+        )
+        entry = SavedEntry.of(self.entry) if self.entry else None
+        return ReportedGate(gate, self._rows(), self.looked_up, entry)
 
     def _of_syncs(self) -> Sequence[Metric]:
         return _OF_SYNCS if self.result is not None and self.result.syncs else ()

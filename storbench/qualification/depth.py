@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from storbench.base.errors import Refused, RunFailed
 from storbench.base.progress import Labelled, Progress
 from storbench.base.units import format_count
 from storbench.results.limits import Limit, check_all
-from storbench.results.metadata import Trial
 from storbench.results.result import Result
 from storbench.runner.quota import usable_cores
 from storbench.runner.run import prepare, run
@@ -51,7 +51,7 @@ class DepthSearch:
     limits: Sequence[Limit]  # the least rates that it is held to
     promised_iops: Limit | None  # one of those
     progress: Progress
-    trials: list[Trial] = field(default_factory=list)
+    trials: list[dict[str, Any]] = field(default_factory=list)
     cut_short: str = ""  # why it ended while the rate was short and still rising
 
     def search(self, from_lightest: bool) -> None:

@@ -19,7 +19,7 @@ from storbench.qualification.inspection import inspect
 from storbench.qualification.promise import held_to_last, with_evidence_of_load
 from storbench.qualification.suite import Suite, SuiteJob, load_suite
 from storbench.results.limits import Check, check_all, parse_limit
-from storbench.results.metadata import Qualified
+from storbench.results.measurement import Details as Qualified
 from storbench.results.result import Result
 from storbench.runner.context import RunContext
 from storbench.runner.driver import check_limits, check_workload, hold_workload

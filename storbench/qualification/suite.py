@@ -5,11 +5,14 @@ import re
 import tomllib
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
+
+from msgspec import UNSET, Struct, UnsetType
 
 from storbench.base.errors import Refused, suggest
+from storbench.base.forms import convert
 from storbench.base.inputs import read_limited
-from storbench.base.options import choice, flag
+from storbench.base.options import choice
 from storbench.base.units import format_size, parse_size
 from storbench.results.limits import parse_limit
 from storbench.workloads.registry import KINDS
@@ -18,7 +21,6 @@ MAX_BYTES = 2**20
 MAX_JOBS = 100
 MAX_JOB_BYTES = 2**14  # with the defaults, which are parsed again for each job
 _SHIPPED = Path(__file__).with_name("suites")
-_KEYS = ("description", "source", "kind", "validate", "inspect", "dataset", "defaults", "jobs")
 _OPERATIONS = (
     *("read", "write", "trim", "sync", "get", "put", "head", "list", "delete"),
     *("create", "stat", "rename", "jobs"),
@@ -29,6 +31,31 @@ _ALSO_ALLOWED = {"timeout", "seed", "accept"}
 _ALSO_FORBIDDEN = {"headers"}  # they can make objects public, or lock them
 # tomllib takes quadratic time over the parts of a dotted key. A suite's keys have at most four.
 _DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){16}""")
+
+
+_NOUNS = dict.fromkeys(("defaults", "jobs"), "a table; write [defaults] and [jobs.NAME] as tables")
+_Flag: TypeAlias = bool | Literal[0, 1]
+
+
+class SavedSuite(Struct):
+    description: Any = ""  # these two are only shown, so a date or a number will do
+    source: Any = ""
+    kind: str = "block"
+    validate: _Flag = False
+    inspect: _Flag = False
+    dataset: int | float | str = 0
+    defaults: dict[str, Any] = {}
+    jobs: dict[str, dict[str, Any]] = {}
+
+
+class SavedJob(Struct):
+    """A job's other keys are its workload's options."""
+
+    limits: str | list[str] = []
+    promise: str | UnsetType = UNSET
+    find_depth: _Flag = False
+    own_file: _Flag = False
+    required: _Flag = False
 
 
 @dataclass(frozen=True)
@@ -77,32 +104,35 @@ def load_suite(given: str | os.PathLike[str]) -> Suite:
 
 
 def _suite(name: str, data: dict[str, Any]) -> Suite:
-    if unknown := data.keys() - set(_KEYS):
-        raise Refused(f"{min(unknown)!r} is not a key of a suite; {suggest(min(unknown), _KEYS)}")
-    kind = choice("block", "files", "s3")(data.get("kind", "block"))
-    defaults, jobs = data.get("defaults", {}), data.get("jobs")
-    if not isinstance(jobs, dict) or not 1 <= len(jobs) <= MAX_JOBS:
+    keys = SavedSuite.__struct_fields__
+    if unknown := data.keys() - set(keys):
+        raise Refused(f"{min(unknown)!r} is not a key of a suite; {suggest(min(unknown), keys)}")
+    saved = convert(data, SavedSuite, nouns=_NOUNS)
+    kind = choice("block", "files", "s3")(saved.kind)
+    if not 1 <= len(saved.jobs) <= MAX_JOBS:
         raise Refused(f"it needs 1 to {MAX_JOBS} tables such as [jobs.NAME]")
-    parsed = {}
-    for job, table in jobs.items():
-        if not (isinstance(table, dict) and isinstance(defaults, dict)):
-            raise Refused(f"write [defaults] and [jobs.{job}] as tables")
+    jobs = {}
+    for job, table in saved.jobs.items():
         if not re.fullmatch(r"[\w-]+", job) or job in _OPERATIONS:
             raise Refused(
                 f"{job!r} can't name a job; use letters, digits and hyphens, as in small-read"
             )
         try:
-            parsed[job] = _job(kind, {**defaults, **table})
-        except Refused as error:
+            jobs[job] = _job(kind, {**saved.defaults, **table})
+        except ValueError as error:
             raise Refused(f"job {job}: {error}") from None
-    description, source = (str(data.get(key, "")) for key in ("description", "source"))
-    validate, inspect = (flag(data.get(key, False)) for key in ("validate", "inspect"))
-    dataset = parse_size(data.get("dataset", 0))
+    validate, inspect, dataset = (
+        bool(saved.validate),
+        bool(saved.inspect),
+        parse_size(saved.dataset),
+    )
     if kind == "s3" and inspect:
         raise Refused("inspect applies only to a volume; leave it out")
     if kind != "s3" and (validate or dataset):
         raise Refused("validate and dataset apply only to a store; leave them out")
-    return Suite(name, description, source, kind, validate, inspect, dataset, parsed)
+    return Suite(
+        name, str(saved.description), str(saved.source), kind, validate, inspect, dataset, jobs
+    )
 
 
 def _job(kind: str, options: dict[str, Any]) -> SuiteJob:
@@ -113,14 +143,15 @@ def _job(kind: str, options: dict[str, Any]) -> SuiteJob:
     allowed = (load | _ALSO_ALLOWED) - _ALSO_FORBIDDEN
     if forbidden := options.keys() & {field.name for field in fields(workload)} - allowed:
         raise Refused(f"a suite can't set {min(forbidden)}; leave it out")
-    limits = options.pop("limits", [])
-    limits = tuple(
-        parse_limit(text).text for text in (limits if isinstance(limits, list) else [limits])
-    )
-    promise = choice("iops", "throughput")(options.pop("promise")) if "promise" in options else ""
-    find_depth, own_file, required = (
-        flag(options.pop(key, False)) for key in ("find_depth", "own_file", "required")
-    )
-    if kind != "block" and own_file:
+    saved = convert(options, SavedJob)
+    if kind != "block" and saved.own_file:
         raise Refused("own_file applies only to a volume; leave it out")
-    return SuiteJob(options, limits, promise, find_depth, own_file, required)
+    limits = [saved.limits] if isinstance(saved.limits, str) else saved.limits
+    return SuiteJob(
+        options={key: options[key] for key in options if key not in SavedJob.__struct_fields__},
+        limits=tuple(parse_limit(text).text for text in limits),
+        promise="" if saved.promise is UNSET else choice("iops", "throughput")(saved.promise),
+        find_depth=bool(saved.find_depth),
+        own_file=bool(saved.own_file),
+        required=bool(saved.required),
+    )

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,6 @@ from storbench.results.load_checks import (
     depth_not_reached,
     rate_missed,
 )
-from storbench.results.metadata import Environment
 from storbench.results.metrics import latency_samples
 from storbench.results.result import Result
 from storbench.results.shape_checks import capped, unsteady
@@ -33,7 +33,7 @@ WRONG_DATA = ("corrupt", "misplaced", "stale")  # the kinds of error that verifi
 def with_host(result: Result) -> Result:
     host = describe_host()
     versions = host["versions"] | result.environment.get("versions", {})
-    environment: Environment = {**host, **result.environment, "versions": versions}
+    environment = {**host, **result.environment, "versions": versions}
     return replace(result, environment=environment)
 
 
@@ -103,7 +103,7 @@ def _with_error_findings(result: Result) -> Result:
     return result.with_findings([finding(code, message)])
 
 
-def describe_host() -> Environment:
+def describe_host() -> dict[str, Any]:
     system = os.uname()
     return {
         "host": system.nodename,

@@ -3,14 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Protocol
 
 from storbench.base.findings import MOST_JOBS_QUOTED, merged
-from storbench.base.inputs import Input
-from storbench.results.metadata import Details
+from storbench.results.measurement import Details
 from storbench.results.result import Result
 from storbench.results.timeline import Timeline
-from storbench.workloads.registry import KINDS
 
 
 def summed(parts: Mapping[str, Result], timeline: Timeline, most_quoted: int = 1) -> Result:
@@ -97,32 +94,3 @@ def sampled_parts(result: Result) -> Iterator[Result]:
     else:
         for part in result.runs or result.jobs.values():
             yield from sampled_parts(part)
-
-
-class Runs(Protocol):
-    """A sweep."""
-
-    @property
-    def workload(self) -> Mapping[str, Any]: ...
-    def __iter__(self) -> Iterator[Result]: ...
-
-
-def inputs_of(sources: Iterable[Result | Runs]) -> set[Input]:
-    """The local files that their runs used. Of a loaded result, only its options tell."""
-    found: set[Input] = set()
-    for source in sources:
-        found.update(_declared(source.workload))
-        if isinstance(source, Result):
-            parts = (*source.jobs.values(), *source.runs, *source.hosts.values())
-            found.update(source.inputs, inputs_of(parts))
-        else:
-            found.update(inputs_of(source))
-    return found
-
-
-def _declared(workload: Mapping[str, Any]) -> Iterator[Input]:
-    for stage in workload.get("stages", ()):
-        for job in stage.values():
-            yield from _declared(job)
-    if kind := KINDS.get(workload.get("kind", "")):
-        yield from kind.workload.inputs_of(workload)

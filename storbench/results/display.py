@@ -1,10 +1,13 @@
-"""How results, sweeps, comparisons and validations show themselves.
+"""How results, sweeps, comparisons and validations show and save themselves.
 
-This is the only module that imports from the views, which lie above it, and it does so on use.
+This is the only module that imports from layers above its own, and it does so on use.
 """
 
 import os
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, ClassVar
+
+from storbench.base.inputs import Input
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -12,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Displayed:
-    view: ClassVar[str]  # the module in storbench.views that makes its document
+    view: ClassVar[str]  # its kind of file, and the module in storbench.views that shows it
 
     @property
     def is_empty(self) -> bool:
@@ -28,6 +31,11 @@ class Displayed:
         from storbench.views.display import as_html
 
         return as_html(self)
+
+    def _save(self, path: str | os.PathLike[str], inputs: Collection[Input] = ()) -> None:
+        from storbench.stored import save
+
+        save(self, path, inputs)
 
     def _frame(self, *options: Any) -> "DataFrame":
         from storbench.views.display import as_frame

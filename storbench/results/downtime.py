@@ -4,18 +4,15 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from storbench.base.findings import finding
 from storbench.base.units import format_duration, plural
 from storbench.results.histogram import Floats
-from storbench.results.metadata import Details, Stall
+from storbench.results.measurement import Details, M, Measurement
 from storbench.results.timeline import TICK, is_counted
-
-if TYPE_CHECKING:
-    from storbench.results.result import Result
 
 SHORTEST = 0.5  # as in csrc/core/pauses.h
 STALL_FACTOR = 10  # times the usual latency
@@ -23,6 +20,7 @@ STALLS_NAMED = 5
 _MOST_STALLS_ONCE_KEPT = 1024
 # A request's own time: of one piece of an operation, or without its wait for a turn.
 _REQUEST_SERIES = (".part", ".page", ".service", "")
+Stall: TypeAlias = dict[str, Any]  # its `time` and `seconds`
 
 
 class Pause(NamedTuple):
@@ -34,7 +32,7 @@ def judge_pauses(
     periods: Floats,
     suspensions: Floats,
     seconds: float,
-    all_phases: "Result",
+    all_phases: Measurement,
     held: Mapping[str, int],
 ) -> tuple[list[Pause], float]:
     """The pauses among an engine's periods without a success, and the time that it can't judge.
@@ -76,7 +74,7 @@ def downtime_by_interval(pauses: Iterable[Pause], edges: Floats) -> list[float]:
     return amounts
 
 
-def _shortest_pause(result: "Result", left_out: Mapping[str, float]) -> float:
+def _shortest_pause(result: Measurement, left_out: Mapping[str, float]) -> float:
     """By the slowest kind of operation, with so many of each series' slowest left out."""
     usual = 0.0
     for op in result.by_op:
@@ -96,7 +94,7 @@ def stall_at(time: datetime, seconds: float) -> Stall:
     return {"time": time.isoformat(timespec="milliseconds"), "seconds": seconds}
 
 
-def with_stalls(result: "Result", blames_storage: bool) -> "Result":
+def with_stalls(result: M, blames_storage: bool) -> M:
     details = result.details.copy()
     stalls = details.pop("stalls", [])
     if stalls and blames_storage:
@@ -119,16 +117,16 @@ def describe_stalls(stalls: list[Stall]) -> str:
     )
 
 
-def ends_in_stall(result: "Result") -> bool:
+def ends_in_stall(result: Measurement) -> bool:
     """Then its last intervals are empty, and what was in flight may be in no latency."""
-    return any(start + seconds >= result.seconds - TICK for start, seconds in result.pauses)
+    return any(start + seconds >= result.seconds - TICK for start, seconds in pauses_of(result))
 
 
-def downtime_of(result: "Result") -> float:
-    return math.nan if why_unknown(result) else math.fsum(p.seconds for p in result.pauses)
+def downtime_of(result: Measurement) -> float:
+    return math.nan if why_unknown(result) else math.fsum(p.seconds for p in pauses_of(result))
 
 
-def why_unknown(result: "Result") -> str:
+def why_unknown(result: Measurement) -> str:
     """Why this result has no downtime; empty if it has."""
     details = result.details
     if result.timeline.reported is not None or "imported" in details:
@@ -140,17 +138,17 @@ def why_unknown(result: "Result") -> str:
     return next(filter(None, map(why_unknown, _parts(result))), "")
 
 
-def _unobserved(result: "Result") -> float:
+def _unobserved(result: Measurement) -> float:
     if _lists_every_pause(result):
-        return result.details["unobserved_seconds"]
+        return float(result.details["unobserved_seconds"])
     return max(map(_unobserved, _parts(result)), default=0.0)
 
 
-def _lists_every_pause(result: "Result") -> bool:
+def _lists_every_pause(result: Measurement) -> bool:
     return "unobserved_seconds" in result.details
 
 
-def pauses_of(result: "Result") -> list[Pause]:
+def pauses_of(result: Measurement) -> list[Pause]:
     return _joined(_recorded(result), result.seconds)
 
 
@@ -166,7 +164,7 @@ def _joined(pauses: Iterable[Pause], until: float) -> list[Pause]:
     return [Pause(begin, end - begin) for begin, end in spans]
 
 
-def _recorded(result: "Result") -> Iterator[Pause]:
+def _recorded(result: Measurement) -> Iterator[Pause]:
     for stall in result.details.get("stalls", ()):
         began = datetime.fromisoformat(stall["time"])
         yield Pause((began - result.started).total_seconds(), stall["seconds"])
@@ -179,11 +177,11 @@ def _recorded(result: "Result") -> Iterator[Pause]:
         first = min(part.started for part in stage)
         starts = [offset + (part.started - first).total_seconds() for part in stage]
         for start, part in zip(starts, stage, strict=True):
-            yield from (Pause(start + pause.start, pause.seconds) for pause in part.pauses)
+            yield from (Pause(start + pause.start, pause.seconds) for pause in pauses_of(part))
             offset = max(offset, start + part.seconds)
 
 
-def _shown_by_timeline(result: "Result") -> Iterator[Pause]:
+def _shown_by_timeline(result: Measurement) -> Iterator[Pause]:
     """For a result that was saved before hangs, or runs of errors, were listed as stalls."""
     timeline, least = result.timeline, _shortest_pause(result, {})
     successes = sum((track.ops for track in timeline.series.values()), np.zeros(len(timeline)))
@@ -198,7 +196,7 @@ def _shown_by_timeline(result: "Result") -> Iterator[Pause]:
             yield Pause(float(edges[0]), float(edges[-1] - edges[0]))
 
 
-def _stages(result: "Result") -> list[list["Result"]]:
+def _stages(result: Measurement) -> list[list[Measurement]]:
     """Its parts, in groups that follow each other on its timeline."""
     if result.runs:
         return [[run] for run in result.runs]
@@ -208,24 +206,24 @@ def _stages(result: "Result") -> list[list["Result"]]:
     return [[result.jobs[name] for name in stage if name in result.jobs] for stage in stages]
 
 
-def _parts(result: "Result") -> list["Result"]:
+def _parts(result: Measurement) -> list[Measurement]:
     return [part for stage in _stages(result) for part in stage]
 
 
-def pause_details(result: "Result") -> Details:
+def pause_details(result: Measurement) -> Details:
     """Its pauses, for a copy that lacks the parts or the details that they come from."""
     if _lists_every_pause(result):
         stalls = result.details.get("stalls", [])
     else:
         stalls = [
             stall_at(result.started + timedelta(seconds=start), seconds)
-            for start, seconds in result.pauses
+            for start, seconds in pauses_of(result)
         ]
     details: Details = {"unobserved_seconds": _unobserved(result)}
     return {**details, "stalls": stalls} if stalls else details
 
 
-def details_for_period(result: "Result") -> Details:
+def details_for_period(result: Measurement) -> Details:
     if why_unknown(result) and not _parts(result):
         return result.details
     return result.details | pause_details(result)

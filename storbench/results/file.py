@@ -1,291 +1,338 @@
-"""The result file: JSON that people and scripts can read, and that loads back whole."""
+"""The result file: JSON that people and scripts can read, and that loads back whole.
+
+Each struct is the saved form of one object. `of` makes it, and `restore` gives the object back.
+"""
 
 import base64
 import json
 import math
-import os
 import zlib
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import asdict, replace
-from datetime import datetime
-from typing import Any
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import numpy as np
+from msgspec import UNSET, Meta, Struct, UnsetType
 
-from storbench.base.errors import Refused
+from storbench.base import forms
 from storbench.base.findings import Finding
-from storbench.base.outputs import write_atomically
-from storbench.results.combine import inputs_of
-from storbench.results.histogram import BUCKETS, Ints
-from storbench.results.limits import Check, check_all
-from storbench.results.metadata import OpLog, Stall, Steady, Trial
+from storbench.base.forms import nan_if_null, null_if_unknown
+from storbench.results.histogram import BUCKETS, Floats, Ints
+from storbench.results.limits import Check, check_all, parse_limit
+from storbench.results.measurement import Metrics, Status, ThreadUsage
+from storbench.results.metadata import SavedEnvironment, check_details, check_workload, parse_time
 from storbench.results.rates import Window, Work
-from storbench.results.result import Metrics, Result, ThreadUsage
-from storbench.results.samples import Samples
-from storbench.results.schema import (
-    check,
-    check_bounds,
-    check_complete,
-    check_workload,
-    fields_of,
-    list_of,
-    map_of,
-)
+from storbench.results.result import Result
+from storbench.results.samples import COLUMNS, Samples
 from storbench.results.series import Series
 from storbench.results.timeline import Timeline
+from storbench.results.verdict import Outcome
 from storbench.workloads.labels import headline
 
-FORMAT = 1
+Format: TypeAlias = Literal[1]
+FORMAT: Format = 1
 MAX_BYTES = 2**30
 MAX_INTERVALS = 1024
 MAX_SECONDS = 1e10  # so that every moment of a run has a date
 # Measured histograms expand to about ten times their share of the file.
 _MAX_EXPANSION = 32
 _SPARE_BYTES = 2**23
-SAVED_RESULT = "a saved result that was read as input"
-# What reading JSON of the wrong shape can raise.
-DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 _RATES = ("ops", "bytes", "errors", "iops", "throughput")
-_LATENCY_FIGURES = ("min", "mean", "max", "p50", "p90", "p99", "p99.9")
-_PLAIN_FIELDS = (
-    "workload",
-    "environment",
-    "status",
-    "reason",
-    "error_kinds",
-    "counters",
-    "details",
-)
-_FIGURES = {**dict.fromkeys(_RATES, float), "latency": dict[str, float | None]}
-_SERIES = {
-    **dict.fromkeys(("ops", "bytes", "errors"), list_of(int)),
-    **dict.fromkeys(("latency_sum_ns", "latency_min_ns", "latency_max_ns"), list_of(float)),
-    **dict.fromkeys(("histogram_keys", "histogram_counts"), str),
-}
-_WINDOW = {"seconds": float, "ops": dict[str, float], "bytes": dict[str, float]}
-_SCHEMA = {
-    "started": str,
-    "seconds": float,
-    "cpu_seconds": float | None,
-    "environment": dict[str, Any],
-    "error_kinds": dict[str, int],
-    "counters": dict[str, int],
-    "details": {
-        "unknown": dict[str, str],
-        "zero_reads": float,
-        "qualified": {
-            "promises": dict[str, str],
-            "tolerance": float,
-            "set_up_unchecked": bool,
-            "skipped": tuple[str, ...],
-            "differences": tuple[str, ...],
-            "failed_checks": tuple[str, ...],
-        },
-        "trials": list_of(fields_of(Trial)),
-        "imported": str,
-        "steady": fields_of(Steady),
-        "stalls": list_of(fields_of(Stall)),
-        "unobserved_seconds": float,
-        "op_log": fields_of(OpLog),
-    },
-    "total": _FIGURES,
-    "by_op": map_of(_FIGURES),
-    "findings": list_of(fields_of(Finding)),
-    "threads": list_of(fields_of(ThreadUsage)),
-    "samples": {"width": float, "start": float},
-    "jobs": dict[str, Any],
-    "runs": tuple[Any, ...],
-    "limits": list_of({"limit": str, "breach": str}),
-    "hosts": dict[str, Any],
-    "timeline": {
-        "edges": tuple[float, ...],
-        "series": map_of(_SERIES),
-        "reported": map_of(dict[str, float]),
-    },
-}
+_LATENCIES = ("min", "mean", "max", "p50", "p90", "p99", "p99.9")
+
+Counts: TypeAlias = list[Annotated[int, Meta(ge=0)]]
+Amounts: TypeAlias = list[Annotated[float, Meta(ge=0)]]
 
 
-def save(result: Result, path: str | os.PathLike[str]) -> None:
-    write_atomically(path, dumps(result), updates=SAVED_RESULT, inputs=inputs_of([result]))
+class SavedMetrics(Struct):
+    """For people and scripts. storbench works them out again from the timeline."""
+
+    ops: int
+    bytes: int
+    errors: int
+    iops: float
+    throughput: float
+    latency: dict[str, float | None]
+
+    @classmethod
+    def of(cls, metrics: Metrics) -> Self:
+        latency = {name: null_if_unknown(getattr(metrics.latency, name)) for name in _LATENCIES}
+        return cls(**{name: getattr(metrics, name) for name in _RATES}, latency=latency)
+
+    def check_against(self, result: Result) -> None:
+        """Gates judge the timeline, so it must say what a reader of the file sees."""
+        for name in _RATES:
+            if not math.isclose(getattr(result, name), getattr(self, name), rel_tol=1e-6):
+                raise ValueError(f"its timeline does not give its total's {name}")
+        if result.ops and not result.seconds:
+            raise ValueError("its operations took no time")
+        if result.ops and result.timeline.reported is None:
+            for name in ("min", "mean", "max"):
+                stated = nan_if_null(self.latency.get(name))
+                if not math.isclose(getattr(result.latency, name), stated, rel_tol=1e-6):
+                    raise ValueError(f"its timeline does not give its total's {name} latency")
 
 
-def dumps(result: Result) -> str:
-    return json.dumps(to_json(result), allow_nan=False) + "\n"
+class SavedSeries(Struct):
+    ops: Counts
+    bytes: Counts
+    errors: Counts
+    latency_sum_ns: Amounts
+    latency_min_ns: Amounts
+    latency_max_ns: Amounts
+    histogram_keys: str  # each less the one before it
+    histogram_counts: str
+
+    @classmethod
+    def of(cls, series: Series) -> Self:
+        return cls(
+            ops=series.ops.tolist(),
+            bytes=series.bytes.tolist(),
+            errors=series.errors.tolist(),
+            latency_sum_ns=series.time.tolist(),
+            latency_min_ns=np.where(series.ops > 0, series.least, 0).tolist(),
+            latency_max_ns=series.most.tolist(),
+            histogram_keys=_pack(np.diff(series.keys, prepend=0)),
+            histogram_counts=_pack(series.counts),
+        )
+
+    def restore(self, intervals: int) -> Series:
+        amounts = [self.ops, self.bytes, self.errors]
+        latencies = [self.latency_sum_ns, self.latency_min_ns, self.latency_max_ns]
+        keys = np.cumsum(_unpack(self.histogram_keys, intervals))
+        counts = _unpack(self.histogram_counts, intervals)
+        if {*map(len, amounts), *map(len, latencies)} != {intervals} or len(keys) != len(counts):
+            raise ValueError("its timeline's arrays differ in length")
+        in_range = ((keys >= 0) & (keys < intervals * BUCKETS) & (counts >= 0)).all()
+        if not in_range or (np.diff(keys) <= 0).any():
+            raise ValueError("its histograms and counts disagree")
+        ops, moved, errors = np.array(amounts, np.int64)
+        time, least, most = np.array(latencies, np.float64)
+        least = np.where(ops > 0, least, np.inf)
+        return Series(ops, moved, errors, time, least, most, keys, counts)
 
 
-def parse(content: bytes) -> dict[str, Any]:
-    """The JSON of any file that storbench saved, within the limits that hold for all."""
-    data: dict[str, Any] = json.loads(content)
-    check_bounds(data)
-    _check_expansion(data, len(content))
-    check_format(data)
-    return data
+class SavedWork(Struct):
+    seconds: Amounts
+    ops: dict[str, Amounts]
+    bytes: dict[str, Amounts]
+
+    @classmethod
+    def of(cls, work: Work) -> Self:
+        return cls(
+            seconds=work.seconds.tolist(),
+            ops={name: amounts.tolist() for name, amounts in work.ops.items()},
+            bytes={name: amounts.tolist() for name, amounts in work.bytes.items()},
+        )
+
+    def restore(self, names: Collection[str], intervals: int) -> Work:
+        def column(amounts: Amounts) -> Floats:
+            if len(amounts) != intervals:
+                raise ValueError("its timeline's work is not one amount for each interval")
+            return np.array(amounts, np.float64)
+
+        return Work(
+            seconds=column(self.seconds),
+            ops={name: column(self.ops[name]) for name in names},
+            bytes={name: column(self.bytes[name]) for name in names},
+        )
 
 
-def _check_expansion(data: Any, size: int) -> None:
-    """zlib can expand a thousandfold, so the histograms are measured before any is kept."""
-    room = _SPARE_BYTES + _MAX_EXPANSION * size
-    for packed in _histograms(data):
-        room -= len(_inflate(packed, MAX_INTERVALS))
-        if room < 0:
-            raise ValueError(f"its histograms expand to over {_MAX_EXPANSION} times its size")
+class SavedTimeline(Struct):
+    edges: list[float]
+    series: dict[str, SavedSeries]
+    window: Window | None = None
+    work: SavedWork | None = None
+    reported: dict[str, dict[str, float]] | UnsetType = UNSET
+
+    @classmethod
+    def of(cls, timeline: Timeline) -> Self:
+        saved = cls(
+            edges=timeline.edges.tolist(),
+            series={name: SavedSeries.of(series) for name, series in timeline.series.items()},
+            window=timeline.rated if timeline.window or timeline.work else None,
+            work=SavedWork.of(timeline.work) if timeline.work else None,
+        )
+        if timeline.reported is not None:
+            saved.reported = {name: dict(known) for name, known in timeline.reported.items()}
+        return saved
+
+    def restore(self) -> Timeline:
+        edges = np.array(self.edges, np.float64)
+        intervals = len(edges) - 1
+        if not 1 <= intervals <= MAX_INTERVALS:
+            raise ValueError(f"its timeline does not have 1 to {MAX_INTERVALS:,} intervals")
+        if edges[0] != 0 or edges[-1] > MAX_SECONDS or (np.diff(edges) < 0).any():
+            raise ValueError("its timeline's edges do not ascend from 0, or span centuries")
+        series = {name: saved.restore(intervals) for name, saved in self.series.items()}
+        reported = None if self.reported is UNSET else self.reported
+        if reported is None and any(s.counts.sum() != s.ops.sum() for s in series.values()):
+            raise ValueError("its histograms and counts disagree")
+        work = self.work.restore(series, intervals) if self.work else None
+        return Timeline(edges, series, window=self.window, work=work, reported=reported)
 
 
-def _histograms(data: Any) -> Iterator[str]:
-    for key, value in data.items() if isinstance(data, dict) else enumerate(data):
-        if isinstance(value, dict | list):
-            yield from _histograms(value)
-        elif key in ("histogram_keys", "histogram_counts") and isinstance(value, str):
-            yield value
+class SavedSamples(Struct):
+    width: Annotated[float, Meta(ge=0.001)]
+    start: float
+    series: dict[str, dict[str, Counts]]  # each has the COLUMNS
+
+    @classmethod
+    def of(cls, samples: Samples) -> Self:
+        series = {
+            name: dict(zip(COLUMNS, rows.T.tolist(), strict=True))
+            for name, rows in samples.series.items()
+        }
+        return cls(samples.width, samples.start, series)
+
+    def restore(self) -> Samples:
+        if not 0 <= self.start <= self.width:
+            raise ValueError("its samples do not start within their first row")
+        series = {
+            name: np.array([columns[column] for column in COLUMNS], np.int64).T
+            for name, columns in self.series.items()
+        }
+        return Samples(self.width, series, self.start)
+
+
+class SavedCheck(Struct, omit_defaults=True):
+    limit: str
+    value: float | None
+    bound: float
+    holds: bool
+    breach: str = ""
+
+    @classmethod
+    def of(cls, check: Check) -> Self:
+        value = null_if_unknown(check.value)
+        return cls(check.limit, value, check.bound, check.holds, check.breach)
+
+    def restore(self) -> Check:
+        return Check(parse_limit(self.limit), nan_if_null(self.value), breach=self.breach)
+
+
+class SavedResult(Struct, kw_only=True, omit_defaults=True):
+    format: Format
+    verdict: Outcome | None = None
+    limits: list[SavedCheck] | UnsetType = UNSET  # there whenever a verdict is
+    workload: dict[str, Any]  # the forms of these three dicts are in metadata.py
+    environment: dict[str, Any]
+    status: Status
+    reason: str
+    error_kinds: dict[str, int]
+    counters: dict[str, int]
+    details: dict[str, Any]
+    started: str
+    seconds: float
+    cpu_seconds: float | None
+    downtime: float | UnsetType | None = UNSET  # older releases' results lack it
+    total: SavedMetrics
+    by_op: dict[str, SavedMetrics]
+    findings: tuple[Finding, ...]
+    threads: tuple[ThreadUsage, ...]
+    jobs: dict[str, "SavedResult"] = {}
+    runs: list["SavedResult"] = []
+    hosts: dict[str, "SavedResult"] = {}
+    approach: "SavedResult | None" = None
+    samples: SavedSamples | None = None
+    timeline: SavedTimeline
+
+    @classmethod
+    def of(cls, result: Result) -> Self:
+        verdict = result.verdict
+        return cls(
+            format=FORMAT,
+            verdict=verdict,
+            limits=list(map(SavedCheck.of, result.limits)) if verdict else UNSET,
+            workload=dict(result.workload),
+            environment=result.environment,
+            status=result.status,
+            reason=result.reason,
+            error_kinds=dict(result.error_kinds),
+            counters=dict(result.counters),
+            details=result.details,
+            started=result.started.isoformat(),
+            seconds=result.seconds,
+            cpu_seconds=null_if_unknown(result.cpu_seconds),
+            downtime=null_if_unknown(result.downtime),
+            total=SavedMetrics.of(result),
+            by_op={name: SavedMetrics.of(metrics) for name, metrics in result.by_op.items()},
+            findings=result.findings,
+            threads=result.threads,
+            jobs={name: cls.of(job) for name, job in result.jobs.items()},
+            runs=[cls.of(run) for run in result.runs],
+            hosts={name: cls.of(host) for name, host in result.hosts.items()},
+            approach=cls.of(result.approach) if result.approach else None,
+            samples=SavedSamples.of(result.samples) if result.samples else None,
+            timeline=SavedTimeline.of(result.timeline),
+        )
+
+    def restore(self) -> Result:
+        check_workload(self.workload, "workload")
+        forms.convert(self.environment, SavedEnvironment, "environment")
+        check_details(self.details)
+        headline(self.workload)  # every view starts with it, so it must not raise there
+        result = Result(
+            self.timeline.restore(),
+            workload=self.workload,
+            environment=self.environment,
+            status=self.status,
+            reason=self.reason,
+            error_kinds=self.error_kinds,
+            counters=self.counters,
+            details=self.details,
+            started=parse_time(self.started, "started"),
+            cpu_seconds=nan_if_null(self.cpu_seconds),
+            findings=self.findings,
+            threads=self.threads,
+            jobs={name: job.restore() for name, job in self.jobs.items()},
+            runs=tuple(run.restore() for run in self.runs),
+            hosts={name: host.restore() for name, host in self.hosts.items()},
+            approach=self.approach.restore() if self.approach else None,
+            samples=self.samples.restore() if self.samples else None,
+        )
+        self.total.check_against(result)
+        return replace(result, limits=self._checks_of(result))
+
+    def _checks_of(self, result: Result) -> tuple[Check, ...]:
+        """As they were judged then, and by no newer rule. Only their values are taken afresh."""
+        saved = [] if self.limits is UNSET else self.limits
+        checks = check_all(result, (each.limit for each in saved))
+        return tuple(
+            replace(check, breach=each.breach) for check, each in zip(checks, saved, strict=True)
+        )
 
 
 def to_json(result: Result) -> dict[str, Any]:
-    parts = {
-        "jobs": {name: to_json(job) for name, job in result.jobs.items()},
-        "runs": [to_json(run) for run in result.runs],
-        "hosts": {name: to_json(host) for name, host in result.hosts.items()},
-        "approach": result.approach and to_json(result.approach),
-        "samples": result.samples and result.samples.to_json(),
-    }
-    return {
-        "format": FORMAT,
-        **_verdict_to_json(result),
-        **{name: getattr(result, name) for name in _PLAIN_FIELDS},
-        "started": result.started.isoformat(),
-        "seconds": result.seconds,
-        "cpu_seconds": _finite(result.cpu_seconds),
-        "downtime": _finite(result.downtime),
-        "total": metrics_to_json(result),
-        "by_op": {name: metrics_to_json(figures) for name, figures in result.by_op.items()},
-        "findings": [asdict(finding) for finding in result.findings],
-        "threads": [asdict(thread) for thread in result.threads],
-        **{name: part for name, part in parts.items() if part},
-        "timeline": _timeline_to_json(result.timeline),
-    }
-
-
-def _verdict_to_json(result: Result) -> dict[str, Any]:
-    limits = [outcome.to_json() for outcome in result.limits]
-    return {"verdict": result.verdict, "limits": limits} if result.verdict else {}
-
-
-def _timeline_to_json(timeline: Timeline) -> dict[str, Any]:
-    return {
-        "edges": timeline.edges.tolist(),
-        "series": {name: _series_to_json(track) for name, track in timeline.series.items()},
-        "window": asdict(timeline.rated) if timeline.window or timeline.work else None,
-        "work": timeline.work.to_json() if timeline.work else None,
-        **({} if timeline.reported is None else {"reported": timeline.reported}),
-    }
-
-
-def check_format(data: dict[str, Any]) -> None:
-    check(data, {"format": int})
-    if data["format"] != FORMAT:
-        raise Refused(f"its format is {data['format']!r}, not {FORMAT}; upgrade storbench")
-
-
-def check_header(data: dict[str, Any]) -> None:
-    check_format(data)
-    check(data, {"status": str, "reason": str})
-    check_workload(data["workload"], "workload")
-    if data["status"] not in ("complete", "interrupted", "failed"):
-        raise ValueError(f"its status is {data['status']!r}")
+    return forms.to_plain(SavedResult.of(result))
 
 
 def from_json(data: dict[str, Any]) -> Result:
-    check_header(data)
-    check(data, _SCHEMA)
-    _check_details(data["details"])
-    headline(data["workload"])  # every view starts with it
-    result = Result(
-        _timeline_from_json(data["timeline"]),
-        **{name: data[name] for name in _PLAIN_FIELDS},
-        started=_time_from_json(data["started"]),
-        cpu_seconds=math.nan if data["cpu_seconds"] is None else data["cpu_seconds"],
-        findings=tuple(Finding(**finding) for finding in data["findings"]),
-        threads=tuple(ThreadUsage(**thread) for thread in data["threads"]),
-        approach=from_json(data["approach"]) if "approach" in data else None,
-        samples=Samples.from_json(data["samples"]) if "samples" in data else None,
-        jobs={name: from_json(job) for name, job in data.get("jobs", {}).items()},
-        runs=tuple(from_json(run) for run in data.get("runs", [])),
-        hosts={name: from_json(host) for name, host in data.get("hosts", {}).items()},
-    )
-    _check_whole(result, data["total"])
-    return replace(result, limits=_checks_from_json(data.get("limits", []), result))
+    return forms.convert(data, SavedResult).restore()
 
 
-def _checks_from_json(saved: list[dict[str, Any]], result: Result) -> tuple[Check, ...]:
-    """As they were judged then, and by no newer rule. Only their values are taken afresh."""
-    checks = check_all(result, (each["limit"] for each in saved))
-    breaches = (each.get("breach", "") for each in saved)
-    return tuple(replace(c, breach=breach) for c, breach in zip(checks, breaches, strict=True))
+def dumps(result: Result) -> str:
+    return forms.to_text(SavedResult.of(result))
 
 
-def _check_details(details: dict[str, Any]) -> None:
-    """Any of them may be absent, but one that is there must be whole."""
-    if "steady" in details:
-        check_complete(details["steady"], Steady, "details.steady")
-    for stall in details.get("stalls", ()):
-        check_complete(stall, Stall, "details.stalls")
-        _time_from_json(stall["time"], "a stall's time")
-    if "op_log" in details:
-        check_complete(log := details["op_log"], OpLog, "details.op_log")
-        _time_from_json(log["started"], "details.op_log.started")
-        if not (log["series"] and 0 <= log["source"] < 2**32) or "\0" in log["path"]:
-            raise ValueError("details.op_log has no series, or a wrong source or path")
+def parse(content: bytes) -> dict[str, Any]:
+    """The JSON of any file that holds results, within the limits that hold for all."""
+    room = _SPARE_BYTES + _MAX_EXPANSION * len(content)
 
+    def measure_histograms(found: dict[str, Any]) -> dict[str, Any]:
+        """zlib can expand a thousandfold, so all are measured before any is kept."""
+        nonlocal room
+        for packed in (found.get("histogram_keys"), found.get("histogram_counts")):
+            if isinstance(packed, str):
+                room -= len(_inflate(packed, MAX_INTERVALS))
+        if room < 0:
+            raise ValueError(f"its histograms expand to over {_MAX_EXPANSION} times its size")
+        return found
 
-def _time_from_json(text: str, field: str = "started") -> datetime:
-    with suppress(ValueError):
-        time = datetime.fromisoformat(text)
-        if time.tzinfo and 1900 < time.year < 9000:
-            return time
-    raise ValueError(f"{field} is {text!r}, not a plausible time with its time zone")
-
-
-def _timeline_from_json(data: dict[str, Any]) -> Timeline:
-    edges = np.array(data["edges"], np.float64)
-    if not 1 <= len(edges) - 1 <= MAX_INTERVALS:
-        raise ValueError(f"its timeline does not have 1 to {MAX_INTERVALS:,} intervals")
-    if edges[0] != 0 or edges[-1] > MAX_SECONDS or (np.diff(edges) < 0).any():
-        raise ValueError("its timeline's edges do not ascend from 0, or span centuries")
-    intervals = len(edges) - 1
-    series = {name: _series_from_json(track, intervals) for name, track in data["series"].items()}
-    window, work, reported = data.get("window"), data.get("work"), data.get("reported")
-    if reported is None and any(track.counts.sum() != track.ops.sum() for track in series.values()):
-        raise ValueError("its histograms and counts disagree")
-    if window is not None:
-        check(window, _WINDOW, "timeline.window")
-    return Timeline(
-        edges,
-        series,
-        window=None if window is None else Window(**window),
-        work=None if work is None else Work.from_json(work, series, intervals),
-        reported=reported,
-    )
-
-
-def _check_whole(result: Result, total: dict[str, Any]) -> None:
-    """Gates judge the timeline, so it must say what a reader of the file sees."""
-    for name in _RATES:
-        if not math.isclose(getattr(result, name), total[name], rel_tol=1e-6):
-            raise ValueError(f"its timeline does not give its total's {name}")
-    for name in ("min", "mean", "max") if result.ops and result.timeline.reported is None else ():
-        if not math.isclose(getattr(result.latency, name), total["latency"][name], rel_tol=1e-6):
-            raise ValueError(f"its timeline does not give its total's {name} latency")
-    if result.ops and not result.seconds:
-        raise ValueError("its operations took no time")
-
-
-def metrics_to_json(figures: Metrics) -> dict[str, Any]:
-    latency = {name: _finite(getattr(figures.latency, name)) for name in _LATENCY_FIGURES}
-    return {**{name: getattr(figures, name) for name in _RATES}, "latency": latency}
-
-
-def _finite(number: float) -> float | None:
-    return number if math.isfinite(number) else None
+    data: dict[str, Any] = json.loads(content, object_hook=measure_histograms)
+    forms.check_bounds(data)
+    forms.check_format(data, FORMAT)
+    return data
 
 
 def _pack(numbers: Ints) -> str:
@@ -299,33 +346,3 @@ def _unpack(packed: str, intervals: int) -> Ints:
 def _inflate(packed: str, intervals: int) -> bytes:
     """At most one number more than that many intervals can hold."""
     return zlib.decompressobj().decompress(base64.b64decode(packed), 8 * intervals * BUCKETS + 8)
-
-
-def _series_to_json(track: Series) -> dict[str, Any]:
-    return {
-        "ops": track.ops.tolist(),
-        "bytes": track.bytes.tolist(),
-        "errors": track.errors.tolist(),
-        "latency_sum_ns": track.time.tolist(),
-        "latency_min_ns": np.where(track.ops > 0, track.least, 0).tolist(),
-        "latency_max_ns": track.most.tolist(),
-        "histogram_keys": _pack(np.diff(track.keys, prepend=0)),
-        "histogram_counts": _pack(track.counts),
-    }
-
-
-def _series_from_json(data: dict[str, Any], intervals: int) -> Series:
-    ops, moved, errors = np.array([data[name] for name in ("ops", "bytes", "errors")], np.int64)
-    time, least, most = np.array(
-        [data[f"latency_{name}_ns"] for name in ("sum", "min", "max")], np.float64
-    )
-    keys = np.cumsum(_unpack(data["histogram_keys"], intervals))
-    counts = _unpack(data["histogram_counts"], intervals)
-    in_range = not len(keys) or 0 <= keys.min() <= keys.max() < intervals * BUCKETS
-    if not (len(ops) == len(time) == intervals and len(keys) == len(counts) and in_range):
-        raise ValueError("its timeline's arrays differ in length")
-    if any((numbers < 0).any() for numbers in (ops, moved, errors, time, least, most, counts)):
-        raise ValueError("its timeline has a negative count or latency")
-    if (np.diff(keys) <= 0).any():
-        raise ValueError("its histograms and counts disagree")
-    return Series(ops, moved, errors, time, np.where(ops > 0, least, np.inf), most, keys, counts)

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from storbench.base.units import format_count, format_duration, format_throughput, plural
-from storbench.results.result import Metrics
+from storbench.results.measurement import Metrics
 from storbench.results.timeline import Timeline
 
 # A series' name, its (ops, bytes, errors, sum, min, max), and its first bucket and counts.

@@ -5,16 +5,13 @@ import operator
 import re
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any
 
 from storbench.base.errors import Refused
 from storbench.base.findings import Finding, finding
+from storbench.results.measurement import Measurement
 from storbench.results.metrics import Metric, job_label, parse_metric
 from storbench.results.verdict import Outcome
-
-if TYPE_CHECKING:
-    from storbench.results.result import Result
-
 
 _COMPARISONS = {
     "<=": operator.le,
@@ -66,11 +63,11 @@ class Limit:
                 f"{', '.join(labels)}, as in {labels[0]}.{self.metric.figure}"
             )
 
-    def check(self, result: "Result") -> "Check":
+    def check(self, result: Measurement) -> "Check":
         self.check_stages(result.workload, result)
         return Check(self, self.metric.of(result), self.metric.doubt(result))
 
-    def holds(self, result: "Result") -> bool:
+    def holds(self, result: Measurement) -> bool:
         return self.check(result).holds
 
 
@@ -95,16 +92,6 @@ class Check:
     @property
     def measured(self) -> str:
         return "-" if math.isnan(self.value) else self.rule.format(self.value)
-
-    def to_json(self) -> dict[str, Any]:
-        value = None if math.isnan(self.value) else self.value
-        saved = {"limit": self.limit, "value": value, "bound": self.bound, "holds": self.holds}
-        return saved | ({"breach": self.breach} if self.breach else {})
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Self:
-        value = math.nan if data["value"] is None else data["value"]
-        return cls(parse_limit(data["limit"]), value, breach=data.get("breach", ""))
 
     @property
     def holds(self) -> bool:
@@ -151,7 +138,7 @@ def parse_limit(text: str) -> Limit:
         raise Refused(f"{text!r}: {error}") from None
 
 
-def check_all(result: "Result", texts: Iterable[str], is_lenient: bool = True) -> list[Check]:
+def check_all(result: Measurement, texts: Iterable[str], is_lenient: bool = True) -> list[Check]:
     """A limit that the result can't answer is not met or, unless `is_lenient`, is refused."""
     checks = []
     for limit in map(parse_limit, texts):
@@ -164,14 +151,14 @@ def check_all(result: "Result", texts: Iterable[str], is_lenient: bool = True) -
     return checks
 
 
-def objection(check: Check, job: "Result", series: str) -> Finding | None:
+def objection(check: Check, job: Measurement, series: str) -> Finding | None:
     """Evidence in one of its jobs that a check's outcome is not the storage's doing."""
     if check.holds:
         return _passed_on_zeros(check, job, series)
     return _missed_for_cpu(check, job, series) if check.rule.is_least_rate else None
 
 
-def _passed_on_zeros(check: Check, job: "Result", series: str) -> Finding | None:
+def _passed_on_zeros(check: Check, job: Measurement, series: str) -> Finding | None:
     """Reads of unwritten blocks are taken to be the fastest, and to cost no time."""
     zeros, metric = job.details.get("zero_reads", 0), check.rule.metric
     if not zeros or series not in ("", "read", "read.service"):
@@ -196,14 +183,15 @@ def _passed_on_zeros(check: Check, job: "Result", series: str) -> Finding | None
     )
 
 
-def _missed_for_cpu(check: Check, job: "Result", series: str) -> Finding | None:
+def _missed_for_cpu(check: Check, job: Measurement, series: str) -> Finding | None:
     if math.isnan(check.value) or job.capped_by_options().keys() & {"", series}:
         return None
     unfair = "A rate that misses its limit then says nothing about the storage."
     if bound := next((found for found in job.findings if found.code == "client-bound"), None):
         evidence, *advice = (text for text in bound.sentences if text != unfair)
         return replace(bound, invalidates=True, message=" ".join([evidence, unfair, *advice]))
-    threads = [t for part in (job, *job.runs, *job.hosts.values()) for t in part.threads]
+    parts: list[Measurement] = [job, *job.runs, *job.hosts.values()]
+    threads = [thread for part in parts for thread in part.threads]
     waited = sum(t.run_delay for t in threads) / (sum(t.seconds for t in threads) or math.inf)
     could_explain = not check.breach and check.value >= check.bound * (1 - waited)
     if waited < _SHORT_OF_CPU or not could_explain or any(f.code == "capped" for f in job.findings):

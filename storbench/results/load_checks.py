@@ -6,7 +6,8 @@ import numpy as np
 
 from storbench.base.findings import Finding, finding
 from storbench.base.units import format_count, format_duration
-from storbench.results.result import Metrics, Result, ThreadUsage
+from storbench.results.measurement import Metrics, ThreadUsage
+from storbench.results.result import Result
 from storbench.results.timeline import is_counted
 
 BUSY = 0.9  # of a core

@@ -4,16 +4,14 @@ import math
 import re
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import cast
 
 from storbench.base import units
 from storbench.base.errors import Refused, suggest
 from storbench.base.findings import Finding, too_short
 from storbench.base.options import items
-from storbench.results.downtime import details_for_period, why_unknown
-
-if TYPE_CHECKING:
-    from storbench.results.result import Metrics, Result
+from storbench.results.downtime import details_for_period, downtime_of, pauses_of, why_unknown
+from storbench.results.measurement import M, Measurement, Metrics
 
 
 @dataclass(frozen=True)
@@ -90,10 +88,10 @@ class Metric:
             percentile is not None and not 10 < percentile < 90
         )
 
-    def as_named_in(self, result: "Result") -> "Metric":
+    def as_named_in(self, result: Measurement) -> "Metric":
         return self if self.series in series_of(result) else self.plain
 
-    def parts(self, result: "Result") -> dict[str, str]:
+    def parts(self, result: Measurement) -> dict[str, str]:
         """The jobs whose operations it is made of, each with its series there."""
         series = self.as_named_in(result).series
         for name, job in result.jobs.items():
@@ -105,7 +103,7 @@ class Metric:
             name: series for name, job in jobs_of(result).items() if not series or series in job
         }
 
-    def figures(self, result: "Result") -> "Metrics":
+    def figures(self, result: Measurement) -> Metrics:
         """The series that this names. One in which nothing happened is an error, never a zero."""
         known = series_of(result)
         figures = known.get(self.series, known.get(self.plain.series))
@@ -124,7 +122,7 @@ class Metric:
             operation = self.series.rpartition(".")[0]
             raise Refused(f"{self}: {self.series} has only times; use {operation}.{self.figure}")
 
-    def of(self, result: "Result") -> float:
+    def of(self, result: Measurement) -> float:
         if self.figure == "downtime":
             return self._downtime(result)
         figures = self.figures(result)
@@ -136,28 +134,28 @@ class Metric:
             raise Refused(f"{self}: no operation succeeded, so there is no latency")
         return value
 
-    def _downtime(self, result: "Result") -> float:
+    def _downtime(self, result: Measurement) -> float:
         job = narrowed(result, self.series) if self.series else result
         self.check_applies_to(job.timeline.only or "")
         if reason := why_unknown(job):
             raise Refused(f"{self}: {reason}")
-        if not job.pauses:
+        if not pauses_of(job):
             self.figures(result)  # a job that did nothing has not shown that the storage was up
-        return job.downtime
+        return downtime_of(job)
 
-    def doubt(self, result: "Result") -> Finding | None:
+    def doubt(self, result: Measurement) -> Finding | None:
         """The `too-short` finding, if this is a percentile that rests on too few operations."""
         if self.percentile is None:
             return None
         return too_short(latency_samples(self.figures(result)), self.percentile, self.series)
 
 
-def headline_latency(result: "Result", figure: str) -> Metric:
+def headline_latency(result: Measurement, figure: str) -> Metric:
     """A job that waits for its syncs is judged by them."""
     return Metric("sync" if result.syncs else "", figure)
 
 
-def latency_samples(figures: "Metrics") -> int:
+def latency_samples(figures: Metrics) -> int:
     """The keys of one batch of deletes share a latency, so they are one sample."""
     series, only = figures.timeline.series, figures.timeline.only or "delete"
     if only != "delete" or not {"delete", "delete.batch"} <= series.keys():
@@ -166,9 +164,9 @@ def latency_samples(figures: "Metrics") -> int:
     return figures.ops - keys + batches
 
 
-def jobs_of(result: "Result") -> Mapping[str, "Result"]:
+def jobs_of(result: M) -> Mapping[str, M]:
     """A single workload is one job, with no name."""
-    return result.jobs or {"": result}
+    return cast(Mapping[str, M], result.jobs) or {"": result}
 
 
 def job_label(operations: Container[str], name: str) -> str:
@@ -176,7 +174,7 @@ def job_label(operations: Container[str], name: str) -> str:
     return f"jobs.{name}" if name in operations or not name else name
 
 
-def series_of(result: "Result") -> dict[str, "Metrics"]:
+def series_of(result: Measurement) -> dict[str, Metrics]:
     """All that a metric can start with: nothing, an operation, a job, or a job's operation."""
     found: dict[str, Metrics] = {"": result, **result.by_op}
     for name, job in result.jobs.items():
@@ -185,9 +183,9 @@ def series_of(result: "Result") -> dict[str, "Metrics"]:
     return found
 
 
-def narrowed(result: "Result", series: str) -> "Result":
+def narrowed(result: M, series: str) -> M:
     """The result of one series alone, named as in a limit."""
-    for name, job in result.jobs.items():
+    for name, job in cast(Mapping[str, M], result.jobs).items():
         label = job_label(result, name)
         if series == label:
             return job

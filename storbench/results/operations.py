@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +11,7 @@ from numpy.typing import NDArray
 from storbench.base.errors import Refused, refusing_os_errors
 from storbench.base.inputs import check_readable
 from storbench.base.outputs import LOG_MAGIC
-
-if TYPE_CHECKING:
-    from storbench.results.result import Result
+from storbench.results.measurement import Measurement
 
 # struct sb_record in csrc/core/log.h. The file starts with a header of the same size.
 RECORD = np.dtype(
@@ -26,7 +24,7 @@ HEADER = LOG_MAGIC.ljust(RECORD.itemsize, b"\0")
 _CHUNK = 2**18  # records
 
 
-def logged_parts(result: "Result", name: str = "") -> Iterator[tuple[str, "Result"]]:
+def logged_parts(result: Measurement, name: str = "") -> Iterator[tuple[str, Measurement]]:
     """The single runs in it that kept a log, each with its job's name."""
     if "op_log" in result.details:
         yield name, result
@@ -38,7 +36,7 @@ def logged_parts(result: "Result", name: str = "") -> Iterator[tuple[str, "Resul
         yield from (found for run in result.hosts.values() for found in logged_parts(run, name))
 
 
-def records_of(run: "Result", path: str | None = None) -> Iterator[NDArray[Any]]:
+def records_of(run: Measurement, path: str | None = None) -> Iterator[NDArray[Any]]:
     """A single run's records in chunks, with their times counted from its start.
 
     Of a period or a steady window, only those inside it.
@@ -66,7 +64,7 @@ def records_of(run: "Result", path: str | None = None) -> Iterator[NDArray[Any]]
         )
 
 
-def columns_of(result: "Result", path: str | os.PathLike[str] | None) -> dict[str, NDArray[Any]]:
+def columns_of(result: Measurement, path: str | os.PathLike[str] | None) -> dict[str, NDArray[Any]]:
     """In the order of completion. `kind`, `error` and `job` are text."""
     parts = list(logged_parts(result))
     if not parts:
@@ -78,7 +76,9 @@ def columns_of(result: "Result", path: str | os.PathLike[str] | None) -> dict[st
     return {name: np.concatenate([table[name] for table in tables])[order] for name in names}
 
 
-def _columns(whole: "Result", job: str, run: "Result", path: str | None) -> dict[str, NDArray[Any]]:
+def _columns(
+    whole: Measurement, job: str, run: Measurement, path: str | None
+) -> dict[str, NDArray[Any]]:
     log = run.details["op_log"]
     records = np.concatenate([np.empty(0, RECORD), *records_of(run, path)])
     return {

@@ -4,9 +4,9 @@ An operation is counted where it completes, but its work is spread over the time
 one that is in flight at an edge gives only its share. See csrc/core/window.h.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -57,24 +57,6 @@ class Work:
                 np.add.at(ops[name], places[kept], part.ops[name][kept])
                 np.add.at(moved[name], places[kept], part.bytes[name][kept])
         return cls(seconds, ops, moved)
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any], names: Collection[str], intervals: int) -> Self:
-        def column(numbers: object) -> Floats:
-            array = np.array(numbers, np.float64)
-            if array.shape != (intervals,) or not (np.isfinite(array) & (array >= 0)).all():
-                raise ValueError("its timeline's work is not one amount for each interval")
-            return array
-
-        ops, moved = ({name: column(data[key][name]) for name in names} for key in ("ops", "bytes"))
-        return cls(column(data["seconds"]), ops, moved)
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "seconds": self.seconds.tolist(),
-            "ops": {name: amounts.tolist() for name, amounts in self.ops.items()},
-            "bytes": {name: amounts.tolist() for name, amounts in self.bytes.items()},
-        }
 
     def between(self, start: float, end: float) -> Window:
         """The times are seconds of the window, from its start."""

@@ -2,146 +2,42 @@
 
 import math
 import os
-from collections.abc import Callable, Container, Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, timedelta
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from storbench.base.errors import Refused
 from storbench.base.findings import MOST_JOBS_QUOTED, Finding, merged, parse_codes
-from storbench.base.inputs import Input
 from storbench.base.units import (
-    format_count,
     format_duration,
-    format_throughput,
     parse_duration,
     plural,
     throughput_in,
 )
 from storbench.results.display import Displayed
 from storbench.results.downtime import Pause, details_for_period, downtime_of, pauses_of
-from storbench.results.histogram import Latency
 from storbench.results.limits import Check, check_all, objection
-from storbench.results.metadata import Details, Environment
+from storbench.results.measurement import Measurement, inputs_of
 from storbench.results.metrics import jobs_of
 from storbench.results.operations import columns_of
-from storbench.results.samples import Samples
-from storbench.results.timeline import Timeline
 from storbench.results.verdict import Judged, Outcome, Verdict, referee
-from storbench.workloads.registry import described_by
-from storbench.workloads.workload import Workload
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame
 
 
-AT_CAP = 0.9  # of the rate that a workload allows
-Status: TypeAlias = Literal["complete", "interrupted", "failed"]
-
-
-@dataclass(frozen=True)
-class ThreadUsage:
-    """What one worker did and cost while measuring."""
-
-    seconds: float
-    user: float
-    system: float
-    backlog: float  # how far an open loop was behind its schedule when issuing ended
-    ops: int
-    bytes: int
-    switches: int  # times that it waited
-    preemptions: int
-    # Bytes that the kernel passed to block devices for it, warm-up and cool-down included.
-    device_read: int
-    device_written: int
-    major_faults: int | None = None  # None where they were not counted
-    minor_faults: int | None = None
-    run_delay: float = 0.0  # seconds that it was ready to run, and waited for a CPU
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Metrics:
-    """Counts, rates and latency of whole, successful operations. Errors are counted apart."""
-
-    timeline: Timeline = field(default_factory=Timeline)
-
-    @property
-    def seconds(self) -> float:
-        return self.timeline.seconds
-
-    @property
-    def ops(self) -> int:
-        return int(self.timeline.ops.sum())
-
-    @property
-    def bytes(self) -> int:
-        return int(self.timeline.bytes.sum())
-
-    @property
-    def errors(self) -> int:
-        return int(self.timeline.errors.sum())
-
-    @property
-    def error_rate(self) -> float:
-        return self.errors / (self.ops + self.errors) if self.errors else 0.0
-
-    @property
-    def iops(self) -> float:
-        """Operations per second in the measured window; of several hosts, while all ran."""
-        return self.timeline.mean_rates()[0]
-
-    @property
-    def throughput(self) -> float:
-        """Bytes per second."""
-        return self.timeline.mean_rates()[1]
-
-    @cached_property
-    def latency(self) -> Latency:
-        return self.timeline.latency()
-
-    def __repr__(self) -> str:
-        errors = f", {plural(self.errors, 'error')}" if self.errors else ""
-        return (
-            f"<{type(self).__name__} {format_count(self.iops)} ops/s, "
-            f"{format_throughput(self.throughput)}, "
-            f"p99 {format_duration(self.latency.p99)}{errors}>"
-        )
-
-
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Result(Metrics, Displayed, Judged):
+class Result(Measurement, Displayed, Judged):
     """The figures of a run in total; `result["read"]` gives those of one series."""
 
     view = "result"
 
-    workload: Mapping[str, Any]  # resolved: the engine really used, exact bytes
-    environment: Environment = field(default_factory=Environment)
-    status: Status = "complete"
-    reason: str = ""  # why it is not complete
-    started: datetime = field(default_factory=lambda: datetime.now(UTC))  # after the warm-up
-    cpu_seconds: float = 0.0  # NaN for a period of a run, or while a thread has not ended
-    findings: tuple[Finding, ...] = ()
-    error_kinds: Mapping[str, int] = field(default_factory=dict)
-    counters: Mapping[str, int] = field(default_factory=dict)  # events, which add up
-    details: Details = field(default_factory=Details)
-    threads: tuple[ThreadUsage, ...] = ()
-    jobs: Mapping[str, "Result"] = field(default_factory=dict)
-    runs: tuple["Result", ...] = ()
-    hosts: Mapping[str, "Result"] = field(default_factory=dict)
-    approach: "Result | None" = None  # of a steady window: the whole run that led to it
-    samples: Samples | None = None  # of a single job
     limits: tuple[Check, ...] = ()  # each with its `limit`, `value`, `bound` and `holds`
-    inputs: tuple[Input, ...] = ()  # the local files that the run used, by absolute path; not saved
-
-    def __getitem__(self, name: str) -> Metrics:
-        return Metrics(self.timeline[name])
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.timeline.series
 
     def __repr__(self) -> str:
         notes: list[str] = [self.status] if self.status != "complete" else []
@@ -162,22 +58,6 @@ class Result(Metrics, Displayed, Judged):
     @property
     def is_empty(self) -> bool:
         return self.status != "complete" and not (self.timeline.series or self.failed_checks)
-
-    @cached_property
-    def options(self) -> Workload:
-        """Its `workload`, as an object that can say what caps or paces it."""
-        return described_by(self.workload)
-
-    def capped_by_options(self) -> dict[str, float]:
-        """Those of its workload's `caps` that it ran at."""
-        hosts = len(self.hosts) or 1
-        rates = {"": self.iops} | {op: figures.iops for op, figures in self.by_op.items()}
-        caps = self.options.caps.items()
-        return {op: cap for op, cap in caps if rates.get(op, 0) >= AT_CAP * cap * hosts}
-
-    @property
-    def by_op(self) -> dict[str, Metrics]:
-        return {name: self[name] for name in self.timeline.series}
 
     @cached_property
     def pauses(self) -> list[Pause]:
@@ -255,17 +135,6 @@ class Result(Metrics, Displayed, Judged):
         is_sound = self.status == "complete" and not any(job.objections(accept) for job in jobs)
         return replace(check, is_invalid=bool(objections) and not (jobs and is_sound))
 
-    @property
-    def ran_in_turn(self) -> bool:
-        """Then its total rates are an average over stages, and describe none of them."""
-        return len(self.workload.get("stages", ())) > 1
-
-    @property
-    def syncs(self) -> bool:
-        """Whether its writes wait for syncs, whose latency is then the one that matters."""
-        asked = all(job.options.waits_for_syncs for job in self.jobs.values() or [self])
-        return asked and "sync" in self and bool(self["sync"].ops)
-
     def with_limits(self, *limits: str) -> Self:
         """A copy that holds these limits too, and so has a `verdict`. A breach raises nothing."""
         return self._holding(limits, ())
@@ -296,9 +165,6 @@ class Result(Metrics, Displayed, Judged):
         whole = replace(self, jobs=jobs).without_findings(codes)
         return whole.with_findings(merged(own, MOST_JOBS_QUOTED))
 
-    def without_findings(self, codes: Container[str]) -> Self:
-        return replace(self, findings=tuple(f for f in self.findings if f.code not in codes))
-
     def reworded(self, reword: Callable[[Finding], Finding]) -> Self:
         """A copy with each finding changed, in its parts too, and where `reason` quotes it."""
         reason = self.reason
@@ -313,13 +179,6 @@ class Result(Metrics, Displayed, Judged):
             runs=tuple(run.reworded(reword) for run in self.runs),
             approach=self.approach and self.approach.reworded(reword),
         )
-
-    def with_findings(self, findings: Iterable[Finding]) -> Self:
-        """A copy with these added, the invalidating ones first."""
-        accept = self.options.accept
-        added = (replace(f, accepted=f.accepted or f.code in accept) for f in findings)
-        ordered = sorted([*self.findings, *added], key=lambda finding: not finding.invalidates)
-        return replace(self, findings=tuple(dict.fromkeys(ordered)))
 
     def between(self, start: float | str | datetime, end: float | str | datetime) -> Self:
         """The figures of one period, given in seconds from `started` or as times of day.
@@ -417,9 +276,7 @@ class Result(Metrics, Displayed, Judged):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the result as JSON, atomically."""
-        from storbench.results.file import save
-
-        save(self, path)
+        self._save(path, inputs_of([self]))
 
 
 def _ranges(parts: Mapping[str, Result], since: datetime, until: datetime) -> dict[str, Result]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -39,24 +39,6 @@ class Samples:
                 middles = start + part.start + (np.arange(len(rows)) + 0.5) * part.width
                 placed.setdefault(name, []).append(((middles // width).astype(np.int64), rows))
         return cls(width, {name: _gathered(pieces) for name, pieces in placed.items()})
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Self:
-        series = {
-            name: np.array([columns[column] for column in COLUMNS], np.int64).T
-            for name, columns in data["series"].items()
-        }
-        is_sound = all(rows.ndim == 2 and (rows >= 0).all() for rows in series.values())
-        if not (is_sound and data["width"] >= 0.001 and 0 <= data["start"] <= data["width"]):
-            raise ValueError("its samples have a negative count, or a wrong width or start")
-        return cls(data["width"], series, data["start"])
-
-    def to_json(self) -> dict[str, Any]:
-        series = {
-            name: dict(zip(COLUMNS, rows.T.tolist(), strict=True))
-            for name, rows in self.series.items()
-        }
-        return {"width": self.width, "start": self.start, "series": series}
 
     def cut(self, begin: float, end: float) -> Self:
         """The rows that begin in that period, with time counted from its beginning."""

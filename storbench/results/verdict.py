@@ -4,13 +4,11 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, Protocol, Self, TypeAlias
+from typing import Literal, Protocol, Self, TypeAlias
 
 from storbench.base.errors import GateWarning
 from storbench.base.text import printable
-
-if TYPE_CHECKING:
-    from storbench.results.result import Result
+from storbench.results.measurement import Measurement
 
 Outcome: TypeAlias = Literal["pass", "fail", "inconclusive", "invalid"]
 _GRAVEST_FIRST: tuple[Outcome, ...] = ("invalid", "fail", "inconclusive", "pass")
@@ -34,7 +32,7 @@ class Verdict:
     unknown: tuple[str, ...] = ()  # codes of the findings that could not be checked
     notes: tuple[str, ...] = ()  # what may explain anything but a pass
     summary: str = ""  # the objections or failures in one line
-    result: "Result | None" = None  # that the checks were made on
+    result: Measurement | None = None  # that the checks were made on
 
     @property
     def outcome(self) -> Outcome | None:

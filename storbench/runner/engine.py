@@ -14,8 +14,8 @@ from storbench.base.errors import PreparationFailed
 from storbench.base.progress import Counts
 from storbench.results.downtime import judge_pauses, stall_at
 from storbench.results.interval import Cell
-from storbench.results.metadata import Details
-from storbench.results.result import Result, ThreadUsage
+from storbench.results.measurement import Details, ThreadUsage
+from storbench.results.result import Result
 from storbench.results.samples import Samples
 from storbench.results.timeline import TICK, Timeline
 from storbench.runner.context import SLICE, RunContext

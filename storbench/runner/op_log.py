@@ -11,7 +11,6 @@ from storbench.base.forks import owned
 from storbench.base.inputs import check_unused, real_path
 from storbench.base.outputs import LOG, check_log, write_atomically
 from storbench.base.units import plural
-from storbench.results.metadata import OpLog
 from storbench.results.operations import HEADER
 from storbench.results.result import Result
 from storbench.runner.context import RunContext
@@ -57,7 +56,7 @@ class OperationLog:
             seconds=0 if warmed else self._job.workload.warmup or 0
         )
         if self._path:
-            log: OpLog = {
+            log = {
                 "path": self._path,
                 "source": self._source,
                 "started": started.isoformat(),

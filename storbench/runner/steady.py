@@ -14,7 +14,6 @@ from storbench.base.units import format_duration
 from storbench.results.downtime import pause_details
 from storbench.results.histogram import Ints
 from storbench.results.interval import Cell, Interval, timeline_of
-from storbench.results.metadata import Steady
 from storbench.results.result import Result
 from storbench.results.samples import COLUMNS, MAX, Samples
 from storbench.results.timeline import MAX_INTERVALS, TICK, is_counted
@@ -127,7 +126,7 @@ class SteadyWatch:
         judge = next((judge for judge in self._judges if name in judge.jobs), None)
         if judge is None:
             return result
-        steady: Steady = {
+        steady = {
             "reached": name in self.ends,
             "start": max(0.0, judge.end - judge.rule.window),
             "end": judge.end,

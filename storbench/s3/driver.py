@@ -10,7 +10,7 @@ from storbench.base.errors import Refused
 from storbench.base.findings import Finding, finding
 from storbench.base.units import format_size, plural
 from storbench.results.checks import with_read_back
-from storbench.results.metadata import Details
+from storbench.results.measurement import Details
 from storbench.results.result import Result
 from storbench.runner.context import RunContext
 from storbench.runner.driver import Driver, Job

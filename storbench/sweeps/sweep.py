@@ -8,14 +8,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 from storbench.base.errors import Refused, suggest
 from storbench.base.findings import Finding, merged, parse_codes, too_short
-from storbench.base.outputs import write_atomically
 from storbench.base.text import printable
-from storbench.results.combine import inputs_of
 from storbench.results.display import Displayed
-from storbench.results.file import SAVED_RESULT
 from storbench.results.limits import Limit, parse_limit
+from storbench.results.measurement import Status, inputs_of
 from storbench.results.metrics import Metric, headline_latency, parse_metric
-from storbench.results.result import Result, Status
+from storbench.results.result import Result
 from storbench.results.verdict import Judged, Verdict
 from storbench.workloads.labels import option_text, quantity_of
 
@@ -227,9 +225,7 @@ class Sweep(Displayed, Judged):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the sweep as JSON, atomically, for `sb.load`."""
-        from storbench.sweeps.file import dumps
-
-        write_atomically(path, dumps(self), updates=SAVED_RESULT, inputs=inputs_of([self]))
+        self._save(path, inputs_of([self]))
 
 
 def parse_limits(texts: str | Iterable[str] | None) -> list[Limit]:

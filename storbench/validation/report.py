@@ -1,41 +1,31 @@
 """What a validation found."""
 
-import json
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Self
 
 import botocore
+from msgspec import Meta, Struct
+from msgspec.structs import astuple
 
 from storbench.base.errors import Refused
-from storbench.base.outputs import write_atomically
-from storbench.results import file
 from storbench.results.display import Displayed
-from storbench.results.result import Status
-from storbench.results.schema import check, list_of
+from storbench.results.file import FORMAT, Format, SavedResult
+from storbench.results.measurement import Status
 from storbench.results.verdict import Judged, Verdict
-from storbench.validation.checks import Row
+from storbench.validation.checks import Answer, Row
 from storbench.validation.speed import ClientComparison
 from storbench.validation.target import Bucket
 
 INTERRUPTED_ROW = Row("the rest", "failed", "", "", "not tried: interrupted")
-_TEXTS = ("url", "endpoint_url", "region", "boto3_version")
 _ANSWERS = {
     "failed": "failed",
     "ok": "ok",
     "unsupported": "unsupported",
     "setting": "with a boto3 setting",
-}
-_SCHEMA = {
-    **dict.fromkeys(_TEXTS, str),
-    "passed": bool,
-    "insecure": bool,
-    "buckets": tuple[dict[str, Any], ...] | None,
-    "checks": list_of(dict.fromkeys(Row._fields, str)),
-    "speed": list_of({"load": str}),
 }
 
 
@@ -122,44 +112,77 @@ class Validation(Displayed, Judged):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as JSON, atomically."""
-        write_atomically(path, dumps(self), updates=file.SAVED_RESULT)
+        self._save(path)
 
 
-def dumps(validation: Validation) -> str:
-    listed = [
-        {"name": name, "created": created and created.isoformat()}
-        for name, created in validation.buckets or ()
-    ]
-    buckets = None if validation.buckets is None else listed
-    speed = [
-        {"load": load, "storbench": file.to_json(ours), "boto3": file.to_json(theirs)}
-        for load, ours, theirs in validation.speed
-    ]
-    texts = {name: getattr(validation, name) for name in _TEXTS}
-    found = {
-        "insecure": validation.insecure,
-        "buckets": buckets,
-        "checks": [row._asdict() for row in validation.rows],
-        "speed": speed,
-    }
-    return json.dumps({"format": file.FORMAT, "passed": validation.passed, **texts, **found}) + "\n"
+class SavedBucket(Struct):
+    name: str
+    created: str | None
+
+    @classmethod
+    def of(cls, bucket: Bucket) -> Self:
+        return cls(bucket.name, bucket.created.isoformat() if bucket.created else None)
+
+    def restore(self) -> Bucket:
+        return Bucket(self.name, datetime.fromisoformat(self.created) if self.created else None)
 
 
-def from_json(data: dict[str, Any]) -> Validation:
-    file.check_format(data)
-    check(data, _SCHEMA)
-    rows = [Row._make(row[name] for name in Row._fields) for row in data["checks"]]
-    if not rows or {row.verdict for row in rows} - {*_ANSWERS}:
-        raise ValueError("its checks are missing, or a verdict is not known")
-    check(data["buckets"] or [], list_of({"name": str, "created": str | None}), "buckets")
-    buckets = data["buckets"] and [
-        Bucket(b["name"], datetime.fromisoformat(b["created"]) if b["created"] else None)
-        for b in data["buckets"]
-    ]
-    speed = [
-        ClientComparison(r["load"], file.from_json(r["storbench"]), file.from_json(r["boto3"]))
-        for r in data["speed"]
-    ]
-    texts = {name: data[name] for name in _TEXTS}
-    insecure = data.get("insecure", False)
-    return Validation(buckets=buckets, rows=rows, speed=speed, insecure=insecure, **texts)
+class SavedRow(Struct):
+    check: str
+    verdict: Answer
+    storbench: str
+    boto3: str
+    note: str
+
+
+class SavedSpeed(Struct):
+    load: str
+    storbench: SavedResult
+    boto3: SavedResult
+
+
+class SavedValidation(Struct, kw_only=True):
+    format: Format
+    passed: bool
+    url: str
+    endpoint_url: str
+    region: str
+    boto3_version: str
+    insecure: bool = False
+    buckets: list[SavedBucket] | None
+    checks: Annotated[list[SavedRow], Meta(min_length=1)]
+    speed: list[SavedSpeed]
+
+    @classmethod
+    def of(cls, validation: Validation) -> Self:
+        buckets = validation.buckets
+        return cls(
+            format=FORMAT,
+            passed=validation.passed,
+            url=validation.url,
+            endpoint_url=validation.endpoint_url,
+            region=validation.region,
+            boto3_version=validation.boto3_version,
+            insecure=validation.insecure,
+            buckets=None if buckets is None else list(map(SavedBucket.of, buckets)),
+            checks=[SavedRow(*row) for row in validation.rows],
+            speed=[
+                SavedSpeed(load, SavedResult.of(ours), SavedResult.of(theirs))
+                for load, ours, theirs in validation.speed
+            ],
+        )
+
+    def restore(self) -> Validation:
+        return Validation(
+            url=self.url,
+            endpoint_url=self.endpoint_url,
+            region=self.region,
+            boto3_version=self.boto3_version,
+            insecure=self.insecure,
+            buckets=None if self.buckets is None else [each.restore() for each in self.buckets],
+            rows=[Row(*astuple(row)) for row in self.checks],
+            speed=[
+                ClientComparison(each.load, each.storbench.restore(), each.boto3.restore())
+                for each in self.speed
+            ],
+        )

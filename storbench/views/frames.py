@@ -12,14 +12,17 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from storbench.base.errors import Refused, needing_plot_extra, suggest
+from storbench.base.forms import to_plain
 from storbench.base.outputs import write_atomically
 from storbench.gates.comparison import Comparison
-from storbench.gates.session import Gates
-from storbench.results.combine import inputs_of, sampled_parts
+from storbench.gates.file import Gates
+from storbench.results.combine import sampled_parts
 from storbench.results.display import Displayed
 from storbench.results.downtime import Pause, downtime_by_interval
+from storbench.results.file import SavedCheck
+from storbench.results.measurement import Metrics, inputs_of
 from storbench.results.metrics import narrowed
-from storbench.results.result import Metrics, Result
+from storbench.results.result import Result
 from storbench.results.samples import OPS, Samples
 from storbench.sweeps.search import LimitSearch
 from storbench.sweeps.sweep import Sweep
@@ -54,7 +57,7 @@ def result_records(result: Result, by: str = "op", series: str | None = None) ->
     if by == "second":
         return _seconds(result)
     if by == "limit":
-        return [{**check.to_json(), **_trust(result)} for check in result.limits]
+        return [{**to_plain(SavedCheck.of(check)), **_trust(result)} for check in result.limits]
     raise Refused(f"can't make rows by {by!r}; {suggest(str(by), _ROWS)}")
 
 
@@ -116,7 +119,12 @@ RECORDS: dict[str, Callable[..., list[Record]]] = {
 def named_records(named: Mapping[str, Displayed]) -> list[Record]:
     """The limits come first, each with whether it `holds`."""
     limits = [
-        {"file": name, "name": str(check.rule.metric), **check.to_json(), **_trust(item)}
+        {
+            "file": name,
+            "name": str(check.rule.metric),
+            **to_plain(SavedCheck.of(check)),
+            **_trust(item),
+        }
         for name, item in named.items()
         if isinstance(item, Result)
         for check in item.limits

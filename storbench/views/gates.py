@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from storbench.base.units import plural
-from storbench.gates.session import Gate, Gates
+from storbench.gates.file import Gate, Gates
 from storbench.views.comparison import gate_cells
 from storbench.views.document import VERDICT_TONES, Document, Paragraph, Table
 from storbench.views.result import limit_cells

@@ -15,8 +15,8 @@ from storbench.base.units import (
     throughput_in,
 )
 from storbench.gates.comparison import Comparison
-from storbench.gates.session import Gates
-from storbench.results.combine import inputs_of
+from storbench.gates.file import Gates
+from storbench.results.measurement import inputs_of
 from storbench.results.result import Result
 from storbench.sweeps.sweep import Sweep
 from storbench.views.display import document_of

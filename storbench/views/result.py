@@ -14,8 +14,9 @@ from storbench.base.units import (
     throughput_in,
 )
 from storbench.results.limits import Check
+from storbench.results.measurement import Metrics
 from storbench.results.metrics import jobs_of
-from storbench.results.result import Metrics, Result
+from storbench.results.result import Result
 from storbench.results.timeline import is_counted
 from storbench.results.verdict import Verdict
 from storbench.views.document import VERDICT_TONES, Document, Notice, Paragraph, Table

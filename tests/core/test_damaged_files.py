@@ -2,6 +2,9 @@
 
 import base64
 import json
+import re
+import subprocess
+import sys
 import tracemalloc
 import zlib
 
@@ -95,3 +98,48 @@ def test_details_that_are_not_whole_are_refused(tmp_path):
         (path := tmp_path / "damaged.json").write_text(json.dumps(data | {"details": details}))
         with pytest.raises(sb.Refused, match=r"damaged: (details\.|a stall)"):
             sb.load(path)
+
+
+@pytest.mark.parametrize(
+    ("place", "value", "cause"),
+    [
+        ("cpu_seconds", "x", 'cpu_seconds is "x", not a number or null'),
+        ("workload/queue_depth", 1.5, "workload.queue_depth is 1.5, not a whole number or null"),
+        ("environment/cpus", [], "environment.cpus is [], not a whole number"),
+        ("details/issued/read/ops", None, "details.issued.read.ops is null, not a whole number"),
+        ("timeline/series/read.service/ops/0", True, "timeline.series.read.service.ops.0 is true"),
+        ("timeline/series/read.service", {}, "timeline.series.read.service has no 'ops'"),
+        ("threads/0/user", {}, "threads.0.user is {}, not a number"),
+        ("status", "done", "status is wrong"),
+    ],
+)
+def test_the_error_names_the_field(saved, tmp_path, place, value, cause):
+    holder = data = json.loads(saved)
+    *parents, name = (int(key) if key.isdigit() else key for key in place.split("/"))
+    for key in parents:
+        holder = holder[key]
+    holder[name] = value
+    (path := tmp_path / "damaged.json").write_text(json.dumps(data))
+    with pytest.raises(sb.Refused, match=re.escape(f"is damaged: {cause}")):
+        sb.load(path)
+
+
+def test_a_tool_may_write_whole_numbers_with_a_point(saved, tmp_path):
+    (path := tmp_path / "floats.json").write_text(json.dumps(json.loads(saved, parse_int=float)))
+    assert sb.load(path).ops == json.loads(saved)["total"]["ops"]
+
+
+def test_a_name_that_is_not_utf8_and_an_unknown_detail_are_kept(tmp_path):
+    odd = {"caf\udce9": "\udcff"}
+    result = sb.Result(workload={"path": "caf\udce9"}, details={"error_examples": odd, "new": odd})
+    result.save(tmp_path / "r.json")
+    loaded = sb.load(tmp_path / "r.json")
+    assert (loaded.workload, loaded.details) == (result.workload, result.details)
+
+
+def test_a_run_that_saves_nothing_does_not_import_msgspec(tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", "storbench", "block", "nowhere"]
+    flags = ["--engine", "null", "--ops", "5"]
+    done = subprocess.run([*command, *flags], cwd=tmp_path, capture_output=True, text=True)
+    assert "storbench.results.result" in done.stderr
+    assert "msgspec" not in done.stderr

@@ -20,7 +20,7 @@ from storbench.dialects.diskspd.command import parse
 from storbench.dialects.diskspd.metrics import iops_deviation, sample_seconds, sampled_iops
 from storbench.dialects.diskspd.text import text_report
 from storbench.dialects.diskspd.xml import xml_report
-from storbench.results.result import Metrics
+from storbench.results.measurement import Metrics
 from storbench.results.series import Series
 from storbench.results.timeline import Timeline
 

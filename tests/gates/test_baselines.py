@@ -1,4 +1,3 @@
-import json
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -82,9 +81,10 @@ def test_a_file_from_an_editor_on_windows_reads_the_same(tmp_path):
     assert baselines.read_baseline(tmp_path / "main.json") == baselines.read_baseline(FORMAT_1)
 
 
-def test_age_a_stale_baseline_and_a_changed_host_are_pointed_out():
+def test_age_a_stale_baseline_and_a_changed_host_are_pointed_out(tmp_path):
     entry = Entry.of(DISK, repeated(RATES, environment={"kernel": "6.8"}))
-    entry = Entry.from_json(json.loads(json.dumps(entry.to_json())))
+    baselines.update_baseline(tmp_path / "main.json", {"test": entry})
+    entry = baselines.read_baseline(tmp_path / "main.json")["test"]
     entry = replace(entry, saved=entry.saved - timedelta(days=40))
     faster = repeated([2 * rate for rate in RATES], environment={"kernel": "6.9"})
     comparison = baselines.compare_with(entry, DISK, faster, [], 0.1)

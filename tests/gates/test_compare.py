@@ -6,6 +6,8 @@ import pytest
 from made_results import made, repeated, track
 
 import storbench as sb
+from storbench.base.forms import to_plain
+from storbench.gates.file import SavedOutcome
 from storbench.results.combine import join_jobs, pool_runs
 
 STEADY = [1000, 1010, 990, 1005, 995]
@@ -72,7 +74,7 @@ def test_a_single_run_gets_no_interval_and_cannot_pass():
     assert comparison.verdict == "inconclusive"
     assert math.isnan(comparison["throughput"].low)
     assert "A single run can't show" in str(comparison)
-    json.dumps(comparison.to_json(), allow_nan=False)
+    json.dumps(to_plain(SavedOutcome.of(comparison)), allow_nan=False)
 
 
 def test_a_percentile_of_too_few_operations_is_noted():

@@ -6,8 +6,9 @@ import pytest
 from made_results import made, repeated, track
 
 import storbench as sb
+from storbench.base import forms
 from storbench.gates import baselines
-from storbench.gates.baselines import Entry
+from storbench.gates.baselines import Entry, SavedEntry
 from storbench.results.combine import join_jobs, pool_runs
 from storbench.results.metrics import Metric, parse_compared
 
@@ -27,7 +28,7 @@ def pairs(old, new, metrics=None):
 
 def baseline(old, new, metrics=None):
     work = dict.fromkeys(old.jobs, DISK) or DISK
-    entry = Entry.from_json(Entry.of(work, old).to_json())
+    entry = SavedEntry.of(Entry.of(work, old)).restore()
     return baselines.compare_with(entry, work, new, parse_compared(metrics), 0.1)
 
 
@@ -104,10 +105,11 @@ def test_a_client_bound_job_holds_back_only_its_own_metrics(gate):
 
 
 def test_a_baseline_that_does_not_say_is_taken_to_be_as_client_bound_as_the_new_runs():
-    data = Entry.of(DISK, repeated(STEADY)).to_json()
-    data.pop("client_bound", None)
+    data = forms.to_plain(SavedEntry.of(Entry.of(DISK, repeated(STEADY))))
+    del data["client_bound"]
+    entry = forms.convert(data, SavedEntry).restore()
     for new, verdict in ((repeated(STEADY), "pass"), (repeated(STEADY, **BOUND), "inconclusive")):
-        assert baselines.compare_with(Entry.from_json(data), DISK, new, [], 0.1).verdict == verdict
+        assert baselines.compare_with(entry, DISK, new, [], 0.1).verdict == verdict
 
 
 @pytest.mark.parametrize(

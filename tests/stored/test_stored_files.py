@@ -1,5 +1,4 @@
-"""What earlier releases stored opens whole. Stored baselines and test files are tested beside
-their own code."""
+"""What earlier releases stored opens whole. Stored test files are tested beside their own code."""
 
 import json
 from pathlib import Path
@@ -8,9 +7,17 @@ import pytest
 
 import storbench as sb
 from beds.access import remains
+from storbench.base import forms
+from storbench.gates import baselines
+from storbench.gates.file import SavedGates, SavedOutcome
+from storbench.results.file import SavedCheck, to_json
+from storbench.results.metadata import SavedDetails, SavedEnvironment
 from storbench.s3 import journal
 
-FORMAT_1 = Path(__file__).with_name("format-1")
+FORMAT_1 = Path(__file__).with_name("format-1")  # saved by 860a0b0
+RELEASES = (FORMAT_1, Path(__file__).with_name("387a3c6"))
+FILES = sorted(path for release in RELEASES for path in release.glob("*.json"))
+by_name = {"ids": lambda path: f"{path.parent.name}-{path.stem}"}
 
 
 def assert_holds(new, old, field=""):
@@ -25,11 +32,55 @@ def assert_holds(new, old, field=""):
         assert new == (pytest.approx(old, rel=1e-9) if isinstance(old, float) else old), field
 
 
-@pytest.mark.parametrize("path", sorted(FORMAT_1.glob("*.json")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", [p for p in FILES if p.stem not in ("baseline", "gates")], **by_name
+)
 def test_it_gives_what_it_states_and_is_shown(path, tmp_path, cli):
     sb.load(path).save(tmp_path / "again.json")
     assert_holds(json.loads((tmp_path / "again.json").read_text()), json.loads(path.read_text()))
     assert cli("show", path, check=True).stdout
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_a_baseline_is_saved_again_unchanged(release, tmp_path):
+    entries = baselines.read_baseline(release / "baseline.json")
+    baselines.update_baseline(tmp_path / "again.json", entries)
+    assert (tmp_path / "again.json").read_text() == (release / "baseline.json").read_text()
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_the_plugins_json_gives_what_it_states(release, cli):
+    stated = json.loads((release / "gates.json").read_text())
+    assert_holds(forms.to_plain(forms.convert(stated, SavedGates)), stated)
+    for gate, test in zip(sb.load(release / "gates.json").tests, stated["tests"], strict=True):
+        assert (gate.id, gate.verdict, [*gate.notes]) == (
+            test["id"],
+            test["verdict"],
+            test["notes"],
+        )
+        assert_holds(to_json(gate.result), test["result"])
+        assert_holds([forms.to_plain(SavedCheck.of(each)) for each in gate.limits], test["limits"])
+        assert_holds(forms.to_plain(SavedOutcome.of(gate.comparison)), test["comparison"])
+    assert "test_reads" in cli("show", release / "gates.json", check=True).stdout
+
+
+@pytest.mark.parametrize("path", FILES, **by_name)
+def test_the_forms_declare_every_key_of_details_and_environment(path):
+    def check_keys(found):
+        if "timeline" in found:
+            assert found["details"].keys() <= {*SavedDetails.__struct_fields__}
+            assert found["environment"].keys() <= {*SavedEnvironment.__struct_fields__}
+        return found
+
+    json.loads(path.read_text(), object_hook=check_keys)
+
+
+def test_a_qualification_keeps_its_verdict_and_its_plain_dicts():
+    result = sb.load(RELEASES[1] / "qualification.json")
+    assert result.verdict == "fail"
+    assert [check.limit for check in result.limits if not check.holds] == ["log.sync.p50 < 1us"]
+    assert result.details["qualified"]["promises"] == {"iops": "100 IOPS"}
+    assert {type(result.details), type(result.environment), type(result.workload)} == {dict}
 
 
 def test_a_journal_is_cleaned_up(minio, bucket, cli):

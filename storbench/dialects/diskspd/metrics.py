@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from storbench.results.histogram import Floats
-from storbench.results.result import Metrics, Result
+from storbench.results.measurement import Metrics
+from storbench.results.result import Result
 from storbench.results.timeline import Timeline
 
 # 99.9 to 99.9999999, by their count of nines.

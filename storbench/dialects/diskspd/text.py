@@ -16,7 +16,8 @@ from storbench.dialects.diskspd.metrics import (
     rows_of,
     sample_seconds,
 )
-from storbench.results.result import Metrics, Result
+from storbench.results.measurement import Metrics
+from storbench.results.result import Result
 from storbench.workloads.labels import headline
 
 _COUNTS = ("      bytes    ", "    I/Os    ", "   MiB/s  ", " I/O per s")

@@ -8,45 +8,87 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
+from msgspec import Struct, field
+
 from storbench.base.errors import Refused
 from storbench.base.findings import Finding
+from storbench.base.forms import check_bounds, convert
 from storbench.dialects.fio.options import NAMES
 from storbench.dialects.fio.section import Section, Setting
-from storbench.results.schema import check, check_bounds, fields_of, list_of
 
 Json: TypeAlias = dict[str, Any]
 
-_LATENCY = {
-    **dict.fromkeys(("min", "max", "mean", "stddev"), float),
-    "N": int,
-    "percentile": dict[str, float],
-    "bins": dict[str, int],
-}
-_DIRECTION = {
-    **dict.fromkeys(("total_ios", "io_bytes"), int),
-    **dict.fromkeys(("runtime", "iops"), float),
-    **dict.fromkeys(("lat_ns", "clat_ns", "slat_ns"), _LATENCY),
-}
-_JOB = {
-    **dict.fromkeys(("read", "write", "trim", "mixed", "sync"), _DIRECTION),
-    **dict.fromkeys(("groupid", "error", "total_err", "eta", "elapsed", "port"), int),
-    **dict.fromkeys(("usr_cpu", "sys_cpu", "job_runtime", "job_start"), float),
-    **dict.fromkeys(("jobname", "hostname"), str),
-    "job options": dict[str, str],
-    "steadystate": {"attained": int},
-}
-_REPORT = {
-    "fio version": str,
-    **dict.fromkeys(("timestamp", "timestamp_ms"), float),
-    "global options": dict[str, str] | list[dict[str, str | int]],
-    **dict.fromkeys(("jobs", "client_stats"), list_of(_JOB)),
-    "storbench": {"status": str, "findings": list_of(fields_of(Finding))},
-}
 _START = re.compile(r'\{(?=\s*"fio version")')
 _ANY_START = re.compile(r'(?m)^[ \t]*\{(?=\s*")')  # for a report whose keys were sorted
 _SIGNAL = re.compile(r"(?m)^(?:<\S+> )?(fio: terminating on signal \d{1,3})")
 _LONGEST_OPTION = 4096
 _ALL_CLIENTS = "All clients"
+
+
+# The types of the fields of fio's JSON that are read. Any may be absent.
+class _Latency(Struct):
+    min: float = 0
+    max: float = 0
+    mean: float = 0
+    stddev: float = 0
+    N: int = 0
+    percentile: dict[str, float] = {}
+    bins: dict[str, int] = {}
+
+
+class _Direction(Struct):
+    total_ios: int = 0
+    io_bytes: int = 0
+    runtime: float = 0
+    iops: float = 0
+    lat_ns: _Latency = field(default_factory=_Latency)
+    clat_ns: _Latency = field(default_factory=_Latency)
+    slat_ns: _Latency = field(default_factory=_Latency)
+
+
+class _SteadyState(Struct):
+    attained: int = 0
+
+
+class _Job(Struct):
+    jobname: str = ""
+    hostname: str = ""
+    port: int = 0
+    groupid: int = 0
+    error: int = 0
+    total_err: int = 0
+    eta: int = 0
+    elapsed: int = 0
+    usr_cpu: float = 0
+    sys_cpu: float = 0
+    job_runtime: float = 0
+    job_start: float = 0
+    options: dict[str, str] = field(default_factory=dict, name="job options")
+    read: _Direction = field(default_factory=_Direction)
+    write: _Direction = field(default_factory=_Direction)
+    trim: _Direction = field(default_factory=_Direction)
+    mixed: _Direction = field(default_factory=_Direction)
+    sync: _Direction = field(default_factory=_Direction)
+    steadystate: _SteadyState = field(default_factory=_SteadyState)
+
+
+class _Additions(Struct):
+    """What `storbench fio` adds."""
+
+    status: str = ""
+    findings: tuple[Finding, ...] = ()
+
+
+class _Report(Struct):
+    version: str = field(name="fio version")
+    timestamp: float = 0
+    timestamp_ms: float = 0
+    options: dict[str, str] | list[dict[str, str | int]] = field(
+        default_factory=dict, name="global options"
+    )
+    jobs: tuple[_Job, ...] = ()
+    client_stats: tuple[_Job, ...] = ()
+    storbench: _Additions = field(default_factory=_Additions)
 
 
 @dataclass(frozen=True)
@@ -183,7 +225,7 @@ def _reports(text: str) -> Iterator[Run]:
             notes += text[end:]
         if "fio version" in report:
             check_bounds(report)
-            check(report, _REPORT)
+            convert(report, _Report)
             if re.match(r"fio-[012]\.", version := report["fio version"]):
                 raise Refused(f"it is from {version}, and only the reports of fio 3 can be read")
             signal = _SIGNAL.search(notes)

@@ -16,9 +16,9 @@ from storbench.dialects.fio.planning import Entry
 from storbench.dialects.fio.section import Section
 from storbench.dialects.fio.steady import steady_json
 from storbench.results.combine import overlaid, pool_runs, summed
-from storbench.results.file import from_json
 from storbench.results.histogram import MIDPOINTS, Floats, Latency
-from storbench.results.result import Metrics, Result
+from storbench.results.measurement import Metrics
+from storbench.results.result import Result
 from storbench.results.timeline import Timeline
 from storbench.runner.live import UNFINISHED
 
@@ -131,8 +131,12 @@ def _single_runs(result: Result) -> list[Result]:
 def _read_back(parts: Sequence[Result]) -> Result | None:
     """The readings that followed verified writes, which on one host ran one after another."""
     runs = (run for part in parts for run in part.runs or [part])
-    checks = [from_json(run.details["read_back"]) for run in runs if "read_back" in run.details]
-    return pool_runs(checks) if checks else None
+    saved = [run.details["read_back"] for run in runs if "read_back" in run.details]
+    if not saved:
+        return None
+    from storbench.results.file import from_json  # which loads msgspec
+
+    return pool_runs(list(map(from_json, saved)))
 
 
 def _depth_shares(runs: Sequence[Result]) -> dict[str, float]:

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from matplotlib.axes import Axes
 
 from storbench.base.units import format_count
+from storbench.results.measurement import Metrics
 from storbench.results.metrics import Metric
-from storbench.results.result import Metrics, Result
+from storbench.results.result import Result
 from storbench.sweeps.sweep import value_of
 from storbench.views.plots.scales import name_of, show_unit, unit_of
 from storbench.views.plots.style import BLUE, INK, legend, note, shortened

@@ -7,8 +7,9 @@ from matplotlib.axes import Axes
 from storbench.base.errors import Refused, suggest
 from storbench.base.units import format_count, format_throughput, parse_duration
 from storbench.results.limits import Check
+from storbench.results.measurement import Metrics
 from storbench.results.metrics import Metric, narrowed, parse_metric
-from storbench.results.result import Metrics, Result
+from storbench.results.result import Result
 from storbench.results.timeline import is_counted
 from storbench.views.plots import run
 from storbench.views.plots.bars import draw_bars
