@@ -1,4 +1,4 @@
-/* A block job as Python lays it out (storbench/block/engine.py), and what its workers share. */
+/* A block job as Python lays it out (storbench/local/block_engine.py), and its workers' state. */
 #ifndef SB_BLOCK_JOB_H
 #define SB_BLOCK_JOB_H
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from storbench.base.findings import Finding, finding
 from storbench.base.units import format_size
-from storbench.block.caches import Probe, Transfer, in_memory, judge
-from storbench.block.diskstats import Evidence, Part
-from storbench.block.target import queue_setting
-from storbench.block.traffic import Route
-from storbench.block.volume import is_live
+from storbench.linux.volume import is_live
+from storbench.local.caches import Probe, Transfer, in_memory, judge
+from storbench.local.diskstats import Evidence, Part
+from storbench.local.target import queue_setting
+from storbench.local.traffic import Route
 from storbench.results.measurement import Details
 from storbench.results.result import Result
 

@@ -11,14 +11,13 @@ from typing import Any, Self
 from storbench.base.errors import PreparationFailed, Refused, RunFailed, refusing_os_errors
 from storbench.base.forks import owned
 from storbench.base.progress import Progress
-from storbench.block import marks
-from storbench.block.conflicts import Span, claim_for_verifying, covers, overlap
-from storbench.block.engine import NO_DESCRIPTOR, expected_bytes, start_load, with_engine
-from storbench.block.extents import count_extents, extent_ends
-from storbench.block.held import Held, holding, plain_names
-from storbench.block.preflight import MOST_HELD
-from storbench.block.regions import UNLIMITED, Region
-from storbench.block.target import open_target
+from storbench.local import marks
+from storbench.local.block_engine import NO_DESCRIPTOR, expected_bytes, start_load, with_engine
+from storbench.local.conflicts import Span, claim_for_verifying, covers, overlap
+from storbench.local.held import Held, holding, plain_names
+from storbench.local.preflight import MOST_HELD
+from storbench.local.regions import UNLIMITED, Region, count_extents, extent_ends
+from storbench.local.target import open_target
 from storbench.results.checks import with_read_back, with_run_findings
 from storbench.results.combine import join_jobs
 from storbench.results.measurement import Details

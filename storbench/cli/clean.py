@@ -68,7 +68,7 @@ def command(url: str | None, older_than: str | None, dry_run: bool, **options: A
 
 def _clean_datasets(dry_run: bool) -> Iterator[int]:
     """Like the other two, it yields an exit status for each thing that was left behind."""
-    from storbench.block import scratch
+    from storbench.local import scratch
 
     for orphan in scratch.orphans(directory := tempfile.gettempdir()):
         if orphan.kind is not scratch.DATASET:

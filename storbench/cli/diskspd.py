@@ -7,11 +7,11 @@ import click
 from storbench.base.errors import Refused
 from storbench.base.text import printable
 from storbench.base.units import format_size
-from storbench.block.target import probe_path
 from storbench.cli.flags import RunFlags, block_dialect
 from storbench.cli.running import run_and_report
 from storbench.dialects.diskspd.command import Command, parse
 from storbench.dialects.diskspd.jobs import to_plan
+from storbench.local.target import probe_path
 from storbench.runner.timeouts import probe_with_timeout
 from storbench.workloads.plan import Plan
 

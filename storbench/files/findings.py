@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from storbench.base.findings import Finding, finding
 from storbench.base.units import format_duration, plural
-from storbench.block.caches import FASTER_THAN_STORAGE, Transfer, judge, service
-from storbench.block.diskstats import IN_MEMORY, Storage
-from storbench.block.traffic import Route
+from storbench.local.caches import FASTER_THAN_STORAGE, Transfer, judge, service
+from storbench.local.diskstats import IN_MEMORY, Storage
+from storbench.local.traffic import Route
 from storbench.results.result import Result
 from storbench.workloads.files import DIRECT_UNIT, Files
 

@@ -7,13 +7,11 @@ from dataclasses import replace
 
 from storbench.base.errors import Refused
 from storbench.base.forks import owned
-from storbench.block import layout, preflight
-from storbench.block.held import Held, plain_names, route_to
-from storbench.block.ownership import mark_new
-from storbench.block.safety import admit
-from storbench.block.target import Target, find_targets
-from storbench.files.engine import NamedFile, Tree
-from storbench.files.names import table_of
+from storbench.files.engine import NamedFile, Tree, table_of
+from storbench.local import layout, preflight
+from storbench.local.held import Held, plain_names, route_to
+from storbench.local.ownership import mark_new
+from storbench.local.target import Target, admit, find_targets
 from storbench.runner.context import RunContext
 from storbench.workloads.block import Block
 from storbench.workloads.files import Files, Named

@@ -10,8 +10,8 @@ from storbench.base import signals
 from storbench.base.errors import Refused
 from storbench.base.progress import Progress
 from storbench.base.units import format_size
-from storbench.block import scratch
-from storbench.block.held import holding, route_to
+from storbench.local import scratch
+from storbench.local.held import holding, route_to
 from storbench.runner.context import RunContext
 from storbench.s3.cleanup import claim, new_prefix
 from storbench.s3.store import connect

@@ -8,9 +8,9 @@ from typing import Any
 from storbench.base.errors import Refused, RunFailed
 from storbench.base.progress import Labelled, Progress
 from storbench.base.units import format_count
+from storbench.linux.process import usable_cores
 from storbench.results.limits import Limit, check_all
 from storbench.results.result import Result
-from storbench.runner.quota import usable_cores
 from storbench.runner.run import prepare, run
 from storbench.workloads.block import Block
 from storbench.workloads.files import Files

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from storbench.base.options import parse_path
-from storbench.block import environment
-from storbench.block.diskstats import Storage, storage_of
-from storbench.block.environment import setting, whole_disk
+from storbench.linux import environment
+from storbench.linux.environment import setting, whole_disk
+from storbench.local.diskstats import Storage, storage_of
 from storbench.qualification.multipath import LiveMap, live_map
 from storbench.results.display import Displayed
 from storbench.runner.timeouts import probe_with_timeout

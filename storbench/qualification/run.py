@@ -12,8 +12,8 @@ from storbench.base.errors import Interrupted, Refused, RunFailed
 from storbench.base.options import parse_path
 from storbench.base.progress import Progress
 from storbench.base.units import parse_rate, parse_share, parse_size, parse_throughput
-from storbench.block.scratch import free_space
-from storbench.block.target import probe_path
+from storbench.local.scratch import free_space
+from storbench.local.target import probe_path
 from storbench.qualification.depth import DepthSearch, Job, trial_seconds
 from storbench.qualification.inspection import inspect
 from storbench.qualification.promise import held_to_last, with_evidence_of_load

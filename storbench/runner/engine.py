@@ -12,6 +12,7 @@ import numpy as np
 from storbench import _engine
 from storbench.base.errors import PreparationFailed
 from storbench.base.progress import Counts
+from storbench.linux.process import throttled_seconds, throttled_since
 from storbench.results.downtime import judge_pauses, stall_at
 from storbench.results.interval import Cell
 from storbench.results.measurement import Details, ThreadUsage
@@ -19,7 +20,6 @@ from storbench.results.result import Result
 from storbench.results.samples import Samples
 from storbench.results.timeline import TICK, Timeline
 from storbench.runner.context import SLICE, RunContext
-from storbench.runner.quota import throttled_seconds, throttled_since
 from storbench.workloads.workload import Workload
 
 CERTAIN = 2**32  # probabilities cross as fractions of this

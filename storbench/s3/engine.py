@@ -13,9 +13,9 @@ from urllib.parse import unquote
 from storbench import _engine
 from storbench.base.errors import Refused
 from storbench.base.progress import Counts
+from storbench.linux.process import lift_descriptor_limit, usable_cores
 from storbench.results.result import Result
 from storbench.runner.engine import CERTAIN, NEVER, EngineHandle, abort_and_wait
-from storbench.runner.quota import lift_descriptor_limit, usable_cores
 from storbench.s3.access import Access
 from storbench.s3.journal import Journal
 from storbench.s3.traffic import Custom, Traffic

@@ -11,7 +11,7 @@ from blocktools import BLOCK, ENGINES, PATTERNS, KiB, MiB, changed_blocks, laid_
 
 import storbench as sb
 from beds import loop_device
-from storbench.block import engine
+from storbench.local import block_engine
 
 
 def count(result, op):
@@ -133,7 +133,7 @@ def test_the_flags_that_the_file_is_opened_with(disk_dir, options, expected):
 
 @pytest.mark.parametrize("allowed", [ENGINES, ENGINES[1:], ENGINES[2:]])
 def test_auto_takes_the_best_engine_that_is_allowed(disk_dir, monkeypatch, allowed):
-    monkeypatch.setattr(engine, "_probe", lambda name: 0 if name in allowed else errno.EPERM)
+    monkeypatch.setattr(block_engine, "_probe", lambda name: 0 if name in allowed else errno.EPERM)
     resolved = once(disk_dir, size="64k").workload
     assert resolved["queue_depth"] == (1 if allowed[0] == "sync" else 32)
     assert resolved["engine"] == allowed[0]

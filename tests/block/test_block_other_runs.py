@@ -101,7 +101,7 @@ def few_inodes(bed):
 @pytest.mark.parametrize("known_beforehand", [True, False])
 def test_out_of_inodes_is_named_and_nothing_stays(few_inodes, monkeypatch, known_beforehand):
     if not known_beforehand:
-        monkeypatch.setattr("storbench.block.preflight._check_inodes", lambda _: None)
+        monkeypatch.setattr("storbench.local.preflight._check_inodes", lambda _: None)
     job = sb.Block(few_inodes / "f", size="4k", ops=1, direct=False)
     for work in (
         job.replace(files=9),
@@ -122,7 +122,7 @@ def test_jobs_that_have_inodes_alone_but_not_together(few_inodes):
 
 def test_new_files_go_when_their_lay_out_fails(bed, monkeypatch):
     directory = bed(memory_file_system("tmpfs", "size=1m"))
-    monkeypatch.setattr("storbench.block.preflight._check_space", lambda _: None)
+    monkeypatch.setattr("storbench.local.preflight._check_space", lambda _: None)
     with pytest.raises(sb.RunFailed, match="No space left"):
         once(directory / "f", files=3, size="512k", direct=False)
     assert not os.listdir(directory)

@@ -26,7 +26,7 @@ from blocktools import (
 
 import storbench as sb
 from beds import Unavailable
-from storbench.block import ownership
+from storbench.local import ownership
 
 CHANGING = [
     {"pattern": "write"},

@@ -4,7 +4,7 @@ import pytest
 from blocktools import BLOCK, MiB, changed_blocks, foreign, is_fully_written, laid_out, once, pieces
 
 import storbench as sb
-from storbench.block import marks
+from storbench.local import marks
 
 
 def discards(device):

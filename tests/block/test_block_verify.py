@@ -7,7 +7,7 @@ from blocktools import BLOCK, ENGINES, PATTERNS, KiB, MiB, laid_out, once, patch
 
 import storbench as sb
 from beds.host import wait_until
-from storbench.block.extents import extent_ends
+from storbench.local.regions import extent_ends
 
 AT = 37 * BLOCK
 

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 import storbench as sb
 from beds import MiB
 from storbench.base.findings import finding, too_short
-from storbench.block import ownership
 from storbench.block.driver import BlockDriver
 from storbench.cluster.merge import HOST_INTERVALS, Merger, on_our_clock, outline
+from storbench.local import ownership
 from storbench.results.combine import join_jobs, pool_runs
 from storbench.results.timeline import Timeline
 from storbench.runner.context import RunContext

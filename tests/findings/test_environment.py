@@ -7,8 +7,8 @@ import pytest
 
 import storbench as sb
 from beds import MiB, loop_device
-from storbench.block import environment
-from storbench.block.environment import Mount, describe_device, describe_storage
+from storbench.linux import environment
+from storbench.linux.environment import Mount, describe_device, describe_storage
 
 
 def test_a_file_on_a_partition(bed, tmp_path):

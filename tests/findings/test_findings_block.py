@@ -8,9 +8,9 @@ from findings.looking import codes, message
 
 import storbench as sb
 from beds import MiB, loop_device, loop_over, nbd_file
-from storbench.block import diskstats
-from storbench.block.environment import setting
 from storbench.cluster.merge import Merger, outline
+from storbench.linux.environment import setting
+from storbench.local import diskstats
 from storbench.results.combine import pool_runs
 
 pytestmark = pytest.mark.alone

@@ -12,8 +12,8 @@ import pytest
 import storbench as sb
 from beds import ROOT
 from storbench import _engine
-from storbench.block.regions import Region
 from storbench.files.engine import Share
+from storbench.local.regions import Region
 
 HUGE = 2**64 - 2
 

@@ -76,8 +76,8 @@ def test_a_planted_fault_is_reported(tmp_path, fault, report):
     program = """
         from ctypes import CDLL, c_char, c_void_p, py_object, pythonapi
         from storbench import Block, _engine
-        from storbench.block.engine import start_load
-        from storbench.block.regions import Region
+        from storbench.local.block_engine import start_load
+        from storbench.local.regions import Region
         from storbench.runner.engine import abort_and_wait
 
         malloc = CDLL(None).malloc

@@ -142,7 +142,7 @@ def test_threads_follow_the_concurrency_and_the_cores(monkeypatch, cores, option
 def test_a_default_run_has_those_threads_and_a_quota_lowers_them(nginx, bed, tmp_path):
     result = sb.run(sb.S3(nginx.url, existing=True, ops=200))
     assert len(result.threads) == result.workload["threads"] == min(8, engine.usable_cores())
-    ask = "from storbench.runner.quota import usable_cores; print(usable_cores())"
+    ask = "from storbench.linux.process import usable_cores; print(usable_cores())"
     assert run(*bed(cpu_quota(1.5)).command(VENV_BIN / "python", "-c", ask)) == "1"
     assert engine.usable_cores() <= len(os.sched_getaffinity(0))
 

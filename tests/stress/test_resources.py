@@ -13,7 +13,7 @@ import pytest
 import storbench as sb
 from beds import MiB, Unavailable, find_program, loop_device
 from beds.host import VENV_BIN, need_root, unique_name, wait_until
-from storbench.block import preflight
+from storbench.local import preflight
 
 
 def block(wrapper, *args):

@@ -4,8 +4,8 @@ import os
 from typing import Any
 
 from storbench.base.errors import Refused
-from storbench.block.target import probe_path
 from storbench.dialects.diskspd.command import Command
+from storbench.local.target import probe_path
 from storbench.workloads.block import Block
 from storbench.workloads.plan import Plan
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from storbench.base.errors import Refused
-from storbench.block.target import Kind, probe_path
 from storbench.dialects.fio.section import Section
+from storbench.local.target import Kind, probe_path
 from storbench.workloads.block import MAX_FILES, size_of_file
 
 MAX_FILES_IN_ALL = 2**20

@@ -8,14 +8,13 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from storbench.base.errors import Refused
-from storbench.block.safety import admit
-from storbench.block.target import find_targets
 from storbench.dialects.fio.clones import clone_workload
 from storbench.dialects.fio.command import Command
 from storbench.dialects.fio.files import Files
 from storbench.dialects.fio.section import Section
 from storbench.dialects.fio.steady import Criterion, criterion_of
 from storbench.dialects.fio.verifying import settle_readers
+from storbench.local.target import admit, find_targets
 from storbench.workloads.block import MAX_FILES, Block
 from storbench.workloads.files import Files as FileLoad
 from storbench.workloads.plan import Plan

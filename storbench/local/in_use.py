@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from storbench.base.errors import Refused
 from storbench.base.forks import owned
-from storbench.block.environment import (
+from storbench.linux.environment import (
     SYSFS,
     find_device,
     mount_point,
@@ -25,9 +25,8 @@ from storbench.block.environment import (
     unescape,
     whole_disk,
 )
-from storbench.block.held import plain_name
-from storbench.block.locks import lock_byte
-from storbench.block.volume import (
+from storbench.linux.locks import lock_byte
+from storbench.linux.volume import (
     aliases,
     find_node,
     intersect,
@@ -37,6 +36,7 @@ from storbench.block.volume import (
     partitions,
     sectors,
 )
+from storbench.local.held import plain_name
 from storbench.workloads.workload import Host
 
 _LOOP_GET_STATUS64 = 0x4C05

@@ -15,11 +15,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from storbench.block import environment, volume
-from storbench.block.engine import NO_DESCRIPTOR
-from storbench.block.environment import Mount, setting, whole_disk
-from storbench.block.in_use import Identity, identity
-from storbench.block.regions import Region, Walk, shared_share, walks
+from storbench.linux import environment, volume
+from storbench.linux.environment import Mount, setting, whole_disk
+from storbench.local.block_engine import NO_DESCRIPTOR
+from storbench.local.in_use import Identity, identity
+from storbench.local.regions import Region, Walk, shared_share, walks
 from storbench.runner.engine import EngineHandle
 from storbench.workloads.block import SECTOR, Block
 

@@ -11,10 +11,9 @@ from itertools import accumulate, chain
 from storbench import _engine
 from storbench.base.errors import Refused
 from storbench.base.options import Sizes
-from storbench.block.extents import extent_ends
-from storbench.block.held import Held
-from storbench.block.regions import UNLIMITED, Region, share_of
-from storbench.block.target import queue_setting
+from storbench.local.held import Held
+from storbench.local.regions import UNLIMITED, Region, extent_ends, share_of
+from storbench.local.target import queue_setting
 from storbench.runner.engine import CERTAIN, EngineHandle
 from storbench.workloads.block import (
     DEFAULT_DEPTH,

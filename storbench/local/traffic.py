@@ -11,10 +11,10 @@ from glob import glob
 from pathlib import Path
 from typing import NamedTuple
 
-from storbench.block import environment
-from storbench.block.diskstats import IN_MEMORY, DiskstatsSampler, Storage
-from storbench.block.environment import Mount, setting, unescape, whole_disk
-from storbench.block.in_use import ask_loop
+from storbench.linux import environment
+from storbench.linux.environment import Mount, setting, unescape, whole_disk
+from storbench.local.diskstats import IN_MEMORY, DiskstatsSampler, Storage
+from storbench.local.in_use import ask_loop
 from storbench.runner.context import RunContext
 from storbench.workloads.block import SECTOR
 

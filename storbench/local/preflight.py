@@ -7,17 +7,18 @@ from pathlib import Path
 
 from storbench.base.errors import Refused
 from storbench.base.units import format_size
-from storbench.block import in_use
-from storbench.block.conflicts import file_of
-from storbench.block.engine import with_engine
-from storbench.block.environment import SYSFS, setting
-from storbench.block.held import plain_names
-from storbench.block.in_use import check_not_in_use
-from storbench.block.regions import plan_regions
-from storbench.block.safety import Needs, admit
-from storbench.block.scratch import remove_orphans
-from storbench.block.target import (
+from storbench.linux.environment import SYSFS, setting
+from storbench.local import in_use
+from storbench.local.block_engine import with_engine
+from storbench.local.conflicts import file_of
+from storbench.local.held import plain_names
+from storbench.local.in_use import check_not_in_use
+from storbench.local.regions import plan_regions
+from storbench.local.scratch import remove_orphans
+from storbench.local.target import (
+    Needs,
     Target,
+    admit,
     direct_alignment,
     find_targets,
     missing_directories,

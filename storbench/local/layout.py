@@ -15,21 +15,23 @@ from typing import NamedTuple
 from storbench.base.errors import PreparationFailed, Refused, describe_os_error, naming
 from storbench.base.forks import owned
 from storbench.base.units import format_size
-from storbench.block import marks, scratch
-from storbench.block.conflicts import claim_for_writing
-from storbench.block.engine import start_load, with_engine
-from storbench.block.held import Held, plain_names, route_to
-from storbench.block.locks import Lock, Zone
-from storbench.block.marks import Mark
-from storbench.block.ownership import Owner, confirm, mark_new, owner_of, writing
-from storbench.block.regions import Region
-from storbench.block.safety import Needs, admit, span_of
-from storbench.block.target import (
+from storbench.linux.locks import Lock, Zone
+from storbench.local import marks, scratch
+from storbench.local.block_engine import start_load, with_engine
+from storbench.local.conflicts import claim_for_writing
+from storbench.local.held import Held, plain_names, route_to
+from storbench.local.marks import Mark
+from storbench.local.ownership import Owner, confirm, mark_new, owner_of, writing
+from storbench.local.regions import Region
+from storbench.local.target import (
+    Needs,
     Target,
+    admit,
     check_reach,
     find_targets,
     missing_directories,
     open_target,
+    span_of,
 )
 from storbench.runner.context import SLICE, RunContext
 from storbench.runner.engine import run_setup

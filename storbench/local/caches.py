@@ -11,8 +11,8 @@ from typing import Literal, NamedTuple
 from storbench.base.findings import Finding, finding
 from storbench.base.forks import owned
 from storbench.base.units import format_duration, format_size
-from storbench.block.diskstats import IN_MEMORY
-from storbench.block.traffic import Route, Stack, top_of
+from storbench.local.diskstats import IN_MEMORY
+from storbench.local.traffic import Route, Stack, top_of
 from storbench.results.measurement import Details, Metrics
 from storbench.results.result import Result
 from storbench.workloads.block import SECTOR

@@ -20,11 +20,11 @@ from typing import NamedTuple
 from storbench.base.errors import naming
 from storbench.base.forks import owned
 from storbench.base.threads import in_background
-from storbench.block.diskstats import IN_MEMORY, Storage, storage_of
-from storbench.block.environment import mount_id
-from storbench.block.held import plain_names, route_to
-from storbench.block.locks import Lock
-from storbench.block.ownership import Owner, mark_new, owner_of
+from storbench.linux.environment import mount_id
+from storbench.linux.locks import Lock
+from storbench.local.diskstats import IN_MEMORY, Storage, storage_of
+from storbench.local.held import plain_names, route_to
+from storbench.local.ownership import Owner, mark_new, owner_of
 from storbench.runner.context import SLICE, RunContext
 
 OWN_MODE = 0o700  # marks the files engine's files, since users' data is seldom executable

@@ -6,8 +6,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from storbench.block import environment
-from storbench.block.environment import is_multipath_map, iscsi_session, setting, whole_disk
+from storbench.linux import environment
+from storbench.linux.environment import is_multipath_map, iscsi_session, setting, whole_disk
 
 _REGISTERED = ("naa.", "eui.", "uuid.")  # the forms of WWID that are meant to be unique
 _FILLER = re.compile(r"(\w+\.)?.?[0fF -]*.?")  # such as naa.5000000000000001

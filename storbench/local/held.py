@@ -13,8 +13,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
 
 from storbench.base.forks import owned
-from storbench.block.environment import find_mount, mount_id
-from storbench.runner.quota import lift_descriptor_limit
+from storbench.linux.environment import find_mount, mount_id
+from storbench.linux.process import lift_descriptor_limit
 from storbench.workloads.workload import Prepared
 
 _DESCRIPTORS = "/proc/self/fd/"

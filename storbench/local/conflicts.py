@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from storbench.base.errors import Refused
-from storbench.block.in_use import Identity, identity
-from storbench.block.locks import Zone
-from storbench.block.target import Target, find_targets
+from storbench.linux.locks import Zone
+from storbench.local.in_use import Identity, identity
+from storbench.local.target import Target, find_targets
 from storbench.workloads.block import Block
 
 

@@ -1,0 +1,1 @@
+"""What Linux tells of mounts, devices, counters, cgroups and locks. Each format is parsed here."""

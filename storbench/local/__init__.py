@@ -1,0 +1,1 @@
+"""What the block and files drivers share: local data, its guards, and the cache rule."""
