@@ -131,11 +131,37 @@ def _files_like(given: Input, output: str) -> Iterator[str]:
         if given.is_named(member := given.path + os.path.splitext(output)[1]):
             yield member  # which may be yet to be made
     elif given.extent == "tree" and os.path.isfile(output) and output not in _written:
-        if any(is_same_file(directory.stat(), given.path) for directory in Path(output).parents):
+        above = {directory for name in _mounted_names(output) for directory in name.parents}
+        if any(is_same_file(directory.stat(), given.path) for directory in above):
             yield output
         elif os.stat(output).st_nlink > 1:  # only then is a large tree worth a walk
             for directory, _, names in os.walk(given.path):
                 yield from (os.path.join(directory, name) for name in names)
+
+
+def _mounted_names(file: str) -> list[Path]:
+    """A real path, and each other that bind mounts give to the same file."""
+    mounts = []
+    for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
+        device, root, point = (_unescaped(field) for field in line.split(b" ")[2:5])
+        mounts.append((device, Path(root), Path(point)))
+    path, status = Path(file), os.stat(file)
+    within = {
+        (device, root / path.relative_to(point))
+        for device, root, point in mounts
+        if path.is_relative_to(point)
+    }
+    names = (
+        point / inner.relative_to(root)
+        for own_device, inner in within
+        for device, root, point in mounts
+        if device == own_device and inner.is_relative_to(root)
+    )
+    return [path, *(name for name in names if is_same_file(status, name))]
+
+
+def _unescaped(field: bytes) -> str:
+    return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), field))
 
 
 def _in_use(path: Name) -> Refused:

@@ -1,10 +1,12 @@
 """Each workload and dialect says what it reads, and no output replaces that."""
 
 import os
+from pathlib import Path
 
 import pytest
 
 import storbench as sb
+from beds.host import need_root, run
 
 FILESTAT = "fio --name=s --ioengine=filestat --filesize=4k --filename=data/labels.csv"
 EXISTING = "files data --existing --op=stat --ops=5"
@@ -91,3 +93,26 @@ def test_a_log_replaces_only_the_name_that_it_was_given(tmp_path, is_log):
     result = sb.run(job.replace(ops=5))
     assert other.read_bytes() == before
     assert (len(result.operations()), log.stat().st_mode & 0o777) == (5, 0o640)
+
+
+@pytest.mark.parametrize(
+    ("source", "point", "output"),
+    [
+        ("data/deep", "an alias", "an alias/only.csv"),
+        ("data/labels.csv", "hosts.txt", "hosts.txt"),
+        ("an alias", "data/deep", "an alias/only.csv"),
+    ],
+)
+def test_a_bind_mount_does_not_hide_that_a_file_is_in_a_tree(unchanged, source, point, output):
+    need_root("a mount")
+    os.mkdir("an alias")
+    for directory in ("an alias", "data/deep"):
+        Path(directory, "only.csv").write_text("precious")
+    run("mount", "--bind", source, point)
+    try:
+        result = sb.run(sb.Files("data", existing=True, op="stat", ops=5))
+        with pytest.raises(sb.Refused, match="the job itself uses that file"):
+            result.save(output)
+    finally:
+        run("umount", point)
+    assert unchanged()
