@@ -113,6 +113,7 @@ def _isolated_session(tmp_path_factory):
         patch.setenv("BOTO_CONFIG", os.devnull)
         patch.setenv("MC_CONFIG_DIR", str(home / "mc"))
         patch.setenv("XDG_STATE_HOME", str(home / "state"))
+        patch.setenv("COLUMNS", "1000")  # so that a phrase is found, wherever a line would break
         patch.setenv("PATH", str(VENV_BIN), prepend=os.pathsep)
         yield
 

@@ -39,6 +39,9 @@ class Task:
     def update(self, done: float, counts: "Counts | None" = None) -> None:
         """`done` is out of the task's total; `counts` are the load's so far, if there is one."""
 
+    def relabel(self, label: str) -> None:
+        """With a label that says the time left itself."""
+
     def show_latency(self, text: Callable[[], str]) -> None:
         """Only a task that someone sees takes the time to make the text."""
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import timedelta
@@ -31,7 +31,8 @@ _TIME_UNITS: dict[str, Fraction | int] = {
     "h": 3600,
     "d": 86400,
 }
-is_decimal = ContextVar("is_decimal", default=False)
+_THROUGHPUT_UNIT = re.compile(r"([kKMGT]i?)?B/s")
+_chosen_unit = ContextVar("chosen_unit", default="")  # of throughput
 
 
 def _quantity(value: object, units: Mapping[str, Fraction | int], wanted: str) -> Fraction:
@@ -111,22 +112,55 @@ def format_size(size: float) -> str:
     return _scaled(size, 1024, (" B", " KiB", " MiB", " GiB", " TiB", " PiB"))
 
 
+def format_decimal_size(size: float) -> str:
+    return _scaled(size, 1000, (" B", " kB", " MB", " GB", " TB", " PB"))
+
+
+def format_in(scaled: float, unit: str) -> str:
+    """A figure in a unit that the user chose. Empty if it would all but vanish in that unit."""
+    if not 0.01 <= scaled < 1e6:
+        return ""
+    return f"{scaled:,.0f} {unit}" if scaled >= 100 else f"{scaled:.3g} {unit}"
+
+
+def throughput_unit_of(limits: Iterable[str]) -> str | None:
+    """That of the first limit on throughput, so that the figures beside it can be compared."""
+    for limit in limits:
+        unit = re.sub(r".*[\d.]\s*", "", limit).strip()
+        if _THROUGHPUT_UNIT.fullmatch(unit):
+            return unit
+    return None
+
+
 @contextmanager
 def throughput_in(unit: str | None) -> Iterator[None]:
-    """Show throughput in powers of 1,024 (MiB/s) or of 1,000 (MB/s). None changes nothing."""
-    if unit not in (None, "MiB/s", "MB/s"):
-        raise Refused(f"unit: {unit!r} is not known; use MiB/s or MB/s")
-    token = is_decimal.set(unit == "MB/s" if unit else is_decimal.get())
+    """Show throughput in this unit, unless an enclosing block chose one. None changes nothing."""
+    if unit is not None and not _THROUGHPUT_UNIT.fullmatch(str(unit)):
+        raise Refused(f"unit: {unit!r} is not known; use one such as MiB/s or MB/s")
+    token = _chosen_unit.set(_chosen_unit.get() or unit or "")
     try:
         yield
     finally:
-        is_decimal.reset(token)
+        _chosen_unit.reset(token)
+
+
+def is_decimal() -> bool:
+    """Whether the unit of throughput that was chosen is a power of 1,000."""
+    unit = _chosen_unit.get()
+    return bool(unit) and "i" not in unit
+
+
+def format_moved(size: float) -> str:
+    """In the same powers as the throughput beside it."""
+    return format_decimal_size(size) if is_decimal() else format_size(size)
 
 
 def format_throughput(rate: float) -> str:
-    if is_decimal.get():
-        return _scaled(rate, 1000, (" B/s", " kB/s", " MB/s", " GB/s", " TB/s"))
-    return "-" if math.isnan(rate) else format_size(rate) + "/s"
+    if math.isnan(rate):
+        return "-"
+    unit = _chosen_unit.get()
+    chosen = unit and format_in(rate / parse_throughput(f"1{unit}"), unit)
+    return chosen or format_moved(rate) + "/s"
 
 
 def format_count(count: float) -> str:

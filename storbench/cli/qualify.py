@@ -12,7 +12,7 @@ from storbench.base.units import plural
 from storbench.cli.command import Command, flag, path_argument
 from storbench.cli.flags import RunFlags, given, output_flags, workload_flags
 from storbench.cli.running import measure_and_report, reserve_outputs, show
-from storbench.cli.status import exit_status, status_of
+from storbench.cli.status import exit_status, say, status_of
 from storbench.validation import OPTIONS
 from storbench.workloads.block import Block
 from storbench.workloads.s3 import ACCESS_OPTIONS, S3
@@ -125,10 +125,10 @@ def _list_suites() -> int:
     for suite in map(load_suite, shipped_suites()):
         limits = [f"{name}.{text}" for name, job in suite.jobs.items() for text in job.limits]
         facts = {"Jobs": ", ".join(suite.jobs), "Limits": ", ".join(limits), "Source": suite.source}
-        click.echo(f"{suite.name}: {suite.description}")
+        say(f"{suite.name}: {suite.description}", stderr=False)
         for label, text in facts.items():
             if text:
-                click.echo(f"    {label}: {text}")
+                say(f"    {label}: {text}", stderr=False)
     return 0
 
 

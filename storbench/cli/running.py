@@ -11,9 +11,9 @@ from storbench.base.errors import Interrupted, Refused, RunFailed
 from storbench.base.inputs import check_reserved, reserve
 from storbench.base.outputs import check_distinct, check_writable
 from storbench.base.progress import Callback
-from storbench.base.text import printable
+from storbench.base.units import throughput_in, throughput_unit_of
 from storbench.cli.flags import RunFlags
-from storbench.cli.status import actionable, exit_status, with_flags
+from storbench.cli.status import actionable, exit_status, say, with_flags
 from storbench.cli.watching import watching
 
 if TYPE_CHECKING:
@@ -73,9 +73,9 @@ def run_and_report(
     has_own_table = not is_dialect and flags.save != "-"  # which shows the limits
     if result.verdict == "pass" and not has_own_table and not flags.quiet:
         for check in result.limits:
-            click.echo(printable(str(check)), err=True)
+            say(str(check))
         for code, why in result.unknown.items():
-            click.echo(printable(with_flags(f"unknown whether {code}: {why}")), err=True)
+            say(f"unknown whether {code}: {why}")
     return exit_status(result, flags.require)
 
 
@@ -108,6 +108,7 @@ def measure_and_report(
             subject = measure(progress=shown)
         except (RunFailed, Interrupted) as error:
             subject = error.result
+    click.get_current_context().with_resource(throughput_in(throughput_unit_of(flags.require)))
     subject = holding_limits(subject, flags.require)
     if subject.view == "result":
         subject = subject.reworded(actionable)

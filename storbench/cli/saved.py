@@ -6,7 +6,7 @@ import click
 
 from storbench.base.errors import Refused
 from storbench.base.findings import CODES
-from storbench.base.units import throughput_in
+from storbench.base.units import throughput_in, throughput_unit_of
 from storbench.cli.command import Command, flag, path_argument, usual_metrics
 from storbench.cli.running import holding_limits, show
 from storbench.cli.status import exit_status, status_of
@@ -37,7 +37,7 @@ def show_command(file: str, require: tuple[str, ...], unit: str | None) -> int:
     subject = holding_limits(load(file), require)
     if require and subject.view in ("comparison", "gates"):
         raise Refused(f"{file} has its verdicts already; leave out --require")
-    with throughput_in(unit):
+    with throughput_in(unit or throughput_unit_of(require)):
         show(subject)
     return exit_status(subject, require) if require else 0
 

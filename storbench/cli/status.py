@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from storbench.base.text import printable
+from storbench.base.text import columns, printable, wrap
 
 if TYPE_CHECKING:
     from storbench.base.findings import Finding
@@ -66,6 +66,14 @@ def complain(message: str, status: int = 0) -> int:
     return status
 
 
+def say(text: str, stderr: bool = True) -> None:
+    """Part of a summary, so it is wrapped. An error is not, since a log keeps one line for it."""
+    width = columns(sys.stderr if stderr else sys.stdout)
+    for line in with_flags(text).split("\n"):
+        indent = " " * (len(line) - len(line.lstrip(" ")) + 2)
+        click.echo("\n".join(wrap(line, width, indent)), err=stderr)
+
+
 def actionable(found: "Finding") -> "Finding":
     """Without advice on options that this command does not have."""
 
@@ -101,11 +109,14 @@ def exit_status(subject: "Result | Sweep | Validation", limits: Sequence[str] = 
         has_findings = any(part.result and part.summary for part in parts)
         can_accept = subject.status == "complete" and has_findings
         reason = verdict.summary or verdict.objections[0]
-        complain(f"{reason}; {_REMEDY}" if can_accept else reason)
+        if can_accept:
+            say(f"storbench: {reason}; {_REMEDY}")
+        else:
+            complain(reason)
     elif verdict.stops() and (limits or not verdict.checks):
-        click.echo(with_flags(str(verdict)), err=True)
+        say(str(verdict))
     elif limits:
         for part in parts:
             for doubt in part.doubts:
-                complain(doubt)
+                say(f"storbench: {doubt}")
     return status_of(verdict)

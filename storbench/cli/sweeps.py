@@ -12,7 +12,7 @@ from storbench.base.options import choice
 from storbench.cli.command import Command, Commands, flag, path_argument, usual_metrics
 from storbench.cli.flags import RunFlags, given, run_flags, workload_flags
 from storbench.cli.running import measure_and_report, reserve_outputs
-from storbench.cli.status import BREACHED, FAILED, complain, exit_status
+from storbench.cli.status import BREACHED, FAILED, complain, exit_status, say
 from storbench.workloads.registry import KINDS
 from storbench.workloads.workload import Workload
 
@@ -146,7 +146,7 @@ def _compare_best(sweep: "Sweep", metric: str, where: tuple[str, ...], flags: Ru
         believable = any(not run.objections() for run in sweep)
         return complain(str(none).partition("\n")[0], BREACHED if believable else FAILED)
     point = next(point for point in sweep.points if point.result is best)
-    click.echo(f"Best {metric} at {point.label}: {reading(best)}.", err=flags.save == "-")
+    say(f"Best {metric} at {point.label}: {reading(best)}.", stderr=flags.save == "-")
     return exit_status(best, flags.require)
 
 

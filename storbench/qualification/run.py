@@ -23,7 +23,7 @@ from storbench.results.measurement import Details as Qualified
 from storbench.results.result import Result
 from storbench.runner.context import RunContext
 from storbench.runner.driver import check_limits, check_workload, hold_workload
-from storbench.runner.progress import progress_for
+from storbench.runner.progress import Step, Timetable, progress_for, steps_of
 from storbench.runner.run import Live, calling, prepare, run
 from storbench.runner.timeouts import probe_with_timeout
 from storbench.s3.aliases import is_store
@@ -177,13 +177,16 @@ class Qualification:
     @property
     def seconds(self) -> float:
         """About how long the loads take at most, without making their data."""
-        total = 0.0
-        for name, job in self._jobs_by_name.items():
-            timed = job.with_timing(False)
-            total += (timed.duration or 0) + (timed.warmup or 0)
+        return sum(step.seconds or 0 for step in self._steps())
+
+    def _steps(self) -> list[Step]:
+        """The search for each job's depth, and then the jobs themselves."""
+        searches = []
+        for number, (name, job) in enumerate(self._jobs_by_name.items(), start=1):
             if self._is_searched(name):
-                total += _USUAL_TRIALS * 1.25 * trial_seconds(job)
-        return total
+                seconds = _USUAL_TRIALS * 1.25 * trial_seconds(job)
+                searches.append(Step(f"tuning job {number} of {self.job_count}", name, seconds))
+        return [*searches, *steps_of(self.plan)]
 
     def run(self, progress: Progress | bool | None = None) -> Result:
         given = progress_for(progress)
@@ -201,7 +204,10 @@ class Qualification:
                 return self._with_verdict(self._not_run("failed", reason))
             with ExitStack() as stack:
                 jobs = self._with_shared_data(stack, shown)
-                stages: list[Stage] = [{n: self._tuned(n, job, shown)} for n, job in jobs.items()]
+                timetable = Timetable(shown, self._steps())
+                stages: list[Stage] = [
+                    {name: self._tuned(name, job, shown, timetable)} for name, job in jobs.items()
+                ]
                 if self._dataset:
                     made = dataset.dataset(self._dataset, self._target, self._options, shown)
                     copies = stack.enter_context(made).items()
@@ -248,14 +254,16 @@ class Qualification:
         data = stack.enter_context(prepare(file, progress=progress)).prepared
         return jobs | {name: job.replace(prepared=data) for name, job in sharing.items()}
 
-    def _tuned(self, name: str, job: Job, progress: Progress) -> Job:
+    def _tuned(self, name: str, job: Job, progress: Progress, timetable: Timetable) -> Job:
         rules = self._rules[name]
         least_rates = [limit for limit in self._limits[name] if limit.is_least_rate]
         is_promised = rules.promise == "iops" and "iops" in self._promises
         promised = least_rates[0] if is_promised else None
         search = self._searches[name] = DepthSearch(job, name, least_rates, promised, progress)
         if self._is_searched(name):
-            search.search(from_lightest=rules.find_depth and not _sets_depth(job, rules.options))
+            from_lightest = rules.find_depth and not _sets_depth(job, rules.options)
+            with timetable.next_step():
+                search.search(from_lightest)
         search.check_latency()
         return search.job
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from storbench.base.errors import Refused
 from storbench.base.findings import Finding, finding
+from storbench.base.units import format_in
 from storbench.results.measurement import Measurement
 from storbench.results.metrics import Metric, job_label, parse_metric
 from storbench.results.verdict import Outcome
@@ -46,10 +47,7 @@ class Limit:
         suffix = re.sub(r".*[\d.]\s*", "", self.text)
         if not (unit.required and suffix.isascii() and suffix[:1].isalpha()):
             return unit.format(value)
-        scaled = value / unit.parse(f"1{suffix}")
-        if not 0.01 <= scaled < 1e6:
-            return unit.format(value)
-        return f"{scaled:,.0f} {suffix}" if scaled >= 100 else f"{scaled:.3g} {suffix}"
+        return format_in(value / unit.parse(f"1{suffix}"), suffix) or unit.format(value)
 
     def check_stages(self, workload: Mapping[str, Any], operations: Container[str]) -> None:
         """Refuse a rate that would average the stages of this described workload."""

@@ -6,8 +6,9 @@ from contextlib import contextmanager, suppress
 from typing import Any, TextIO, cast
 
 import rich.progress
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.table import Column
+from rich.text import Text
 
 from storbench.base.progress import Counts, Progress, Speedometer, Task
 from storbench.base.text import printable
@@ -38,18 +39,37 @@ class _Bar(Task):
         rates = self._speedometer.read(counts) if counts else ""
         self._bars.update(self.id, completed=done, rates=rates)
 
+    def relabel(self, label: str) -> None:
+        self._bars.update(self.id, description=printable(label), has_time_left=True)
+
     def show_latency(self, text: Callable[[], str]) -> None:
         self._speedometer.latency = text()
 
 
+class _TimeLeft(rich.progress.TimeRemainingColumn):
+    def render(self, task: rich.progress.Task) -> Text:
+        if task.fields.get("has_time_left") or task.time_remaining is None:
+            return Text()
+        return super().render(task) + Text(" left")
+
+
+class _Bars(rich.progress.Progress):
+    """A load's rates go under its bar, so that neither is cut at 80 columns."""
+
+    def get_renderables(self) -> Iterator[RenderableType]:
+        for task in self.tasks:
+            yield self.make_tasks_table([task])
+            if rates := task.fields["rates"]:
+                yield Text(f"  {rates}")
+
+
 class BarProgress(Progress):
     def __init__(self) -> None:
-        label = Column(max_width=44, no_wrap=True, overflow="ellipsis")
-        self._bars = rich.progress.Progress(
+        label = Column(width=48, no_wrap=True, overflow="ellipsis")
+        self._bars = _Bars(
             rich.progress.TextColumn("{task.description}", markup=False, table_column=label),
-            rich.progress.BarColumn(bar_width=20),
-            rich.progress.TimeRemainingColumn(compact=True),
-            rich.progress.TextColumn("{task.fields[rates]}"),
+            rich.progress.BarColumn(bar_width=16),
+            _TimeLeft(compact=True),
             console=Console(file=cast(TextIO, _Terminal())),
             transient=True,
             redirect_stdout=False,

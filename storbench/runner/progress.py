@@ -1,14 +1,17 @@
-"""Choosing how progress is shown, and showing it in a notebook's cell without widgets."""
+"""How progress is shown: the choice, a notebook's cell without widgets, and a plan's time left."""
 
+import math
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple
 
 from storbench.base.progress import Counts, LineProgress, Progress, Speedometer, Task
 from storbench.base.text import printable
+from storbench.workloads.plan import Plan
+from storbench.workloads.workload import Workload
 
 _REDRAW = 0.25  # seconds; drawing takes CPU from the load
 
@@ -26,6 +29,9 @@ class _Row(Task):
         self.share = min(done / self._total, 1.0) if self._total else 0.0
         self.rates = self._speedometer.read(counts) if counts else ""
         self._cell.draw()
+
+    def relabel(self, label: str) -> None:
+        self.label = printable(label)
 
     def show_latency(self, text: Callable[[], str]) -> None:
         self._speedometer.latency = text()
@@ -88,3 +94,81 @@ def progress_for(wanted: Progress | bool | None) -> Progress:
 
         return BarProgress()
     return LineProgress() if wanted else Progress()
+
+
+class Step(NamedTuple):
+    """A stage of a plan, or anything else that takes its turn."""
+
+    place: str  # such as "job 2 of 6"
+    names: str
+    seconds: float | None  # None if it has no time limit
+
+
+def planned_seconds(job: Workload, until_stopped: bool = False) -> float | None:
+    timed = job.with_timing(until_stopped)
+    if timed.duration is None:
+        return None
+    return timed.delay + (timed.warmup or 0) + timed.duration + timed.cooldown
+
+
+def steps_of(plan: Plan, repeat: int = 1, until_stopped: bool = False) -> list[Step]:
+    """One for each stage of each run."""
+    stages = []
+    count, last = len(plan.jobs), 0
+    for stage in plan.stages:
+        first, last = last + 1, last + len(stage)
+        place, names = f"job {first} of {count}", next(iter(stage))
+        if last > first:
+            place, names = f"jobs {first} to {last} of {count}", f"{names} and {last - first} more"
+        limits = (planned_seconds(job, until_stopped) for job in stage.values())
+        stages.append(Step(place, names, max(filter(None, limits), default=None)))
+    if repeat == 1:
+        return stages
+    runs = [f"run {run} of {repeat}" for run in range(1, repeat + 1)]
+    if len(stages) == 1:
+        return [Step(run, "", stages[0].seconds) for run in runs]
+    return [step._replace(place=f"{run}, {step.place}") for run in runs for step in stages]
+
+
+class Timetable:
+    """Says which step of how many is under way, and how long they all still take."""
+
+    def __init__(self, progress: Progress, steps: Sequence[Step]) -> None:
+        # A lone step has its own bars, and a sweep's run has its own label.
+        self._progress = progress if len(steps) > 1 and not progress.label else Progress()
+        self._steps = steps
+        self._done = 0
+        self._seconds_left = sum(step.seconds or 0 for step in steps)
+        self._untimed_left = sum(step.seconds is None for step in steps)
+
+    @contextmanager
+    def next_step(self) -> Iterator[Callable[[object], None]]:
+        """Gives a callback for intervals, which brings the time left up to date."""
+        step = self._steps[self._done]
+        started = time.monotonic()
+        with self._progress.task(self._label(step, 0), len(self._steps)) as task:
+
+            def update(interval: object) -> None:
+                elapsed = min(time.monotonic() - started, step.seconds or 0)
+                task.relabel(self._label(step, elapsed))
+                task.update(self._done + elapsed / (step.seconds or math.inf))
+
+            update(None)
+            yield update
+        self._done += 1
+        self._seconds_left -= step.seconds or 0
+        self._untimed_left -= step.seconds is None
+
+    def _label(self, step: Step, elapsed: float) -> str:
+        label = step.place
+        left = round(self._seconds_left - elapsed, 3)
+        if left > 0:
+            label += f", {'over' if self._untimed_left else 'about'} {_roughly(left)} left"
+        return f"{label}: {step.names}" if step.names else label
+
+
+def _roughly(seconds: float) -> str:
+    if seconds < 100:
+        return f"{math.ceil(seconds)} s"
+    minutes = round(seconds / 60)
+    return f"{minutes} min" if minutes < 100 else f"{minutes // 60} h {minutes % 60} min"

@@ -18,7 +18,7 @@ from storbench.results.result import Result
 from storbench.runner.context import RunContext, ended_by, raise_unless_complete
 from storbench.runner.executor import Cluster, Executor, executor_for
 from storbench.runner.live import IntervalStream
-from storbench.runner.progress import progress_for
+from storbench.runner.progress import Timetable, progress_for, steps_of
 from storbench.runner.steady import SteadyWatch
 from storbench.workloads.plan import Plan, Work, as_plan
 from storbench.workloads.workload import Workload
@@ -132,6 +132,7 @@ def _run_all(
     def as_whole(stage_so_far: dict[str, Result]) -> Result:
         return _pooled(work, [*runs[:-1], [*runs[-1], stage_so_far]])
 
+    timetable = Timetable(context.progress, steps_of(plan, repeat, context.until_stopped))
     for _ in range(repeat):
         runs.append([])
         for stage in plan.stages:
@@ -139,7 +140,9 @@ def _run_all(
             stream = IntervalStream(context.progress, steady.steps, as_whole)
             stream.callbacks.append(steady.take)
             stream.steady_ends = steady.ends
-            results = executor.run_stage(stage, context, stream)
+            with timetable.next_step() as show_time_left:
+                stream.callbacks.append(show_time_left)
+                results = executor.run_stage(stage, context, stream)
             runs[-1].append({name: steady.noted(name, each) for name, each in results.items()})
             is_complete = all(result.status == "complete" for result in results.values())
             if not is_complete or context.cancellation.stop.is_set():

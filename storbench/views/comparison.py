@@ -2,6 +2,7 @@
 
 import math
 
+from storbench.base.findings import merged
 from storbench.gates.change import Change
 from storbench.gates.comparison import Comparison
 from storbench.views.document import VERDICT_TONES, Document, Notice, Paragraph, Table
@@ -24,11 +25,14 @@ def document(comparison: Comparison) -> Document:
 
 def comparison_notices(comparison: Comparison) -> list[Notice]:
     sides = {"old": comparison.old, "new": comparison.new}
+    findings = {name: side.findings if side else () for name, side in sides.items()}
+    found = list(map(finding_notice, merged(findings, len(sides))))
+    for name, side in sides.items():
+        outages = outage_notices([side] if side else [])
+        found += [notice._replace(message=f"{name}: {notice.message}") for notice in outages]
     advice = [
-        notice._replace(message=f"{name}: {notice.message}", grave=False, brief="")
-        for name, side in sides.items()
-        if side
-        for notice in (*map(finding_notice, side.findings), *outage_notices([side]))
+        notice._replace(grave=False, brief="")
+        for notice in found
         if not (notice.grave and comparison.objections)
     ]
     return [*(Notice("INVALID:", why, True) for why in comparison.objections), *advice]

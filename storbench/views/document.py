@@ -15,7 +15,7 @@ VERDICT_TONES: dict[str, Tone] = {
 
 class Paragraph(NamedTuple):
     text: str
-    role: Literal["heading", "title", "verdict", "answer", "note"]
+    role: Literal["heading", "title", "verdict", "answer", "note", "command"]
     tone: Tone = ""
 
 

@@ -36,7 +36,8 @@ def _advice(inspection: Inspection) -> Iterator[Block]:
         yield Paragraph(_NO_DAEMON, "note")
     if differences:
         yield Paragraph("To fix:", "title")
-        yield from (Paragraph(each.fix, "note") for each in differences)
+        for each in differences:
+            yield Paragraph(each.fix, "command" if each.fix.startswith("iscsiadm") else "note")
         yield Paragraph(_AFTERWARDS, "note")
 
 
@@ -49,7 +50,9 @@ def _cells(setting: Setting) -> list[str]:
 
 def _stack_rows(storage: Mapping[str, Any]) -> Iterator[list[str]]:
     for name, value in storage.items():
-        if name != "devices":
+        if name == "mount_options":
+            yield ["mount options", value.replace(",", ", ")]
+        elif name != "devices":
             yield [name.replace("_", " "), str(value)]
     for device in storage["devices"]:
         yield ["device", f"{device['name']}, {format_size(device['size'])}"]

@@ -21,6 +21,7 @@ def _render(block: Block) -> str:
         "verdict": "**{}**",
         "answer": "**{}**",
         "note": "- {}",
+        "command": "- {}",
     }
     return forms[block.role].format(_escaped(block.text))
 

@@ -1,17 +1,17 @@
 """A result at a glance: its verdict and findings first, then a row for each series."""
 
 import math
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from storbench.base.findings import INVALIDATING, MOST_JOBS_QUOTED, Finding, merged
 from storbench.base.units import (
     format_duration,
-    format_size,
+    format_moved,
     format_throughput,
     plural,
     throughput_in,
+    throughput_unit_of,
 )
 from storbench.results.limits import Check
 from storbench.results.measurement import Metrics
@@ -24,6 +24,8 @@ from storbench.workloads.labels import headline
 
 _LIMIT_HEADINGS = ("metric", "measured", "limit", "difference", "verdict")
 _LATENCIES = ("mean", "p50", "p99", "p99.9", "max")
+_TIMINGS = ("ttfb", "service")  # each is a part of its operation's latency
+_NEARLY = 0.9  # a part that is this much of the whole gets no row
 
 
 def document(result: Result) -> Document:
@@ -32,18 +34,56 @@ def document(result: Result) -> Document:
 
 
 def _document(result: Result) -> Document:
-    titles = [f"{name}: {headline(job.workload)}" for name, job in result.jobs.items()]
-    errors = bool(result.errors)
-    cells = [[name, *metric_cells(part, _LATENCIES, errors)] for name, part in _syncs_first(result)]
     if result.failed_checks:
         return [*verdict_blocks(result), Paragraph(result.reason, "note")]
     return [
         *verdict_blocks(result),
         *result_notices(result),
-        *(Paragraph(title, "title") for title in titles or [headline(result.workload)]),
-        Table(["", *metric_headings(_LATENCIES, errors)], cells),
+        *(Paragraph(title, "title") for title in _titles(result)),
+        _table(result),
         Paragraph(_footer(result), "note"),
     ]
+
+
+def _titles(result: Result) -> list[str]:
+    """Jobs that did the same share one."""
+    names: dict[str, list[str]] = {}
+    for name, job in result.jobs.items():
+        names.setdefault(headline(job.workload), []).append(name)
+    titles = [f"{', '.join(alike)}: {title}" for title, alike in names.items()]
+    return titles or [headline(result.workload)]
+
+
+def _table(result: Result) -> Table:
+    """Without what only repeats another row."""
+    errors = bool(result.errors)
+    shown = dict(_syncs_first(result))
+    if len(result.hosts) == 1:
+        shown = {label: part for label, part in shown.items() if label not in result.hosts}
+    cells = []
+    for label, figures in shown.items():
+        row = metric_cells(figures, _LATENCIES, errors)
+        operation, _, timing = label.rpartition(".")
+        if timing in _TIMINGS and operation in shown:
+            if _is_as_slow(figures, shown[operation]):
+                continue
+            row[:2] = "", ""  # its rates are those of the operation
+        cells.append([_without_echo(label, result), *row])
+    return Table(["", *metric_headings(_LATENCIES, errors)], cells)
+
+
+def _is_as_slow(part: Metrics, whole: Metrics) -> bool:
+    return all(
+        getattr(part.latency, name) >= _NEARLY * getattr(whole.latency, name)
+        for name in ("mean", "p50", "p99")
+    )
+
+
+def _without_echo(label: str, result: Result) -> str:
+    """The reads of the job random-read need no more than its name."""
+    name, _, series = label.rpartition(" ")
+    job = result.jobs.get(name)
+    return name if job and list(job.by_op) == [series] and name.endswith(series) else label
 
 
 def verdict_blocks(result: Result) -> Document:
@@ -116,9 +156,8 @@ def notices_of_failures(result: Result) -> list[Notice]:
 
 
 def unit_of_limits(*subjects: object) -> str | None:
-    """MB/s if a limit is in powers of 1,000, so that the figures beside it can be compared."""
-    limits = (check.limit for each in subjects if isinstance(each, Result) for check in each.limits)
-    return "MB/s" if any(re.search(r"[kKMGT]B/s$", text) for text in limits) else None
+    results = (each for each in subjects if isinstance(each, Result))
+    return throughput_unit_of(check.limit for result in results for check in result.limits)
 
 
 def limit_cells(check: Check) -> tuple[str, ...]:
@@ -224,7 +263,7 @@ def rows(result: Result) -> list[tuple[str, Metrics]]:
 
 def _footer(result: Result) -> str:
     ops = plural(result.ops, "operation")
-    parts = [f"{ops} and {format_size(result.bytes)} in {result.seconds:.2f} s"]
+    parts = [f"{ops} and {format_moved(result.bytes)} in {result.seconds:.2f} s"]
     for name, job in headlines(result).items() if len(result.jobs) < 2 else result.jobs.items():
         if (steady := job.details.get("steady")) and job.approach:
             state = "steady" if steady["reached"] else "last window"

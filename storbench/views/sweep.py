@@ -108,6 +108,11 @@ def _followers(sweep: Sweep) -> list[str]:
     return [name for name in unswept if len({w.get(name) for w in workloads}) > 1]
 
 
+def _is_in_every_run(sweep: Sweep, code: str) -> bool:
+    """Then the notice above the table says it all."""
+    return all(any(found.code == code for found in run.findings) for run in sweep)
+
+
 def _remark(sweep: Sweep, point: Point, is_knee: bool) -> str:
     run = point.result
     if isinstance(sweep, LimitSearch) and point.options["rate"] and run.status != "interrupted":
@@ -118,5 +123,9 @@ def _remark(sweep: Sweep, point: Point, is_knee: bool) -> str:
     if is_knee:
         notes.append("KNEE")
     doubts = run.invalidating()
-    notes += (f"INVALID {f.code}" if f in doubts else f.code for f in run.findings)
+    for found in run.findings:
+        if found in doubts:
+            notes.append(f"INVALID {found.code}")
+        elif not _is_in_every_run(sweep, found.code):
+            notes.append(found.code)
     return printable(", ".join(dict.fromkeys(notes)))

@@ -34,10 +34,11 @@ def _bucket_table(validation: Validation) -> Table:
 
 
 def _check_table(validation: Validation) -> Table:
-    rows = [
-        [row.verdict.replace("failed", "FAILED"), row.check, *map(printable, row[2:4])]
-        for row in validation.rows
-    ]
+    rows = []
+    for row in validation.rows:
+        ours, theirs = printable(row.storbench), printable(row.boto3)
+        verdict = row.verdict.replace("failed", "FAILED")
+        rows.append([verdict, row.check, ours, "the same" if ours and theirs == ours else theirs])
     return Table(["", "check", "storbench", "boto3"], rows, labels=4)
 
 

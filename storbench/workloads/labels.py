@@ -19,10 +19,22 @@ def _exact(number: float) -> str:
     return f"{number:,.10g}"
 
 
+def _round_size(size: float) -> str:
+    """As the user wrote it, so that 100GB is not shown as 93.1 GiB. Empty if it is not round."""
+    decimal = [units.format_decimal_size(size)] if size % 1000 == 0 else []
+    for short in (format_size(size), *decimal):
+        if units.parse_throughput(short) == size:
+            return short
+    return ""
+
+
 def _size(size: float) -> str:
     """Two sizes never read the same: 4,100 bytes is not shown as 4 KiB."""
-    short = units.format_size(size)
-    return short if units.parse_throughput(short) == size else f"{_exact(size)} B"
+    return _round_size(size) or f"{_exact(size)} B"
+
+
+def _short_size(size: float) -> str:
+    return _round_size(size) or format_size(size)
 
 
 _SIZE = Quantity(units.parse_size, _size, "")
@@ -65,12 +77,12 @@ def option_text(name: str, value: Any) -> str:
 
 def _sizes(value: Any) -> str:
     if isinstance(value, int | float):  # some JSON tools write 4096 as 4096.0
-        return format_size(value)
+        return _short_size(value)
     if isinstance(value, str):
         return _size_range(value) or value
     if len(value) > 6:
-        return f"{format_size(value[0][0])} to {format_size(value[-1][0])}"
-    return "/".join(format_size(size) for size, _ in value)
+        return f"{_short_size(value[0][0])} to {_short_size(value[-1][0])}"
+    return "/".join(_short_size(size) for size, _ in value)
 
 
 def _mix(value: Any) -> str:
@@ -92,7 +104,7 @@ _HEADLINE: dict[str, Any] = {
     "object_size": _sizes,
     "count": str,
     "objects": lambda count: f"{count:,} objects",
-    "size": lambda size: f"over {format_size(size)}",
+    "size": lambda size: f"over {_short_size(size)}",
     "threads": lambda count: plural(count, "thread"),
     "queue_depth": lambda depth: f"depth {depth}",
     "concurrency": lambda count: f"concurrency {count}",

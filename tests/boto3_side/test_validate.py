@@ -223,7 +223,7 @@ def test_bad_input_is_refused_without_its_secret(minio, bucket, monkeypatch, url
 
 def test_what_a_server_says_stays_text():
     evil = "<script>\x1b[2J[bold]"
-    row = Row("bytes", "failed", evil, evil, evil)
+    row = Row("bytes", "failed", evil, f"{evil} too", evil)
     validation = sb.Validation(evil, evil, evil, [Bucket(evil, None)], [row])
     assert "<script>" not in validation._repr_html_()
     assert validation._repr_html_().count("&lt;script&gt;") == str(validation).count("[bold]") == 7

@@ -105,7 +105,9 @@ def test_the_report_follows_the_summary_and_agrees_with_the_result(minio, cli, t
     done = cli("warp", "get", *reaching(minio, name), *flags)
     assert done.returncode == 0, done.stderr
     result, report = sb.load(saved), done.stdout[done.stdout.index("Report: GET") :]
-    assert "get.ttfb" in done.stdout.removesuffix(report)
+    row = next(line for line in str(result).splitlines() if line.startswith("get "))
+    assert row in done.stdout.removesuffix(report)
+    assert "get.ttfb" in result.by_op
     average = f" * Average: {result.throughput / 2**20:.2f} MiB/s, {result.iops:.2f} obj/s\n"
     assert average in report
     assert f"99%: {result.latency.p99 * 1e3:.1f}ms, Fastest:" in report

@@ -72,7 +72,7 @@ def show_unit(axis: Axis, name: str, unit: str) -> None:
     low, high = sorted(axis.get_view_interval())
     is_log = axis.get_scale() == "log"
     typical = high / 2 if not is_log else math.sqrt(low * high) * 3
-    unit = "decimal B/s" if unit == "B/s" and is_decimal.get() else unit
+    unit = "decimal B/s" if unit == "B/s" and is_decimal() else unit
     choices = _UNITS.get(unit, ((1, unit),))
     factor, shown = ([choices[0]] + [choice for choice in choices if choice[0] <= typical])[-1]
     plain: Locator = MaxNLocator(nbins=6, steps=[1, 2, 2.5, 5, 10], integer=unit == "count")
