@@ -9,7 +9,7 @@ from storbench.base.text import printable
 from storbench.base.units import format_size
 from storbench.cli.flags import RunFlags, block_dialect
 from storbench.cli.running import run_and_report
-from storbench.dialects.diskspd.command import Command, parse
+from storbench.dialects.diskspd.command import DiskSpdCommand, parse
 from storbench.dialects.diskspd.jobs import to_plan
 from storbench.local.target import probe_path
 from storbench.runner.timeouts import probe_with_timeout
@@ -67,16 +67,15 @@ def _check_present(targets: list[str]) -> None:
             raise Refused(f"{target} does not exist; check the path, or create it with -c, as -c1G")
 
 
-def _show(parsed: Command, plan: Plan) -> int:
-    from storbench.dialects.diskspd.text import text_profile
-    from storbench.dialects.diskspd.xml import xml_profile
+def _show(parsed: DiskSpdCommand, plan: Plan) -> int:
+    from storbench.dialects.diskspd.report import text_profile, xml_profile
 
     profile = xml_profile if parsed.text("report").endswith("xml") else text_profile
     click.echo(profile(parsed, {name: job.describe() for name, job in plan.jobs.items()}))
     return 0
 
 
-def _create(parsed: Command, plan: Plan) -> int:
+def _create(parsed: DiskSpdCommand, plan: Plan) -> int:
     from storbench.runner.run import prepare
 
     for target in parsed.targets:
@@ -89,9 +88,8 @@ def _create(parsed: Command, plan: Plan) -> int:
     return 0
 
 
-def _report(parsed: Command, result: "Result") -> None:
-    from storbench.dialects.diskspd.text import text_report
-    from storbench.dialects.diskspd.xml import xml_report
+def _report(parsed: DiskSpdCommand, result: "Result") -> None:
+    from storbench.dialects.diskspd.report import text_report, xml_report
 
     report = xml_report if parsed.text("report") == "xml" else text_report
     click.echo(report(parsed, result))

@@ -16,7 +16,7 @@ from storbench.cli.flags import RunFlags, block_dialect, output_name
 from storbench.cli.running import reserve_outputs, run_and_report, show
 from storbench.cli.status import name_flags
 from storbench.dialects.fio import values
-from storbench.dialects.fio.command import VERSION, Command, parse_command
+from storbench.dialects.fio.command import VERSION, FioCommand, parse_command
 from storbench.dialects.fio.planning import Translation, translate
 from storbench.runner.timeouts import probe_with_timeout
 
@@ -72,13 +72,13 @@ def command(
     return 0
 
 
-def _is_for_a_program(parsed: Command) -> bool:
+def _is_for_a_program(parsed: FioCommand) -> bool:
     """fio's wrappers take any text on standard error for a failure."""
     is_parsed = parsed.formats != ["normal"] or _output(parsed) not in _STANDARD_OUTPUT
     return is_parsed and not sys.stderr.isatty() and "parse-only" not in parsed.switches
 
 
-def _warn(parsed: Command) -> None:
+def _warn(parsed: FioCommand) -> None:
     for message in parsed.warnings:
         click.echo(f"storbench: warning: {printable(message)}", err=True)
 
@@ -91,7 +91,7 @@ def _status_period(text: str) -> float:
     return max(period, 0.125) if period else 0.0
 
 
-def _run(parsed: Command, translation: Translation, flags: RunFlags, period: float) -> int:
+def _run(parsed: FioCommand, translation: Translation, flags: RunFlags, period: float) -> int:
     name_flags(size="--size", threads="--numjobs", queue_depth="--iodepth", direct="--direct=1")
     name_flags(duration="--runtime", warmup="--ramp_time")
     output = _Output(parsed, translation)
@@ -110,7 +110,7 @@ def _run(parsed: Command, translation: Translation, flags: RunFlags, period: flo
         return run_and_report(plan, flags, output.finish, is_dialect=True, reports=reports)
 
 
-def _check_outputs(parsed: Command, translation: Translation, flags: RunFlags) -> None:
+def _check_outputs(parsed: FioCommand, translation: Translation, flags: RunFlags) -> None:
     """Before the run, so that a mistake costs neither its result nor one of its files."""
     output, logs = _output(parsed), [*translation.logs, *_total_logs(parsed)]
     if flags.save == "-" and (output or logs or parsed.formats != ["normal"]):
@@ -122,11 +122,11 @@ def _check_outputs(parsed: Command, translation: Translation, flags: RunFlags) -
     reserve_outputs([*files, *flags.outputs], translation.plan)
 
 
-def _output(parsed: Command) -> str:
+def _output(parsed: FioCommand) -> str:
     return output_name(parsed.last("output"))
 
 
-def _total_logs(parsed: Command) -> dict[str, str]:
+def _total_logs(parsed: FioCommand) -> dict[str, str]:
     """Each file of --bandwidth-log, and its direction."""
     ways = ("read", "write", "trim") if "bandwidth-log" in parsed.switches else ()
     return {f"agg-{way}_bw.log": way for way in ways}
@@ -135,7 +135,7 @@ def _total_logs(parsed: Command) -> dict[str, str]:
 class _Output:
     """As in fio, each report of --status-interval covers the run so far, and follows the last."""
 
-    def __init__(self, parsed: Command, translation: Translation) -> None:
+    def __init__(self, parsed: FioCommand, translation: Translation) -> None:
         self._parsed, self._translation = parsed, translation
         self._path = _output(parsed)
         self._is_begun = False

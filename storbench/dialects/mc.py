@@ -96,26 +96,32 @@ def checksum_of(name: str | None, md5: bool) -> str | None:
         raise Refused(f"--checksum {name} is not supported; use one of {', '.join(_CHECKSUMS)}")
     if name and md5 and name.upper() != "MD5":
         raise Refused("--md5 and --checksum each choose a checksum; give only one")
-    return _CHECKSUMS[name.upper()] if name else "md5" if md5 else None
+    if name:
+        return _CHECKSUMS[name.upper()]
+    return "md5" if md5 else None
 
 
 def headers_of(attributes: str) -> list[str]:
     """From KEY=VALUE;KEY=VALUE, in which quotes keep a semicolon."""
     reader = shlex.shlex(attributes, posix=True)
-    reader.whitespace, reader.whitespace_split, reader.commenters, reader.escape = ";", True, "", ""
+    reader.whitespace = ";"
+    reader.whitespace_split = True
+    reader.commenters = reader.escape = ""
+    headers = []
     try:
-        pairs = [pair.split("=", 1) for pair in reader]
-        return [
-            f"{name if _STANDARD.fullmatch(name) else 'x-amz-meta-' + name}:{value}"
-            for name, value in ((name.strip(), value) for name, value in pairs)
-        ]
+        for pair in reader:
+            name, value = pair.split("=", 1)
+            name = name.strip()
+            prefix = "" if _STANDARD.fullmatch(name) else "x-amz-meta-"
+            headers.append(f"{prefix}{name}:{value}")
     except ValueError:
         raise Refused("--attr takes KEY=VALUE;KEY=VALUE, with its quotes closed") from None
+    return headers
 
 
 def screen(words: Sequence[str], take_a_value: Container[str] = ()) -> None:
     """Refuse other commands and flags by name. What follows them may be a secret."""
-    command = ""
+    has_command = False
     rest = iter(words)
     for word in rest:
         if word == "--":
@@ -125,9 +131,11 @@ def screen(words: Sequence[str], take_a_value: Container[str] = ()) -> None:
             raise Refused(f"mc's {word.partition('=')[0]} is not supported; {_REMEDIES[name]}")
         if name in take_a_value and "=" not in word:
             next(rest, None)
-        elif name is None and (command := command or word) != "cp":
-            shown = command if command.isalpha() else "that"
-            raise Refused(f"mc {shown} is not supported, only mc cp; {_USE_MC}")
+        elif name is None and not has_command:
+            if word != "cp":
+                shown = word if word.isalpha() else "that"
+                raise Refused(f"mc {shown} is not supported, only mc cp; {_USE_MC}")
+            has_command = True
 
 
 def screen_environment() -> None:
@@ -185,7 +193,7 @@ def _downloads(remotes: list[Remote], target: str, options: dict[str, Any]) -> W
     }
     if len(jobs) == 1:
         return jobs.popitem()[1]
-    # One bucket is copied after another, so no job would see the faults of a later one in time.
+    # Buckets are copied in turn, so check now that no two of them would write the same file.
     check_distinct(path for job in jobs.values() for path in _destinations(job))
     return Plan([{name: job} for name, job in jobs.items()])
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import storbench as sb
 from beds import ROOT
-from storbench.dialects.diskspd.switches import SWITCHES
+from storbench.dialects.diskspd.command import SWITCHES
 
 K, M, G = 2**10, 2**20, 2**30
 CPUS = sorted(os.sched_getaffinity(0))

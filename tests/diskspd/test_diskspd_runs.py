@@ -17,9 +17,13 @@ import storbench as sb
 from beds import MiB, io_cap, loop_device
 from beds.host import VENV_BIN
 from storbench.dialects.diskspd.command import parse
-from storbench.dialects.diskspd.metrics import iops_deviation, sample_seconds, sampled_iops
-from storbench.dialects.diskspd.text import text_report
-from storbench.dialects.diskspd.xml import xml_report
+from storbench.dialects.diskspd.report import (
+    iops_deviation,
+    sample_seconds,
+    sampled_iops,
+    text_report,
+    xml_report,
+)
 from storbench.results.measurement import Metrics
 from storbench.results.series import Series
 from storbench.results.timeline import Timeline

@@ -5,7 +5,7 @@ import statistics
 import pytest
 
 import storbench as sb
-from storbench.dialects.warp import flags
+from storbench.dialects.warp.command import REFUSED
 
 SECRET = "hunter2hunter2"
 KEYS = f"--access-key AK --secret-key {SECRET}"
@@ -94,7 +94,7 @@ def test_variables_apply_unless_a_flag_is_given(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        *((f"stat --{name}={SECRET}", f"--{name} is not supported") for name in flags.REFUSED),
+        *((f"stat --{name}={SECRET}", f"--{name} is not supported") for name in REFUSED),
         ("delete --list-existing", "objects that the run did not make"),
         ("fanout", "warp fanout is not supported"),
         (f"--secret-key {SECRET} get", "needs its command first"),

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from storbench.dialects.diskspd.command import parse
+from storbench.dialects.diskspd.command import Word, parse
 from storbench.dialects.diskspd.jobs import to_plan
-from storbench.dialects.diskspd.switches import Word
 from storbench.runner.timeouts import probe_with_timeout
 from storbench.workloads.plan import Plan
 

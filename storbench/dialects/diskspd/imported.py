@@ -58,7 +58,7 @@ def _roots(text: str) -> list[Element]:
 
 
 def _spans(root: Element) -> Iterator[Result | None]:
-    """None for one that ended in its warm-up, which is DiskSpd's only use of Error."""
+    """None for a span with an Error, which DiskSpd writes only if it ended in its warm-up."""
     profiles = root.iterfind("Profile/TimeSpans/TimeSpan")
     for span in root.iterfind("TimeSpan"):
         profile = next(profiles, Element("TimeSpan"))
@@ -66,7 +66,7 @@ def _spans(root: Element) -> Iterator[Result | None]:
 
 
 def _findings(root: Element) -> Iterator[Finding]:
-    """A report that storbench wrote in DiskSpd's place keeps them."""
+    """A report that storbench wrote in DiskSpd's place keeps its findings."""
     is_valid = root.findtext("Storbench/Valid") == "true"
     for each in root.iterfind("Storbench/Finding"):
         yield replace(finding(_text(each, "Code"), _text(each, "Message")), accepted=is_valid)
@@ -120,7 +120,7 @@ def _latency(span: Element, op: str) -> dict[str, float]:
 
 
 def _workload(span: Element, profile: Element) -> dict[str, Any]:
-    """By its first target."""
+    """The options of the span's first target."""
     workload: dict[str, Any] = {"kind": "block"}
     target = profile.find("Targets/Target")
     with suppress(KeyError):
@@ -137,7 +137,7 @@ def _workload(span: Element, profile: Element) -> dict[str, Any]:
 
 
 def _depth(profile: Element) -> int:
-    """Of one thread. Under -F it serves every target, and -O then takes the place of -o."""
+    """One thread's queue depth. Under -F a thread serves every target, and -O replaces -o."""
     depths = (int(_text(target, "RequestCount")) for target in profile.iterfind("Targets/Target"))
     if not int(profile.findtext("ThreadCount") or 0):
         return next(depths)

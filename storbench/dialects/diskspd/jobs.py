@@ -4,13 +4,13 @@ import os
 from typing import Any
 
 from storbench.base.errors import Refused
-from storbench.dialects.diskspd.command import Command
+from storbench.dialects.diskspd.command import DiskSpdCommand
 from storbench.local.target import probe_path
 from storbench.workloads.block import Block
 from storbench.workloads.plan import Plan
 
 
-def to_plan(command: Command) -> Plan:
+def to_plan(command: DiskSpdCommand) -> Plan:
     if "help" in command:
         raise Refused("-? runs nothing; see `storbench diskspd --help`")
     together = "all_threads" in command
@@ -19,7 +19,7 @@ def to_plan(command: Command) -> Plan:
     return Plan({" ".join(job.paths): job for job in jobs})
 
 
-def _job(command: Command, paths: list[str], first_thread: int) -> Block:
+def _job(command: DiskSpdCommand, paths: list[str], first_thread: int) -> Block:
     if not command.duration:
         size = command.size("create")
         return Block(paths, layout_only=True, size=size, block_size=min(size, 4096), direct=False)
@@ -49,7 +49,7 @@ def _job(command: Command, paths: list[str], first_thread: int) -> Block:
     )
 
 
-def _pattern(command: Command) -> dict[str, Any]:
+def _pattern(command: DiskSpdCommand) -> dict[str, Any]:
     writes = command.count("write_percent")
     mix = {0: "read", 100: "write"}.get(writes, "rw")
     options: dict[str, Any] = {"read_percent": 100 - writes if mix == "rw" else None}
@@ -67,7 +67,7 @@ def _pattern(command: Command) -> dict[str, Any]:
     return options
 
 
-def _region(command: Command, paths: list[str]) -> dict[str, Any]:
+def _region(command: DiskSpdCommand, paths: list[str]) -> dict[str, Any]:
     base, _, length = command.text("bounds").partition(":")
     start, created = command.bytes_of(base), command.size("create")
     end = start + command.bytes_of(length) if command.bytes_of(length) else command.size("end")
@@ -75,7 +75,7 @@ def _region(command: Command, paths: list[str]) -> dict[str, Any]:
     devices = [size for kind, size in found if kind == "device"]
     # -f is a ceiling, which never lengthens a file, and -c can't lengthen a device.
     ceilings = devices if created else [size for _, size in found]
-    end = min(filter(None, (end, created, *ceilings)), default=0)
+    end = min((limit for limit in (end, created, *ceilings) if limit), default=0)
     created = min([created, *devices])
     if end and end - start < command.block:
         raise Refused(
@@ -83,23 +83,26 @@ def _region(command: Command, paths: list[str]) -> dict[str, Any]:
             f"{command.block:,}; lower -b or -B, or raise -c or -f"
         )
     size = end - start if end else None
-    return {"offset": start, "size": size, "file_size": created if 0 < created != size else None}
+    file_size = created if created and created != size else None
+    return {"offset": start, "size": size, "file_size": file_size}
 
 
-def _cache_hint(command: Command) -> str | None:
+def _cache_hint(command: DiskSpdCommand) -> str | None:
     given = "" if command.is_direct else command.text("hints")
-    return "random" if "r" in given else "sequential" if "s" in given else None
+    if "r" in given:
+        return "random"
+    return "sequential" if "s" in given else None
 
 
-def _rate(command: Command) -> float:
-    """I/Os a second, for each thread on each target."""
+def _rate(command: DiskSpdCommand) -> float:
+    """I/Os per second, for each thread on each target."""
     throttle = command.text("throttle")
     if throttle.endswith("i"):
         return int(throttle[:-1])
     return command.count("throttle") * 1000 / command.block
 
 
-def _cpus(command: Command, first_thread: int) -> list[int]:
+def _cpus(command: DiskSpdCommand, first_thread: int) -> list[int]:
     if "unpinned" in command:
         return []
     named = [item for item in command.text("affinity").split(",") if item[:1].isdigit()]
@@ -108,7 +111,7 @@ def _cpus(command: Command, first_thread: int) -> list[int]:
 
 
 def _zones(
-    command: Command, paths: list[str], region: dict[str, Any]
+    command: DiskSpdCommand, paths: list[str], region: dict[str, Any]
 ) -> list[tuple[float, float]] | None:
     given = command.text("percent_zones") or command.text("size_zones")
     pairs = [zone.split("/") for zone in given.split(":") if zone]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from storbench.base.errors import Refused
-from storbench.dialects.fio.command import Command, parse_command
+from storbench.dialects.fio.command import FioCommand, parse_command
 from storbench.dialects.fio.planning import translate
 from storbench.runner.timeouts import probe_with_timeout
 from storbench.workloads.plan import Plan
@@ -29,7 +29,7 @@ def from_fio(source: str | Sequence[str] | os.PathLike[str], **options: Any) -> 
     return plan.replace(**options)
 
 
-def _parsed(source: object) -> Command:
+def _parsed(source: object) -> FioCommand:
     if isinstance(source, os.PathLike):
         return parse_command(["--", os.fsdecode(source)])
     if isinstance(source, str) and _STARTS_WITH_SECTION.match(source):

@@ -6,31 +6,36 @@ from typing import Any
 
 from storbench.base.errors import Refused
 from storbench.base.findings import finding
-from storbench.dialects.fio.file_engines import file_load
-from storbench.dialects.fio.files import Files
-from storbench.dialects.fio.options import FILE_ENGINES, SERIAL_ENGINES
-from storbench.dialects.fio.section import Section
+from storbench.dialects.fio.files import FileSizes, file_load
+from storbench.dialects.fio.options import (
+    DEFAULT_SEED,
+    FILE_ENGINES,
+    READ,
+    SERIAL_ENGINES,
+    TRIM,
+    WRITE,
+    Section,
+)
 from storbench.dialects.fio.verifying import is_verified, with_verification
 from storbench.workloads.block import Block, shares
-from storbench.workloads.files import Files as FileLoad
-
-READ, WRITE, TRIM = 0, 1, 2
+from storbench.workloads.files import Files
 
 
-def clone_workload(job: Section, clone: int, number: int, files: Files) -> Block | FileLoad:
-    """`number` counts the clones of all jobs."""
+def clone_workload(job: Section, clone: int, number: int, files: FileSizes) -> Block | Files:
+    """`clone` is its index within the job, and `number` its index among all jobs' clones."""
     cpus = Block.options()["cpus"].parse(job["cpus_allowed"] or job["numa_cpu_nodes"] or ())
-    turn = number % (len(cpus) or 1)
+    first_cpu = number % (len(cpus) or 1)
+    ignores_errors = job["continue_on_error"] not in (None, "0", "none")
     # A job that verifies a part of a file must visit the blocks that the writer did.
     seed = (job["randseed"] + (clone if job["verify"] else number)) % 2**48
     common = {
         **_timing(job),
-        "max_error_rate": float(job["continue_on_error"] not in (None, "0", "none")),
-        "cpus": cpus[turn:] + cpus[:turn],
+        "max_error_rate": 1.0 if ignores_errors else 0.0,
+        "cpus": cpus[first_cpu:] + cpus[:first_cpu],
         "seed": seed if _is_seeded(job) else None,
     }
     if job["ioengine"] in FILE_ENGINES:
-        workload: Block | FileLoad = file_load(job, files.names(job, clone), common)
+        workload: Block | Files = file_load(job, files.names(job, clone), common)
     else:
         workload = _block(job, clone, files, common)
     if workload.warmup and workload.has_io_limit and not workload.max_error_rate:
@@ -39,9 +44,9 @@ def clone_workload(job: Section, clone: int, number: int, files: Files) -> Block
     return workload
 
 
-def _block(job: Section, clone: int, files: Files, common: dict[str, Any]) -> Block:
-    smallest = min(size for way in directions(job) for size, n in _sizes(job, way).items() if n)
-    extent = files.extent(job, clone, smallest)
+def _block(job: Section, clone: int, files: FileSizes, common: dict[str, Any]) -> Block:
+    used = [size for way in directions(job) for size, share in _sizes(job, way).items() if share]
+    extent = files.extent(job, clone, min(used))
     direct = bool(job["direct"]) and job["ioengine"] != "mmap"
     block = Block(
         **common,
@@ -76,18 +81,19 @@ def _keeps_open(job: Section, extent: dict[str, Any]) -> bool:
     if not (is_endless and extent["open_files"]) or job["unlink_each_loop"] or is_verified(job):
         return False
     is_whole = (job["file_service_type"] or {}).get("file_order") == "whole"
-    if (used := 1 if is_whole else extent["open_files"]) < len(extent["path"]):
+    used = 1 if is_whole else extent["open_files"]
+    if used < len(extent["path"]):
         job.warn(f"as in fio, a timed random job stays with the first {used} of its files")
     return True
 
 
 def _invalidates_again(job: Section, block: Block) -> bool:
-    """fio drops the cache as it starts over, which a job that may repeat an offset never does."""
+    """fio drops the cache before each pass. A job that may repeat offsets never ends a pass."""
     is_endless = block.repeats or job["random_distribution"]
     goes_on = block.passes != 1 and (block.total_bytes or math.inf) > (block.size or 0)
     starts_over = job["loops"] > 1 if is_endless else goes_on
     is_cached = block.uses_storage and not block.direct
-    reopens = block.open_files and not block.keep_open  # which drops it too
+    reopens = block.open_files and not block.keep_open  # reopening drops it too
     return bool(starts_over and is_cached and block.drop_cache and not reopens)
 
 
@@ -95,7 +101,9 @@ def directions(job: Section) -> list[int]:
     pattern = _pattern(job)
     if "trim" in pattern:
         return [WRITE, TRIM] if pattern.endswith("write") else [TRIM]
-    reads = job["rwmixread"] if pattern.endswith("rw") else 100 * pattern.endswith("read")
+    if not pattern.endswith("rw"):
+        return [READ] if pattern.endswith("read") else [WRITE]
+    reads = job["rwmixread"]
     return [way for way, share in ((READ, reads), (WRITE, 100 - reads)) if share > 0]
 
 
@@ -114,11 +122,12 @@ def _io_priority(job: Section) -> str | None:
 
 
 def _is_seeded(job: Section) -> bool:
-    return bool(job["randrepeat"] or job["randseed"] != 0x89)
+    return bool(job["randrepeat"] or job["randseed"] != DEFAULT_SEED)
 
 
 def _sizes(job: Section, way: int) -> dict[int, float]:
-    way = WRITE if _pattern(job) != job["rw"][0] else way  # it reads what it would have written
+    if _pattern(job) != job["rw"][0]:
+        way = WRITE  # it reads what it would have written
     return dict(job["bssplit"][way] or job["bs"][way])
 
 
@@ -126,9 +135,12 @@ def _access(job: Section) -> dict[str, Any]:
     pattern, skip, ways = _pattern(job), job["rw"][1], directions(job)
     if ways == [WRITE, TRIM] and _sizes(job, WRITE) != _sizes(job, TRIM):
         raise Refused(f"{pattern} needs one bs for its trims and writes; give a single value")
-    ways = ways[-1:] if TRIM in ways else ways  # a write is as large as the trim before it
+    if TRIM in ways:
+        ways = [TRIM]  # a write is as large as the trim before it
     first, last = _sizes(job, ways[0]), _sizes(job, ways[-1])
-    jumps = [job["percentage_random"][way] if pattern.startswith("rand") else 0 for way in ways]
+    random_percents = [
+        job["percentage_random"][way] if pattern.startswith("rand") else 0 for way in ways
+    ]
     if skip and len(first | last) > 1:
         raise Refused("a skip after rw needs one block size; give a single bs")
     options = {
@@ -138,7 +150,7 @@ def _access(job: Section) -> dict[str, Any]:
         "write_block_size": last if last != first else None,
         "stride": min(first) + skip if skip else None,
         "cursor": "independent",
-        "split_cursors": len(ways) == 2 and min(jumps) < 100,
+        "split_cursors": len(ways) == 2 and min(random_percents) < 100,
     }
     if not pattern.startswith("rand"):
         return options
@@ -146,13 +158,21 @@ def _access(job: Section) -> dict[str, Any]:
     if len(aligns) > 1:
         raise Refused("blockalign differs for reads and writes; give one value")
     align = aligns.pop() or None
+    if align == min(first | last):
+        align = None  # the default
     return options | {
-        "align": None if align == min(first | last) else align,
-        "repeats": bool(job["norandommap"]) or align not in (None, min(first | last)),
+        "align": align,
+        "repeats": bool(job["norandommap"]) or align is not None,
         **(job["random_distribution"] or {}),
-        "random_percent": jumps[0] if min(jumps) < 100 else None,
-        "write_random_percent": jumps[-1] if jumps[0] != jumps[-1] else None,
+        "random_percent": random_percents[0] if min(random_percents) < 100 else None,
+        "write_random_percent": random_percents[-1]
+        if random_percents[0] != random_percents[-1]
+        else None,
     }
+
+
+def _is_paced(job: Section) -> bool:
+    return any(job["rate"]) or any(job["rate_iops"])
 
 
 def _refill_depth(job: Section) -> int | None:
@@ -160,7 +180,7 @@ def _refill_depth(job: Section) -> int | None:
     depth: int = job["iodepth"]
     low: int = min(job["iodepth_low"] or depth, depth)
     awaited = job["iodepth_batch_complete_min"] or 0
-    if awaited > 1 and not any([*job["rate"], *job["rate_iops"]]):
+    if awaited > 1 and not _is_paced(job):
         low = max(1, min(low, depth - awaited))
     return low if 0 < low < depth else None
 
@@ -171,7 +191,9 @@ def _queue(job: Section) -> dict[str, Any]:
     if job["hipri"] and not polled:
         raise Refused("hipri needs ioengine=io_uring or pvsync2")
     if engine not in (*SERIAL_ENGINES, "mmap"):
-        batch = None if job["iodepth_batch"] is None else min(job["iodepth_batch"] or depth, depth)
+        batch = job["iodepth_batch"]
+        if batch == 0 or (batch and batch > depth):
+            batch = depth
         return {
             "engine": engine,
             "queue_depth": depth,
@@ -205,11 +227,16 @@ def _timing(job: Section) -> dict[str, Any]:
 
 def _writing(job: Section, extent: dict[str, Any]) -> dict[str, Any]:
     compress = job["buffer_compress_percentage"] or 0
-    pattern = "zeros" if job["zero_buffers"] else None if compress else job["buffer_pattern"]
-    data = (job["verify_pattern"] if job["verify"] else pattern) or "random"
+    dedupe = job["dedupe_percentage"] or 0
+    data = _data(job)
     fsync, fdatasync = job["fsync"] or 0, job["fdatasync"] or 0
     on_close = bool(job["fsync_on_close"] and extent["open_files"])
-    is_mapped = job["ioengine"] == "mmap"
+    write_through, layout = job["sync"], _layout(job)
+    if job["ioengine"] == "mmap":
+        # Direct I/O on mapped memory is, in fio, an msync after each write.
+        write_through = "sync" if job["direct"] else None
+        if layout == "none":
+            layout = "allocate"
     return {
         **(_creating(job) if extent["open_files"] else {}),
         "fsync": fsync,
@@ -217,13 +244,22 @@ def _writing(job: Section, extent: dict[str, Any]) -> dict[str, Any]:
         "fdatasync": 0 if fsync and not fdatasync % fsync else fdatasync,
         "end_fsync": bool(job["end_fsync"] or (job["fsync_on_close"] and not on_close)),
         "fsync_on_close": on_close,
-        # Direct I/O on mapped memory is, in fio, an msync after each write.
-        "write_through": ("sync" if job["direct"] else None) if is_mapped else job["sync"],
+        "write_through": write_through,
         "data": data,
         "compress_percent": compress if data == "random" else 0,
-        "dedupe_percent": job["dedupe_percentage"] or 0 if data == "random" else 0,
-        "layout": "allocate" if is_mapped and _layout(job) == "none" else _layout(job),
+        "dedupe_percent": dedupe if data == "random" else 0,
+        "layout": layout,
     }
+
+
+def _data(job: Section) -> Any:
+    if job["verify"]:
+        return job["verify_pattern"] or "random"
+    if job["zero_buffers"]:
+        return "zeros"
+    if job["buffer_compress_percentage"]:
+        return "random"
+    return job["buffer_pattern"] or "random"
 
 
 def _creating(job: Section) -> dict[str, bool]:
@@ -261,21 +297,20 @@ def _check_modifiers(job: Section, block: Block) -> None:
     """Options that change nothing in most jobs, and can't be honoured in the rest."""
     stops_on = {"read": WRITE, "write": READ}.get(job["continue_on_error"])
     overlaps = block.changes_data and block.queue_depth != 1
+    unlinks_between_loops = job["unlink_each_loop"] and job["loops"] > 1
     changed = {
         "continue_on_error": stops_on in directions(job),
         "serialize_overlap": job["serialize_overlap"] and not is_verified(job) and overlaps,
-        "unlink_each_loop": job["unlink_each_loop"]
-        and job["loops"] > 1
-        and not block.unlink_each_pass,
+        "unlink_each_loop": unlinks_between_loops and not block.unlink_each_pass,
         "lockmem": job["lockmem"] and not block.direct,
-        "iodepth_low": block.refill_depth and any([*job["rate"], *job["rate_iops"]]),
+        "iodepth_low": block.refill_depth and _is_paced(job),
     }
     if unsupported := [name for name, changes in changed.items() if changes]:
         raise Refused(f"{unsupported[0]} is not supported in this job; leave it out")
 
 
 def _rates(job: Section, block: Block) -> dict[str, Any]:
-    """fio limits each direction apart, and the limits override the mix."""
+    """fio limits each direction separately, and the limits override the mix."""
     ways = directions(job)
     most = [_rate(job, block, way, "rate", "rate_iops") for way in ways]
     least = {way: _rate(job, block, way, "rate_min", "rate_iops_min") or None for way in ways}
@@ -283,7 +318,7 @@ def _rates(job: Section, block: Block) -> dict[str, Any]:
         raise Refused("a minimum rate is above the rate; lower it")
     if job["rate_ignore_thinktime"]:  # each pause then adds to the time between I/Os
         pause = block.think_time / block.burst
-        most = [rate and 1 / (1 / rate + pause) for rate in most]
+        most = [1 / (1 / rate + pause) if rate else 0.0 for rate in most]
     options: dict[str, Any] = {
         "min_read_rate": least.get(READ),
         "min_write_rate": (least.get(WRITE) or 0) + (least.get(TRIM) or 0) or None,
@@ -291,7 +326,9 @@ def _rates(job: Section, block: Block) -> dict[str, Any]:
         "arrivals": job["rate_process"] if any(most) else "even",
     }
     if TRIM in ways or len(ways) == 1:
-        return options | {"max_rate": len(ways) * min(filter(None, most), default=0) or None}
+        # Each trim is followed by a write, so the lower limit paces both.
+        lowest = min((rate for rate in most if rate), default=0)
+        return options | {"max_rate": len(ways) * lowest or None}
     if all(most):
         return options | {"max_rate": sum(most), "read_percent": 100 * most[0] / sum(most)}
     return options | {"max_read_rate": most[0] or None, "max_write_rate": most[1] or None}

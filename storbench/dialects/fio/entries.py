@@ -13,8 +13,7 @@ from msgspec import Struct, field
 from storbench.base.errors import Refused
 from storbench.base.findings import Finding
 from storbench.base.forms import check_bounds, convert
-from storbench.dialects.fio.options import NAMES
-from storbench.dialects.fio.section import Section, Setting
+from storbench.dialects.fio.options import NAMES, Section, Setting
 
 Json: TypeAlias = dict[str, Any]
 

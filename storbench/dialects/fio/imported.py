@@ -13,7 +13,7 @@ from storbench.base.errors import Refused
 from storbench.base.findings import Finding, finding
 from storbench.base.units import format_duration
 from storbench.dialects.fio.entries import Entry, Json, Run, runs_in
-from storbench.dialects.fio.section import Section
+from storbench.dialects.fio.options import Section
 from storbench.results.imported import (
     Reported,
     added,
@@ -30,8 +30,8 @@ from storbench.results.result import Result
 _UNKNOWN_ETA = 2**31 - 1  # in fio's first seconds, even once the jobs are done
 _WAITS = {"stonewall", "wait_for_previous"}
 _BLOCKING_ENGINES = ("sync", "psync", "vsync", "pvsync", "pvsync2", "mmap", "null")
-# Negligible shares of a completion percentile: for submit time's mean, and for the most that its
-# own percentile could be.
+# A completion percentile stands for the whole latency's if submit time is negligible beside it:
+# its mean is within the first share, and the upper bound of its own percentile within the second.
 _MEAN_SHARE, _TAIL_SHARE = 0.05, 0.1
 _OVERHEAD_NS = 2000  # fio's own work around a blocking call
 _NO_PERCENTILES = (
@@ -45,7 +45,8 @@ def from_text(text: str) -> Result:
     count = 0
     for run in runs_in(text):
         runs.append(run)
-        check_count(count := count + max(len(run.entries), len(run.hosts), 1), "jobs")
+        count += max(len(run.entries), len(run.hosts), 1)
+        check_count(count, "jobs")
     stages = _named_apart([stage for run in runs for stage in _run(run)])
     if not stages:
         raise Refused(
@@ -61,7 +62,7 @@ def from_text(text: str) -> Result:
 
 
 def _named_apart(stages: Sequence[Mapping[str, Result]]) -> list[dict[str, Result]]:
-    """A name that an earlier stage has gets the number of its own."""
+    """A job whose name is already taken gets its stage's number as a suffix."""
     used: set[str] = set()
     renamed: list[dict[str, Result]] = []
     for number, stage in enumerate(stages, start=1):
@@ -111,7 +112,7 @@ def _cut_short(run: Run, silent_hosts: Sequence[str]) -> str:
 
 
 def _host(entries: Sequence[Entry], run: Run, cut_short: str) -> list[dict[str, Result]]:
-    """Its stages. A client has a clock of its own, so its times count from the report's."""
+    """One host's stages. A client's clock may be off, so its start is set to the report's time."""
     first = min((entry.start for entry in entries if entry.start), default=0)
     ahead = first - run.written if run.hosts else 0
     stages = []
@@ -159,12 +160,12 @@ def _with_status(
     may_have_ended = not all(reasons.values()) or any(map(_hides_jobs, entries))
     if has_exitall and may_have_ended and not cut_short:
         return jobs
-    return {
+    interrupted = {
         name: replace(job, status="interrupted", reason=reasons[name])
-        if reasons[name] and job.status == "complete"
-        else job
         for name, job in jobs.items()
+        if reasons[name] and job.status == "complete"
     }
+    return jobs | interrupted
 
 
 def _runtime(entry: Entry) -> float:
@@ -189,7 +190,7 @@ def _hides_jobs(entry: Entry) -> bool:
         is_asked = way in pattern or "rw" in pattern or (way == "read" and _verifies_after(job))
         if way in entry.times and not is_asked:
             return True
-    # That is the sum of its threads' times.
+    # job_runtime is the sum of all threads' times, so more than numjobs can explain means others.
     return bool(figures.get("job_runtime", 0) / 1000 > (job["numjobs"] + 0.5) * _seconds(entry))
 
 
@@ -212,7 +213,8 @@ def _seconds(entry: Entry) -> float:
 
 def _job(clones: Sequence[Entry], began: float) -> Result:
     """Without json+ the clones' percentiles can't be added, so each is kept as a job too."""
-    parts, figures = [dict(_series(clone)) for clone in clones], [c.figures for c in clones]
+    parts = [dict(_series(clone)) for clone in clones]
+    figures = [clone.figures for clone in clones]
     names = dict.fromkeys(name for part in parts for name in part)
     series = {name: added([part[name] for part in parts if name in part]) for name in names}
     result = Result(
@@ -253,14 +255,17 @@ def _series(entry: Entry) -> Iterator[tuple[str, Reported]]:
             Reported(figures["total_ios"], figures["io_bytes"], seconds, latency, bins, errors),
         )
         errors = 0
-    sync, seconds = entry.figures.get("sync", {}), max(entry.times.values(), default=0.0)
-    if count := seconds and (sync.get("lat_ns", {}).get("N") or sync.get("total_ios")):
+    sync = entry.figures.get("sync", {})
+    count = sync.get("lat_ns", {}).get("N") or sync.get("total_ios")
+    seconds = max(entry.times.values(), default=0.0)
+    if count and seconds:
         yield "sync", Reported(count, 0, seconds, *_in_seconds(_timing(sync, "lat_ns")))
 
 
 def _timing(figures: Json, kind: str) -> Json:
     """Empty if it was not timed. Older versions pad the percentiles with zeros."""
-    if not (timing := figures.get(kind, {})).get("max"):
+    timing = figures.get(kind, {})
+    if not timing.get("max"):
         return {}
     percentiles = {p: value for p, value in timing.get("percentile", {}).items() if float(p)}
     return {**timing, "percentile": percentiles}
@@ -287,13 +292,13 @@ def _whole_latency(figures: Json, entry: Entry) -> Json:
             if max(gap, submit["mean"]) <= _MEAN_SHARE * value
             and _highest_percentile(submit, float(percent)) <= _TAIL_SHARE * value
         }
-    # A histogram answers for every percentile.
+    # A histogram gives every percentile, so it is kept only if they all were.
     bins = completion.get("bins", {}) if kept and kept == completion["percentile"] else {}
     return {**whole, "percentile": kept, "bins": bins}
 
 
 def _highest_percentile(timing: Json, percent: float) -> float:
-    """The most that it can be with this mean and deviation, by Cantelli's inequality."""
+    """An upper bound from the mean and the standard deviation, by Cantelli's inequality."""
     if percent >= 100:
         return float(timing["max"])
     deviations = math.sqrt(percent / (100 - percent))

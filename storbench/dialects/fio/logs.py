@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from storbench.dialects.fio.clones import directions
-from storbench.dialects.fio.file_engines import series_of
+from storbench.dialects.fio.files import series_of
 from storbench.dialects.fio.metrics import DIRECTIONS, samples
+from storbench.dialects.fio.options import READ, Section
 from storbench.dialects.fio.planning import Entry, Translation
-from storbench.dialects.fio.section import Section
 from storbench.results.histogram import Ints
 from storbench.results.operations import records_of
 from storbench.results.result import Result
@@ -20,7 +20,8 @@ from storbench.workloads.plan import Plan
 _TOTAL_SECONDS = 0.5
 _GROUP_BITS = 6
 _BINS = 29 << _GROUP_BITS  # of fio's histogram
-_SLIVER = 0.1  # of a window: less at the end is the queue draining, and no window of its own
+# A last window shorter than this share of the width is only the queue draining, and gets no row.
+_SLIVER = 0.1
 
 
 def needs_operations(kind: str, job: Section) -> bool:
@@ -28,7 +29,7 @@ def needs_operations(kind: str, job: Section) -> bool:
 
 
 def with_logging(translation: Translation, directory: str) -> Plan:
-    """The plan, with each job keeping what its logs are made from. `directory` is for that."""
+    """The plan, with each job recording what its logs need. Operations go to `directory`."""
     options: dict[str, dict[str, Any]] = {}
     for kind, clone in (part for parts in translation.logs.values() for part in parts):
         for name in clone.names:
@@ -73,12 +74,15 @@ def _rows(job: Section, columns: Mapping[str, Ints], values: Sequence[Ints]) -> 
         fields.append(columns.get("offset", "0"))
     level = job["prio"] or 0
     group = {"realtime": 1, "best-effort": 2, "idle": 3}.get(job["prioclass"], 0)
-    fields.append(f"0x{group << 13 | level:04x}" if job["log_prio"] else str(int(group == 1)))
+    if job["log_prio"]:
+        fields.append(f"0x{group << 13 | level:04x}")  # as the kernel packs an I/O priority
+    else:
+        fields.append("1" if job["prioclass"] == "realtime" else "0")
     if job["log_issue_time"]:
         fields.append(columns.get("issued", "0"))
     form = ", ".join(field if isinstance(field, str) else "%d" for field in fields) + "\n"
     table = np.column_stack([field for field in fields if not isinstance(field, str)])
-    return form * len(table) % tuple(table.ravel().tolist())
+    return (form * len(table)) % tuple(table.ravel().tolist())
 
 
 def _operations(run: Result, job: Section) -> Iterator[dict[str, Ints]]:
@@ -102,10 +106,10 @@ def _each(run: Result, kind: str, job: Section, start: int) -> Iterator[str]:
             "iops": np.ones_like(latency),
             "slat": np.zeros_like(latency),
         }.get(kind, latency)
-        issued = (
-            {"issued": np.maximum(ios["time"] - latency, 0)} if kind in ("clat", "slat") else {}
-        )
-        yield _rows(job, ios | issued | {"time": start + ios["time"] // 10**6}, [values])
+        columns = ios | {"time": start + ios["time"] // 10**6}
+        if kind in ("clat", "slat"):
+            columns["issued"] = np.maximum(ios["time"] - latency, 0)
+        yield _rows(job, columns, [values])
 
 
 def _windows(parts: Sequence[Result], kind: str, job: Section, start: int) -> str:
@@ -115,16 +119,19 @@ def _windows(parts: Sequence[Result], kind: str, job: Section, start: int) -> st
         return ""
     whole, seconds = Samples.added(kept), max(part.seconds for part in parts)
     tables = []
-    for way in directions(job) + ([0] if job["verify_backlog"] else []):
+    for way in directions(job) + ([READ] if job["verify_backlog"] else []):
         edges, rows = whole.table(seconds, series_of(job, DIRECTIONS[way]), _SLIVER)
-        widths, ends = np.diff(edges), np.minimum(edges[1:], edges[:-1] + whole.width)
+        widths = np.diff(edges)
+        ends = np.minimum(edges[1:], edges[:-1] + whole.width)
         shown = rows[:, OPS] > 0
         if kind in ("bw", "iops"):
             shown &= (widths > whole.width - 1e-6) | (len(rows) == 1)
             mean = most = (rows[:, BYTES] / 1024 if kind == "bw" else rows[:, OPS]) / widths
+        elif kind == "slat":
+            mean = most = np.zeros(len(rows))
         else:
-            timed = rows.astype(float) * (kind != "slat")
-            mean, most = timed[:, SUM] / np.maximum(rows[:, OPS], 1), timed[:, MAX]
+            mean = rows[:, SUM] / np.maximum(rows[:, OPS], 1)
+            most = rows[:, MAX].astype(float)
         tables.append(np.column_stack([ends * 1000, np.full(len(rows), way), mean, most])[shown])
     table = np.unique(np.concatenate(tables).round().astype(np.int64), axis=0).T
     values = {"max": table[3:], "both": table[2:]}.get(job["log_window_value"], table[2:3])
@@ -140,10 +147,13 @@ def _bin_of(nanoseconds: Ints) -> Ints:
 
 def _histograms(run: Result, job: Section, start: int) -> Iterator[str]:
     """As in fio, a window gets its row when a later I/O of its direction completes."""
-    coarseness, width = job["log_hist_coarseness"] or 0, (job["log_hist_msec"] or 0) * 10**6
+    coarseness = job["log_hist_coarseness"] or 0
+    width = (job["log_hist_msec"] or 0) * 10**6
+    if not width:
+        return
     counts: dict[int, Ints] = {}
     windows: dict[int, int] = {}
-    for ios in _operations(run, job) if width else ():
+    for ios in _operations(run, job):
         rows = []
         for way in np.unique(ios["way"]).tolist():
             own = {name: column[ios["way"] == way] for name, column in ios.items()}

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from storbench.dialects.fio.command import VERSION, Command
-from storbench.dialects.fio.file_engines import block_size, ios_per_file, series_of
-from storbench.dialects.fio.options import FILE_ENGINES
+from storbench.dialects.fio.command import VERSION
+from storbench.dialects.fio.command import FioCommand as Command
+from storbench.dialects.fio.files import block_size, ios_per_file, series_of
+from storbench.dialects.fio.options import FILE_ENGINES, Section
 from storbench.dialects.fio.planning import Entry
-from storbench.dialects.fio.section import Section
 from storbench.dialects.fio.steady import steady_json
 from storbench.results.combine import overlaid, pool_runs, summed
 from storbench.results.histogram import MIDPOINTS, Floats, Latency

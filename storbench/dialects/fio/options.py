@@ -1,9 +1,13 @@
-"""Every fio job option: honoured, known to change nothing here, or refused."""
+"""Every fio job option, and the values in force for one job as fio would apply them."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
+from storbench.base.errors import Refused, suggest
 from storbench.dialects.fio import values
-from storbench.dialects.fio.values import Parser, one_of, per_direction
+from storbench.dialects.fio.values import Parser, T, one_of, per_direction
 from storbench.workloads.block import parse_nice
 
 ALIASES = {
@@ -44,16 +48,9 @@ _LAYOUTS = {"none": "none", "0": "none", "keep": "keep", "truncate": "truncate"}
 _LAYOUTS |= dict.fromkeys(("native", "posix", "1"), "allocate")
 
 
-def _all(names: str, value: object) -> dict[str, object]:
+def _each(value: T, names: str) -> dict[str, T]:
+    """The same value for each of the space-separated names."""
     return dict.fromkeys(names.split(), value)
-
-
-def _each(parser: Parser, names: str) -> dict[str, Parser]:
-    return dict.fromkeys(names.split(), parser)
-
-
-def _because(reason: str, names: str) -> dict[str, str]:
-    return dict.fromkeys(names.split(), reason)
 
 
 HONOURED: dict[str, Parser] = {
@@ -67,7 +64,7 @@ HONOURED: dict[str, Parser] = {
     "log_hist_msec": values.number,
     "log_hist_coarseness": one_of({str(level): level for level in range(7)}),
     "log_window_value": one_of(
-        {**_all("0 avg", "avg"), **_all("1 max", "max"), "": "max", **_all("2 both", "both")}
+        {**_each("avg", "0 avg"), **_each("max", "1 max"), "": "max", **_each("both", "2 both")}
     ),
     **_each(values.paths, "filename directory"),
     **_each(values.size_or_share, "size io_size offset offset_increment"),
@@ -76,7 +73,7 @@ HONOURED: dict[str, Parser] = {
     **_each(values.number, "rate_cycle verify_interval iodepth_batch"),
     **_each(values.number, "iodepth_batch_complete_min"),
     **_each(values.boolean, "pre_read unlink_each_loop rate_ignore_thinktime disk_util"),
-    "stat_type": one_of(_all("stat lstat statx", None)),
+    "stat_type": one_of(_each(None, "stat lstat statx")),
     **_each(values.number, "number_ios fsync fdatasync randseed offset_align"),
     **_each(values.number, "iodepth_low openfiles log_avg_msec verify_backlog lockmem"),
     **_each(values.seconds, "runtime ramp_time startdelay"),
@@ -99,13 +96,13 @@ HONOURED: dict[str, Parser] = {
     "cpumask": values.cpu_mask,
     "numa_cpu_nodes": values.numa_cpus,
     "numa_mem_policy": one_of(
-        _all("default local", None), "buffers are on their thread's node; use numa_cpu_nodes"
+        _each(None, "default local"), "buffers are on their thread's node; use numa_cpu_nodes"
     ),
     "nice": lambda text, base: parse_nice(text),
     "prio": one_of({str(level): level for level in range(8)}),
     "prioclass": one_of({"0": None, "1": "realtime", "2": "best-effort", "3": "idle"}),
     "unified_rw_reporting": one_of(
-        {**_all("0 none", None), **_all("1 mixed", "mixed"), **_all("2 both", "both")}
+        {**_each(None, "0 none"), **_each("mixed", "1 mixed"), **_each("both", "2 both")}
     ),
     "kb_base": one_of({"1024": 1024, "1000": 1000}),
     "ioengine": one_of(
@@ -120,49 +117,50 @@ HONOURED: dict[str, Parser] = {
     "file_service_type": values.file_service,
     "thinktime": values.microseconds,
     "rate_process": one_of({"linear": "even", "poisson": "poisson"}),
-    "verify": one_of({**_all("0 none null", None), **{n: n for n in (*_CHECKSUMS, "pattern")}}),
+    "verify": one_of({**_each(None, "0 none null"), **{n: n for n in (*_CHECKSUMS, "pattern")}}),
     "continue_on_error": one_of(
         {name: name for name in ("0", "none", "1", "all", "io", "read", "write")}
     ),
 }
 
+# These change nothing here, each for the reason given.
 INERT = {
-    **_because(
+    **_each(
         "They tune fio's own cost, and storbench makes its own choice",
         "thread clocksource gtod_cpu mem mem_align hugepage-size random_generator softrandommap "
         "userspace_reap fixedbufs registerfiles nonvectored sqthread_poll sqthread_poll_cpu "
         "iodepth_batch_complete_max cpus_allowed_policy "
         "thinktime_spin force_async",
     ),
-    **_because(
+    **_each(
         "Every figure is always measured",
         "gtod_reduce disable_lat disable_clat disable_slat disable_bw_measurement "
         "clat_percentiles lat_percentiles slat_percentiles significant_figures bwavgtime "
         "iopsavgtime error_dump",
     ),
-    **_because(
+    **_each(
         "Each write has fresh data",
         "refill_buffers scramble_buffers buffer_compress_chunk",
     ),
-    **_because(
+    **_each(
         "Files are laid out and synced first, and a device in use is never written",
         "create_serialize create_fsync unique_filename allow_mounted_write",
     ),
-    **_because("The first error ends all jobs", "exitall_on_error verify_fatal"),
-    **_because(
+    **_each("The first error ends all jobs", "exitall_on_error verify_fatal"),
+    **_each(
         "Every block is checked whole, and no state is kept in files",
         "verify_offset verify_dump verify_async verify_async_cpus "
         "verify_state_save verify_backlog_batch verify_write_sequence verify_header_seed",
     ),
-    **_because(
+    **_each(
         "They only modify an option that is refused",
         "latency_window latency_percentile latency_run flow_id flow_sleep",
     ),
-    **_because(
+    **_each(
         "A duplicate repeats the thread's last write, which gives the same share of duplicates",
         "dedupe_mode dedupe_working_set_percentage dedupe_global",
     ),
-    **_because(
+    **_each(
         "Logs are not held in memory",
         "log_entries log_compression log_compression_cpus",
     ),
@@ -170,21 +168,21 @@ INERT = {
 
 # These are refused unless they have the value that turns them off: 0, or as OFF says.
 REFUSED = {
-    **_because("pace the job with rate_iops", "thinkcycles thinktime_iotime flow"),
-    **_because("gate the result with --require", "max_latency"),
-    **_because("use `storbench find-limit`", "latency_target"),
-    **_because("name the files with filename", "opendir"),
-    **_because("use sb.verify on a saved result", "verify_state_load"),
-    **_because("run the command yourself", "exec_prerun exec_postrun ioscheduler"),
-    **_because(
+    **_each("pace the job with rate_iops", "thinkcycles thinktime_iotime flow"),
+    **_each("gate the result with --require", "max_latency"),
+    **_each("use `storbench find-limit`", "latency_target"),
+    **_each("name the files with filename", "opendir"),
+    **_each("use sb.verify on a saved result", "verify_state_load"),
+    **_each("run the command yourself", "exec_prerun exec_postrun ioscheduler"),
+    **_each(
         "give each priority a job of its own, with prioclass",
         "priohint cmdprio_percentage cmdprio_class cmdprio cmdprio_bssplit",
     ),
-    **_because(
+    **_each(
         "start storbench under setpriv or systemd-run",
         "uid gid cgroup cgroup_nodelete cgroup_weight",
     ),
-    **_because(
+    **_each(
         "leave it out",
         "atomic bs_unaligned bs_is_seq_rand rw_sequencer io_submit_mode "
         "hipri_percentage nowait uncached lockfile filetype exit_what "
@@ -193,11 +191,11 @@ REFUSED = {
         "thinktime_blocks_type experimental_verify block_error_percentiles "
         "log_store_compressed log_alternate_epoch_clock_id job_start_clock_id",
     ),
-    **_because(
+    **_each(
         "trim in a job of its own, with rw=trim",
         "num_range trim_percentage trim_verify_zero trim_backlog trim_backlog_batch",
     ),
-    **_because(
+    **_each(
         "storbench has no zoned devices, placement or traces",
         "zonemode "
         "zonesize zonecapacity zonerange zoneskip read_beyond_wp max_open_zones job_max_open_zones "
@@ -213,7 +211,7 @@ OFF = {
     "exit_what": "group",
     "thinktime_blocks_type": "complete",
     "unit_base": "8",
-    **_because("none", "lockfile filetype zonemode write_hint dataplacement"),
+    **_each("none", "lockfile filetype zonemode write_hint dataplacement"),
 }
 _ZERO_IS_A_NAME = ("uid", "gid", "cgroup", "opendir", "write_iolog", "read_iolog")
 
@@ -226,11 +224,146 @@ BARE = {
 }
 
 
-def is_off(name: str, text: str) -> bool:
+def _is_off(name: str, text: str) -> bool:
     return text == OFF.get(name) or (text == "0" and name not in _ZERO_IS_A_NAME)
 
 
-def completions(typed: str, known: Sequence[str]) -> list[str]:
-    """The main names of the options that this is, or else is a prefix of."""
-    longer = (name for name in known if typed and name.startswith(typed))
-    return sorted({ALIASES.get(name, name) for name in ([typed] if typed in known else longer)})
+def _completions(typed: str, known: Sequence[str]) -> list[str]:
+    """The options that match exactly or else by prefix, with aliases resolved."""
+    if typed in known:
+        return [ALIASES.get(typed, typed)]
+    return sorted({ALIASES.get(name, name) for name in known if typed and name.startswith(typed)})
+
+
+READ, WRITE, TRIM = 0, 1, 2  # the indexes into an option that has a value for each direction
+DEFAULT_SEED = 0x89
+DEFAULT_PERCENTILES = [1, 5, *range(10, 100, 10), 95, 99, 99.5, 99.9, 99.95, 99.99]
+_DEFAULTS: dict[str, Any] = {
+    "rw": ("read", 0),
+    "bs": [{4096: 1}] * 3,
+    "ioengine": "psync",
+    "rwmixread": 50,
+    "kb_base": 1024,
+    "randseed": DEFAULT_SEED,
+    "fallocate": "allocate",
+    "rate_process": "even",
+    "filename_format": "$jobname.$jobnum.$filenum",
+    "percentile_list": DEFAULT_PERCENTILES,
+    "percentage_random": [100] * 3,
+    **{name: [0] * 3 for name in ("rate", "rate_iops", "rate_min", "rate_iops_min", "ba")},
+    "bssplit": [None] * 3,
+    **dict.fromkeys(("iodepth", "numjobs", "nrfiles", "loops"), 1),
+    **dict.fromkeys(("randrepeat", "invalidate", "do_verify"), True),
+    **dict.fromkeys(("allow_file_create", "per_job_logs", "stats", "disk_util"), True),
+}
+_BY_DIRECTION = (
+    "bs",
+    "bssplit",
+    "rate",
+    "rate_iops",
+    "rate_min",
+    "rate_iops_min",
+    "ba",
+    "percentage_random",
+)
+
+
+class Setting(NamedTuple):
+    name: str
+    text: str
+    where: str = ""  # such as "job.fio:3: "
+
+
+@dataclass
+class Section:
+    """`section["bs"]` is an option's parsed value, or None if it is unset and has no default."""
+
+    title: str
+    warnings: list[str]
+    values: dict[str, Any] = field(default_factory=lambda: dict(_DEFAULTS))
+    files: tuple[str, ...] = ()
+    refusals: dict[str, str] = field(default_factory=dict)  # a later value may withdraw one
+    typed: dict[str, str] = field(default_factory=dict)  # its own options, for the report
+
+    def __getitem__(self, name: str) -> Any:
+        return self.values.get(name)
+
+    @property
+    def name(self) -> str:
+        return str(self["name"] or self.title)
+
+    def child(self, title: str) -> Self:
+        inherited = {name: value for name, value in self.values.items() if name != "name"}
+        return replace(self, title=title, values=inherited, refusals=dict(self.refusals), typed={})
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+
+    def apply(self, setting: Setting) -> None:
+        text, where = setting.text, setting.where
+        name = completed(setting.name, NAMES, where)
+        self.typed[name] = text
+        if name in REFUSED:
+            self.refusals.pop(name, None)
+            if not _is_off(name, text):
+                self.refusals[name] = f"{where}{setting.name} is not supported; {REFUSED[name]}"
+        elif name in HONOURED:
+            try:
+                self._set(name, HONOURED[name](text, self["kb_base"]))
+            except Refused as error:
+                raise Refused(f"{where}{setting.name}: {error}") from None
+            if self["kb_base"] == 1024 and re.fullmatch(r"(?i)\d+[kmgtp]ib", text):
+                self.warn(f"{name}={text} is in powers of 1000, as in fio; 1024 is {text[:-2]}")
+
+    def _set(self, name: str, value: Any) -> None:
+        name, value = _canonical(name, value)
+        if name == "filename":
+            self._add_files(value)
+        elif name == "directory" and self.files:
+            self.warn(f"directory comes after filename {self.files[0]}, so as in fio it is ignored")
+        elif name == "verify_pattern":
+            self.values.setdefault("verify", "meta")
+        if name in _BY_DIRECTION:
+            pairs = zip(value, self[name], strict=True)
+            value = [old if new is None else new for new, old in pairs]
+        self.values[name] = value
+
+    def _add_files(self, names: list[str]) -> None:
+        if self.files:
+            self.warn(f"as in fio, filename {names[0]} is used beside {self.files[0]}, not instead")
+        directory = self["directory"][0].rstrip("/") + "/" if self["directory"] else ""
+        self.files += tuple(directory + name for name in names)
+
+
+def _canonical(name: str, value: Any) -> tuple[str, Any]:
+    """Options that are two ways to say one thing, so that the later wins."""
+    if name == "rwmixwrite":
+        return "rwmixread", 100 - value
+    if name == "buffered":
+        return "direct", not value
+    same = {
+        "bsrange": "bs",
+        "cpumask": "cpus_allowed",
+        "allrandrepeat": "randrepeat",
+        "log_alternate_epoch": "log_unix_epoch",
+    }
+    return same.get(name, name), value
+
+
+def completed(typed: str, known: tuple[str, ...], where: str = "", dashes: str = "") -> str:
+    # Consent to destroy data is never inferred from a prefix.
+    names = [name for name in _completions(typed, known) if name != "destroy-data" or name == typed]
+    if not names:
+        raise Refused(f"{where}{_unknown(typed, known)}")
+    if len(names) > 1:
+        raise Refused(
+            f"{where}{dashes}{typed} is ambiguous; write it out, as {' or '.join(names[:4])}"
+        )
+    return names[0]
+
+
+def _unknown(name: str, known: tuple[str, ...]) -> str:
+    remedy = suggest(name.lower(), known)
+    shown = remedy if remedy.endswith("?") else "docs/fio.md lists the options"
+    return f"{name[:80]!r} is not an option that storbench fio knows; {shown}"

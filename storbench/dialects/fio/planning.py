@@ -9,17 +9,17 @@ from typing import TypeAlias
 
 from storbench.base.errors import Refused
 from storbench.dialects.fio.clones import clone_workload
-from storbench.dialects.fio.command import Command
-from storbench.dialects.fio.files import Files
-from storbench.dialects.fio.section import Section
+from storbench.dialects.fio.command import FioCommand
+from storbench.dialects.fio.files import FileSizes
+from storbench.dialects.fio.options import Section
 from storbench.dialects.fio.steady import Criterion, criterion_of
 from storbench.dialects.fio.verifying import settle_readers
 from storbench.local.target import admit, find_targets
 from storbench.workloads.block import MAX_FILES, Block
-from storbench.workloads.files import Files as FileLoad
+from storbench.workloads.files import Files
 from storbench.workloads.plan import Plan
 
-Clone: TypeAlias = Block | FileLoad
+Clone: TypeAlias = Block | Files
 
 MAX_ROWS = 2**22  # as in csrc/core/samples.c
 _SUMMED = (
@@ -71,7 +71,8 @@ class Translation:
         return {name: block for stage in self.stages for name, block in stage.items()}
 
     def add(self, job: Section, clones: Sequence[Clone]) -> None:
-        self._group += bool(self.stages and (job["stonewall"] or job["new_group"]))
+        if self.stages and (job["stonewall"] or job["new_group"]):
+            self._group += 1
         stage = self._stage_of(job)
         together = _together(job, clones)
         for index, clone in enumerate([together] if together else clones):
@@ -107,7 +108,7 @@ class Translation:
         return stages
 
     def check_waits(self) -> None:
-        """A stage waits for all of the one before, so that must be just the job awaited."""
+        """A stage waits for the whole stage before it, which must hold only the awaited job."""
         for job, stage in self._placed:
             before = {other.name for other, at in self._placed if at == stage - 1}
             walled = any(other["stonewall"] for other, at in self._placed if at == stage)
@@ -132,21 +133,24 @@ class Translation:
             raise Refused("log_issue_time needs write_lat_log and log_offset=1; add them")
         if (job["runtime"] or 0) * 1000 > MAX_ROWS * (job["log_avg_msec"] or math.inf):
             raise Refused(f"a log has at most {MAX_ROWS:,} windows; raise log_avg_msec")
-        for option in (option for option in LOGS if job[option] is not None):
-            for kind in LOGS[option]:
+        for option, kinds in LOGS.items():
+            if job[option] is None:
+                continue
+            for kind in kinds:
                 path = f"{job[option] or job.name}_{kind}{end}"
                 self.logs.setdefault(path, []).append((kind, clone))
 
     def _place(self, stage: dict[str, Clone], label: str, clone: Clone) -> str:
         name, count = label, 1
         while any(name in taken for taken in self.stages):
-            name = f"{label}#{(count := count + 1)}"
+            count += 1
+            name = f"{label}#{count}"
         stage[name] = clone
         return name
 
 
-def translate(command: Command) -> Translation:
-    translation, files, number = Translation(), Files(), 0
+def translate(command: FioCommand) -> Translation:
+    translation, files, number = Translation(), FileSizes(), 0
     for job in command.jobs:
         try:
             clones = [clone_workload(job, i, number + i, files) for i in range(job["numjobs"])]
@@ -175,20 +179,17 @@ def _create_shared_files_first(stage: dict[str, Clone]) -> None:
             stage[name] = block.replace(create_on_open=False)
 
 
-def _consented(command: Command, clone: Clone) -> Clone:
-    accept, consent = (
-        [*clone.accept, *command.switches.get("accept", ())],
-        "destroy-data" in command.switches,
-    )
+def _consented(command: FioCommand, clone: Clone) -> Clone:
+    accept = [*clone.accept, *command.switches.get("accept", ())]
+    consent = "destroy-data" in command.switches
     if isinstance(clone, Block):
         return clone.replace(destroy_data=consent, accept=accept)
-    return clone.replace(
-        named=clone.named and clone.named._replace(destroy_data=consent), accept=accept
-    )
+    named = clone.named._replace(destroy_data=consent) if clone.named else None
+    return clone.replace(named=named, accept=accept)
 
 
 def _together(job: Section, clones: Sequence[Clone]) -> Block | None:
-    """Clones as the threads of one workload, if nothing needs them apart."""
+    """Clones as the threads of one workload, if nothing needs them to be separate."""
     blocks = [clone for clone in clones if isinstance(clone, Block)]
     apart = not blocks or (job["exitall"] and blocks[0].has_io_limit)
     if apart or not job["group_reporting"] or any(job[log] is not None for log in LOGS):
@@ -201,23 +202,23 @@ def _as_threads(clones: Sequence[Block]) -> Block | None:
     if count == 1:
         return first
     step = clones[1].offset - first.offset
+    may_differ = {name: getattr(first, name) for name in ("path", "offset", "seed", "cpus")}
     alike = all(
-        clone.offset == first.offset + index * step
-        and first
-        == clone.replace(**{n: getattr(first, n) for n in ("path", "offset", "seed", "cpus")})
+        clone.offset == first.offset + index * step and clone.replace(**may_differ) == first
         for index, clone in enumerate(clones)
     )
-    dealt = [
+    interleaved = [
         path for paths in zip(*(clone.paths for clone in clones), strict=True) for path in paths
     ]
     shared = all(clone.path == first.path for clone in clones)
-    private = len(set(dealt)) == len(dealt) <= MAX_FILES
-    is_ordered = first.verify or first.data == "verifiable"  # by its own seed, for a later check
+    private = len(set(interleaved)) == len(interleaved) <= MAX_FILES
+    # A later check must visit the blocks in the order that each clone's own seed gave.
+    is_ordered = first.verify or first.data == "verifiable"
     if not alike or step < 0 or not (shared or private) or is_ordered or first.size is None:
         return None
-    totals = {name: getattr(first, name) and getattr(first, name) * count for name in _SUMMED}
+    totals = {name: getattr(first, name) * count for name in _SUMMED if getattr(first, name)}
     return first.replace(
-        path=first.path if shared else dealt,
+        path=first.path if shared else interleaved,
         file_per_thread=not shared,
         threads=count,
         offset_increment=step,

@@ -1,11 +1,12 @@
 """fio's output formats."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 from storbench.base.text import printable
-from storbench.dialects.fio.command import VERSION, Command
+from storbench.dialects.fio.command import VERSION, FioCommand
 from storbench.dialects.fio.metrics import DIRECTIONS, LABELS, document
 from storbench.dialects.fio.planning import Entry
 from storbench.results.result import Result
@@ -16,7 +17,7 @@ _BINARY = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 _DECIMAL = ("B", "kB", "MB", "GB", "TB", "PB")
 
 
-def render(result: Result, command: Command, entries: Sequence[Entry], summary: bool) -> str:
+def render(result: Result, command: FioCommand, entries: Sequence[Entry], summary: bool) -> str:
     report = document(result, entries, command)
     lines: list[str] = []
     for name in command.formats:
@@ -27,7 +28,8 @@ def render(result: Result, command: Command, entries: Sequence[Entry], summary: 
                 for job, entry in pairs
             )
         elif name == "normal":
-            lines += [str(result)] if summary else []
+            if summary:
+                lines.append(str(result))
             lines += _normal(report["jobs"], entries)
             lines += _disk_lines(report["disk_util"])
         else:
@@ -39,15 +41,16 @@ def _terse(job: Json, entry: Entry, version: int, disks: Sequence[Json]) -> str:
     versions = [version, VERSION] if version > 2 else [version]
     fields = [*versions, _field(job["jobname"])]
     fields += [job["groupid"], job["error"]]
-    for way in (way for way in LABELS if way in job and (way, version) != ("trim", 3)):
-        fields += _terse_direction(job[way], entry.job["percentile_list"], version)
+    for way in LABELS:
+        if way in job and not (way == "trim" and version == 3):
+            fields += _terse_direction(job[way], entry.job["percentile_list"], version)
     fields += [f"{job['usr_cpu']:f}%", f"{job['sys_cpu']:f}%", job["ctx"], job["majf"], job["minf"]]
     fields += [f"{share:.1f}%" for share in job["iodepth_level"].values()]
     spread = [*job["latency_us"].values(), *job["latency_ms"].values()]
     spread[0] += sum(job["latency_ns"].values())
     fields += [f"{share:.2f}%" for share in spread]
     for disk in disks if version > 2 else ():
-        fields += [value for name, value in disk.items() if "sectors" not in name][:-1]
+        fields += [v for name, v in disk.items() if "sectors" not in name and name != "util"]
         fields.append(f"{disk['util']:.2f}%")
     line = ";".join(map(str, fields))
     if "desc" in job:
@@ -83,10 +86,13 @@ def _normal(jobs: list[Json], entries: Sequence[Entry]) -> Iterator[str]:
     for job, entry in zip(jobs, entries, strict=True):
         name = printable(job["jobname"])
         yield f"{name}: (groupid={entry.group}, jobs={entry.clones}): err={job['error']:2}"
-        for label, way in ((label, job[label]) for label in LABELS if _count(job, label)):
+        for label in LABELS:
+            if not _count(job, label):
+                continue
+            way = job[label]
             yield (
                 f"  {label}: IOPS={_scaled(way['iops'], 1000, ('', 'k', 'M', 'G'))}, "
-                f"BW={_both(way['bw_bytes'], '/s')}"
+                f"BW={_in_both_units(way['bw_bytes'], '/s')}"
                 f"({_scaled(way['io_bytes'], 1024, _BINARY)}/{way['runtime']}msec)"
             )
             yield from _latency_lines(way["clat_ns"], ("clat", " lat"))
@@ -128,12 +134,13 @@ def _latency_lines(latency: Json, labels: Sequence[str]) -> Iterator[str]:
             f"avg={mean:.2f}, stdev={deviation:.2f}"
         )
     yield f"    {labels[0]} percentiles (usec):"
-    ranks = [
-        f"{float(p):{'5.2f' if p.endswith('0000') else '.10g'}}th=[{-(-ns // 1000):5}]"
-        for p, ns in latency["percentile"].items()
-    ]
-    for first in range(0, len(ranks), 4):
-        yield f"     | {', '.join(ranks[first : first + 4])}{',' if first + 4 < len(ranks) else ''}"
+    cells = []
+    for percent, nanoseconds in latency["percentile"].items():
+        form = "5.2f" if percent.endswith("0000") else ".10g"
+        cells.append(f"{float(percent):{form}}th=[{math.ceil(nanoseconds / 1000):5}]")
+    for first in range(0, len(cells), 4):
+        comma = "," if first + 4 < len(cells) else ""
+        yield f"     | {', '.join(cells[first : first + 4])}{comma}"
 
 
 def _sample_lines(way: Json) -> Iterator[str]:
@@ -165,13 +172,14 @@ def _steady_line(steady: Json) -> str:
     value, unit = steady["criterion"].partition("%")[:2]
     return (
         f"  steadystate  : attained={'yes' if steady['attained'] else 'no'}, "
-        f"bw={_both(data['bw_mean'], '/s')}, iops={data['iops_mean']}, "
+        f"bw={_in_both_units(data['bw_mean'], '/s')}, iops={data['iops_mean']}, "
         f"{measure}={float(value):.3f}{unit}"
     )
 
 
 def _group_line(label: str, ways: list[Json]) -> str:
-    rates, times = sorted(way["bw_bytes"] for way in ways), [way["runtime"] for way in ways]
+    rates = sorted(way["bw_bytes"] for way in ways)
+    times = [way["runtime"] for way in ways]
     moved = sum(way["io_bytes"] for way in ways)
     rate = moved / max(way["total_ios"] / way["iops"] for way in ways)
     binary, decimal = (
@@ -179,12 +187,12 @@ def _group_line(label: str, ways: list[Json]) -> str:
         for step, units in ((1024, _BINARY), (1000, _DECIMAL))
     )
     return (
-        f"{label.upper():>7}: bw={_both(rate, '/s')}, {binary} ({decimal}), "
-        f"io={_both(moved)}, run={min(times)}-{max(times)}msec"
+        f"{label.upper():>7}: bw={_in_both_units(rate, '/s')}, {binary} ({decimal}), "
+        f"io={_in_both_units(moved)}, run={min(times)}-{max(times)}msec"
     )
 
 
-def _both(size: float, per: str = "") -> str:
+def _in_both_units(size: float, per: str = "") -> str:
     return f"{_scaled(size, 1024, _BINARY)}{per} ({_scaled(size, 1000, _DECIMAL)}{per})"
 
 
@@ -193,4 +201,5 @@ def _scaled(value: float, step: int, units: Sequence[str]) -> str:
     power = 0
     while value >= 9999.5 and power < len(units) - 1:
         value, power = value / step, power + 1
-    return f"{value:.{1 if power and value < 99.95 else 0}f}{units[power]}"
+    decimals = 1 if power and value < 99.95 else 0
+    return f"{value:.{decimals}f}{units[power]}"

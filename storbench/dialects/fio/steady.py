@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from storbench.base.errors import Refused
-from storbench.dialects.fio.section import Section
+from storbench.dialects.fio.options import Section
 from storbench.results.result import Result
 from storbench.workloads.steady import MOST_WINDOW, SteadyRule, slope_of
 
@@ -68,14 +68,19 @@ def steady_json(job: Section, parts: Sequence[Result]) -> dict[str, Any]:
     rule = criterion_of(job, "")
     if rule is None:
         return {}
-    steady: Any = (parts[0].runs or parts)[-1].details.get("steady", {}) if parts else {}
+    steady: Any = {}
+    if parts:
+        runs = parts[0].runs or parts
+        steady = runs[-1].details.get("steady", {})
     taken = {name: steady.get("rounds", {}).get(name, []) for name in _METRICS.values()}
     iops, rates, latencies = (
         [round(value * scale) for value in taken[name]] + [0] * (rule.rounds - len(taken[name]))
         for name, scale in (("iops", 1), ("throughput", 1), ("latency", 1e9))
     )
-    values, unit = taken[rule.metric], "%" if rule.is_percent else ""
-    is_full, is_slope = len(values) == rule.rounds, rule.name.endswith("_slope")
+    values = taken[rule.metric]
+    unit = "%" if rule.is_percent else ""
+    is_full = len(values) == rule.rounds
+    is_slope = rule.name.endswith("_slope")
     measure = rule.measure(values) if is_full else 0.0
     data = {"bw_mean": int(fmean(rates)), "iops_mean": int(fmean(iops)), "iops": iops, "bw": rates}
     if rule.metric == "latency":

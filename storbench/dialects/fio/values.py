@@ -39,13 +39,12 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
 
 
 def _size_units(base: int) -> dict[str, int]:
-    """As in fio, KiB is the unit that kb_base is not."""
+    """As in fio, KiB means 1000 bytes if kb_base is 1024, and the reverse."""
     other = 1000 if base == 1024 else 1024
     units = {"": 1, "b": 1}
     for power, prefix in enumerate("kmgtp", start=1):
-        units |= {prefix: base**power, prefix + "b": base**power}
-        units |= {prefix + "i": 1024**power if base == 1024 else 1000**power}
-        units |= {prefix + "ib": other**power}
+        units |= dict.fromkeys((prefix, prefix + "b", prefix + "i"), base**power)
+        units[prefix + "ib"] = other**power
     return units
 
 
@@ -78,18 +77,18 @@ def evaluate(text: str, units: Mapping[str, int]) -> int:
 
 def _value(node: ast.expr) -> Fraction:
     if isinstance(node, ast.Constant) and isinstance(node.value, int | float):
-        return Fraction(str(node.value)) if node.value < 2**128 else _overflow()
+        if node.value >= 2**128:
+            raise OverflowError
+        return Fraction(str(node.value))
     if not isinstance(node, ast.BinOp) or type(node.op) not in _OPERATORS:
         raise SyntaxError
     left, right = _value(node.left), _value(node.right)
     if isinstance(node.op, ast.Pow) and (abs(right) > 64 or right.denominator != 1):
-        _overflow()
+        raise OverflowError
     result = Fraction(_OPERATORS[type(node.op)](left, right))
-    return result if max(abs(result.numerator), result.denominator) < 2**128 else _overflow()
-
-
-def _overflow() -> Fraction:
-    raise OverflowError
+    if max(abs(result.numerator), result.denominator) >= 2**128:
+        raise OverflowError
+    return result
 
 
 def number(text: str, base: int = 1024) -> int:
@@ -123,9 +122,10 @@ def criterion(text: str, base: int) -> tuple[str, float, bool] | None:
     found = re.fullmatch(r"((iops|bw|lat)(?:_slope)?):(?:(\d+\.?\d*|\.\d+)(%?)|(\w+))", text)
     if not found:
         raise Refused(f"{text!r} is not a criterion, such as iops:10% or bw_slope:1m")
-    if found[2] == "lat" and not found[4]:
-        return found[1], microseconds(found[3] or found[5], base) * 1e9, False
-    return found[1], float(found[3] or number(found[5], base)), bool(found[4])
+    measure, metric, decimal, percent_sign, with_unit = found.groups()
+    if metric == "lat" and not percent_sign:
+        return measure, microseconds(decimal or with_unit, base) * 1e9, False
+    return measure, float(decimal or number(with_unit, base)), bool(percent_sign)
 
 
 def boolean(text: str, base: int) -> bool:
@@ -164,7 +164,9 @@ def paths(text: str, base: int) -> list[str]:
     if re.match(r"[A-Za-z]\\?:\\(?!:)|[A-Za-z]\\:(/|$)|\\\\", text):
         raise Refused(f"{text} is a Windows path; give a Linux one, such as /mnt/data/testfile")
     parts = re.split(r"(?<!\\):", name(text, base))
-    return [name(part.replace("\\:", ":"), base) for part in parts if part or not any(parts)]
+    if not any(parts):
+        raise Refused("it needs a value")
+    return [part.replace("\\:", ":") for part in parts if part]
 
 
 def one_of(meanings: Mapping[str, T], remedy: str = "") -> Callable[[str, int], T]:
@@ -183,9 +185,8 @@ def per_direction(parse: Callable[[str, int], T]) -> Callable[[str, int], list[T
         parts = name(text, base).split(",")
         if len(parts) > 3:
             raise Refused(f"{text!r} has more than a value each for read, write and trim")
-        return [
-            parse(part.strip(), base) if part else None for part in [*parts, *parts[-1:] * 2][:3]
-        ]
+        parts += [parts[-1]] * (3 - len(parts))  # the last value repeats
+        return [parse(part.strip(), base) if part else None for part in parts]
 
     return parse_list
 
@@ -195,9 +196,8 @@ def block_size(text: str, base: int) -> Weights:
 
 
 def _ends(text: str, base: int) -> tuple[int, int]:
-    ends = sorted(
-        positive(end, base) for end in ([text] if "(" in text else re.split("[-:]", text))
-    )
+    parts = [text] if "(" in text else re.split("[-:]", text)  # in arithmetic, - subtracts
+    ends = sorted(positive(part, base) for part in parts)
     if len(ends) > 2:
         raise Refused(f"{text!r} is not a range, such as 4k-64k")
     return ends[0], ends[-1]
@@ -289,7 +289,7 @@ def distribution(text: str, base: int) -> dict[str, object]:
     if match := re.fullmatch(rf"(zipf|pareto|normal)(?::{decimal}(?::{decimal})?)?", text):
         if match[1] != "normal":
             return {match[1]: float(match[2] or {"zipf": 1.1, "pareto": 0.2}[match[1]])}
-        # fio takes the mean of 12 even draws, and adds one more that is as wide as it is told.
+        # fio takes the mean of 12 uniform draws, and adds one more of the given width.
         width = min(float(match[2] or 0), 50)
         return {"normal": round(math.sqrt((100**2 / 12 + width**2) / 12), 3)}
     if match := re.fullmatch(r"zoned((?::(?:[0-9]*/[0-9]*|[0-9]+))+)", text):

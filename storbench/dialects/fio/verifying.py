@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from storbench.base.errors import Refused
-from storbench.dialects.fio.section import Section
+from storbench.dialects.fio.options import Section
 from storbench.workloads.block import SECTOR, Block
 from storbench.workloads.workload import LARGEST
 
@@ -21,7 +21,7 @@ def with_verification(job: Section, block: Block) -> Block:
     if not job["verify"] or (block.trims and not block.writes):
         return block
     interval = job["verify_interval"] or 0
-    divides = interval and not (interval % SECTOR or block.verify_unit % interval)
+    divides = interval > 0 and interval % SECTOR == 0 and block.verify_unit % interval == 0
     block = block.replace(
         verify_interval=interval if divides and interval < block.verify_unit else None
     )
@@ -51,6 +51,7 @@ def with_verification(job: Section, block: Block) -> Block:
 
 def _check_verifiable(block: Block) -> None:
     """The workload would refuse these too, but not by fio's names."""
+    may_end_within_pass = block.duration or block.total_bytes or block.ops
     obstacles = {
         "buffer_compress_percentage": block.compress_percent,
         "dedupe_percentage": block.dedupe_percent,
@@ -58,7 +59,7 @@ def _check_verifiable(block: Block) -> None:
         "percentage_random": block.is_partly_random,
         "blockalign": block.align,
         "unlink_each_loop and runtime, io_size or number_ios": block.unlink_each_pass
-        and (block.duration or block.total_bytes or block.ops),
+        and may_end_within_pass,
         "a skip after rw": block.stride is not None,
         "a bs for each direction of a mix": block.reads and block.write_block_size,
     }
@@ -72,13 +73,14 @@ def _backlog(job: Section, block: Block) -> int:
         if backlog and block.writes:
             job.warn("verify_backlog adds no reads to a mix, whose own reads are checked")
         return 0
-    if backlog or not ((block.passes or 0) > 1 or (block.total_bytes and job["loops"] > 1)):
+    has_several_passes = (block.passes or 0) > 1 or (block.total_bytes and job["loops"] > 1)
+    if backlog or not has_several_passes:
         return backlog
     if block.ops and len(block.paths) > 1:
         if block.ops <= len(block.paths) * ((block.size or 0) // block.sizes[-1]):
             return 0  # no block is written twice, so the last reading checks every write
         raise Refused("with several files, loops and number_ios can't be verified; use io_size")
-    return LARGEST  # each pass
+    return LARGEST  # verify after each pass
 
 
 def _ranges(block: Block) -> Iterator[tuple[str, int, int]]:
@@ -88,13 +90,14 @@ def _ranges(block: Block) -> Iterator[tuple[str, int, int]]:
 
 
 def settle_readers(stages: Sequence[dict[str, Any]], warn: Callable[[str], None]) -> None:
-    """A reader checks what its files hold, unless an earlier job leaves data that it can't."""
+    """If earlier jobs leave data that a verifying reader can't check, it writes its own first."""
     blocks = [{n: b for n, b in stage.items() if isinstance(b, Block)} for stage in stages]
     if not any(block.verify_only for stage in blocks for block in stage.values()):
         return
     writers: dict[str, list[tuple[int, int, Block]]] = {}
     for stage, own in zip(stages, blocks, strict=True):
-        for name, reader in ((n, block) for n, block in own.items() if block.verify_only):
+        readers = {name: block for name, block in own.items() if block.verify_only}
+        for name, reader in readers.items():
             last = [w for span in _ranges(reader) for w in _last_writers(name, span, writers)]
             if reader.data == "random" and any(map(_spoils, last)):
                 raise Refused(
@@ -112,7 +115,7 @@ def settle_readers(stages: Sequence[dict[str, Any]], warn: Callable[[str], None]
 def _last_writers(
     name: str, span: tuple[str, int, int], writers: Mapping[str, list[tuple[int, int, Block]]]
 ) -> Iterator[Block]:
-    """Those whose data the range holds: the last that had all of it, and any since."""
+    """The jobs whose data is in the range: the last to write all of it, and any later ones."""
     path, start, end = span
     for first, last, block in reversed(writers.get(path, ())):
         if first < end and start < last:

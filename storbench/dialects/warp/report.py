@@ -47,7 +47,9 @@ def _objects_per_request(job: Result, op: str) -> float:
 
 
 def _rates(throughput: float, objects: float, has_bytes: bool, space: str = " ") -> str:
-    return (f"{throughput / 2**20:.2f}{space}MiB/s, " if has_bytes else "") + f"{objects:.2f} obj/s"
+    if not has_bytes:
+        return f"{objects:.2f} obj/s"
+    return f"{throughput / 2**20:.2f}{space}MiB/s, {objects:.2f} obj/s"
 
 
 def _times(latency: Latency, names: dict[str, str]) -> str:
