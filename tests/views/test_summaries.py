@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import storbench as sb
 from beds import ROOT
 
-STORED = sorted((ROOT / "tests/stored/format-1").glob("*.json"))
+STORED = ROOT / "tests/stored/format-1"
 FIGURE = r"\d[\d,.]* (?:[kKMG]i?B(?:/s)?|[num]?s)\b"
 
 
@@ -34,9 +34,11 @@ def assert_fits_whole(subject, monkeypatch):
     assert set(narrow.split()) == set(wide.split())
 
 
-@pytest.mark.parametrize("path", STORED, ids=lambda path: path.stem)
-def test_every_kind_of_file_fits_and_loses_nothing(path, monkeypatch):
-    assert_fits_whole(sb.load(path), monkeypatch)
+@pytest.mark.parametrize(
+    "kind", ["result", "plan", "store", "cluster", "sweep", "search", "validation"]
+)
+def test_every_kind_of_file_fits_and_loses_nothing(kind, monkeypatch):
+    assert_fits_whole(sb.load(STORED / f"{kind}.json"), monkeypatch)
 
 
 def test_plans_with_long_names_sweeps_and_comparisons_fit(disk_dir, monkeypatch):
@@ -109,10 +111,10 @@ def test_what_only_repeats_is_left_out():
     text = str(sb.run({"random-read": job, "b": job}))
     assert text.count("randread,") == 1
     assert re.search(r"(?m)^random-read +\d", text)
-    store = sb.load(ROOT / "tests/stored/format-1/store.json")
+    store = sb.load(STORED / "store.json")
     assert "get.ttfb" in store.jobs["load"].by_op
     assert "ttfb" not in str(store)  # its objects are so small that the last byte follows at once
-    plan = str(sb.load(ROOT / "tests/stored/format-1/plan.json"))
+    plan = str(sb.load(STORED / "plan.json"))
     assert re.search(r"(?m)^b write.service +304 us", plan)  # it differs, but its rates don't
 
 
