@@ -111,7 +111,7 @@ class Link:
         self.machine = ""
         self.lost = ""  # why
         self.state = session.State()
-        self.bars: list[session.Bar] = []
+        self.bars: list[session.BarState] = []
         self.intervals: deque[Interval] = deque()
         self.offsets: deque[tuple[float, float]] = deque(maxlen=_CLOCK_SAMPLES)
 

@@ -100,8 +100,10 @@ class Merger:
 
     def result(self) -> Result:
         timeline = Timeline.overlay(self._parts)
-        # Less than one interval says nothing; all the work over all the time never overstates.
-        if (seconds := self._closes - self._opens) >= TICK:
+        # Rates are taken while all hosts ran. If that was under a tick, they are taken over the
+        # whole time, which can only understate them.
+        seconds = self._closes - self._opens
+        if seconds >= TICK:
             timeline = replace(timeline, window=Window.added(self._windows, seconds))
         errors = (host.details.get("clock_error", 0.0) for host in self.hosts.values())
         details: Details = {"start_skew": self._opens, "clock_error": max(errors)}
@@ -118,7 +120,8 @@ class Merger:
             whole = replace(
                 whole, findings=tuple(f for f in whole.findings if f.code != "too-short")
             )
-        return whole.with_findings(_slow_hosts(self.hosts) if whole.status == "complete" else ())
+        slow = _slow_hosts(self.hosts) if whole.status == "complete" else ()
+        return whole.with_findings(slow)
 
 
 def _work_between(timeline: Timeline, start: float, end: float) -> Window:

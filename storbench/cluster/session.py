@@ -43,7 +43,7 @@ class HeldBySession(Prepared):
 
 
 @dataclass
-class Bar(Task):
+class BarState(Task):
     label: str
     total: float
     announce: bool
@@ -66,7 +66,7 @@ class State:
 @dataclass(frozen=True)
 class Report:
     state: State
-    bars: list[Bar]
+    bars: list[BarState]
     intervals: list[Interval]  # since the last report
     asked: float  # when the call arrived and when it was answered, on this host's clock
     answered: float
@@ -79,7 +79,7 @@ class WorkerSession(Cancellation, Progress):
         super().__init__()
         self.host = host
         self.state = State()
-        self.bars: list[Bar] = []
+        self.bars: list[BarState] = []
         self.silence = 0.0  # seconds since the coordinator called, while this process ran
         self.steps: queue.SimpleQueue[tuple[int, Step, tuple[Any, ...]]] = queue.SimpleQueue()
         self.start_at: float | None = None
@@ -135,7 +135,7 @@ class WorkerSession(Cancellation, Progress):
     @contextmanager
     def task(self, label: str, total: float, announce: bool = True) -> Iterator[Task]:
         before = self.bars
-        bar = Bar(label, total, announce)
+        bar = BarState(label, total, announce)
         self.bars = [*before, bar]
         try:
             yield bar

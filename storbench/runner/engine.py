@@ -14,6 +14,7 @@ from storbench.base.errors import PreparationFailed
 from storbench.base.progress import Counts
 from storbench.linux.process import throttled_seconds, throttled_since
 from storbench.results.downtime import judge_pauses, stall_at
+from storbench.results.histogram import Ints
 from storbench.results.interval import Cell
 from storbench.results.measurement import Details, ThreadUsage
 from storbench.results.result import Result
@@ -32,6 +33,31 @@ def _ns(seconds: float | None) -> int:
 
 def _text(message: bytes) -> str:
     return message.decode(errors="replace")
+
+
+def _periods(packed: bytes) -> Ints:
+    """A row for each period, with its start and end in nanoseconds."""
+    return np.frombuffer(packed, np.int64).reshape(-1, 2)
+
+
+def _thread_usage(times: Sequence[int], counts: tuple[int, ...]) -> ThreadUsage:
+    seconds, user, system, backlog, run_delay = (ns / 1e9 for ns in times)
+    ops, moved, switches, preemptions, read, written, major_faults, minor_faults = counts
+    return ThreadUsage(
+        seconds=seconds,
+        user=user,
+        system=system,
+        backlog=backlog,
+        ops=ops,
+        bytes=moved,
+        switches=switches,
+        preemptions=preemptions,
+        device_read=read,
+        device_written=written,
+        major_faults=major_faults,
+        minor_faults=minor_faults,
+        run_delay=run_delay,
+    )
 
 
 class EngineHandle:
@@ -92,7 +118,8 @@ class EngineHandle:
 
     def wait(self, timeout: float) -> bool:
         """Wait until the load is over."""
-        if 0 < self._measures_from - time.monotonic_ns() < _ns(2 * SLICE):
+        until_measured = self._measures_from - time.monotonic_ns()
+        if 0 < until_measured < _ns(2 * SLICE):
             self._throttled_before = throttled_seconds()  # leaves out the warm-up
         over = self.run.wait(timeout)
         if over and self._throttled is None:
@@ -124,7 +151,9 @@ class EngineHandle:
     def log_outcome(self) -> tuple[int, int, list[str], list[str]]:
         """The records kept, an errno, and the names for the numbers of series and errors."""
         snapshot = self.run.snapshot()
-        return *snapshot["log"], self._ops, [_text(kind) for kind, _, _ in snapshot["errors"]]
+        kept, error = snapshot["log"]
+        error_kinds = [_text(kind) for kind, _, _ in snapshot["errors"]]
+        return kept, error, self._ops, error_kinds
 
     def _time_of(self, monotonic_ns: int) -> datetime:
         return datetime.fromtimestamp((self._epoch + monotonic_ns) / 1e9, UTC)
@@ -132,11 +161,9 @@ class EngineHandle:
     def result(self) -> Result:
         """The figures so far, with no findings yet."""
         is_over = self.run.wait(0)
-        snapshot, failure = self.run.snapshot(), self.counts().failure
-        threads = tuple(
-            ThreadUsage(ns[0] / 1e9, ns[1] / 1e9, ns[2] / 1e9, ns[3] / 1e9, *counts, ns[4] / 1e9)
-            for ns, counts in snapshot["workers"]
-        )
+        snapshot = self.run.snapshot()
+        failure = self.counts().failure
+        threads = tuple(_thread_usage(times, counts) for times, counts in snapshot["workers"])
         errors = [(_text(kind), count, _text(first)) for kind, count, first in snapshot["errors"]]
         issued = zip(self._series, snapshot["issued"], strict=True)
         cpu_seconds = sum(t.user + t.system for t in threads) + snapshot["monitor_cpu"] / 1e9
@@ -170,10 +197,8 @@ class EngineHandle:
 
     def _pauses(self, snapshot: "_engine.Snapshot") -> Details:
         seen, start = snapshot["pauses"], snapshot["began"]
-        periods, suspensions = (
-            np.frombuffer(pairs, np.int64).reshape(-1, 2) - start
-            for pairs in (seen["ended"] + seen["open"], seen["suspensions"])
-        )
+        periods = _periods(seen["ended"] + seen["open"]) - start
+        suspensions = _periods(seen["suspensions"]) - start
         if not (len(periods) or len(suspensions)):
             return {"unobserved_seconds": 0.0}
         cells = [cell for phase in seen["cells"] for cell in phase]

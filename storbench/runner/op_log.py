@@ -31,11 +31,13 @@ class OperationLog:
     """A run replaces the file, and then all its jobs, stages and repeats add to it."""
 
     def __init__(self, job: Job, records: int, outer: RunContext, context: RunContext) -> None:
-        workload, self._job = job.workload, job
+        self._job = job
+        workload = job.workload
         self._path = workload.op_log and real_path(workload.op_log)
         self._source = int.from_bytes(os.urandom(4))
         self._is_on_target = False
-        file, width = -1, round((workload.sample_width or 0) * 1e9)
+        file = -1
+        width = round((workload.sample_width or 0) * 1e9)
         feeds_samples = bool(width) and job.load.run.sample(width)
         if self._path:
             file = context.enter_context(owned(_open(self._path, outer)))
@@ -52,9 +54,9 @@ class OperationLog:
         warmed = result.details["warmed"]
         # Until the end, a record that is missing may only be waiting in its ring.
         dropped = max(0, done - rows) if warmed and (is_over or error) else 0
-        started = result.started + timedelta(
-            seconds=0 if warmed else self._job.workload.warmup or 0
-        )
+        started = result.started
+        if not warmed:  # the log's times count from the end of the warm-up
+            started += timedelta(seconds=self._job.workload.warmup or 0)
         if self._path:
             log = {
                 "path": self._path,
@@ -86,11 +88,8 @@ class OperationLog:
     def _move_to(self, place: str) -> str:
         """fio's logs are made from a temporary one, whose path no option gives."""
         temporary = os.path.join(real_path(tempfile.gettempdir()), "storbench-")
-        if (
-            self._path
-            and self._path.startswith(temporary)
-            and self._path.rpartition("/")[2].isdigit()
-        ):
+        path = self._path or ""
+        if path.startswith(temporary) and os.path.basename(path).isdigit():
             return f"Set TMPDIR to a directory on {place}."
         return f"Put the log on {place}."
 

@@ -92,8 +92,12 @@ class _Judge:
             "latency": (waited / np.maximum(ops, 1)).tolist(),
         }
         holds = rounds == rule.rounds and rule.holds(self.values[rule.metric])
-        self.held_since = (self.held_since or end) if holds else None
-        self.end, self._next = end, end + (rule.interval or 0)
+        if not holds:
+            self.held_since = None
+        elif not self.held_since:
+            self.held_since = end
+        self.end = end
+        self._next = end + (rule.interval or 0)
 
 
 class SteadyWatch:
@@ -115,7 +119,7 @@ class SteadyWatch:
                 judge.take(interval)
         together = [judge for judge in waiting if judge.rule.is_measurement]
         done = [judge for judge in waiting if judge.held_since and judge not in together]
-        # A window can pass with the last of an earlier, higher rate in it. A later one can't.
+        # The first window to pass may still hold the tail of a higher rate, so wait a little.
         least = 0 if interval.is_last else _HOLDING - 1e-6
         if all(judge.held_since and judge.end - judge.held_since >= least for judge in together):
             done += together
