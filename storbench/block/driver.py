@@ -15,8 +15,10 @@ from storbench import _engine
 from storbench.base.errors import Refused
 from storbench.base.findings import finding
 from storbench.base.forks import owned
+from storbench.block.evidence import Part, Place, StageJobs
 from storbench.block.findings import examine, without_own_counters
 from storbench.block.verify import Written, fill_for_reader, read_back
+from storbench.linux.storage import canonical_name, storage_of
 from storbench.local import conflicts, in_use, layout, preflight
 from storbench.local.block_engine import (
     NO_DESCRIPTOR,
@@ -29,9 +31,8 @@ from storbench.local.block_engine import (
 )
 from storbench.local.caches import Timing, Transfer, time_singly
 from storbench.local.conflicts import claim_for_verifying, claim_for_writing, ranges_of
-from storbench.local.diskstats import DiskstatsSampler, Part, Place, storage_of
 from storbench.local.held import Held, holding, plain_names, route_to
-from storbench.local.in_use import canonical_name, check_not_in_use
+from storbench.local.in_use import check_not_in_use
 from storbench.local.marks import Mark, store_busy, writer_id
 from storbench.local.ownership import Owner, owner_of, settle, vouching, writing
 from storbench.local.preflight import MOST_HELD, buffer_bytes, check_buffers
@@ -122,8 +123,8 @@ class BlockJob(Job):
         if declared.changes_data:
             check_not_in_use(t.route for t in self.targets if t.kind in ("file", "device"))
         self.meter = Meter.of(context)
-        self.sampler = self.meter.sampler
-        self.opened = Opened(self.workload, self.key, self.sampler, context)
+        self.stage: StageJobs = context.shared.setdefault(StageJobs, StageJobs(self.meter.sampler))
+        self.opened = Opened(self.workload, self.key, self.stage, context)
         context.callback(self.opened.settle_marks)  # however the run ends
         for target in self.targets:
             self.opened.add(target)
@@ -160,7 +161,7 @@ class BlockJob(Job):
         self.part = Part(
             self.workload, load, self.regions, self.opened.places, self.opened.unwritten
         )
-        self.sampler.parts.append(self.part)
+        self.stage.parts.append(self.part)
 
     @cached_property
     def _outcomes(self) -> list[tuple[int, ...]]:
@@ -172,7 +173,7 @@ class BlockJob(Job):
         self.meter.begin()
 
     def so_far(self, result: Result) -> Result:
-        result, stats = without_own_counters(result), self.sampler.stats_so_far(self.part)
+        result, stats = without_own_counters(result), self.stage.stats_so_far(self.part)
         return replace(result, details={**result.details, "disk_stats": stats})
 
     def shares_storage_with(self, path: str) -> bool:
@@ -181,7 +182,7 @@ class BlockJob(Job):
     def finish(self, result: Result) -> Result:
         if result.details["abandoned"]:
             self.context.cancellation.stuck.set()
-        evidence = self.sampler.evidence(self.part)
+        evidence = self.stage.evidence(self.part)
         result = examine(result, evidence, self.route, partial(self._time_singly, result))
         if self.workload.trims and self.asked_depth > 1:
             message = (
@@ -292,10 +293,8 @@ class Opened:
     Such a job may have more files than a process can hold. Its own stay marked as busy meanwhile.
     """
 
-    def __init__(
-        self, workload: Block, key: int, sampler: DiskstatsSampler, context: RunContext
-    ) -> None:
-        self._workload, self._key, self._sampler, self._context = workload, key, sampler, context
+    def __init__(self, workload: Block, key: int, stage: StageJobs, context: RunContext) -> None:
+        self._workload, self._key, self._stage, self._context = workload, key, stage, context
         self._is_brief = bool(workload.open_files) and not _must_hold(workload)
         self._unsettled: dict[int, tuple[str, Mark]] = {}
         self.files: list[tuple[str, int]] = []
@@ -312,7 +311,7 @@ class Opened:
         with ExitStack() as briefly:
             held = briefly if self._is_brief else self._context
             file = NO_DESCRIPTOR if creates else self._open(target, held)
-            place = self._sampler.locate(target.route, file)
+            place = self._stage.locate(target.route, file)
             self.places.append(place._replace(path=target.path))
             self.inodes.append(0 if creates else os.fstat(file).st_ino)
         if creates or self._workload.unlink_each_pass:

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from storbench.base.findings import Finding, finding
 from storbench.base.units import format_size
-from storbench.linux.volume import is_live
+from storbench.block.evidence import Evidence, Part
+from storbench.linux.devices import is_live
 from storbench.local.caches import Probe, Transfer, in_memory, judge
-from storbench.local.diskstats import Evidence, Part
 from storbench.local.target import queue_setting
 from storbench.local.traffic import Route
 from storbench.results.measurement import Details

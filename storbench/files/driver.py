@@ -2,11 +2,9 @@
 
 import math
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import accumulate, islice
-from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -26,8 +24,10 @@ from storbench.files.engine import (
     walk,
 )
 from storbench.files.findings import examine
+from storbench.linux.mounts import IN_MEMORY
+from storbench.linux.process import available_memory
+from storbench.linux.storage import storage_of
 from storbench.local import scratch
-from storbench.local.diskstats import IN_MEMORY, storage_of
 from storbench.local.held import Held, holding, plain_names, route_to
 from storbench.local.preflight import check_buffers
 from storbench.local.regions import share_of
@@ -198,7 +198,7 @@ class FilesJob(Job):
     def __init__(self, declared: Files, context: RunContext) -> None:
         self.declared, self.context, self.changing = declared, context, Tree()
         self.meter = Meter.of(context)
-        self.storage = self.meter.sampler.locate_by_name(_home(declared)).storage
+        self.storage = self.meter.sampler.storage_of(_home(declared))
         self.free_inodes = os.statvfs(_home(declared)).f_favail
         fixed = _fixed_tree(declared) or Tree()
         shares = [Share()] * declared.threads
@@ -333,8 +333,7 @@ def _free(path: str) -> Room:
     if storage_of(path).file_system not in IN_MEMORY:
         return Room(inodes, space)
     # A tmpfs may promise more than the machine has.
-    found = re.search(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())
-    memory = int(found[1]) * 1024 if found else math.inf
+    memory = available_memory()
     return Room(min(inodes, memory / _INODE_IN_MEMORY), min(space, memory))
 
 

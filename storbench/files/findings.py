@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from storbench.base.findings import Finding, finding
 from storbench.base.units import format_duration, plural
+from storbench.linux.mounts import IN_MEMORY
+from storbench.linux.storage import Storage
 from storbench.local.caches import FASTER_THAN_STORAGE, Transfer, judge, service
-from storbench.local.diskstats import IN_MEMORY, Storage
 from storbench.local.traffic import Route
 from storbench.results.result import Result
 from storbench.workloads.files import DIRECT_UNIT, Files

@@ -1,4 +1,4 @@
-"""This process's limits: on open files, and a cgroup's CPU quota, such as a container's."""
+"""This process's limits and cgroups, the machine that it runs on, and other processes."""
 
 import math
 import os
@@ -7,9 +7,18 @@ import resource
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from glob import glob
 from pathlib import Path
+from typing import NamedTuple
 
+from storbench.linux.devices import SYSFS, setting
+from storbench.linux.mounts import mount_lines
+
+KTHREADD = "2"  # the process id of the parent of all kernel threads
 _SECONDS = {b"throttled_time": 1e-9, b"throttled_usec": 1e-6}  # cgroup v1 and v2
+
+
+# Limits
 
 
 def throttled_seconds() -> dict[Path, float]:
@@ -48,22 +57,44 @@ def usable_cores() -> int:
     return cores
 
 
+def memory_limits() -> Iterator[int]:
+    """Of this process's cgroup and those above it. A container sees its own as the root."""
+    groups = _own_cgroups()
+    for controller, name in (("", "memory.max"), ("memory", "memory.limit_in_bytes")):
+        if group := groups.get(controller):
+            for level in (group, *group.parents):
+                limit = setting(SYSFS / "fs/cgroup" / controller / level.relative_to("/") / name)
+                if isinstance(limit, int):
+                    yield limit
+
+
+def _own_cgroups() -> dict[str, Path]:
+    """By controller. That of cgroup v2 has no name."""
+    groups = {}
+    for line in read_text("/proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        groups.update(dict.fromkeys(controllers.split(","), Path(path)))
+    return groups
+
+
 def _own_stat_files() -> list[Path]:
-    return _stat_files(Path("/proc/self/cgroup").read_text(errors="surrogateescape"))
+    groups = _own_cgroups()
+    return _stat_files(groups.get("cpu"), groups.get(""))
 
 
 @cache
-def _stat_files(membership: str) -> list[Path]:
-    groups = {}
-    for line in membership.splitlines():
-        _, controllers, path = line.split(":", 2)
-        groups.update(dict.fromkeys(controllers.split(","), Path(path)))
+def _stat_files(v1_group: Path | None, v2_group: Path | None) -> list[Path]:
     files = []
-    for controller, root, mount_point in _cpu_mounts():
-        group = groups.get(controller)
-        if group and group.is_relative_to(root):
-            below = group.relative_to(root)
-            files += [mount_point / level / "cpu.stat" for level in (below, *below.parents)]
+    for mount in mount_lines():
+        if mount.file_system == "cgroup2":
+            group = v2_group
+        elif mount.file_system == "cgroup" and "cpu" in mount.shared_options.split(","):
+            group = v1_group
+        else:
+            continue
+        if group and group.is_relative_to(mount.root):
+            below = group.relative_to(mount.root)
+            files += [Path(mount.point, level, "cpu.stat") for level in (below, *below.parents)]
     return [file for file in files if _takes_quota(file.parent)]
 
 
@@ -71,9 +102,91 @@ def _takes_quota(group: Path) -> bool:
     return (group / "cpu.max").exists() or (group / "cpu.cfs_quota_us").exists()
 
 
-def _cpu_mounts() -> Iterator[tuple[str, Path, Path]]:
-    """Each one's controller as /proc/self/cgroup names it, the group at its top, and its place."""
-    for line in Path("/proc/self/mountinfo").read_text(errors="surrogateescape").splitlines():
-        found = re.match(r"(?:\S+ ){3}(\S+) (\S+) .* - (cgroup2|cgroup \S+ \S*\bcpu\b)", line)
-        if found:
-            yield "" if found[3] == "cgroup2" else "cpu", Path(found[1]), Path(found[2])
+# The machine
+
+
+def physical_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def available_memory() -> float:
+    """In bytes; infinite if the kernel does not say."""
+    found = re.search(r"MemAvailable:\s*(\d+)", read_text("/proc/meminfo"))
+    return int(found[1]) * 1024 if found else math.inf
+
+
+def free_aio_slots() -> int | None:
+    most, used = (setting(Path("/proc/sys/fs", name)) for name in ("aio-max-nr", "aio-nr"))
+    return most - used if isinstance(most, int) and isinstance(used, int) else None
+
+
+def boot_id() -> str:
+    """With its newline. Stored names and leases hold digests of exactly this text."""
+    return Path("/proc/sys/kernel/random/boot_id").read_text()
+
+
+def is_on_node(cpu: int, node: int | str) -> bool:
+    """`node` is a NUMA node's number, or a glob pattern for several."""
+    return bool(glob(f"{SYSFS}/devices/system/cpu/cpu{cpu}/node{node}"))
+
+
+@cache
+def cpu_model() -> str:
+    # The first CPU is enough: on a large machine, the whole file is slow to make.
+    with open("/proc/cpuinfo") as cpus:
+        first = cpus.read(2048)
+    # Arm gives numbers for the maker and the core, and no name.
+    fields = re.findall(r"^(model name|CPU implementer|CPU part)\s*: (.*)", first, re.MULTILINE)
+    named = dict(fields)
+    return named.get("model name") or " ".join(named.values()) or "unknown"
+
+
+# Processes
+
+
+class ProcessStat(NamedTuple):
+    is_zombie: bool
+    start_time: int  # clock ticks since the boot
+
+
+def process_stat(pid: int | str) -> ProcessStat:
+    """`pid` may be "self"."""
+    # The command's name comes first, in brackets, and may hold any character.
+    fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    return ProcessStat(fields[0] == b"Z", int(fields[19]))
+
+
+def process_ids() -> list[str]:
+    return glob("[0-9]*", root_dir="/proc")
+
+
+def open_files(pid: int | str) -> list[str]:
+    """Their names. Raises OSError if the process is gone, or is not ours to look at."""
+    names = []
+    for descriptor in os.listdir(f"/proc/{pid}/fd"):
+        with suppress(FileNotFoundError):  # closed meanwhile
+            names.append(os.readlink(f"/proc/{pid}/fd/{descriptor}"))
+    return names
+
+
+def sees_kernel_threads() -> bool:
+    """A container does not."""
+    return read_text(f"/proc/{KTHREADD}/comm") == "kthreadd\n"
+
+
+def is_kernel_thread(pid: str) -> bool:
+    return not read_text(f"/proc/{pid}/cmdline")
+
+
+@cache
+def queue_libraries() -> dict[str, str]:
+    """From the names of the files that are loaded: libaio has no call that gives its version."""
+    loaded = Path("/proc/self/maps").read_text(errors="replace")
+    return dict(re.findall(r"/(libaio|liburing)[-\w]*\.so\.(\S+)", loaded))
+
+
+def read_text(path: str) -> str:
+    """Empty if the file is gone, or is not ours to read."""
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        return os.fsdecode(file.read())
+    return ""

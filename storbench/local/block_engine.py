@@ -11,6 +11,7 @@ from itertools import accumulate, chain
 from storbench import _engine
 from storbench.base.errors import Refused
 from storbench.base.options import Sizes
+from storbench.linux.process import physical_memory
 from storbench.local.held import Held
 from storbench.local.regions import UNLIMITED, Region, extent_ends, share_of
 from storbench.local.target import queue_setting
@@ -262,8 +263,7 @@ def _flush_seconds(workload: Block, regions: Sequence[Region]) -> float:
     if workload.direct:
         return LEAST_FLUSH_SECONDS
     in_range = sum(length for _, _, length in {(r.file, r.start, r.length) for r in regions})
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return LEAST_FLUSH_SECONDS + min(in_range, memory) / SLOWEST_FLUSH
+    return LEAST_FLUSH_SECONDS + min(in_range, physical_memory()) / SLOWEST_FLUSH
 
 
 def _weights(workload: Block) -> "array[int]":

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from storbench.base.findings import Finding, finding
 from storbench.base.forks import owned
 from storbench.base.units import format_duration, format_size
-from storbench.local.diskstats import IN_MEMORY
+from storbench.linux.mounts import IN_MEMORY
 from storbench.local.traffic import Route, Stack, top_of
 from storbench.results.measurement import Details, Metrics
 from storbench.results.result import Result

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from storbench.base.errors import Refused
 from storbench.linux.locks import Zone
-from storbench.local.in_use import Identity, identity
+from storbench.linux.storage import Identity, identity
 from storbench.local.target import Target, find_targets
 from storbench.workloads.block import Block
 

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
 
 from storbench.base.forks import owned
-from storbench.linux.environment import find_mount, mount_id
+from storbench.linux.mounts import find_mount, mount_id
 from storbench.linux.process import lift_descriptor_limit
 from storbench.workloads.workload import Prepared
 

@@ -3,63 +3,40 @@
 import errno
 import fcntl
 import os
-import re
-import stat
-import struct
 import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from glob import glob
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from storbench.base.errors import Refused
 from storbench.base.forks import owned
-from storbench.linux.environment import (
-    SYSFS,
-    find_device,
-    mount_point,
-    setting,
-    unescape,
-    whole_disk,
-)
-from storbench.linux.locks import lock_byte
-from storbench.linux.volume import (
-    aliases,
+from storbench.linux.devices import (
     find_node,
+    holders_of,
     intersect,
+    is_partition_map,
+    members_of,
     node_name,
     number_of,
     other_paths,
     partitions,
     sectors,
+    whole_disk,
+)
+from storbench.linux.locks import lock_byte
+from storbench.linux.mounts import mount_point
+from storbench.linux.storage import (
+    Identity,
+    device_of,
+    loop_backings,
+    own_identity,
+    swap_identities,
 )
 from storbench.local.held import plain_name
 from storbench.workloads.workload import Host
-
-_LOOP_GET_STATUS64 = 0x4C05
-_LOOP_INFO = struct.Struct("QQQ208x")  # the backing file's st_dev, st_ino and st_rdev
-
-Identity: TypeAlias = tuple[int, int]
-
-
-def identity(status: os.stat_result) -> Identity:
-    """The same under any name and path. A device has its first path's number, and no inode."""
-    own = _own_identity(status)
-    device = _device(own)
-    return (min(map(number_of, aliases(device))), 0) if device else own
-
-
-def canonical_name(path: str) -> str:
-    """The same for every link to a file, and for every node and path of a device."""
-    device = os.path.exists(path) and _device(identity(os.stat(path)))
-    return node_name(device) if device else os.path.realpath(path)
-
-
-def _own_identity(status: os.stat_result) -> Identity:
-    return (status.st_rdev, 0) if stat.S_ISBLK(status.st_mode) else (status.st_dev, status.st_ino)
 
 
 class Layer(NamedTuple):
@@ -72,26 +49,27 @@ class Layer(NamedTuple):
 
 def layers(status: os.stat_result) -> list[Layer]:
     """The target, then all that it is built on through device-mapper, md and loop devices."""
-    return list(_layers(_own_identity(status), dict(_loops())))
+    return list(_layers(own_identity(status), loop_backings()))
 
 
 def _layers(top: Identity, loops: dict[str, Identity], loop: str | None = None) -> Iterator[Layer]:
-    yield Layer(top, device := _device(top), loop)
+    device = device_of(top)
+    yield Layer(top, device, loop)
     if device is None:
         return
     disk = whole_disk(device)
-    for lower in sorted(disk.glob("slaves/*")):
+    for lower in members_of(disk):
         yield from _layers((number_of(lower), 0), loops)
     if disk.name in loops:
         yield from _layers(loops[disk.name], loops, disk.name)
 
 
 def check_not_in_use(paths: Iterable[str]) -> None:
-    """Refuse the uses that `device.claim` can't see."""
-    wanted = {plain_name(path): _own_identity(os.stat(path)) for path in paths}
+    """Refuse the uses that `claim` can't see."""
+    wanted = {plain_name(path): own_identity(os.stat(path)) for path in paths}
     if not wanted:
         return
-    loops, swaps = dict(_loops()), set(_swaps())
+    loops, swaps = loop_backings(), set(swap_identities())
     looped = {name: list(_layers(backing, loops)) for name, backing in loops.items()}
     for path, target in wanted.items():
         own = list(_layers(target, loops))
@@ -123,35 +101,6 @@ def _overlap(one: Layer, other: Layer) -> bool:
         return one.identity == other.identity
     a, b = whole_disk(one.device), whole_disk(other.device)
     return intersect(one.device, other.device) and (a == b or b in other_paths(a))
-
-
-def _device(target: Identity) -> Path | None:
-    number, inode = target
-    return None if inode else find_device(number)
-
-
-def _swaps() -> Iterator[Identity]:
-    with suppress(FileNotFoundError):  # a kernel without swap
-        for line in Path("/proc/swaps").read_bytes().splitlines()[1:]:
-            with suppress(OSError):  # a name from outside this container
-                yield _own_identity(os.stat(unescape(os.fsdecode(line.split()[0]))))
-
-
-def _loops() -> Iterator[tuple[str, Identity]]:
-    """Each attached loop device, and what it stands on."""
-    for name in glob("loop*", root_dir=SYSFS / "block"):
-        # Not attached, or beyond this user's sight.
-        with suppress(OSError), open(f"{SYSFS}/block/{name}/loop/backing_file", "rb") as link:
-            path = os.fsdecode(link.read().removesuffix(b"\n"))
-            yield name, _own_identity(os.stat(path)) if os.path.exists(path) else ask_loop(name)
-
-
-def ask_loop(name: str) -> Identity:
-    """For a device whose backing has lost the name that it was attached by."""
-    with open(f"/dev/{name}", "rb", buffering=0) as loop:
-        info = fcntl.ioctl(loop, _LOOP_GET_STATUS64, bytes(_LOOP_INFO.size))
-    number, inode, device = _LOOP_INFO.unpack(info)
-    return (device, 0) if device else (number, inode)
 
 
 _BLKROGET = 0x125E
@@ -210,9 +159,8 @@ def claim(path: str, host: Host | None, held: dict[Any, Any]) -> Iterator[list[i
 
 def _partition_maps(device: Path | None) -> list[Path]:
     """kpartx makes the partitions of a multipath map as devices that hold it, used or not."""
-    holders = _holders(device) if device else []
-    only_partitions = all(re.match(r"part\d+-", str(setting(h / "dm/uuid"))) for h in holders)
-    return holders if only_partitions else []
+    holders = holders_of(device) if device else []
+    return holders if all(map(is_partition_map, holders)) else []
 
 
 def _other_ways_in(stack: list[Layer]) -> Iterator[Path]:
@@ -268,11 +216,7 @@ def _use_of(device: Path | None) -> str:
 def _known_use(device: Path) -> str | None:
     if point := mount_point(device):
         return f"is mounted on {point}"
-    return next((f"is held by {node_name(holder)}" for holder in _holders(device)), None)
-
-
-def _holders(device: Path) -> list[Path]:
-    return sorted(holder.resolve() for holder in device.glob("holders/*"))
+    return next((f"is held by {node_name(holder)}" for holder in holders_of(device)), None)
 
 
 def _check_writable(path: str) -> None:

@@ -21,6 +21,7 @@ from typing import NamedTuple
 from storbench import _engine
 from storbench.linux.locks import Lock, Zone, is_locked_by_another_program
 from storbench.local import marks
+from storbench.local.held import route_to
 from storbench.local.marks import Mark
 from storbench.runner.context import RunContext
 from storbench.workloads.block import SECTOR
@@ -96,7 +97,7 @@ def mark_new(file: int) -> None:
 
 def _holds_nothing(file: int) -> bool:
     """The kernel's own files have no size, and a database may be about to fill an empty one."""
-    top = Path(f"/proc/self/fd/{file}").readlink().parts[1]
+    top = Path(route_to(file)).readlink().parts[1]
     if top in ("proc", "sys") or is_locked_by_another_program(file):
         return False
     return not os.preadv(file, [bytearray(1)], 0)

@@ -2,12 +2,12 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from storbench.base.errors import Refused
 from storbench.base.units import format_size
-from storbench.linux.environment import SYSFS, setting
+from storbench.linux.process import free_aio_slots, memory_limits, physical_memory
 from storbench.local import in_use
 from storbench.local.block_engine import with_engine
 from storbench.local.conflicts import file_of
@@ -42,12 +42,11 @@ def buffer_bytes(workload: Block) -> int:
 
 def check_aio_slots(workload: Block) -> None:
     """They are the whole machine's, so a job that can't have enough takes none."""
-    most, used = (setting(Path("/proc/sys/fs", name)) for name in ("aio-max-nr", "aio-nr"))
-    if workload.engine != "libaio" or not (isinstance(most, int) and isinstance(used, int)):
-        return
-    if (wanted := workload.threads * (workload.queue_depth or 1)) > most - used:
+    free = free_aio_slots() if workload.engine == "libaio" else None
+    wanted = workload.threads * (workload.queue_depth or 1)
+    if free is not None and wanted > free:
         raise Refused(
-            f"libaio needs {wanted:,} slots, and {most - used:,} are free; lower `threads` or "
+            f"libaio needs {wanted:,} slots, and {free:,} are free; lower `threads` or "
             "queue_depth, or raise the sysctl fs.aio-max-nr"
         )
 
@@ -56,27 +55,14 @@ def check_buffers(wanted: int) -> None:
     """Past the memory, the kernel would kill the process with no message."""
     if wanted <= _ALWAYS_FITS:
         return
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    memory = min([physical, *_cgroup_limits()])
+    physical = physical_memory()
+    memory = min([physical, *memory_limits()])
     if wanted > memory // 2:
         whose = "the memory" if memory == physical else "this cgroup's memory"
         raise Refused(
             f"the buffers need {format_size(wanted)}, over the limit of half {whose} "
             f"({format_size(memory // 2)}); lower `threads`, queue_depth or block_size"
         )
-
-
-def _cgroup_limits() -> Iterator[int]:
-    """Of this process's cgroup and those above it. A container sees its own as the root."""
-    for line in str(setting(Path("/proc/self/cgroup")) or "").splitlines():
-        _, controllers, group = line.split(":", 2)
-        if controllers not in ("", "memory"):
-            continue
-        name = "memory.limit_in_bytes" if controllers else "memory.max"
-        for level in (Path(group), *Path(group).parents):
-            limit = setting(SYSFS / "fs/cgroup" / controllers / level.relative_to("/") / name)
-            if isinstance(limit, int):
-                yield limit
 
 
 @plain_names()

@@ -14,15 +14,15 @@ from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
-from pathlib import Path
 from typing import NamedTuple
 
 from storbench.base.errors import naming
 from storbench.base.forks import owned
 from storbench.base.threads import in_background
-from storbench.linux.environment import mount_id
 from storbench.linux.locks import Lock
-from storbench.local.diskstats import IN_MEMORY, Storage, storage_of
+from storbench.linux.mounts import IN_MEMORY, NFS, mount_id
+from storbench.linux.process import boot_id, open_files
+from storbench.linux.storage import Storage, storage_of
 from storbench.local.held import plain_names, route_to
 from storbench.local.ownership import Owner, mark_new, owner_of
 from storbench.runner.context import SLICE, RunContext
@@ -97,7 +97,7 @@ def mode_is_kept(root: int) -> bool:
 
 def _first_number(pid: int) -> int:
     """It looks random to any other machine, boot or user, and with another view of /proc."""
-    boot = Path("/proc/sys/kernel/random/boot_id").read_bytes()
+    boot = boot_id().encode()
     digest = zlib.crc32(b"%b %d %d %d" % (boot, os.stat("/proc").st_dev, os.geteuid(), pid))
     return (pid << _PID_SHIFT) + digest % (1 << _PID_SHIFT - 1)  # with room to count on
 
@@ -167,13 +167,11 @@ def orphans(parent: str) -> Iterator[Orphan]:
 def _has_open(pid: int, name: str) -> bool | None:
     """That the process exists is not enough, since its id may have passed to another."""
     try:
-        for descriptor in os.listdir(f"/proc/{pid}/fd"):
-            with suppress(FileNotFoundError):
-                if name in os.readlink(f"/proc/{pid}/fd/{descriptor}"):
-                    return True
-    except OSError as error:
-        return False if isinstance(error, FileNotFoundError) else None
-    return False
+        return any(name in path for path in open_files(pid))
+    except FileNotFoundError:
+        return False
+    except OSError:
+        return None
 
 
 def _is_abandoned(kind: Kind, file: int, maker_is_dead: bool) -> bool:
@@ -199,7 +197,7 @@ def _is_local(storage: Storage) -> bool:
 
 def _shows_every_lock(storage: Storage) -> bool:
     """FUSE, for one, usually keeps locks to the mount that they were taken through."""
-    is_nfs = storage.file_system in ("nfs", "nfs4")
+    is_nfs = storage.file_system in NFS
     return _is_local(storage) or bool(
         is_nfs and storage.mount and storage.mount.has("local_lock=none")
     )

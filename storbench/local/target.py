@@ -7,13 +7,13 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from storbench.base.errors import Refused, naming
+from storbench.linux.devices import queue_number
 from storbench.local.held import Held, plain_name
 from storbench.local.ownership import Owner, confirm, find_blanks, find_gaps, owner_of
 from storbench.runner.context import RunContext
@@ -127,11 +127,7 @@ def queue_setting(path: str, name: str) -> int | None:
     """Of the device that `path` is, or is on, or would be created on."""
     status = os.stat(path if os.path.exists(path) else _nearest_parent(path))
     number = status.st_rdev if stat.S_ISBLK(status.st_mode) else status.st_dev
-    device = f"/sys/dev/block/{os.major(number)}:{os.minor(number)}"
-    for disk in (device, f"{device}/.."):  # a partition's queue is its disk's
-        with suppress(OSError), open(f"{disk}/queue/{name}", "rb", 0) as setting:
-            return int(setting.read())
-    return None
+    return queue_number(number, name)
 
 
 def _nearest_parent(path: str) -> str:

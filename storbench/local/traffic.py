@@ -1,34 +1,37 @@
 """How many of a job's bytes reached the storage, by following its path down to a counter."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from glob import glob
 from pathlib import Path
 from typing import NamedTuple
 
-from storbench.linux import environment
-from storbench.linux.environment import Mount, setting, unescape, whole_disk
-from storbench.local.diskstats import IN_MEMORY, DiskstatsSampler, Storage
-from storbench.local.in_use import ask_loop
-from storbench.runner.context import RunContext
-from storbench.workloads.block import SECTOR
-
-_NFS = ("nfs", "nfs4")
-_NFS_BYTES = re.compile(
-    r"^device \S+ mounted on (\S+) with fstype nfs.*\n(?:\t.*\n)*?"
-    r"\tbytes:\s+(?:\d+ ){4}(\d+) (\d+)",  # after those that applications read and wrote
-    re.M,
+from storbench.linux.counters import (
+    ByteCounts,
+    DiskSampler,
+    disk_bytes,
+    network_bytes,
+    nfs_bytes,
+    process_bytes,
 )
+from storbench.linux.devices import ask_loop, backing_file, lowest_disks, setting, whole_disk
+from storbench.linux.mounts import IN_MEMORY, NFS, Mount, mount_id_of
+from storbench.linux.process import (
+    KTHREADD,
+    is_kernel_thread,
+    open_files,
+    process_ids,
+    sees_kernel_threads,
+)
+from storbench.linux.storage import Storage
+from storbench.runner.context import RunContext
+
 _OUT_OF_SIGHT = Storage(Mount("a file that is out of sight", "", "", ()), [])
-_RDMA_WORD = 4  # bytes, the unit of a port's counters
 
 Stack = tuple[Storage, ...]  # from the top down
-Counts = dict[tuple[str, str], int]  # bytes, by counter and direction
 
 
 class Reached(NamedTuple):
@@ -41,15 +44,15 @@ class Reached(NamedTuple):
 class Meter:
     """The counters of a whole stage. Each is read before and after it, if a job needs it."""
 
-    def __init__(self, sampler: DiskstatsSampler) -> None:
+    def __init__(self, sampler: DiskSampler) -> None:
         self.sampler = sampler
         self._layers: set[Storage] = set()
         self._has_servers = False  # other processes that do a job's I/O for it
-        self._before: Counts | None = None
+        self._before: ByteCounts | None = None
 
     @staticmethod
     def of(context: RunContext) -> "Meter":
-        sampler = context.shared.setdefault(DiskstatsSampler, DiskstatsSampler())
+        sampler = context.shared.setdefault(DiskSampler, DiskSampler())
         meter: Meter = context.shared.setdefault(Meter, Meter(sampler))
         return meter
 
@@ -82,14 +85,14 @@ class Meter:
         with suppress(OSError):  # such as a name from outside this container
             if mount and storage.file_system == "overlay":
                 copies = _in_layers(path, mount)[: None if is_tree else 1]
-                storages = {self.sampler.locate_by_name(copy).storage for copy in copies}
+                storages = {self.sampler.storage_of(copy) for copy in copies}
                 if len(storages) == 1:
                     return copies[0], storages.pop()
             elif mount and storage.is_fuse and not storage.devices:
                 # A pass-through, such as bindfs, names the directory that it serves.
                 if os.path.isabs(mount.source) and os.path.isdir(mount.source):
                     source = os.path.join(mount.source, _within(path, mount))
-                    return source, self.sampler.locate_by_name(source).storage
+                    return source, self.sampler.storage_of(source)
             else:
                 images = [self._image(whole_disk(device)) for device in storage.lowest]
                 if len({below for _, below in images}) == 1:
@@ -98,14 +101,14 @@ class Meter:
 
     def _image(self, disk: Path) -> tuple[str, Storage | None]:
         """What a loop device stands on."""
-        path = str(setting(disk / "loop/backing_file") or "")
+        path = backing_file(disk.name)
         if not path or path.startswith("/memfd:"):
             return path, None
         with suppress(OSError):
-            return path, self.sampler.locate_by_name(path).storage
+            return path, self.sampler.storage_of(path)
         with suppress(OSError):  # the image was deleted, or is outside this container
             number, _ = ask_loop(disk.name)
-            return path, self.sampler.storage(number, environment.mount_id_of(number))
+            return path, self.sampler.storage((number, mount_id_of(number)))
         return path, _OUT_OF_SIGHT
 
     def begin(self) -> None:
@@ -113,15 +116,15 @@ class Meter:
         if self._before is None:
             self._before = self._read()
 
-    def _read(self) -> Counts:
-        counts: Counts = {}
-        if any(layer.file_system in _NFS for layer in self._layers):
-            counts.update(_nfs_bytes())
+    def _read(self) -> ByteCounts:
+        counts: ByteCounts = {}
+        if any(layer.file_system in NFS for layer in self._layers):
+            counts.update(nfs_bytes())
         if any(_is_opaque(layer) for layer in self._layers):
-            counts.update(_disk_bytes())
-            counts.update(_network_bytes())
+            counts.update(disk_bytes())
+            counts.update(network_bytes())
         if self._has_servers:
-            counts.update(_process_bytes())
+            counts.update(process_bytes())
         return counts
 
     @cached_property
@@ -187,7 +190,7 @@ class Route:
             return None
         total = 0
         for storage in storages:
-            if storage.mount and storage.file_system in _NFS:
+            if storage.mount and storage.file_system in NFS:
                 if (key := (f"nfs {storage.mount.point}", op)) not in self.meter.during:
                     return None
                 total += self.meter.during[key]
@@ -201,7 +204,7 @@ class Route:
         """But for the loop devices that the job's I/O passed on its way down."""
         upper = (layer for stack in self.stacks for layer in stack[:-1])
         passed = {whole_disk(device) for layer in upper for device in layer.lowest}
-        return sum(self.meter.during[disk.name, op] for disk in _lowest_disks() - passed)
+        return sum(self.meter.during[disk.name, op] for disk in lowest_disks() - passed)
 
     def _by_fuse_servers(self, op: str, issued: int) -> int | None:
         """Those that handled enough data to be this job's, if any is in sight.
@@ -209,19 +212,26 @@ class Route:
         This tells the job's I/O from the rest of a busy machine's.
         """
         during = self.meter.during
-        busy = (name for (name, way), n in during.items() if way == "handled" and n >= issued / 2)
-        servers = {name: files for name in busy if "/dev/fuse" in (files := _open_files(name))}
-        has_socket = any(file.startswith("socket:") for files in servers.values() for file in files)
+        servers, has_socket = [], False
+        for (pid, way), count in during.items():
+            if way == "handled" and count >= issued / 2:
+                with suppress(OSError):
+                    files = open_files(pid)
+                    if "/dev/fuse" in files:
+                        servers.append(pid)
+                        has_socket |= any(file.startswith("socket:") for file in files)
+        if not servers:
+            return None
         network = during["network", op] if has_socket else 0
-        return sum(during[server, op] for server in servers) + network if servers else None
+        return sum(during[pid, op] for pid in servers) + network
 
     def _by_kernel_threads(self, op: str) -> int | None:
-        """They serve loop devices. They have no command line, and a container can't see them."""
+        """They serve loop devices."""
         during = self.meter.during
-        if _text("/proc/2/comm") != "kthreadd\n" or ("/proc/2", op) not in during:
+        if not sees_kernel_threads() or (KTHREADD, op) not in during:
             return None
-        busy = (process for process in glob("/proc/[0-9]*") if during[process, op])
-        return sum(during[process, op] for process in busy if not _text(f"{process}/cmdline"))
+        busy = [pid for pid in process_ids() if during[pid, op]]
+        return sum(during[pid, op] for pid in busy if is_kernel_thread(pid))
 
 
 def _ends_in_buffered_loop(stack: Stack) -> bool:
@@ -248,7 +258,7 @@ def _down_to_ram_disk(stack: Stack) -> Stack:
 
 def _is_opaque(storage: Storage) -> bool:
     """Whether it has neither devices nor counters, as FUSE, ZFS and SMB."""
-    has_counters = storage.devices or storage.file_system in (*IN_MEMORY, *_NFS, "")
+    has_counters = storage.devices or storage.file_system in (*IN_MEMORY, *NFS, "")
     return storage.is_fuse or not has_counters
 
 
@@ -266,68 +276,3 @@ def _in_layers(path: str, mount: Mount) -> list[str]:
     # An overlay shows the times of the top copy, which proves the names right.
     is_proven = copies and os.stat(copies[0]).st_ctime_ns == os.stat(path).st_ctime_ns
     return copies if is_proven and not mount.has("metacopy=on") else []
-
-
-def _text(path: str) -> str:
-    """Empty if it is gone, or not ours to read."""
-    with suppress(OSError), open(path, "rb", buffering=0) as file:
-        return os.fsdecode(file.read())
-    return ""
-
-
-def _both(counter: str, read: int, written: int) -> Counts:
-    return {(counter, "read"): read, (counter, "write"): written}
-
-
-def _nfs_bytes() -> Counts:
-    """To and from each mount's server. Of mounts on one directory, the last is the one in use."""
-    counts: Counts = {}
-    for point, read, written in _NFS_BYTES.findall(_text("/proc/self/mountstats")):
-        counts |= _both(f"nfs {unescape(point)}", int(read), int(written))
-    return counts
-
-
-def _lowest_disks() -> set[Path]:
-    """So that a stack of devices counts once."""
-    disks = (environment.SYSFS / "block").iterdir()
-    return {disk.resolve() for disk in disks if not any(disk.glob("slaves/*"))}
-
-
-def _disk_bytes() -> Counts:
-    counts: Counts = {}
-    for disk in _lowest_disks():
-        if fields := _text(f"{disk}/stat").split():
-            counts |= _both(disk.name, int(fields[2]) * SECTOR, int(fields[6]) * SECTOR)
-    return counts
-
-
-def _network_bytes() -> Counts:
-    """Loopback too, since a server may be on this machine. RDMA has counters of its own."""
-    rows = [line.rpartition(":")[2].split() for line in _text("/proc/net/dev").splitlines()[2:]]
-    received, sent = (sum(int(row[column]) for row in rows) for column in (0, 8))
-    for port in environment.SYSFS.glob("class/infiniband/*/ports/*/counters"):
-        received += _RDMA_WORD * _number(port / "port_rcv_data")
-        sent += _RDMA_WORD * _number(port / "port_xmit_data")
-    return _both("network", received, sent)
-
-
-def _number(path: Path) -> int:
-    return value if isinstance(value := setting(path), int) else 0
-
-
-def _process_bytes() -> Counts:
-    """What each process sent to disks, and what it handled in any kind of read or write."""
-    counts: Counts = {}
-    for process in glob("/proc/[0-9]*"):
-        if io := {k: int(n) for k, n in re.findall(r"(\w+): (\d+)", _text(f"{process}/io"))}:
-            counts |= _both(process, io["read_bytes"], io["write_bytes"])
-            counts[process, "handled"] = io["rchar"] + io["wchar"]
-    return counts
-
-
-def _open_files(process: str) -> list[str]:
-    files = []
-    for link in glob(f"{process}/fd/*"):
-        with suppress(OSError):
-            files.append(os.readlink(link))
-    return files

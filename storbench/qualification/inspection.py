@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from storbench.base.options import parse_path
-from storbench.linux import environment
-from storbench.linux.environment import setting, whole_disk
-from storbench.local.diskstats import Storage, storage_of
+from storbench.linux import devices
+from storbench.linux.devices import setting, whole_disk
+from storbench.linux.storage import Storage, storage_of
 from storbench.qualification.multipath import LiveMap, live_map
 from storbench.results.display import Displayed
 from storbench.runner.timeouts import probe_with_timeout
@@ -89,7 +89,7 @@ def inspect(path: str | os.PathLike[str]) -> Inspection:
 def _inspect(path: str, storage: Storage) -> Inspection:
     targets: dict[str, list[Path]] = {}
     for disk in sorted({whole_disk(device) for device in storage.lowest}):
-        session = environment.iscsi_session(disk)
+        session = devices.iscsi_session(disk)
         if session and _ELASTIC_SAN.match(target := str(setting(session / "targetname"))):
             targets.setdefault(target, []).append(disk)
     if not targets:
@@ -101,14 +101,6 @@ def _inspect(path: str, storage: Storage) -> Inspection:
     ]
     settings = list(dict.fromkeys([*settings, _accelerated_networking()]))
     return Inspection(path, storage.description, "Azure Elastic SAN", tuple(settings))
-
-
-def _sessions(target: str) -> list[Path]:
-    return [
-        session
-        for session in (environment.SYSFS / "class/iscsi_session").iterdir()
-        if setting(session / "targetname") == target and setting(session / "state") == "LOGGED_IN"
-    ]
 
 
 def _has_data_digests() -> bool:
@@ -125,11 +117,8 @@ def _iscsi_settings(target: str) -> Iterator[Setting]:
         applies = not name.endswith("DataDigest") or _has_data_digests()
         return Setting(name, found, value, shlex.join(words), applies)
 
-    sessions = _sessions(target)
-    connections = [
-        environment.SYSFS / f"class/iscsi_connection/connection{s.name.removeprefix('session')}:0"
-        for s in sessions
-    ]
+    sessions = devices.iscsi_sessions(target)
+    connections = [devices.iscsi_connection(session) for session in sessions]
     yield advised("node.session.nr_sessions", str(len(sessions)), str(SESSIONS))
     for places, table in ((sessions, _OF_SESSION), (connections, _OF_CONNECTION)):
         for name, (attribute, value) in table.items():
@@ -142,16 +131,14 @@ def _iscsi_settings(target: str) -> Iterator[Setting]:
 
 
 def _multipath_settings(storage: Storage, target: str, disk: Path) -> Iterator[Setting]:
-    holders = (holder.resolve() for holder in disk.glob("holders/*"))
-    maps = [
-        each for each in holders if environment.is_multipath_map(each) and each in storage.layers
-    ]
+    holders = devices.holders_of(disk)
+    maps = [each for each in holders if devices.is_multipath_map(each) and each in storage.layers]
     live, use = LiveMap({}), "not in use"
     fix = "run multipathd with `find_multipaths yes`, and use the volume's device in /dev/mapper"
     if maps:
         live, use = live_map(str(setting(maps[0] / "dm/name"))), "in use"
-        paths = len(list(maps[0].glob("slaves/*"))) - live.failed_paths
-        if paths < (sessions := len(_sessions(target))):
+        paths = len(devices.members_of(maps[0])) - live.failed_paths
+        if paths < (sessions := len(devices.iscsi_sessions(target))):
             use = f"on {paths} of {sessions} sessions"
             fix = "see which paths are failed or blacklisted, with `multipathd show paths`"
     yield Setting("multipath", use, "in use", fix)
@@ -161,11 +148,7 @@ def _multipath_settings(storage: Storage, target: str, disk: Path) -> Iterator[S
 
 
 def _accelerated_networking() -> Setting:
-    """With it, a Hyper-V interface has a second one, the hardware's, bound under it."""
-    interfaces = list((environment.SYSFS / "class/net").iterdir())
-    synthetic = {i.name for i in interfaces if (i / "device/driver").resolve().name == "hv_netvsc"}
-    bound = any((interface / "master").resolve().name in synthetic for interface in interfaces)
-    found = ("on" if bound else "off") if synthetic else None
+    found = {True: "on", False: "off", None: None}[devices.has_accelerated_networking()]
     return Setting(
         "Accelerated Networking", found, "on", "turn it on for the VM's network interface"
     )

@@ -17,12 +17,12 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 from storbench.base.errors import Refused
 from storbench.base.text import printable
 from storbench.base.threads import start_thread
+from storbench.linux.process import boot_id, process_stat
 from storbench.s3.deleting import delete, empty, list_versions
 from storbench.s3.errors import StoreError, TooLarge
 from storbench.s3.store import PAGE_SIZE, Store, Version
@@ -78,14 +78,12 @@ def remove_lease(store: Store, prefix: str) -> None:
 def _process_identity(pid: int) -> str | None:
     """Unique to a running process among all machines and boots, and meaningless elsewhere."""
     try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        boot, process = boot_id(), process_stat(pid)
     except OSError:
         return None
-    state, start_time = fields[0], int(fields[19])
-    if state == b"Z":
+    if process.is_zombie:
         return None
-    return hashlib.sha256(f"{boot} {pid} {start_time}".encode()).hexdigest()[:32]
+    return hashlib.sha256(f"{boot} {pid} {process.start_time}".encode()).hexdigest()[:32]
 
 
 class Lease:

@@ -7,8 +7,9 @@ import pytest
 
 import storbench as sb
 from beds import MiB, loop_device
-from storbench.linux import environment
-from storbench.linux.environment import Mount, describe_device, describe_storage
+from storbench.linux import devices
+from storbench.linux.mounts import Mount, MountLine
+from storbench.linux.storage import describe_device, describe_storage, devices_under
 
 
 def test_a_file_on_a_partition(bed, tmp_path):
@@ -61,7 +62,8 @@ def test_a_device_has_no_file_system(bed):
     ],
 )
 def test_mounts_keep_their_secrets(tail, kept):
-    mount = Mount.parse(rf"36 35 0:50 / /mnt/my\040share rw,noatime shared:1 - {tail}")
+    line = MountLine.parse(rf"36 35 0:50 / /mnt/my\040share rw,noatime shared:1 - {tail}")
+    mount = Mount.of(line)
     text = json.dumps(describe_storage(mount, [])) + repr(mount)
     assert "hunter2" not in text
     assert kept in text
@@ -71,7 +73,7 @@ def test_mounts_keep_their_secrets(tail, kept):
 @pytest.fixture
 def sysfs(tmp_path, monkeypatch):
     """Makes a directory of a fake sysfs: text values are files, and paths are links."""
-    monkeypatch.setattr(environment, "SYSFS", tmp_path)
+    monkeypatch.setattr(devices, "SYSFS", tmp_path)
 
     def make(directory, entries):
         for name, value in entries.items():
@@ -99,7 +101,7 @@ def test_a_logical_volume_on_multipath_over_iscsi(sysfs):
     own = {"dm/uuid": "LVM-x", "dm/name": "data", "size": "1024", "queue/scheduler": "a [none]"}
     volume = sysfs("devices/virtual/block/dm-1", {**own, "slaves/dm-0": multipath})
     sysfs("dev/block", {"253:1": volume})
-    assert describe_device(environment.find_device(os.makedev(253, 1))) == {
+    assert describe_device(devices.find_device(os.makedev(253, 1))) == {
         "name": "dm-1",
         "size": 1024 * 512,
         "mapped_name": "data",
@@ -131,4 +133,4 @@ def test_btrfs_has_all_its_devices(sysfs):
     disks = [sysfs(f"devices/block/{name}", {"size": "8"}) for name in ("sdx", "sdy", "sdz")]
     sysfs("fs/btrfs/one/devices", {disk.name: disk for disk in disks[:2]})
     sysfs("fs/btrfs/other/devices", {"sdz": disks[2]})
-    assert environment.devices_under(0, Mount("btrfs", "/dev/sdy", "/", ())) == disks[:2]
+    assert devices_under(0, Mount("btrfs", "/dev/sdy", "/", ())) == disks[:2]

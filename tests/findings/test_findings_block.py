@@ -9,8 +9,8 @@ from findings.looking import codes, message
 import storbench as sb
 from beds import MiB, loop_device, loop_over, nbd_file
 from storbench.cluster.merge import Merger, outline
-from storbench.linux.environment import setting
-from storbench.local import diskstats
+from storbench.linux import counters
+from storbench.linux.devices import setting
 from storbench.results.combine import pool_runs
 
 pytestmark = pytest.mark.alone
@@ -294,8 +294,8 @@ def test_a_fixed_latency_or_our_own_rate_is_not_capped(bed, loop):
 def test_the_checks_stay_cheap_for_many_jobs(loop, monkeypatch):
     """Each counter is read twice a stage, however many jobs it has."""
     reads = []
-    real = diskstats._traffic
-    monkeypatch.setattr(diskstats, "_traffic", lambda device: reads.append(device) or real(device))
+    real = counters._traffic
+    monkeypatch.setattr(counters, "_traffic", lambda device: reads.append(device) or real(device))
     result = sb.run({str(n): sb.Block(loop, ops=4, queue_depth=1) for n in range(100)})
     assert result.valid
     assert len(reads) == 2

@@ -124,7 +124,7 @@ def test_buffers_past_a_cgroups_memory_are_refused(loop):
 
 
 def test_the_buffers_of_a_stage_count_together(loop, monkeypatch):
-    monkeypatch.setattr(preflight, "_cgroup_limits", lambda: [100 * MiB])
+    monkeypatch.setattr(preflight, "memory_limits", lambda: [100 * MiB])
     job = sb.Block(loop, block_size="1M", ops=1)
     assert sb.run(sb.Plan(job, job)).ops == 2
     with pytest.raises(sb.Refused, match="buffers need 64 MiB"):
