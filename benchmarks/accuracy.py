@@ -17,7 +17,7 @@ import numpy as np
 
 import storbench as sb
 from storbench.results.checks import describe_host
-from storbench.results.histogram import Ints, Latency
+from storbench.results.series import Ints, Latency
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))

@@ -17,8 +17,8 @@ import numpy as np
 
 from storbench.cluster.merge import Merger, outline
 from storbench.results.file import dumps
-from storbench.results.histogram import bucket_of
 from storbench.results.result import Result
+from storbench.results.series import bucket_of
 from storbench.results.timeline import MAX_INTERVALS, Timeline
 
 INTERVAL_NS = 500_000_000

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from storbench.runner.run import prepare as prepare
     from storbench.runner.run import run as run
     from storbench.stored import load as load
-    from storbench.sweeps.find_limit import find_limit as find_limit
+    from storbench.sweeps.run import find_limit as find_limit
     from storbench.sweeps.run import sweep as sweep
     from storbench.sweeps.search import LimitSearch as LimitSearch
     from storbench.sweeps.sweep import Sweep as Sweep
@@ -70,7 +70,7 @@ _HOMES = {
     "from_diskspd": "dialects.diskspd",
     "from_fio": "dialects.fio",
     "from_warp": "dialects.warp",
-    "find_limit": "sweeps.find_limit",
+    "find_limit": "sweeps.run",
     "inspect": "qualification.inspection",
     "load": "stored",
     "plot_history": "views.history",

@@ -18,18 +18,20 @@ from storbench.results import file
 from storbench.results.display import Displayed
 
 
-class _Kind(NamedTuple):
+class _FileKind(NamedTuple):
     key: str  # that only this kind of file has
     form: str  # MODULE:STRUCT; imported on use, since a validation needs botocore
     noun: str
 
 
 _KINDS = {
-    "validation": _Kind("checks", "storbench.validation.report:SavedValidation", "a validation"),
-    "sweep": _Kind("swept", "storbench.sweeps.file:SavedSweep", "a sweep"),
-    "gates": _Kind("tests", "storbench.gates.file:SavedGates", "the gates of a pytest session"),
-    "comparison": _Kind("changes", "storbench.gates.file:SavedComparison", "a comparison"),
-    "result": _Kind("timeline", "storbench.results.file:SavedResult", "a result"),
+    "validation": _FileKind(
+        "checks", "storbench.validation.report:SavedValidation", "a validation"
+    ),
+    "sweep": _FileKind("swept", "storbench.sweeps.file:SavedSweep", "a sweep"),
+    "gates": _FileKind("tests", "storbench.gates.file:SavedGates", "the gates of a pytest session"),
+    "comparison": _FileKind("changes", "storbench.gates.file:SavedComparison", "a comparison"),
+    "result": _FileKind("timeline", "storbench.results.file:SavedResult", "a result"),
 }
 # What marks another tool's report, and the module with its from_text.
 _IMPORTS = {
@@ -101,8 +103,9 @@ def _check_start(path: str | os.PathLike[str], start: bytes) -> tuple[int, str]:
     """Gives the file's size limit, or raises, so that a test file is not read whole."""
     if _importer_for(text := _decoded(start)):
         return _IMPORTED
-    for mark, noun, remedy in () if _is_ours(text) else _UNREAD:
-        if re.search(mark, text, re.MULTILINE):
+    is_ours = _is_ours(text)
+    for mark, noun, remedy in _UNREAD:
+        if not is_ours and re.search(mark, text, re.MULTILINE):
             raise Refused(f"{path} is {noun}, which storbench does not read as a result; {remedy}")
     if "\0" in text or not text.lstrip().startswith("{"):
         raise ValueError("it does not hold a JSON object, or a report in DiskSpd's XML")

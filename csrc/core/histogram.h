@@ -2,7 +2,7 @@
  * Log-linear latency buckets. Values under 256 ns have a bucket each; above that every power of
  * two is cut into 128 equal parts, so a bucket's midpoint is within 1/256 (0.39%) of all that it
  * holds. The last bucket ends at 2^42 ns (73 minutes) and takes anything longer.
- * storbench/results/histogram.py is the inverse.
+ * storbench/results/series.py is the inverse.
  */
 #ifndef SB_HISTOGRAM_H
 #define SB_HISTOGRAM_H

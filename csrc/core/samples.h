@@ -9,7 +9,7 @@
 
 #include "core/clock.h"
 
-/* storbench/results/samples.py has the same columns. */
+/* storbench/results/timeline.py has the same columns. */
 struct sb_sample {
 	uint64_t ops, bytes, errors, sum, max;
 };

@@ -54,9 +54,8 @@ def convert(data: object, form: type[T], field: str = "", nouns: Mapping[str, st
         raise ValueError(_explained(str(error), data, field, nouns)) from None
 
 
-def to_plain(form: object) -> dict[str, Any]:
-    plain: dict[str, Any] = msgspec.to_builtins(form, enc_hook=_as_builtin)
-    return plain
+def to_plain(form: object) -> Any:
+    return msgspec.to_builtins(form, enc_hook=_as_builtin)
 
 
 def to_text(form: object) -> str:

@@ -203,7 +203,7 @@ def _find_limit(
     **options: Any,
 ) -> int:
     from storbench.runner.driver import check_limits
-    from storbench.sweeps.find_limit import find_limit
+    from storbench.sweeps.run import find_limit
 
     fixed = given(options)
     if "rate" in fixed:

@@ -12,13 +12,10 @@ from storbench.base.findings import Finding, finding, too_short
 from storbench.base.units import format_count
 from storbench.results.combine import overlaid, summed
 from storbench.results.downtime import describe_stalls, pause_details
-from storbench.results.histogram import Ints
 from storbench.results.measurement import Details
-from storbench.results.rates import Window, Work
 from storbench.results.result import Result
-from storbench.results.samples import Samples
-from storbench.results.series import Series
-from storbench.results.timeline import TICK, Timeline
+from storbench.results.series import Ints, Series, Window, Work
+from storbench.results.timeline import TICK, Samples, Timeline
 
 HOST_INTERVALS = 2048  # for all hosts' own timelines together, which bounds their memory
 _APPROACH_INTERVALS = 32  # at least, for the plot of the way to a steady state

@@ -51,7 +51,7 @@ _NOUNS = {
 
 
 @dataclass(frozen=True)
-class Entry:
+class BaselineEntry:
     """One test's runs."""
 
     saved: datetime
@@ -85,7 +85,7 @@ class SavedEntry(Struct):
     client_bound: tuple[str, ...] | UnsetType = UNSET
 
     @classmethod
-    def of(cls, entry: Entry) -> Self:
+    def of(cls, entry: BaselineEntry) -> Self:
         return cls(
             saved=entry.saved.isoformat(timespec="milliseconds"),
             options=dict(entry.options),
@@ -94,7 +94,7 @@ class SavedEntry(Struct):
             client_bound=UNSET if entry.client_bound is None else entry.client_bound,
         )
 
-    def restore(self) -> Entry:
+    def restore(self) -> BaselineEntry:
         for name, runs in self.figures.items():
             # A single run gives no interval: the gate could never pass, and would miss most losses.
             if len(runs) < 2:
@@ -103,7 +103,7 @@ class SavedEntry(Struct):
                 raise ValueError(f"{name} is not a list of finite numbers from zero up")
         saved = datetime.fromisoformat(self.saved).astimezone(UTC)
         client_bound = None if self.client_bound is UNSET else self.client_bound
-        return Entry(saved, self.options, self.circumstances, self.figures, client_bound)
+        return BaselineEntry(saved, self.options, self.circumstances, self.figures, client_bound)
 
 
 class SavedBaseline(Struct):
@@ -120,7 +120,7 @@ def _unique(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Point:
+class HistoryPoint:
     """One test's figure in one baseline."""
 
     baseline: str
@@ -140,7 +140,7 @@ def baseline_path(directory: str | os.PathLike[str], name: str, testbed: str | N
     return Path(directory, *parts[:-1], parts[-1] + ".json")
 
 
-def read_baseline(path: str | os.PathLike[str]) -> dict[str, Entry]:
+def read_baseline(path: str | os.PathLike[str]) -> dict[str, BaselineEntry]:
     """The entries by test id."""
     content = read_limited(path, MAX_BYTES, "a baseline", is_input=False)  # a save updates it
     try:
@@ -156,7 +156,7 @@ def read_baseline(path: str | os.PathLike[str]) -> dict[str, Entry]:
         ) from None
 
 
-def update_baseline(path: Path, entries: Mapping[str, Entry]) -> None:
+def update_baseline(path: Path, entries: Mapping[str, BaselineEntry]) -> None:
     """Other tests' entries stay, so that a part of a suite can be saved again."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with _locked(path):
@@ -201,14 +201,14 @@ def _acquire(file: int, lock: Path) -> bool:
         raise
 
 
-def history(directory: str | os.PathLike[str], metric: str) -> dict[str, list[Point]]:
+def history(directory: str | os.PathLike[str], metric: str) -> dict[str, list[HistoryPoint]]:
     """One metric across a directory's baselines: for each test id its points, oldest first."""
     name = str(parse_metric(metric))
-    points: dict[str, list[Point]] = {}
+    points: dict[str, list[HistoryPoint]] = {}
     for path in sorted(Path(directory).glob("*.json")):
         for test, entry in read_baseline(path).items():
             if name in entry.figures:
-                point = Point(unquote(path.stem), entry.saved, entry.figures[name])
+                point = HistoryPoint(unquote(path.stem), entry.saved, entry.figures[name])
                 points.setdefault(test, []).append(point)
     if not points:
         raise Refused(f"no baseline in {directory} holds {name}; save some with --storbench-save")
@@ -265,7 +265,7 @@ def _metadata(work: Work, result: Result) -> dict[str, Any]:
     return dict(pruned(metadata((result.runs or [result])[0])))
 
 
-def check_match(entry: Entry, work: Work) -> None:
+def check_match(entry: BaselineEntry, work: Work) -> None:
     if changed := differences(entry.options, identity(work)):
         raise Refused(f"it is for a different workload ({', '.join(changed)})")
 
@@ -281,7 +281,7 @@ def comparable_metrics(metrics: Iterable[Metric], result: Result) -> list[Metric
 
 
 def compare_with(
-    entry: Entry,
+    entry: BaselineEntry,
     work: Work,
     result: Result,
     metrics: Sequence[Metric],
@@ -326,7 +326,7 @@ def compare_with(
     )
 
 
-def _client_bound_then(entry: Entry, work: Work, result: Result) -> list[str]:
+def _client_bound_then(entry: BaselineEntry, work: Work, result: Result) -> list[str]:
     """If the entry doesn't say, a job that is client-bound at this speed was so then too."""
     if entry.client_bound is None:
         return client_bound_jobs(result)
@@ -334,5 +334,5 @@ def _client_bound_then(entry: Entry, work: Work, result: Result) -> list[str]:
     return [name for name in jobs_of(result) if aliases.get(name, name) in entry.client_bound]
 
 
-def _iops_then(entry: Entry, work: Work, metric: Metric) -> float:
+def _iops_then(entry: BaselineEntry, work: Work, metric: Metric) -> float:
     return fmean(entry.figures.get(_key(metric, work), [math.nan]))

@@ -16,7 +16,7 @@ from storbench.results.metrics import Metric, parse_metric
 from storbench.results.result import Result
 from storbench.results.verdict import Outcome
 
-Values: TypeAlias = Annotated[tuple[Annotated[float, Meta(gt=0)], ...], Meta(min_length=1)]
+RunValues: TypeAlias = Annotated[tuple[Annotated[float, Meta(gt=0)], ...], Meta(min_length=1)]
 
 
 class SavedChange(Struct, kw_only=True):
@@ -28,8 +28,8 @@ class SavedChange(Struct, kw_only=True):
     high: float | None
     limit: float | UnsetType | None = UNSET  # the tolerance, in older releases' files
     detectable: float | None
-    old_values: Values
-    new_values: Values
+    old_values: RunValues
+    new_values: RunValues
 
     @classmethod
     def of(cls, change: Change) -> Self:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from storbench.pytest_plugin import settings
-from storbench.pytest_plugin.session import BENCHMARK, Session, is_gate
+from storbench.pytest_plugin.session import BENCHMARK, GateSession, is_gate
 
 if TYPE_CHECKING:
     from storbench.minio import MinioServer
@@ -37,19 +37,22 @@ def pytest_configure(config: pytest.Config) -> None:
         "a storage gate, and how it is judged",
     )
     settings.check(config)
+    if settings.writes_files(config):
+        from storbench.pytest_plugin.outputs import guard_outputs
+
+        guard_outputs(config)
     if cluster := settings.value(config, "cluster"):
         from storbench.cluster.link import check_address
 
         # Now, since a test's traceback would show a password among its arguments.
         with settings.usage_errors("--storbench-cluster"):
             check_address(cluster)
-    config.pluginmanager.register(Session(config), "storbench-session")
+    config.pluginmanager.register(GateSession(config), "storbench-session")
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
     """The controller of xdist runs no gate, but it writes the reports."""
-    outputs = ("save", "json", "markdown", "github")
-    if any(settings.value(session.config, name) for name in outputs):
+    if settings.writes_files(session.config):
         _hold(session.config)
 
 

@@ -26,8 +26,8 @@ from storbench.gates.compare import (
 from storbench.gates.comparison import Comparison
 from storbench.gates.masking import client_bound_jobs
 from storbench.pytest_plugin import settings
-from storbench.pytest_plugin.record import Record
-from storbench.pytest_plugin.session import is_parallel, refuse_if_parallel
+from storbench.pytest_plugin.record import GateRecord
+from storbench.pytest_plugin.settings import is_parallel, refuse_if_parallel
 from storbench.qualification.run import Suites, qualify
 from storbench.results.metrics import Metric
 from storbench.results.result import Result
@@ -48,10 +48,10 @@ _CLIENT_BOUND = "Saved, but client-bound: no later run can pass against it unles
 class _Kept:
     """A valid run that is to be saved in a baseline, or compared with one."""
 
-    record: Record
+    record: GateRecord
     work: Work
     result: Result
-    entry: baselines.Entry | None  # to compare with
+    entry: baselines.BaselineEntry | None  # to compare with
     metrics: Sequence[Metric]
     tolerance: float
     strict: bool
@@ -62,7 +62,7 @@ class StorageBenchmark(Referee):
         refuse_if_parallel(item.config)  # a fixture asked for by name escapes the session's check
         self._item = item
         self._option = partial(settings.value, item.config)
-        self._records: list[Record] = []
+        self._records: list[GateRecord] = []
         self._kept: list[_Kept] = []
         self._invalid: list[str] = []  # why a run can't be kept
         self._unmatched: list[str] = []  # why a run can't be compared
@@ -86,7 +86,12 @@ class StorageBenchmark(Referee):
         record = self._new_record(name)
         kept = self._option("save") or self._option("compare")
         entry = self._entry(record, work) if self._option("compare") else None
-        repeat = _enough(chosen) if kept else chosen.get("repeat", 1) if self.enforces else 1
+        if kept:
+            repeat = _enough(chosen)
+        elif self.enforces:
+            repeat = chosen.get("repeat", 1)
+        else:
+            repeat = 1
         with _recording_failure(record):
             check_metrics(chosen.get("metrics", ()), work)
             result = run(
@@ -144,7 +149,8 @@ class StorageBenchmark(Referee):
         options = {"accept": self._chosen().get("accept", ()), **options}
         if not self.enforces:
             options |= {"duration": SMOKE_SECONDS, "warmup": 0}
-            options |= {} if is_store(str(target)) else {"size": SMOKE_SIZE}
+            if not is_store(str(target)):
+                options["size"] = SMOKE_SIZE
         with _recording_failure(record):
             result = qualify(target, suites, **options)
         record.measured(result)
@@ -154,8 +160,8 @@ class StorageBenchmark(Referee):
         if not isinstance(result := verdict.result, Result):
             return
         owners = [record for record in self._records if record.holds(result)]
-        for record in (owners or self._records)[-1:]:
-            record.checked(result, verdict)
+        if candidates := owners or self._records:
+            candidates[-1].checked(result, verdict)
 
     def settle(self) -> None:
         """Fail or warn for what the baseline showed."""
@@ -193,7 +199,10 @@ class StorageBenchmark(Referee):
         outcome = _outcome(self._reports) if finished else "failed"
         verdicts = {record.verdict for record in self._records}
         strict = any(kept.strict for kept in self._kept) or self._strict_pairs
-        explained = verdicts & {"error", "invalid", "fail", *(["inconclusive"] if strict else [])}
+        failing = {"error", "invalid", "fail"}
+        if strict:
+            failing.add("inconclusive")
+        explained = verdicts & failing
         for record in self._records:
             record.test_failed = outcome == "failed" and not explained
         if self._option("save"):
@@ -212,12 +221,13 @@ class StorageBenchmark(Referee):
     def _chosen(self, **arguments: object) -> dict[str, Any]:
         return {**settings.for_test(self._item), **settings.parsed(arguments)}
 
-    def _new_record(self, name: str | None) -> Record:
+    def _new_record(self, name: str | None) -> GateRecord:
         unnamed = sum(not record.named for record in self._records)
-        label = str(name) if name else str(unnamed + 1) if unnamed else ""
+        number = str(unnamed + 1) if unnamed else ""  # the first needs none
+        label = str(name) if name else number
         if any(record.label == label for record in self._records):
             raise Refused(f"two runs of this test are named {label!r}; give each its own name")
-        record = Record(self._item.nodeid, label, named=bool(name), smoke=not self.enforces)
+        record = GateRecord(self._item.nodeid, label, named=bool(name), smoke=not self.enforces)
         if is_parallel(self._item.config):
             record.notes.append(_PARALLEL)
         self._records.append(record)
@@ -231,7 +241,7 @@ class StorageBenchmark(Referee):
     def _side(self, side: Side, chosen: dict[str, Any]) -> Side:
         return side if isinstance(side, Result) or callable(side) else self._adapted(side, chosen)
 
-    def _entry(self, record: Record, work: Work) -> baselines.Entry | None:
+    def _entry(self, record: GateRecord, work: Work) -> baselines.BaselineEntry | None:
         """Without one, the test fails at once, unless its run is wanted for saving."""
         __tracebackhide__ = True
         entry = settings.baseline(self._item.config).get(record.id)
@@ -248,7 +258,7 @@ class StorageBenchmark(Referee):
             self.settle()
         return None
 
-    def _unusable(self, record: Record, cause: Refused) -> None:
+    def _unusable(self, record: GateRecord, cause: Refused) -> None:
         name = self._option("compare")
         file = settings.baseline_file(self._item.config, name)
         record.fault = f"can't compare with {file}: {cause}; save it with --storbench-save={name}"
@@ -256,10 +266,10 @@ class StorageBenchmark(Referee):
 
     def _keep(
         self,
-        record: Record,
+        record: GateRecord,
         work: Work,
         result: Result,
-        entry: baselines.Entry | None,
+        entry: baselines.BaselineEntry | None,
         chosen: dict[str, Any],
     ) -> None:
         if record.objections:
@@ -310,7 +320,9 @@ class StorageBenchmark(Referee):
                 record.notes.append(_UNSAVED)
             elif not (replaces and doubtful):
                 gated = baselines.comparable_metrics(record.gated, kept.result)
-                record.entry = baselines.Entry.of(kept.work, kept.result, [*kept.metrics, *gated])
+                record.entry = baselines.BaselineEntry.of(
+                    kept.work, kept.result, [*kept.metrics, *gated]
+                )
                 if client_bound_jobs(kept.result):
                     record.notes.append(_CLIENT_BOUND)
 
@@ -332,7 +344,7 @@ def _enough(chosen: dict[str, Any]) -> int:
 
 
 @contextmanager
-def _recording_failure(record: Record) -> Iterator[None]:
+def _recording_failure(record: GateRecord) -> Iterator[None]:
     __tracebackhide__ = True
     try:
         yield

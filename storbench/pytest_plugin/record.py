@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from msgspec import Struct
 
 from storbench.base.errors import Refused
-from storbench.gates.baselines import Entry, SavedEntry
+from storbench.gates.baselines import BaselineEntry, SavedEntry
 from storbench.gates.change import Change
 from storbench.gates.compare import default_metrics, values_of
 from storbench.gates.comparison import Comparison
@@ -35,7 +35,7 @@ class ReportedGate(Struct):
 
 
 @dataclass
-class Record:
+class GateRecord:
     test: str
     label: str  # empty for a test's first unnamed run
     named: bool
@@ -45,7 +45,7 @@ class Record:
     objections: list[str] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     comparison: Comparison | None = None
-    entry: Entry | None = None  # to be saved
+    entry: BaselineEntry | None = None  # to be saved
     looked_up: bool = False  # in the baseline to compare with
     notes: list[str] = field(default_factory=list)
     gated: list[Metric] = field(default_factory=list)  # what the test's limits name in `result`

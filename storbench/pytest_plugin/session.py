@@ -25,21 +25,6 @@ def is_gate(item: pytest.Item) -> bool:
     return uses_storage or item.get_closest_marker("storbench") is not None
 
 
-def is_parallel(config: pytest.Config) -> bool:
-    return bool(getattr(config, "workerinput", {}).get("workercount", 1) > 1)
-
-
-def refuse_if_parallel(config: pytest.Config) -> None:
-    allowed = settings.value(config, "allow_parallel") or settings.value(config, "smoke")
-    if is_parallel(config) and not allowed:
-        pytest.fail(
-            "a storage gate would measure while xdist runs other tests; add --storbench-skip and "
-            "run the gates separately with -n0 --storbench-only, or give "
-            "--storbench-allow-parallel",
-            pytrace=False,
-        )
-
-
 def _explain(error: Exception, item: pytest.Item) -> None:
     """Add what the baseline showed. A refusal is about the test's line, so drop our frames."""
     from storbench.base.errors import Refused, RunFailed
@@ -56,7 +41,7 @@ def _explain(error: Exception, item: pytest.Item) -> None:
             last.tb_next = None
 
 
-class Session:
+class GateSession:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
         self.records: dict[str, list[dict[str, Any]]] = {}  # by test, so that its last try counts
@@ -74,7 +59,7 @@ class Session:
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         self.running = item
         if is_gate(item):
-            refuse_if_parallel(self.config)
+            settings.refuse_if_parallel(self.config)
             with settings.usage_errors("storbench"):
                 settings.for_test(item)
 
@@ -123,8 +108,7 @@ class Session:
             benchmark = self.running.stash[BENCHMARK]
             benchmark.forget()
             self.records[self.running.nodeid] = benchmark.hand_over(finished=False)
-        outputs = ("save", "compare", "json", "markdown", "github")
-        wanted = any(settings.value(self.config, name) for name in outputs)
+        wanted = settings.writes_files(self.config) or settings.value(self.config, "compare")
         if not wanted or hasattr(self.config, "workerinput") or self.config.option.collectonly:
             return
         from storbench.pytest_plugin.outputs import write_outputs

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from storbench.gates.baselines import Entry
+    from storbench.gates.baselines import BaselineEntry
 
 # Name: what its value is called (nothing for a switch), whether it is an ini key too, and help.
 _SETTINGS = {
@@ -58,7 +58,7 @@ _SETTINGS = {
 _EXCLUSIVE = {"skip": ("only", "smoke", "save", "compare"), "smoke": ("save", "compare")}
 _INI_FILES = ("pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
 MARKER_KEYWORDS = ("tolerance", "repeat", "strict", "metrics", "accept")
-_BASELINE: pytest.StashKey[dict[str, Entry]] = pytest.StashKey()
+_BASELINE: pytest.StashKey[dict[str, BaselineEntry]] = pytest.StashKey()
 
 
 def flag(name: str) -> str:
@@ -83,6 +83,10 @@ def value(config: pytest.Config, name: str) -> Any:
     return given
 
 
+def writes_files(config: pytest.Config) -> bool:
+    return any(value(config, name) for name in ("save", "json", "markdown", "github"))
+
+
 def path(config: pytest.Config, name: str) -> Path | None:
     """A flag's is relative to where pytest started, and an ini key's to the rootdir."""
     given = value(config, name)
@@ -99,7 +103,7 @@ def baseline_file(config: pytest.Config, name: str) -> Path:
     return baseline_path(directory, name, value(config, "testbed"))
 
 
-def baseline(config: pytest.Config) -> dict[str, Entry]:
+def baseline(config: pytest.Config) -> dict[str, BaselineEntry]:
     """The entries of --storbench-compare; none if there is no such file."""
     return config.stash[_BASELINE]
 
@@ -108,9 +112,9 @@ def for_test(item: pytest.Item) -> dict[str, Any]:
     """What the marker can set, parsed, and only as far as anything gives it."""
     given = {name: value(item.config, name) for name in MARKER_KEYWORDS if name in _SETTINGS}
     for marker in reversed(list(item.iter_markers("storbench"))):
-        if marker.args or marker.kwargs.keys() - set(MARKER_KEYWORDS):
-            wrong = [*map(repr, marker.args), *(marker.kwargs.keys() - set(MARKER_KEYWORDS))][0]
-            raise ValueError(f"the marker takes {'=, '.join(MARKER_KEYWORDS)}=, not {wrong}")
+        unknown = marker.kwargs.keys() - set(MARKER_KEYWORDS)
+        if wrong := [*map(repr, marker.args), *unknown]:
+            raise ValueError(f"the marker takes {'=, '.join(MARKER_KEYWORDS)}=, not {wrong[0]}")
         given |= {name: it for name, it in marker.kwargs.items() if it is not None}
     return parsed(given)
 
@@ -161,10 +165,6 @@ def check(config: pytest.Config) -> None:
                 raise ValueError(f"it can't go with {flag(min(others))}; leave one out")
             _check_rootdir(config, name, setting)
             _check_one(config, name, setting)
-    if given.keys() & {"save", "json", "markdown", "github"}:
-        from storbench.pytest_plugin.sources import guard_outputs
-
-        guard_outputs(config)
 
 
 def _check_rootdir(config: pytest.Config, name: str, setting: object) -> None:
@@ -204,3 +204,18 @@ def _check_one(config: pytest.Config, name: str, setting: Any) -> None:
         entries = read_baseline(file) if file.exists() else {}
         if name == "compare":
             config.stash[_BASELINE] = entries
+
+
+def is_parallel(config: pytest.Config) -> bool:
+    return bool(getattr(config, "workerinput", {}).get("workercount", 1) > 1)
+
+
+def refuse_if_parallel(config: pytest.Config) -> None:
+    allowed = value(config, "allow_parallel") or value(config, "smoke")
+    if is_parallel(config) and not allowed:
+        pytest.fail(
+            "a storage gate would measure while xdist runs other tests; add --storbench-skip and "
+            "run the gates separately with -n0 --storbench-only, or give "
+            "--storbench-allow-parallel",
+            pytrace=False,
+        )

@@ -9,9 +9,9 @@ import numpy as np
 from storbench.base.findings import Finding, finding
 from storbench.base.units import format_count, format_duration
 from storbench.qualification.depth import MAX_LATENCY, DepthSearch, deepest_useful
-from storbench.results.histogram import Floats
 from storbench.results.limits import Check, Limit
 from storbench.results.result import Result
+from storbench.results.series import Floats
 from storbench.results.shape_checks import change_point
 
 LEAST_SECONDS = 5.0  # a shorter job is judged on its mean

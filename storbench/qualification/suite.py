@@ -34,15 +34,15 @@ _DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+
 
 
 _NOUNS = dict.fromkeys(("defaults", "jobs"), "a table; write [defaults] and [jobs.NAME] as tables")
-_Flag: TypeAlias = bool | Literal[0, 1]
+_Switch: TypeAlias = bool | Literal[0, 1]
 
 
 class SavedSuite(Struct):
     description: Any = ""  # these two are only shown, so a date or a number will do
     source: Any = ""
     kind: str = "block"
-    validate: _Flag = False
-    inspect: _Flag = False
+    validate: _Switch = False
+    inspect: _Switch = False
     dataset: int | float | str = 0
     defaults: dict[str, Any] = {}
     jobs: dict[str, dict[str, Any]] = {}
@@ -53,9 +53,9 @@ class SavedJob(Struct):
 
     limits: str | list[str] = []
     promise: str | UnsetType = UNSET
-    find_depth: _Flag = False
-    own_file: _Flag = False
-    required: _Flag = False
+    find_depth: _Switch = False
+    own_file: _Switch = False
+    required: _Switch = False
 
 
 @dataclass(frozen=True)

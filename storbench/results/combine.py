@@ -14,7 +14,8 @@ def summed(parts: Mapping[str, Result], timeline: Timeline, most_quoted: int = 1
     """What adds up, added; a part that fell short makes the whole fall short, and is named."""
     results = list(parts.values())
     short = [(name, part) for name, part in parts.items() if part.status != "complete"]
-    name, worst = min(short, key=lambda pair: pair[1].status != "failed", default=("", results[0]))
+    failed = [(name, part) for name, part in short if part.status == "failed"]
+    name, worst = (failed or short or list(parts.items()))[0]
     named = worst.status == "failed" and len(parts) > 1
     return Result(
         timeline,

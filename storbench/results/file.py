@@ -17,15 +17,12 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from storbench.base import forms
 from storbench.base.findings import Finding
 from storbench.base.forms import nan_if_null, null_if_unknown
-from storbench.results.histogram import BUCKETS, Floats, Ints
 from storbench.results.limits import Check, check_all, parse_limit
 from storbench.results.measurement import Metrics, Status, ThreadUsage
 from storbench.results.metadata import SavedEnvironment, check_details, check_workload, parse_time
-from storbench.results.rates import Window, Work
 from storbench.results.result import Result
-from storbench.results.samples import COLUMNS, Samples
-from storbench.results.series import Series
-from storbench.results.timeline import Timeline
+from storbench.results.series import BUCKETS, Floats, Ints, Series, Window, Work
+from storbench.results.timeline import COLUMNS, Samples, Timeline
 from storbench.results.verdict import Outcome
 from storbench.workloads.labels import headline
 
@@ -40,8 +37,8 @@ _SPARE_BYTES = 2**23
 _RATES = ("ops", "bytes", "errors", "iops", "throughput")
 _LATENCIES = ("min", "mean", "max", "p50", "p90", "p99", "p99.9")
 
-Counts: TypeAlias = list[Annotated[int, Meta(ge=0)]]
-Amounts: TypeAlias = list[Annotated[float, Meta(ge=0)]]
+CountColumn: TypeAlias = list[Annotated[int, Meta(ge=0)]]
+AmountColumn: TypeAlias = list[Annotated[float, Meta(ge=0)]]
 
 
 class SavedMetrics(Struct):
@@ -74,12 +71,12 @@ class SavedMetrics(Struct):
 
 
 class SavedSeries(Struct):
-    ops: Counts
-    bytes: Counts
-    errors: Counts
-    latency_sum_ns: Amounts
-    latency_min_ns: Amounts
-    latency_max_ns: Amounts
+    ops: CountColumn
+    bytes: CountColumn
+    errors: CountColumn
+    latency_sum_ns: AmountColumn
+    latency_min_ns: AmountColumn
+    latency_max_ns: AmountColumn
     histogram_keys: str  # each less the one before it
     histogram_counts: str
 
@@ -113,9 +110,9 @@ class SavedSeries(Struct):
 
 
 class SavedWork(Struct):
-    seconds: Amounts
-    ops: dict[str, Amounts]
-    bytes: dict[str, Amounts]
+    seconds: AmountColumn
+    ops: dict[str, AmountColumn]
+    bytes: dict[str, AmountColumn]
 
     @classmethod
     def of(cls, work: Work) -> Self:
@@ -126,7 +123,7 @@ class SavedWork(Struct):
         )
 
     def restore(self, names: Collection[str], intervals: int) -> Work:
-        def column(amounts: Amounts) -> Floats:
+        def column(amounts: AmountColumn) -> Floats:
             if len(amounts) != intervals:
                 raise ValueError("its timeline's work is not one amount for each interval")
             return np.array(amounts, np.float64)
@@ -175,7 +172,7 @@ class SavedTimeline(Struct):
 class SavedSamples(Struct):
     width: Annotated[float, Meta(ge=0.001)]
     start: float
-    series: dict[str, dict[str, Counts]]  # each has the COLUMNS
+    series: dict[str, dict[str, CountColumn]]  # each has the COLUMNS
 
     @classmethod
     def of(cls, samples: Samples) -> Self:
@@ -304,7 +301,8 @@ class SavedResult(Struct, kw_only=True, omit_defaults=True):
 
 
 def to_json(result: Result) -> dict[str, Any]:
-    return forms.to_plain(SavedResult.of(result))
+    plain: dict[str, Any] = forms.to_plain(SavedResult.of(result))
+    return plain
 
 
 def from_json(data: dict[str, Any]) -> Result:

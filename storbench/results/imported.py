@@ -1,6 +1,7 @@
 """A Result from another tool's figures. It has one interval, and only what that tool reported."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,10 +12,8 @@ from storbench.base.errors import Refused
 from storbench.base.findings import Finding, finding
 from storbench.base.units import format_duration
 from storbench.results.combine import join_jobs, summed
-from storbench.results.histogram import bucket_of
-from storbench.results.rates import Window
 from storbench.results.result import Result
-from storbench.results.series import Series
+from storbench.results.series import Series, Window, bucket_of
 from storbench.results.timeline import Timeline, is_counted
 
 MAX_PARTS = 4096  # as many threads as fio can run on one host
@@ -46,10 +45,10 @@ class Reported:
 def added(parts: Sequence[Reported]) -> Reported:
     """Of series that ran at once. Percentiles don't add up, but histograms do."""
     timed = [part for part in parts if part.ops]
-    bins: dict[int, int] = {}
-    for part in timed if all(part.bins for part in timed) else ():
-        for nanoseconds, count in part.bins.items():
-            bins[nanoseconds] = bins.get(nanoseconds, 0) + count
+    bins: Counter[int] = Counter()
+    if all(part.bins for part in timed):
+        for part in timed:
+            bins.update(part.bins)
     return Reported(
         sum(part.ops for part in parts),
         sum(part.bytes for part in parts),

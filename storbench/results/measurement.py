@@ -14,9 +14,8 @@ from storbench.base.units import (
     format_throughput,
     plural,
 )
-from storbench.results.histogram import Latency
-from storbench.results.samples import Samples
-from storbench.results.timeline import Timeline
+from storbench.results.series import Latency
+from storbench.results.timeline import Samples, Timeline
 from storbench.workloads.registry import KINDS, described_by
 from storbench.workloads.workload import Workload
 

@@ -1,13 +1,89 @@
-"""One series, such as reads, interval by interval. Every figure is worked out from these."""
+"""One series, such as reads, interval by interval: its counts, its latency and its work.
+
+Latencies are in the log-linear buckets of csrc/core/histogram.h. An operation is counted where it
+completes, but rates come from its work, which is spread over the time that it took. So one that is
+in flight at an edge of the measured window gives only its share. See csrc/core/window.h.
+"""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Self
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from storbench.results.histogram import BUCKETS, Floats, Ints, Latency
+from storbench.base.errors import Refused
+from storbench.base.units import format_duration
+
+Ints: TypeAlias = NDArray[np.int64]
+Floats: TypeAlias = NDArray[np.float64]
+
+_BUCKET_BITS = 7
+_LATENCY_BITS = 42
+BUCKETS = (_LATENCY_BITS - _BUCKET_BITS + 1) << _BUCKET_BITS
+
+_indexes = np.arange(BUCKETS + 1, dtype=np.int64)
+_shifts = np.maximum((_indexes >> _BUCKET_BITS) - 1, 0)
+EDGES_NS: Ints = (_indexes - _shifts * 2**_BUCKET_BITS) * 2**_shifts
+MIDPOINTS: Floats = (EDGES_NS[:-1] + EDGES_NS[1:] - 1) / 2e9
+
+
+def bucket_of(nanoseconds: Ints) -> Ints:
+    return np.minimum(np.searchsorted(EDGES_NS, nanoseconds, side="right") - 1, BUCKETS - 1)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Latency:
+    """Seconds; NaN where nothing was timed. Any percentile is an attribute: `p50`, `p99_9`.
+
+    The minimum, mean and maximum are exact, and the rest within 0.4%.
+    """
+
+    buckets: Ints  # ascending
+    counts: Ints
+    min: float
+    mean: float
+    max: float
+    reported: Mapping[str, float] = field(default_factory=dict)  # by another tool, as in "p99"
+
+    @property
+    def count(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def stddev(self) -> float:
+        if not self.count or "stddev" in self.reported:
+            return self.reported.get("stddev", math.nan)
+        values = np.clip(MIDPOINTS[self.buckets], self.min, self.max)
+        return math.sqrt(np.average((values - self.mean) ** 2, weights=self.counts))
+
+    def percentile(self, percent: float) -> float:
+        """The least latency that this share of operations did not exceed."""
+        if not 0 <= percent <= 100:
+            raise Refused(f"percentile {percent!r} is out of range; use 0 to 100")
+        name = {0.0: "min", 100.0: "max"}.get(percent, f"p{percent:.12g}")
+        if not self.count or name in self.reported:
+            return self.reported.get(name, math.nan)
+        # Rounded first, since 99.9 / 100 * 1000 is a hair over 999 in binary.
+        rank = math.ceil(round(percent / 100 * self.count, 6))
+        if rank >= self.count:
+            return self.max
+        if rank <= 1:
+            return self.min
+        middle = MIDPOINTS[self.buckets[np.searchsorted(np.cumsum(self.counts), rank)]]
+        return float(np.clip(middle, self.min, self.max))
+
+    def __getattr__(self, name: str) -> float:
+        if not re.fullmatch(r"p(100|\d\d?([._]\d+)?)", name):
+            raise AttributeError(f"no latency metric is called {name}; try mean, p99 or p99_9")
+        return self.percentile(float(name[1:].replace("_", ".")))
+
+    def __repr__(self) -> str:
+        names = ("min", "p50", "mean", "p99", "max")
+        figures = (f"{name} {format_duration(getattr(self, name))}" for name in names)
+        return f"<Latency {', '.join(figures)}>"
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,3 +161,105 @@ def _summed(keys: list[Ints], counts: list[Ints]) -> tuple[Ints, Ints]:
     sums = np.zeros(len(unique), np.int64)
     np.add.at(sums, places, np.concatenate(counts))
     return unique, sums
+
+
+STALLED = 0.2  # of the mean rate
+
+
+@dataclass(frozen=True)
+class Window:
+    """The part of a run that its rates are taken from, with what each series did in it."""
+
+    seconds: float
+    ops: Mapping[str, float]
+    bytes: Mapping[str, float]
+
+    @classmethod
+    def added(cls, parts: Sequence["Window"], seconds: float) -> Self:
+        names = dict.fromkeys(name for part in parts for name in part.ops)
+        return cls(
+            seconds,
+            {name: sum(part.ops.get(name, 0) for part in parts) for name in names},
+            {name: sum(part.bytes.get(name, 0) for part in parts) for name in names},
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """Arrays with an entry for each interval of a timeline.
+
+    An interval that the window ends in has only what was done until then. Those after it, in which
+    the last operations drain, have no seconds, and their work is in no mean.
+    """
+
+    seconds: Floats
+    ops: Mapping[str, Floats]
+    bytes: Mapping[str, Floats]
+
+    @classmethod
+    def gather(cls, parts: Sequence[tuple["Work", Ints]], seconds: Floats) -> Self:
+        """The sum of parts, each with the new place of each of its intervals, or -1 to drop it."""
+        names = dict.fromkeys(name for part, _ in parts for name in part.ops)
+        ops, moved = ({name: np.zeros(len(seconds)) for name in names} for _ in range(2))
+        for part, places in parts:
+            # The drain must not join an interval of the window.
+            kept = (places >= 0) & ((part.seconds > 0) | (seconds[places.clip(min=0)] == 0))
+            for name in part.ops:
+                np.add.at(ops[name], places[kept], part.ops[name][kept])
+                np.add.at(moved[name], places[kept], part.bytes[name][kept])
+        return cls(seconds, ops, moved)
+
+    def between(self, start: float, end: float) -> Window:
+        """The times are seconds of the window, from its start."""
+        inside = self.seconds > 0
+        edges = np.append(0, np.cumsum(self.seconds[inside]))
+
+        def share(amounts: Floats) -> float:
+            before, after = np.interp([start, end], edges, np.append(0, np.cumsum(amounts[inside])))
+            return float(after - before)
+
+        return Window(
+            end - start,
+            {name: share(amounts) for name, amounts in self.ops.items()},
+            {name: share(amounts) for name, amounts in self.bytes.items()},
+        )
+
+    def total(self) -> Window:
+        return self.between(0.0, float(np.cumsum(self.seconds)[-1]))
+
+
+def seconds_before(end: float, edges: Floats) -> Floats:
+    """How much of each interval lies before `end`."""
+    return np.diff(np.minimum(edges, end))
+
+
+def without_stalls(work: Floats, completed: Floats, seconds: Floats) -> Floats:
+    """Operations that waited out a stall did their work after it, not a little all through it."""
+    is_stalled = (completed == 0) & (work * seconds.sum() < STALLED * work.sum() * seconds)
+    done_by = np.maximum.accumulate(np.where(is_stalled, 0, np.cumsum(work)))
+    return np.diff(done_by, prepend=0)
+
+
+def limited(work: Floats, completed: Floats, most: float) -> Floats:
+    """Cut the total down to `most`, first where the work ran ahead of the completions."""
+    ahead = np.cumsum(np.maximum(work - completed, 0))
+    excess: Floats = np.diff(np.minimum(ahead, max(0.0, work.sum() - most)), prepend=0)
+    return work - excess
+
+
+def settled(
+    work: Floats, completed: Floats, after: float, seconds: Floats, widths: Floats, overrun: float
+) -> Floats:
+    """One series' work in each interval, from the even spread that the engine gives.
+
+    `completed` has only what completed inside the window. `after` is the work done in the `overrun`
+    seconds that followed it.
+    """
+    window, whole = float(seconds.sum()), work.sum() + after
+    # Time spent waiting in a queue is not work, and an even spread takes it for that while the
+    # queue fills. So the total must be borne out by completions: in the window, or by the end.
+    most = max(completed.sum(), whole * window / (window + overrun))
+    work = limited(without_stalls(work, completed, seconds), completed, most)
+    drain = (whole - work.sum()) * widths / (overrun or np.inf)
+    amounts: Floats = np.where(seconds > 0, work, drain).clip(min=0)  # against rounding errors
+    return amounts

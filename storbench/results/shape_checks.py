@@ -6,8 +6,8 @@ import numpy as np
 
 from storbench.base.findings import Finding, finding
 from storbench.base.units import format_count, format_duration, format_throughput
-from storbench.results.histogram import Floats
 from storbench.results.result import Result
+from storbench.results.series import Floats
 from storbench.results.timeline import TICK
 
 LEAST_OPS = 20  # in a window

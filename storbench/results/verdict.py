@@ -73,7 +73,9 @@ class Verdict:
         if self.stops(strict):
             raise AssertionError(str(text))
         doubts = [doubt for part in self.with_parts() for doubt in part.doubts]
-        for doubt in [str(text)] if self.outcome == "inconclusive" else doubts:
+        if self.outcome == "inconclusive":
+            doubts = [str(text)]
+        for doubt in doubts:
             warnings.warn(doubt, GateWarning, stacklevel=3)
 
 

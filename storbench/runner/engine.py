@@ -14,12 +14,11 @@ from storbench.base.errors import PreparationFailed
 from storbench.base.progress import Counts
 from storbench.linux.process import throttled_seconds, throttled_since
 from storbench.results.downtime import judge_pauses, stall_at
-from storbench.results.histogram import Ints
 from storbench.results.interval import Cell
 from storbench.results.measurement import Details, ThreadUsage
 from storbench.results.result import Result
-from storbench.results.samples import Samples
-from storbench.results.timeline import TICK, Timeline
+from storbench.results.series import Ints
+from storbench.results.timeline import TICK, Samples, Timeline
 from storbench.runner.context import SLICE, RunContext
 from storbench.workloads.workload import Workload
 

@@ -12,11 +12,10 @@ from storbench.base.errors import Refused
 from storbench.base.findings import finding
 from storbench.base.units import format_duration
 from storbench.results.downtime import pause_details
-from storbench.results.histogram import Ints
 from storbench.results.interval import Cell, Interval, timeline_of
 from storbench.results.result import Result
-from storbench.results.samples import COLUMNS, MAX, Samples
-from storbench.results.timeline import MAX_INTERVALS, TICK, is_counted
+from storbench.results.series import Ints
+from storbench.results.timeline import COLUMNS, MAX, MAX_INTERVALS, TICK, Samples, is_counted
 from storbench.workloads.steady import SteadyRule
 from storbench.workloads.workload import Workload
 

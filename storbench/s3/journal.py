@@ -11,11 +11,13 @@ import stat
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, fields
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Self, TextIO
 
+from msgspec import Struct
+
+from storbench.base import forms
 from storbench.base.errors import Refused
 
 MAX_LINE = 2**16  # characters; a journal is read line by line, since a long run makes a long one
@@ -25,8 +27,9 @@ class DamagedJournal(NamedTuple):
     path: Path
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(Struct, frozen=True, forbid_unknown_fields=True):
+    """A journal's first line. A key from a later release might limit what may be removed."""
+
     bucket: str
     prefix: str
     owns_prefix: bool  # else only its unfinished uploads are the run's to remove
@@ -43,13 +46,16 @@ class Place:
     insecure: bool = False
     objects: int = 0  # as in Scratch
 
-    def __post_init__(self) -> None:
-        for field in fields(self):
-            if not isinstance(getattr(self, field.name), field.type):  # type: ignore[arg-type]
-                raise TypeError(field.name)
-
     def __str__(self) -> str:
         return f"s3://{self.bucket}/{self.prefix} at {self.endpoint_url or 'AWS'}"
+
+
+class SavedUpload(Struct, array_like=True, forbid_unknown_fields=True):
+    """Each later line."""
+
+    key: str
+    id: str
+    unfinished: bool
 
 
 def directory() -> Path:
@@ -76,7 +82,7 @@ class Journal:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             file = temporary.open("x", encoding="utf-8")
             fcntl.flock(file, fcntl.LOCK_EX)
-            print(json.dumps(asdict(place)), file=file, flush=True)
+            print(forms.to_text(place), end="", file=file, flush=True)
             os.fsync(file.fileno())
             temporary.rename(path)
         except OSError as error:
@@ -117,25 +123,29 @@ class Journal:
             return DamagedJournal(path)
         lines = iter(partial(file.readline, MAX_LINE), "")
         try:
-            journal = cls(path, file, Place(**json.loads(next(lines, ""))))
-        except (ValueError, TypeError, RecursionError):
+            journal = cls(path, file, forms.convert(json.loads(next(lines, "")), Place))
+        except forms.DAMAGE:
             return DamagedJournal(path)
         for line in lines:
             if len(line) == MAX_LINE:
                 return DamagedJournal(path)
-            with suppress(ValueError, TypeError, RecursionError):  # a kill can cut a line short
-                key, upload_id, unfinished = json.loads(line)
-                if key and "\0" not in key + upload_id:
-                    journal._apply(key, upload_id, unfinished)
+            with suppress(*forms.DAMAGE):  # a kill can cut a line short
+                upload = forms.convert(json.loads(line), SavedUpload)
+                if upload.key and "\0" not in upload.key + upload.id:
+                    journal._apply(upload)
         return journal
 
-    def _apply(self, key: str, upload_id: str, unfinished: bool) -> None:
-        (self.uploads.add if unfinished else self.uploads.discard)((key, upload_id))
+    def _apply(self, upload: SavedUpload) -> None:
+        if upload.unfinished:
+            self.uploads.add((upload.key, upload.id))
+        else:
+            self.uploads.discard((upload.key, upload.id))
 
     def note_upload(self, key: str, upload_id: str, unfinished: bool) -> None:
-        self._apply(key, upload_id, unfinished)
+        upload = SavedUpload(key, upload_id, unfinished)
+        self._apply(upload)
         with suppress(OSError):  # a full disk must not stop the clean-up, which has it in memory
-            print(json.dumps([key, upload_id, unfinished]), file=self._file, flush=True)
+            print(forms.to_text(upload), end="", file=self._file, flush=True)
 
     def note_unanswered(self, key: str, creates_upload: bool) -> None:
         """The store got this request whole, so it may take effect, now or later."""

@@ -69,9 +69,13 @@ def _by_rate(trials: Sequence[Trial]) -> dict[float, list[bool]]:
 
 
 def _bracket(outcomes: dict[float, list[bool]]) -> tuple[float | None, float | None]:
-    """The lowest rate whose last run missed, and before it the highest rate below that."""
+    """The rates on either side of the answer.
+
+    The upper is the lowest rate whose last run missed. The lower is the highest rate below it.
+    """
     high = min((rate for rate, met in outcomes.items() if not met[-1]), default=None)
-    return max((rate for rate in outcomes if high is None or rate < high), default=None), high
+    low = max((rate for rate in outcomes if high is None or rate < high), default=None)
+    return low, high
 
 
 def _confirmed(outcomes: list[bool]) -> bool:
@@ -98,8 +102,10 @@ class LimitSearch(Sweep):
     @property
     def result(self) -> Result | None:
         """The run that confirmed the rate."""
-        runs = (p.result for p in self.points[::-1] if self.rate and p.options["rate"] == self.rate)
-        return next(runs, None)
+        for point in reversed(self.points):
+            if self.rate and point.options["rate"] == self.rate:
+                return point.result
+        return None
 
     @property
     def trials(self) -> list[Trial]:
@@ -128,9 +134,9 @@ class LimitSearch(Sweep):
         limits = printable(" and ".join(self.limits))
         if self.rate:
             hosts = len(self[0].hosts)
-            rate = f"{format_count(self.rate)} ops/s" + (
-                f" over {hosts:,} hosts" if hosts > 1 else ""
-            )
+            rate = f"{format_count(self.rate)} ops/s"
+            if hosts > 1:
+                rate += f" over {hosts:,} hosts"
             unsure = ", on too few operations to be sure" if self._doubts else ""
             return f"{rate} is the highest rate that meets {limits}{unsure}"
         if self.status != "complete":
@@ -165,7 +171,10 @@ class LimitSearch(Sweep):
 
 
 def _fell_short(run: Result, rate: float) -> bool:
-    """A short trial can hide an overload in its queue, within a lax limit. Its count can't."""
+    """Whether too few operations completed.
+
+    An overloaded short trial can still meet a lax latency limit, as its queue is still short.
+    """
     jobs = [job.options for job in jobs_of(run).values()]
     due = rate * run.seconds
     chance = 3 * due**0.5 if any(job.arrivals == "poisson" for job in jobs) else 0

@@ -69,9 +69,9 @@ def knee_of(curve: Sequence[Point]) -> Point | None:
         return None
     best = max(point.result.iops for point in valid)
     knee = next(point for point in valid if point.result.iops >= 0.9 * best)
-    keenest = max(valid, key=lambda point: _rate_per_latency(point.result))
+    most_efficient = max(valid, key=lambda point: _rate_per_latency(point.result))
     heaviest = [p for p in curve if is_sound(p.result) or _overloaded(p.result)][-1]
-    return None if heaviest is knee or heaviest is keenest else knee
+    return None if heaviest is knee or heaviest is most_efficient else knee
 
 
 def _rate_per_latency(run: Result) -> float:

@@ -9,15 +9,19 @@ import os
 import time
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
 from storbench.base.units import plural
+from storbench.s3.access import use_md5
 from storbench.s3.errors import redact
-from storbench.validation.clients import Boto, Client, Fault
+from storbench.s3.journal import Journal
+from storbench.s3.store import Store
+from storbench.validation.clients import BOTO_RETRIES, Boto, Client, Engine, Fault
 from storbench.workloads.address import MAX_KEY_BYTES
-from storbench.workloads.s3 import MIN_PART
+from storbench.workloads.s3 import CHECKSUMS, MIN_PART, S3
 
 SIZES = (0, 1, 4097, 2**20 + 1)
 _LISTED, _PAGE = 7, 3
@@ -55,11 +59,11 @@ class OldObjects:
         return self._keys.pop()
 
 
-class Trial(NamedTuple):
+class Turn(NamedTuple):
     actor: Client
     other: Client
     boto: Boto  # one of the two, which can also say what a listing holds
-    prefix: str  # this trial's own
+    prefix: str  # this turn's own
     old: Callable[[], str]  # gives the key of an old object that `other` put
 
 
@@ -86,73 +90,75 @@ def read_back(reader: Client, objects: Mapping[str, bytes]) -> None:
             compare(reader.get(key, len(data)), data, reader.name)
 
 
-def _given(trial: Trial, *sizes: int) -> dict[str, bytes]:
+def _given(turn: Turn, *sizes: int) -> dict[str, bytes]:
     """Objects that the other client put."""
-    objects = {f"{trial.prefix}{n}": os.urandom(size) for n, size in enumerate(sizes)}
-    with must_work(f"{trial.other.name} could not put an object"):
-        trial.other.put(objects)
+    objects = {f"{turn.prefix}{n}": os.urandom(size) for n, size in enumerate(sizes)}
+    with must_work(f"{turn.other.name} could not put an object"):
+        turn.other.put(objects)
     return objects
 
 
-def _bytes(trial: Trial) -> str:
-    objects = {f"{trial.prefix}{size}": os.urandom(size) for size in SIZES}
-    trial.actor.put(objects)
-    read_back(trial.other, objects)
+def _bytes(turn: Turn) -> str:
+    objects = {f"{turn.prefix}{size}": os.urandom(size) for size in SIZES}
+    turn.actor.put(objects)
+    read_back(turn.other, objects)
     return "identical"
 
 
-def _overwrite(trial: Trial) -> str:
-    key = trial.old()
-    with must_work(f"{trial.other.name} could not read it"):
-        trial.other.get(key, _OLD_SIZE)  # so that a cache has the old one
+def _overwrite(turn: Turn) -> str:
+    key = turn.old()
+    with must_work(f"{turn.other.name} could not read it"):
+        turn.other.get(key, _OLD_SIZE)  # so that a cache has the old one
     objects = {key: os.urandom(_OLD_SIZE)}
-    trial.actor.put(objects)
-    read_back(trial.other, objects)
+    turn.actor.put(objects)
+    read_back(turn.other, objects)
     return "new data"
 
 
-def _sizes(trial: Trial) -> str:
-    sizes = {key: len(data) for key, data in _given(trial, *SIZES[:3]).items()}
+def _sizes(turn: Turn) -> str:
+    sizes = {key: len(data) for key, data in _given(turn, *SIZES[:3]).items()}
     with must_work("the store gave no size"):
         for key, size in sizes.items():
-            trial.actor.head(key, size)
-        listed = {entry["Key"]: entry["Size"] for entry in trial.boto.listed(trial.prefix)}
+            turn.actor.head(key, size)
+        listed = {entry["Key"]: entry["Size"] for entry in turn.boto.listed(turn.prefix)}
     if listed != sizes:
         raise Wrong(f"the listing has sizes {[*listed.values()]}, not {[*sizes.values()]}")
     return "exact"
 
 
-def _etags(trial: Trial) -> str:
-    [(key, data)] = _given(trial, 5000).items()
+def _etags(turn: Turn) -> str:
+    [(key, data)] = _given(turn, 5000).items()
     with must_work("the store gave no ETag"):
-        etag = trial.boto.call("head_object", Key=key).get("ETag", "")
-        listed = [entry.get("ETag", "").strip('"') for entry in trial.boto.listed(trial.prefix)]
+        etag = turn.boto.call("head_object", Key=key).get("ETag", "")
+        listed = [entry.get("ETag", "").strip('"') for entry in turn.boto.listed(turn.prefix)]
     if listed != [etag.strip('"')]:
         raise Wrong(f"HEAD gives the ETag {etag}, and the listing {', '.join(listed) or 'none'}")
-    compare(trial.actor.get(key, len(data), etag=etag), data, trial.actor.name)
+    compare(turn.actor.get(key, len(data), etag=etag), data, turn.actor.name)
     is_md5 = listed == [hashlib.md5(data, usedforsecurity=False).hexdigest()]
-    return "MD5" if is_md5 else "not MD5" if etag else "none"
+    if is_md5:
+        return "MD5"
+    return "not MD5" if etag else "none"
 
 
-def _ranges(trial: Trial) -> str:
-    [(key, data)] = _given(trial, 30_001).items()
-    compare(trial.actor.get(key, len(data), range_size=10_000), data, trial.actor.name)
+def _ranges(turn: Turn) -> str:
+    [(key, data)] = _given(turn, 30_001).items()
+    compare(turn.actor.get(key, len(data), range_size=10_000), data, turn.actor.name)
     return "identical"
 
 
-def _multipart(trial: Trial) -> str:
-    objects = {f"{trial.prefix}parts": os.urandom(2 * MIN_PART + 1)}
-    trial.actor.put(objects, MIN_PART)
-    read_back(trial.other, objects)
+def _multipart(turn: Turn) -> str:
+    objects = {f"{turn.prefix}parts": os.urandom(2 * MIN_PART + 1)}
+    turn.actor.put(objects, MIN_PART)
+    read_back(turn.other, objects)
     return "identical"
 
 
-def _pages(trial: Trial) -> str:
-    keys = [*_given(trial, *[1] * _LISTED)]
-    count, pages = trial.actor.count(trial.prefix, _PAGE)
+def _pages(turn: Turn) -> str:
+    keys = [*_given(turn, *[1] * _LISTED)]
+    count, pages = turn.actor.count(turn.prefix, _PAGE)
     if count != _LISTED:
-        raise Wrong(f"{trial.actor.name} listed {count} of {_LISTED} keys")
-    named = [entry["Key"] for page in trial.boto.pages(trial.prefix, _PAGE) for entry in page]
+        raise Wrong(f"{turn.actor.name} listed {count} of {_LISTED} keys")
+    named = [entry["Key"] for page in turn.boto.pages(turn.prefix, _PAGE) for entry in page]
     if sorted(named) != keys:
         raise Wrong("the pages do not name each key once")
     return f"{count} keys, {plural(pages, 'page')}"
@@ -163,40 +169,42 @@ def _is_found(client: Client, key: str, size: int) -> bool:
         return not _answer(partial(client.head, key, size)).startswith("404")
 
 
-def _delete(trial: Trial) -> str:
-    key = trial.old()
-    trial.actor.delete(key)
-    if _is_found(trial.other, key, _OLD_SIZE):
-        raise Wrong(f"{trial.other.name} still finds what {trial.actor.name} deleted")
+def _delete(turn: Turn) -> str:
+    key = turn.old()
+    turn.actor.delete(key)
+    if _is_found(turn.other, key, _OLD_SIZE):
+        raise Wrong(f"{turn.other.name} still finds what {turn.actor.name} deleted")
     return "gone"
 
 
-def _keys(names: tuple[str, ...], trial: Trial) -> str:
-    objects = {trial.prefix + name: os.urandom(100) for name in names}
+def _keys(names: tuple[str, ...], turn: Turn) -> str:
+    objects = {turn.prefix + name: os.urandom(100) for name in names}
     for key, data in objects.items():  # in turn, so that both clients meet the same refusal first
-        trial.actor.put({key: data})
-    read_back(trial.other, objects)
+        turn.actor.put({key: data})
+    read_back(turn.other, objects)
     for name in names:
         for twin in {unicodedata.normalize(form, name) for form in ("NFC", "NFD")} - {name}:
-            if _is_found(trial.other, trial.prefix + twin, 100):
+            if _is_found(turn.other, turn.prefix + twin, 100):
                 raise Renamed(
                     f"the store normalizes Unicode: {name!a} and {twin!a} are one key, so one "
                     "would replace the other"
                 )
     with must_work("they can't be listed"):
-        listed = {entry["Key"] for entry in trial.boto.listed(trial.prefix)}
+        listed = {entry["Key"] for entry in turn.boto.listed(turn.prefix)}
     for key in sorted(objects.keys() - listed):
-        strays = sorted(stray.removeprefix(trial.prefix) for stray in listed - objects.keys())
-        name = key.removeprefix(trial.prefix)
+        strays = sorted(stray.removeprefix(turn.prefix) for stray in listed - objects.keys())
+        name = key.removeprefix(turn.prefix)
         if strays:
             raise Renamed(f"the store keeps {name} as {strays[0]}, so one would replace the other")
         raise Wrong(f"the key {name} was accepted, but is not listed")
     return "kept"
 
 
-def _longest_key(trial: Trial) -> str:
-    room = MAX_KEY_BYTES - len(trial.prefix.encode())
-    return _keys(((("k" * 199 + "/") * 6)[: room - 1] + "k",), trial)
+def _longest_key(turn: Turn) -> str:
+    room = MAX_KEY_BYTES - len(turn.prefix.encode())
+    # In short parts, since some stores keep each as a file name. It must not end with a slash.
+    parts = ("k" * 199 + "/") * 6
+    return _keys((parts[: room - 1] + "k",), turn)
 
 
 def _answer(call: Callable[[], object]) -> str:
@@ -210,34 +218,34 @@ def _answer(call: Callable[[], object]) -> str:
     return "accepted"
 
 
-def _missing_key(trial: Trial) -> str:
-    answer = _answer(partial(trial.actor.get, f"{trial.prefix}missing", 1))
+def _missing_key(turn: Turn) -> str:
+    answer = _answer(partial(turn.actor.get, f"{turn.prefix}missing", 1))
     if answer == "accepted":
         raise Wrong("a key that was never put gave data")
     return answer
 
 
-def _bad_range(trial: Trial) -> str:
-    [key] = _given(trial, 0)
+def _bad_range(turn: Turn) -> str:
+    [key] = _given(turn, 0)
     try:
-        return _answer(partial(trial.actor.get, key, 20, range_size=10))
+        return _answer(partial(turn.actor.get, key, 20, range_size=10))
     except Fault as fault:  # only the engine minds a success that is not the range
         if fault.kind not in ("bad reply", "changed"):
             raise
         return "accepted"
 
 
-def _small_parts(trial: Trial) -> str:
-    objects = {f"{trial.prefix}parts": os.urandom(2000)}
-    answer = _answer(partial(trial.actor.put, objects, 1000))
+def _small_parts(turn: Turn) -> str:
+    objects = {f"{turn.prefix}parts": os.urandom(2000)}
+    answer = _answer(partial(turn.actor.put, objects, 1000))
     if answer == "accepted":
-        read_back(trial.other, objects)
+        read_back(turn.other, objects)
     return answer
 
 
-class Check(NamedTuple):
+class StoreCheck(NamedTuple):
     name: str
-    run: Callable[[Trial], str]
+    run: Callable[[Turn], str]
     usual: str = ""  # what AWS gives, where another answer is worth a note
 
 
@@ -246,24 +254,26 @@ _SIGNS = ("a b", "a+b", "a%20b", "?=&#;,:@$", "<'\">[]{}^`|~*!()")
 # In each normal form. They differ otherwise too, or a store that normalizes would get two writes.
 _UNICODE = ("1-caf\u00e9", "2-cafe\u0301", "\u6570\u636e/\U0001f4be")
 CHECKS = (
-    Check("bytes", _bytes),
-    Check("sizes", _sizes),
-    Check("ETags", _etags, "MD5"),
-    Check("ranges", _ranges),
-    Check("multipart", _multipart),
-    Check("listing pages", _pages),
-    Check("keys: spaces, signs", partial(_keys, _SIGNS)),
-    Check("keys: Unicode", partial(_keys, _UNICODE)),
-    Check("keys: tab, newline", partial(_keys, ("a\tb", "a\nb"))),
-    Check("keys: a\\b", partial(_keys, ("a\\b",))),
-    Check("keys: a//b", partial(_keys, ("a//b",))),
-    Check("keys: a/../b", partial(_keys, ("a/../b", "c/./d"))),
-    Check("keys: 1,024 bytes", _longest_key),
-    Check("error: no such key", _missing_key, "404 NoSuchKey"),
-    Check("error: bad range", _bad_range, "416 InvalidRange"),
-    Check("error: small parts", _small_parts, "400 EntityTooSmall"),
-    Check("overwrite", _overwrite),  # these come last, when the old objects need no more waiting
-    Check("delete", _delete),
+    StoreCheck("bytes", _bytes),
+    StoreCheck("sizes", _sizes),
+    StoreCheck("ETags", _etags, "MD5"),
+    StoreCheck("ranges", _ranges),
+    StoreCheck("multipart", _multipart),
+    StoreCheck("listing pages", _pages),
+    StoreCheck("keys: spaces, signs", partial(_keys, _SIGNS)),
+    StoreCheck("keys: Unicode", partial(_keys, _UNICODE)),
+    StoreCheck("keys: tab, newline", partial(_keys, ("a\tb", "a\nb"))),
+    StoreCheck("keys: a\\b", partial(_keys, ("a\\b",))),
+    StoreCheck("keys: a//b", partial(_keys, ("a//b",))),
+    StoreCheck("keys: a/../b", partial(_keys, ("a/../b", "c/./d"))),
+    StoreCheck("keys: 1,024 bytes", _longest_key),
+    StoreCheck("error: no such key", _missing_key, "404 NoSuchKey"),
+    StoreCheck("error: bad range", _bad_range, "416 InvalidRange"),
+    StoreCheck("error: small parts", _small_parts, "400 EntityTooSmall"),
+    StoreCheck(
+        "overwrite", _overwrite
+    ),  # these come last, when the old objects need no more waiting
+    StoreCheck("delete", _delete),
 )
 
 
@@ -285,34 +295,34 @@ class Row(NamedTuple):
     note: str = ""
 
 
-class Outcome(NamedTuple):
+class Attempt(NamedTuple):
     state: Literal["ok", "refused", "error", "wrong"]
     cell: str
     why: str = ""
     silent: bool = False  # the store did not answer
 
 
-def attempt(check: Callable[[], str]) -> Outcome:
+def attempt(check: Callable[[], str]) -> Attempt:
     """A check may quote anything that the store sent: an error, an ETag or a key."""
     outcome = _attempt(check)
     return outcome._replace(cell=redact(outcome.cell), why=redact(outcome.why[:1000]))
 
 
-def _attempt(check: Callable[[], str]) -> Outcome:
+def _attempt(check: Callable[[], str]) -> Attempt:
     try:
-        return Outcome("ok", check())
+        return Attempt("ok", check())
     except Renamed as renamed:
-        return Outcome("refused", "renamed", str(renamed))
+        return Attempt("refused", "renamed", str(renamed))
     except Wrong as wrong:
         kind = getattr(wrong.__cause__, "kind", "wrong data")
-        return Outcome("wrong", kind, str(wrong), kind in _SILENCES)
+        return Attempt("wrong", kind, str(wrong), kind in _SILENCES)
     except Fault as fault:
         if fault.kind[:3] in _REFUSALS:
-            return Outcome("refused", fault.kind, str(fault))
-        return Outcome("error", fault.kind, str(fault), fault.kind in _SILENCES)
+            return Attempt("refused", fault.kind, str(fault))
+        return Attempt("error", fault.kind, str(fault), fault.kind in _SILENCES)
 
 
-def row_of(name: str, ours: Outcome, theirs: Outcome, usual: str = "") -> Row:
+def row_of(name: str, ours: Attempt, theirs: Attempt, usual: str = "") -> Row:
     cells = ours.cell, theirs.cell
     alike = ours.state == theirs.state == "error" and ours.cell == theirs.cell
     # Garage, for one, answers 503 to a key that its database can't hold.
@@ -323,9 +333,127 @@ def row_of(name: str, ours: Outcome, theirs: Outcome, usual: str = "") -> Row:
             return Row(name, "failed", *cells, outcome.why)
     if (ours.state, ours.cell) != (theirs.state, theirs.cell):
         why = ours.why or theirs.why
-        return Row(name, "failed", *cells, "the clients differ" + (why and f": {why}"))
+        note = f"the clients differ: {why}" if why else "the clients differ"
+        return Row(name, "failed", *cells, note)
     if ours.state == "refused":
         notes = {"renamed": ours.why, "403 AccessDenied": DENIED}
         return Row(name, "unsupported", *cells, notes.get(ours.cell, ""))
     unusual = usual not in ("", ours.cell)
     return Row(name, "ok", *cells, f"AWS gives {usual}" if unusual else "")
+
+
+# Which kinds of checksum a store takes, and whether boto3's defaults work on it.
+_REQUESTS = 'set Config(request_checksum_calculation="when_required")'
+_RESPONSES = 'set Config(response_checksum_validation="when_required")'
+_BUSY = ("SlowDown", "InternalError")  # a batch delete gives these for single keys
+_BUSY_PAUSES = (0, 0.1, 0.4, 1.6)
+_DELETES = "call delete_object for each key, or send Content-MD5 in place of the CRC32"
+
+
+def _put(engine: Client, boto: Boto, key: str, default: bool) -> str:
+    objects = {key: os.urandom(100_000)}
+    boto.put(objects)
+    read_back(engine, objects)
+    return "works"
+
+
+def _put_in_parts(engine: Client, boto: Boto, key: str, default: bool) -> str:
+    data = os.urandom(MIN_PART + 1)
+    boto.put_in_parts(key, data, MIN_PART, **({"ChecksumAlgorithm": "CRC32"} if default else {}))
+    read_back(engine, {key: data})
+    return "works"
+
+
+def _get(engine: Client, boto: Boto, key: str, default: bool) -> str:
+    data = os.urandom(100_000)
+    try:
+        boto.put({key: data})  # so that the store has a checksum to send back
+    except Fault:
+        with must_work("storbench could not put an object"):
+            engine.put({key: data})
+    compare(boto.get(key, len(data)), data, boto.name)
+    compare(boto.get(key, len(data), range_size=60_000), data, boto.name)
+    return "works"
+
+
+def _batch_delete(old: OldObjects, engine: Client, boto: Boto, _: str, default: bool) -> str:
+    key = old.take()
+    for pause in _BUSY_PAUSES:
+        time.sleep(pause)
+        errors = boto.call("delete_objects", Delete={"Objects": [{"Key": key}]}).get("Errors")
+        if not errors or errors[0].get("Code") not in _BUSY:
+            break
+    if errors:
+        raise Fault(f"200 {errors[0].get('Code')}", errors[0].get("Message", ""))
+    if boto.listed(key):
+        raise Wrong("the object is still listed")
+    return "works"
+
+
+def checksum_rows(
+    store: Store, journal: Journal, engine: Client, plain: Boto, prefix: str, old: OldObjects
+) -> Iterator[Row]:
+    cases: list[tuple[str, Callable[[Client, Boto, str, bool], str], str]] = [
+        ("put", _put, _REQUESTS),
+        ("multipart", _put_in_parts, _REQUESTS),
+        ("get", _get, _RESPONSES),
+        ("batch delete", partial(_batch_delete, old), _DELETES),
+    ]
+    client = store.new_client(
+        retries=BOTO_RETRIES,
+        request_checksum_calculation="when_supported",
+        response_checksum_validation="when_supported",
+    )
+    client.meta.events.unregister("before-sign.s3.DeleteObjects", use_md5)
+    with closing(client):
+        stock = Boto(client, store.bucket, journal)
+        for number, (name, case, remedy) in enumerate(cases):
+            first = attempt(partial(case, engine, stock, f"{prefix}{number}-default", True))
+            second = partial(
+                attempt, partial(case, engine, plain, f"{prefix}{number}-plain", False)
+            )
+            yield _default_row(f"default checksums: {name}", first, second, remedy)
+
+
+def _default_row(name: str, default: Attempt, try_plain: Callable[[], Attempt], remedy: str) -> Row:
+    if default.state == "ok":
+        return Row(name, "ok", "", default.cell)
+    plain = try_plain()
+    if plain.state != "ok":
+        refused = default.state == plain.state == "refused"
+        why = DENIED if refused and default.cell.startswith("403") else default.why
+        return Row(name, "unsupported" if refused else "failed", "", default.cell, why)
+    if default.state == "wrong":
+        return Row(name, "failed", "", default.cell, f"{default.why}; {remedy}")
+    return Row(name, "setting", "", default.cell, remedy)
+
+
+def _round_trip(engine: Engine, key: str, data: bytes) -> str:
+    """In a put, and in an upload of two parts."""
+    whole, parts = {f"{key}-whole": data[:100_000]}, {f"{key}-parts": data}
+    engine.put(whole)
+    read_back(engine, whole)
+    outcome = "returned" if engine.checksums_checked else "accepted"
+    try:
+        engine.put(parts, MIN_PART)
+    except Fault as fault:
+        if not fault.is_denial:
+            raise
+        return f"{outcome}; parts denied"
+    read_back(engine, parts)
+    return outcome
+
+
+def kind_rows(
+    workload: S3, store: Store, journal: Journal, directory: Path, prefix: str
+) -> Iterator[Row]:
+    """`returned` means that a get gave the checksum back, and that the body had it."""
+    data = os.urandom(MIN_PART + 1)
+    for kind in CHECKSUMS:
+        outcomes = []
+        for client in ("native", "boto3"):
+            engine = Engine(
+                workload.replace(checksum=kind, client=client), store, journal, directory
+            )
+            outcomes.append(attempt(partial(_round_trip, engine, f"{prefix}{kind}-{client}", data)))
+        yield row_of(f"checksums: {kind}", outcomes[0], outcomes[1])

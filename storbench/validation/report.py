@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
 import botocore
 from msgspec import Meta, Struct
@@ -15,9 +15,9 @@ from storbench.base.errors import Refused
 from storbench.results.display import Displayed
 from storbench.results.file import FORMAT, Format, SavedResult
 from storbench.results.measurement import Status
+from storbench.results.result import Result
 from storbench.results.verdict import Judged, Verdict
 from storbench.validation.checks import Answer, Row
-from storbench.validation.speed import ClientComparison
 from storbench.validation.target import Bucket
 
 INTERRUPTED_ROW = Row("the rest", "failed", "", "", "not tried: interrupted")
@@ -27,6 +27,21 @@ _ANSWERS = {
     "unsupported": "unsupported",
     "setting": "with a boto3 setting",
 }
+_KEEPS_UP = 0.8  # of the engine's rate
+
+
+class ClientComparison(NamedTuple):
+    load: str
+    storbench: Result
+    boto3: Result
+
+    @property
+    def limit(self) -> str:
+        """What holds boto3 back."""
+        if not (self.storbench.valid and self.boto3.valid and self.boto3.iops):
+            return "unknown"
+        ratio = self.storbench.iops / self.boto3.iops
+        return "the store" if ratio <= 1 / _KEEPS_UP else f"Python: the store does {ratio:.1f}x"
 
 
 @dataclass(repr=False, eq=False)
@@ -94,13 +109,16 @@ class Validation(Displayed, Judged):
             for client, result in (("storbench", comparison.storbench), ("boto3", comparison.boto3))
             for objection in result.objections(accept)[:1]
         ]
-        if failed := len(failures) + len(objections):
+        failed = len(failures) + len(objections)
+        if failed:
             summary = f"{self.url} at {self.endpoint_url} {self._conclusion(failed)}"
             return Verdict(failures=tuple(failures), objections=tuple(objections), summary=summary)
         parts = [part for limit in limits for part in self._held_to(limit, accept)]
         return Verdict(parts=tuple(parts), summary="a timed load is invalid")
 
     def _held_to(self, limit: str, accept: str | Iterable[str]) -> Iterator[tuple[str, Verdict]]:
+        if not self.speed:
+            raise Refused("limits are for the timed loads; add `speed`")
         refusals = []
         for comparison in self.speed:
             try:
@@ -108,7 +126,7 @@ class Validation(Displayed, Judged):
             except Refused as refusal:
                 refusals.append(refusal)
         if len(refusals) == len(self.speed):
-            raise next(iter(refusals), Refused("limits are for the timed loads; add `speed`"))
+            raise refusals[0]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as JSON, atomically."""

@@ -1,4 +1,4 @@
-"""`validate`: every check through both clients, under a prefix of its own."""
+"""`validate`: reach a store, then run every check through both clients under a new prefix."""
 
 import tempfile
 from collections.abc import Iterator
@@ -8,19 +8,35 @@ from pathlib import Path
 from typing import Any
 
 from storbench.base.errors import Interrupted, PreparationFailed, Refused, RunFailed, suggest
-from storbench.base.progress import Progress
+from storbench.base.progress import Labelled, Progress
+from storbench.base.units import format_size
+from storbench.results.result import Result
 from storbench.runner.progress import progress_for
+from storbench.runner.run import prepare, run
 from storbench.s3.buckets import scratch_bucket
 from storbench.s3.cleanup import claim, new_prefix
 from storbench.s3.store import Store, connect
 from storbench.validation import OPTIONS
-from storbench.validation.checks import CHECKS, OldObjects, Outcome, Row, Trial, attempt, row_of
-from storbench.validation.checksums import checksum_rows, kind_rows
+from storbench.validation.checks import (
+    CHECKS,
+    Attempt,
+    OldObjects,
+    Row,
+    Turn,
+    attempt,
+    checksum_rows,
+    kind_rows,
+    row_of,
+)
 from storbench.validation.clients import BOTO_RETRIES, Boto, Client, Engine
-from storbench.validation.report import INTERRUPTED_ROW, Validation
-from storbench.validation.speed import CONCURRENCY, DURATION, compare_clients
+from storbench.validation.report import INTERRUPTED_ROW, ClientComparison, Validation
 from storbench.validation.target import list_buckets, resolve, with_server_region
 from storbench.workloads.s3 import S3
+
+DURATION = 2.0
+CONCURRENCY = 16
+# With no number of objects, puts use enough keys to write none twice in a second.
+_LOADS = [("get", 4096, 256), ("put", 4096, None), ("get", 2**22, 16), ("put", 2**22, None)]
 
 
 def validate(
@@ -45,7 +61,8 @@ def validate(
         with ExitStack() as stack:
             given = {"duration": DURATION, "concurrency": CONCURRENCY, **given}
             workload, store = _reach(url, given, stack, report)
-            report.rows.extend(_rows(workload, store, shown := progress_for(progress)))
+            shown = progress_for(progress)
+            report.rows.extend(_rows(workload, store, shown))
             if speed and report.passed:
                 report.speed.extend(compare_clients(workload, shown))
     except (PreparationFailed, RunFailed) as error:
@@ -69,7 +86,9 @@ def _reach(
     report.url = "a temporary bucket" if is_scratch else workload.url
     report.endpoint_url, report.region = ", ".join(store.endpoints), store.region
     report.insecure = workload.insecure
-    report.buckets = buckets and [b for b in buckets if not (is_scratch and b.name == store.bucket)]
+    if buckets and is_scratch:
+        buckets = [bucket for bucket in buckets if bucket.name != store.bucket]
+    report.buckets = buckets
     return workload, store
 
 
@@ -86,10 +105,11 @@ def _rows(workload: S3, store: Store, progress: Progress) -> Iterator[Row]:
         sides: list[tuple[Client, Client]] = [(engine, boto), (boto, engine)]
         old = {client: OldObjects(client, f"{prefix}old-{client.name}/") for client, _ in sides}
         for number, check in enumerate(CHECKS):
-            trials = (
-                Trial(a, b, boto, f"{prefix}{number}-{a.name}/", old[b].take) for a, b in sides
+            turns = (
+                Turn(actor, other, boto, f"{prefix}{number}-{actor.name}/", old[other].take)
+                for actor, other in sides
             )
-            ours, theirs = (attempt(partial(check.run, trial)) for trial in trials)
+            ours, theirs = (attempt(partial(check.run, turn)) for turn in turns)
             if number == 0 and (ours.state, ours.cell) == (theirs.state, theirs.cell):
                 _check_usable(workload, theirs)
             yield row_of(check.name, ours, theirs, check.usual)
@@ -101,7 +121,7 @@ def _rows(workload: S3, store: Store, progress: Progress) -> Iterator[Row]:
         yield from kind_rows(workload, store, journal, Path(directory), f"{prefix}checksums/")
 
 
-def _check_usable(workload: S3, first: Outcome) -> None:
+def _check_usable(workload: S3, first: Attempt) -> None:
     """Refuse if the first put or get failed for the user's rights or options, as all would."""
     if first.cell == "403 InvalidObjectState":
         raise Refused(
@@ -120,3 +140,21 @@ def _check_usable(workload: S3, first: Outcome) -> None:
             f"can't write to {workload.url}: {first.why}; use a key with write access "
             "(s3:PutObject), and give `sse` or `headers` if the bucket's policy demands one"
         )
+
+
+def compare_clients(workload: S3, progress: Progress) -> Iterator[ClientComparison]:
+    """The same loads through both clients, to show whether the store or Python is the limit."""
+    for op, size, objects in _LOADS:
+        name = f"{op} {format_size(size)}"
+        load = workload.replace(op=op, object_size=size, objects=objects)
+        with prepare(load, progress=progress) as ready:
+            sides = [_run(ready.replace(client=c), name, progress) for c in ("native", "boto3")]
+        yield ClientComparison(name, *sides)
+
+
+def _run(workload: S3, name: str, progress: Progress) -> Result:
+    try:
+        return run(workload, progress=Labelled(progress, f"{name}, {workload.client}"))
+    except RunFailed as failure:
+        partial: Result = failure.result
+        return partial

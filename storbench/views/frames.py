@@ -23,7 +23,7 @@ from storbench.results.file import SavedCheck
 from storbench.results.measurement import Metrics, inputs_of
 from storbench.results.metrics import narrowed
 from storbench.results.result import Result
-from storbench.results.samples import OPS, Samples
+from storbench.results.timeline import OPS, Samples
 from storbench.sweeps.search import LimitSearch
 from storbench.sweeps.sweep import Sweep
 from storbench.views.result import rows

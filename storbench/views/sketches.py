@@ -6,8 +6,8 @@ import numpy as np
 
 from storbench.base.units import format_count, format_duration
 from storbench.results.downtime import Pause
-from storbench.results.histogram import Floats
 from storbench.results.result import Result
+from storbench.results.series import Floats
 from storbench.views.html import element, wrap
 
 _WIDTH, _HEIGHT, _POINTS = 400, 48, 50

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import storbench as sb
 from storbench.results.file import to_json
-from storbench.results.histogram import BUCKETS, EDGES_NS, MIDPOINTS, bucket_of
+from storbench.results.series import BUCKETS, EDGES_NS, MIDPOINTS, bucket_of
 from storbench.results.timeline import MAX_INTERVALS, Timeline
 
 samples = st.lists(st.integers(1, 3600 * 10**9), min_size=1, max_size=200)

@@ -11,32 +11,23 @@ import storbench
 
 # Their owners remove these as they go.
 CYCLES_TO_BREAK = [
-    "storbench.pytest_plugin.",
-    "storbench.results.",
     "storbench.s3.",
-    "storbench.sweeps.",
     "storbench.workloads.",
 ]
 NAMES_TO_CHANGE = [
-    "Check",  # validation, results
     "Command",  # dialects, cli
-    "Entry",  # dialects, gates, s3
+    "Entry",  # dialects, s3
     "Evidence",  # block, s3
     "Files",  # dialects, workloads
     "Held",  # block, cluster
     "Kind",  # block, workloads
     "Location",  # block, workloads
     "Named",  # s3, workloads
-    "Outcome",  # s3, validation
     "Place",  # block, s3
-    "Point",  # gates, sweeps
     "Route",  # block, s3
     "Row",  # dialects, validation
-    "Session",  # cluster, pytest_plugin
     "Setting",  # dialects, qualification
     "Transfer",  # block, workloads
-    "Trial",  # results, validation
-    "_Guard",  # base, pytest_plugin
 ]
 
 
@@ -46,7 +37,7 @@ def test_no_modules_import_each_other_in_a_cycle():
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     # The two documented exceptions. Both load on first use.
     imports["storbench"].clear()
-    imports["storbench.results.display"].remove("storbench.views.display")
+    imports["storbench.results.display"] -= {"storbench.views.display", "storbench.stored"}
     for module in imports:
         if module.startswith(tuple(CYCLES_TO_BREAK)):
             imports[module].clear()

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import storbench as sb
-from storbench.sweeps.find_limit import MAX_TRIALS
+from storbench.sweeps.run import MAX_TRIALS
 from storbench.sweeps.search import Bisection, confirmed_rate
 
 

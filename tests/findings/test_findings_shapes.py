@@ -6,8 +6,8 @@ from findings.looking import codes, message
 
 from storbench.base.findings import too_short
 from storbench.results.checks import with_run_findings
-from storbench.results.histogram import bucket_of
 from storbench.results.result import Result
+from storbench.results.series import bucket_of
 from storbench.results.timeline import TICK, Timeline
 
 MILLISECOND = 10**6

@@ -4,9 +4,8 @@ import numpy as np
 
 from storbench.base.findings import finding
 from storbench.results.combine import pool_runs
-from storbench.results.histogram import bucket_of
 from storbench.results.result import Result
-from storbench.results.series import Series
+from storbench.results.series import Series, bucket_of
 from storbench.results.timeline import Timeline
 
 

@@ -12,7 +12,7 @@ from plugin_projects import stored
 import storbench as sb
 from storbench.gates import baselines
 
-ENTRY = baselines.Entry.of(sb.Block("/mnt/volume"), repeated([1, 2]))
+ENTRY = baselines.BaselineEntry.of(sb.Block("/mnt/volume"), repeated([1, 2]))
 
 # Each session waits for the others before it saves, and its write is slowed, so that all overlap.
 TOGETHER = """

@@ -7,7 +7,7 @@ from made_results import made, repeated
 
 import storbench as sb
 from storbench.gates import baselines
-from storbench.gates.baselines import Entry, identity
+from storbench.gates.baselines import BaselineEntry, identity
 from storbench.results.combine import join_jobs, pool_runs
 from storbench.results.metrics import parse_metric
 
@@ -28,7 +28,7 @@ def test_a_baseline_of_format_1_still_opens_and_gates():
 def test_a_match_ignores_the_target_the_seed_and_the_spelling():
     same = sb.Block("/other", size=2**30, duration=5, seed=3, destroy_data=True, block_size="4KiB")
     assert identity(same) == identity(DISK) == {"kind": "block", "size": 2**30, "duration": 5}
-    entry = Entry.of({"a": DISK}, repeated(RATES))
+    entry = BaselineEntry.of({"a": DISK}, repeated(RATES))
     baselines.check_match(entry, sb.Plan({"a": same}))
     with pytest.raises(sb.Refused, match=r"stages\.1\.a\.threads unset -> 2"):
         baselines.check_match(entry, {"a": same.replace(threads=2)})
@@ -38,8 +38,12 @@ def test_saving_keeps_other_tests_and_only_figures(tmp_path):
     file = baselines.baseline_path(tmp_path, "fix/cache", "san 1")
     assert file == tmp_path / "san%201" / "fix%2Fcache.json"
     result = repeated(RATES, workload={"path": "/mnt/volume"})
-    baselines.update_baseline(file, {"b": Entry.of(DISK, result), "a": Entry.of(DISK, result)})
-    baselines.update_baseline(file, {"a": Entry.of(DISK, repeated([5, 6]), [parse_metric("max")])})
+    baselines.update_baseline(
+        file, {"b": BaselineEntry.of(DISK, result), "a": BaselineEntry.of(DISK, result)}
+    )
+    baselines.update_baseline(
+        file, {"a": BaselineEntry.of(DISK, repeated([5, 6]), [parse_metric("max")])}
+    )
     entries = baselines.read_baseline(file)
     assert (entries["a"].figures["iops"], entries["b"].figures["read.p99"]) == (
         (5, 6),
@@ -82,7 +86,7 @@ def test_a_file_from_an_editor_on_windows_reads_the_same(tmp_path):
 
 
 def test_age_a_stale_baseline_and_a_changed_host_are_pointed_out(tmp_path):
-    entry = Entry.of(DISK, repeated(RATES, environment={"kernel": "6.8"}))
+    entry = BaselineEntry.of(DISK, repeated(RATES, environment={"kernel": "6.8"}))
     baselines.update_baseline(tmp_path / "main.json", {"test": entry})
     entry = baselines.read_baseline(tmp_path / "main.json")["test"]
     entry = replace(entry, saved=entry.saved - timedelta(days=40))
@@ -102,7 +106,7 @@ def test_history_is_in_order_of_time(tmp_path):
     for name, day, rate in (("v1/0", 1, 100), ("b", 3, 300), ("c", 2, 200)):
         runs = repeated([rate] * 2, started=datetime(2030, 1, day, tzinfo=UTC))
         file = baselines.baseline_path(tmp_path, name)
-        baselines.update_baseline(file, {"test": Entry.of(DISK, runs)})
+        baselines.update_baseline(file, {"test": BaselineEntry.of(DISK, runs)})
     points = baselines.history(tmp_path, "iops")["test"]
     assert [(p.baseline, p.values[0]) for p in points] == [("v1/0", 100), ("c", 200), ("b", 300)]
     with pytest.raises(sb.Refused, match=r"no baseline in .* holds sync\.p99"):
@@ -129,7 +133,7 @@ def test_an_edit_that_would_blunt_the_gate_is_refused(tmp_path, old, new, messag
 
 
 def test_a_job_named_seed_must_match_too():
-    entry = Entry.of({"seed": DISK, "read": DISK}, repeated(RATES))
+    entry = BaselineEntry.of({"seed": DISK, "read": DISK}, repeated(RATES))
     with pytest.raises(sb.Refused, match=r"seed\.threads unset -> 2"):
         baselines.check_match(entry, {"seed": DISK.replace(threads=2), "read": DISK})
 
@@ -137,7 +141,7 @@ def test_a_job_named_seed_must_match_too():
 def test_a_copy_of_other_files_is_pointed_out():
     upload = sb.Upload("dataset", "s3://bucket")
     old, new = (repeated([files] * 3, workload={"kind": "upload"}) for files in (10, 20))
-    judged = baselines.compare_with(Entry.of(upload, old), upload, new, [], 0.1)
+    judged = baselines.compare_with(BaselineEntry.of(upload, old), upload, new, [], 0.1)
     assert "copied.files 10 -> 20" in judged.differences
 
 
@@ -147,7 +151,7 @@ def test_jobs_that_are_named_after_their_targets_match_in_a_new_directory():
         runs = [{name: made(rate) for name, rate in zip(plan.jobs, rates, strict=True)}] * 2
         return plan, pool_runs([join_jobs([run]) for run in runs])
 
-    entry = Entry.of(*measured("old", (1000, 2000)))
+    entry = BaselineEntry.of(*measured("old", (1000, 2000)))
     plan, result = measured("new", (1000, 1000))
     baselines.check_match(entry, plan)
     comparison = baselines.compare_with(entry, plan, result, (), 0.1)
@@ -181,4 +185,7 @@ def test_an_option_that_one_result_lacks_differs_only_if_it_was_set():
 @pytest.mark.parametrize(("change", "count"), [(4096, 0), (-(2**24), 0), (2**30, 1)])
 def test_memory_differs_only_by_more_than_a_reboot_changes_it(change, count):
     old, new = (repeated(RATES, environment={"memory": 2**34 + more}) for more in (0, change))
-    assert len(baselines.compare_with(Entry.of(DISK, old), DISK, new, (), 0.1).differences) == count
+    assert (
+        len(baselines.compare_with(BaselineEntry.of(DISK, old), DISK, new, (), 0.1).differences)
+        == count
+    )

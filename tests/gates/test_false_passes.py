@@ -8,7 +8,7 @@ from made_results import made, repeated, track
 import storbench as sb
 from storbench.base import forms
 from storbench.gates import baselines
-from storbench.gates.baselines import Entry, SavedEntry
+from storbench.gates.baselines import BaselineEntry, SavedEntry
 from storbench.results.combine import join_jobs, pool_runs
 from storbench.results.metrics import Metric, parse_compared
 
@@ -28,7 +28,7 @@ def pairs(old, new, metrics=None):
 
 def baseline(old, new, metrics=None):
     work = dict.fromkeys(old.jobs, DISK) or DISK
-    entry = SavedEntry.of(Entry.of(work, old)).restore()
+    entry = SavedEntry.of(BaselineEntry.of(work, old)).restore()
     return baselines.compare_with(entry, work, new, parse_compared(metrics), 0.1)
 
 
@@ -105,7 +105,7 @@ def test_a_client_bound_job_holds_back_only_its_own_metrics(gate):
 
 
 def test_a_baseline_that_does_not_say_is_taken_to_be_as_client_bound_as_the_new_runs():
-    data = forms.to_plain(SavedEntry.of(Entry.of(DISK, repeated(STEADY))))
+    data = forms.to_plain(SavedEntry.of(BaselineEntry.of(DISK, repeated(STEADY))))
     del data["client_bound"]
     entry = forms.convert(data, SavedEntry).restore()
     for new, verdict in ((repeated(STEADY), "pass"), (repeated(STEADY, **BOUND), "inconclusive")):
@@ -168,7 +168,7 @@ def with_syncs(*latencies):
     ],
 )
 def test_a_gated_tail_has_an_allowance_for_its_noise(figure, new, verdict):
-    entry = Entry.of(DISK, with_syncs(1, 1, 1))
+    entry = BaselineEntry.of(DISK, with_syncs(1, 1, 1))
     gated = [Metric("sync", figure)]
     comparison = baselines.compare_with(entry, DISK, with_syncs(*new), [], 0.1, gated)
     assert comparison.verdict == verdict
@@ -188,7 +188,7 @@ def test_an_invalid_run_on_either_side_passes_no_gate(code):
 
 
 def test_a_list_of_client_bound_jobs_must_be_one(tmp_path):
-    entry = replace(Entry.of(DISK, repeated(STEADY)), client_bound=True)
+    entry = replace(BaselineEntry.of(DISK, repeated(STEADY)), client_bound=True)
     baselines.update_baseline(tmp_path / "main.json", {"test": entry})
     with pytest.raises(sb.Refused, match="not a list of job names"):
         baselines.read_baseline(tmp_path / "main.json")

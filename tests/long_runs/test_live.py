@@ -21,7 +21,7 @@ import storbench as sb
 from beds import io_cap, loop_device
 from beds.host import VENV_BIN, wait_until
 from storbench.base.progress import Counts, Speedometer
-from storbench.results.samples import Samples
+from storbench.results.timeline import Samples
 
 NULL = ["block", "nowhere", "--engine=null", "--max-rate=2k"]
 LINE = r"\d\d:\d\d:\d\d UTC  [\d.]+ s  [\d.]+k? ops/s  .*/s  p50 .*  p99 .*  max .*  0 errors"

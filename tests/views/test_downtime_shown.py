@@ -16,9 +16,8 @@ from beds import ROOT
 from storbench.cluster.merge import Merger, outline
 from storbench.results.combine import join_jobs, pool_runs
 from storbench.results.file import to_json
-from storbench.results.samples import Samples
 from storbench.results.series import Series
-from storbench.results.timeline import Timeline
+from storbench.results.timeline import Samples, Timeline
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
 CURRENT = {"unobserved_seconds": 0.0}

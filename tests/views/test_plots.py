@@ -17,7 +17,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 import storbench as sb
-from storbench.gates.baselines import Entry, update_baseline
+from storbench.gates.baselines import BaselineEntry, update_baseline
 from storbench.results.combine import join_jobs
 from storbench.results.timeline import Timeline
 from storbench.sweeps.sweep import Point
@@ -186,7 +186,9 @@ def test_history_is_in_the_order_of_saving(ax, tmp_path):
     for day, (name, rate) in enumerate({"zeta": 1000, "$x^$": 800}.items()):
         result = repeated([rate - 10, rate + 10])
         result = replace(result, started=result.started + timedelta(days=day))
-        update_baseline(tmp_path / f"{name}.json", {"a.py::t": Entry.of(sb.Block("x"), result)})
+        update_baseline(
+            tmp_path / f"{name}.json", {"a.py::t": BaselineEntry.of(sb.Block("x"), result)}
+        )
     assert line(sb.plot_history(tmp_path, "iops", ax=ax), "a.py::t") == ([0, 1], [1000, 800])
     assert "$x^$" in drawn(ax)
     with pytest.raises(sb.Refused, match=r"there are a\.py::t"):

@@ -11,9 +11,9 @@ import numpy as np
 import storbench
 from storbench.base.text import printable
 from storbench.dialects.diskspd.command import DiskSpdCommand
-from storbench.results.histogram import Floats, Latency
 from storbench.results.measurement import Metrics
 from storbench.results.result import Result
+from storbench.results.series import Floats, Latency
 from storbench.results.timeline import Timeline
 from storbench.workloads.labels import headline
 

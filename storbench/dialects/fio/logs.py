@@ -11,10 +11,10 @@ from storbench.dialects.fio.files import series_of
 from storbench.dialects.fio.metrics import DIRECTIONS, samples
 from storbench.dialects.fio.options import READ, Section
 from storbench.dialects.fio.planning import Entry, Translation
-from storbench.results.histogram import Ints
 from storbench.results.operations import records_of
 from storbench.results.result import Result
-from storbench.results.samples import BYTES, MAX, OPS, SUM, Samples
+from storbench.results.series import Ints
+from storbench.results.timeline import BYTES, MAX, OPS, SUM, Samples
 from storbench.workloads.plan import Plan
 
 _TOTAL_SECONDS = 0.5

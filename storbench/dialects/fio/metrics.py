@@ -16,9 +16,9 @@ from storbench.dialects.fio.options import FILE_ENGINES, Section
 from storbench.dialects.fio.planning import Entry
 from storbench.dialects.fio.steady import steady_json
 from storbench.results.combine import overlaid, pool_runs, summed
-from storbench.results.histogram import MIDPOINTS, Floats, Latency
 from storbench.results.measurement import Metrics
 from storbench.results.result import Result
+from storbench.results.series import MIDPOINTS, Floats, Latency
 from storbench.results.timeline import Timeline
 from storbench.runner.live import UNFINISHED
 

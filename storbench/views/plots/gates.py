@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from storbench.base.errors import Refused
-from storbench.gates.baselines import Point
+from storbench.gates.baselines import HistoryPoint
 from storbench.gates.change import Change
 from storbench.gates.comparison import Comparison
 from storbench.results.metrics import Metric
@@ -98,10 +98,12 @@ def _runs(ax: Axes, change: Change, paired: bool) -> None:
     legend(ax)
 
 
-def plot_points(tests: Mapping[str, Sequence[Point]], metric: Metric, ax: Axes | None) -> Axes:
+def plot_points(
+    tests: Mapping[str, Sequence[HistoryPoint]], metric: Metric, ax: Axes | None
+) -> Axes:
     """Baselines are evenly spaced, oldest first: several are often saved on one day."""
     ax = canvas(ax)
-    saved: dict[str, Point] = {}
+    saved: dict[str, HistoryPoint] = {}
     for point in sorted((p for points in tests.values() for p in points), key=lambda p: p.saved):
         saved.setdefault(point.baseline, point)
     places = {name: place for place, name in enumerate(saved)}

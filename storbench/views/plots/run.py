@@ -12,11 +12,10 @@ from matplotlib.ticker import NullLocator
 
 from storbench.base.units import format_count, format_throughput
 from storbench.results.downtime import Pause
-from storbench.results.histogram import BUCKETS, MIDPOINTS, Floats
 from storbench.results.measurement import Metrics
 from storbench.results.result import Result
-from storbench.results.samples import BYTES, OPS
-from storbench.results.timeline import TICK, Timeline, is_counted
+from storbench.results.series import BUCKETS, MIDPOINTS, Floats
+from storbench.results.timeline import BYTES, OPS, TICK, Timeline, is_counted
 from storbench.views.plots.scales import from_zero, label_axis, log_latency, show_unit
 from storbench.views.plots.style import (
     GREY,
