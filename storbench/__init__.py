@@ -22,10 +22,10 @@ if TYPE_CHECKING:
     from storbench.qualification.inspection import inspect as inspect
     from storbench.qualification.run import qualify as qualify
     from storbench.results.result import Result as Result
-    from storbench.runner.background import Running as Running
-    from storbench.runner.background import start as start
+    from storbench.runner.run import Running as Running
     from storbench.runner.run import prepare as prepare
     from storbench.runner.run import run as run
+    from storbench.runner.run import start as start
     from storbench.stored import load as load
     from storbench.sweeps.run import find_limit as find_limit
     from storbench.sweeps.run import sweep as sweep
@@ -60,7 +60,7 @@ _HOMES = {
     "Refused": "base.errors",
     "Result": "results.result",
     "RunFailed": "base.errors",
-    "Running": "runner.background",
+    "Running": "runner.run",
     "Sweep": "sweeps.sweep",
     "S3": "workloads.s3",
     "Upload": "workloads.s3",
@@ -78,7 +78,7 @@ _HOMES = {
     "qualify": "qualification.run",
     "report": "views.report",
     "run": "runner.run",
-    "start": "runner.background",
+    "start": "runner.run",
     "sweep": "sweeps.run",
     "validate": "validation.run",
     "verify": "block.verify",

@@ -236,14 +236,14 @@ class Coordinator(Executor):
             self._raise_first_error()
         return results
 
-    def _step(self, context: RunContext, step: session.Step, *arguments: object) -> list[Any]:
+    def _step(self, context: RunContext, step: session.Order, *arguments: object) -> list[Any]:
         if self._drive(context, step, *arguments):
             raise KeyboardInterrupt
         self._raise_if_lost()
         self._raise_first_error()
         return [link.state.outcome for link in self.links.all]
 
-    def _order(self, step: session.Step, *arguments: object) -> None:
+    def _order(self, step: session.Order, *arguments: object) -> None:
         self._steps += 1
         self.links.call(session.take_step, self._steps, step, arguments)
 
@@ -253,7 +253,7 @@ class Coordinator(Executor):
     def _drive(
         self,
         context: RunContext,
-        step: session.Step,
+        step: session.Order,
         *arguments: object,
         relay: _IntervalRelay | None = None,
     ) -> bool:

@@ -29,7 +29,7 @@ from storbench.runner.stage import run_stage
 from storbench.workloads.plan import Plan
 from storbench.workloads.workload import Host, Prepared, Workload
 
-Step: TypeAlias = Callable[..., Any]
+Order: TypeAlias = Callable[..., Any]  # a method of WorkerSession
 
 _sessions: dict[Host, "WorkerSession"] = {}  # several workers may share a process
 
@@ -81,7 +81,7 @@ class WorkerSession(Cancellation, Progress):
         self.state = State()
         self.bars: list[BarState] = []
         self.silence = 0.0  # seconds since the coordinator called, while this process ran
-        self.steps: queue.SimpleQueue[tuple[int, Step, tuple[Any, ...]]] = queue.SimpleQueue()
+        self.steps: queue.SimpleQueue[tuple[int, Order, tuple[Any, ...]]] = queue.SimpleQueue()
         self.start_at: float | None = None
         self.jobs: dict[str, Workload] = {}
         self.results: dict[str, Result] = {}
@@ -208,7 +208,7 @@ def begin(host: Host, timeout: float, until_stopped: bool, dask_worker: Any) -> 
     WorkerSession(host, timeout, dask_worker, until_stopped)
 
 
-def take_step(host: Host, number: int, step: Step, arguments: tuple[Any, ...]) -> None:
+def take_step(host: Host, number: int, step: Order, arguments: tuple[Any, ...]) -> None:
     _session(host).steps.put((number, step, arguments))
 
 

@@ -16,7 +16,7 @@ from storbench.workloads.workload import Workload
 _REDRAW = 0.25  # seconds; drawing takes CPU from the load
 
 
-class _Row(Task):
+class _CellBar(Task):
     def __init__(self, cell: "CellProgress", label: str, total: float) -> None:
         self._cell = cell
         self._speedometer = Speedometer()
@@ -46,13 +46,13 @@ class _Row(Task):
 
 class CellProgress(Progress):
     def __init__(self) -> None:
-        self._rows: list[_Row] = []
+        self._rows: list[_CellBar] = []
         self._handle: Any = None
         self._drawn = 0.0
 
     @contextmanager
     def task(self, label: str, total: float, announce: bool = True) -> Iterator[Task]:
-        self._rows.append(row := _Row(self, label, total))
+        self._rows.append(row := _CellBar(self, label, total))
         self.draw(now=True)
         try:
             yield row

@@ -24,7 +24,7 @@ _STUCK_GRACE = 0.1  # the same for a clean-up on storage that is known to hang
 _log = logging.getLogger(__name__)
 
 
-class _Step(threading.Thread, Generic[T]):
+class _StepThread(threading.Thread, Generic[T]):
     """A step on its own thread. One that the caller gave up cleans up when the storage answers."""
 
     def __init__(self, step: Callable[[RunContext], T], outer: RunContext, read_only: bool) -> None:
@@ -74,7 +74,7 @@ def call_with_timeout(
     step: Callable[[RunContext], T], context: RunContext, timeout: float, path: str, read_only: bool
 ) -> T:
     """`step(context)` on another thread, so that Ctrl-C and the timeout still work on this one."""
-    thread = _Step(step, context, read_only)
+    thread = _StepThread(step, context, read_only)
     interrupt = context.cancellation.interrupt
     timeout = max(timeout, _LEAST_TIMEOUT)
     try:
@@ -107,10 +107,10 @@ def call_with_timeout(
     )
 
 
-def _close(step: _Step[Any], timeout: float, path: str, *error: Any) -> None:
+def _close(step: _StepThread[Any], timeout: float, path: str, *error: Any) -> None:
     """Even an unlink can hang. It ends when the storage answers, but the result can't wait."""
     cancellation = step.context.cancellation
-    closing = _Step(lambda _: step.close(*error), step.context, read_only=False)
+    closing = _StepThread(lambda _: step.close(*error), step.context, read_only=False)
     try:
         start_thread(closing)
     except OSError:
