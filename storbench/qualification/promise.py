@@ -55,19 +55,34 @@ def _slowness(job: Result, limit: Limit, search: DepthSearch) -> str:
 
 
 def _fall(job: Result, limit: Limit) -> str:
-    timeline = limit.metric.figures(job).timeline
-    seconds = timeline.done.seconds
+    figures = limit.metric.figures(job)
+    seconds = figures.timeline.done.seconds
     if seconds.sum() < LEAST_SECONDS - 0.01:
         return ""
-    # Windows of one width, counted back from the end.
-    width = max(_WINDOW, float(seconds.max()))
-    done = np.append(0, np.cumsum(getattr(timeline, limit.metric.figure) * seconds))
-    edges = seconds.sum() - width * np.arange(int(seconds.sum() / width + 1e-6), -1, -1)
-    rates = np.diff(np.interp(edges, np.append(0, np.cumsum(seconds)), done)) / width
-    final = final_part(rates, math.ceil(FINAL_SECONDS / width), limit.bound)
-    if not len(final):
+    amounts = getattr(figures.timeline, limit.metric.figure) * seconds
+    if not (fall := final_shortfall(amounts, seconds, max(figures.ops, 1), limit.bound)):
         return ""
-    return f"{limit.format(final.mean())} in the last {format_duration(len(final) * width)}"
+    rate, lasted = fall
+    return f"{limit.format(rate)} in the last {format_duration(lasted)}"
+
+
+def final_shortfall(
+    amounts: Floats, seconds: Floats, ops: int, bound: float
+) -> tuple[float, float] | None:
+    """The rate and the length of the final part of these intervals, if it is below the bound."""
+    # Windows of one width, counted back from the end.
+    width, ends = max(_WINDOW, float(seconds.max())), np.cumsum(seconds)
+    edges = ends[-1] - width * np.arange(int(ends[-1] / width + 1e-6), -1, -1)
+    done = np.interp(edges, np.append(0, ends), np.append(0, np.cumsum(amounts)))
+    final = final_part(np.diff(done) / width, math.ceil(FINAL_SECONDS / width), bound)
+    if not len(final):
+        return None
+    rate, lasted = float(final.mean()), len(final) * width
+    # Its edge may just miss an operation, or a wave of them, which matters at a slow rate.
+    last = amounts[ends > ends[-1] - lasted + 1e-6]
+    wave = last.sum() / max(np.count_nonzero(last), 1) - last.mean()
+    missed = max(amounts.sum() / ops, wave)
+    return (rate, lasted) if rate + missed / lasted < bound else None
 
 
 def final_part(rates: Floats, least: int, bound: float) -> Floats:
@@ -100,6 +115,20 @@ def _dip(rates: Floats, count: int) -> float:
     means = np.convolve(rates, np.ones(count) / count, "valid")
     around = np.minimum(np.maximum.accumulate(means), np.maximum.accumulate(means[::-1])[::-1])
     return float(np.min(means[around > 0] / around[around > 0], initial=1.0))
+
+
+def with_evidence_of_storage(job: Result, promise: Check) -> Result:
+    """A job is `cached` if it meets its promise only by the I/O that a cache answered."""
+    shares = job.details.get("reached_device", {}).values()
+    share = min((each for each in shares if isinstance(each, float)), default=1.0)
+    buffered = next((found for found in job.findings if found.code == "buffered"), None)
+    if not (buffered and promise.holds) or promise.rule.allows(promise.value * share):
+        return job
+    message = (
+        f"{buffered.sentences[0]} The promise is met only by what a cache answered. Test the "
+        "storage under that cache, or use a `size` that is larger than it."
+    )
+    return job.without_findings(["buffered"]).with_findings([finding("cached", message)])
 
 
 def with_evidence_of_load(job: Result, search: DepthSearch, is_short: bool) -> Result:

@@ -16,7 +16,11 @@ from storbench.local.scratch import free_space
 from storbench.local.target import probe_path
 from storbench.qualification.depth import DepthSearch, Job, trial_seconds
 from storbench.qualification.inspection import inspect
-from storbench.qualification.promise import held_to_last, with_evidence_of_load
+from storbench.qualification.promise import (
+    held_to_last,
+    with_evidence_of_load,
+    with_evidence_of_storage,
+)
 from storbench.qualification.suite import Suite, SuiteJob, load_suite
 from storbench.results.limits import Check, check_all, parse_limit
 from storbench.results.measurement import Details as Qualified
@@ -308,6 +312,8 @@ class Qualification:
             for check, limit in zip(checks, self._limits[name], strict=True)
         ]
         job = with_evidence_of_load(job, search, not all(check.holds for check in rates))
+        if self._rules[name].promise in self._promises:
+            job = with_evidence_of_storage(job, held[0])
         return job.without_findings(self._chosen_by_suite(name)), held
 
     def _chosen_by_suite(self, name: str) -> list[str]:

@@ -94,7 +94,8 @@ class Result(Measurement, Displayed, Judged):
         found = dict(self.details.get("unknown", {}))
         for part in (*self.jobs.values(), *self.runs, *self.hosts.values()):
             found = part.unknown | found
-        return found
+        known = {each.code for each in self.invalidating()}
+        return {code: why for code, why in found.items() if code not in known}
 
     @property
     def failed_checks(self) -> list[str]:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from storbench.qualification.promise import final_part
+from storbench.qualification.promise import final_part, final_shortfall
 
 RUNS = 1000
 LEAST = 4  # half-second windows
@@ -56,3 +56,28 @@ def test_a_noisy_burst_does_not_excuse_the_flat_rate_after_it():
 @pytest.mark.parametrize("levels", [[1.2] * 40 + [0.6] * 30 + [1.2] * 10, [8.0] * 40 + [1.0] * 40])
 def test_a_rate_that_ends_above_the_limit_has_not_fallen_short(levels):
     assert share_failed(levels, 0.01) == 0
+
+
+def counted(rates, wave, phase):
+    """The tenths of a second of a job whose operations end `wave` at a time."""
+    amounts = wave * np.diff(np.floor(phase + np.cumsum([0, *rates]) / 10 / wave))
+    return amounts, np.full(len(amounts), 0.1), amounts.sum()
+
+
+@pytest.mark.parametrize("wave", [1, 16])
+@pytest.mark.parametrize("seconds", [5, 10, 30])
+@pytest.mark.parametrize("waves_a_second", [1.9, 1.98, 2.2, 3.8, 5.9, 7.9])
+def test_a_slow_steady_rate_is_not_failed_for_where_its_operations_end(
+    wave, seconds, waves_a_second
+):
+    rate = wave * waves_a_second
+    for phase in np.linspace(0, 1, 25):
+        assert not final_shortfall(*counted([rate] * seconds * 10, wave, phase), BOUND * rate)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "seconds"), [(8, 6, 10), (31, 5, 2), (8000, 3, 2), (8, 0, 2)]
+)
+def test_a_fall_to_a_slow_rate_is_found(before, after, seconds):
+    job = counted([before] * 200 + [after] * seconds * 10, 1, 0.5)
+    assert final_shortfall(*job, 7)[0] == pytest.approx(after, rel=0.2)

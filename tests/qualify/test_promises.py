@@ -12,7 +12,7 @@ import pytest
 import storbench as sb
 from beds import MiB, io_cap, loop_device, loop_over
 from beds.distant import distant_file
-from beds.fuse import fuse_mount
+from beds.fuse import bindfs, fuse_mount
 from beds.host import VENV_BIN, write_random
 from beds.proxy import meddling_proxy
 
@@ -230,6 +230,15 @@ def test_a_pass_that_rests_on_unwritten_blocks_is_invalid(bed, suite):
     assert [finding.code for finding in runs[0].invalidating()] == ["zeros"]
 
 
+@pytest.mark.parametrize("is_cached", [True, False])
+def test_a_pass_on_small_files_that_a_cache_served_is_invalid(bed, suite, is_cached):
+    volume = bed(bed(loop_device(64 * MiB, fill=False)).mounted())
+    job = suite(f'kind = "files"\n{READS}files = 256\nthreads = 2')
+    result = sb.qualify(bed(bindfs(volume)) if is_cached else volume, job, iops=100, duration=0.5)
+    assert [finding.code for finding in result.invalidating()] == ["cached"] * is_cached
+    assert result.verdict == ("invalid" if is_cached else "pass")
+
+
 @FULL
 def test_each_jobs_cap_is_quoted_and_the_advice_fits_the_command(loop, cap, suite, tmp_path):
     jobs = suite(READS + '[jobs.writes]\npattern = "randwrite"\npromise = "iops"')
@@ -247,6 +256,15 @@ def test_each_jobs_cap_is_quoted_and_the_advice_fits_the_command(loop, cap, suit
         assert re.search(r"writes: The rate stayed flat at 1.5", text)
         assert not re.search(r"Raise the limit|passes|warmup|`rate", text)
     assert "--size" in done.stdout
+
+
+def test_what_one_job_shows_to_be_cached_is_not_called_unknown(bed, suite):
+    volume = bed(bindfs(bed(bed(loop_device(64 * MiB, fill=False)).mounted())))
+    syncs = '[jobs.syncs]\npattern = "write"\nengine = "sync"\ndirect = false\nfdatasync = 1'
+    result = sb.qualify(volume, suite(READS + syncs), iops=100, duration=0.2, size="2M")
+    assert "cached" in result.jobs["syncs"].unknown
+    assert "INVALID cached" in str(result)
+    assert "unknown whether" not in str(result)
 
 
 def test_a_suites_own_choices_are_not_findings(disk_dir):
