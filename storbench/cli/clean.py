@@ -17,7 +17,7 @@ from storbench.cli.status import FAILED, complain
 from storbench.workloads.s3 import S3
 
 if TYPE_CHECKING:
-    from storbench.s3.aliases import Aliases
+    from storbench.s3.access import Aliases
     from storbench.s3.cleanup import Cleaned
     from storbench.s3.journal import Journal, Place
 
@@ -131,7 +131,7 @@ def _clean_journals(dry_run: bool, access: dict[str, Any]) -> Iterator[int]:
 
 
 def _clean(journal: "Journal", access: dict[str, Any]) -> "Cleaned":
-    from storbench.s3.aliases import Aliases
+    from storbench.s3.access import Aliases
     from storbench.s3.cleanup import clean_orphan
 
     with Aliases() as aliases:

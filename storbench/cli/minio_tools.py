@@ -142,7 +142,7 @@ def mc_command(
     storbench mc cp --recursive local/my-bucket/dataset dataset-download
     """
     from storbench.dialects import mc
-    from storbench.s3.aliases import Aliases
+    from storbench.s3.access import Aliases
 
     name_flags(sse="--enc-s3", ca_bundle="mc a file in certs/CAs")
     mc.screen_environment()

@@ -14,7 +14,7 @@ from storbench.base.errors import Refused
 from storbench.base.options import items
 from storbench.base.text import printable
 from storbench.base.units import format_count, format_size, format_throughput, plural
-from storbench.s3.aliases import Aliases, Remote
+from storbench.s3.access import Aliases, Remote
 from storbench.s3.store import connect
 from storbench.s3.transfers import check_distinct, plan_downloads
 from storbench.workloads.address import locate, parse_url

@@ -34,7 +34,7 @@ from storbench.results.result import Result
 from storbench.results.verdict import Referee, Verdict
 from storbench.runner.driver import check_metrics, driver_for
 from storbench.runner.run import run
-from storbench.s3.aliases import is_store
+from storbench.s3.access import is_store
 from storbench.workloads.plan import Work, map_work
 from storbench.workloads.workload import Workload
 

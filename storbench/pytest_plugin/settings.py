@@ -181,7 +181,7 @@ def _check_rootdir(config: pytest.Config, name: str, setting: object) -> None:
 
 
 def _check_alias(config: pytest.Config, url: str) -> None:
-    from storbench.s3.aliases import Aliases
+    from storbench.s3.access import Aliases
 
     with Aliases() as aliases:
         remote = aliases.find(url)

@@ -30,7 +30,7 @@ from storbench.runner.driver import check_limits, check_workload, hold_workload
 from storbench.runner.progress import Step, Timetable, progress_for, steps_of
 from storbench.runner.run import Live, calling, prepare, run
 from storbench.runner.timeouts import probe_with_timeout
-from storbench.s3.aliases import is_store
+from storbench.s3.access import is_store
 from storbench.workloads.block import Block
 from storbench.workloads.files import Files
 from storbench.workloads.plan import Plan, Stage

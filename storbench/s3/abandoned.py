@@ -1,22 +1,20 @@
 """Finding and removing the prefixes of dead runs by their leases, without any journal."""
 
-import re
 import time
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from storbench.base.progress import Progress
-from storbench.s3.cleanup import clean_scratch
+from storbench.s3.cleanup import OWN_PREFIX, check_nothing_is_hidden, clean_scratch
 from storbench.s3.errors import StoreError
-from storbench.s3.lease import EXPIRY_SECONDS, OWN_NAME, Evidence, leased_prefix, read_lease
-from storbench.s3.removability import check_nothing_is_hidden
+from storbench.s3.lease import EXPIRY_SECONDS, Evidence, leased_prefix, read_lease
 from storbench.s3.store import Store
 from storbench.workloads.address import Location
 
 MAX_PREFIXES = 10_000  # for one clean-up
 
 
-class Outcome(NamedTuple):
+class PrefixOutcome(NamedTuple):
     prefix: str
     state: Literal["removed", "abandoned", "skipped", "failed"]
     detail: str
@@ -24,7 +22,7 @@ class Outcome(NamedTuple):
 
 def clean_abandoned(
     store: Store, location: Location, older_than: float, dry_run: bool, progress: Progress
-) -> Iterator[Outcome]:
+) -> Iterator[PrefixOutcome]:
     """One outcome for each prefix that is named as a run's. Raises Refused if it can't list."""
     with store.refusing(), progress.task("looking for leases", 1.0, announce=False):
         prefixes = _find_prefixes(store, location)
@@ -33,15 +31,17 @@ def clean_abandoned(
         try:
             lease = read_lease(store, prefix) if has_lease else None
         except StoreError as error:
-            yield Outcome(prefix, "failed", f"reading its lease: {error}")
+            yield PrefixOutcome(prefix, "failed", f"reading its lease: {error}")
             continue
         if lease is None:
-            yield Outcome(prefix, "skipped", "it has no lease, so it was kept or is not a run's")
+            yield PrefixOutcome(
+                prefix, "skipped", "it has no lease, so it was kept or is not a run's"
+            )
         elif lease.runs_here:
-            yield Outcome(prefix, "skipped", "its run is alive")
+            yield PrefixOutcome(prefix, "skipped", "its run is alive")
         elif lease.age < older_than:
             why = f"its run was alive {lease.age:,.0f} s ago, which is within --older-than"
-            yield Outcome(prefix, "skipped", why)
+            yield PrefixOutcome(prefix, "skipped", why)
         else:
             expiring.append((time.monotonic() + EXPIRY_SECONDS - lease.age, prefix, lease))
     for expiry, prefix, lease in sorted(expiring):
@@ -51,37 +51,38 @@ def clean_abandoned(
         try:
             yield _clean_unless_renewed(store, prefix, lease, dry_run)
         except StoreError as error:
-            yield Outcome(prefix, "failed", str(error))
+            yield PrefixOutcome(prefix, "failed", str(error))
     if len(prefixes) == MAX_PREFIXES:
         why = f"only the first {MAX_PREFIXES:,} prefixes were examined; run it again, or narrow it"
-        yield Outcome(location.directory, "failed", why)
+        yield PrefixOutcome(location.directory, "failed", why)
 
 
 def _find_prefixes(store: Store, location: Location) -> dict[str, bool]:
     """Each prefix with a run's name, and whether a key beside it has the name of its lease."""
-    if re.fullmatch(f"(?s)(.*/)?{OWN_NAME}/", location.directory):
+    if OWN_PREFIX.fullmatch(location.directory):
         return {location.directory: True}
     if prefix := leased_prefix(location.key):
         return {prefix: True}
     found: dict[str, bool] = {}
-    inside = re.compile(f"(?s)(.*/)?{OWN_NAME}/")
     for stored in store.listing(location.directory):
         if prefix := leased_prefix(stored.key):
             found[prefix] = True
-        elif (match := inside.match(stored.key)) and match[0].startswith(location.directory):
+        elif (match := OWN_PREFIX.match(stored.key)) and match[0].startswith(location.directory):
             found.setdefault(match[0], False)
         if len(found) == MAX_PREFIXES:
             break
     return found
 
 
-def _clean_unless_renewed(store: Store, prefix: str, lease: Evidence, dry_run: bool) -> Outcome:
+def _clean_unless_renewed(
+    store: Store, prefix: str, lease: Evidence, dry_run: bool
+) -> PrefixOutcome:
     latest = read_lease(store, prefix)
     if latest is None:
-        return Outcome(prefix, "skipped", "its run has cleaned up")
+        return PrefixOutcome(prefix, "skipped", "its run has cleaned up")
     if latest.renewed != lease.renewed:
-        return Outcome(prefix, "skipped", "its run is alive")
+        return PrefixOutcome(prefix, "skipped", "its run is alive")
     if dry_run:
-        return Outcome(prefix, "abandoned", "left behind")
+        return PrefixOutcome(prefix, "abandoned", "left behind")
     check_nothing_is_hidden(store, prefix)
-    return Outcome(prefix, "removed", str(clean_scratch(store, lease.scratch, None)))
+    return PrefixOutcome(prefix, "removed", str(clean_scratch(store, lease.scratch, None)))

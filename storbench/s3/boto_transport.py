@@ -68,10 +68,12 @@ class _Attempt(threading.local, Observer):
         self.reset(0)
 
     def reset(self, ticket: int) -> None:
-        self.ticket, self.connections = ticket, 0
+        self.ticket = ticket
+        self.connections = 0
         self.head = b""
         self.body: Any = None
-        self._unreported, self._next_report = 0, time.monotonic() + _REPORT_SECONDS
+        self._unreported = 0
+        self._next_report = time.monotonic() + _REPORT_SECONDS
 
     def connecting(self) -> None:
         self.connections += 1
@@ -87,11 +89,12 @@ class _Attempt(threading.local, Observer):
             return
         if not self._run.report_progress(self.ticket, self._unreported):
             raise _Withdrawn
-        self._unreported, self._next_report = 0, now + _REPORT_SECONDS
+        self._unreported = 0
+        self._next_report = now + _REPORT_SECONDS
 
 
 class _Body(io.RawIOBase):
-    """The engine makes it as it is read, so that memory does not follow its size."""
+    """A request's body, which the engine generates as it is read, so memory stays bounded."""
 
     def __init__(self, run: _engine.Run, ticket: int, size: int) -> None:
         self._run, self._ticket, self._size = run, ticket, size
@@ -104,11 +107,13 @@ class _Body(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
-        self._position = (0, self._position, self._size)[whence] + offset
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
+        self._position = origins[whence] + offset
         return self._position
 
     def read(self, size: int = -1, /) -> bytes:
-        size = min(self._size - self._position, self._size if size < 0 else size)
+        left = self._size - self._position
+        size = left if size < 0 else min(size, left)
         data = self._run.read_body(self._ticket, self._position, size) if size else b""
         if data is None:
             raise _Withdrawn
@@ -159,7 +164,7 @@ class BotoTransport:
             raise _Withdrawn
 
     def _keep_body(self, response_dict: dict[str, Any], **_: object) -> None:
-        """As it came: botocore goes on to change some."""
+        """Keep the raw body, since botocore goes on to change some replies."""
         self._attempt.body = response_dict["body"]
 
     def _serve(self, number: int) -> None:

@@ -1,36 +1,145 @@
-"""Claiming a place in a bucket, and removing all that a run put there, and nothing else.
+"""Claiming a prefix or a bucket, and removing all that a run put there, and nothing else.
 
-A run, its journal and its lease all lead to `clean_scratch`.
+A claim first checks that removal will work. A run, its journal and its lease all lead to
+`clean_scratch`.
 """
 
 import logging
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from storbench.base.errors import PreparationFailed, Refused
 from storbench.base.forks import not_inherited
 from storbench.base.progress import Progress
 from storbench.base.text import printable
-from storbench.s3.deleting import Upload, VersionsRemain, abort, empty, unfinished_uploads
+from storbench.s3.deleting import (
+    VERSION_RIGHTS,
+    UnfinishedUpload,
+    VersionsRemain,
+    abort,
+    delete,
+    empty,
+    unfinished_uploads,
+)
+from storbench.s3.engine import Listing
 from storbench.s3.errors import Refusal, StoreError, redact
 from storbench.s3.journal import Journal, Place
-from storbench.s3.lease import OWN_NAME, Lease, Scratch, remove_lease
-from storbench.s3.removability import (
-    REMEDY,
-    check_bucket_removable,
-    check_nothing_is_hidden,
-    check_removable,
-    try_plain_delete,
-)
-from storbench.s3.store import Store, open_store
+from storbench.s3.lease import ABSENT, OWN_NAME, Lease, Scratch, lease_key, remove_lease
+from storbench.s3.store import Store, Version, open_store
 from storbench.workloads.s3 import S3
 
+OWN_PREFIX = re.compile(f"(?s)(.*/)?{OWN_NAME}/")
 SETTLING_SECONDS = 0.3  # for puts that a run gave up on; more would hold Ctrl-C over a second
 _log = logging.getLogger(__name__)
+_BUCKET_CONFIGURATION = (
+    '<CreateBucketConfiguration xmlns="http://s3.amazonaws.com/doc/2006-03-01/">'
+    "<LocationConstraint>{region}</LocationConstraint></CreateBucketConfiguration>"
+)
+_REMEDY = (
+    "use another key or bucket. `storbench s3` can also read existing objects with --existing, or "
+    "leave its new ones with --keep"
+)
+
+
+def _refusal(cause: str) -> Refused:
+    return Refused(f"{cause}, so what the run writes could not be removed; {_REMEDY}")
+
+
+def _check_removable(store: Store, prefix: str, has_uploads: bool) -> bool:
+    """Refuse if what the run writes could not be removed. A store that won't say is trusted.
+
+    Its requests leave nothing behind. Returns whether there may be versions that we can't see.
+    """
+    bucket = store.bucket
+    with suppress(StoreError):
+        if locks_new_objects(store):
+            raise _refusal(f"bucket {bucket} locks each new object")
+        if has_uploads and _may_not_abort(store, prefix):
+            raise _refusal(f"these credentials lack s3:AbortMultipartUpload in bucket {bucket}")
+        if not _lacks_version_rights(store, prefix):
+            return False
+        if _says_it_is_versioned(store):
+            raise _refusal(f"bucket {bucket} keeps versions and this key lacks {VERSION_RIGHTS}")
+        return True
+    return False
+
+
+def _try_plain_delete(store: Store, prefix: str) -> None:
+    """Raises VersionsRemain if deleting an absent key leaves a delete marker, as it does on AWS."""
+    if _may_not_delete(store, Version(prefix + ABSENT)):
+        raise _refusal(f"these credentials may not delete in {store.bucket} (s3:DeleteObject)")
+
+
+def check_nothing_is_hidden(store: Store, prefix: str) -> None:
+    """Before cleaning up after another process, where an empty listing would prove nothing."""
+    if _is_denied(partial(store.check_listing, Listing.VERSIONS, prefix)):
+        if _says_it_is_versioned(store) or _has_versions(store, lease_key(prefix)):
+            raise VersionsRemain
+        delete(store, [Version(prefix + ABSENT)])
+
+
+def _check_bucket_removable(store: Store) -> None:
+    """For a bucket that does not exist yet."""
+    with suppress(StoreError):
+        if _is_denied(partial(store.send, "DELETE")):
+            raise Refused(
+                "no bucket was named, and these credentials may not delete a temporary one; "
+                "name a bucket that exists"
+            )
+
+
+def locks_new_objects(store: Store) -> bool:
+    return bool(_setting(store, "object-lock", "{*}Rule/{*}DefaultRetention/{*}Mode"))
+
+
+def _says_it_is_versioned(store: Store) -> bool:
+    """Suspended versioning too: a delete then still leaves a delete marker."""
+    return _setting(store, "versioning", "{*}Status") in ("Enabled", "Suspended")
+
+
+def _setting(store: Store, subresource: str, path: str) -> str | None:
+    with suppress(Refusal):
+        return store.send("GET", subresource=subresource).root().findtext(path)
+    return None
+
+
+def _has_versions(store: Store, key: str) -> bool:
+    """HEAD shows the latest version or delete marker even to a key that may not list them."""
+    try:
+        return store.send("HEAD", key).headers.get("x-amz-version-id", "null") != "null"
+    except Refusal as error:
+        return "x-amz-delete-marker" in error.headers
+
+
+def _may_not_abort(store: Store, prefix: str) -> bool:
+    (reply,) = store.delete_each([(prefix + ABSENT, ABSENT)], "uploadId")
+    return _is_denied(reply.check)
+
+
+def _lacks_version_rights(store: Store, prefix: str) -> bool:
+    if _is_denied(partial(store.check_listing, Listing.VERSIONS, prefix)):
+        return True
+    return _may_not_delete(store, Version(prefix + ABSENT, "null"))
+
+
+def _may_not_delete(store: Store, entry: Version) -> bool:
+    try:
+        return any(error.get("Code") == "AccessDenied" for error in delete(store, [entry]))
+    except Refusal as error:
+        return error.status == 403
+
+
+def _is_denied(call: Callable[[], object]) -> bool:
+    try:
+        call()
+    except Refusal as error:
+        return error.code == "AccessDenied"
+    return False
 
 
 class Cleaned(NamedTuple):
@@ -43,7 +152,8 @@ class Cleaned(NamedTuple):
         return left if self.foreign else ""
 
     def __str__(self) -> str:
-        return "; ".join(filter(None, [f"removed {self.removed:,}", self.remark]))
+        removed = f"removed {self.removed:,}"
+        return f"{removed}; {self.remark}" if self.remark else removed
 
 
 def new_name() -> str:
@@ -72,14 +182,17 @@ def claim(
     """
     endpoint = next(iter(store.custom_endpoints), None)
     bundle = store.ca_bundle if store.custom_bundle else None
-    how = (endpoint, store.region, store.addressing, store.workload.profile, bundle)
     credentials = store.frozen_credentials()
     place = Place(
-        store.bucket,
-        prefix,
-        owns_prefix,
-        has_uploads,
-        *how,
+        bucket=store.bucket,
+        prefix=prefix,
+        owns_prefix=owns_prefix,
+        has_uploads=has_uploads,
+        endpoint_url=endpoint,
+        region=store.region,
+        addressing=store.addressing,
+        profile=store.workload.profile,
+        ca_bundle=bundle,
         signer=credentials.fingerprint if credentials else "",
         owns_bucket=owns_bucket,
         named_bucket=owns_bucket and store.workload.makes_bucket,
@@ -88,8 +201,8 @@ def claim(
         objects=objects,
     )
     if owns_bucket and not place.named_bucket:
-        check_bucket_removable(store)
-    may_hide_versions = owns_prefix and check_removable(store, prefix, has_uploads)
+        _check_bucket_removable(store)
+    may_hide_versions = owns_prefix and _check_removable(store, prefix, has_uploads)
     with closing(Journal.begin(place)) as journal, not_inherited(journal.fileno()):
         try:
             with ExitStack() as stack:
@@ -111,18 +224,18 @@ def _scratch_of(place: Place) -> Scratch:
 def _first_lease(store: Store, journal: Journal, may_hide_versions: bool) -> Lease:
     """Where versions are or may be kept, removing the lease once proves that clean-up will work.
 
-    That finds what a key may not ask about: versioning, and a default retention.
+    That reveals versioning or a default retention even to credentials that may not ask about them.
     """
     place = journal.place
     lease = Lease(store, _scratch_of(place))
     try:
         if may_hide_versions:
-            try_plain_delete(store, place.prefix)
+            _try_plain_delete(store, place.prefix)
         if lease.try_write() and (lease.is_versioned or may_hide_versions):
             remove_lease(store, place.prefix)
             lease.try_write()
         elif lease.version:  # an id that no listing shows
-            try_plain_delete(store, place.prefix)
+            _try_plain_delete(store, place.prefix)
     except Refused:
         journal.discard()
         raise
@@ -132,7 +245,7 @@ def _first_lease(store: Store, journal: Journal, may_hide_versions: bool) -> Lea
         journal.is_settled = True
         raise Refused(
             f"what the run writes could not be removed: {error.cause}; "
-            f"{REMEDY}. The probe left a delete marker or a small object at "
+            f"{_REMEDY}. The probe left a delete marker or a small object at "
             f"s3://{place.bucket}/{place.prefix[:-1]}*, which `storbench clean` can remove if run "
             "with a key that has those rights"
         ) from None
@@ -184,7 +297,9 @@ def _warn_of_doubtful_uploads(store: Store, journal: Journal) -> None:
         for key in sorted(journal.unanswered_creates):
             uploads, denied = unfinished_uploads(store, key)
             names = [f"upload {redact(name)}" for found, name in sorted(uploads) if found == key]
-            for name in ["upload, if there is one,"] if denied else names:
+            if denied:
+                names = ["upload, if there is one,"]
+            for name in names:
                 _warn(
                     f"the store's answer was lost, so the unfinished {name} of "
                     f"s3://{store.bucket}/{key} may be an empty one of this run; "
@@ -192,7 +307,9 @@ def _warn_of_doubtful_uploads(store: Store, journal: Journal) -> None:
                 )
 
 
-def clean_scratch(store: Store, scratch: Scratch, journaled: set[Upload] | None) -> Cleaned:
+def clean_scratch(
+    store: Store, scratch: Scratch, journaled: set[UnfinishedUpload] | None
+) -> Cleaned:
     """Remove what the run wrote. `journaled` is its unfinished uploads, or None with no journal."""
     foreign = ""
 
@@ -203,7 +320,7 @@ def clean_scratch(store: Store, scratch: Scratch, journaled: set[Upload] | None)
         foreign = key
         return False
 
-    listed: set[Upload] = set()
+    listed: set[UnfinishedUpload] = set()
     is_denied = False
     if scratch.has_uploads:  # some ids may never have reached the journal
         listed, is_denied = unfinished_uploads(store, scratch.prefix)
@@ -248,20 +365,20 @@ def _remove_bucket(store: Store, place: Place) -> bool:
 
 
 def clean_orphan(journal: Journal, **access: Any) -> Cleaned:
-    """Clean up after a dead run, with these options for who we are, or else as its profile."""
+    """Clean up after a dead run, with the credentials in `access`, or else with its own profile."""
     place = journal.place
-    if place.owns_prefix and not re.fullmatch(f"(?s)(.*/)?{OWN_NAME}/", place.prefix):
+    if place.owns_prefix and not OWN_PREFIX.fullmatch(place.prefix):
         raise Refused(f"{place} is not a run's own prefix, so its journal is damaged")
     if place.owns_bucket and not (place.named_bucket or re.fullmatch(OWN_NAME, place.bucket)):
         raise Refused(f"{place} is not a run's own bucket, so its journal is damaged")
     is_given = access.keys() & {"credentials", "profile", "anonymous"}
-    who = {} if is_given else {"profile": place.profile, "anonymous": place.anonymous}
+    identity = {} if is_given else {"profile": place.profile, "anonymous": place.anonymous}
     workload = S3(
         f"s3://{place.bucket}",
         endpoint_url=place.endpoint_url,
         region=place.region,
         addressing=place.addressing,
-        **{"ca_bundle": place.ca_bundle, "insecure": place.insecure, **who, **access},
+        **{"ca_bundle": place.ca_bundle, "insecure": place.insecure, **identity, **access},
     )
     with closing(open_store(workload, is_aws=not place.endpoint_url)) as store, store.refusing():
         if place.owns_prefix:
@@ -269,3 +386,64 @@ def clean_orphan(journal: Journal, **access: Any) -> Cleaned:
         cleaned = _remove(store, journal)
     journal.discard()
     return cleaned
+
+
+def _create_bucket(store: Store) -> None:
+    where = "" if store.region == "us-east-1" else _BUCKET_CONFIGURATION.format(region=store.region)
+    store.send("PUT", body=where.encode(), right="s3:CreateBucket")
+
+
+@contextmanager
+def _temporary_bucket(store: Store) -> Iterator[None]:
+    with claim(store, "", Progress(), owns_bucket=True) as journal:
+        try:
+            _create_bucket(store)
+        except StoreError as error:
+            if error.status // 100 == 4 or error.status == 501:  # so no bucket was made
+                journal.discard()
+            _refuse_unless_it_exists(store, error)
+        yield
+
+
+def _refuse_unless_it_exists(store: Store, error: StoreError) -> None:
+    """A concurrent run may have made the bucket meanwhile, and then owns it."""
+    is_named = store.workload.makes_bucket
+    if is_named and error.code in ("BucketAlreadyOwnedByYou", "BucketConflict"):  # the last is R2's
+        return
+    subject = f"bucket {store.bucket} does not exist" if is_named else "no bucket was named"
+    raise Refused(
+        f"{subject}, and {store.endpoints[0]} would not make one: {error}, or name a "
+        "bucket that exists"
+    ) from None
+
+
+@contextmanager
+def scratch_bucket(workload: S3) -> Iterator[None]:
+    """For a workload whose bucket has a new, random name."""
+    with closing(open_store(workload)) as store, _temporary_bucket(store):
+        yield
+
+
+def is_missing(store: Store) -> bool:
+    try:
+        store.probe(store.workload.location.directory)
+    except StoreError as error:
+        return error.code == "NoSuchBucket"  # reaching it will say what else is wrong
+    return False
+
+
+@contextmanager
+def bucket_if_missing(workload: S3) -> Iterator[None]:
+    """Only a bucket that this made is removed, and only once it is empty."""
+    with closing(open_store(workload)) as store:
+        if not is_missing(store):
+            yield
+        elif workload.keep:
+            try:
+                _create_bucket(store)
+            except StoreError as error:
+                _refuse_unless_it_exists(store, error)
+            yield
+        else:
+            with _temporary_bucket(store):
+                yield

@@ -10,13 +10,11 @@ from storbench.base.units import format_size, plural
 from storbench.results.result import Result
 from storbench.runner.context import RunContext
 from storbench.runner.engine import run_setup
-from storbench.s3.buckets import bucket_if_missing, is_missing
-from storbench.s3.cleanup import claim, new_prefix
-from storbench.s3.engine import S3Engine, count_threads
+from storbench.s3.cleanup import bucket_if_missing, claim, is_missing, new_prefix
+from storbench.s3.engine import SETUP_RETRIES, Named, Numbered, S3Engine, Traffic, count_threads
 from storbench.s3.errors import StoreError
 from storbench.s3.journal import Journal
 from storbench.s3.store import Store, Stored, connect, open_store
-from storbench.s3.traffic import SETUP_RETRIES, Named, Numbered, Traffic
 from storbench.workloads.s3 import MAX_OBJECTS, MAX_PARTS, MIN_PART, S3
 from storbench.workloads.workload import Prepared
 
@@ -104,16 +102,15 @@ def prepare(workload: S3, context: RunContext) -> Dataset | None:
     if not _reads_dataset(workload):
         return None
     store = context.enter_context(reach(workload))
-    old, made = workload.prepared, (_demand(workload), store.endpoints)
-    if isinstance(old, Dataset) and old.serves(*made):
+    old, demand = workload.prepared, _demand(workload)
+    if isinstance(old, Dataset) and old.serves(demand, store.endpoints):
         return old
     if workload.existing:
         with context.progress.task(f"listing {workload.url}", 1.0, announce=False):
             prefix, names = _find_existing(workload, store, workload.objects or DEFAULT_EXISTING)
-        return Dataset(*made, Numbered(prefix), len(names), names)
-    dataset = Dataset(
-        *made, Numbered(new_prefix(workload.location.directory)), count_objects(workload)
-    )
+        return Dataset(demand, store.endpoints, Numbered(prefix), len(names), names)
+    objects = Numbered(new_prefix(workload.location.directory))
+    dataset = Dataset(demand, store.endpoints, objects, count_objects(workload))
     journal = hold(workload, store, dataset.objects, dataset.count, context)
     context.callback(setattr, dataset, "removed", True)
     fill(workload, store, dataset.objects, journal, context)
@@ -138,7 +135,8 @@ def _find_existing(workload: S3, store: Store, most: int) -> tuple[str, list[Nam
             if error.code != "AccessDenied":
                 raise
             denial = error
-        if (single := _find_single(store, location.key, denial)) and (single.size or not like_warp):
+        single = _find_single(store, location.key, denial)
+        if single and (single.size or not like_warp):
             return location.key, [Named(single.key, single.size)]
     wanted = "objects with data" if like_warp else "objects"
     raise Refused(f"{workload.url} holds no {wanted}; check the prefix, or leave out `existing`")
@@ -168,7 +166,8 @@ def _filling_part_size(workload: S3) -> int:
     """Objects are made as the workload would put them, where it says how."""
     largest = max(workload.sizes)
     least = max(MIN_PART, math.ceil(largest / MAX_PARTS))
-    if (asked := workload.dataset_part_size or workload.part_size or 0) >= least:
+    asked = workload.dataset_part_size or workload.part_size or 0
+    if asked >= least:
         return asked
     return max(least, SETUP_PART) if largest > WHOLE_UP_TO else 0
 
@@ -206,7 +205,7 @@ def _run_setup(
         timeout=workload.timeout,
         signed_payload=workload.signed_payload,
         checksum=workload.checksum,
-        max_error_rate=1 if traffic.verify else 0,  # all that is wrong gets counted
+        max_error_rate=1 if traffic.verify else 0,  # so that every mismatch is counted
     )
     load = S3Engine(quiet, store, replace(traffic, retries=SETUP_RETRIES), journal)
     return run_setup(load, context, label, traffic.total_size)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
 
+from storbench.s3.engine import Listing
 from storbench.s3.errors import EndlessListing, StoreError, excerpt, redact
 from storbench.s3.store import Store, Version
-from storbench.s3.traffic import Listing
 
 NOT_OFFERED = (400, 403, 405, 501)  # by this store, or to this user
 VERSION_RIGHTS = "s3:ListBucketVersions or s3:DeleteObjectVersion"
@@ -17,7 +17,7 @@ _KEYS_PER_ROUND = 10_000
 _MOST_NAMED = 3  # uploads in one message
 
 KeyFilter = Callable[[str], object]
-Upload = tuple[str, str]  # its key and its id
+UnfinishedUpload = tuple[str, str]  # its key and its id
 
 
 class VersionsRemain(StoreError):
@@ -103,9 +103,9 @@ def _not_deleted(batch: list[Version], errors: list[dict[str, str]]) -> StoreErr
     return error
 
 
-def unfinished_uploads(store: Store, prefix: str) -> tuple[set[Upload], bool]:
+def unfinished_uploads(store: Store, prefix: str) -> tuple[set[UnfinishedUpload], bool]:
     """Their keys and ids, and whether this user was denied the listing."""
-    found: set[Upload] = set()
+    found: set[UnfinishedUpload] = set()
     for asked in (prefix, ""):  # MinIO finds them only without a prefix
         try:
             for upload in store.entries(Listing.UPLOADS, asked):
@@ -118,12 +118,14 @@ def unfinished_uploads(store: Store, prefix: str) -> tuple[set[Upload], bool]:
     return found, False
 
 
-def abort(store: Store, uploads: Iterable[Upload]) -> int:
+def abort(store: Store, uploads: Iterable[UnfinishedUpload]) -> int:
     """Returns how many still existed. Its error names those that remain."""
     left = dict(enumerate(sorted(uploads)))
+    if not left:
+        return 0
     aborted = 0
     try:
-        for reply in store.delete_each(list(left.values()), "uploadId") if left else ():
+        for reply in store.delete_each(list(left.values()), "uploadId"):
             if reply.status != 404:
                 reply.check("s3:AbortMultipartUpload")
                 aborted += 1

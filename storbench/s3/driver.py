@@ -15,17 +15,17 @@ from storbench.results.result import Result
 from storbench.runner.context import RunContext
 from storbench.runner.driver import Driver, Job
 from storbench.s3 import dataset
-from storbench.s3.cleanup import new_prefix
+from storbench.s3.cleanup import locks_new_objects, new_prefix
 from storbench.s3.engine import (
+    Numbered,
     S3Engine,
+    Traffic,
     as_reached,
     check_descriptors,
     count_threads,
     with_libraries,
 )
-from storbench.s3.removability import locks_new_objects
 from storbench.s3.store import Store
-from storbench.s3.traffic import Numbered, Traffic
 from storbench.workloads.object_sizes import MAX_OBJECT_SIZE, spanning_bands
 from storbench.workloads.s3 import DEFAULT_SIZE, MAX_OBJECTS, S3
 

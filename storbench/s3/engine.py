@@ -1,13 +1,18 @@
-"""Traffic on the C engine: its plan, and what passes between it and Python while it runs."""
+"""The requests that a load is to make, and the C engine that makes them.
+
+`Traffic` says which operations go to which keys, of which sizes. csrc/s3/picker.c walks it.
+"""
 
 import math
 import os
 import time
 from array import array
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from itertools import accumulate
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 from urllib.parse import unquote
 
 from storbench import _engine
@@ -18,14 +23,137 @@ from storbench.results.result import Result
 from storbench.runner.engine import CERTAIN, NEVER, EngineHandle, abort_and_wait
 from storbench.s3.access import Access
 from storbench.s3.journal import Journal
-from storbench.s3.traffic import Custom, Traffic
+from storbench.workloads.headers import Header
 from storbench.workloads.s3 import CHECKSUMS, OPS, StoreWorkload
 
+SETUP_RETRIES = 5
 SPARE_DESCRIPTORS = 100
 REQUESTS_PER_THREAD = 4  # so few large objects over TLS can keep a core busy
 MOST_IN_FLIGHT = 65536  # as in csrc/core/plan.c
-RENEWAL_SECONDS = 1.0  # between looks at the credentials
+RENEWAL_SECONDS = 1.0  # between checks of the credentials
 CLOCK_SHIFT = 0  # seconds added to the time of signing, so that a test can cross midnight
+
+
+class Listing(IntEnum):
+    """enum sb_listing in csrc/s3/job.h."""
+
+    OBJECTS = 0
+    VERSIONS = 1
+    UPLOADS = 2
+
+
+def _new_salt() -> int:
+    return int.from_bytes(os.urandom(8))
+
+
+@dataclass(frozen=True)
+class Numbered:
+    """Generated objects under one prefix. Their contents follow from `salt`."""
+
+    prefix: str = ""
+    salt: int = field(default_factory=_new_salt)
+
+    def key(self, index: int) -> str:
+        return f"{self.prefix}{index:08d}"
+
+
+class Named(NamedTuple):
+    """An object that has a name of its own, and for a transfer its file."""
+
+    key: str
+    size: int
+    detail: str = ""  # a get's ETag, a put's content type, a version, or a custom request's value
+    path: str = ""  # absolute
+
+
+class CustomRequest(NamedTuple):
+    """An untimed request for each name, in place of the mix's. An empty key is the bucket."""
+
+    method: str = ""
+    parameter: str = ""  # of the query; each name's detail is its value
+    body: bytes = b""
+    headers: Sequence[Header] = ()  # in place of the workload's
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traffic:
+    """Gets, heads and lists go to `read`; puts and deletes go to `written`.
+
+    With `names`, those are the objects, and `read` gives only the prefix to list. When `tracked`,
+    each thread owns some of `written` and never has two changes to one in flight; if it also
+    verifies, gets and heads go there too.
+    """
+
+    mix: Mapping[str, float]
+    objects: int
+    sizes: Sequence[int]  # object i has sizes[i % len(sizes)]
+    read: Numbered = field(default_factory=Numbered)
+    written: Numbered = field(default_factory=Numbered)
+    names: Sequence[Named] = ()
+    versions: Sequence[int] = ()  # of `read`, 0 where absent; then each is read once
+    op_limit: int = 0
+    byte_limit: int = 0
+    part_size: int = 0
+    range_size: int = 0
+    page_size: int = 1000
+    retries: int = 0
+    shuffled: bool = False
+    verify: bool = False
+    tracked: bool = False
+    prefilled: bool = False  # `written` exists at the start
+    overwrite_interval: int = 0  # ns; puts take further keys rather than overwrite one sooner
+    untimed: bool = False  # each reply goes to Python, which judges it
+    custom: CustomRequest | None = None
+    listing: Listing = Listing.OBJECTS
+    first_page_only: bool = False
+    batch: int = 0  # keys that one request deletes
+    prefixes: int = 1  # if more, object i is in the directory numbered i % prefixes
+    bands: Mapping[int, str] = field(default_factory=dict)  # each one's least size and its name
+
+    def size(self, index: int) -> int:
+        return self.sizes[index % len(self.sizes)]
+
+    @property
+    def total_size(self) -> int:
+        cycles, rest = divmod(self.objects, len(self.sizes))
+        return cycles * sum(self.sizes) + sum(self.sizes[:rest])
+
+    @property
+    def has_files(self) -> bool:
+        return bool(self.names and self.names[0].path)
+
+    @property
+    def is_split(self) -> bool:
+        return 0 < self.part_size < max(self.sizes)
+
+    @property
+    def has_uploads(self) -> bool:
+        return self.is_split and "put" in self.mix
+
+    @property
+    def expected_ops(self) -> int:
+        """0 unless it is known."""
+        if self.mix.keys() == {"delete"}:  # they end when the objects run out
+            return min(self.op_limit or self.objects, self.objects)
+        return self.op_limit
+
+    def band_series(self, op: str) -> list[str]:
+        moves_objects = op == "put" or (op == "get" and not self.range_size)
+        return [f"{op}.size:{name}" for name in self.bands.values() if moves_objects]
+
+    def series(self, paced: bool, endpoints: Sequence[str]) -> list[str]:
+        """What a load records: the operations, then the other timings."""
+        ops = [op for op in OPS if op in self.mix]
+        return [
+            *ops,
+            *(name for op in ops for name in self.band_series(op)),
+            *(["get.ttfb"] if "get" in ops else []),
+            *(f"{op}.part" for op in ops if op in ("get", "put") and self.is_split),
+            *(["list.page"] if "list" in ops else []),
+            *(["delete.batch"] if self.batch else []),
+            *(f"{op}.service" for op in ops if paced),
+            *(f"endpoint:{url}" for url in endpoints if len(endpoints) > 1),
+        ]
 
 
 def _strings(*strings: str) -> bytes:
@@ -34,7 +162,9 @@ def _strings(*strings: str) -> bytes:
 
 def _credentials(store: Access) -> bytes:
     frozen = store.frozen_credentials()
-    return _strings(*((frozen.key, frozen.secret, frozen.token or "") if frozen else [""] * 3))
+    if frozen is None:
+        return _strings("", "", "")
+    return _strings(frozen.key, frozen.secret, frozen.token or "")
 
 
 def _checksum_place(workload: StoreWorkload, store: Access) -> int:
@@ -54,7 +184,7 @@ def _has_header(store: Access, name: str) -> bool:
 
 
 def _access_fields(workload: StoreWorkload, store: Access, traffic: Traffic) -> dict[str, object]:
-    """What the bucket demands of every request is the store's. The checksum is each load's own."""
+    """Headers and TLS come from the store's workload; signing and checksums from this one."""
     has_tls = any(url.startswith("https:") for url in store.endpoints)
     checks_tls = has_tls and not store.workload.insecure
     headers = traffic.custom.headers if traffic.custom else store.workload.all_headers
@@ -75,9 +205,11 @@ def _access_fields(workload: StoreWorkload, store: Access, traffic: Traffic) -> 
 
 def _verbs(traffic: Traffic, series: list[str]) -> "array[int]":
     """Each is a struct sb_verb_plan."""
-    total, verbs = sum(traffic.mix.values()), array("Q")
+    total = sum(traffic.mix.values())
+    verbs = array("Q")
     for op in OPS:
-        verbs.append(max(1, round(traffic.mix[op] / total * CERTAIN)) if op in traffic.mix else 0)
+        weight = max(1, round(traffic.mix[op] / total * CERTAIN)) if op in traffic.mix else 0
+        verbs.append(weight)
         part = {"list": "list.page", "delete": "delete.batch"}.get(op, f"{op}.part")
         first_band = next(iter(traffic.band_series(op)), None)
         for name in (op, f"{op}.service", part, f"{op}.ttfb", first_band):
@@ -100,7 +232,7 @@ def _object_fields(traffic: Traffic) -> dict[str, object]:
         "overwrite_interval",
     )
     flags = ("retries", "shuffled", "verify", "tracked", "prefilled", "untimed", "first_page_only")
-    custom = traffic.custom or Custom()
+    custom = traffic.custom or CustomRequest()
     return {
         **{name: min(getattr(traffic, name), NEVER) for name in copied + flags},
         "sizes": array("Q", traffic.sizes),
@@ -122,7 +254,7 @@ def _object_fields(traffic: Traffic) -> dict[str, object]:
 
 
 class S3Engine(EngineHandle):
-    """Waiting on it keeps its credentials fresh and its journal current, in chores as in runs."""
+    """`wait` also renews the credentials and updates the journal, in set-up as in a run."""
 
     def __init__(
         self,
@@ -156,7 +288,8 @@ class S3Engine(EngineHandle):
             "concurrency": workload.concurrency,
             "external": workload.client == "boto3",
         }
-        slots = math.ceil(workload.concurrency / (1 if fields["external"] else workload.threads))
+        engine_threads = 1 if workload.client == "boto3" else workload.threads
+        slots = math.ceil(workload.concurrency / engine_threads)
         fields["in_flight"] = min(slots * (traffic.batch or 1), MOST_IN_FLIGHT)
         if workload.client == "native":
             super().__init__("s3", workload, series, fields, traffic.expected_ops)
@@ -189,7 +322,7 @@ class S3Engine(EngineHandle):
         counts = super().counts()
         return counts._replace(bytes=max(counts.bytes, self._moved))
 
-    def result(self) -> "Result":
+    def result(self) -> Result:
         self._collect()
         result = super().result()
         if result.counters.get("resent_with_md5"):

@@ -1,6 +1,6 @@
 """The failures of requests outside a load, and a server's text made safe to show.
 
-The engine gives the store's failures their remedies, and does the redacting.
+The remedies for a store's failures, and the redaction, are the C engine's.
 """
 
 from collections.abc import Mapping

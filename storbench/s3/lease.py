@@ -25,8 +25,7 @@ from storbench.base.threads import start_thread
 from storbench.linux.process import boot_id, process_stat
 from storbench.s3.deleting import delete, empty, list_versions
 from storbench.s3.errors import StoreError, TooLarge
-from storbench.s3.store import PAGE_SIZE, Store, Version
-from storbench.s3.untimed import Reply
+from storbench.s3.store import PAGE_SIZE, Reply, Store, Version
 from storbench.workloads.headers import option_headers
 
 RENEWAL_SECONDS = 5.0

@@ -108,9 +108,8 @@ class _Socket:
 
     def makefile(self, mode: str, buffering: int = -1) -> io.IOBase:
         seconds = self._sock.gettimeout() * self._connection.timeouts_per_reply
-        reader = self._connection.reader = _Reader(
-            self._sock.makefile(mode, 0), seconds, self._connection.observer
-        )
+        reader = _Reader(self._sock.makefile(mode, 0), seconds, self._connection.observer)
+        self._connection.reader = reader
         return io.BufferedReader(reader) if buffering else reader
 
 
@@ -126,7 +125,7 @@ class LimitedConnection(http.client.HTTPConnection):
         self.observer.connecting()
         super().connect()
         self.sock = _Socket(self.sock, self)
-        self.is_verified = True  # or `insecure` was asked for, of which urllib3 need not warn
+        self.is_verified = True  # so that urllib3 does not warn when `insecure` was asked for
 
     def putrequest(self, method: str, url: str, *args: Any, **options: Any) -> None:
         self._wants_body = method != "HEAD"
@@ -174,7 +173,7 @@ class Sender:
         try:
             raw: Any = self.pools.connection_from_url(request.url).urlopen(
                 request.method,
-                (url.path or "/") + (url.query and f"?{url.query}"),
+                (url.path or "/") + (f"?{url.query}" if url.query else ""),
                 request.body,
                 request.headers,
                 retries=False,

@@ -1,21 +1,27 @@
-"""The AWS settings and credentials that apply to a workload, found as boto3 finds them."""
+"""The AWS settings and credentials for a workload, found as boto3 finds them, in limited time."""
 
 import os
+import shlex
+import sys
 import threading
+import time
 from collections.abc import Callable
+from concurrent.futures import wait
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import botocore.credentials
 import botocore.session
 from botocore.configprovider import ConfiguredEndpointProvider
+from botocore.credentials import ReadOnlyCredentials
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.loaders import Loader, create_loader
 from botocore.parsers import ResponseParserError, ResponseParserFactory
 from botocore.utils import get_environ_proxies
 
 from storbench.base.errors import Refused
-from storbench.s3.credentials import MIN_SECONDS, LimitedCredentials, limit_processes
+from storbench.base.threads import in_background
 from storbench.s3.errors import excerpt
 from storbench.s3.replies import Observer, Sender
 from storbench.workloads.address import Credentials, parse_endpoint, parse_region, remember
@@ -24,6 +30,71 @@ from storbench.workloads.s3 import StoreWorkload
 MAX_SETTINGS_BYTES = 16 * 2**20
 _HOW = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give a profile or credentials"
 _swapping = threading.Lock()
+MIN_SECONDS = 10.0  # a short timeout is meant for the store, not for a program that must start
+_LIMITER = Path(__file__).with_name("credential_process.py")
+_RENEWAL_SECONDS = 1.0  # the wait for a renewal while the old credentials still work
+
+
+class NoCredentials(BotoCoreError):
+    fmt = "{why}"
+
+
+def _limit_processes(profiles: dict[str, Any], seconds: float) -> None:
+    """botocore has no setting for this, so each profile's program runs under one of ours."""
+    limiter = shlex.join([sys.executable, "-I", "-S", str(_LIMITER), f"{seconds:g}"])
+    for profile in profiles.values():
+        if command := profile.get("credential_process"):
+            profile["credential_process"] = f"{limiter} {command}"
+
+
+class LimitedCredentials(botocore.credentials.Credentials):
+    """The credentials that `find` returns, fetched and renewed within a time limit.
+
+    If a renewal fails or hangs, the old credentials stay in use until the store rejects them.
+    """
+
+    def __init__(self, find: Callable[[], Any], seconds: float) -> None:
+        self._find, self._seconds = find, seconds
+        self._source: Any = None
+        self._lock = threading.Lock()
+        self._begin_fetch()
+        self._frozen = self._first()
+        super().__init__(self._frozen.access_key or "", self._frozen.secret_key or "")
+
+    def get_frozen_credentials(self) -> ReadOnlyCredentials:
+        needs_renewal = getattr(self._source, "refresh_needed", None)
+        if needs_renewal is None:
+            return self._frozen
+        if not needs_renewal():  # then it answers at once; its other users may have renewed it
+            current: ReadOnlyCredentials = self._source.get_frozen_credentials()
+            self._frozen = current
+            return current
+        with self._lock:
+            if self._fetching.done():
+                self._begin_fetch()
+            fetching, began = self._fetching, self._began
+        if not fetching.done():
+            seconds = self._seconds if needs_renewal(0) else _RENEWAL_SECONDS
+            wait([fetching], max(0, began + seconds - time.monotonic()))
+        if fetching.done() and not fetching.exception():
+            self._frozen = fetching.result()
+        return self._frozen
+
+    def _begin_fetch(self) -> None:
+        self._began = time.monotonic()
+        self._fetching = in_background(self._fetch)
+
+    def _fetch(self) -> ReadOnlyCredentials:
+        self._source = self._source or self._find()
+        frozen: ReadOnlyCredentials = self._source.get_frozen_credentials()
+        Credentials(frozen.access_key or "", frozen.secret_key or "", frozen.token)  # checks them
+        return frozen
+
+    def _first(self) -> ReadOnlyCredentials:
+        # Wait longer than a credential_process may run, since its own timeout has a better message.
+        if not wait([self._fetching], self._seconds + 2).done:
+            raise NoCredentials(why=f"no credentials arrived in {self._seconds:g} s")
+        return self._fetching.result()
 
 
 class _Unparsable(BotoCoreError):
@@ -49,7 +120,8 @@ class _Session(botocore.session.Session):
         client: Any = super().create_client(*args, **options)
         client.meta.events.register("before-send.sts", _remember_signer)
         if client.meta.config.proxies is None and get_environ_proxies(client.meta.endpoint_url):
-            return client  # one of those, through a proxy; the wait for credentials is limited
+            # botocore's own client must use the proxy. LimitedCredentials bounds the wait for it.
+            return client
         if (verify := options.get("verify")) is None:
             verify = _ca_bundle(self) or True
         sender = Sender(client.meta.config, verify, observer)
@@ -107,7 +179,7 @@ class Settings:
         self.session.set_config_variable("defaults_mode", "legacy")  # auto asks instance metadata
         # boto3 has no public way to a session's settings.
         self._source: Any = getattr(given, "_session", self.session)
-        self.endpoints = () if is_aws else workload.endpoints or self._configured_endpoints()
+        self.endpoints = () if is_aws else (workload.endpoints or self._configured_endpoints())
         self.region: str = workload.region or self._configured_region()
         self.ca_bundle: str | None = workload.ca_bundle or _ca_bundle(self._source)
         if not isinstance(self._source.get_scoped_config().get("s3", {}), dict):
@@ -143,7 +215,7 @@ class Settings:
         if isinstance(given, Credentials):
             return botocore.credentials.Credentials(given.key, given.secret, given.token or None)
         if self._source is self.session:  # the caller's own session is not ours to change
-            limit_processes(self.session.full_config["profiles"], seconds)
+            _limit_processes(self.session.full_config["profiles"], seconds)
         found = self._find_without_metadata() if self.endpoints else self._source.get_credentials()
         if found is None:
             where = next(iter(self.endpoints), "AWS")
@@ -151,7 +223,7 @@ class Settings:
         return found
 
     def _find_without_metadata(self) -> Any:
-        """A session shows the credentials that were set on it only by asking no resolver."""
+        """Credentials set on the session itself show only if its resolver is swapped for a stub."""
         with _swapping:
             resolver = self._source.get_component("credential_provider")
             self._source.register_component("credential_provider", _Resolver(lambda: None))
@@ -167,10 +239,10 @@ class Settings:
     def _refuse_metadata_profile(self) -> None:
         """A store that is not AWS is never sent what this machine's AWS role grants."""
         profiles = dict(self._source.full_config["profiles"])
-        from_environment = "AWS_ACCESS_KEY_ID" in os.environ and not (
-            self._source.instance_variables().get("profile")
-        )
-        name = None if from_environment else self._source.profile or "default"
+        is_profile_given = self._source.instance_variables().get("profile")
+        if "AWS_ACCESS_KEY_ID" in os.environ and not is_profile_given:
+            return  # the variables win, so no profile is used
+        name = self._source.profile or "default"
         while profile := profiles.pop(name, None):
             if profile.get("credential_source", "").lower() == "ec2instancemetadata":
                 raise Refused(

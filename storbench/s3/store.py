@@ -1,24 +1,28 @@
 """A bucket that has been reached, and the engine's untimed requests to it."""
 
 import copy
+import io
+import math
+import struct
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache
 from http import HTTPStatus
 from typing import Any, NamedTuple
 from urllib.parse import unquote_plus
+from xml.etree import ElementTree
 
 from storbench.base.errors import Refused
+from storbench.runner.engine import abort_and_wait
 from storbench.s3.access import Access
-from storbench.s3.errors import EndlessListing, NotS3, StoreError, excerpt
-from storbench.s3.traffic import Custom, Listing, Named, Numbered, Traffic
-from storbench.s3.untimed import Reply, request
+from storbench.s3.engine import CustomRequest, Listing, Named, Numbered, S3Engine, Traffic
+from storbench.s3.errors import EndlessListing, NotS3, Refusal, StoreError, TooLarge, excerpt
 from storbench.workloads.address import parse_region
 from storbench.workloads.headers import Header, Scope
 from storbench.workloads.object_sizes import MAX_OBJECT_SIZE
-from storbench.workloads.s3 import StoreWorkload
+from storbench.workloads.s3 import S3, StoreWorkload
 
 MAX_IDLE_PAGES = 1000  # S3 sends empty pages while it passes over delete markers
 PAGE_SIZE = BATCH_SIZE = 1000
@@ -30,6 +34,100 @@ _ID_FIELDS = {  # of each kind of entry
     "Upload": "UploadId",
 }
 _GOOGLE_ID = "Generation"  # Google Cloud Storage's name for a version's id
+_RETRIES = 6  # for a busy store: 3 to 6 s in all
+_BATCHES_AT_ONCE = 4
+_REQUESTS_AT_ONCE = 16
+_CAUSES = {  # for the kinds in csrc/s3/fault.c that don't speak for themselves
+    "timeout": "no answer in time",
+    "tls": "TLS failed",
+    "connect": "the connection failed",
+    "reset": "the connection broke",
+    "endless": "the listing never ends",
+}
+_POLL_SECONDS = 0.01
+_FRAME = struct.Struct("7Q")  # as sb_manage_report in csrc/s3/manage.c writes it
+
+
+class Reply(NamedTuple):
+    number: int  # of the name that it is for
+    status: int
+    fault: str  # its kind, or empty for a success
+    detail: str
+    remedy: str
+    headers: dict[str, str]  # by lower-case name
+    body: bytes
+
+    def root(self) -> ElementTree.Element:
+        try:
+            return ElementTree.fromstring(self.body.strip() or b"<empty/>")
+        except (ElementTree.ParseError, ValueError, LookupError):
+            raise NotS3 from None
+
+    def check(self, right: str = "") -> None:
+        """Raise its fault. `right` is what a custom request needs; the engine knows the others'."""
+        if not self.fault:
+            return
+        if self.fault == "bad reply":
+            raise NotS3
+        cause = _CAUSES.get(self.fault) or excerpt(self.fault)
+        if self.detail:
+            cause += f" ({excerpt(self.detail)})"
+        if self.fault == "too large":
+            raise TooLarge(cause, self.remedy)
+        if not self.fault[0].isdigit():  # only an HTTP status starts with a digit
+            raise StoreError(cause, self.remedy)
+        error = Refusal(cause, self.remedy)
+        error.status, error.headers = self.status, self.headers
+        error.code = self.fault.partition(" ")[2]
+        error.region = self.headers.get("x-amz-bucket-region")
+        with suppress(NotS3):
+            error.code = self.root().findtext("{*}Code", error.code)  # before its redaction
+            error.region = error.region or self.root().findtext("{*}Region")
+        if right and error.status == 403 and error.code in ("", "AccessDenied"):
+            error.remedy += f": this needs {right}"
+        raise error
+
+
+class _Exchange(S3Engine):
+    """An engine whose output is raw replies, which `replies` reads."""
+
+    def _collect(self) -> None:
+        pass
+
+    def replies(self) -> Iterator[Reply]:
+        frames = io.BytesIO(self.run.collect())
+        while numbers := frames.read(_FRAME.size):
+            number, status, *sizes = _FRAME.unpack(numbers)
+            *texts, body = map(frames.read, sizes)
+            fault, detail, remedy, head = (text.decode(errors="replace") for text in texts)
+            lines = (line.partition(":") for line in head.split("\n"))
+            headers = {name.lower(): value.strip() for name, _, value in lines}
+            yield Reply(number, status, fault, detail, remedy, headers, body)
+
+
+def _request(access: Access, traffic: Traffic, endpoint: int = 0) -> Iterator[Reply]:
+    """Each reply as it comes, after any retries. Closing the iterator ends the requests."""
+    requests = math.ceil(traffic.objects / (traffic.batch or 1))
+    workload = S3(
+        f"s3://{access.workload.location.bucket}",
+        concurrency=min(requests, _BATCHES_AT_ONCE if traffic.batch else _REQUESTS_AT_ONCE),
+        threads=1,
+        timeout=access.workload.timeout,
+    )
+    traffic = replace(traffic, untimed=True, retries=_RETRIES)
+    exchange = _Exchange(workload, access, traffic, None, endpoint)
+    try:
+        while not exchange.ready(_POLL_SECONDS):
+            pass
+        exchange.release(time.monotonic_ns())
+        over = False
+        while not over:
+            over = exchange.wait(_POLL_SECONDS)
+            yield from exchange.replies()
+    finally:
+        abort_and_wait(exchange)
+    if failure := exchange.counts().failure:
+        raise Refused(failure)
 
 
 class Stored(NamedTuple):
@@ -38,7 +136,7 @@ class Stored(NamedTuple):
     etag: str
 
 
-class Entry(NamedTuple):
+class ListEntry(NamedTuple):
     """A line of a listing, as the store wrote it."""
 
     key: str
@@ -48,7 +146,7 @@ class Entry(NamedTuple):
 
 
 class Version(NamedTuple):
-    """What to delete. Without an id, that is the object as a plain delete would."""
+    """A version to delete. Without an id, it stands for a plain delete of the key."""
 
     key: str
     id: str = ""
@@ -77,7 +175,8 @@ class Store(Access):
         try:
             self.check_listing(Listing.OBJECTS, prefix, endpoint)
         except StoreError as error:
-            if endpoint or error.status > 400 or not error.region or error.region == self.region:
+            is_redirect = error.status <= 400 and error.region != self.region
+            if endpoint or not (is_redirect and error.region):
                 raise
             self._move_to(error.region)
             self.check_listing(Listing.OBJECTS, prefix)
@@ -93,7 +192,7 @@ class Store(Access):
 
     @contextmanager
     def refusing(self, endpoint: str | None = None) -> Iterator[None]:
-        """For steps that only read."""
+        """Turn a StoreError into a refusal, for steps that only read."""
         try:
             yield
         except StoreError as error:
@@ -101,28 +200,31 @@ class Store(Access):
             raise Refused(f"bucket {self.bucket} at {where}: {error}") from None
 
     def check_listing(self, listing: Listing, prefix: str, endpoint: int = 0) -> Reply:
-        """Ask for one key of it, and raise what that raises."""
+        """Ask for the listing's first key, and raise any error."""
         traffic = replace(_listing_traffic(listing, prefix), page_size=1, first_page_only=True)
-        (reply,) = request(self, traffic, endpoint)
+        (reply,) = _request(self, traffic, endpoint)
         reply.check()
         return reply
 
     def begins_with_object(self, prefix: str, endpoint: int = 0) -> bool:
-        """Cheaper than a listing that is given up, whose walk MinIO goes on with."""
+        """Asks for one key. That is cheaper than abandoning a listing, which MinIO would finish."""
         entries = _entries_of(self.check_listing(Listing.OBJECTS, prefix, endpoint), prefix)
         return any(not entry.key.endswith("/") for entry in entries)
 
-    def entries(self, listing: Listing, prefix: str) -> Iterator[Entry]:
+    def entries(self, listing: Listing, prefix: str) -> Iterator[ListEntry]:
         """What the prefix holds, and nothing else, whatever the store sends."""
         last_entries: set[int] = set()
-        idle_pages, last_news = 0, time.monotonic()
-        for reply in request(self, _listing_traffic(listing, prefix)):
+        idle_pages = 0
+        last_news = time.monotonic()
+        for reply in _request(self, _listing_traffic(listing, prefix)):
             reply.check()
             entries = _entries_of(reply, prefix)
             yield from entries
-            if entries and (last := hash((entries[-1].key, entries[-1].id))) not in last_entries:
+            last = hash((entries[-1].key, entries[-1].id)) if entries else None
+            if last is not None and last not in last_entries:
                 last_entries.add(last)
-                idle_pages, last_news = 0, time.monotonic()
+                idle_pages = 0
+                last_news = time.monotonic()
                 continue
             idle_pages += 1
             too_long = time.monotonic() - last_news > _TIMEOUTS_WHILE_IDLE * self.workload.timeout
@@ -146,7 +248,7 @@ class Store(Access):
         """The object with exactly this key, if there is one."""
         if not key or key.endswith("/"):
             return None
-        (reply,) = request(self, _named_traffic("head", [Named(key, 0)], op_limit=1))
+        (reply,) = _request(self, _named_traffic("head", [Named(key, 0)], op_limit=1))
         if reply.status == HTTPStatus.NOT_FOUND:
             return None
         reply.check()
@@ -161,7 +263,7 @@ class Store(Access):
         names = [Named(key, 0, version_id) for key, version_id in versions]
         errors, added_markers = [], False
         try:
-            for reply in request(self, _named_traffic("delete", names, batch=BATCH_SIZE)):
+            for reply in _request(self, _named_traffic("delete", names, batch=BATCH_SIZE)):
                 reply.check()
                 for outcome in reply.root():
                     if code := outcome.findtext("{*}Code"):
@@ -180,8 +282,8 @@ class Store(Access):
     def delete_each(self, targets: Sequence[tuple[str, str]], parameter: str) -> Iterator[Reply]:
         """A DELETE for each key, with its id as that parameter of the query."""
         names = [Named(key, 0, target_id) for key, target_id in targets]
-        custom = Custom("DELETE", parameter, headers=self._common_headers)
-        return request(self, _named_traffic("delete", names, custom=custom))
+        custom = CustomRequest("DELETE", parameter, headers=self._common_headers)
+        return _request(self, _named_traffic("delete", names, custom=custom))
 
     def send(
         self,
@@ -194,11 +296,11 @@ class Store(Access):
         headers: Sequence[Header] | None = None,
     ) -> Reply:
         """One request for an object, or with no key for the bucket. A denial names `right`."""
-        custom = Custom(
+        custom = CustomRequest(
             method, subresource, body, self._common_headers if headers is None else headers
         )
         traffic = _named_traffic("head", [Named(key, 0)], op_limit=1, custom=custom)
-        (reply,) = request(self, traffic)
+        (reply,) = _request(self, traffic)
         reply.check(right)
         return reply
 
@@ -224,13 +326,13 @@ def _listing_traffic(listing: Listing, prefix: str) -> Traffic:
 
 @lru_cache
 def _field_tags(entry_tag: str) -> tuple[str, ...]:
-    """In the entry's namespace. Empty for what is not an entry."""
+    """The tags of an entry's fields, in its namespace. Empty for any other element."""
     space, brace, kind = entry_tag.rpartition("}")
     names = ("Key", "Size", "ETag", _ID_FIELDS[kind], _GOOGLE_ID) if kind in _ID_FIELDS else ()
     return tuple(space + brace + name for name in names)
 
 
-def _entries_of(page: Reply, prefix: str) -> list[Entry]:
+def _entries_of(page: Reply, prefix: str) -> list[ListEntry]:
     root = page.root()
     is_encoded = root.findtext("{*}EncodingType") == "url"
     entries = []
@@ -242,7 +344,7 @@ def _entries_of(page: Reply, prefix: str) -> list[Entry]:
             if is_encoded and ("%" in key or "+" in key):
                 key = unquote_plus(key)
             if key.startswith(prefix):
-                entries.append(Entry(key, size, etag, version or generation))
+                entries.append(ListEntry(key, size, etag, version or generation))
     return entries
 
 

@@ -18,10 +18,16 @@ from storbench.results.result import Result
 from storbench.runner.context import RunContext
 from storbench.runner.driver import Driver, Job
 from storbench.s3.cleanup import claim
-from storbench.s3.engine import S3Engine, as_reached, check_descriptors, with_libraries
+from storbench.s3.engine import (
+    Named,
+    S3Engine,
+    Traffic,
+    as_reached,
+    check_descriptors,
+    with_libraries,
+)
 from storbench.s3.errors import StoreError, redact
 from storbench.s3.store import Store, Stored, connect
-from storbench.s3.traffic import Named, Traffic
 from storbench.workloads.address import check_key
 from storbench.workloads.object_sizes import MAX_OBJECT_SIZE
 from storbench.workloads.s3 import MAX_PARTS, MAX_PUT, Download, Transfer, Upload
@@ -58,7 +64,7 @@ class TransferJob(Job):
         # Connections that could carry nothing would only add to the wall time.
         concurrency = min(declared.concurrency, max(requests, len(store.endpoints)))
         workload = as_reached(declared.replace(part_size=part_size, concurrency=concurrency), store)
-        self.traffic = traffic = Traffic(
+        traffic = Traffic(
             mix={op: 1},
             objects=len(files),
             sizes=sizes,
@@ -67,6 +73,7 @@ class TransferJob(Job):
             part_size=0 if self.checks else part_size,
             retries=declared.retries,
         )
+        self.traffic = traffic
         journal = None
         if traffic.has_uploads:
             prefix = declared.location.key
@@ -172,10 +179,11 @@ def check_distinct(destinations: Iterable[str]) -> None:
 
 
 def plan_upload(workload: Upload, store: Store) -> Iterator[Named]:
-    path, location = os.path.join(os.getcwd(), workload.path), workload.location
+    path = os.path.join(os.getcwd(), workload.path)
+    location = workload.location
     name = "" if path.endswith("/") else os.path.basename(os.path.normpath(path))
     if os.path.isdir(path):
-        yield from _walk(path, location.directory + (name and name + "/"))
+        yield from _walk(path, location.directory + (f"{name}/" if name else ""))
     else:
         into_directory = location.key == location.directory or store.is_directory(location.key)
         key = location.directory + name if into_directory else location.key
@@ -202,8 +210,10 @@ def _upload_entry(path: str, key: str, size: int) -> Named:
         raise Refused(f"{os.fsencode(path).decode(errors='backslashreplace')}: {error}") from None
     if not os.access(path, os.R_OK):
         raise Refused(f"{path} can't be read; check its permissions")
-    content_type, packing = mimetypes.guess_type("file" + os.path.splitext(path)[1])
-    return Named(key, size, (not packing and content_type) or "application/octet-stream", path)
+    content_type, encoding = mimetypes.guess_type("file" + os.path.splitext(path)[1])
+    if encoding or not content_type:
+        content_type = "application/octet-stream"
+    return Named(key, size, content_type, path)
 
 
 def plan_downloads(workload: Download, store: Store) -> tuple[str, list[Named]]:
@@ -248,12 +258,12 @@ def _find_object(workload: Download, store: Store) -> Stored | None:
 
 
 def _tree(workload: Download, store: Store, top: str) -> Iterator[Named]:
-    name, prefix = workload.url.rpartition("/")[2], workload.location.directory
+    name = workload.url.rpartition("/")[2]  # empty after a final slash
+    parent = f"{name}/" if name else ""
+    prefix = workload.location.directory
     for stored in store.listing(prefix):
         if stored.size or not stored.key.endswith("/"):  # else it only marks a directory
-            yield _download_entry(
-                stored, top, (name and name + "/") + stored.key.removeprefix(prefix)
-            )
+            yield _download_entry(stored, top, parent + stored.key.removeprefix(prefix))
 
 
 def _download_entry(stored: Stored, top: str, relative: str) -> Named:

@@ -17,12 +17,11 @@ from storbench.base.errors import PreparationFailed
 from storbench.results.result import Result
 from storbench.runner.context import RunContext
 from storbench.runner.engine import run_setup
-from storbench.s3.engine import S3Engine
+from storbench.s3.engine import Named, Numbered, S3Engine, Traffic
 from storbench.s3.errors import excerpt
 from storbench.s3.journal import Journal
 from storbench.s3.replies import kind_of
 from storbench.s3.store import Store
-from storbench.s3.traffic import Named, Numbered, Traffic
 from storbench.workloads.s3 import S3
 
 T = TypeVar("T")

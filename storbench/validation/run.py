@@ -13,8 +13,7 @@ from storbench.base.units import format_size
 from storbench.results.result import Result
 from storbench.runner.progress import progress_for
 from storbench.runner.run import prepare, run
-from storbench.s3.buckets import scratch_bucket
-from storbench.s3.cleanup import claim, new_prefix
+from storbench.s3.cleanup import claim, new_prefix, scratch_bucket
 from storbench.s3.store import Store, connect
 from storbench.validation import OPTIONS
 from storbench.validation.checks import (

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from storbench.base.errors import Refused
-from storbench.s3.aliases import Aliases
+from storbench.s3.access import Aliases
 from storbench.s3.cleanup import new_name
 from storbench.s3.errors import Refusal, StoreError
 from storbench.s3.store import Store, open_store

@@ -17,7 +17,7 @@ from beds.trees import awkward_tree, fingerprint, large_file, small_files
 from storbench.dialects.mc import to_work
 from storbench.minio import MinioServer
 from storbench.s3 import store
-from storbench.s3.aliases import Aliases
+from storbench.s3.access import Aliases
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ import storbench as sb
 from beds.host import run
 from storbench.cli.minio_tools import mc_command
 from storbench.dialects.mc import REFUSED, screen, screen_environment
-from storbench.s3.aliases import Aliases
+from storbench.s3.access import Aliases
 
 ENTRY = {"url": "http://127.0.0.1:9", "accessKey": "key", "secretKey": "hunter2", "path": "on"}
 

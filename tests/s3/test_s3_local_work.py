@@ -38,9 +38,8 @@ def test_requests_go_on_while_a_body_is_hashed(faulty):
     faulty.objects["one"] = b"1"
     # The engine's own handle: a workload would first put large objects for the heads to read.
     from storbench.runner.engine import abort_and_wait
-    from storbench.s3.engine import S3Engine
+    from storbench.s3.engine import Named, S3Engine, Traffic
     from storbench.s3.store import connect
-    from storbench.s3.traffic import Named, Traffic
 
     faulty.inject("head", lambda exchange: exchange.reply(200, Content_Length=1024 * MIB))
     workload = sb.S3(

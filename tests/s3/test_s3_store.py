@@ -6,9 +6,9 @@ import storbench as sb
 from beds.proxy import meddling_proxy, refusal
 from storbench.s3 import store as store_module
 from storbench.s3.deleting import empty
+from storbench.s3.engine import Listing
 from storbench.s3.errors import NotS3
 from storbench.s3.store import Version, connect
-from storbench.s3.traffic import Listing
 
 KEYS = [f"p/{name}" for name in ("a b", "a+b", "a%2Bb", "a&<b>", "é", "line\nend", "z/")]
 

@@ -14,7 +14,7 @@ import storbench
 from storbench.base.errors import Refused, describe_os_error, suggest
 from storbench.base.inputs import check_readable, protect
 from storbench.base.options import items
-from storbench.dialects.fio.options import BARE, NAMES, Section, Setting, completed
+from storbench.dialects.fio.options import BARE, NAMES, OptionText, Section, completed
 from storbench.dialects.fio.values import evaluate
 
 MAX_BYTES = 2**20  # of all job files and their includes together
@@ -41,9 +41,9 @@ class JobFileReader:
         self.paths.append(path)
         return os.fsdecode(data.removeprefix(codecs.BOM_UTF8))  # its text is mostly file names
 
-    def sections(self, text: str, path: str) -> list[tuple[str, list[Setting]]]:
+    def sections(self, text: str, path: str) -> list[tuple[str, list[OptionText]]]:
         """The settings are as written: `expand` those of the sections that are to run."""
-        sections: list[tuple[str, list[Setting]]] = []
+        sections: list[tuple[str, list[OptionText]]] = []
         for line, where in self._lines(text, path, depth=0):
             if line.startswith("["):
                 match = re.fullmatch(r"\[([^]]+)\]", line)
@@ -56,7 +56,7 @@ class JobFileReader:
                 raise Refused(f"{where}{line[:80]!r} is outside any section; put [global] above it")
             else:
                 name, _, value = line.partition("=")
-                sections[-1][1].append(Setting(name.strip(), value.strip(), where))
+                sections[-1][1].append(OptionText(name.strip(), value.strip(), where))
         return sections
 
     def _lines(self, text: str, path: str, depth: int) -> Iterator[tuple[str, str]]:
@@ -86,7 +86,7 @@ class JobFileReader:
         if self.budget < 0:
             raise Refused("the job files are over the limit of 1 MiB; is one of them a data file?")
 
-    def expand(self, setting: Setting) -> Setting:
+    def expand(self, setting: OptionText) -> OptionText:
         def variable(match: re.Match[str]) -> str:
             if match[1] not in os.environ:
                 self.warn(f"{setting.where}{match[0]} is not set, so as in fio it is empty")
@@ -101,7 +101,7 @@ class JobFileReader:
             # If it is not arithmetic, it may be a name or a size, which its option will parse.
             with suppress(Refused):
                 text = str(evaluate(text, {"": 1}))
-        return Setting(setting.name, text, where)
+        return OptionText(setting.name, text, where)
 
 
 def _keyword(match: re.Match[str]) -> str:
@@ -169,7 +169,7 @@ def parse_command(words: Sequence[str], job_text: str | None = None) -> FioComma
             if name == "name":
                 is_global = text.startswith("global")
                 current = defaults if is_global else _add_job(command, defaults, text)
-            current.apply(Setting(name, text))
+            current.apply(OptionText(name, text))
     command.global_options |= defaults.typed
     _choose_formats(command)
     if "showcmd" in command.switches:
@@ -261,7 +261,7 @@ def _read_jobs(
         if title.startswith("global"):
             section = defaults
         elif not wanted or title in wanted:
-            section = _add_job(command, defaults, reader.expand(Setting("", title)).text)
+            section = _add_job(command, defaults, reader.expand(OptionText("", title)).text)
         else:
             continue
         # As in fio, these two apply first, wherever they stand in the section.

@@ -13,7 +13,7 @@ from msgspec import Struct, field
 from storbench.base.errors import Refused
 from storbench.base.findings import Finding
 from storbench.base.forms import check_bounds, convert
-from storbench.dialects.fio.options import NAMES, Section, Setting
+from storbench.dialects.fio.options import NAMES, OptionText, Section
 
 Json: TypeAlias = dict[str, Any]
 
@@ -91,7 +91,7 @@ class _Report(Struct):
 
 
 @dataclass(frozen=True)
-class Entry:
+class JobFigures:
     """The figures of one thread or, with `group_reporting`, of a group."""
 
     figures: Json
@@ -103,7 +103,7 @@ class Entry:
         job = Section("", [])
         for name, text in self.options.items():
             with suppress(Refused):
-                job.apply(Setting(name, text))
+                job.apply(OptionText(name, text))
         return job
 
     @property
@@ -113,10 +113,9 @@ class Entry:
 
     @cached_property
     def times(self) -> dict[str, float]:
-        """Of each direction that did I/O. Its rate has more digits than its runtime."""
-        ways: list[str] = [way for way in ("read", "write", "trim") if way in self.figures] or [
-            "mixed"
-        ]
+        """The seconds of each direction that did I/O, from its rate, which has more digits."""
+        ways: list[str] = [way for way in ("read", "write", "trim") if way in self.figures]
+        ways = ways or ["mixed"]
         done = {way: self.figures[way] for way in ways if self.figures[way]["total_ios"]}
         return {
             way: each["total_ios"] / each["iops"] if each["iops"] else each["runtime"] / 1000
@@ -154,30 +153,31 @@ class Run:
 
     @cached_property
     def hosts(self) -> dict[tuple[str, int], str]:
-        """Each client's name, which has its port only if that alone tells it from another."""
+        """Each client's name, with its port if two clients share a host name."""
         listed = map(_address, self.report.get("client_stats", ()))
         addresses = sorted({*listed, *filter(None, self._globals)})
         is_unique = len({name for name, _ in addresses}) == len(addresses)
         return {(name, port): name if is_unique else f"{name}:{port}" for name, port in addresses}
 
-    def _entry(self, figures: Json) -> Entry:
+    def _entry(self, figures: Json) -> JobFigures:
         shared = self._globals.get(_address(figures), self._globals.get(None, {}))
         options = {**shared, **_known(figures.get("job options", {}))}
-        return Entry(figures, options, self.hosts.get(_address(figures), ""))
+        return JobFigures(figures, options, self.hosts.get(_address(figures), ""))
 
     @cached_property
-    def all_clients(self) -> Entry | None:
+    def all_clients(self) -> JobFigures | None:
         """The sum of all entries before it. Only fio has their histograms to add."""
         sums = (f for f in self.report.get("client_stats", ()) if f["jobname"] == _ALL_CLIENTS)
         return next(map(self._entry, sums), None)
 
     @cached_property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[JobFigures]:
         """Without the blank one that fio lists for each job with `stats=0`."""
         clients = self.report.get("client_stats", ())
         listed = self.report.get("jobs") or [f for f in clients if f["jobname"] != _ALL_CLIENTS]
         entries = [e for e in map(self._entry, listed) if e.figures["jobname"] or not e.is_idle]
-        return _latest(entries) if clients and clients[-1]["jobname"] != _ALL_CLIENTS else entries
+        has_status_reports = clients and clients[-1]["jobname"] != _ALL_CLIENTS
+        return _latest(entries) if has_status_reports else entries
 
 
 def _known(options: Json) -> dict[str, str]:
@@ -189,9 +189,9 @@ def _address(figures: Json) -> tuple[str, int]:
     return str(figures.get("hostname", "")), int(figures.get("port", 0))
 
 
-def _latest(entries: Sequence[Entry]) -> list[Entry]:
+def _latest(entries: Sequence[JobFigures]) -> list[JobFigures]:
     """Under --status-interval a client sends all its entries again, and one list gets them all."""
-    sent: dict[object, list[Entry]] = {}
+    sent: dict[object, list[JobFigures]] = {}
     for entry in entries:
         sent.setdefault((entry.host, entry.key), []).append(entry)
     latest = []
@@ -220,12 +220,14 @@ def _reports(text: str) -> Iterator[Run]:
     while match:
         notes = text[end : match.start()]
         report, end = json.JSONDecoder().raw_decode(text, match.end() - 1)
-        if not (match := start.search(text, end)):
+        match = start.search(text, end)
+        if not match:
             notes += text[end:]
         if "fio version" in report:
             check_bounds(report)
             convert(report, _Report)
-            if re.match(r"fio-[012]\.", version := report["fio version"]):
+            version = report["fio version"]
+            if re.match(r"fio-[012]\.", version):
                 raise Refused(f"it is from {version}, and only the reports of fio 3 can be read")
             signal = _SIGNAL.search(notes)
             yield Run(report, signal[1] if signal else "")

@@ -12,7 +12,7 @@ from typing import Any
 from storbench.base.errors import Refused
 from storbench.base.findings import Finding, finding
 from storbench.base.units import format_duration
-from storbench.dialects.fio.entries import Entry, Json, Run, runs_in
+from storbench.dialects.fio.entries import JobFigures, Json, Run, runs_in
 from storbench.dialects.fio.options import Section
 from storbench.results.imported import (
     Reported,
@@ -81,7 +81,7 @@ def _totals(run: Run) -> dict[str, Reported]:
 
 def _run(run: Run) -> list[dict[str, Result]]:
     """Clients start together, so their first stages are one stage, and so on."""
-    by_host: dict[str, list[Entry]] = {host: [] for host in run.hosts.values()}
+    by_host: dict[str, list[JobFigures]] = {host: [] for host in run.hosts.values()}
     for entry in run.entries:
         by_host.setdefault(entry.host, []).append(entry)
     cut_short = _cut_short(run, [host for host, entries in by_host.items() if not entries])
@@ -111,7 +111,7 @@ def _cut_short(run: Run, silent_hosts: Sequence[str]) -> str:
     return ""
 
 
-def _host(entries: Sequence[Entry], run: Run, cut_short: str) -> list[dict[str, Result]]:
+def _host(entries: Sequence[JobFigures], run: Run, cut_short: str) -> list[dict[str, Result]]:
     """One host's stages. A client's clock may be off, so its start is set to the report's time."""
     first = min((entry.start for entry in entries if entry.start), default=0)
     ahead = first - run.written if run.hosts else 0
@@ -133,9 +133,9 @@ def _host(entries: Sequence[Entry], run: Run, cut_short: str) -> list[dict[str, 
     return [stage for stage in stages if stage]
 
 
-def _stages(entries: Sequence[Entry]) -> list[dict[str, list[Entry]]]:
+def _stages(entries: Sequence[JobFigures]) -> list[dict[str, list[JobFigures]]]:
     """Each job's clones. A new group waits for the last, unless only `new_group` began it."""
-    stages: list[dict[str, list[Entry]]] = []
+    stages: list[dict[str, list[JobFigures]]] = []
     group = None
     for entry in entries:
         joins = "new_group" in entry.options and not entry.options.keys() & _WAITS
@@ -148,7 +148,7 @@ def _stages(entries: Sequence[Entry]) -> list[dict[str, list[Entry]]]:
 
 
 def _with_status(
-    jobs: dict[str, Result], stage: Mapping[str, list[Entry]], cut_short: str
+    jobs: dict[str, Result], stage: Mapping[str, list[JobFigures]], cut_short: str
 ) -> dict[str, Result]:
     """fio gives no error for a job that was cut short."""
     reasons = {
@@ -168,7 +168,7 @@ def _with_status(
     return jobs | interrupted
 
 
-def _runtime(entry: Entry) -> float:
+def _runtime(entry: JobFigures) -> float:
     """The time for which it had to run, or 0."""
     job = entry.job
     is_steady = entry.figures.get("steadystate", {}).get("attained")
@@ -176,7 +176,7 @@ def _runtime(entry: Entry) -> float:
     return float(job["runtime"] or 0) if is_fixed else 0.0
 
 
-def _hides_jobs(entry: Entry) -> bool:
+def _hides_jobs(entry: JobFigures) -> bool:
     """With `group_reporting`, one entry stands for all of a group's jobs, with one's options."""
     job, figures = entry.job, entry.figures
     if not job["group_reporting"]:
@@ -201,7 +201,7 @@ def _verifies_after(job: Section) -> bool:
     return bool(verifies and only_writes and not job["verify_backlog"])
 
 
-def _seconds(entry: Entry) -> float:
+def _seconds(entry: JobFigures) -> float:
     times, job = entry.times, entry.job
     if not _verifies_after(job):
         return max(times.values(), default=0.0)
@@ -211,7 +211,7 @@ def _seconds(entry: Entry) -> float:
     return sum(times.values())
 
 
-def _job(clones: Sequence[Entry], began: float) -> Result:
+def _job(clones: Sequence[JobFigures], began: float) -> Result:
     """Without json+ the clones' percentiles can't be added, so each is kept as a job too."""
     parts = [dict(_series(clone)) for clone in clones]
     figures = [clone.figures for clone in clones]
@@ -245,7 +245,7 @@ def _findings(result: Result) -> Iterator[Finding]:
         yield finding("unmeasured", "The job did no I/O.")
 
 
-def _series(entry: Entry) -> Iterator[tuple[str, Reported]]:
+def _series(entry: JobFigures) -> Iterator[tuple[str, Reported]]:
     errors = entry.figures.get("total_err", 0)  # fio does not say of which direction
     for way, seconds in entry.times.items():
         figures = entry.figures[way]
@@ -271,7 +271,7 @@ def _timing(figures: Json, kind: str) -> Json:
     return {**timing, "percentile": percentiles}
 
 
-def _whole_latency(figures: Json, entry: Entry) -> Json:
+def _whole_latency(figures: Json, entry: JobFigures) -> Json:
     """Submit time and completion time together. By default only the latter has percentiles."""
     whole, completion, submit = (_timing(figures, f"{kind}_ns") for kind in ("lat", "clat", "slat"))
     # A blocking engine's completion time is that of its whole call.
@@ -305,7 +305,7 @@ def _highest_percentile(timing: Json, percent: float) -> float:
     return float(min(timing["max"], timing["mean"] + deviations * timing["stddev"]))
 
 
-def _lacks_percentiles(entry: Entry) -> bool:
+def _lacks_percentiles(entry: JobFigures) -> bool:
     return any(
         len(_whole_latency(entry.figures[way], entry).get("percentile", ()))
         < len(_timing(entry.figures[way], "clat_ns").get("percentile", ()))
@@ -324,7 +324,7 @@ def _in_seconds(timing: Json) -> tuple[dict[str, float], dict[int, int]]:
     return {name: value / 1e9 for name, value in known.items()}, bins
 
 
-def _workload(entry: Entry) -> dict[str, Any]:
+def _workload(entry: JobFigures) -> dict[str, Any]:
     """What views and comparisons use. The other options may hold secrets, so none is kept."""
     job, engine = entry.job, entry.options.get("ioengine", "psync")
     if _hides_jobs(entry):

@@ -10,7 +10,7 @@ from storbench.dialects.fio.clones import directions
 from storbench.dialects.fio.files import series_of
 from storbench.dialects.fio.metrics import DIRECTIONS, samples
 from storbench.dialects.fio.options import READ, Section
-from storbench.dialects.fio.planning import Entry, Translation
+from storbench.dialects.fio.planning import ReportedJob, Translation
 from storbench.results.operations import records_of
 from storbench.results.result import Result
 from storbench.results.series import Ints
@@ -46,7 +46,7 @@ def with_logging(translation: Translation, directory: str) -> Plan:
     )
 
 
-def log_text(result: Result, contents: Sequence[tuple[str, Entry]]) -> Iterator[str]:
+def log_text(result: Result, contents: Sequence[tuple[str, ReportedJob]]) -> Iterator[str]:
     """In pieces, since a row for each I/O can outgrow memory."""
     for kind, clone in contents:
         job = clone.job

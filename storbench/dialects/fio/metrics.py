@@ -5,16 +5,15 @@ import math
 import time
 from collections import Counter
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from storbench.dialects.fio.command import VERSION
-from storbench.dialects.fio.command import FioCommand as Command
+from storbench.dialects.fio.command import VERSION, FioCommand
 from storbench.dialects.fio.files import block_size, ios_per_file, series_of
 from storbench.dialects.fio.options import FILE_ENGINES, Section
-from storbench.dialects.fio.planning import Entry
-from storbench.dialects.fio.steady import steady_json
+from storbench.dialects.fio.planning import STEADY_METRICS, ReportedJob, criterion_of
 from storbench.results.combine import overlaid, pool_runs, summed
 from storbench.results.measurement import Metrics
 from storbench.results.result import Result
@@ -33,7 +32,7 @@ _DISK_COUNTS = (
 )
 
 
-def merged(result: Result, entry: Entry) -> Result | None:
+def merged(result: Result, entry: ReportedJob) -> Result | None:
     """None if the run ended before these jobs began."""
     parts = {name: result.jobs[name] for name in entry.names if name in result.jobs}
     if len(parts) < 2:
@@ -41,9 +40,10 @@ def merged(result: Result, entry: Entry) -> Result | None:
     return summed(parts, overlaid(parts.values()))
 
 
-def document(result: Result, entries: Sequence[Entry], command: Command) -> dict[str, Any]:
-    now, global_options, bins = time.time(), command.global_options, "json+" in command.formats
-    jobs = [_job(result, entry, bins) for entry in entries]
+def document(result: Result, entries: Sequence[ReportedJob], command: FioCommand) -> dict[str, Any]:
+    now = time.time()
+    global_options = command.global_options
+    jobs = [_job(result, entry, bins="json+" in command.formats) for entry in entries]
     for way in LABELS:
         active = [job for job in jobs if way in job and job[way]["bw_bytes"]]
         wholes: Counter[int] = Counter()
@@ -69,7 +69,7 @@ def document(result: Result, entries: Sequence[Entry], command: Command) -> dict
     }
 
 
-def _job(result: Result, entry: Entry, bins: bool) -> dict[str, Any]:
+def _job(result: Result, entry: ReportedJob, bins: bool) -> dict[str, Any]:
     is_waiting = result.reason == UNFINISHED  # a job of a later stage has no error yet
     whole = merged(result, entry) or Result(
         workload={}, status="complete" if is_waiting else "interrupted"
@@ -86,6 +86,7 @@ def _job(result: Result, entry: Entry, bins: bool) -> dict[str, Any]:
         timed["read"] = check, check.seconds
     ways = {"mixed": ("mixed",), "both": LABELS}.get(entry.job["unified_rw_reporting"], DIRECTIONS)
     percents = entry.job["percentile_list"]
+    # The share of the threads' time that went to reading written blocks back.
     checking = sum(run.counters.get("read_back_ns", 0) for run in runs) / 1e9 / (busy or 1)
     shares = {"read": checking, "write": 1 - checking} if 0 < checking < 1 else {}
     return {
@@ -118,7 +119,7 @@ def _job(result: Result, entry: Entry, bins: bool) -> dict[str, Any]:
         "latency_target": 0,
         "latency_percentile": 100.0,
         "latency_window": 0,
-        **steady_json(entry.job, parts),
+        **_steady_state(entry.job, parts),
         **({"desc": entry.job["description"]} if entry.job["description"] else {}),
     }
 
@@ -183,16 +184,19 @@ def _direction(
 def _as_fio_counts(
     way: dict[str, Any], job: Section, share_of_time: float | None
 ) -> dict[str, Any]:
-    """Writes and their verifying reads each have a clock, and a file counts as its blocks."""
+    """fio times writes and their verifying reads separately, and counts a file as its blocks."""
     if share_of_time:
-        rates = {
-            name: type(way[name])(way[name] / share_of_time) for name in ("iops", "bw", "bw_bytes")
+        return way | {
+            "iops": way["iops"] / share_of_time,
+            "bw": int(way["bw"] / share_of_time),
+            "bw_bytes": int(way["bw_bytes"] / share_of_time),
+            "runtime": math.ceil(way["runtime"] * share_of_time),
         }
-        return way | rates | {"runtime": math.ceil(way["runtime"] * share_of_time)}
     if job["ioengine"] not in FILE_ENGINES:
         return way
     ios = ios_per_file(job)
-    size, sampled = ios * block_size(job), ("_min", "_max", "_mean")
+    size = ios * block_size(job)
+    sampled = ("_min", "_max", "_mean")
     moved, rate = way["total_ios"] * size, way["iops"] * size
     return way | {
         **{name: way[name] * ios for name in ("total_ios", "iops", "iops_stddev")},
@@ -206,11 +210,13 @@ def _as_fio_counts(
     }
 
 
-def _disk_util(result: Result, entries: Sequence[Entry]) -> list[dict[str, Any]]:
-    """The jobs of a stage all saw the same counters, so one of them speaks for each disk."""
+def _disk_util(result: Result, entries: Sequence[ReportedJob]) -> list[dict[str, Any]]:
+    """The jobs of a stage all saw the same counters, so each disk is counted once."""
+    if result.hosts:
+        return []
     wanted = {name for entry in entries if entry.job["disk_util"] for name in entry.names}
     totals: dict[str, Counter[str]] = {}
-    for run in [] if result.hosts else result.runs or [result]:
+    for run in result.runs or [result]:
         for stage in run.workload.get("stages", ()):
             jobs = (run.jobs[name] for name in stage if name in wanted and name in run.jobs)
             disks = {d: s for job in jobs for d, s in job.details.get("disk_stats", {}).items()}
@@ -271,3 +277,38 @@ def _spread(latency: Latency) -> dict[str, dict[str, float]]:
     for (key, label, _), count in zip(bounds, counts, strict=True):
         spread[key][label] = 100 * float(count) / (latency.count or 1)
     return spread
+
+
+def _steady_state(job: Section, parts: Sequence[Result]) -> dict[str, Any]:
+    """Its part of a job's JSON, from the last run. Samples that were never taken are zero."""
+    rule = criterion_of(job, "")
+    if rule is None:
+        return {}
+    steady: Any = {}
+    if parts:
+        runs = parts[0].runs or parts
+        steady = runs[-1].details.get("steady", {})
+    taken = {name: steady.get("rounds", {}).get(name, []) for name in STEADY_METRICS.values()}
+    iops, rates, latencies = (
+        [round(value * scale) for value in taken[name]] + [0] * (rule.rounds - len(taken[name]))
+        for name, scale in (("iops", 1), ("throughput", 1), ("latency", 1e9))
+    )
+    values = taken[rule.metric]
+    unit = "%" if rule.is_percent else ""
+    is_full = len(values) == rule.rounds
+    is_slope = rule.name.endswith("_slope")
+    measure = rule.measure(values) if is_full else 0.0
+    data = {"bw_mean": int(fmean(rates)), "iops_mean": int(fmean(iops)), "iops": iops, "bw": rates}
+    if rule.metric == "latency":
+        data |= {"lat_mean": int(fmean(latencies)), "lat_ns": latencies}
+    return {
+        "steadystate": {
+            "ss": f"{rule.name}:{rule.limit:f}{unit}",
+            "duration": round(rule.window),
+            "attained": int(steady.get("reached", False)),
+            "criterion": f"{rule.value(values) if is_full else 0:f}{unit}",
+            "max_deviation": 0.0 if is_slope else measure,
+            "slope": measure if is_slope else 0.0,
+            "data": data,
+        }
+    }

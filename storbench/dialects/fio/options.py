@@ -268,7 +268,7 @@ _BY_DIRECTION = (
 )
 
 
-class Setting(NamedTuple):
+class OptionText(NamedTuple):
     name: str
     text: str
     where: str = ""  # such as "job.fio:3: "
@@ -300,7 +300,7 @@ class Section:
         if message not in self.warnings:
             self.warnings.append(message)
 
-    def apply(self, setting: Setting) -> None:
+    def apply(self, setting: OptionText) -> None:
         text, where = setting.text, setting.where
         name = completed(setting.name, NAMES, where)
         self.typed[name] = text

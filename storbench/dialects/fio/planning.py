@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import TypeAlias
 
 from storbench.base.errors import Refused
@@ -12,12 +13,12 @@ from storbench.dialects.fio.clones import clone_workload
 from storbench.dialects.fio.command import FioCommand
 from storbench.dialects.fio.files import FileSizes
 from storbench.dialects.fio.options import Section
-from storbench.dialects.fio.steady import Criterion, criterion_of
 from storbench.dialects.fio.verifying import settle_readers
 from storbench.local.target import admit, find_targets
 from storbench.workloads.block import MAX_FILES, Block
 from storbench.workloads.files import Files
 from storbench.workloads.plan import Plan
+from storbench.workloads.steady import MOST_WINDOW, SteadyRule, slope_of
 
 Clone: TypeAlias = Block | Files
 
@@ -31,6 +32,7 @@ _SUMMED = (
     "min_read_rate",
     "min_write_rate",
 )
+STEADY_METRICS = {"iops": "iops", "bw": "throughput", "lat": "latency"}
 LOGS = {
     "write_bw_log": ["bw"],
     "write_iops_log": ["iops"],
@@ -39,8 +41,60 @@ LOGS = {
 }
 
 
+@dataclass(frozen=True, kw_only=True)
+class Criterion(SteadyRule):
+    """fio's `steadystate`: it ends a job, whose figures still cover all of its run."""
+
+    name: str  # such as iops_slope
+    is_percent: bool
+
+    def holds(self, values: Sequence[float]) -> bool:
+        return abs(self.value(values)) < self.limit
+
+    def measure(self, values: Sequence[float]) -> float:
+        """The slope, or the greatest distance from the mean. Latency is in nanoseconds."""
+        if self.name.endswith("_slope"):
+            return slope_of(values) * self._scale
+        mean = fmean(values)
+        return max(abs(value - mean) for value in values) * self._scale
+
+    def value(self, values: Sequence[float]) -> float:
+        measure, mean = self.measure(values), fmean(values) * self._scale
+        if self.is_percent:
+            return 100 * measure / mean if mean else 100.0
+        return measure
+
+    @property
+    def _scale(self) -> float:
+        return 1e9 if self.metric == "latency" else 1.0
+
+
+def criterion_of(job: Section, group: str) -> Criterion | None:
+    window, interval = job["steadystate_duration"], job["steadystate_check_interval"] or 1.0
+    if not (job["steadystate"] and window):
+        return None
+    if interval < 1 or interval % 0.125 or window % interval or window > MOST_WINDOW:
+        raise Refused(
+            "ss_interval must be 1s or more in eighths of a second, and ss_dur a multiple of it, "
+            "up to 1h"
+        )
+    name, limit, is_percent = job["steadystate"]
+    return Criterion(
+        name=name,
+        limit=limit,
+        is_percent=is_percent,
+        metric=STEADY_METRICS[name.removesuffix("_slope")],
+        window=window,
+        rounds=round(window / interval),
+        interval=interval,
+        ramp=round((job["steadystate_ramp_time"] or 0) * 8) / 8,
+        group=group,
+        is_measurement=False,
+    )
+
+
 @dataclass
-class Entry:
+class ReportedJob:
     """What fio reports as one job."""
 
     job: Section
@@ -53,9 +107,9 @@ class Entry:
 @dataclass
 class Translation:
     stages: list[dict[str, Clone]] = field(default_factory=list)
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[ReportedJob] = field(default_factory=list)
     # Each log file, with the kind of figure and the clone of each of its parts.
-    logs: dict[str, list[tuple[str, Entry]]] = field(default_factory=dict)
+    logs: dict[str, list[tuple[str, ReportedJob]]] = field(default_factory=dict)
     _placed: list[tuple[Section, int]] = field(default_factory=list)  # with each one's stage
     _rules: dict[str, Criterion | None] = field(default_factory=dict)  # by group
     _wall: int = 0  # the stage that the last stonewall opened
@@ -80,7 +134,7 @@ class Translation:
             group = f"group {self._group}" if job["group_reporting"] else f"clone {self._clones}"
             rule = self._criterion(job, group)
             name = self._place(stage, label, clone.replace(steady_rule=rule) if rule else clone)
-            unit = Entry(job, self._group, clone.threads, [name])
+            unit = ReportedJob(job, self._group, clone.threads, [name])
             self._clones += unit.clones
             self._add_logs(unit)
             if job["stats"]:
@@ -118,15 +172,15 @@ class Translation:
                     "use stonewall, or startdelay"
                 )
 
-    def _report(self, unit: Entry) -> None:
+    def _report(self, unit: ReportedJob) -> None:
         in_group = self.entries and self.entries[-1].group == unit.group
         if not (unit.job["group_reporting"] and in_group):
-            self.entries.append(Entry(unit.job, unit.group))
+            self.entries.append(ReportedJob(unit.job, unit.group))
         self.entries[-1].clones += unit.clones
         self.entries[-1].names += unit.names
         self.entries[-1].options = unit.job.typed
 
-    def _add_logs(self, clone: Entry) -> None:
+    def _add_logs(self, clone: ReportedJob) -> None:
         job = clone.job
         end = f".{self._clones}.log" if job["per_job_logs"] else ".log"
         if job["log_issue_time"] and not (job["log_offset"] and job["write_lat_log"] is not None):

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from storbench.base.text import printable
 from storbench.dialects.fio.command import VERSION, FioCommand
 from storbench.dialects.fio.metrics import DIRECTIONS, LABELS, document
-from storbench.dialects.fio.planning import Entry
+from storbench.dialects.fio.planning import ReportedJob
 from storbench.results.result import Result
 
 Json: TypeAlias = dict[str, Any]
@@ -17,7 +17,9 @@ _BINARY = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 _DECIMAL = ("B", "kB", "MB", "GB", "TB", "PB")
 
 
-def render(result: Result, command: FioCommand, entries: Sequence[Entry], summary: bool) -> str:
+def render(
+    result: Result, command: FioCommand, entries: Sequence[ReportedJob], summary: bool
+) -> str:
     report = document(result, entries, command)
     lines: list[str] = []
     for name in command.formats:
@@ -37,7 +39,7 @@ def render(result: Result, command: FioCommand, entries: Sequence[Entry], summar
     return "\n".join(lines) + "\n"
 
 
-def _terse(job: Json, entry: Entry, version: int, disks: Sequence[Json]) -> str:
+def _terse(job: Json, entry: ReportedJob, version: int, disks: Sequence[Json]) -> str:
     versions = [version, VERSION] if version > 2 else [version]
     fields = [*versions, _field(job["jobname"])]
     fields += [job["groupid"], job["error"]]
@@ -80,7 +82,7 @@ def _terse_direction(way: Json, percents: Sequence[float], version: int) -> list
     return fields
 
 
-def _normal(jobs: list[Json], entries: Sequence[Entry]) -> Iterator[str]:
+def _normal(jobs: list[Json], entries: Sequence[ReportedJob]) -> Iterator[str]:
     """The lines of fio's own report that scripts grep."""
     yield ""
     for job, entry in zip(jobs, entries, strict=True):
