@@ -11,7 +11,7 @@ from typing import Any
 from storbench.base.errors import Interrupted, Refused, RunFailed
 from storbench.base.options import parse_path
 from storbench.base.progress import Progress
-from storbench.base.units import parse_rate, parse_share, parse_size, parse_throughput
+from storbench.base.units import format_size, parse_rate, parse_share, parse_size, parse_throughput
 from storbench.local.scratch import free_space
 from storbench.local.target import probe_path
 from storbench.qualification.depth import DepthSearch, Job, trial_seconds
@@ -135,6 +135,9 @@ class Qualification:
                 continue
             if name in self._rules:
                 raise Refused(f"two jobs of these suites are called {name!r}; rename a suite")
+            is_on_target = self._kind == "device" or (self._kind == "file" and not rules.own_file)
+            if isinstance(job, Block) and is_on_target:
+                _check_within_target(name, job, self._options)
             runnable += 1
             self._rules[name] = rules
             yield name, job
@@ -159,10 +162,12 @@ class Qualification:
             return _files_job(self._target, options)
         if rules.own_file:
             options["size"] = rules.options.get("size")
+            if self._kind == "device":
+                options["size"] = options["size"] or self._options.get("size")
             beside = os.path.dirname(os.path.realpath(self._target))
             return Block(beside if self._kind == "file" else self._target, **options)
-        if self._kind != "directory":  # a suite's size is for a file that it makes
-            options["size"] = self._options.get("size")
+        if self._kind != "directory":  # a suite's sizes are for a file that it makes
+            options |= {name: self._options.get(name) for name in ("size", "file_size")}
         elif not options.get("size"):
             free = probe_with_timeout(lambda: free_space(self._target))
             options["size"] = max(_MIB, min(DEFAULT_SIZE, free // 2 // _MIB * _MIB))
@@ -328,6 +333,26 @@ class Qualification:
 
 def _sets_depth(job: Job, options: Mapping[str, Any]) -> bool:
     return any(options.get(name) for name in job.depth_options)
+
+
+def _check_within_target(name: str, job: Block, given: Mapping[str, Any]) -> None:
+    """The user's consent covers the one file or device, and only as far as their `size`."""
+    allowed = Block(job.paths, **given)
+    spreading = ["files", "file_per_thread", "unlink_each_pass"]
+    if allowed.size:
+        spreading.append("offset_increment")  # how far that reaches depends on the search for depth
+    for option in spreading:
+        if getattr(job, option) != getattr(allowed, option):
+            raise Refused(
+                f"job {name} sets {option}, which reaches beyond what was given; "
+                "qualify a directory instead"
+            )
+    end = job.offset + (job.size or 0)
+    if allowed.size and end > allowed.offset + allowed.size:
+        raise Refused(
+            f"job {name} reaches {format_size(end)} into {job.paths[0]}, which is beyond `size`; "
+            "qualify a directory instead"
+        )
 
 
 def _files_job(target: str, options: dict[str, Any]) -> Files:

@@ -1,8 +1,12 @@
 """A suite may come from anyone: what it can't set, and what it can't cost."""
 
+import os
+from pathlib import Path
+
 import pytest
 
 import storbench as sb
+from beds import MiB
 from storbench.qualification.run import Qualification
 from storbench.workloads.registry import KINDS
 
@@ -74,3 +78,59 @@ def test_no_value_of_any_key_gives_a_traceback(check, kind):
             except Exception as error:
                 crashes.append(f"{line[:40]}: {error!r}")
     assert not crashes, "\n".join(crashes)
+
+
+def qualify_4m(target, tmp_path, job):
+    """With consent to overwrite the first 4 MiB."""
+    (suite := tmp_path / "given.toml").write_text(
+        f"[jobs.a]\npattern = 'write'\nblock_size = '1M'\ndirect = false\npasses = 1\n{job}"
+    )
+    suite = "etcd" if job == "etcd" else suite
+    return sb.qualify(target, suite, size="4M", destroy_data=True, warmup=0)
+
+
+@pytest.fixture
+def target(request, disk_dir):
+    """A device or a file of the user's."""
+    if request.param == "device":
+        return Path(request.getfixturevalue("loop").path)
+    (file := disk_dir / "image").write_bytes(os.urandom(16 * MiB))
+    return file
+
+
+@pytest.mark.parametrize(
+    ("target", "job"),
+    [
+        ("device", "etcd"),
+        ("device", "offset = '8M'"),
+        ("file", "offset = '1M'"),
+        ("file", "threads = 2\noffset_increment = '4M'"),
+        ("file", "files = 2"),
+        ("file", "threads = 2\nfile_per_thread = true"),
+        ("file", "open_files = 1\ncreate_on_open = true\nunlink_each_pass = true"),
+    ],
+    indirect=["target"],
+)
+def test_a_job_that_would_write_beyond_the_size_is_refused(target, job, tmp_path):
+    before = target.read_bytes()
+    with pytest.raises(sb.Refused, match="qualify a directory"):
+        qualify_4m(target, tmp_path, job)
+    assert target.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("target", "job"),
+    [
+        ("device", "own_file = true"),
+        ("device", "own_file = true\nfile_size = '16M'"),
+        ("device", "own_file = true\noffset = '1M'\nsize = '3M'"),
+        ("file", "file_size = '20M'"),
+    ],
+    indirect=["target"],
+)
+def test_any_other_job_stays_within_the_size(target, job, tmp_path):
+    before = target.read_bytes()
+    qualify_4m(target, tmp_path, job)
+    after = target.read_bytes()
+    is_changed, is_kept = after != before, after[4 * MiB :] == before[4 * MiB :]
+    assert (is_changed, is_kept) == (True, True)
