@@ -86,6 +86,9 @@ class S3Job(Job):
             journal = dataset.hold(workload, self.store, traffic.written, most, context)
             if traffic.prefilled:
                 dataset.fill(workload, self.store, traffic.written, journal, context)
+            if "delete" in workload.mix and not traffic.tracked:  # a delete counts as a write
+                context.cancellation.interrupt.wait(OVERWRITE_INTERVAL / 1e9)
+                context.check_interrupt()
         self.expected_ops = traffic.expected_ops or None
         self.expected_bytes = workload.total_bytes
         self.engine = S3Engine(workload, self.store, traffic, journal)

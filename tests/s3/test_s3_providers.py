@@ -246,3 +246,9 @@ def test_a_403_with_another_cause_does_not_blame_the_credentials(faulty, code, m
     with pytest.raises(sb.RunFailed, match=cause) as failure:
         sb.run(sb.S3(faulty.url, op="put", **TINY))
     assert "credentials" not in str(failure.value)
+
+
+def test_deletes_wait_until_the_keys_that_were_just_made_may_change(provider):
+    store = provider(Google)
+    result = sb.run(sb.S3(store.url, op="delete", object_size=1, objects=20))
+    assert (result.ops, result.errors, store.remains()) == (20, 0, [])
