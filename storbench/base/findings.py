@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 
 from storbench.base.errors import Refused, suggest
 from storbench.base.options import items
-from storbench.base.units import plural
+from storbench.base.units import format_duration, plural
 
 TAIL_SAMPLES = 10  # beyond a percentile, for it to be more than a few operations' luck
+REREAD_PASSES = 3  # over the same data, for a cache in the storage to matter
 MOST_JOBS_QUOTED = 12  # in a plan's finding
 # Each with a few words for where its message has no room.
 INVALIDATING = {
@@ -51,11 +52,16 @@ ADVISORY = (
 CODES = (*INVALIDATING, *ADVISORY)
 # A finding that explains a run's figures rules out those that would explain them otherwise.
 OVERRULES = {
-    "client-stalled": {"capped", "unsteady", "depth-not-reached"},
+    "cached": {"buffered"},
+    "unwritten": {"zeros"},
+    "client-stalled": {"stall", "capped", "unsteady", "depth-not-reached"},
     "client-bound": {"capped"},
     "unsteady": {"capped"},
     "capped": {"depth-not-reached"},
 }
+# Advice for a client that is short of CPU.
+USE_IDLE_CORES = "Run it on a machine with idle cores."
+USE_FASTER_CORES = "A client with more or faster cores could ask for more."
 
 
 @dataclass(frozen=True)
@@ -82,10 +88,14 @@ def finding(code: str, message: str) -> Finding:
     return Finding(code, code in INVALIDATING, message)
 
 
-def without_overruled(found: Iterable[Finding], beside: Iterable[Finding]) -> list[Finding]:
+def is_overruled(code: str, beside: Iterable[Finding]) -> bool:
+    return any(code in OVERRULES.get(other.code, ()) for other in beside)
+
+
+def without_overruled(found: Iterable[Finding], beside: Iterable[Finding] = ()) -> list[Finding]:
     found = list(found)
-    overruled = {code for each in (*found, *beside) for code in OVERRULES.get(each.code, ())}
-    return [each for each in found if each.code not in overruled]
+    everything = [*found, *beside]
+    return [each for each in found if not is_overruled(each.code, everything)]
 
 
 def merged(parts: Mapping[str, Iterable[Finding]], most: int) -> list[Finding]:
@@ -126,6 +136,9 @@ def parse_codes(value: object) -> tuple[str, ...]:
     return tuple(dict.fromkeys(codes))
 
 
+# The findings that several engines or checks report
+
+
 def too_short(samples: int, percent: float, series: str = "") -> Finding | None:
     """The finding, if that many latencies are too few to give this percentile."""
     tail = min(percent, 100 - percent) / 100
@@ -138,3 +151,47 @@ def too_short(samples: int, percent: float, series: str = "") -> Finding | None:
         f"{name} rests on {plural(samples, 'operation')}, and needs {needed:,} to be reliable. "
         "Run longer, or read a percentile nearer the median.",
     )
+
+
+def reread(data: str, passes: float, unit: str, remedy: str) -> list[Finding]:
+    """The finding, if `data`, which is made of units such as blocks, was read often enough."""
+    if passes < REREAD_PASSES:
+        return []
+    message = (
+        f"The same {data} was read {passes:,.0f} times, so a cache in the storage may have served "
+        f"it. {remedy} Use `passes=1` to read each {unit} once."
+    )
+    return [finding("reread", message)]
+
+
+def zero_reads(share: float, consequence: str = "") -> Finding:
+    consequence = f", and {consequence}" if consequence else ""
+    return finding(
+        "zeros",
+        f"About {share:.0%} of the reads returned only zeros, as unwritten blocks do{consequence}. "
+        "SSDs and thin volumes serve those without reading their media. Write the target in full "
+        "first.",
+    )
+
+
+def short_of_cpu(evidence: str, remedy: str) -> Finding:
+    return finding("client-bound", f"{evidence}, so the storage may be faster. {remedy}")
+
+
+def stopped_early(how: str, seconds: float, duration: float | None, remedy: str = "") -> Finding:
+    """`how` follows "The job". One with no `duration` was to end at an I/O limit."""
+    asked = format_duration(duration) if duration else "amount"
+    message = (
+        f"The job {how} {format_duration(seconds)}, short of the {asked} asked for, so the metrics "
+        f"cover only that time. {remedy}"
+    )
+    return finding("stopped", message.rstrip())
+
+
+def null_engine() -> Finding:
+    message = "The null engine does no I/O: these metrics show only the tool's own speed."
+    return finding("null-engine", message)
+
+
+def no_io() -> Finding:
+    return finding("unmeasured", "The job did no I/O.")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from storbench.base.findings import Finding, finding
+from storbench.base.findings import Finding, finding, is_overruled, null_engine, reread, zero_reads
 from storbench.base.units import format_size
 from storbench.block.evidence import Evidence, Part
 from storbench.linux.devices import is_live
@@ -16,7 +16,7 @@ from storbench.results.result import Result
 
 OTHER_SHARE, OTHER_BYTES = 0.1, 2**21
 MERGED = 0.1
-REREAD_PASSES = 3
+MOSTLY_ZEROS = 0.5
 RETRIM_PASSES = 1.5
 SHARED_READS = 0.2
 _SAMPLES = ("sampled_reads", "zero_reads")
@@ -41,17 +41,17 @@ def without_own_counters(result: Result) -> Result:
 def examine(result: Result, evidence: Evidence, route: Route, probe: Probe) -> Result:
     """The result with its storage described, the evidence in its details, and the findings."""
     part = evidence.part
-    zeros = _zero_share(result, part)
+    unwritten = list(_unwritten(part))
+    zeros = 0.0 if is_overruled("zeros", unwritten) else _zero_share(result, part)
     result = without_own_counters(result)
     if not part.workload.uses_storage:
-        message = "The null engine does no I/O: these metrics show storbench's own speed."
-        return result.with_findings([finding("null-engine", message)])
+        return result.with_findings([null_engine()])
     transfers = list(_transfers(result, evidence, zeros))
     cached, details = judge(result, route, transfers, probe) if transfers else ([], Details())
     if not transfers and "trim" in result and (found := in_memory(route, True, False)):
         cached.append(found)
     findings = [
-        *_unwritten(part),
+        *unwritten,
         *cached,
         *_zeros(zeros),
         *_other_io(evidence),
@@ -135,17 +135,12 @@ def _zero_share(result: Result, part: Part) -> float:
     data = part.workload.data
     zero_pattern = data == "zeros" or (isinstance(data, bytes) and not any(data))
     intended = zero_pattern or part.workload.compress_percent == 100
-    return zero / sampled if zero and not (intended or part.unwritten) else 0.0
+    return zero / sampled if zero and not intended else 0.0
 
 
 def _zeros(share: float) -> Iterator[Finding]:
-    if share > 0.5:
-        yield finding(
-            "zeros",
-            f"About {share:.0%} of the reads returned only zeros, as unwritten blocks "
-            "do. SSDs and thin volumes serve those without reading their media. Write the target "
-            "in full first.",
-        )
+    if share > MOSTLY_ZEROS:
+        yield zero_reads(share)
 
 
 def _other_io(evidence: Evidence) -> Iterator[Finding]:
@@ -211,13 +206,9 @@ def _reread(result: Result, evidence: Evidence) -> Iterator[Finding]:
             f"{evidence.shared_reads:.0%} of the blocks read were also read by another thread or "
             "job, so a cache in the storage may have served them. Give each its own blocks.",
         )
-    elif passes >= REREAD_PASSES:
-        yield finding(
-            "reread",
-            f"The same {format_size(size)} was read {passes:,.0f} times, so a cache in the "
-            "storage may have served it. Use a `size` larger than that cache. Use `passes=1` to "
-            "read each block once.",
-        )
+    else:
+        remedy = "Use a `size` larger than that cache."
+        yield from reread(format_size(size), passes, "block", remedy)
 
 
 def _paths_idle(result: Result, evidence: Evidence) -> Iterator[Finding]:

@@ -7,13 +7,13 @@ import shlex
 import time
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from storbench.base.errors import Refused
 from storbench.base.options import items
 from storbench.base.text import printable
 from storbench.base.units import format_count, format_size, format_throughput, plural
+from storbench.linux.process import process_stat
 from storbench.s3.access import Aliases, Remote
 from storbench.s3.store import connect
 from storbench.s3.transfers import check_distinct, plan_downloads
@@ -203,11 +203,8 @@ def _destinations(job: Download) -> list[str]:
         return [file.path for file in plan_downloads(job, store)[1]]
 
 
-_START_TIME = 19  # its place in /proc/self/stat, after the command's name
-
-
 def _process_age() -> float:
-    ticks = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[_START_TIME])
+    ticks = process_stat("self").start_time
     return time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK")
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from storbench.base.findings import Finding, finding
+from storbench.base.findings import Finding, finding, reread, stopped_early
 from storbench.base.units import format_duration, plural
 from storbench.linux.mounts import IN_MEMORY
 from storbench.linux.storage import Storage
@@ -13,7 +13,6 @@ from storbench.results.result import Result
 from storbench.workloads.files import DIRECT_UNIT, Files
 
 _GROWTH = {"create": 1, "delete": -1}
-_REREADS = 3
 _LEAST_METADATA = 16  # bytes from a device for each file that is looked up there
 _CALLS_TO_READ, _CALLS_TO_CREATE = 3, 5  # that reach a FUSE server, from the look-up to the close
 
@@ -67,13 +66,9 @@ def _transfers(result: Result, workload: Files, read: int) -> Iterator[Transfer]
 def _reread(result: Result, storage: Storage) -> Iterator[Finding]:
     files, reads = result.workload["files"], result.details["issued"].get("read", {})
     is_stored = reads.get("bytes") and storage.file_system not in IN_MEMORY
-    if files and is_stored and (times := reads["ops"] / files) >= _REREADS:
-        yield finding(
-            "reread",
-            f"Each of {plural(files, 'file')} was read {times:,.0f} times, so a cache in the "
-            "storage may have served them. Use more `files` than that cache holds. Use `passes=1` "
-            "to read each once.",
-        )
+    if files and is_stored:
+        data, remedy = f"set of {plural(files, 'file')}", "Use more `files` than that cache holds."
+        yield from reread(data, reads["ops"] / files, "file", remedy)
 
 
 def _dentry_cache(result: Result, device_bytes: int | None) -> Iterator[Finding]:
@@ -109,8 +104,5 @@ def _out_of_files(result: Result, workload: Files, free_inodes: int | None) -> I
         is_full = workload.is_open_ended
         cause = "filled half of the free inodes or space" if is_full else "ran out of files"
         remedy = "Free some room. Or use a shorter `duration`." if is_full else "Use more `files`."
-        yield finding(
-            "stopped",
-            f"The job {cause} after {plural(result.ops, 'operation')} and "
-            f"{format_duration(result.seconds)}, short of its duration. {remedy}",
-        )
+        how = f"{cause} after {plural(result.ops, 'operation')} and"
+        yield stopped_early(how, result.seconds, result.workload["duration"], remedy)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from storbench.base.findings import Finding, finding
+from storbench.base.findings import Finding, finding, without_overruled
 from storbench.base.forks import owned
 from storbench.base.units import format_duration, format_size
 from storbench.linux.mounts import IN_MEMORY
@@ -54,23 +54,23 @@ def judge(
     result: Result, route: Route, transfers: Sequence[Transfer], probe: Probe | None = None
 ) -> tuple[list[Finding], Details]:
     """At most one finding, and the evidence. `probe` times operations that are made singly."""
-    cached = in_memory(route, any(t.direct for t in transfers), any(t.syncs for t in transfers))
+    direct, synced = any(t.direct for t in transfers), any(t.syncs for t in transfers)
+    from_mounts = in_memory(route, direct, synced)
+    found = [from_mounts] if from_mounts else []
     shares: dict[str, float | Literal["unknown"]] = {}
-    buffered = None
     for transfer in transfers:
         share, shortfall = _weigh(result, route, transfer, probe)
         if _issued(result, transfer):
             shares[transfer.op] = "unknown" if share is None else round(share, 4)
         if shortfall and (transfer.direct or transfer.syncs):
-            cached = cached or finding("cached", f"{shortfall} {_remedy(transfer)}")
+            found.append(finding("cached", f"{shortfall} {_remedy(transfer)}"))
         elif shortfall or transfer.buffered:
-            buffered = buffered or _buffered(transfer, share, shortfall)
+            found.append(_buffered(transfer, share, shortfall))
     details: Details = {"reached_device": shares} if shares else {}
-    if "unknown" in shares.values() and not (cached and cached.invalidates):
+    if "unknown" in shares.values() and not any(each.invalidates for each in found):
         stack, path = max(route.stacks.items(), key=lambda item: not item[0][-1].is_countable)
         details["unknown"] = {"cached": f"{_place(stack, path)}, whose caches can't be seen."}
-    found = cached or buffered
-    return [found] if found else [], details
+    return without_overruled(found)[:1], details
 
 
 def in_memory(route: Route, direct: bool, synced: bool) -> Finding | None:

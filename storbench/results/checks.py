@@ -10,7 +10,7 @@ import numpy as np
 
 import storbench
 from storbench.base.errors import PreparationFailed
-from storbench.base.findings import Finding, finding, too_short, without_overruled
+from storbench.base.findings import Finding, finding, is_overruled, too_short, without_overruled
 from storbench.base.units import plural
 from storbench.linux.process import cpu_model, physical_memory, queue_libraries
 from storbench.results.downtime import ends_in_stall, with_stalls
@@ -44,7 +44,7 @@ def with_run_findings(whole: Result, cut: Callable[[Result], Result] | None = No
     stalled = client_stalled(whole)
     if stalled:
         whole = whole.with_findings([stalled])
-    whole = with_stalls(whole, blames_storage=not stalled)
+    whole = with_stalls(whole, blames_storage=not is_overruled("stall", whole.findings))
     result = cut(whole) if cut else whole
     result = result.with_findings(_unmeasured(result))
     if not result.ops:

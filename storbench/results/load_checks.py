@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from storbench.base.findings import Finding, finding
+from storbench.base.findings import USE_FASTER_CORES, USE_IDLE_CORES, Finding, finding, short_of_cpu
 from storbench.base.units import format_count, format_duration
 from storbench.results.measurement import Metrics, ThreadUsage
 from storbench.results.result import Result
@@ -52,16 +52,16 @@ def client_bound(result: Result) -> Finding | None:
     which = f"{len(busy)} of {len(result.threads)} threads" if result.threads[1:] else "The thread"
     if result.workload.get("client") == "boto3":
         which, evidence = "boto3", "kept a core busy, and Python runs one thread at a time"
-        remedy = "Use `client=native` to measure the store"
+        remedy = "Use `client=native` to measure the store."
     elif share >= BUSY:
         evidence = f"used {share:.0%} of a core"
-        remedy = "A client with more or faster cores could ask for more"
+        remedy = USE_FASTER_CORES
         if len(result.threads) < result.environment.get("cpus", math.inf):
-            remedy = "Use more `threads`"
+            remedy = "Use more `threads`."
     else:
         evidence = f"waited for a CPU and hardly ever for the storage, with {share:.0%} of a core"
-        remedy = "Run it on a machine with idle cores"
-    return finding("client-bound", f"{which} {evidence}, so the storage may be faster. {remedy}.")
+        remedy = USE_IDLE_CORES
+    return short_of_cpu(f"{which} {evidence}", remedy)
 
 
 def _is_saturated(thread: ThreadUsage) -> bool:

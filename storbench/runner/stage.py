@@ -8,10 +8,9 @@ from datetime import UTC, datetime
 from functools import partial
 
 from storbench.base.errors import PreparationFailed, Refused
-from storbench.base.findings import finding
+from storbench.base.findings import stopped_early
 from storbench.base.options import anchor
 from storbench.base.progress import Callback, Counts, Task
-from storbench.base.units import format_duration
 from storbench.results.checks import with_host, with_run_findings
 from storbench.results.downtime import with_stalls
 from storbench.results.interval import Interval
@@ -101,12 +100,8 @@ def _cut_short(result: Result, job: Job, by_caller: bool) -> Result:
         return replace(result, status="interrupted", reason=reason)
     if not (workload.has_io_limit or workload.duration):
         return result
-    asked = format_duration(workload.duration) if workload.duration else "amount"
-    message = (
-        f"The job was stopped after {format_duration(result.seconds)}, short of the {asked} asked "
-        "for, so the metrics cover only that time."
-    )
-    return result.with_findings([finding("stopped", message)])
+    stopped = stopped_early("was stopped after", result.seconds, workload.duration)
+    return result.with_findings([stopped])
 
 
 class _Stage:

@@ -10,7 +10,7 @@ from typing import Any
 from xml.etree.ElementTree import Element, ParseError, fromstring
 
 from storbench.base.errors import Refused
-from storbench.base.findings import Finding, finding
+from storbench.base.findings import Finding, finding, no_io
 from storbench.results.imported import (
     Reported,
     check_count,
@@ -102,7 +102,7 @@ def _span(root: Element, span: Element, profile: Element) -> Result:
     if time := root.findtext("System/RunTime"):
         started = datetime.strptime(time.strip()[:19], "%Y/%m/%d %H:%M:%S").replace(tzinfo=UTC)
         result = replace(result, started=started)
-    return result.with_findings([] if result.ops else [finding("unmeasured", "It did no I/O.")])
+    return result.with_findings([] if result.ops else [no_io()])
 
 
 def _latency(span: Element, op: str) -> dict[str, float]:

@@ -10,7 +10,7 @@ from itertools import zip_longest
 from typing import Any
 
 from storbench.base.errors import Refused
-from storbench.base.findings import Finding, finding
+from storbench.base.findings import Finding, finding, no_io, null_engine
 from storbench.base.units import format_duration
 from storbench.dialects.fio.entries import JobFigures, Json, Run, runs_in
 from storbench.dialects.fio.options import Section
@@ -238,11 +238,11 @@ def _job(clones: Sequence[JobFigures], began: float) -> Result:
 
 def _findings(result: Result) -> Iterator[Finding]:
     if result.workload["engine"] == "null":
-        yield finding("null-engine", "The null engine did no I/O, so this says nothing of storage.")
+        yield null_engine()
     if result.errors:
         yield finding("errors", f"{result.errors:,} I/Os failed, and fio counts them as done.")
     if not result.ops:
-        yield finding("unmeasured", "The job did no I/O.")
+        yield no_io()
 
 
 def _series(entry: JobFigures) -> Iterator[tuple[str, Reported]]:

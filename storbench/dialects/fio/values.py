@@ -7,10 +7,10 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from fractions import Fraction
-from glob import glob
 from typing import Any, TypeAlias, TypeVar
 
 from storbench.base.errors import Refused, suggest
+from storbench.linux.process import is_on_node
 from storbench.workloads.block import PATTERNS, Block
 
 T = TypeVar("T")
@@ -276,7 +276,7 @@ def numa_cpus(text: str, base: int) -> str:
     cpus = [
         str(cpu)
         for cpu in sorted(os.sched_getaffinity(0))
-        if any(glob(f"/sys/devices/system/cpu/cpu{cpu}/node{node}") for node in nodes)
+        if any(is_on_node(cpu, node) for node in nodes)
     ]
     if not cpus:
         raise Refused(f"this process has no CPU on node {text}; see `lscpu`")
