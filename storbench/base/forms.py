@@ -114,11 +114,14 @@ def _explained(error: str, data: object, field: str, nouns: Mapping[str, str]) -
     steps = re.findall(r"[^.\[\]`]+", path.replace("[...]", f".{_ANY_KEY}"))
     missing = re.fullmatch(r"Object missing required field `(.*)`", problem)
     mistyped = re.fullmatch(r"Expected `(.*)`, got `(.*)`", problem)
+    unknown = re.fullmatch(r"Invalid enum value (.*)", problem)
     outer = [field] if field else []
     for keys, value in _values_at(data, steps):
         name = ".".join([*outer, *keys]) or "it"
         if missing and isinstance(value, dict) and missing[1] not in value:
             return f"{name} has no {missing[1]!r}"
+        if unknown and repr(value) == unknown[1]:
+            return f"{name} is {json.dumps(value):.40}, and such a {steps[-1]} is not known"
         if mistyped and mistyped[2] in _TYPES and type(value) is _TYPES[mistyped[2]][1]:
             wanted = " or ".join(_TYPES[kind][0] for kind in mistyped[1].split(" | "))
             noun = next((nouns[step] for step in steps if step in nouns), wanted)

@@ -14,7 +14,7 @@ from storbench.results.combine import overlaid, summed
 from storbench.results.downtime import describe_stalls, pause_details
 from storbench.results.measurement import Details
 from storbench.results.result import Result
-from storbench.results.series import Ints, Series, Window, Work
+from storbench.results.series import Ints, Series, Window, WorkDone
 from storbench.results.timeline import TICK, Samples, Timeline
 
 HOST_INTERVALS = 2048  # for all hosts' own timelines together, which bounds their memory
@@ -27,7 +27,7 @@ _LATE = 1.0  # seconds after the median host
 def outline(result: Result) -> Result:
     """When a result ran and how it ended, without its figures."""
     work = result.timeline.work
-    timeline = Timeline(result.timeline.edges, work=work and Work(work.seconds, {}, {}))
+    timeline = Timeline(result.timeline.edges, work=work and WorkDone(work.seconds, {}, {}))
     return Result(timeline, workload={}, status=result.status, started=result.started)
 
 

@@ -1,10 +1,13 @@
 """The client's storage set-up, beside the vendor's advice. It only reads, and needs no root."""
 
+import json
 import os
 import platform
 import re
 import shlex
-from collections.abc import Iterator
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +16,6 @@ from storbench.base.options import parse_path
 from storbench.linux import devices
 from storbench.linux.devices import setting, whole_disk
 from storbench.linux.storage import Storage, storage_of
-from storbench.qualification.multipath import LiveMap, live_map
 from storbench.results.display import Displayed
 from storbench.runner.timeouts import probe_with_timeout
 
@@ -123,9 +125,11 @@ def _iscsi_settings(target: str) -> Iterator[Setting]:
     for places, table in ((sessions, _OF_SESSION), (connections, _OF_CONNECTION)):
         for name, (attribute, value) in table.items():
             found = {setting(place / attribute) for place in places} - {None}
-            words = sorted(
-                _SWITCHES[value][bool(each)] if value in _SWITCHES else str(each) for each in found
-            )
+            if value in _SWITCHES:
+                off, on = _SWITCHES[value]
+                words = sorted(on if each else off for each in found)
+            else:
+                words = sorted(map(str, found))
             yield advised(name, " and ".join(words) or None, value)
     yield from (advised(name, None, value) for name, value in _NOT_IN_SYSFS.items())
 
@@ -152,3 +156,72 @@ def _accelerated_networking() -> Setting:
     return Setting(
         "Accelerated Networking", found, "on", "turn it on for the VM's network interface"
     )
+
+
+_TIMEOUT = 10  # seconds
+_DAEMON_PID = "/run/multipathd.pid"
+# How multipathd shows these settings. It shows a no_path_retry of 3 as "3 chk".
+_FAILBACK = {"-": "not immediate"}
+_NO_PATH_RETRY = {"-": "unset", "off": "fail", "on": "queue"}
+
+
+class LiveMap(NamedTuple):
+    settings: dict[str, str]  # those that are known
+    failed_paths: int = 0
+
+
+def live_map(name: str) -> LiveMap:
+    """What a live dm-multipath map does, in the words of multipath.conf.
+
+    That file is not read: multipathd may understand it otherwise, or not have read it yet.
+    multipathd answers any user. The device mapper tells only root, and only of the groups.
+    """
+    for ask in (_from_multipathd, _from_device_mapper):
+        try:
+            return ask(name)
+        except (OSError, subprocess.SubprocessError, ValueError, LookupError):
+            continue
+    return LiveMap({})
+
+
+def _from_multipathd(name: str) -> LiveMap:
+    os.stat(_DAEMON_PID)  # or systemd would start it to answer, and it would reload the maps
+    shown = json.loads(_output("multipathd", "show", "map", name, "json"))["map"]
+    groups = shown["path_groups"]
+    settings = _of_groups([(group["selector"], len(group["paths"])) for group in groups])
+    settings["failback"] = _FAILBACK.get(shown["failback"], shown["failback"])
+    queueing = shown["queueing"]
+    if not queueing.endswith(" sec"):  # a countdown, while every path is down
+        settings["no_path_retry"] = _NO_PATH_RETRY.get(queueing, queueing.removesuffix(" chk"))
+    failed = sum(path["dm_st"] == "failed" for group in groups for path in group["paths"])
+    return LiveMap(settings, failed)
+
+
+def _from_device_mapper(name: str) -> LiveMap:
+    table = _output("dmsetup", "table", "--", name)
+    # Each group is its selector, the selector's arguments, its number of paths, and those paths.
+    groups = re.findall(r" ([a-z][a-z-]*(?: \d+)+) (\d+) \d+ \d+:\d+", table)
+    settings = _of_groups([(selector, int(paths)) for selector, paths in groups])
+    failed = re.findall(r"\d+:\d+ F ", _output("dmsetup", "status", "--noflush", "--", name))
+    return LiveMap(settings, len(failed))
+
+
+def _of_groups(groups: Sequence[tuple[str, int]]) -> dict[str, str]:
+    """Each is a selector and a number of paths. Only one group carries I/O at a time."""
+    if len(groups) == 1:
+        policy = "multibus"
+    elif max(paths for _, paths in groups) == 1:
+        policy = "failover"
+    else:
+        policy = f"{len(groups)} path groups"
+    selectors = " and ".join(sorted({selector for selector, _ in groups}))
+    return {"path_grouping_policy": policy, "path_selector": selectors}
+
+
+def _output(program: str, *arguments: str) -> str:
+    places = os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"])
+    command = [shutil.which(program, path=places) or program, *arguments]
+    done = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT, check=True
+    )
+    return done.stdout.decode(errors="replace")

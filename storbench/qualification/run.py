@@ -14,13 +14,15 @@ from storbench.base.progress import Progress
 from storbench.base.units import format_size, parse_rate, parse_share, parse_size, parse_throughput
 from storbench.local.scratch import free_space
 from storbench.local.target import probe_path
-from storbench.qualification.depth import DepthSearch, Job, trial_seconds
-from storbench.qualification.inspection import inspect
-from storbench.qualification.promise import (
+from storbench.qualification.depth import (
+    DepthSearch,
+    Job,
     held_to_last,
+    trial_seconds,
     with_evidence_of_load,
     with_evidence_of_storage,
 )
+from storbench.qualification.inspection import inspect
 from storbench.qualification.suite import Suite, SuiteJob, load_suite
 from storbench.results.limits import Check, check_all, parse_limit
 from storbench.results.measurement import Details as Qualified

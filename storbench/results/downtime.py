@@ -135,7 +135,10 @@ def why_unknown(result: Measurement) -> str:
         return "storbench was itself stalled, and can't tell if the storage paused meanwhile"
     if not _lists_every_pause(result) and len(details.get("stalls", ())) >= _MOST_STALLS_ONCE_KEPT:
         return "the release that saved this result kept only its longest pauses"
-    return next(filter(None, map(why_unknown, _parts(result))), "")
+    for part in _parts(result):
+        if reason := why_unknown(part):
+            return reason
+    return ""
 
 
 def _unobserved(result: Measurement) -> float:

@@ -21,7 +21,7 @@ from storbench.results.limits import Check, check_all, parse_limit
 from storbench.results.measurement import Metrics, Status, ThreadUsage
 from storbench.results.metadata import SavedEnvironment, check_details, check_workload, parse_time
 from storbench.results.result import Result
-from storbench.results.series import BUCKETS, Floats, Ints, Series, Window, Work
+from storbench.results.series import BUCKETS, Floats, Ints, Series, Window, WorkDone
 from storbench.results.timeline import COLUMNS, Samples, Timeline
 from storbench.results.verdict import Outcome
 from storbench.workloads.labels import headline
@@ -115,20 +115,20 @@ class SavedWork(Struct):
     bytes: dict[str, AmountColumn]
 
     @classmethod
-    def of(cls, work: Work) -> Self:
+    def of(cls, work: WorkDone) -> Self:
         return cls(
             seconds=work.seconds.tolist(),
             ops={name: amounts.tolist() for name, amounts in work.ops.items()},
             bytes={name: amounts.tolist() for name, amounts in work.bytes.items()},
         )
 
-    def restore(self, names: Collection[str], intervals: int) -> Work:
+    def restore(self, names: Collection[str], intervals: int) -> WorkDone:
         def column(amounts: AmountColumn) -> Floats:
             if len(amounts) != intervals:
                 raise ValueError("its timeline's work is not one amount for each interval")
             return np.array(amounts, np.float64)
 
-        return Work(
+        return WorkDone(
             seconds=column(self.seconds),
             ops={name: column(self.ops[name]) for name in names},
             bytes={name: column(self.bytes[name]) for name in names},

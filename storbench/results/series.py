@@ -185,7 +185,7 @@ class Window:
 
 
 @dataclass(frozen=True, eq=False)
-class Work:
+class WorkDone:
     """Arrays with an entry for each interval of a timeline.
 
     An interval that the window ends in has only what was done until then. Those after it, in which
@@ -197,7 +197,7 @@ class Work:
     bytes: Mapping[str, Floats]
 
     @classmethod
-    def gather(cls, parts: Sequence[tuple["Work", Ints]], seconds: Floats) -> Self:
+    def gather(cls, parts: Sequence[tuple["WorkDone", Ints]], seconds: Floats) -> Self:
         """The sum of parts, each with the new place of each of its intervals, or -1 to drop it."""
         names = dict.fromkeys(name for part, _ in parts for name in part.ops)
         ops, moved = ({name: np.zeros(len(seconds)) for name in names} for _ in range(2))

@@ -14,7 +14,7 @@ from storbench.results.series import (
     Latency,
     Series,
     Window,
-    Work,
+    WorkDone,
     seconds_before,
     settled,
 )
@@ -48,7 +48,7 @@ class Timeline:
     series: Mapping[str, Series] = field(default_factory=dict)
     only: str | None = None
     window: Window | None = None  # of several hosts: while all of them ran
-    work: Work | None = None  # None where only completions were recorded
+    work: WorkDone | None = None  # None where only completions were recorded
     # Of an imported result: the latencies that its tool gave, by series; "" is the total.
     reported: Mapping[str, Mapping[str, float]] | None = None
 
@@ -92,7 +92,7 @@ class Timeline:
                 amounts[name] = settled(
                     work[:, column], inside, after[column], seconds, self.widths, overrun
                 )
-        return replace(self, work=Work(seconds, ops, moved))
+        return replace(self, work=WorkDone(seconds, ops, moved))
 
     @classmethod
     def overlay(cls, parts: Sequence[tuple[float, Self]]) -> Self:
@@ -107,7 +107,7 @@ class Timeline:
         if any(part.work for _, part in parts):
             end = max(start + part.done.seconds.sum() for start, part in parts)
             works = [(part.done, places) for part, places in placed]
-            whole = replace(whole, work=Work.gather(works, seconds_before(end, edges)))
+            whole = replace(whole, work=WorkDone.gather(works, seconds_before(end, edges)))
         if not any(part.window for _, part in parts):
             return whole
         rated = max(start + part.rated.seconds for start, part in parts)
@@ -151,7 +151,7 @@ class Timeline:
         seconds = np.zeros(len(whole))
         for work, places in works:
             np.add.at(seconds, places[places >= 0], work.seconds[places >= 0])
-        return replace(whole, work=Work.gather(works, seconds))
+        return replace(whole, work=WorkDone.gather(works, seconds))
 
     def cut(self, first: int, end: int) -> Self:
         """The intervals from `first` up to `end`, with time counted from the first."""
@@ -172,9 +172,9 @@ class Timeline:
         return replace(whole, only=self.only, window=self.window, reported=self.reported)
 
     @property
-    def done(self) -> Work:
+    def done(self) -> WorkDone:
         """The work of each interval, or else what completed in it."""
-        return self.work or Work(
+        return self.work or WorkDone(
             self.widths,
             {name: track.ops.astype(float) for name, track in self.series.items()},
             {name: track.bytes.astype(float) for name, track in self.series.items()},

@@ -285,7 +285,7 @@ DENIED = "the policy denies it to these credentials, so the store may yet suppor
 _SILENCES = ("connect", "timeout")
 
 
-class Row(NamedTuple):
+class CheckRow(NamedTuple):
     """`setting` means that boto3 works there once it is set as the note says."""
 
     check: str
@@ -322,24 +322,24 @@ def _attempt(check: Callable[[], str]) -> Attempt:
         return Attempt("error", fault.kind, str(fault), fault.kind in _SILENCES)
 
 
-def row_of(name: str, ours: Attempt, theirs: Attempt, usual: str = "") -> Row:
+def row_of(name: str, ours: Attempt, theirs: Attempt, usual: str = "") -> CheckRow:
     cells = ours.cell, theirs.cell
     alike = ours.state == theirs.state == "error" and ours.cell == theirs.cell
     # Garage, for one, answers 503 to a key that its database can't hold.
     if alike and ours.cell[0] == "5" and name.startswith("keys"):
-        return Row(name, "unsupported", *cells)
+        return CheckRow(name, "unsupported", *cells)
     for outcome in (ours, theirs):
         if outcome.state in ("wrong", "error"):
-            return Row(name, "failed", *cells, outcome.why)
+            return CheckRow(name, "failed", *cells, outcome.why)
     if (ours.state, ours.cell) != (theirs.state, theirs.cell):
         why = ours.why or theirs.why
         note = f"the clients differ: {why}" if why else "the clients differ"
-        return Row(name, "failed", *cells, note)
+        return CheckRow(name, "failed", *cells, note)
     if ours.state == "refused":
         notes = {"renamed": ours.why, "403 AccessDenied": DENIED}
-        return Row(name, "unsupported", *cells, notes.get(ours.cell, ""))
+        return CheckRow(name, "unsupported", *cells, notes.get(ours.cell, ""))
     unusual = usual not in ("", ours.cell)
-    return Row(name, "ok", *cells, f"AWS gives {usual}" if unusual else "")
+    return CheckRow(name, "ok", *cells, f"AWS gives {usual}" if unusual else "")
 
 
 # Which kinds of checksum a store takes, and whether boto3's defaults work on it.
@@ -392,7 +392,7 @@ def _batch_delete(old: OldObjects, engine: Client, boto: Boto, _: str, default: 
 
 def checksum_rows(
     store: Store, journal: Journal, engine: Client, plain: Boto, prefix: str, old: OldObjects
-) -> Iterator[Row]:
+) -> Iterator[CheckRow]:
     cases: list[tuple[str, Callable[[Client, Boto, str, bool], str], str]] = [
         ("put", _put, _REQUESTS),
         ("multipart", _put_in_parts, _REQUESTS),
@@ -415,17 +415,19 @@ def checksum_rows(
             yield _default_row(f"default checksums: {name}", first, second, remedy)
 
 
-def _default_row(name: str, default: Attempt, try_plain: Callable[[], Attempt], remedy: str) -> Row:
+def _default_row(
+    name: str, default: Attempt, try_plain: Callable[[], Attempt], remedy: str
+) -> CheckRow:
     if default.state == "ok":
-        return Row(name, "ok", "", default.cell)
+        return CheckRow(name, "ok", "", default.cell)
     plain = try_plain()
     if plain.state != "ok":
         refused = default.state == plain.state == "refused"
         why = DENIED if refused and default.cell.startswith("403") else default.why
-        return Row(name, "unsupported" if refused else "failed", "", default.cell, why)
+        return CheckRow(name, "unsupported" if refused else "failed", "", default.cell, why)
     if default.state == "wrong":
-        return Row(name, "failed", "", default.cell, f"{default.why}; {remedy}")
-    return Row(name, "setting", "", default.cell, remedy)
+        return CheckRow(name, "failed", "", default.cell, f"{default.why}; {remedy}")
+    return CheckRow(name, "setting", "", default.cell, remedy)
 
 
 def _round_trip(engine: Engine, key: str, data: bytes) -> str:
@@ -446,7 +448,7 @@ def _round_trip(engine: Engine, key: str, data: bytes) -> str:
 
 def kind_rows(
     workload: S3, store: Store, journal: Journal, directory: Path, prefix: str
-) -> Iterator[Row]:
+) -> Iterator[CheckRow]:
     """`returned` means that a get gave the checksum back, and that the body had it."""
     data = os.urandom(MIN_PART + 1)
     for kind in CHECKSUMS:

@@ -17,10 +17,10 @@ from storbench.results.file import FORMAT, Format, SavedResult
 from storbench.results.measurement import Status
 from storbench.results.result import Result
 from storbench.results.verdict import Judged, Verdict
-from storbench.validation.checks import Answer, Row
+from storbench.validation.checks import Answer, CheckRow
 from storbench.validation.target import Bucket
 
-INTERRUPTED_ROW = Row("the rest", "failed", "", "", "not tried: interrupted")
+INTERRUPTED_ROW = CheckRow("the rest", "failed", "", "", "not tried: interrupted")
 _ANSWERS = {
     "failed": "failed",
     "ok": "ok",
@@ -54,12 +54,12 @@ class Validation(Displayed, Judged):
     endpoint_url: str = ""
     region: str = ""
     buckets: list[Bucket] | None = None  # None if this key may not list them
-    rows: list[Row] = field(default_factory=list)
+    rows: list[CheckRow] = field(default_factory=list)
     speed: list[ClientComparison] = field(default_factory=list)
     boto3_version: str = botocore.__version__
     insecure: bool = False  # the server's certificate was not checked
 
-    def __getitem__(self, check: str) -> Row:
+    def __getitem__(self, check: str) -> CheckRow:
         return {row.check: row for row in self.rows}[check]
 
     def __bool__(self) -> bool:
@@ -198,7 +198,7 @@ class SavedValidation(Struct, kw_only=True):
             boto3_version=self.boto3_version,
             insecure=self.insecure,
             buckets=None if self.buckets is None else [each.restore() for each in self.buckets],
-            rows=[Row(*astuple(row)) for row in self.checks],
+            rows=[CheckRow(*astuple(row)) for row in self.checks],
             speed=[
                 ClientComparison(each.load, each.storbench.restore(), each.boto3.restore())
                 for each in self.speed

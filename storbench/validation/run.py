@@ -19,8 +19,8 @@ from storbench.validation import OPTIONS
 from storbench.validation.checks import (
     CHECKS,
     Attempt,
+    CheckRow,
     OldObjects,
-    Row,
     Turn,
     attempt,
     checksum_rows,
@@ -65,7 +65,7 @@ def validate(
             if speed and report.passed:
                 report.speed.extend(compare_clients(workload, shown))
     except (PreparationFailed, RunFailed) as error:
-        report.rows.append(Row("set-up and clean-up", "failed", "", "", str(error)))
+        report.rows.append(CheckRow("set-up and clean-up", "failed", "", "", str(error)))
     except KeyboardInterrupt:
         report.rows.append(INTERRUPTED_ROW)
         raise Interrupted("interrupted", report) from None
@@ -91,7 +91,7 @@ def _reach(
     return workload, store
 
 
-def _rows(workload: S3, store: Store, progress: Progress) -> Iterator[Row]:
+def _rows(workload: S3, store: Store, progress: Progress) -> Iterator[CheckRow]:
     prefix = new_prefix(workload.location.directory)
     with (
         claim(store, prefix, progress, owns_prefix=True, has_uploads=True) as journal,
@@ -113,7 +113,9 @@ def _rows(workload: S3, store: Store, progress: Progress) -> Iterator[Row]:
                 _check_usable(workload, theirs)
             yield row_of(check.name, ours, theirs, check.usual)
             if ours.silent and theirs.silent:
-                yield Row("the rest", "failed", "", "", "not tried: the store stopped answering")
+                yield CheckRow(
+                    "the rest", "failed", "", "", "not tried: the store stopped answering"
+                )
                 return
             task.update(number + 1)
         yield from checksum_rows(store, journal, engine, boto, f"{prefix}checksums/", old[engine])

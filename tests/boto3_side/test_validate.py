@@ -13,7 +13,7 @@ import storbench as sb
 from beds.access import mc_host, remains
 from beds.host import VENV_BIN
 from beds.proxy import flip_one_bit, meddling_proxy, refusal
-from storbench.validation.checks import Row
+from storbench.validation.checks import CheckRow
 from storbench.validation.target import Bucket
 from storbench.workloads.s3 import CHECKSUMS
 
@@ -142,7 +142,7 @@ def test_speed_shows_both_clients_side_by_side(cli, minio, bucket, tmp_path):
 
 
 def test_a_saved_validation_keeps_its_verdict_and_is_no_result(cli, tmp_path):
-    rows, saved = [Row("bytes", "failed", "a", "b", "wrong")], tmp_path / "saved.json"
+    rows, saved = [CheckRow("bytes", "failed", "a", "b", "wrong")], tmp_path / "saved.json"
     sb.Validation(rows=rows, boto3_version="1.2").save(saved)
     loaded = sb.load(saved)
     assert (loaded.rows, loaded.buckets, loaded.passed) == (rows, None, False)
@@ -223,7 +223,7 @@ def test_bad_input_is_refused_without_its_secret(minio, bucket, monkeypatch, url
 
 def test_what_a_server_says_stays_text():
     evil = "<script>\x1b[2J[bold]"
-    row = Row("bytes", "failed", evil, f"{evil} too", evil)
+    row = CheckRow("bytes", "failed", evil, f"{evil} too", evil)
     validation = sb.Validation(evil, evil, evil, [Bucket(evil, None)], [row])
     assert "<script>" not in validation._repr_html_()
     assert validation._repr_html_().count("&lt;script&gt;") == str(validation).count("[bold]") == 7

@@ -110,7 +110,12 @@ def test_details_that_are_not_whole_are_refused(tmp_path):
         ("timeline/series/read.service/ops/0", True, "timeline.series.read.service.ops.0 is true"),
         ("timeline/series/read.service", {}, "timeline.series.read.service has no 'ops'"),
         ("threads/0/user", {}, "threads.0.user is {}, not a number"),
-        ("status", "done", "status is wrong"),
+        ("status", "done", 'status is "done", and such a status is not known'),
+        (
+            "timeline/series/read/errors/0",
+            -1,
+            "timeline.series.*.errors.0 is wrong (Expected `int` >=",
+        ),
     ],
 )
 def test_the_error_names_the_field(saved, tmp_path, place, value, cause):

@@ -25,7 +25,6 @@ NAMES_TO_CHANGE = [
     "Named",  # s3, workloads
     "Place",  # block, s3
     "Route",  # block, s3
-    "Row",  # dialects, validation
     "Setting",  # dialects, qualification
     "Transfer",  # block, workloads
 ]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from storbench.qualification.promise import final_part, final_shortfall
+from storbench.qualification.depth import final_part, final_shortfall
 
 RUNS = 1000
 LEAST = 4  # half-second windows

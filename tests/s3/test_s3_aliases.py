@@ -13,7 +13,7 @@ from beds.access import mc_host, remains
 from beds.host import VENV_BIN
 from beds.proxy import Message, meddling_proxy
 from storbench.s3 import access, journal
-from storbench.validation.checks import Row
+from storbench.validation.checks import CheckRow
 
 CLIENTS = ["native", pytest.param("boto3", marks=pytest.mark.full)]
 SMALL = {"object_size": 10, "objects": 4, "ops": 8, "concurrency": 2}
@@ -105,7 +105,9 @@ def test_insecure_must_be_asked_for_and_is_recorded(minio_tls, monkeypatch, clie
 
 def test_a_validation_records_insecure_too(minio_tls, monkeypatch, tmp_path):
     monkeypatch.setenv("MC_HOST_tls", mc_host(minio_tls))
-    monkeypatch.setattr("storbench.validation.run._rows", lambda *_: [Row("bytes", "ok", "", "")])
+    monkeypatch.setattr(
+        "storbench.validation.run._rows", lambda *_: [CheckRow("bytes", "ok", "", "")]
+    )
     sb.validate(f"tls/{minio_tls.bucket}", insecure=True).save(tmp_path / "saved.json")
     assert "certificate not checked" in " ".join(str(sb.load(tmp_path / "saved.json")).split())
 

@@ -25,7 +25,7 @@ _ALL_CLIENTS = "All clients"
 
 
 # The types of the fields of fio's JSON that are read. Any may be absent.
-class _Latency(Struct):
+class _FioLatency(Struct):
     min: float = 0
     max: float = 0
     mean: float = 0
@@ -35,21 +35,21 @@ class _Latency(Struct):
     bins: dict[str, int] = {}
 
 
-class _Direction(Struct):
+class _FioDirection(Struct):
     total_ios: int = 0
     io_bytes: int = 0
     runtime: float = 0
     iops: float = 0
-    lat_ns: _Latency = field(default_factory=_Latency)
-    clat_ns: _Latency = field(default_factory=_Latency)
-    slat_ns: _Latency = field(default_factory=_Latency)
+    lat_ns: _FioLatency = field(default_factory=_FioLatency)
+    clat_ns: _FioLatency = field(default_factory=_FioLatency)
+    slat_ns: _FioLatency = field(default_factory=_FioLatency)
 
 
-class _SteadyState(Struct):
+class _FioSteadyState(Struct):
     attained: int = 0
 
 
-class _Job(Struct):
+class _FioJob(Struct):
     jobname: str = ""
     hostname: str = ""
     port: int = 0
@@ -63,31 +63,31 @@ class _Job(Struct):
     job_runtime: float = 0
     job_start: float = 0
     options: dict[str, str] = field(default_factory=dict, name="job options")
-    read: _Direction = field(default_factory=_Direction)
-    write: _Direction = field(default_factory=_Direction)
-    trim: _Direction = field(default_factory=_Direction)
-    mixed: _Direction = field(default_factory=_Direction)
-    sync: _Direction = field(default_factory=_Direction)
-    steadystate: _SteadyState = field(default_factory=_SteadyState)
+    read: _FioDirection = field(default_factory=_FioDirection)
+    write: _FioDirection = field(default_factory=_FioDirection)
+    trim: _FioDirection = field(default_factory=_FioDirection)
+    mixed: _FioDirection = field(default_factory=_FioDirection)
+    sync: _FioDirection = field(default_factory=_FioDirection)
+    steadystate: _FioSteadyState = field(default_factory=_FioSteadyState)
 
 
-class _Additions(Struct):
+class _FioAdditions(Struct):
     """What `storbench fio` adds."""
 
     status: str = ""
     findings: tuple[Finding, ...] = ()
 
 
-class _Report(Struct):
+class _FioReport(Struct):
     version: str = field(name="fio version")
     timestamp: float = 0
     timestamp_ms: float = 0
     options: dict[str, str] | list[dict[str, str | int]] = field(
         default_factory=dict, name="global options"
     )
-    jobs: tuple[_Job, ...] = ()
-    client_stats: tuple[_Job, ...] = ()
-    storbench: _Additions = field(default_factory=_Additions)
+    jobs: tuple[_FioJob, ...] = ()
+    client_stats: tuple[_FioJob, ...] = ()
+    storbench: _FioAdditions = field(default_factory=_FioAdditions)
 
 
 @dataclass(frozen=True)
@@ -225,7 +225,7 @@ def _reports(text: str) -> Iterator[Run]:
             notes += text[end:]
         if "fio version" in report:
             check_bounds(report)
-            convert(report, _Report)
+            convert(report, _FioReport)
             version = report["fio version"]
             if re.match(r"fio-[012]\.", version):
                 raise Refused(f"it is from {version}, and only the reports of fio 3 can be read")
