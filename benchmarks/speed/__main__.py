@@ -1,4 +1,4 @@
-"""Prints the table of docs/performance.md. Run it with nothing else running."""
+"""Prints the figures behind docs/performance.md. Run it with nothing else running."""
 
 import argparse
 

@@ -1,5 +1,6 @@
 """The notebooks, shortened, and what a running cell shows: all in a real Jupyter kernel."""
 
+import json
 import os
 import re
 import signal
@@ -27,6 +28,8 @@ SHORTENED = {
     ),
     "4-regression": ("SIZE, SECONDS, RUNS = '8M', 0.3, 3", ["3 pairs", "not paired", "sync.p50"]),
 }
+# A path of the machine that made the outputs, or a credential.
+PRIVATE = r"(?i)/(?:home|root|tmp|work|var|usr|mnt/(?!esan))\b|secret|access.?key|signature="
 
 
 def read(name):
@@ -46,11 +49,25 @@ def _own_jupyter(monkeypatch, tmp_path):
         monkeypatch.setenv(name, str(tmp_path))
 
 
-def test_every_notebook_is_run_here_and_stored_without_outputs():
+def test_every_notebook_is_run_here_and_starts_with_its_settings():
     assert {path.stem for path in (ROOT / "notebooks").glob("*.ipynb")} == SHORTENED.keys()
     for notebook in map(read, SHORTENED):
         assert notebook.cells[0].cell_type == "code"
-        assert not any(c.get("outputs") or c.get("execution_count") for c in notebook.cells)
+
+
+@pytest.mark.parametrize("name", SHORTENED)
+def test_it_is_stored_with_the_outputs_of_one_clean_run(name):
+    """scripts/record-outputs makes them."""
+    code = [cell for cell in read(name).cells if cell.cell_type == "code"]
+    assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
+    outputs = [output for cell in code for output in cell.outputs]
+    assert not [o for o in outputs if o.output_type == "error" or o.get("name") == "stderr"]
+    plots = [output.data.pop("image/png", None) for output in outputs if "data" in output]
+    assert any(plots)
+    assert (ROOT / "notebooks" / f"{name}.ipynb").stat().st_size < 200_000
+    text = json.dumps(outputs)
+    assert re.findall(PRIVATE, text) == []
+    assert set(re.findall(r"https?://([\w.-]+)", text)) <= {"127.0.0.1"}
 
 
 @pytest.mark.parametrize("name", SHORTENED)
