@@ -1,7 +1,7 @@
 """A workload's option, declared once: its default, its parser, its help and its place there."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING
 from enum import Enum
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -170,7 +170,8 @@ _FOR_FIO = {
     "bs blocksize bssplit": "block_size object_size part_size",
     "bsrange": "block_size object_size",
     "rw readwrite": "pattern op",
-    "rwmixread rwmixwrite": "read_percent op",
+    "rwmixread": "read_percent op",
+    "rwmixwrite": "read_percent",
     "iodepth": "queue_depth concurrency threads",
     "iodepth_batch iodepth_batch_submit": "batch",
     "iodepth_low": "refill_depth",
@@ -199,6 +200,7 @@ _FOR_FIO = {
     "ioengine": "engine",
     "hipri": "polled",
     "buffered": "direct",
+    "size": "object_size file_size",
     "sync": "write_through fsync",
     "invalidate": "drop_cache",
     "fadvise_hint": "cache_hint",
@@ -217,24 +219,32 @@ _FOR_FIO = {
     "output output_format": "save",
     "write_lat_log": "op_log",
     "write_bw_log write_iops_log": "live",
-    "name group_reporting stonewall refill_buffers eta": "",
+    "name direct group_reporting stonewall refill_buffers eta": "",
 }
+_OPPOSITES = ("buffered", "rwmixwrite")
 
 
-def ours_for_fio(name: str) -> list[str] | None:
-    """The options that may do what fio's does, or None if the name is not fio's."""
-    for theirs, ours in _FOR_FIO.items():
-        if name in theirs.split():
-            return ours.split()
+def ours_for_fio(name: str, spellings: Mapping[str, str]) -> str | None:
+    """Of our options, as each is spelled, the one that does what fio's does.
+
+    It is empty if none does, and None if the name is not fio's.
+    """
+    for theirs, candidates in _FOR_FIO.items():
+        if name not in theirs.split():
+            continue
+        for ours in candidates.split():
+            if ours in spellings:
+                return spellings[ours] + (", its opposite" if name in _OPPOSITES else "")
+        return ""
     return None
 
 
 def suggest_option(name: str, known: Iterable[str]) -> str:
     """The remedy for a keyword that a workload does not have."""
-    names, candidates = list(known), ours_for_fio(name)
-    if candidates is None:
-        return suggest(name, names)
-    for ours in candidates:
-        if ours in names:
-            return f"that is fio's name, so use {ours}"
+    spellings = {option: option for option in known}
+    ours = ours_for_fio(name, spellings)
+    if ours is None:
+        return suggest(name, spellings)
+    if ours:
+        return f"that is fio's name, so use {ours}"
     return "that is fio's name, and nothing here corresponds to it, so leave it out"

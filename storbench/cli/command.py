@@ -136,17 +136,15 @@ class Command(click.Command):
 
     def _answers_to_fio(self, words: list[str]) -> list[str]:
         spellings = {
-            param.name: param.opts[-1] if isinstance(param, Flag) else "the argument"
+            param.name or "": param.opts[-1] if isinstance(param, Flag) else "the argument"
             for param in self.params
         }
         answers = []
         for typed in dict.fromkeys(word.partition("=")[0] for word in words):
             name = typed.lstrip("-").replace("-", "_")
-            candidates = ours_for_fio(name)
-            if candidates is None or name in spellings or not typed.startswith("-"):
-                continue
-            ours = [spellings[option] for option in candidates if option in spellings]
-            answers.append(f"for {typed} use {ours[0]}" if ours else f"leave out {typed}")
+            ours = ours_for_fio(name, spellings)
+            if typed.startswith("-") and name not in spellings and ours is not None:
+                answers.append(f"for {typed} use {ours}" if ours else f"leave out {typed}")
         return answers
 
 

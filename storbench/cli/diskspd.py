@@ -26,15 +26,19 @@ def command(
     """Run a DiskSpd command. Only a Windows path needs changing.
 
     \b
-    -c SIZE  create the file           -b SIZE  block size (64K)
-    -d -W -C seconds: measured (10), warm-up (5), cool-down (0)
-    -t N     threads a target (1)      -F N     threads in all
-    -o N     depth a target (2)        -O N     depth a thread, with -F
-    -r       random                    -s -si   sequential: own cursors, or one
-    -w N     percent writes (0)        -g N[i]  bytes a millisecond, or IOPS
-    -Su -Sw  no cache, write through   -Sh      both
-    -B -f    start and end offsets     -Z       write zeros
-    -L -D    latency, IOPS deviation   -Rxml    report as XML
+    -c SIZE       Create the file at this size.
+    -b SIZE       The block size. Default: 64K.
+    -d N          Seconds to measure. Default: 10.
+    -W N, -C N    Seconds of warm-up and cool-down. Default: 5 and 0.
+    -t N, -F N    Threads per target, or in total. Default: -t1.
+    -o N, -O N    Queue depth per target, or per thread. Default: -o2.
+    -r            Random offsets.
+    -s, -si       Sequential offsets: per thread, or shared by all.
+    -w N          The percentage of writes. Default: 0.
+    -g N, -g Ni   Limit the rate, in bytes per millisecond or in IOPS.
+    -Su, -Sw, -Sh Bypass the page cache, write through, or both.
+    -L, -D        Report latency, and the deviation of IOPS.
+    -Rxml         Report as XML.
 
     A value joins its switch, as in -b4K. docs/diskspd.md has every switch.
 

@@ -14,7 +14,7 @@ from storbench.cli.command import Command, flag, path_argument
 from storbench.cli.flags import DIALECT_SETTINGS, RunFlags, given, run_flags, workload_flags
 from storbench.cli.loads import name_kept
 from storbench.cli.running import run_and_report, show
-from storbench.cli.status import name_flags
+from storbench.cli.status import name_flags, say
 from storbench.workloads.s3 import CHECKSUMS, S3
 
 if TYPE_CHECKING:
@@ -170,7 +170,7 @@ def mc_command(
         return run_and_report(
             work,
             replace(flags, quiet=flags.quiet or is_quiet),
-            lambda result: click.echo(mc.summary(result)),
+            lambda result: say(mc.summary(result), stderr=False),
             is_dialect=True,
         )
 
@@ -193,12 +193,16 @@ def _warp_commands(context: click.Context, _: object, typed: str) -> list[str]:
 def warp_command(words: tuple[str, ...], flags: RunFlags, **options: Any) -> int:
     """Run a warp command: get, put, mixed, stat, list or delete.
 
-    These are warp's usual flags:
-
     \b
-    --host --tls --insecure --region   --bucket --prefix --noprefix --noclear
-    --concurrent --duration --autoterm --objects --obj.size --obj.randsize
-    --checksum --md5 --sse-s3-encrypt  --list-existing --range-size --batch
+    --host HOST:PORT      The servers. Default: 127.0.0.1:9000.
+    --access-key KEY      The credentials, with --secret-key.
+    --tls                 Use https.
+    --bucket NAME         Default: warp-benchmark-bucket.
+    --obj.size SIZE       The size of each object.
+    --objects N           The number of objects to create first.
+    --concurrent N        Requests in flight. Default: 20.
+    --duration TIME       How long to run. Default: 5m.
+    --autoterm            Stop as soon as the rate is steady.
 
     Unlike warp it never empties the bucket, and errors fail the run. docs/warp.md has every flag.
 

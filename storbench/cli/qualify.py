@@ -11,7 +11,7 @@ from storbench.base.progress import Progress
 from storbench.base.units import plural
 from storbench.cli.command import Command, flag, path_argument
 from storbench.cli.flags import RunFlags, given, output_flags, workload_flags
-from storbench.cli.running import measure_and_report, reserve_outputs, show
+from storbench.cli.running import keep_to_unit_of, measure_and_report, reserve_outputs, show
 from storbench.cli.status import exit_status, say, status_of
 from storbench.validation import OPTIONS
 from storbench.workloads.block import Block
@@ -96,9 +96,8 @@ def qualify_command(
     jobs, minutes = plural(qualification.job_count, "job"), round(qualification.seconds / 60)
     length = f"about {plural(minutes, 'minute')}" if minutes else "under a minute"
     if not flags.quiet:
-        click.echo(
-            f"Running {jobs}. That takes {length}, plus the time to write their data.", err=True
-        )
+        say(f"Running {jobs}. That takes {length}, plus the time to write their data.")
+    keep_to_unit_of([options["throughput"] or ""])
     result = measure_and_report(qualification.run, flags)
     if flags.save == "-":
         show(result, stderr=True)

@@ -34,6 +34,11 @@ def show(subject: "Displayed", stderr: bool = False) -> None:
     print_document(document, stderr)
 
 
+def keep_to_unit_of(figures: Sequence[str]) -> None:
+    """For the rest of the command, throughput is in the unit of these limits or promises."""
+    click.get_current_context().with_resource(throughput_in(throughput_unit_of(figures)))
+
+
 def reserve_outputs(outputs: Sequence[tuple[str, str]], work: "Work") -> None:
     """Refuse outputs that can't be written, or that the work uses at any time in this command."""
     from storbench.runner.driver import probe
@@ -95,6 +100,7 @@ def measure_and_report(
     reports: Sequence[Callback] = (),
 ) -> Any:
     """`measure` takes `progress`. What ends early is saved and reported like what is whole."""
+    keep_to_unit_of(flags.require)
     save = flags.save
 
     def checkpoint(subject: Any) -> None:
@@ -108,7 +114,6 @@ def measure_and_report(
             subject = measure(progress=shown)
         except (RunFailed, Interrupted) as error:
             subject = error.result
-    click.get_current_context().with_resource(throughput_in(throughput_unit_of(flags.require)))
     subject = holding_limits(subject, flags.require)
     if subject.view == "result":
         subject = subject.reworded(actionable)

@@ -11,7 +11,7 @@ from storbench.base.errors import Refused
 from storbench.base.options import choice
 from storbench.cli.command import Command, Commands, flag, path_argument, usual_metrics
 from storbench.cli.flags import RunFlags, given, run_flags, workload_flags
-from storbench.cli.running import measure_and_report, reserve_outputs
+from storbench.cli.running import keep_to_unit_of, measure_and_report, reserve_outputs
 from storbench.cli.status import BREACHED, FAILED, complain, exit_status, say
 from storbench.workloads.registry import KINDS
 from storbench.workloads.workload import Workload
@@ -102,6 +102,7 @@ def _sweep(
     else:
         for work in works:
             check_limits(flags.require, work)
+    keep_to_unit_of(where)
     done = explore_and_report(partial(sweep, workload, **swept), workload, flags)
     if metric and done.status == "complete":
         return _compare_best(done, metric, where, flags)

@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from contextvars import copy_context
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -101,7 +102,9 @@ def watching(
     from storbench.runner.progress import progress_for
 
     command = click.get_current_context()
-    printer = _status.printer = command.with_resource(CallbackThread(_print))
+    variables = copy_context()  # they hold the unit of throughput that was chosen
+    printer = command.with_resource(CallbackThread(lambda line: variables.run(_print, line)))
+    _status.printer = printer
     line_threads = [printer]
     callbacks = [Callback(_status.keep, gets_warmup=True)]
     if period and not (quiet or reports):

@@ -3,15 +3,21 @@
 import math
 
 from storbench.base.findings import merged
+from storbench.base.units import throughput_in
 from storbench.gates.change import Change
 from storbench.gates.comparison import Comparison
 from storbench.views.document import VERDICT_TONES, Document, Notice, Paragraph, Table
-from storbench.views.result import finding_notice, outage_notices
+from storbench.views.result import finding_notice, outage_notices, unit_of_limits
 
 _HEADINGS = ("metric", "old", "new", "change", "interval", "detectable", "verdict")
 
 
 def document(comparison: Comparison) -> Document:
+    with throughput_in(unit_of_limits(comparison.new, comparison.old)):
+        return _document(comparison)
+
+
+def _document(comparison: Comparison) -> Document:
     verdict = comparison.verdict
     in_notices = (*comparison.objections, *(found.message for found in comparison.new.findings))
     remarks = (line for line in comparison.remarks() if not line.endswith(in_notices))

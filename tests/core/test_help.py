@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import click
 import pytest
@@ -135,6 +136,7 @@ def test_the_examples_run(printed, path, disk_dir, minio, bucket):
         ("s3 s3://b --bs=4k --rw=read --iodepth=4", ["--object-size", "--op", "--concurrency"]),
         ("sweep files d --iodepth=1,2 --ioengine=x", ["use --threads", "leave out --ioengine"]),
         ("block --filename=f", ["for --filename use the argument"]),
+        ("block f --buffered=1", ["use --direct, its opposite"]),
         ("block f --direct 0", ["give it alone, or --no-direct"]),
         ("block f --direct=1", ["give it alone, or --no-direct"]),
         ("blok f", ["did you mean block?"]),
@@ -172,15 +174,19 @@ def test_python_and_suites_answer_fios_names_too(tmp_path, workload, theirs, our
             attempt()
 
 
-def completed(line, *python_flags):
-    """What bash is told for a Tab at the end of the line, and the standard error."""
-    words = ["storbench", *line.replace("=", " = ").replace("  ", " ").split(" ")]
-    if line.endswith("="):
-        words.pop()
+def completed(line):
+    """What bash is told for a Tab at the end of the line, and the imports that it took."""
+    words = ["storbench", *line.replace("=", " = ").split()]
     env = {"COMP_WORDS": "\n".join(words), "COMP_CWORD": str(len(words) - 1)}
-    env |= {"_STORBENCH_COMPLETE": "bash_complete"}
-    command = [sys.executable, *python_flags, "-m", "storbench"]
-    done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True, check=True)
+    env |= {"_STORBENCH_COMPLETE": "bash_complete", "PYTHONPROFILEIMPORTTIME": "1"}
+    done = subprocess.run(
+        Path(sys.executable).with_name("storbench"),
+        env=os.environ | env,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert "| click" in re.sub(" +", " ", done.stderr)
     return [line.removeprefix("plain,") for line in done.stdout.split()], done.stderr
 
 
@@ -202,7 +208,7 @@ def completed(line, *python_flags):
     ],
 )
 def test_completion(line, expected):
-    offered, imports = completed(line, "-X", "importtime")
+    offered, imports = completed(line)
     assert offered == expected
     needs_numpy = "--suite" in line or "fio" in line
     assert needs_numpy or not re.search(r"(?m)\| +(numpy|rich|botocore)$", imports)

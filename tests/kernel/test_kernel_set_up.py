@@ -37,7 +37,8 @@ def differences(path):
 
 def command(path):
     done = subprocess.run([VENV_BIN / "storbench", "inspect", path], capture_output=True, text=True)
-    return done.returncode, done.stdout + done.stderr
+    as_pasted = re.sub(r" \\\n +", " ", done.stdout)  # a long command goes on after a backslash
+    return done.returncode, as_pasted + done.stderr
 
 
 def read(path):

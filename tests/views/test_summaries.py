@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 from explore.made_sweeps import depth_sweep, two_options
+from gates.made_results import made
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -35,7 +36,7 @@ def assert_fits_whole(subject, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "kind", ["result", "plan", "store", "cluster", "sweep", "search", "validation"]
+    "kind", ["result", "plan", "store", "cluster", "sweep", "search", "validation", "gates"]
 )
 def test_every_kind_of_file_fits_and_loses_nothing(kind, monkeypatch):
     assert_fits_whole(sb.load(STORED / f"{kind}.json"), monkeypatch)
@@ -96,8 +97,22 @@ def test_a_unit_that_is_asked_for_wins_and_a_sweep_keeps_to_its_limit(cli, tmp_p
     cli(*job, limit, "--save=r.json", cwd=tmp_path)
     shown = cli("show", "r.json", "--unit=MiB/s", cwd=tmp_path).stdout
     assert re.search(r"(?m)^read .* MiB/s", shown)
-    swept = cli("sweep", *job, "--threads=1,2", limit).stdout
-    assert set(re.findall(r"[kKMGT]i?B/s", swept)) == {"MB/s"}
+    swept = cli("sweep", *job, "--threads=1,2", limit, "--status-interval=0.1")
+    for table_or_status in (swept.stdout, swept.stderr):
+        assert set(re.findall(r"[kKMGT]i?B/s", table_or_status)) == {"MB/s"}
+    runs = made().with_limits("throughput >= 1MB/s")
+    assert set(re.findall(r"[kKMGT]i?B/s", str(sb.compare(runs, runs)))) == {"MB/s"}
+
+
+def test_a_fix_that_is_too_long_for_a_line_can_still_be_pasted():
+    from storbench.qualification.inspection import Inspection, Setting
+
+    target, name = "iqn.2023-01.net.windows.core.blob.elasticsan.es-abc:volume", "node.session.x"
+    fix = f"iscsiadm -m node -T {target} -o update -n {name} -v 262144"
+    settings = [Setting(name, "1", "262144", fix)]
+    text = str(Inspection(path="/mnt", storage={"devices": []}, product="SAN", settings=settings))
+    assert widest(text) <= 80
+    assert fix in re.sub(r" \\\n +", " ", text)
 
 
 def test_a_size_is_shown_as_it_was_given():
