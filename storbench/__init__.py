@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from storbench.sweeps.sweep import Sweep as Sweep
     from storbench.validation.report import Validation as Validation
     from storbench.validation.run import validate as validate
-    from storbench.views.history import plot_history as plot_history
+    from storbench.views.gates import plot_history as plot_history
     from storbench.views.report import report as report
     from storbench.workloads.address import Credentials as Credentials
     from storbench.workloads.block import Block as Block
@@ -73,7 +73,7 @@ _HOMES = {
     "find_limit": "sweeps.run",
     "inspect": "qualification.inspection",
     "load": "stored",
-    "plot_history": "views.history",
+    "plot_history": "views.gates",
     "prepare": "runner.run",
     "qualify": "qualification.run",
     "report": "views.report",

@@ -19,7 +19,7 @@ from storbench.workloads.s3 import S3
 if TYPE_CHECKING:
     from storbench.s3.access import Aliases
     from storbench.s3.cleanup import Cleaned
-    from storbench.s3.journal import Journal, Place
+    from storbench.s3.journal import Journal, RunLocation
 
 DEFAULT_AGE = "1h"
 _WHERE = ("endpoint_url", "region", "addressing")  # a journal holds these itself
@@ -140,7 +140,7 @@ def _clean(journal: "Journal", access: dict[str, Any]) -> "Cleaned":
         return clean_orphan(journal, **access)
 
 
-def _alias_access(aliases: "Aliases", place: "Place") -> dict[str, Any]:
+def _alias_access(aliases: "Aliases", place: "RunLocation") -> dict[str, Any]:
     """From the alias that has the run's server and key, if any. Broken ones are not the run's."""
     from storbench.s3.access import in_region
 

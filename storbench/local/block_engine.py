@@ -16,14 +16,13 @@ from storbench.local.held import Held
 from storbench.local.regions import UNLIMITED, Region, extent_ends, share_of
 from storbench.local.target import queue_setting
 from storbench.runner.engine import CERTAIN, EngineHandle
-from storbench.workloads.block import (
+from storbench.workloads.block import Block, Demand
+from storbench.workloads.block_values import (
     DEFAULT_DEPTH,
     FILE_ORDERS,
     IO_PRIORITIES,
     NAMED_DATA,
     SECTOR,
-    Block,
-    Demand,
     Zones,
     shares,
 )

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from storbench.base.errors import Refused
 from storbench.local.target import Target
-from storbench.workloads.block import Block, shares
+from storbench.workloads.block import Block
+from storbench.workloads.block_values import shares
 
 UNLIMITED = OWN_CURSOR = 2**64 - 1
 MAX_REGIONS = 2**16

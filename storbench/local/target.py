@@ -17,7 +17,8 @@ from storbench.linux.devices import queue_number
 from storbench.local.held import Held, plain_name
 from storbench.local.ownership import Owner, confirm, find_blanks, find_gaps, owner_of
 from storbench.runner.context import RunContext
-from storbench.workloads.block import SECTOR, Block, size_of_file
+from storbench.workloads.block import Block
+from storbench.workloads.block_values import SECTOR, size_of_file
 
 NEW_FILE_SIZE = 2**30
 

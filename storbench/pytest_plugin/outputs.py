@@ -22,9 +22,9 @@ from storbench.pytest_plugin import settings
 from storbench.pytest_plugin.record import ReportedGate
 from storbench.results.file import FORMAT
 from storbench.results.metrics import parse_metric
-from storbench.views.document import VERDICT_TONES, Block, Paragraph, Table
+from storbench.views.document import VERDICT_TONES, DocumentBlock, Paragraph, Table
 from storbench.views.gates import HEADINGS
-from storbench.views.markdown import to_markdown
+from storbench.views.markup import to_markdown
 
 Records: TypeAlias = Sequence[ReportedGate]
 
@@ -132,7 +132,9 @@ def _write_json(path: Path, records: Records) -> str:
 def _write_markdown(path: Path, records: Records) -> str:
     table = Table(HEADINGS, list(_rows(records)), labels=2, remarks=True)
     notes = [Paragraph(note, "note") for note in _notes(records)]
-    body: list[Block] = [table, *notes] if records else [Paragraph("No gate ran.", "answer")]
+    body: list[DocumentBlock] = (
+        [table, *notes] if records else [Paragraph("No gate ran.", "answer")]
+    )
     text = to_markdown([Paragraph("storbench", "title"), *body])
     if path != Path(os.environ.get("GITHUB_STEP_SUMMARY", "")):
         return _write(path, text)

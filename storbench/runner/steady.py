@@ -16,8 +16,7 @@ from storbench.results.interval import Cell, Interval, timeline_of
 from storbench.results.result import Result
 from storbench.results.series import Ints
 from storbench.results.timeline import COLUMNS, MAX, MAX_INTERVALS, TICK, Samples, is_counted
-from storbench.workloads.steady import SteadyRule
-from storbench.workloads.workload import Workload
+from storbench.workloads.workload import SteadyRule, Workload
 
 _STEPS_IN_A_WINDOW = 20  # at least
 _HOLDING = 0.5  # seconds; a throttle gives out its operations in bursts that are closer

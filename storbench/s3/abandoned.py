@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 from storbench.base.progress import Progress
 from storbench.s3.cleanup import OWN_PREFIX, check_nothing_is_hidden, clean_scratch
 from storbench.s3.errors import StoreError
-from storbench.s3.lease import EXPIRY_SECONDS, Evidence, leased_prefix, read_lease
+from storbench.s3.lease import EXPIRY_SECONDS, LeaseState, leased_prefix, read_lease
 from storbench.s3.store import Store
-from storbench.workloads.address import Location
+from storbench.workloads.address import ObjectPath
 
 MAX_PREFIXES = 10_000  # for one clean-up
 
@@ -21,12 +21,12 @@ class PrefixOutcome(NamedTuple):
 
 
 def clean_abandoned(
-    store: Store, location: Location, older_than: float, dry_run: bool, progress: Progress
+    store: Store, location: ObjectPath, older_than: float, dry_run: bool, progress: Progress
 ) -> Iterator[PrefixOutcome]:
     """One outcome for each prefix that is named as a run's. Raises Refused if it can't list."""
     with store.refusing(), progress.task("looking for leases", 1.0, announce=False):
         prefixes = _find_prefixes(store, location)
-    expiring: list[tuple[float, str, Evidence]] = []
+    expiring: list[tuple[float, str, LeaseState]] = []
     for prefix, has_lease in prefixes.items():
         try:
             lease = read_lease(store, prefix) if has_lease else None
@@ -57,7 +57,7 @@ def clean_abandoned(
         yield PrefixOutcome(location.directory, "failed", why)
 
 
-def _find_prefixes(store: Store, location: Location) -> dict[str, bool]:
+def _find_prefixes(store: Store, location: ObjectPath) -> dict[str, bool]:
     """Each prefix with a run's name, and whether a key beside it has the name of its lease."""
     if OWN_PREFIX.fullmatch(location.directory):
         return {location.directory: True}
@@ -75,7 +75,7 @@ def _find_prefixes(store: Store, location: Location) -> dict[str, bool]:
 
 
 def _clean_unless_renewed(
-    store: Store, prefix: str, lease: Evidence, dry_run: bool
+    store: Store, prefix: str, lease: LeaseState, dry_run: bool
 ) -> PrefixOutcome:
     latest = read_lease(store, prefix)
     if latest is None:

@@ -18,8 +18,15 @@ from urllib.parse import unquote, urlsplit
 
 from storbench.base.errors import Refused
 from storbench.base.inputs import read_limited
-from storbench.workloads.address import ALIAS_NAME, Credentials, alias_of, parse_endpoint, remember
-from storbench.workloads.headers import Header, Scope
+from storbench.workloads.address import (
+    ALIAS_NAME,
+    Credentials,
+    Header,
+    Scope,
+    alias_of,
+    parse_endpoint,
+    remember,
+)
 from storbench.workloads.s3 import StoreWorkload
 
 if TYPE_CHECKING:

@@ -28,7 +28,7 @@ from storbench.s3.deleting import (
 )
 from storbench.s3.engine import Listing
 from storbench.s3.errors import Refusal, StoreError, redact
-from storbench.s3.journal import Journal, Place
+from storbench.s3.journal import Journal, RunLocation
 from storbench.s3.lease import ABSENT, OWN_NAME, Lease, Scratch, lease_key, remove_lease
 from storbench.s3.store import Store, Version, open_store
 from storbench.workloads.s3 import S3
@@ -183,7 +183,7 @@ def claim(
     endpoint = next(iter(store.custom_endpoints), None)
     bundle = store.ca_bundle if store.custom_bundle else None
     credentials = store.frozen_credentials()
-    place = Place(
+    place = RunLocation(
         bucket=store.bucket,
         prefix=prefix,
         owns_prefix=owns_prefix,
@@ -217,7 +217,7 @@ def claim(
         _leave(store, journal, progress, None)
 
 
-def _scratch_of(place: Place) -> Scratch:
+def _scratch_of(place: RunLocation) -> Scratch:
     return Scratch(place.prefix, place.has_uploads, place.objects)
 
 
@@ -353,7 +353,7 @@ def _remove(store: Store, journal: Journal) -> Cleaned:
         return Cleaned(0)
 
 
-def _remove_bucket(store: Store, place: Place) -> bool:
+def _remove_bucket(store: Store, place: RunLocation) -> bool:
     try:
         store.send("DELETE", right="s3:DeleteBucket")
     except StoreError as error:

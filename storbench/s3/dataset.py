@@ -11,7 +11,14 @@ from storbench.results.result import Result
 from storbench.runner.context import RunContext
 from storbench.runner.engine import run_setup
 from storbench.s3.cleanup import bucket_if_missing, claim, is_missing, new_prefix
-from storbench.s3.engine import SETUP_RETRIES, Named, Numbered, S3Engine, Traffic, count_threads
+from storbench.s3.engine import (
+    SETUP_RETRIES,
+    NamedObject,
+    Numbered,
+    S3Engine,
+    Traffic,
+    count_threads,
+)
 from storbench.s3.errors import StoreError
 from storbench.s3.journal import Journal
 from storbench.s3.store import Store, Stored, connect, open_store
@@ -36,7 +43,7 @@ class Dataset(Prepared):
     endpoints: tuple[str, ...]
     objects: Numbered
     count: int
-    names: list[Named] = field(default_factory=list, repr=False)
+    names: list[NamedObject] = field(default_factory=list, repr=False)
     removed: bool = False
 
     def serves(self, demand: tuple[object, ...], endpoints: tuple[str, ...]) -> bool:
@@ -117,7 +124,7 @@ def prepare(workload: S3, context: RunContext) -> Dataset | None:
     return dataset
 
 
-def _find_existing(workload: S3, store: Store, most: int) -> tuple[str, list[Named]]:
+def _find_existing(workload: S3, store: Store, most: int) -> tuple[str, list[NamedObject]]:
     """The prefix to list, and the objects in that directory, or else the one with that key."""
     location, like_warp = workload.location, workload.lists_like_warp
     prefix = location.key if like_warp else location.directory
@@ -129,7 +136,7 @@ def _find_existing(workload: S3, store: Store, most: int) -> tuple[str, list[Nam
         objects = filter(is_wanted, store.listing(prefix))
         denial = None
         try:
-            if found := [Named(stored.key, stored.size) for stored in islice(objects, most)]:
+            if found := [NamedObject(stored.key, stored.size) for stored in islice(objects, most)]:
                 return prefix, found
         except StoreError as error:
             if error.code != "AccessDenied":
@@ -137,7 +144,7 @@ def _find_existing(workload: S3, store: Store, most: int) -> tuple[str, list[Nam
             denial = error
         single = _find_single(store, location.key, denial)
         if single and (single.size or not like_warp):
-            return location.key, [Named(single.key, single.size)]
+            return location.key, [NamedObject(single.key, single.size)]
     wanted = "objects with data" if like_warp else "objects"
     raise Refused(f"{workload.url} holds no {wanted}; check the prefix, or leave out `existing`")
 

@@ -23,7 +23,7 @@ from storbench.results.result import Result
 from storbench.runner.engine import CERTAIN, NEVER, EngineHandle, abort_and_wait
 from storbench.s3.access import Access
 from storbench.s3.journal import Journal
-from storbench.workloads.headers import Header
+from storbench.workloads.address import Header
 from storbench.workloads.s3 import CHECKSUMS, OPS, StoreWorkload
 
 SETUP_RETRIES = 5
@@ -57,7 +57,7 @@ class Numbered:
         return f"{self.prefix}{index:08d}"
 
 
-class Named(NamedTuple):
+class NamedObject(NamedTuple):
     """An object that has a name of its own, and for a transfer its file."""
 
     key: str
@@ -89,7 +89,7 @@ class Traffic:
     sizes: Sequence[int]  # object i has sizes[i % len(sizes)]
     read: Numbered = field(default_factory=Numbered)
     written: Numbered = field(default_factory=Numbered)
-    names: Sequence[Named] = ()
+    names: Sequence[NamedObject] = ()
     versions: Sequence[int] = ()  # of `read`, 0 where absent; then each is read once
     op_limit: int = 0
     byte_limit: int = 0

@@ -27,7 +27,7 @@ class DamagedJournal(NamedTuple):
     path: Path
 
 
-class Place(Struct, frozen=True, forbid_unknown_fields=True):
+class RunLocation(Struct, frozen=True, forbid_unknown_fields=True):
     """A journal's first line. A key from a later release might limit what may be removed."""
 
     bucket: str
@@ -65,7 +65,7 @@ def directory() -> Path:
 
 
 class Journal:
-    def __init__(self, path: Path, file: TextIO, place: Place) -> None:
+    def __init__(self, path: Path, file: TextIO, place: RunLocation) -> None:
         self.place = place
         self.uploads: set[tuple[str, str]] = set()  # the keys and ids of those unfinished
         self.unanswered_at = 0.0  # when a request was last given up on, if ever
@@ -75,7 +75,7 @@ class Journal:
         self._file = file
 
     @classmethod
-    def begin(cls, place: Place) -> Self:
+    def begin(cls, place: RunLocation) -> Self:
         path = directory() / f"{time.time_ns()}-{os.urandom(4).hex()}.jsonl"
         temporary = path.with_suffix(".new")  # so that `clean` never sees it unlocked
         try:
@@ -123,7 +123,7 @@ class Journal:
             return DamagedJournal(path)
         lines = iter(partial(file.readline, MAX_LINE), "")
         try:
-            journal = cls(path, file, forms.convert(json.loads(next(lines, "")), Place))
+            journal = cls(path, file, forms.convert(json.loads(next(lines, "")), RunLocation))
         except forms.DAMAGE:
             return DamagedJournal(path)
         for line in lines:

@@ -26,7 +26,7 @@ from storbench.linux.process import boot_id, process_stat
 from storbench.s3.deleting import delete, empty, list_versions
 from storbench.s3.errors import StoreError, TooLarge
 from storbench.s3.store import PAGE_SIZE, Reply, Store, Version
-from storbench.workloads.headers import option_headers
+from storbench.workloads.address import option_headers
 
 RENEWAL_SECONDS = 5.0
 EXPIRY_SECONDS = 4 * RENEWAL_SECONDS  # a lease that is younger may have a live run
@@ -86,7 +86,7 @@ def _process_identity(pid: int) -> str | None:
 
 
 class Lease:
-    """A run's side. Without a lease a prefix is never cleaned, so failing to write one is safe."""
+    """Writes and renews a lease. A failure is safe: others never clean a prefix that has none."""
 
     def __init__(self, store: Store, scratch: Scratch) -> None:
         self.version = ""  # the id that the store gave its last put
@@ -122,7 +122,9 @@ class Lease:
 
     def _remove_versions_except(self, latest: Version) -> None:
         """Only a listing shows that there are versions: R2 gives each put an id, and keeps none."""
-        listed = list(islice(list_versions(self._store, self._key, self._key.__eq__), PAGE_SIZE))
+        listed = list(
+            islice(list_versions(self._store, self._key, lambda key: key == self._key), PAGE_SIZE)
+        )
         self.is_versioned = latest in listed
         if self.is_versioned and len(listed) > 1:
             delete(self._store, [version for version in listed if version != latest])
@@ -177,7 +179,7 @@ class Lease:
                     _log.warning(printable(message))
 
 
-class Evidence(NamedTuple):
+class LeaseState(NamedTuple):
     """What a lease says to another process."""
 
     renewed: str  # changes with each renewal
@@ -186,7 +188,7 @@ class Evidence(NamedTuple):
     scratch: Scratch
 
 
-def read_lease(store: Store, prefix: str) -> Evidence | None:
+def read_lease(store: Store, prefix: str) -> LeaseState | None:
     """None unless a run wrote it for this very prefix."""
     try:
         reply = store.send("GET", lease_key(prefix), right="s3:GetObject")
@@ -201,7 +203,7 @@ def read_lease(store: Store, prefix: str) -> Evidence | None:
         identity = _process_identity(int(fields["pid"]))
         runs_here = identity is not None and identity == fields["process"]
         scratch = Scratch(prefix, bool(fields["has_uploads"]), int(fields.get("objects", 0)))
-        return Evidence(fields["renewed"], _age(reply, fields["renewed"]), runs_here, scratch)
+        return LeaseState(fields["renewed"], _age(reply, fields["renewed"]), runs_here, scratch)
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
         return None
 

@@ -17,10 +17,9 @@ from xml.etree import ElementTree
 from storbench.base.errors import Refused
 from storbench.runner.engine import abort_and_wait
 from storbench.s3.access import Access
-from storbench.s3.engine import CustomRequest, Listing, Named, Numbered, S3Engine, Traffic
+from storbench.s3.engine import CustomRequest, Listing, NamedObject, Numbered, S3Engine, Traffic
 from storbench.s3.errors import EndlessListing, NotS3, Refusal, StoreError, TooLarge, excerpt
-from storbench.workloads.address import parse_region
-from storbench.workloads.headers import Header, Scope
+from storbench.workloads.address import Header, Scope, parse_region
 from storbench.workloads.object_sizes import MAX_OBJECT_SIZE
 from storbench.workloads.s3 import S3, StoreWorkload
 
@@ -248,7 +247,7 @@ class Store(Access):
         """The object with exactly this key, if there is one."""
         if not key or key.endswith("/"):
             return None
-        (reply,) = _request(self, _named_traffic("head", [Named(key, 0)], op_limit=1))
+        (reply,) = _request(self, _named_traffic("head", [NamedObject(key, 0)], op_limit=1))
         if reply.status == HTTPStatus.NOT_FOUND:
             return None
         reply.check()
@@ -260,7 +259,7 @@ class Store(Access):
         """Returns the store's errors for single keys, and whether it added delete markers."""
         if any("\0" in key + version_id for key, version_id in versions):
             raise NotS3
-        names = [Named(key, 0, version_id) for key, version_id in versions]
+        names = [NamedObject(key, 0, version_id) for key, version_id in versions]
         errors, added_markers = [], False
         try:
             for reply in _request(self, _named_traffic("delete", names, batch=BATCH_SIZE)):
@@ -281,7 +280,7 @@ class Store(Access):
 
     def delete_each(self, targets: Sequence[tuple[str, str]], parameter: str) -> Iterator[Reply]:
         """A DELETE for each key, with its id as that parameter of the query."""
-        names = [Named(key, 0, target_id) for key, target_id in targets]
+        names = [NamedObject(key, 0, target_id) for key, target_id in targets]
         custom = CustomRequest("DELETE", parameter, headers=self._common_headers)
         return _request(self, _named_traffic("delete", names, custom=custom))
 
@@ -299,7 +298,7 @@ class Store(Access):
         custom = CustomRequest(
             method, subresource, body, self._common_headers if headers is None else headers
         )
-        traffic = _named_traffic("head", [Named(key, 0)], op_limit=1, custom=custom)
+        traffic = _named_traffic("head", [NamedObject(key, 0)], op_limit=1, custom=custom)
         (reply,) = _request(self, traffic)
         reply.check(right)
         return reply
@@ -315,13 +314,13 @@ class Store(Access):
         return [h for h in headers if h.scope == Scope.ANY_REQUEST and not h.hampers_lease]
 
 
-def _named_traffic(op: str, names: Sequence[Named], **options: Any) -> Traffic:
+def _named_traffic(op: str, names: Sequence[NamedObject], **options: Any) -> Traffic:
     return Traffic(mix={op: 1}, objects=len(names), sizes=[0], names=names, **options)
 
 
 def _listing_traffic(listing: Listing, prefix: str) -> Traffic:
     options = {"listing": listing, "read": Numbered(prefix), "page_size": PAGE_SIZE}
-    return _named_traffic("list", [Named(prefix, 0)], op_limit=1, **options)
+    return _named_traffic("list", [NamedObject(prefix, 0)], op_limit=1, **options)
 
 
 @lru_cache

@@ -19,7 +19,7 @@ from storbench.runner.context import RunContext
 from storbench.runner.driver import Driver, Job
 from storbench.s3.cleanup import claim
 from storbench.s3.engine import (
-    Named,
+    NamedObject,
     S3Engine,
     Traffic,
     as_reached,
@@ -40,7 +40,7 @@ MAX_NAME_BYTES = 255
 W = TypeVar("W", bound=Transfer)
 
 
-def gather(names: Iterable[Named], source: str) -> list[Named]:
+def gather(names: Iterable[NamedObject], source: str) -> list[NamedObject]:
     files = list(islice(names, MAX_FILES + 1))
     if len(files) > MAX_FILES:
         raise Refused(f"{source} holds over {MAX_FILES:,} files; copy it in several parts")
@@ -51,7 +51,12 @@ def gather(names: Iterable[Named], source: str) -> list[Named]:
 
 class TransferJob(Job):
     def __init__(
-        self, declared: Transfer, op: str, files: list[Named], store: Store, context: RunContext
+        self,
+        declared: Transfer,
+        op: str,
+        files: list[NamedObject],
+        store: Store,
+        context: RunContext,
     ) -> None:
         self.inputs = tuple(Input(file.path) for file in files)
         check_reserved(self.inputs)
@@ -178,7 +183,7 @@ def check_distinct(destinations: Iterable[str]) -> None:
         seen.add(name)
 
 
-def plan_upload(workload: Upload, store: Store) -> Iterator[Named]:
+def plan_upload(workload: Upload, store: Store) -> Iterator[NamedObject]:
     path = os.path.join(os.getcwd(), workload.path)
     location = workload.location
     name = "" if path.endswith("/") else os.path.basename(os.path.normpath(path))
@@ -190,7 +195,7 @@ def plan_upload(workload: Upload, store: Store) -> Iterator[Named]:
         yield _upload_entry(path, key, os.stat(path).st_size)
 
 
-def _walk(top: str, top_prefix: str) -> Iterator[Named]:
+def _walk(top: str, top_prefix: str) -> Iterator[NamedObject]:
     """Follows links to files. Leaves out links to directories, pipes, sockets and devices."""
     directories = [(top, top_prefix)]
     while directories:
@@ -203,7 +208,7 @@ def _walk(top: str, top_prefix: str) -> Iterator[Named]:
                     yield _upload_entry(entry.path, prefix + entry.name, entry.stat().st_size)
 
 
-def _upload_entry(path: str, key: str, size: int) -> Named:
+def _upload_entry(path: str, key: str, size: int) -> NamedObject:
     try:
         check_key(key)
     except Refused as error:
@@ -213,10 +218,10 @@ def _upload_entry(path: str, key: str, size: int) -> Named:
     content_type, encoding = mimetypes.guess_type("file" + os.path.splitext(path)[1])
     if encoding or not content_type:
         content_type = "application/octet-stream"
-    return Named(key, size, content_type, path)
+    return NamedObject(key, size, content_type, path)
 
 
-def plan_downloads(workload: Download, store: Store) -> tuple[str, list[Named]]:
+def plan_downloads(workload: Download, store: Store) -> tuple[str, list[NamedObject]]:
     """The directory that no file may leave, and the files."""
     sources = [workload.replace(url=url) for url in (workload.url, *workload.more_sources)]
     with refusing_os_errors(), store.refusing():
@@ -224,7 +229,7 @@ def plan_downloads(workload: Download, store: Store) -> tuple[str, list[Named]]:
     return plans[0][0], [file for _, files in plans for file in files]
 
 
-def _plan_download(workload: Download, store: Store) -> tuple[str, list[Named]]:
+def _plan_download(workload: Download, store: Store) -> tuple[str, list[NamedObject]]:
     location, path = workload.location, workload.path
     if single := _find_object(workload, store):
         if workload.recursive and store.is_directory(location.key):
@@ -257,7 +262,7 @@ def _find_object(workload: Download, store: Store) -> Stored | None:
         raise
 
 
-def _tree(workload: Download, store: Store, top: str) -> Iterator[Named]:
+def _tree(workload: Download, store: Store, top: str) -> Iterator[NamedObject]:
     name = workload.url.rpartition("/")[2]  # empty after a final slash
     parent = f"{name}/" if name else ""
     prefix = workload.location.directory
@@ -266,7 +271,7 @@ def _tree(workload: Download, store: Store, top: str) -> Iterator[Named]:
             yield _download_entry(stored, top, parent + stored.key.removeprefix(prefix))
 
 
-def _download_entry(stored: Stored, top: str, relative: str) -> Named:
+def _download_entry(stored: Stored, top: str, relative: str) -> NamedObject:
     for part in relative.split("/"):
         if part in ("", ".", "..") or "\0" in part or len(os.fsencode(part)) > MAX_NAME_BYTES:
             raise Refused(
@@ -274,10 +279,10 @@ def _download_entry(stored: Stored, top: str, relative: str) -> Named:
                 "rename it, or copy a prefix that leaves it out"
             )
     etag = stored.etag if stored.etag.isascii() and stored.etag.isprintable() else ""
-    return Named(stored.key, stored.size, etag, os.path.join(top, relative))
+    return NamedObject(stored.key, stored.size, etag, os.path.join(top, relative))
 
 
-def _missing_directories(top: str, files: list[Named]) -> list[str]:
+def _missing_directories(top: str, files: list[NamedObject]) -> list[str]:
     """Parents first. Refuses what stands in the way, before anything is made."""
     directories: set[str] = set()
     for file in files:

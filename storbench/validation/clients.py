@@ -17,7 +17,7 @@ from storbench.base.errors import PreparationFailed
 from storbench.results.result import Result
 from storbench.runner.context import RunContext
 from storbench.runner.engine import run_setup
-from storbench.s3.engine import Named, Numbered, S3Engine, Traffic
+from storbench.s3.engine import NamedObject, Numbered, S3Engine, Traffic
 from storbench.s3.errors import excerpt
 from storbench.s3.journal import Journal
 from storbench.s3.replies import kind_of
@@ -65,26 +65,28 @@ class Engine:
         names = []
         for number, (key, data) in enumerate(objects.items()):
             (file := self._directory / str(number)).write_bytes(data)
-            names.append(Named(key, len(data), "application/octet-stream", str(file)))
+            names.append(NamedObject(key, len(data), "application/octet-stream", str(file)))
         self._run("put", names, part_size=part_size)
 
     def get(self, key: str, size: int, range_size: int = 0, etag: str = "") -> bytes:
         (file := self._directory / "fetched").unlink(missing_ok=True)
-        result = self._run("get", [Named(key, size, etag, str(file))], part_size=range_size)
+        result = self._run("get", [NamedObject(key, size, etag, str(file))], part_size=range_size)
         self.checksums_checked += result.counters.get("checksums_checked", 0)
         return file.read_bytes()
 
     def head(self, key: str, size: int) -> None:
-        self._run("head", [Named(key, size)])
+        self._run("head", [NamedObject(key, size)])
 
     def delete(self, key: str) -> None:
-        self._run("delete", [Named(key, 0)])
+        self._run("delete", [NamedObject(key, 0)])
 
     def count(self, prefix: str, page_size: int) -> tuple[int, int]:
-        result = self._run("list", [Named(prefix, 0)], read=Numbered(prefix), page_size=page_size)
+        result = self._run(
+            "list", [NamedObject(prefix, 0)], read=Numbered(prefix), page_size=page_size
+        )
         return result.counters.get("keys_listed", 0), result["list.page"].ops
 
-    def _run(self, verb: str, names: list[Named], **how: Any) -> Result:
+    def _run(self, verb: str, names: list[NamedObject], **how: Any) -> Result:
         traffic = Traffic(
             mix={verb: 1},
             objects=len(names),

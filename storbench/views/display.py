@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from storbench.results.display import Displayed
 from storbench.views.document import Document
-from storbench.views.html import notebook_html
+from storbench.views.markup import notebook_html
 from storbench.views.terminal import plain_text
 
 if TYPE_CHECKING:

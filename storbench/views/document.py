@@ -43,8 +43,8 @@ class Table(NamedTuple):
         return self.is_number(column) and self.headings[column] in ("ops/s", "throughput")
 
 
-Block: TypeAlias = Paragraph | Notice | Table
-Document: TypeAlias = Sequence[Block]
+DocumentBlock: TypeAlias = Paragraph | Notice | Table
+Document: TypeAlias = Sequence[DocumentBlock]
 
 
 def notices_in(document: Document) -> list[Notice]:

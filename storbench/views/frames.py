@@ -194,7 +194,8 @@ def _seconds(result: Result) -> list[Record]:
     places = np.flatnonzero(ran | (rows[:, OPS] > 0)).tolist()
     for place in places:
         ops, moved, errors, waited, most = rows[place].tolist()
-        start, seconds = float(edges[place]), float(edges[place + 1] - edges[place]) or math.inf
+        start = float(edges[place])
+        seconds = float(edges[place + 1] - edges[place]) or math.inf
         figures = {"iops": ops / seconds, "throughput": moved / seconds, "ops": ops, "bytes": moved}
         figures |= {"errors": errors, "seconds": seconds}
         figures |= {"mean": waited / ops / 1e9, "max": most / 1e9} if ops else _NO_LATENCY

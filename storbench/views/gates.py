@@ -1,12 +1,21 @@
-"""A pytest session's gates at a glance: the answer, and a row for each limit and change."""
+"""A pytest session's gates at a glance, and one figure across the baselines that were saved."""
 
+import os
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
+from storbench.base.errors import Refused
+from storbench.base.text import printable
 from storbench.base.units import plural
+from storbench.gates.baselines import history
 from storbench.gates.file import Gate, Gates
+from storbench.results.metrics import parse_metric
 from storbench.views.comparison import gate_cells
 from storbench.views.document import VERDICT_TONES, Document, Paragraph, Table
 from storbench.views.result import limit_cells
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 HEADINGS = ("test", "metric", "measured", "against", "difference", "verdict")
 
@@ -39,3 +48,20 @@ def _rows(gate: Gate) -> Iterator[tuple[str, ...]]:
     yield from rows
     if not any(row[-1] == gate.verdict for row in rows):
         yield "", "", "", "", gate.verdict
+
+
+def plot_history(
+    directory: str | os.PathLike[str],
+    metric: str = "throughput",
+    *,
+    test: str = "",
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Draw a line for each test in a directory of baselines whose id contains `test`."""
+    from storbench.views.plots import plot_points
+
+    tests = history(directory, metric)
+    chosen = {name: points for name, points in tests.items() if test in name}
+    if not chosen:
+        raise Refused(f"no test's id contains {test!r}; there are {printable(', '.join(tests))}")
+    return plot_points(chosen, parse_metric(metric), ax)

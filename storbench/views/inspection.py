@@ -5,7 +5,7 @@ from typing import Any
 
 from storbench.base.units import format_size, plural
 from storbench.qualification.inspection import Inspection, Setting
-from storbench.views.document import Block, Document, Paragraph, Table
+from storbench.views.document import Document, DocumentBlock, Paragraph, Table
 
 _AFTERWARDS = (
     "iSCSI settings take effect at the next login, and multipath's after `multipathd reconfigure`. "
@@ -23,7 +23,7 @@ def document(inspection: Inspection) -> Document:
     return [*advice, Paragraph(f"{inspection.path} is on:", "title"), stack]
 
 
-def _advice(inspection: Inspection) -> Iterator[Block]:
+def _advice(inspection: Inspection) -> Iterator[DocumentBlock]:
     differences, whose = inspection.differences, f"the advice for {inspection.product}"
     if differences:
         yield Paragraph(f"{plural(len(differences), 'difference')} from {whose}", "answer", "bad")
@@ -42,9 +42,12 @@ def _advice(inspection: Inspection) -> Iterator[Block]:
 
 
 def _cells(setting: Setting) -> list[str]:
-    outcome = "differs" if setting.differs else "ok" if setting.found else ""
     if not setting.applies:
         outcome = "not applicable"
+    elif setting.differs:
+        outcome = "differs"
+    else:
+        outcome = "ok" if setting.found else ""
     return [setting.name, setting.found or "unknown", setting.advised, outcome]
 
 

@@ -1,8 +1,10 @@
 """One self-contained page: verdicts and findings, then each result's metrics and plots."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
+
+import numpy as np
 
 import storbench
 from storbench.base.errors import Refused
@@ -16,14 +18,15 @@ from storbench.base.units import (
 )
 from storbench.gates.comparison import Comparison
 from storbench.gates.file import Gates
+from storbench.results.downtime import Pause
 from storbench.results.measurement import inputs_of
 from storbench.results.result import Result
+from storbench.results.series import Floats
 from storbench.sweeps.sweep import Sweep
 from storbench.views.display import document_of
-from storbench.views.document import Block, Document, Notice, Paragraph, Table, notices_in
+from storbench.views.document import Document, DocumentBlock, Notice, Paragraph, Table, notices_in
 from storbench.views.gates import verdict_of
-from storbench.views.html import STYLE, element, to_html, wrap
-from storbench.views.markdown import to_markdown
+from storbench.views.markup import STYLE, element, to_html, to_markdown, wrap
 from storbench.views.result import (
     headlines,
     metric_cells,
@@ -32,7 +35,6 @@ from storbench.views.result import (
     unit_of_limits,
     verdict_blocks,
 )
-from storbench.views.sketches import sketches
 from storbench.workloads.labels import option_text
 
 Shown: TypeAlias = Result | Sweep | Comparison | Gates
@@ -41,6 +43,7 @@ MAX_SECTIONS = 100
 MOST_PLOTTED = 8  # results; each takes half a second to draw
 TITLE = "Storage performance report"
 _LATENCIES = ("p50", "p99", "p99.9", "max")
+_WIDTH, _HEIGHT, _POINTS = 400, 48, 50  # of a sketch
 
 _PAGE_STYLE = """
 :root{color-scheme:light}
@@ -104,7 +107,7 @@ def report(
 
 
 def sources_of(item: Shown) -> Sequence[Result | Sweep]:
-    """What says which files its runs used."""
+    """The results or sweeps that record which files its runs used."""
     if isinstance(item, Comparison):
         return item.sides
     return [item] if isinstance(item, Sweep) else _runs(item)
@@ -127,16 +130,15 @@ def _details_of(gates: Gates) -> Iterator[tuple[str, Shown]]:
 
 
 def _as_one_document(named: Mapping[str, Shown], title: str) -> Document:
-    blocks: list[Block] = [Paragraph(title, "heading")]
+    blocks: list[DocumentBlock] = [Paragraph(title, "heading")]
     for name, item in named.items():
-        blocks += [Paragraph(name, "heading")] if len(named) > 1 else []
+        if len(named) > 1:
+            blocks.append(Paragraph(name, "heading"))
         blocks += document_of(item)
     return [*blocks, Paragraph(_provenance(named.values()), "note")]
 
 
 def _body(named: Mapping[str, Shown], title: str) -> Iterator[str]:
-    from storbench.views.plots.pictures import pictures, side_by_side
-
     yield element("h1", title)
     yield element("p", _provenance(named.values()), "sb-note")
     sections: dict[str, Any] = {}
@@ -153,7 +155,13 @@ def _body(named: Mapping[str, Shown], title: str) -> Iterator[str]:
         if isinstance(item, Comparison):
             answer = Paragraph(f"{item.verdict.upper()}: {item.headline()}", "verdict")
             yield _banner(name if len(named) > 1 else "", [answer], item.verdict)
-    named = sections
+    yield from _sections(sections, answered)
+
+
+def _sections(named: Mapping[str, Any], answered: Container[str]) -> Iterator[str]:
+    """The verdicts of those not yet `answered`, the findings, and a section for each."""
+    from storbench.views.plots.pictures import pictures, side_by_side
+
     documents = {name: document_of(item) for name, item in named.items()}
     results = {name: item for name, item in named.items() if isinstance(item, Result)}
     for name in sorted(results, key=lambda name: results[name].verdict == "pass"):
@@ -178,14 +186,14 @@ def _body(named: Mapping[str, Shown], title: str) -> Iterator[str]:
         if isinstance(item, Result) and item.ops and not item.ran_in_turn:
             yield _tiles(item)
         yield to_html(block for block in documents[name] if not isinstance(block, Notice))
-        yield wrap("div", "".join(sketches(item) if name in sketched else pictures(item)), "pair")
+        yield wrap("div", "".join(_sketches(item) if name in sketched else pictures(item)), "pair")
         if later := notices[name][1]:
             yield element("h3", "Other findings") + to_html(later)
         yield _particulars(item, opened=len(named) == 1)
 
 
 def _banner(name: str, blocks: Document, verdict: str | None) -> str:
-    tone = "pass" if verdict == "pass" else "fail" if verdict in ("fail", "invalid") else "none"
+    tone = {"pass": "pass", "fail": "fail", "invalid": "fail"}.get(verdict or "", "none")
     return wrap("div", (element("h3", name) if name else "") + to_html(blocks), f"verdict {tone}")
 
 
@@ -276,9 +284,8 @@ def _particulars(item: Shown, opened: bool) -> str:
         return ""
     first = runs[0]
     swept = item.swept if isinstance(item, Sweep) else ()
-    workload = {"started": f"{first.started:%Y-%m-%d %H:%M:%S %Z}"} | (
-        {name: job.workload for name, job in first.jobs.items()} or dict(first.workload)
-    )
+    options = {name: job.workload for name, job in first.jobs.items()} or first.workload
+    workload = {"started": f"{first.started:%Y-%m-%d %H:%M:%S %Z}", **options}
     environments = {name: host.environment for name, host in first.hosts.items()}
     parts = {
         "Workload": [row for row in _facts(workload) if row[0].rpartition(".")[2] not in swept],
@@ -304,3 +311,34 @@ def _facts(facts: Mapping[str, Any], prefix: str = "") -> Iterator[list[str]]:
             yield [prefix + name, format_size(value)]
         elif value not in (None, "", []):
             yield [prefix + name, option_text(name, value)]
+
+
+def _sketches(result: Result) -> Iterator[str]:
+    """Small lines of its rate and p99 over time, for a page of too many results to plot in full."""
+    if not result.ops or result.timeline.reported is not None:
+        return
+    timeline = result.timeline.coarsened(_POINTS)
+    lines = {
+        "Operations per second": (timeline.iops, format_count),
+        "p99 latency": (timeline.percentile(99), format_duration),
+    }
+    for name, (values, text_of) in lines.items():
+        yield _sketch(name, timeline.edges, values, text_of, result.pauses)
+
+
+def _sketch(
+    name: str, edges: Floats, values: Floats, text_of: Callable[[float], str], pauses: list[Pause]
+) -> str:
+    """Steps on a scale from zero. An interval in which nothing completed is drawn at zero."""
+    values = np.nan_to_num(values)
+    xs = np.repeat(edges, 2)[1:-1] / edges[-1] * _WIDTH
+    ys = np.repeat(1 - values / (values.max() or 1), 2) * (_HEIGHT - 2) + 1
+    points = " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(xs, ys, strict=True))
+    shape = f'<polygon points="0,{_HEIGHT} {points} {_WIDTH},{_HEIGHT}" fill="#0072b21a"/>'
+    shape += f'<polyline points="{points}" fill="none" stroke="#0072b2"/>'
+    for left, width in np.reshape(pauses, (-1, 2)) / edges[-1] * _WIDTH:
+        place = f'x="{left:.1f}" width="{max(width, 1):.1f}" height="{_HEIGHT}"'
+        shape += f'<rect {place} fill="#d55e0040"/>'
+    caption = f"{name} over {format_duration(edges[-1])}, from 0 to {text_of(values.max())}"
+    picture = f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img">{shape}</svg>'
+    return wrap("div", element("p", caption, "sb-note") + picture)

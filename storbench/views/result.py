@@ -218,7 +218,7 @@ def outage_notices(runs: Sequence[Result]) -> list[Notice]:
     if down := [run for run in runs if run.downtime > 0]:
         brief = f"downtime {format_duration(sum(run.downtime for run in down))}"
         pauses = [pause.seconds for run in down for pause in run.pauses]
-        longest = f", the longest of {format_duration(max(pauses))}" if pauses[1:] else ""
+        longest = f", the longest of {format_duration(max(pauses))}" if len(pauses) > 1 else ""
         found.append(Notice(f"{brief}:", f"{plural(len(pauses), 'pause')}{longest}.", False, brief))
     return found
 
@@ -264,7 +264,8 @@ def rows(result: Result) -> list[tuple[str, Metrics]]:
 def _footer(result: Result) -> str:
     ops = plural(result.ops, "operation")
     parts = [f"{ops} and {format_moved(result.bytes)} in {result.seconds:.2f} s"]
-    for name, job in headlines(result).items() if len(result.jobs) < 2 else result.jobs.items():
+    jobs = result.jobs if len(result.jobs) > 1 else headlines(result)
+    for name, job in jobs.items():
         if (steady := job.details.get("steady")) and job.approach:
             state = "steady" if steady["reached"] else "last window"
             parts.append(

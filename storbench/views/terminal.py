@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from storbench.base.text import columns, printable, wrap
-from storbench.views.document import VERDICT_TONES, Block, Document, Notice, Table, Tone
+from storbench.views.document import VERDICT_TONES, Document, DocumentBlock, Notice, Table, Tone
 
 _COLOURS: dict[Tone, str] = {"": "", "good": "green", "doubtful": "yellow", "bad": "bold red"}
 _UNWRAPPED = 18  # a cell that is no wider stays on one line
@@ -31,7 +31,7 @@ def _lines(document: Document, width: int) -> list[Text]:
     return [line for block in document for line in _render(block, width)]
 
 
-def _render(block: Block, width: int) -> list[Text]:
+def _render(block: DocumentBlock, width: int) -> list[Text]:
     if isinstance(block, Table):
         return list(_fitted(_columns_of(block), width)) if block.rows else []
     if isinstance(block, Notice):

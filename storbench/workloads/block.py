@@ -1,12 +1,11 @@
-"""The block workload's options."""
+"""The block workload: its options, what follows from them, and the rules between them."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, cast
+from typing import Any, ClassVar, NamedTuple, Self
 
-from storbench.base.errors import Refused
 from storbench.base.inputs import Input
 from storbench.base.options import (
     Group,
@@ -15,8 +14,6 @@ from storbench.base.options import (
     anchor,
     choice,
     flag,
-    parse_path,
-    weights,
     within,
 )
 from storbench.base.units import (
@@ -27,112 +24,34 @@ from storbench.base.units import (
     parse_rate,
     parse_size,
 )
-from storbench.workloads.block_rules import check_rules
-from storbench.workloads.workload import LARGEST, MAX_THREADS, Workload
-
-NAMED_DATA = {"zeros": b"\0", "ramp": bytes(range(256))}
-IO_PRIORITIES = {  # as ioprio_set takes them
-    **{f"realtime:{level}": 1 << 13 | level for level in range(8)},
-    **{f"best-effort:{level}": 2 << 13 | level for level in range(8)},
-    "idle": 3 << 13,
-}
-MAX_BLOCK_SIZE = 2**30
-MAX_FILES = 2**16
-SECTOR = 512
-GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly, however many are taken
-
-Zones: TypeAlias = tuple[tuple[float, float], ...]
-
-percentage = within(parse_percent, 0.0, 100.0)
-
-
-def parse_paths(value: object) -> str | tuple[str, ...]:
-    if not isinstance(value, list | tuple):
-        return parse_path(value)
-    if not 1 <= len(value) <= MAX_FILES:
-        raise Refused(f"{len(value):,} paths were given; give 1 to {MAX_FILES:,}")
-    return tuple(map(parse_path, value)) if len(value) > 1 else parse_path(value[0])
-
-
-def parse_sizes(value: object) -> Sizes:
-    sizes = weights(value, within(parse_size, 1, MAX_BLOCK_SIZE))
-    return sizes if len(sizes) > 1 else sizes[0][0]
-
-
-def parse_data(value: object) -> str | bytes:
-    if isinstance(value, bytes) and 0 < len(value) <= 2**20:
-        return value
-    if isinstance(value, str) and value.startswith("0x"):
-        try:
-            return parse_data(bytes.fromhex(value[2:]))
-        except ValueError:
-            raise Refused(f"{value!r} is not whole bytes in hex, such as 0xdeadbeef") from None
-    return choice("random", "verifiable", *NAMED_DATA)(value)
-
-
-def parse_stride(value: object) -> int:
-    if str(value).startswith("-"):
-        return -_size(str(value)[1:])
-    return _offset(value)
-
-
-def parse_file_size(value: object) -> int | str:
-    """A range is kept as text, in bytes."""
-    if not (isinstance(value, str) and "-" in value[1:] and "e-" not in value.lower()):
-        return _size(value)
-    least, most = map(_size, value.split("-", 1))
-    if least > most:
-        raise Refused(f"{value!r} runs backwards; write it as 4k-64k")
-    return f"{least}-{most}" if least < most else least
-
-
-def size_of_file(file_size: int | str | None, index: int, unit: int) -> int:
-    """Sizes from a range are spread evenly over the files, in whole units. None gives 0."""
-    if not isinstance(file_size, str):
-        return file_size or 0
-    least, most = map(int, file_size.split("-"))
-    first = max(1, math.ceil(least / unit))
-    return unit * (first + int((0.5 + index * GOLDEN) % 1 * max(0, most // unit - first + 1)))
-
-
-def parse_nice(value: object) -> int:
-    if str(value) not in map(str, range(-20, 21)):
-        raise Refused(f"{value!r} is not a whole number from -20 to 20")
-    return int(str(value))
-
-
-def parse_zones(value: object) -> Zones:
-    try:
-        given = [zone.split("/") for zone in value.split(":")] if isinstance(value, str) else value
-        pairs = [(share, part) for share, part in cast(Iterable[Any], given)]
-    except (TypeError, ValueError):
-        raise Refused(f"{value!r} is not pairs of percentages, such as 90/10:5/20") from None
-    zones = tuple((percentage(share), percentage(part)) for share, part in pairs)
-    io, space = (round(sum(zone[i] for zone in zones), 9) for i in (0, 1))
-    if max(io, space) > 100 or space == 100 > io or not all(part for _, part in zones):
-        raise Refused(
-            f"{io:g}% of the I/O is put in {space:g}% of the space; give each zone some space, "
-            "keep both sums to 100, and leave space for any I/O that is left"
-        )
-    return zones
-
-
-def shares(sizes: Sizes) -> tuple[tuple[int, float], ...]:
-    return ((sizes, 1.0),) if isinstance(sizes, int) else sizes
-
-
-PATTERNS = (
-    *("randread", "randwrite", "randrw", "read", "write", "rw"),
-    *("trim", "randtrim", "trimwrite", "randtrimwrite"),
+from storbench.workloads.block_values import (
+    CURSORS,
+    DEFAULT_DEPTH,
+    ENGINES,
+    FILE_ORDERS,
+    IO_PRIORITIES,
+    MAX_BLOCK_SIZE,
+    MAX_BUFFERS,
+    MAX_DEPTH,
+    MAX_FILES,
+    NAMED_DATA,
+    PATTERNS,
+    SECTOR,
+    Zones,
+    parse_data,
+    parse_file_size,
+    parse_length,
+    parse_nice,
+    parse_offset,
+    parse_paths,
+    parse_sizes,
+    parse_stride,
+    parse_zones,
+    percentage,
+    shares,
 )
-ENGINES = ("auto", "io_uring", "libaio", "sync", "mmap", "null")
-CURSORS = ("shared", "sliced", "independent")
-FILE_ORDERS = ("turns", "whole", "random")  # enum sb_file_order
-DEFAULT_DEPTH, MAX_DEPTH = 32, 4096
-MAX_BUFFERS = 2**30  # bytes in flight, where storbench chooses the depth
+from storbench.workloads.workload import LARGEST, MAX_THREADS, Rules, Workload, check_rules
 
-_size = within(parse_size, 1, LARGEST)
-_offset = within(parse_size, 0, LARGEST)
 _every = within(parse_count, 0, LARGEST)
 _rate = within(parse_rate, 0.001, 1e9)
 
@@ -208,7 +127,7 @@ class Block(Workload):
     )
     size: Option[int | None] = Option(
         None,
-        _size,
+        parse_length,
         "SIZE",
         "The length of the range to use in each target. Default: the whole target, or 1G for a "
         "new file.",
@@ -305,11 +224,11 @@ class Block(Workload):
         Group.CHECKS,
     )
     offset: Option[int] = Option(
-        0, _offset, "SIZE", "The byte offset at which the range starts.", Group.OFFSETS
+        0, parse_offset, "SIZE", "The byte offset at which the range starts.", Group.OFFSETS
     )
     offset_increment: Option[int] = Option(
         0,
-        _offset,
+        parse_offset,
         "SIZE",
         "Give each thread its own range, starting this far after the previous thread's.",
         Group.OFFSETS,
@@ -397,7 +316,7 @@ class Block(Workload):
     )
     start_increment: Option[int] = Option(
         0,
-        _offset,
+        parse_offset,
         "SIZE",
         "With independent cursors, start each thread this far after the previous one.",
         Group.OFFSETS,
@@ -422,7 +341,7 @@ class Block(Workload):
     )
     align: Option[int | None] = Option(
         None,
-        _size,
+        parse_length,
         "SIZE",
         "Align random offsets to this size. Default: the smallest block size.",
         Group.OFFSETS,
@@ -576,12 +495,13 @@ class Block(Workload):
         "(highest) to 7.",
         Group.ENGINE,
     )
-    # Of the workloads that this one is compared with, so that `auto` is one engine for all.
+    # The demands of the workloads that it is compared with, so that `auto` gives all one engine.
     compared: frozenset[Demand] = field(default=frozenset(), compare=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_rules(self)
+        for rules in (_of_operations, _of_rates, _of_offsets, _of_opening, _of_data, _of_verifying):
+            check_rules(rules(self))
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -671,10 +591,9 @@ class Block(Workload):
     def is_in_fixed_order(self) -> bool:
         """Whether each pass visits every block once."""
         shapes = (self.repeats, self.align, self.zipf, self.pareto, self.normal, self.zones)
-        return (
-            not (any(shapes) or self.start_increment or self.is_partly_random)
-            and self.stride is None
-        )
+        if any(shapes) or self.start_increment or self.is_partly_random:
+            return False
+        return self.stride is None
 
     @property
     def verify_unit(self) -> int:
@@ -693,9 +612,8 @@ class Block(Workload):
     def sizes(self) -> list[int]:
         """The block sizes in use, smallest first."""
         reads = shares(self.block_size) if self.reads else ()
-        writes = (
-            shares(self.write_block_size or self.block_size) if self.writes or self.trims else ()
-        )
+        write_size = self.write_block_size or self.block_size
+        writes = shares(write_size) if self.writes or self.trims else ()
         return sorted(size for size, _ in (*reads, *writes))
 
     @property
@@ -716,3 +634,193 @@ class Block(Workload):
 
     def anchored(self) -> Self:
         return super().anchored().replace(path=[anchor(path) for path in self.paths])
+
+
+def _of_operations(job: Block) -> Rules:
+    return [
+        (
+            job.read_percent is not None and not job.pattern.endswith("rw"),
+            f"read_percent needs a mixed pattern, not {job.pattern}; use rw or randrw",
+        ),
+        (job.fsync and job.fdatasync, "give `fsync` or `fdatasync`, not both"),
+        (
+            (job.fsync or job.fdatasync or job.end_fsync or job.fsync_on_close)
+            and job.pattern.endswith("read"),
+            f"syncs are issued after writes, and {job.pattern} has none; use a pattern that writes",
+        ),
+        (
+            job.engine in ("sync", "mmap") and (job.queue_depth or 1) > 1,
+            f"the {job.engine} engine has one I/O in flight; use more `threads`, or another engine",
+        ),
+        (
+            job.engine == "mmap" and job.layout == "none" and not job.reads,
+            "the mmap engine can't extend a file; use `layout=allocate`",
+        ),
+        (
+            job.polled and job.engine in ("libaio", "mmap"),
+            f"the {job.engine} engine can't poll; use io_uring or sync",
+        ),
+        (
+            job.polled
+            and job.engine in ("auto", "io_uring")
+            and (not job.direct or job.fsync or job.fdatasync),
+            "io_uring polls only for direct reads and writes; use direct I/O with no syncs",
+        ),
+        (
+            job.pre_read and (job.is_direct or (job.open_files and job.drop_cache)),
+            "pre_read fills the page cache, which this job would bypass or drop; use --no-direct "
+            "(direct=False), and with open_files --no-drop-cache (drop_cache=False)",
+        ),
+        (
+            job.files and not isinstance(job.path, str),
+            "`files` derives its names from one path; give it or several paths, not both",
+        ),
+    ]
+
+
+def _of_rates(job: Block) -> Rules:
+    one_way = job.max_read_rate or job.max_write_rate
+    return [
+        (
+            job.burst > 1 and not job.think_time,
+            "`burst` needs think_time, the pause between bursts",
+        ),
+        (
+            job.think_time and job.rate,
+            "`rate` fixes the schedule, so it can't be combined with think_time; use max_rate",
+        ),
+        (
+            job.refill_depth and (job.rate or job.max_rate),
+            "refill_depth can't be combined with `rate`, which does not keep the queue full",
+        ),
+        (
+            one_way and not (job.reads and job.writes),
+            "max_read_rate and max_write_rate need a mix of reads and writes; use max_rate",
+        ),
+        (
+            one_way and (job.rate or job.max_rate or (job.max_read_rate and job.max_write_rate)),
+            "only one direction can have a rate of its own; to limit both, use max_rate and "
+            "read_percent",
+        ),
+        (
+            (job.min_read_rate and not job.reads)
+            or (job.min_write_rate and job.mix.keys() == {"read"}),
+            f"{job.pattern} has no I/O of the kind whose minimum rate is given; leave that out",
+        ),
+    ]
+
+
+def _of_opening(job: Block) -> Rules:
+    creates = job.create_on_open or job.unlink_each_pass
+    return [
+        (
+            (creates or job.fsync_on_close or job.keep_open) and not job.open_files,
+            "create_on_open, unlink_each_pass, fsync_on_close and keep_open need open_files; give "
+            "that too",
+        ),
+        (job.keep_open and job.unlink_each_pass, "give keep_open or unlink_each_pass, not both"),
+        (
+            creates and (job.mix.keys() != {"write"} or job.engine == "mmap"),
+            "a file that is created during the run is empty, so the job can only write, and not "
+            "with the mmap engine",
+        ),
+        (
+            job.unlink_each_pass
+            and job.verify
+            and (not job.passes or job.duration or job.ops or job.total_bytes),
+            "a pass that is cut short leaves a new file incomplete; to `verify` with "
+            "unlink_each_pass, limit the job by `passes` alone",
+        ),
+        (
+            creates and job.threads > 1 and not job.file_per_thread,
+            "threads can't share a file that is created during the run; use file_per_thread",
+        ),
+        (
+            job.open_files and not job.uses_storage,
+            "the null engine opens no file; leave out open_files",
+        ),
+    ]
+
+
+def _of_data(job: Block) -> Rules:
+    return [
+        (
+            (job.compress_percent or job.dedupe_percent) and job.data != "random",
+            "compress_percent and dedupe_percent apply only to random data; leave out `data`",
+        ),
+        (
+            (job.compress_percent or job.dedupe_percent) and job.verify,
+            "`verify` writes its own data, or a pattern; leave out compress_percent and "
+            "dedupe_percent",
+        ),
+        (
+            (job.verify or job.data == "verifiable")
+            and (job.verify_unit % SECTOR or any(size % job.verify_unit for size in job.sizes)),
+            "verifiable data needs block sizes that are multiples of 512, and of any "
+            "verify_interval",
+        ),
+    ]
+
+
+def _of_offsets(job: Block) -> Rules:
+    skews = [skew for skew in (job.zipf, job.pareto, job.normal, job.zones) if skew]
+    return [
+        (
+            not job.is_random and (job.is_partly_random or job.repeats or job.align or skews),
+            "`repeats`, `align`, a distribution, `zones` and random_percent need a random pattern, "
+            f"not {job.pattern}; use rand{job.pattern}",
+        ),
+        (
+            job.is_random
+            and not job.is_partly_random
+            and (job.stride is not None or job.start_increment or job.split_cursors),
+            "`stride`, start_increment and split_cursors apply to sequential I/O, and "
+            f"{job.pattern} has none; use {job.pattern[4:]}",
+        ),
+        (
+            len(skews) > 1,
+            "`zipf`, `pareto`, `normal` and `zones` each skew the offsets; give only one",
+        ),
+        (
+            job.file_burst > 1 and job.file_order == "whole",
+            "file_burst has no meaning with `file_order=whole`; use turns or random",
+        ),
+        (
+            job.start_increment and job.cursor != "independent",
+            "start_increment needs cursor='independent'",
+        ),
+    ]
+
+
+def _of_verifying(job: Block) -> Rules:
+    return [
+        (
+            job.verify and (not job.is_in_fixed_order or job.cursor not in (None, "sliced")),
+            "`verify` covers each thread's blocks in a fixed order; leave out `cursor`, "
+            "`repeats`, `align`, any distribution, `zones`, `stride` and random_percent",
+        ),
+        (
+            job.verify
+            and job.reads
+            and job.writes
+            and job.write_block_size not in (None, job.block_size),
+            "`verify` reads each block as it was written; leave out write_block_size",
+        ),
+        (job.verify and job.trims, "what a trimmed block holds is not defined; leave out `verify`"),
+        (
+            job.verify_backlog and (not job.verify or job.reads or job.rate),
+            "verify_backlog needs `verify`, a pattern that only writes, and no `rate`",
+        ),
+        (
+            job.verify_backlog and job.ops and (job.files or len(job.paths) > 1),
+            "verify_backlog can't divide `ops` among files; give total_bytes",
+        ),
+        (
+            job.verify_only and (not job.verify or job.writes),
+            "verify_only needs `verify`, and a pattern that only reads",
+        ),
+        (
+            job.verify and not job.uses_storage,
+            "the null engine stores nothing to verify; use another engine",
+        ),
+    ]

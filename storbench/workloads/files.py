@@ -9,7 +9,7 @@ from storbench.base.inputs import Input
 from storbench.base.options import Group, Option, anchor, choice, flag, parse_path, weights, within
 from storbench.base.units import parse_count, parse_size
 from storbench.workloads.object_sizes import ObjectSizes, parse_object_sizes, size_cycle
-from storbench.workloads.workload import Workload
+from storbench.workloads.workload import Rules, Workload, check_rules
 
 OPS = ("create", "stat", "read", "list", "rename", "delete")  # enum sb_file_op
 CHANGING = frozenset({"create", "rename", "delete"})
@@ -110,11 +110,9 @@ class Files(Workload):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for broken, message in self._rules():
-            if broken:
-                raise Refused(message)
+        check_rules(self._rules())
 
-    def _rules(self) -> list[tuple[object, str]]:
+    def _rules(self) -> Rules:
         ops = self.mix.keys()
         moves_data = bool(ops & {"create", "read"})
         return [

@@ -72,7 +72,8 @@ def option_text(name: str, value: Any) -> str:
         return ",".join(option_text(name, item) for item in value)
     if isinstance(value, int | float) and not isinstance(value, bool):
         return str(value) if name == "seed" else quantity_of(name).format(value)
-    return (quantity_of(name) is _SIZE and _size_range(value)) or printable(str(value))
+    size_range = _size_range(value) if quantity_of(name) is _SIZE else ""
+    return size_range or printable(str(value))
 
 
 def _sizes(value: Any) -> str:

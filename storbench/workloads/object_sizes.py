@@ -14,7 +14,7 @@ from storbench.base.units import parse_size
 MAX_OBJECT_SIZE = 10_000 * 5 * 2**30
 SIZE_CYCLE = 1000
 MOST_EXACT_BANDS = 8
-_GOLDEN = (math.sqrt(5) - 1) / 2
+GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly, however many are taken
 _EDGES = [0, *(4**power for power in range(5, 24))]  # 1 KiB, 4 KiB and so on
 
 ObjectSizes: TypeAlias = Sizes | str  # the text is a range in bytes, as LEAST-MOST
@@ -42,27 +42,31 @@ def size_cycle(sizes: ObjectSizes) -> tuple[int, ...]:
         return _weighted_cycle(dict(sizes))
     least, most = map(int, sizes.split("-"))
     # Each multiple of the golden ratio falls into one of the widest gaps that the others left.
-    places = ((0.5 + turn * _GOLDEN) % 1 for turn in range(SIZE_CYCLE))
+    places = ((0.5 + turn * GOLDEN) % 1 for turn in range(SIZE_CYCLE))
     return tuple(round(least * (most / least) ** place) for place in places)
 
 
 @lru_cache(maxsize=32)
-def dealt(cycle: tuple[int, ...], hands: int) -> tuple[int, ...]:
-    """Each round of that many is turned, so that no hand always gets the same size."""
-    turned: list[int] = []
-    for number, first in enumerate(range(0, len(cycle), hands)):
-        sizes = cycle[first : first + hands]
-        cut = int(number * _GOLDEN % 1 * len(sizes))
-        turned += sizes[cut:] + sizes[:cut]
-    return tuple(turned)
+def spread_over_prefixes(cycle: tuple[int, ...], prefixes: int) -> tuple[int, ...]:
+    """Objects go to the prefixes in turn. Rotate each round, so that each gets every size."""
+    rotated: list[int] = []
+    for number, first in enumerate(range(0, len(cycle), prefixes)):
+        sizes = cycle[first : first + prefixes]
+        cut = int(number * GOLDEN % 1 * len(sizes))
+        rotated += sizes[cut:] + sizes[:cut]
+    return tuple(rotated)
 
 
 def _weighted_cycle(shares: Mapping[int, float]) -> tuple[int, ...]:
-    total, owed, cycle = sum(shares.values()), dict.fromkeys(shares, 0.0), []
+    """A smooth weighted round-robin: each turn goes to the size that is furthest behind."""
+    total = sum(shares.values())
+    owed = dict.fromkeys(shares, 0.0)
+    cycle = []
     for _ in range(SIZE_CYCLE):
         owed = {size: debt + shares[size] for size, debt in owed.items()}
-        cycle.append(max(owed, key=owed.__getitem__))
-        owed[cycle[-1]] -= total
+        chosen = max(owed, key=lambda size: owed[size])
+        owed[chosen] -= total
+        cycle.append(chosen)
     return tuple(cycle)
 
 
@@ -80,6 +84,6 @@ def exact_bands(sizes: Collection[int]) -> dict[int, str]:
 
 
 def spanning_bands(least: int, most: int) -> dict[int, str]:
-    """The same for bands that each end, exclusively, at four times their start."""
+    """Bands that cover this range. Each ends just below four times its least size."""
     bands = {a: f"{_name(a)}-{_name(b)}" for a, b in pairwise(_EDGES) if least < b and a <= most}
     return bands if len(bands) > 1 else {}

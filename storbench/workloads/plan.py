@@ -19,11 +19,9 @@ class Plan:
     """
 
     def __init__(self, *stages: Stage | Iterable[Stage]) -> None:
-        flat = [
-            stage
-            for given in stages
-            for stage in (given if isinstance(given, list | tuple) else [given])
-        ]
+        flat: list[object] = []
+        for given in stages:
+            flat += given if isinstance(given, list | tuple) else [given]
         self.stages = tuple(_named(stage, place) for place, stage in enumerate(flat, start=1))
         if not self.stages:
             raise Refused("a plan needs at least one workload")

@@ -21,32 +21,30 @@ from storbench.base.options import (
 )
 from storbench.base.units import format_size, parse_count, parse_size
 from storbench.workloads.address import (
-    Location,
+    Header,
+    ObjectPath,
     alias_of,
     locate,
+    option_headers,
     parse_credentials,
     parse_endpoints,
-    parse_region,
-    parse_url,
-)
-from storbench.workloads.headers import (
-    Header,
-    option_headers,
     parse_headers,
+    parse_region,
     parse_sse,
     parse_storage_class,
+    parse_url,
 )
 from storbench.workloads.object_sizes import (
     MAX_OBJECT_SIZE,
     MOST_EXACT_BANDS,
     ObjectSizes,
-    dealt,
     exact_bands,
     parse_object_sizes,
     size_cycle,
     spanning_bands,
+    spread_over_prefixes,
 )
-from storbench.workloads.workload import MAX_THREADS, Workload
+from storbench.workloads.workload import MAX_THREADS, Rules, Workload, check_rules
 
 OPS = ("get", "put", "head", "list", "delete")  # in the engine's order
 CHECKSUMS = ("crc32", "crc32c", "crc64nvme", "sha256", "md5")  # as enum sb_algorithm, from 1
@@ -200,7 +198,7 @@ class StoreWorkload(Workload):
         "The HTTP client that sends the requests.",
         Group.ENGINE,
     )
-    uses_aws_settings: bool = True  # an mc alias says all itself, as it does to mc
+    uses_aws_settings: bool = True  # False for an mc alias, which gives every setting itself
     makes_bucket: bool = False  # if it is missing, as warp does
 
     def __post_init__(self) -> None:
@@ -208,8 +206,8 @@ class StoreWorkload(Workload):
         who = [name for name in ("profile", "credentials", "anonymous") if getattr(self, name)]
         if len(who) > 1:
             raise Refused(f"`{who[0]}` and `{who[1]}` both select an identity; give only one")
-        for name in ("endpoint_url", "profile", "credentials") if self.alias else ():
-            if getattr(self, name):
+        for name in ("endpoint_url", "profile", "credentials"):
+            if getattr(self, name) and self.alias:
                 raise Refused(
                     f"the alias {self.alias} already gives `{name}`; leave it out, or use "
                     "s3://BUCKET"
@@ -231,11 +229,11 @@ class StoreWorkload(Workload):
         return MAX_CONCURRENCY
 
     def with_depth(self, depth: int, threads: int) -> Self:
-        """Its requests never block a thread, so the number of those is left to the driver."""
+        """Its requests never block a thread, so the driver chooses the number of threads."""
         return self.replace(concurrency=max(depth, len(self.endpoints)))
 
     @property
-    def location(self) -> Location:
+    def location(self) -> ObjectPath:
         return locate(vars(self)["url"])  # each kind declares it, in its own position
 
     @property
@@ -355,19 +353,19 @@ class S3(StoreWorkload):
         Group.OBJECTS,
         identity=False,
     )
-    # As warp does: `existing` takes every key that starts with the prefix, unless it is empty.
+    # As in warp, `existing` takes every non-empty object whose key starts with the prefix.
     lists_like_warp: bool = False
     dataset_part_size: int | None = None  # for making the objects; gets are not split by it
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for broken, message in self._rules():
-            if broken:
-                raise Refused(message)
+        check_rules(self._rules())
 
-    def _rules(self) -> list[tuple[object, str]]:
-        mix, largest, part = self.mix, max(self.sizes), self.part_size
-        splits_puts = "put" in mix and part and largest > part
+    def _rules(self) -> Rules:
+        mix = self.mix
+        largest = max(self.sizes)
+        part = self.part_size or 0
+        splits_puts = "put" in mix and 0 < part < largest
         return [
             (
                 self.existing and self.changes_data,
@@ -402,11 +400,11 @@ class S3(StoreWorkload):
             ),
             (self.total_bytes and not largest, "empty objects never reach total_bytes; use `ops`"),
             (
-                splits_puts and (part or 0) < MIN_PART,
+                splits_puts and part < MIN_PART,
                 "part_size: S3 takes no part under 5 MiB; use 5M or more",
             ),
             (
-                splits_puts and largest > (part or 0) * MAX_PARTS,
+                splits_puts and largest > part * MAX_PARTS,
                 f"part_size: an upload has at most {MAX_PARTS:,} parts; "
                 f"use {math.ceil(largest / MAX_PARTS / 2**20)}M or more",
             ),
@@ -439,7 +437,7 @@ class S3(StoreWorkload):
     def size_cycle(self) -> tuple[int, ...]:
         """Object i has the size at i modulo its length."""
         cycle = size_cycle(DEFAULT_SIZE if self.object_size is None else self.object_size)
-        return dealt(cycle, self.prefixes)
+        return spread_over_prefixes(cycle, self.prefixes)
 
     @property
     def bands(self) -> dict[int, str]:

@@ -1,4 +1,4 @@
-"""The options that all workloads share."""
+"""The options that all workloads share, and the rule by which a load counts as steady."""
 
 import dataclasses
 import math
@@ -6,7 +6,8 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, ClassVar, NamedTuple, Self
+from statistics import fmean, linear_regression
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from storbench.base.errors import Refused
 from storbench.base.findings import CODES, Finding, parse_codes
@@ -23,32 +24,75 @@ from storbench.base.options import (
     within,
 )
 from storbench.base.units import parse_count, parse_duration, parse_rate, parse_share, parse_size
-from storbench.workloads.steady import (
-    DEFAULT_WINDOW,
-    LEAST_WINDOW,
-    MOST_WINDOW,
-    MOST_WINDOWS,
-    SteadyRule,
-)
 
 DEFAULT_DURATION = 10.0
 MAX_THREADS = 1024
 YEAR = 365 * 86400.0
 LARGEST = 2**60
 
+# Steady state
+ROUNDS = 5
+LEAST_WINDOW = 1.0  # seconds
+MOST_WINDOW = 3600.0
+DEFAULT_WINDOW = 60.0
+MOST_WINDOWS = 5  # in a run whose duration is not given: 25 rounds, as in SNIA's tests
+
+
+@dataclass(frozen=True, kw_only=True)
+class SteadyRule:
+    """SNIA's two tests, on the rates of the five rounds that make up a window."""
+
+    window: float
+    limit: float  # on the drift across the window, as a share of the mean; the range gets twice it
+    metric: str = "iops"  # or throughput, or latency
+    rounds: int = ROUNDS
+    ramp: float = 0.0  # seconds that are never part of a window
+    interval: float | None = None  # between tests; by default, a small part of a round
+    group: str = ""  # the jobs of one group are judged by their sum
+    is_measurement: bool = True  # the window is the result, and the stage's jobs end together
+
+    def holds(self, values: Sequence[float]) -> bool:
+        spread, drift = self.shares(values)
+        return spread <= 2 * self.limit and drift <= self.limit
+
+    def shares(self, values: Sequence[float]) -> tuple[float, float]:
+        """The range, and the change of the least-squares line, as shares of the mean."""
+        mean = fmean(values)
+        if not mean:
+            return math.inf, math.inf
+        spread = max(values) - min(values)
+        drift = abs(slope_of(values)) * (len(values) - 1)
+        return spread / mean, drift / mean
+
+
+def slope_of(values: Sequence[float]) -> float:
+    """The least-squares slope, per step from one value to the next."""
+    return linear_regression(range(len(values)), values).slope if len(values) > 1 else 0.0
+
+
 _time = within(parse_duration, 0.0, YEAR)
 _some_time = within(parse_duration, 0.001, YEAR)
 _rate = within(parse_rate, 0.001, 1e9)
+_cpu = within(parse_count, 0, 1023)
+
+Rules: TypeAlias = list[tuple[object, str]]  # for each, whether it is broken, and what to say then
+
+
+def check_rules(rules: Rules) -> None:
+    for is_broken, message in rules:
+        if is_broken:
+            raise Refused(message)
 
 
 def _cpus(value: object) -> tuple[int, ...]:
     cpus: list[int] = []
     for item in items(value):
-        first, _, last = str(item).partition("-")
-        number = within(parse_count, 0, 1023)
-        if number(last or first) < number(first):
+        start, _, end = str(item).partition("-")
+        last = _cpu(end or start)
+        first = _cpu(start)
+        if last < first:
             raise Refused(f"{item!r} runs backwards; write it as 0-3")
-        cpus += range(number(first), number(last or first) + 1)
+        cpus += range(first, last + 1)
     return tuple(cpus)
 
 
@@ -63,7 +107,7 @@ class Host(NamedTuple):
 
     run: int  # the same on all of them
     number: int  # from 0
-    among: int
+    among: int  # how many there are
 
 
 class Prepared:
@@ -266,7 +310,8 @@ class Workload:
                 "`steady` decides when the run ends; leave out `passes`, `ops`, total_bytes and "
                 "`cooldown`, and limit it with `duration`"
             )
-        if (window := self._window()) > (self.duration or math.inf):
+        window = self._window()
+        if self.duration and self.duration < window:
             raise Refused(
                 f"`duration` is shorter than the steady window of {window:g} s; raise it, or lower "
                 "steady_window"
@@ -274,7 +319,9 @@ class Workload:
 
     def _window(self) -> float:
         """In whole eighths of a second, which is how finely the engines count."""
-        usual = max(LEAST_WINDOW, min(DEFAULT_WINDOW, (self.duration or math.inf) / MOST_WINDOWS))
+        usual = DEFAULT_WINDOW
+        if self.duration:
+            usual = max(LEAST_WINDOW, min(usual, self.duration / MOST_WINDOWS))
         return math.floor((self.steady_window or usual) * 8) / 8
 
     @property
@@ -308,7 +355,7 @@ class Workload:
         return found
 
     def replace(self, /, **options: Any) -> Self:
-        """A copy with these options changed. Only they are parsed, which a large plan needs."""
+        """A copy with these options changed. Only those are parsed again, for speed."""
         copy = self.__new__(type(self), **options)
         vars(copy).update((name, vars(self)[name]) for name in self._field_names())
         for name, value in options.items():
@@ -323,7 +370,7 @@ class Workload:
 
     @classmethod
     def described_by(cls, description: Mapping[str, Any]) -> Self:
-        """To ask questions of, not to run: a result's options are taken as they are."""
+        """From a result's options, unchecked. It can be queried, but must not be run."""
         workload = object.__new__(cls)
         for known in dataclasses.fields(cls):
             default = getattr(cls, known.name, None)
@@ -346,7 +393,7 @@ class Workload:
 
     @property
     def caps(self) -> dict[str, float]:
-        """The most per second that its options allow of an operation, or under "" of all."""
+        """The rate limits that its options set, by operation. The key "" limits the total."""
         most = self.rate or self.max_rate
         return {"": most} if most else {}
 
@@ -369,7 +416,7 @@ class Workload:
 
     @property
     def waits_for_syncs(self) -> bool:
-        """Whether its writes are followed by syncs that are timed apart."""
+        """Whether its writes are followed by syncs that are timed separately."""
         return False
 
     @property
@@ -383,13 +430,15 @@ class Workload:
         usual = MOST_WINDOWS * self._window() if self.steady else DEFAULT_DURATION
         duration = self.duration or (None if open_ended else usual)
         warmup = 0.0 if open_ended or duration is None else min(1.0, duration / 10)
-        # 48 bits, so that the seed survives JSON readers that have only doubles.
-        decided = {"duration": duration, "warmup": warmup, "seed": int.from_bytes(os.urandom(6))}
-        decided["steady_window"] = self._window() if self.steady else None
-        open_options = decided.keys() & self.options().keys()
-        return self.replace(
-            **{name: decided[name] for name in open_options if getattr(self, name) is None}
-        )
+        decided = {
+            "duration": duration,
+            "warmup": warmup,
+            # 48 bits, so that the seed survives JSON readers that have only doubles.
+            "seed": int.from_bytes(os.urandom(6)),
+            "steady_window": self._window() if self.steady else None,
+        }
+        unset = [name for name in decided if name in self.options() and getattr(self, name) is None]
+        return self.replace(**{name: decided[name] for name in unset})
 
     def anchored(self) -> Self:
         """A copy whose paths mean what they do now, whatever becomes the current directory."""
@@ -400,5 +449,5 @@ class Workload:
         return self.replace(op_log=f"{self.op_log}.{suffix}") if self.op_log else self
 
     def compared_with(self, others: Sequence[Self]) -> Self:
-        """A copy that settles what is left to storbench, such as the engine, as `others` will."""
+        """A copy that makes the same automatic choices as `others`, such as the engine."""
         return self

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 import storbench as sb
 from storbench.results.interval import Interval
 from storbench.runner.steady import SteadyWatch, WindowKeeper
-from storbench.workloads.steady import SteadyRule
+from storbench.workloads.workload import SteadyRule
 
 RULE = SteadyRule(window=60, limit=0.1)
 

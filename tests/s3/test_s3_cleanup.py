@@ -68,7 +68,7 @@ def test_nothing_remains_after_a_signal(minio, bucket, cli, ending):
 def test_clean_refuses_a_journal_that_names_another_prefix(faulty, cli):
     faulty.objects["data/precious"] = b"1"
     how = (faulty.endpoint_url, "us-east-1", "path", None, None)
-    journal.Journal.begin(journal.Place(faulty.bucket, "data/", True, False, *how)).close()
+    journal.Journal.begin(journal.RunLocation(faulty.bucket, "data/", True, False, *how)).close()
     (journal.directory() / "damaged.jsonl").write_text(json.dumps({"bucket": 1}))
     cleaned = cli("clean")
     assert (cleaned.returncode, "not a run's own prefix" in cleaned.stderr) == (3, True)
@@ -78,7 +78,9 @@ def test_clean_refuses_a_journal_that_names_another_prefix(faulty, cli):
 
 def test_clean_removes_no_bucket_but_a_runs_own(minio, bucket, cli):
     how = (minio.endpoint_url, "us-east-1", "path", None, None)
-    journal.Journal.begin(journal.Place(bucket, "", False, False, *how, owns_bucket=True)).close()
+    journal.Journal.begin(
+        journal.RunLocation(bucket, "", False, False, *how, owns_bucket=True)
+    ).close()
     assert "not a run's own bucket" in cli("clean").stderr
     minio.client().head_bucket(Bucket=bucket)
 

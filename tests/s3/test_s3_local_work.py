@@ -38,7 +38,7 @@ def test_requests_go_on_while_a_body_is_hashed(faulty):
     faulty.objects["one"] = b"1"
     # The engine's own handle: a workload would first put large objects for the heads to read.
     from storbench.runner.engine import abort_and_wait
-    from storbench.s3.engine import Named, S3Engine, Traffic
+    from storbench.s3.engine import NamedObject, S3Engine, Traffic
     from storbench.s3.store import connect
 
     faulty.inject("head", lambda exchange: exchange.reply(200, Content_Length=1024 * MIB))
@@ -46,7 +46,7 @@ def test_requests_go_on_while_a_body_is_hashed(faulty):
         faulty.url, signed_payload=True, concurrency=8, threads=1, warmup=0, duration=60, seed=1
     )
     traffic = Traffic(
-        mix={"head": 99, "put": 1}, objects=1, sizes=[1024 * MIB], names=[Named("one", 0)]
+        mix={"head": 99, "put": 1}, objects=1, sizes=[1024 * MIB], names=[NamedObject("one", 0)]
     )
     with connect(workload) as store:
         load = S3Engine(workload, store, traffic, None)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from storbench.base.errors import Refused
+from storbench.workloads.workload import Rules, check_rules
 
 _COUNT = r"\d{1,19}"
 _SECONDS = rf"({_COUNT})s?"
@@ -268,15 +269,13 @@ def _apply(command: DiskSpdCommand, word: str) -> None:
 
 
 def _check(command: DiskSpdCommand) -> None:
-    for broken, message in _rules(command):
-        if broken:
-            raise Refused(message)
+    check_rules(_rules(command))
     for target in command.targets:
         if command.targets.count(target) > 1:
             raise Refused(f"{target} is given more than once; name each target once")
 
 
-def _rules(command: DiskSpdCommand) -> list[tuple[object, str]]:
+def _rules(command: DiskSpdCommand) -> Rules:
     strided, hints = command.size("thread_stride"), command.text("hints")
     zoned = "percent_zones" in command, "size_zones" in command
     return [

@@ -17,7 +17,8 @@ from storbench.dialects.fio.options import (
     Section,
 )
 from storbench.dialects.fio.verifying import is_verified, with_verification
-from storbench.workloads.block import Block, shares
+from storbench.workloads.block import Block
+from storbench.workloads.block_values import shares
 from storbench.workloads.files import Files
 
 

@@ -14,7 +14,6 @@ from storbench.gates.change import Change
 from storbench.gates.comparison import Comparison
 from storbench.results.metrics import Metric
 from storbench.views.comparison import comparison_notices
-from storbench.views.plots.scales import from_zero, label_axis, name_of, unit_of
 from storbench.views.plots.style import (
     BLUE,
     GREY,
@@ -22,11 +21,15 @@ from storbench.views.plots.style import (
     SIZE,
     VERMILION,
     canvas,
+    from_zero,
     heading,
+    label_axis,
     legend,
+    name_of,
     note,
     pen,
     shortened,
+    unit_of,
 )
 
 _MOST_BASELINES = 6  # that are named on the axis
@@ -89,8 +92,8 @@ def _runs(ax: Axes, change: Change, paired: bool) -> None:
     sides = {"old": (change.old_values, change.old), "new": (change.new_values, change.new)}
     for index, (name, (values, mean)) in enumerate(sides.items()):
         how = pen(index, marked=True)
-        dashes, how["linestyle"] = how["linestyle"], ""
-        ax.plot(range(1, len(values) + 1), values, label=name, **how)
+        dashes = how.pop("linestyle")
+        ax.plot(range(1, len(values) + 1), values, label=name, linestyle="", **how)
         ax.axhline(mean, color=how["color"], linestyle=dashes, linewidth=1)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     label_axis(ax.xaxis, "Pair" if paired else "Run")
@@ -112,7 +115,8 @@ def plot_points(
         how = pen(index, marked=True)
         ax.plot(xs, list(map(fmean, runs)), label=shortened(test.rpartition("/")[2], 36), **how)
         ax.vlines(xs, list(map(min, runs)), list(map(max, runs)), how["color"], alpha=0.35, lw=5)
-    shown = list(saved)[:: -math.ceil(len(saved) / _MOST_BASELINES)]
+    step = math.ceil(len(saved) / _MOST_BASELINES)
+    shown = list(saved)[::-step]  # backwards, so that the newest is always named
     ticks = [f"{shortened(name, 12)}\n{saved[name].saved:%Y-%m-%d}" for name in shown]
     ax.set_xticks([places[name] for name in shown], ticks)
     ax.set_xlim(-0.5, len(saved) - 0.5)

@@ -17,10 +17,8 @@ from storbench.results.metrics import Metric
 from storbench.results.result import Result
 from storbench.sweeps.search import LimitSearch
 from storbench.sweeps.sweep import Sweep
-from storbench.views.plots.bars import draw_bars, value_in
 from storbench.views.plots.result import has_percentiles, plot_job
-from storbench.views.plots.scales import name_of, rate_metric
-from storbench.views.plots.style import canvas, heading
+from storbench.views.plots.style import canvas, draw_bars, heading, name_of, rate_metric, value_in
 from storbench.views.plots.sweeps import default_kind
 from storbench.views.result import headlines
 from storbench.views.sweep import latency_of
@@ -45,7 +43,8 @@ def pictures(shown: Result | Sweep | Comparison) -> Iterator[str]:
         clock = shown.seconds >= _CLOCK_FROM
         yield from (_image(partial(shown.plot, kind, clock=clock)) for kind in _kinds(shown))
     elif isinstance(shown, Sweep):
-        yield from map(_image, _sweep_plots(shown) if any(run.ops for run in shown) else ())
+        if any(run.ops for run in shown):
+            yield from map(_image, _sweep_plots(shown))
     elif shown.changes:
         metrics = [None, *(str(change.metric) for change in shown)]
         yield from (_image(partial(shown.plot, metric)) for metric in metrics)
@@ -72,7 +71,9 @@ def _bars(results: Mapping[str, Result]) -> Iterator[str]:
 
 def _sweep_plots(sweep: Sweep) -> list[Callable[..., Axes]]:
     if isinstance(sweep, LimitSearch):
-        return [sweep.plot, *([partial(sweep.result.plot, "percentiles")] if sweep.result else ())]
+        if sweep.result:
+            return [sweep.plot, partial(sweep.result.plot, "percentiles")]
+        return [sweep.plot]
     tail = str(latency_of(sweep, "p99"))
     lines = partial(sweep.plot, "bars" if default_kind(sweep) == "bars" else "lines")
     plots: list[Callable[..., Axes]] = [lines, partial(lines, metric=tail)]

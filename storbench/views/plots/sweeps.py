@@ -1,4 +1,4 @@
-"""Plots of a sweep: one figure over its options, as lines or as a grid."""
+"""Plots of a sweep: its knee, a search's limit, and one figure as lines, bars or a grid."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,31 +9,184 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
 from storbench.base.errors import Refused, suggest
-from storbench.base.units import format_count
+from storbench.base.units import format_count, format_throughput
 from storbench.results.metrics import Metric, parse_metric
 from storbench.sweeps.search import LimitSearch
-from storbench.sweeps.sweep import LOAD_OPTIONS, Point, Sweep, curves, having, load_option, value_of
-from storbench.views.plots.bars import draw_bars
-from storbench.views.plots.curves import (
-    draw_knee,
-    draw_search,
-    is_number,
-    mark_invalid,
-    mark_too_short,
-    ring,
-    unjoined,
+from storbench.sweeps.sweep import (
+    LOAD_OPTIONS,
+    Point,
+    Sweep,
+    curves,
+    having,
+    load_option,
+    parse_limits,
+    value_of,
 )
-from storbench.views.plots.scales import (
+from storbench.views.plots.style import (
+    BLUE,
+    GREY,
+    INK,
+    ORANGE,
+    VERMILION,
+    canvas,
+    draw_bars,
     from_zero,
+    heading,
     label_axis,
+    legend,
+    literal,
     log_latency,
     name_of,
+    note,
+    pen,
     rate_metric,
+    shortened,
+    show_unit,
     unit_of,
 )
-from storbench.views.plots.style import INK, canvas, heading, legend, note, pen, shortened
-from storbench.views.sweep import sweep_headline, sweep_notices
+from storbench.views.sweep import latency_of, latency_reading, sweep_headline, sweep_notices
 from storbench.workloads.labels import option_text, quantity_of
+
+_OUTCOMES = {"met": ("o", BLUE), "missed": ("X", VERMILION), "fell behind": ("v", ORANGE)}
+_FAR_APART = 10  # curves whose rates differ more would be squeezed against a linear axis
+_LABEL_ROOM = (0.035, 0.05)  # shares of the axes' width and height
+
+
+def _mark_invalid(ax: Axes, places: Sequence[tuple[float, float]]) -> None:
+    """Off the line: an invalid run is shown, but no curve is drawn through it."""
+    if places:
+        ax.plot(*zip(*places, strict=True), "x", color=INK, markersize=7, label="invalid run")
+
+
+def _mark_too_short(
+    ax: Axes, sweep: Sweep, metric: Metric, place: Callable[[Point], tuple[float, float]]
+) -> None:
+    """Hollow markers, where a percentile rests on too few operations."""
+    drawn = (p for p in sweep.points if p.result.valid and not math.isnan(place(p)[1]))
+    if places := [place(point) for point in drawn if metric.doubt(point.result)]:
+        how: dict[str, Any] = {"color": GREY, "markerfacecolor": "white", "markersize": 6}
+        ax.plot(*zip(*places, strict=True), "o", label=literal(f"too short for {metric}"), **how)
+
+
+def _ring(ax: Axes, places: Sequence[tuple[float, float]], label: str) -> None:
+    if places:
+        how: dict[str, Any] = {"markersize": 13, "fillstyle": "none", "markeredgewidth": 1.6}
+        how |= {"zorder": 4, "clip_on": False}
+        ax.plot(*zip(*places, strict=True), "o", color=INK, label=label, **how)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _unjoined(points: Sequence[Point], along: str) -> dict[str, Any]:
+    """Changes to a pen, so that no line joins values that have no order, such as engines."""
+    ordered = along in LOAD_OPTIONS or all(_is_number(point.options[along]) for point in points)
+    return {} if ordered else {"linestyle": "", "markersize": 9}
+
+
+def _draw_knee(ax: Axes, sweep: Sweep, latency: Metric | None) -> str:
+    along = load_option(sweep.swept) or sweep.swept[-1]
+    lines, rate = curves(sweep.points, along), rate_metric(sweep.results)
+    tail = latency or latency_of(sweep, "p99")
+    if not tail.is_latency:
+        raise Refused(f"a knee plot shows a latency, not {tail}; use plot('lines', metric=...)")
+
+    def place(point: Point, metric: Metric = tail) -> tuple[float, float]:
+        return value_of(rate, point.result), value_of(metric, point.result)
+
+    alone = len(lines) == 1
+    apart = _unjoined(sweep.points, along)
+    metrics = list(dict.fromkeys([tail, latency_of(sweep, "mean")])) if alone else [tail]
+    drawn = [(name, line, metric) for name, line in lines.items() for metric in metrics]
+    for index, (name, line, metric) in enumerate(drawn):
+        if places := [place(point, metric) for point in line if point.result.valid]:
+            label = shortened(str(metric) if alone else name, 36)
+            ax.plot(*zip(*places, strict=True), label=label, **pen(index, marked=True) | apart)
+    _mark_invalid(ax, [place(point) for point in sweep.points if not point.result.valid])
+    _mark_too_short(ax, sweep, tail, place)
+    _ring(ax, [place(knee, metric) for knee in sweep.knees for metric in metrics], "knee")
+    log_latency(ax, "Latency" if len(metrics) > 1 else name_of(tail))
+    peaks = [max(place(point)[0] for point in line) for line in lines.values()]
+    are_far_apart = min(peaks) > 0 and max(peaks) > _FAR_APART * min(peaks)
+    _rate_axis(ax, name_of(rate), unit_of(rate), log=are_far_apart)
+    first = [*sweep.knees, *(p for line in lines.values() for p in (line[0], line[-1]))]
+    labels = [(option_text(along, p.options[along]), place(p)) for p in (*first, *sweep.points)]
+    _label_points(ax, labels)
+    legend(ax, f"numbers: {along}")
+    return _knee_title(sweep, rate, tail) if alone and sweep.knees else "Latency against throughput"
+
+
+def _knee_title(sweep: Sweep, rate: Metric, tail: Metric) -> str:
+    knee = sweep.knees[0]
+    if rate.figure == "iops":
+        speed = f"{format_count(knee.result.iops)} ops/s"
+    else:
+        speed = format_throughput(knee.result.throughput)
+    return f"Knee at {knee.label}: {speed}, {latency_reading(knee.result, tail)}"
+
+
+def _rate_axis(ax: Axes, name: str, unit: str, log: bool = False) -> None:
+    if log:
+        ax.set_xlim(ax.dataLim.minposx / 1.8, ax.dataLim.x1 * 1.4)
+        ax.set_xscale("log")
+    else:
+        ax.set_xlim(0, ax.dataLim.x1 * 1.08 if 0 < ax.dataLim.x1 < math.inf else 1)
+    show_unit(ax.xaxis, name, unit)
+
+
+def _label_points(ax: Axes, labels: Sequence[tuple[str, tuple[float, float]]]) -> None:
+    """In order of importance; one that would touch an earlier one is left out."""
+    to_share = ax.transData + ax.transAxes.inverted()
+    taken: list[tuple[float, float]] = []
+    for text, place in labels:
+        x, y = to_share.transform(place)
+        width, height = _LABEL_ROOM[0] * max(1, len(text) / 2), _LABEL_ROOM[1]
+        side = 1 if x < 1.5 * width else -1
+        x += side * width * 0.8  # the label's middle
+        has_room = all(abs(x - u) > width or abs(y - v) > height for u, v in taken)
+        if has_room and not math.isnan(y):
+            taken.append((x, y))
+            note(ax, text, place, (8 * side, 7), ha="left" if side > 0 else "right")
+
+
+def _outcome(misses: Sequence[str]) -> str:
+    """A trial that fell behind can lie under the limit's line, where `missed` would puzzle."""
+    if "rate-missed" in misses:
+        return "fell behind"
+    return "missed" if misses else "met"
+
+
+def _draw_search(ax: Axes, search: LimitSearch, metric: Metric | None) -> str:
+    """Each trial at the rate that was asked for, against the first limit's metric."""
+    limits = parse_limits(search.limits)
+    metric = metric or limits[0].metric
+    trials = [point for point in search.points if point.options["rate"]]
+    groups: dict[str, list[tuple[float, float]]] = {name: [] for name in _OUTCOMES}
+    for point in trials:
+        place = point.options["rate"], value_of(metric, point.result)
+        groups[_outcome(search.misses(point))].append(place)
+    for name, (marker, colour) in _OUTCOMES.items():
+        if places := groups[name]:
+            how: dict[str, Any] = {"color": colour, "markersize": 7, "clip_on": False}
+            ax.plot(*zip(*places, strict=True), marker, label=name, **how)
+    for limit in (limit for limit in limits if limit.metric == metric):
+        ax.axhline(limit.bound, color=INK, linewidth=1, linestyle="--", label=literal(limit.text))
+        ax.update_datalim([(0, limit.bound)], updatex=False)
+    if not search.points[0].options["rate"]:
+        unlimited = search[0].iops
+        ax.axvline(unlimited, color=GREY, linestyle=":", label="flat out")
+        ax.update_datalim([(unlimited, 0)], updatey=False)
+    if search.rate and search.result:
+        _ring(ax, [(search.rate, value_of(metric, search.result))], "the answer")
+    if metric.is_latency:
+        log_latency(ax, name_of(metric))
+    else:
+        from_zero(ax, name_of(metric), unit_of(metric))
+    _rate_axis(ax, "Rate asked for", "ops/s")
+    legend(ax)
+    return search.conclusion[0].upper() + search.conclusion[1:]
+
 
 _MOST_TICKS = 12
 
@@ -61,13 +214,13 @@ def default_kind(sweep: Sweep, metric: Metric | None = None) -> str:
     is_latency = metric is None or metric.is_latency
     if load_option(sweep.swept):
         return "knee" if is_latency else "lines"
-    return "bars" if unjoined(sweep.points, _along(sweep)) else "lines"
+    return "bars" if _unjoined(sweep.points, _along(sweep)) else "lines"
 
 
 def _knee(ax: Axes, sweep: Sweep, metric: Metric | None) -> str:
     if isinstance(sweep, LimitSearch):
-        return draw_search(ax, sweep, metric)
-    return draw_knee(ax, sweep, metric)
+        return _draw_search(ax, sweep, metric)
+    return _draw_knee(ax, sweep, metric)
 
 
 def _along(sweep: Sweep) -> str:
@@ -79,7 +232,7 @@ def _along(sweep: Sweep) -> str:
 def _ticks(points: Sequence[Point], name: str) -> dict[str, Any]:
     """An option's distinct values by their text, in order."""
     values = {option_text(name, point.options[name]): point.options[name] for point in points}
-    if name in LOAD_OPTIONS or all(map(is_number, values.values())):
+    if name in LOAD_OPTIONS or all(map(_is_number, values.values())):
         return dict(
             sorted(values.items(), key=lambda pair: math.inf if pair[1] is None else pair[1])
         )
@@ -99,7 +252,7 @@ def _option_axis(ax: Axes, name: str, places: dict[str, float]) -> None:
 def _lines(ax: Axes, sweep: Sweep, chosen: Metric | None) -> str:
     metric, along = chosen or rate_metric(sweep.results), _along(sweep)
     ticks = _ticks(sweep.points, along)
-    numeric = all(map(is_number, ticks.values()))
+    numeric = all(map(_is_number, ticks.values()))
     xs: dict[str, float] = ticks if numeric else {text: place for place, text in enumerate(ticks)}
 
     def place(point: Point) -> tuple[float, float]:
@@ -107,11 +260,11 @@ def _lines(ax: Axes, sweep: Sweep, chosen: Metric | None) -> str:
 
     for index, (name, line) in enumerate(curves(sweep.points, along).items()):
         if places := sorted(place(point) for point in line if point.result.valid):
-            how = pen(index, marked=True) | unjoined(sweep.points, along)
+            how = pen(index, marked=True) | _unjoined(sweep.points, along)
             ax.plot(*zip(*places, strict=True), label=shortened(name, 36), **how)
-    mark_invalid(ax, [place(point) for point in sweep.points if not point.result.valid])
-    mark_too_short(ax, sweep, metric, place)
-    ring(ax, [place(knee) for knee in sweep.knees], "knee")
+    _mark_invalid(ax, [place(point) for point in sweep.points if not point.result.valid])
+    _mark_too_short(ax, sweep, metric, place)
+    _ring(ax, [place(knee) for knee in sweep.knees], "knee")
     if not numeric:
         ax.set_xlim(-0.5, len(xs) - 0.5)
     elif _grows_by_factors(list(xs.values())):
@@ -156,7 +309,9 @@ def _grid(ax: Axes, sweep: Sweep, chosen: Metric | None) -> str:
     ax.pcolormesh(*edges, values, cmap="Blues", vmin=-top / 10, vmax=top, ec="white", lw=2)
     show = format_count if metric.figure == "iops" else metric.unit.format
     for (x, y), run in cells.items():
-        text = "invalid" if not run.valid else "-" if np.isnan(values[y, x]) else show(values[y, x])
+        text = "invalid"
+        if run.valid:
+            text = "-" if np.isnan(values[y, x]) else show(values[y, x])
         colour = "white" if values[y, x] > 0.55 * top else INK
         size = min(9.5, 66 / len(columns))
         how: dict[str, Any] = {"ha": "center", "va": "center", "color": colour}

@@ -1,11 +1,18 @@
-"""Documents as HTML, for a notebook's output and for the report. All text is escaped here."""
+"""Documents as HTML, for notebooks and reports, and as GitHub's Markdown. It escapes all text."""
 
 import re
 from collections.abc import Iterable
 from html import escape
 
 from storbench.base.text import printable
-from storbench.views.document import VERDICT_TONES, Block, Document, Notice, Paragraph, Table
+from storbench.views.document import (
+    VERDICT_TONES,
+    Document,
+    DocumentBlock,
+    Notice,
+    Paragraph,
+    Table,
+)
 
 # Translucent colours over the inherited ones suit light and dark notebook themes alike.
 STYLE = """
@@ -41,13 +48,13 @@ def notebook_html(document: Document) -> str:
     return wrap("style", STYLE) + wrap("div", to_html(document), "sb tex2jax_ignore mathjax_ignore")
 
 
-def to_html(blocks: Iterable[Block]) -> str:
-    return "".join(map(_render, blocks))
+def to_html(blocks: Iterable[DocumentBlock]) -> str:
+    return "".join(map(_html_block, blocks))
 
 
-def _render(block: Block) -> str:
+def _html_block(block: DocumentBlock) -> str:
     if isinstance(block, Table):
-        return _table(block) if block.rows else ""
+        return _html_table(block) if block.rows else ""
     if isinstance(block, Notice):
         message = re.sub(r"`([\w =.-]+)`", r"<code>\1</code>", element("span", block.message))
         text = f"{element('b', block.label)} {message}"
@@ -55,7 +62,7 @@ def _render(block: Block) -> str:
     return element("p", block.text, f"sb-{block.role}")
 
 
-def _table(table: Table) -> str:
+def _html_table(table: Table) -> str:
     def row(tag: str, cells: Iterable[str]) -> str:
         shown = (
             element(tag, text, _classes(table, column, text)) for column, text in enumerate(cells)
@@ -73,3 +80,41 @@ def _classes(table: Table, column: int, text: str) -> str:
     if table.is_rate(column):
         return "sb-figure sb-rate"
     return "sb-figure" if table.is_number(column) else ""
+
+
+def to_markdown(document: Document) -> str:
+    return "\n\n".join(filter(None, map(_markdown_block, document))) + "\n"
+
+
+def _markdown_block(block: DocumentBlock) -> str:
+    if isinstance(block, Table):
+        return _markdown_table(block) if block.rows else ""
+    if isinstance(block, Notice):
+        return f"> **{_escape_markdown(block.label)}** {_escape_markdown(block.message)}"
+    forms = {
+        "heading": "## {}",
+        "title": "### {}",
+        "verdict": "**{}**",
+        "answer": "**{}**",
+        "note": "- {}",
+        "command": "- {}",
+    }
+    return forms[block.role].format(_escape_markdown(block.text))
+
+
+def _markdown_table(table: Table) -> str:
+    rule = ["--:" if table.is_number(column) else "---" for column in range(len(table.headings))]
+    rows = [
+        list(map(_escape_markdown, table.headings)),
+        rule,
+        *(map(_markdown_cell, row) for row in table.rows),
+    ]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _markdown_cell(text: str) -> str:
+    return f"**{text}**" if VERDICT_TONES.get(text) == "bad" else _escape_markdown(text)
+
+
+def _escape_markdown(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$#!]", r"\\\g<0>", printable(text))
