@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
 from storbench.base.options import Option
 from storbench.gates.change import Change
+from storbench.linux.mounts import saved_without_secrets
 from storbench.results.display import Displayed
 from storbench.results.measurement import inputs_of
 from storbench.results.metrics import parse_metric
@@ -67,7 +68,7 @@ def _settings(
     if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
         value = dict(enumerate(value, start=1))
     if not isinstance(value, dict):
-        yield name, _Setting(value, option)
+        yield name, _Setting(saved_without_secrets(name, value), option)
         return
     kind = KINDS.get(str(value.get("kind")))
     options = kind.workload.options() if kind else {}

@@ -15,6 +15,7 @@ NFS = ("nfs", "nfs4")
 _SECRETS = (
     re.compile(r"(?:pass|pwd|secret|key|token|cred|sas|sig)[\w.-]*=(.*)", re.I | re.S),
     re.compile(r"(?::?//|:)(.*)@", re.S),  # a URL's user part, or the password of user:pass@host
+    re.compile(r"://[^?]*\?(.*)", re.S),  # a URL's query
 )
 
 
@@ -24,7 +25,7 @@ def unescape(field: str) -> str:
 
 
 def _without_secrets(field: str) -> str:
-    """Both kinds are looked for in the whole text, since hiding one could disguise the other."""
+    """Each kind is looked for in the whole text, since hiding one could disguise another."""
     text = unescape(field)
     matches = [pattern.search(text) for pattern in _SECRETS]
     shown, end = "", 0
@@ -33,6 +34,21 @@ def _without_secrets(field: str) -> str:
             shown += text[end:first] + "***"
         end = max(end, last)
     return shown + text[end:]
+
+
+def _options_without_secrets(options: str) -> tuple[str, ...]:
+    # Not every file system escapes a comma within an option, such as one in a password.
+    escaped = re.sub(r"://[^/]*@", lambda url: url[0].replace(",", r"\054"), options)
+    return tuple(dict.fromkeys(map(_without_secrets, escaped.split(","))))
+
+
+def saved_without_secrets(name: str, value: object) -> object:
+    """A setting of a saved result, by its dotted name. Earlier releases hid less of a mount."""
+    if isinstance(value, str) and name.endswith("mount_source"):
+        return _without_secrets(value)
+    if isinstance(value, str) and name.endswith("mount_options"):
+        return ",".join(_options_without_secrets(value))
+    return value
 
 
 class MountLine(NamedTuple):
@@ -70,11 +86,8 @@ class Mount:
 
     @classmethod
     def of(cls, line: MountLine) -> Self:
-        # Not every file system escapes a comma within an option, such as one in a password.
-        shared = re.sub(r"://[^/]*@", lambda url: url[0].replace(",", r"\054"), line.shared_options)
-        options = map(_without_secrets, f"{line.own_options},{shared}".split(","))
-        source = _without_secrets(line.source)
-        return cls(line.file_system, source, unescape(line.point), tuple(dict.fromkeys(options)))
+        options = _options_without_secrets(f"{line.own_options},{line.shared_options}")
+        return cls(line.file_system, _without_secrets(line.source), unescape(line.point), options)
 
     def has(self, *names: str) -> bool:
         return any(o in names or o.partition("=")[0] in names for o in self.options)

@@ -59,6 +59,7 @@ def test_a_device_has_no_file_system(bed):
         ("nfs4 [::1]:/export rw,addr=::1", "[::1]:/export"),
         ("fuse.rclone :s3,secret_access_key=hunter2:bucket rw", "fuse.rclone"),
         ("fuse.sshfs ann@server:/data rw", "ann@server:/data"),
+        ("fuse https://server/share?code=hunter2 rw", "https://server/share?***"),
     ],
 )
 def test_mounts_keep_their_secrets(tail, kept):

@@ -189,3 +189,14 @@ def test_memory_differs_only_by_more_than_a_reboot_changes_it(change, count):
         len(baselines.compare_with(BaselineEntry.of(DISK, old), DISK, new, (), 0.1).differences)
         == count
     )
+
+
+@pytest.mark.parametrize("name", ["mount_source", "mount_options"])
+@pytest.mark.parametrize(("host", "count"), [("same", 0), ("other", 1)])
+def test_a_secret_that_an_earlier_release_saved_is_not_repeated(name, host, count):
+    old, new = (
+        repeated(RATES, environment={"storage": [{name: f"url=https://{rest}/,ro"}]})
+        for rest in ("hunter2@same", f"***@{host}")
+    )
+    found = baselines.compare_with(BaselineEntry.of(DISK, old), DISK, new, (), 0.1).differences
+    assert (len(found), "hunter2" in str(found)) == (count, False)
