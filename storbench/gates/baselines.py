@@ -1,6 +1,6 @@
 """Baselines: each run's figures in a small file fit for git, and the gate against them.
 
-A baseline is DIRECTORY/NAME.json, or DIRECTORY/TESTBED/NAME.json. docs/pytest.md gives the format.
+A baseline is DIRECTORY/NAME.json, or DIRECTORY/TESTBED/NAME.json. docs/gates.md gives the format.
 """
 
 import errno
