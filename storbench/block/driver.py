@@ -50,6 +50,16 @@ from storbench.workloads.workload import Host
 SMOKE_SIZE = 32 * 2**20
 
 
+class _StageResources:
+    """What the block jobs of one stage share."""
+
+    def __init__(self) -> None:
+        self.buffer_bytes = 0
+        self.creators: dict[str, Opened] = {}  # which job makes each new file, by its real path
+        self.claimed_devices: dict[int, list[int]] = {}  # descriptors, by device number
+        self.locked_files: dict[tuple[int, int], int] = {}  # descriptors, by device and inode
+
+
 class BlockDriver(Driver[Block]):
     def check(self, workload: Block) -> None:
         super().check(workload)
@@ -119,12 +129,13 @@ class BlockJob(Job):
         self.workload = _resolved(declared, self.targets, context.until_stopped)
         self.key = new_key()
         self.verify_key = self.key if declared.verify else 0
-        context.shared["buffers"] = context.shared.get("buffers", 0) + buffer_bytes(self.workload)
-        check_buffers(context.shared["buffers"])
+        resources = context.shared.get(_StageResources)
+        resources.buffer_bytes += buffer_bytes(self.workload)
+        check_buffers(resources.buffer_bytes)
         if declared.changes_data:
             check_not_in_use(t.route for t in self.targets if t.kind in ("file", "device"))
-        self.meter = Meter.of(context)
-        self.stage: StageJobs = context.shared.setdefault(StageJobs, StageJobs(self.meter.sampler))
+        self.meter = context.shared.get(Meter)
+        self.stage = context.shared.get(StageJobs, self.meter.sampler)
         self.opened = Opened(self.workload, self.key, self.stage, context)
         context.callback(self.opened.settle_marks)  # however the run ends
         for target in self.targets:
@@ -336,7 +347,7 @@ class Opened:
                     settle(file, mark)
 
     def _reserve_name(self, target: Target) -> None:
-        creators = self._context.shared.setdefault("creators", {})
+        creators = self._context.shared.get(_StageResources).creators
         if creators.setdefault(os.path.realpath(target.route), self) is not self:
             raise Refused(f"two jobs would create {target.path} at once; give each its own files")
 
@@ -352,9 +363,8 @@ class Opened:
         if workload.changes_data and (needs.ours or needs.adopted):
             self._mark(_reopen(file, os.O_RDWR, held), target, needs, held)
         if workload.changes_data and target.kind == "device":
-            self.claims += held.enter_context(
-                in_use.claim(target.path, workload.host, context.shared)
-            )
+            claimed = context.shared.get(_StageResources).claimed_devices
+            self.claims += held.enter_context(in_use.claim(target.path, workload.host, claimed))
         if unwritten := needs.unwritten or (workload.reads and sum(map(len, needs.gaps))):
             self.unwritten[target.path] = int(unwritten)
         if workload.verify_only and workload.data == "random":
@@ -367,8 +377,9 @@ class Opened:
     def _claim_blocks(self, file: int, target: Target, held: ExitStack) -> None:
         """Against other runs. A stage's jobs were checked together, and share one descriptor."""
         status, workload = os.fstat(file), self._workload
-        shared = {} if self._is_brief else self._context.shared
-        if (name := ("claims", status.st_dev, status.st_ino)) not in shared:
+        shared = {} if self._is_brief else self._context.shared.get(_StageResources).locked_files
+        name = (status.st_dev, status.st_ino)
+        if name not in shared:
             shared[name] = _reopen(file, os.O_RDONLY, held)
         if workload.changes_data:
             claim_for_writing(shared[name], target.path, ranges_of(workload, target))

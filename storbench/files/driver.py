@@ -44,6 +44,10 @@ _NUMBERS_PER_THREAD = 2**40
 _LEAST_MAKERS = 4  # threads
 
 
+class _PreparedTrees(dict[tuple[object, ...], Tree]):
+    """By the options that decide what a tree holds."""
+
+
 class FilesDriver(Driver[Files]):
     @plain_names()
     def check(self, workload: Files) -> None:
@@ -85,12 +89,13 @@ class FilesDriver(Driver[Files]):
         if workload.named or CHANGING.issuperset(workload.mix) or _fixed_tree(workload):
             return held
         options = _deciding_options(workload)
-        if options not in context.shared:
+        trees = context.shared.get(_PreparedTrees)
+        if options not in trees:
             tree = (_list_existing if workload.existing else _make_fixed)(workload, context)
             tree.is_open.set()
             context.callback(tree.is_open.clear)
-            context.shared[options] = tree
-        held.data[options] = context.shared[options]
+            trees[options] = tree
+        held.data[options] = trees[options]
         return held
 
     @plain_names()
@@ -197,7 +202,7 @@ class FilesJob(Job):
 
     def __init__(self, declared: Files, context: RunContext) -> None:
         self.declared, self.context, self.changing = declared, context, Tree()
-        self.meter = Meter.of(context)
+        self.meter = context.shared.get(Meter)
         self.storage = self.meter.sampler.storage_of(_home(declared))
         self.free_inodes = os.statvfs(_home(declared)).f_favail
         fixed = _fixed_tree(declared) or Tree()

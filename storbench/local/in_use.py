@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from storbench.base.errors import Refused
 from storbench.base.forks import owned
@@ -121,7 +121,7 @@ def check_free(path: str, host: Host | None) -> None:
 
 
 @contextmanager
-def claim(path: str, host: Host | None, held: dict[Any, Any]) -> Iterator[list[int]]:
+def claim(path: str, host: Host | None, held: dict[int, list[int]]) -> Iterator[list[int]]:
     """Keep others from mounting the device, or any other path to its data, until the block ends.
 
     The kernel grants a claim only if neither the device nor a partition of it is mounted in any
@@ -136,9 +136,9 @@ def claim(path: str, host: Host | None, held: dict[Any, Any]) -> Iterator[list[i
     with ExitStack() as claims:
 
         def hold(node: str, number: int, locks: list[int]) -> None:
-            if ("device", number) not in held:
-                held["device", number] = claims.enter_context(_claimed(node, locks))
-            descriptors.extend(held["device", number])
+            if number not in held:
+                held[number] = claims.enter_context(_claimed(node, locks))
+            descriptors.extend(held[number])
 
         maps = _partition_maps(stack[0].device)
         try:

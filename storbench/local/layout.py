@@ -77,10 +77,14 @@ def undoing(context: RunContext) -> Iterator[Undo]:
     context.push(undo.unlinking)
 
 
+class _FilesToCreate(set[str]):
+    """The paths that a plan's jobs will create while they run."""
+
+
 def prepare(workload: Block, context: RunContext, undo: Undo) -> None:
     """Scratch files are added to what the workload holds, by their directory and place."""
     held = Held.of(workload.prepared)
-    to_create = context.shared.setdefault("created during the run", set())
+    to_create = context.shared.get(_FilesToCreate)
     for index, target in enumerate(find_targets(workload)):
         context.check_interrupt()
         name = held.absolute(target.path)

@@ -57,11 +57,15 @@ _IN_THE_WAY = (errno.EBUSY, errno.ENOTEMPTY, errno.ENOENT, errno.ENOTDIR, errno.
 # Making
 
 
+class _NextNumbers(dict[str, Iterator[int]]):
+    """For the names of scratch data, by its directory."""
+
+
 @plain_names()
 def make(kind: Kind, parent: str, context: RunContext) -> tuple[str, int]:
     """Returns its name in `parent`, and it open. Both `parent` and it last as long as `context`."""
     first = _first_number(int(os.readlink("/proc/self")))
-    for number in context.shared.setdefault(("scratch numbers", parent), count(first)):
+    for number in context.shared.get(_NextNumbers).setdefault(parent, count(first)):
         name = f"storbench-{number:012x}{kind.suffix}"
         with suppress(FileExistsError):
             if kind.entries:

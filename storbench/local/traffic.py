@@ -27,7 +27,6 @@ from storbench.linux.process import (
     sees_kernel_threads,
 )
 from storbench.linux.storage import Storage
-from storbench.runner.context import RunContext
 
 _OUT_OF_SIGHT = Storage(Mount("a file that is out of sight", "", "", ()), [])
 
@@ -44,17 +43,11 @@ class Reached(NamedTuple):
 class Meter:
     """The counters of a whole stage. Each is read before and after it, if a job needs it."""
 
-    def __init__(self, sampler: DiskSampler) -> None:
-        self.sampler = sampler
+    def __init__(self) -> None:
+        self.sampler = DiskSampler()
         self._layers: set[Storage] = set()
         self._has_servers = False  # other processes that do a job's I/O for it
         self._before: ByteCounts | None = None
-
-    @staticmethod
-    def of(context: RunContext) -> "Meter":
-        sampler = context.shared.setdefault(DiskSampler, DiskSampler())
-        meter: Meter = context.shared.setdefault(Meter, Meter(sampler))
-        return meter
 
     def route(self, places: Iterable[tuple[str, str, Storage]], is_tree: bool = False) -> "Route":
         """Each place is a name to show, a path that leads there, and its storage.

@@ -38,6 +38,20 @@ class Cancellation:
         """Called once a stage's load is on."""
 
 
+class Shared:
+    """What the jobs of a context must hold only once, kept by its class."""
+
+    def __init__(self) -> None:
+        self._instances: dict[object, Any] = {}
+
+    def get(self, kind: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """The one instance of a class, which the first caller's arguments make."""
+        if kind not in self._instances:
+            self._instances[kind] = kind(*args, **kwargs)
+        instance: T = self._instances[kind]
+        return instance
+
+
 class RunContext(ExitStack):
     """The life of some prepared data, or of one stage: what it holds ends when it closes.
 
@@ -54,7 +68,7 @@ class RunContext(ExitStack):
         self.progress = progress or Progress()
         self.cancellation = cancellation or Cancellation()
         self.until_stopped = until_stopped
-        self.shared: dict[Any, Any] = {}  # for what the jobs of a stage must hold only once
+        self.shared = Shared()
         self._process = os.getpid()
         never_finalize_in_child(self)
 

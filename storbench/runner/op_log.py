@@ -94,8 +94,13 @@ class OperationLog:
         return f"Put the log on {place}."
 
 
+class _StartedLogs(set[str]):
+    """The paths whose files this run has replaced already."""
+
+
 def _open(path: str, outer: RunContext) -> int:
-    if ("op_log", path) not in outer.shared:
+    started = outer.shared.get(_StartedLogs)
+    if path not in started:
         write_atomically(path, HEADER.decode(), updates=LOG)
-        outer.shared["op_log", path] = True
+        started.add(path)
     return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW)
