@@ -129,7 +129,7 @@ def values_of(metric: Metric, result: Result) -> list[float]:
 
 def advice(changes: Sequence[Change], new: Result) -> tuple[str, ...]:
     """What may explain a comparison that did not pass, or settle it."""
-    doubts = (change.metric.doubt((new.runs or [new])[0]) for change in changes)
+    doubts = (change.metric.doubt(_first_run(new)) for change in changes)
     notes = [f"{doubt.code}: in each run, {doubt.message}" for doubt in doubts if doubt]
     if all(change.verdict == "pass" for change in changes):
         return tuple(notes)
@@ -171,10 +171,14 @@ def _build_comparison(
         paired=paired,
         old=old,
         new=new,
-        differences=_differences(*((side.runs or [side])[0] for side in (old, new))),
+        differences=_differences(_first_run(old), _first_run(new)),
         objections=tuple(objections),
         notes=notes,
     )
+
+
+def _first_run(result: Result) -> Result:
+    return result.runs[0] if result.runs else result
 
 
 def _paced_iops(old: Result, new: Result, metric: Metric) -> float:
@@ -188,14 +192,21 @@ def _differences(old: Result, new: Result) -> tuple[str, ...]:
     if "imported" not in {**old.details, **new.details}:
         return differences(metadata(old), metadata(new))
     # Another tool's report has only a few options, and names even a single job.
-    before, after = (
-        {name if len(side.jobs) > 1 else "": job.workload for name, job in jobs_of(side).items()}
-        for side in (old, new)
-    )
-    shared = [(j, key) for j in before if j in after for key in before[j] if key in after[j]]
+    before, after = _job_options(old), _job_options(new)
+    shared = before.keys() & after.keys()
     return differences(
-        *({f"{j}.{key}".lstrip("."): side[j][key] for j, key in shared} for side in (before, after))
+        {name: value for name, value in before.items() if name in shared},
+        {name: value for name, value in after.items() if name in shared},
     )
+
+
+def _job_options(result: Result) -> dict[str, object]:
+    """Each option as JOB.NAME, or as NAME where there is only one job."""
+    options: dict[str, object] = {}
+    for name, job in jobs_of(result).items():
+        prefix = f"{name}." if len(result.jobs) > 1 else ""
+        options |= {prefix + option: value for option, value in job.workload.items()}
+    return options
 
 
 def _measure(

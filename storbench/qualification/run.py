@@ -25,7 +25,7 @@ from storbench.qualification.depth import (
 from storbench.qualification.inspection import inspect
 from storbench.qualification.suite import Suite, SuiteJob, load_suite
 from storbench.results.limits import Check, check_all, parse_limit
-from storbench.results.measurement import Details as Qualified
+from storbench.results.measurement import Status
 from storbench.results.result import Result
 from storbench.runner.context import RunContext
 from storbench.runner.driver import check_limits, check_workload, hold_workload
@@ -84,9 +84,8 @@ class Qualification:
         self._is_store = is_store(self._target)
         self._kind = "bucket" if self._is_store else _kind_of(self._target)
         names = [suites] if isinstance(suites, str | os.PathLike) else list(dict.fromkeys(suites))
-        self._suites = [
-            load_suite(name) for name in names or ["store" if self._is_store else "volume"]
-        ]
+        default = "store" if self._is_store else "volume"
+        self._suites = [load_suite(name) for name in names or [default]]
         self._tolerance = parse_share(tolerance)
         if not self._tolerance < 1:
             raise Refused(f"tolerance: {tolerance!r} is out of range; use a share such as 5%")
@@ -126,11 +125,8 @@ class Qualification:
         for job_name, rules in suite.jobs.items():
             name = f"{suite.name}-{job_name}" if len(self._suites) > 1 else job_name
             job = self._workload(suite.kind, rules)
-            if (
-                self._kind == "device"
-                and job.changes_data
-                and not self._options.get("destroy_data")
-            ):
+            needs_consent = self._kind == "device" and job.changes_data
+            if needs_consent and not self._options.get("destroy_data"):
                 if rules.limits or rules.required:
                     raise self._needs_consent(suite)
                 self.skipped.append(name)
@@ -232,7 +228,7 @@ class Qualification:
                 partial = self._not_run(partial.status, partial.reason)
             raise type(error)(str(error), self._with_verdict(partial)) from None
 
-    def _not_run(self, status: Any, reason: str) -> Result:
+    def _not_run(self, status: Status, reason: str) -> Result:
         return Result(workload=self.plan.describe(), status=status, reason=reason)
 
     def _validate(self, progress: Progress) -> bool:
@@ -289,7 +285,7 @@ class Qualification:
 
     def _with_verdict(self, result: Result) -> Result:
         inspection = self._inspection
-        about: Qualified = {
+        about = {
             "suites": [suite.name for suite in self._suites],
             "promises": {
                 name: f"{amount:,.10g} {unit or 'IOPS'}"

@@ -126,7 +126,7 @@ class Result(Measurement, Displayed, Judged):
             doubts=tuple(f"{d.code}: {d.message}" for d in doubts if d.code not in accept),
             unknown=tuple(held.unknown),
             notes=tuple(note for note in notes if not any(why in note for why in objections)),
-            summary=self.reason or (codes and f"the run is invalid ({codes})"),
+            summary=self.reason or (f"the run is invalid ({codes})" if codes else ""),
             result=self,
         )
 
@@ -151,7 +151,7 @@ class Result(Measurement, Displayed, Judged):
         jobs = dict(jobs_of(self))
         for check in checks:
             if held.setdefault(check.limit, check) is not check:
-                continue
+                continue  # it was judged before, and keeps that outcome
             for name, series in check.rule.metric.parts(self).items():
                 if found := objection(check, jobs[name], series):
                     jobs[name] = jobs[name].without_findings([found.code]).with_findings([found])
@@ -160,8 +160,9 @@ class Result(Measurement, Displayed, Judged):
 
     def with_jobs(self, jobs: Mapping[str, "Result"]) -> Self:
         """A copy of a plan's result with these jobs, whose findings may have changed."""
-        changes = ({*job.findings} ^ {*self.jobs[name].findings} for name, job in jobs.items())
-        codes = {found.code for changed in changes for found in changed}
+        codes: set[str] = set()  # of the findings that were added or removed
+        for name, job in jobs.items():
+            codes |= {found.code for found in set(job.findings) ^ set(self.jobs[name].findings)}
         own = {name: [f for f in job.findings if f.code in codes] for name, job in jobs.items()}
         whole = replace(self, jobs=jobs).without_findings(codes)
         return whole.with_findings(merged(own, MOST_JOBS_QUOTED))
