@@ -204,7 +204,17 @@ def _outage(job: Result) -> str:
     pauses = [pause.seconds for pause in job.pauses]
     if max(pauses, default=0) >= MAX_PAUSE or sum(pauses) > MAX_DOWNTIME * job.seconds:
         return f"downtime of {format_duration(sum(pauses))} in {format_duration(job.seconds)}"
+    # Downtime takes ten times the usual latency, which a deep queue makes many seconds.
+    silence, usual = _longest_silence(job), job.latency.p50
+    if usual + max(usual, MAX_PAUSE) <= silence <= job.latency.max:
+        return f"no operation ended for {format_duration(silence)}"
     return ""
+
+
+def _longest_silence(job: Result) -> float:
+    edges, busy = job.timeline.edges, np.flatnonzero(job.timeline.ops)
+    starts, ends = np.append(edges[0], edges[busy + 1]), np.append(edges[busy], edges[-1])
+    return float(np.max(ends - starts))
 
 
 def _slowness(job: Result, limit: Limit, search: DepthSearch) -> str:
@@ -293,10 +303,8 @@ def with_evidence_of_storage(job: Result, promise: Check) -> Result:
     buffered = next((found for found in job.findings if found.code == "buffered"), None)
     if not (buffered and promise.holds) or promise.rule.allows(promise.value * share):
         return job
-    message = (
-        f"{buffered.sentences[0]} The promise is met only by what a cache answered. Test the "
-        "storage under that cache, or use a `size` that is larger than it."
-    )
+    evidence, *advice = buffered.sentences
+    message = " ".join([evidence, "Only the cache meets the promise.", *advice])
     return job.without_findings(["buffered"]).with_findings([finding("cached", message)])
 
 

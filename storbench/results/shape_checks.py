@@ -6,6 +6,7 @@ import numpy as np
 
 from storbench.base.findings import Finding, finding
 from storbench.base.units import format_count, format_duration, format_throughput
+from storbench.results.downtime import downtime_by_interval
 from storbench.results.result import Result
 from storbench.results.series import Floats
 from storbench.results.timeline import TICK
@@ -38,6 +39,9 @@ def unsteady(result: Result) -> Finding | None:
         return None
     width = 0.5 if result.seconds >= 4 else 0.25
     edges, rates = _windows(result, result.timeline.ops.astype(float), width)
+    if len(rates) and result.pauses:  # which `stall` explains
+        is_up = np.equal(downtime_by_interval(result.pauses, edges), 0)
+        edges, rates = edges[:-1][is_up], rates[is_up]
     if len(rates) < 8:
         return None
     split = change_point(rates, least=3)

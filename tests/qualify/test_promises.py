@@ -115,6 +115,25 @@ def test_storage_that_is_down_at_times_fails_and_names_its_downtime(bed, suite, 
 
 @FULL
 @pytest.mark.alone
+@pytest.mark.parametrize(("down", "verdict"), [(3, "fail"), (0, "pass")])
+def test_a_deep_queues_latency_does_not_hide_an_outage(bed, suite, down, verdict):
+    disk = bed(distant_file(0.4, down=down, period=8))
+    result = sb.qualify(disk, suite(READS), iops=200, duration=10, warmup=0, queue_depth=256)
+    assert result.verdict == verdict
+    assert ("no operation ended for " in row(result, "reads.iops")) == bool(down)
+
+
+@FULL
+@pytest.mark.alone
+def test_an_outage_is_not_also_called_a_change_of_rate(bed):
+    disk = bed(distant_file(0.02, down=3.5, period=7))
+    result = sb.run(sb.Block(disk, duration=8, warmup=0, queue_depth=8))
+    assert "stall" in codes(result)
+    assert "unsteady" not in codes(result)
+
+
+@FULL
+@pytest.mark.alone
 @pytest.mark.parametrize("depth", ["find_depth = true", "queue_depth = 1024"])
 def test_iops_that_take_seconds_each_fail_and_are_not_called_capped(bed, suite, depth):
     result = sb.qualify(bed(distant_file(3)), suite(READS + depth), iops=300, duration=9)
