@@ -18,6 +18,7 @@ from storbench.base.units import (
 )
 from storbench.gates.comparison import Comparison
 from storbench.gates.file import Gates
+from storbench.linux.mounts import saved_without_secrets
 from storbench.results.downtime import Pause
 from storbench.results.measurement import inputs_of
 from storbench.results.result import Result
@@ -310,7 +311,7 @@ def _facts(facts: Mapping[str, Any], prefix: str = "") -> Iterator[list[str]]:
         elif name == "memory" and isinstance(value, int):
             yield [prefix + name, format_size(value)]
         elif value not in (None, "", []):
-            yield [prefix + name, option_text(name, value)]
+            yield [prefix + name, option_text(name, saved_without_secrets(name, value))]
 
 
 def _sketches(result: Result) -> Iterator[str]:

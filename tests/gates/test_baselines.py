@@ -200,3 +200,10 @@ def test_a_secret_that_an_earlier_release_saved_is_not_repeated(name, host, coun
     )
     found = baselines.compare_with(BaselineEntry.of(DISK, old), DISK, new, (), 0.1).differences
     assert (len(found), "hunter2" in str(found)) == (count, False)
+
+
+def test_a_report_does_not_repeat_such_a_secret_either(tmp_path):
+    old = made(1000, environment={"storage": [{"mount_source": "https://hunter2@server/"}]})
+    sb.report(old, tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text()
+    assert ("https://***@server/" in page, "hunter2" in page) == (True, False)
