@@ -30,8 +30,13 @@ from storbench.base.outputs import write_atomically
 from storbench.base.units import format_size, plural
 from storbench.gates.change import assess_changes
 from storbench.gates.compare import advice, default_metrics, values_of
-from storbench.gates.comparison import Comparison, differences, metadata
-from storbench.gates.masking import client_bound_jobs, withhold_passes
+from storbench.gates.comparison import (
+    Comparison,
+    client_bound_jobs,
+    differences,
+    metadata,
+    withhold_passes,
+)
 from storbench.results.metrics import NO_RATIO, Metric, jobs_of, parse_metric, series_of
 from storbench.results.result import Result
 from storbench.workloads.block import Block

@@ -14,8 +14,13 @@ from storbench.base.errors import Refused
 from storbench.base.findings import parse_codes
 from storbench.base.progress import Progress
 from storbench.gates.change import Change, assess_changes, parse_tolerance
-from storbench.gates.comparison import Comparison, differences, metadata
-from storbench.gates.masking import client_bound_jobs, withhold_passes
+from storbench.gates.comparison import (
+    Comparison,
+    client_bound_jobs,
+    differences,
+    metadata,
+    withhold_passes,
+)
 from storbench.results.combine import pool_runs
 from storbench.results.metrics import (
     Metric,

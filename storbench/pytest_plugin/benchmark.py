@@ -23,8 +23,7 @@ from storbench.gates.compare import (
     compare,
     values_of,
 )
-from storbench.gates.comparison import Comparison
-from storbench.gates.masking import client_bound_jobs
+from storbench.gates.comparison import Comparison, client_bound_jobs
 from storbench.pytest_plugin import settings
 from storbench.pytest_plugin.record import GateRecord
 from storbench.pytest_plugin.settings import is_parallel, refuse_if_parallel

@@ -51,7 +51,7 @@ _WITHOUT_DATA_DIGESTS = {"fedora", "rhel", "centos", "rocky"}
 _SWITCHES = {"Yes": ("No", "Yes"), "No": ("No", "Yes"), "CRC32C": ("None", "CRC32C")}
 
 
-class Setting(NamedTuple):
+class AdvisedSetting(NamedTuple):
     name: str
     found: str | None  # None where it could not be read
     advised: str
@@ -72,13 +72,13 @@ class Inspection(Displayed):
     path: str
     storage: dict[str, Any]
     product: str = ""  # whose advice applies
-    settings: tuple[Setting, ...] = ()
+    settings: tuple[AdvisedSetting, ...] = ()
 
     def __repr__(self) -> str:
         return f"<Inspection of {self.path}: {len(self.differences)} differences>"
 
     @property
-    def differences(self) -> list[Setting]:
+    def differences(self) -> list[AdvisedSetting]:
         return [each for each in self.settings if each.differs]
 
 
@@ -113,11 +113,11 @@ def _has_data_digests() -> bool:
     return _WITHOUT_DATA_DIGESTS.isdisjoint([system["ID"], *system.get("ID_LIKE", "").split()])
 
 
-def _iscsi_settings(target: str) -> Iterator[Setting]:
-    def advised(name: str, found: str | None, value: str) -> Setting:
+def _iscsi_settings(target: str) -> Iterator[AdvisedSetting]:
+    def advised(name: str, found: str | None, value: str) -> AdvisedSetting:
         words = ["iscsiadm", "-m", "node", "-T", target, "-o", "update", "-n", name, "-v", value]
         applies = not name.endswith("DataDigest") or _has_data_digests()
-        return Setting(name, found, value, shlex.join(words), applies)
+        return AdvisedSetting(name, found, value, shlex.join(words), applies)
 
     sessions = devices.iscsi_sessions(target)
     connections = [devices.iscsi_connection(session) for session in sessions]
@@ -134,7 +134,7 @@ def _iscsi_settings(target: str) -> Iterator[Setting]:
     yield from (advised(name, None, value) for name, value in _NOT_IN_SYSFS.items())
 
 
-def _multipath_settings(storage: Storage, target: str, disk: Path) -> Iterator[Setting]:
+def _multipath_settings(storage: Storage, target: str, disk: Path) -> Iterator[AdvisedSetting]:
     holders = devices.holders_of(disk)
     maps = [each for each in holders if devices.is_multipath_map(each) and each in storage.layers]
     live, use = LiveMap({}), "not in use"
@@ -145,15 +145,17 @@ def _multipath_settings(storage: Storage, target: str, disk: Path) -> Iterator[S
         if paths < (sessions := len(devices.iscsi_sessions(target))):
             use = f"on {paths} of {sessions} sessions"
             fix = "see which paths are failed or blacklisted, with `multipathd show paths`"
-    yield Setting("multipath", use, "in use", fix)
+    yield AdvisedSetting("multipath", use, "in use", fix)
     for name, value in _OF_MULTIPATH.items():
         line = f'{name} "{value}"' if " " in value else f"{name} {value}"
-        yield Setting(name, live.settings.get(name), value, f"in /etc/multipath.conf: {line}")
+        yield AdvisedSetting(
+            name, live.settings.get(name), value, f"in /etc/multipath.conf: {line}"
+        )
 
 
-def _accelerated_networking() -> Setting:
+def _accelerated_networking() -> AdvisedSetting:
     found = {True: "on", False: "off", None: None}[devices.has_accelerated_networking()]
-    return Setting(
+    return AdvisedSetting(
         "Accelerated Networking", found, "on", "turn it on for the VM's network interface"
     )
 

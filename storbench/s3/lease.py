@@ -17,8 +17,11 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from msgspec import Struct
+
+from storbench.base import forms
 from storbench.base.errors import Refused
 from storbench.base.text import printable
 from storbench.base.threads import start_thread
@@ -32,7 +35,6 @@ RENEWAL_SECONDS = 5.0
 EXPIRY_SECONDS = 4 * RENEWAL_SECONDS  # a lease that is younger may have a live run
 OWN_NAME = "storbench-[0-9a-f]{16}"
 _SUFFIX = ".lease"
-_FORMAT = 1
 _MAX_BYTES = 2**14
 _PROPAGATION_SECONDS = 2.0
 _UNREADABLE_CLASSES = ("GLACIER", "DEEP_ARCHIVE")  # until restored
@@ -85,6 +87,16 @@ def _process_identity(pid: int) -> str | None:
     return hashlib.sha256(f"{boot} {pid} {process.start_time}".encode()).hexdigest()[:32]
 
 
+class SavedLease(Struct, kw_only=True):
+    storbench_lease: Literal[1]  # its format
+    url: str  # of its prefix, so that a copy elsewhere is no evidence
+    has_uploads: bool
+    objects: int = 0  # as in Scratch
+    pid: int
+    process: str | None  # tells that process from any other with its id
+    renewed: str  # in ISO 8601
+
+
 class Lease:
     """Writes and renews a lease. A failure is safe: others never clean a prefix that has none."""
 
@@ -93,17 +105,19 @@ class Lease:
         self.is_versioned = False  # the store lists that version
         self.is_written = False
         self._store, self._key = store, lease_key(scratch.prefix)
-        self._fields = {
-            "storbench_lease": _FORMAT,
-            "url": f"s3://{store.bucket}/{scratch.prefix}",  # so that a copy is no evidence
-            "has_uploads": scratch.has_uploads,
-            "objects": scratch.objects,
-            "pid": os.getpid(),
-            "process": _process_identity(os.getpid()),
-        }
+        self._saved = SavedLease(
+            storbench_lease=1,
+            url=f"s3://{store.bucket}/{scratch.prefix}",
+            has_uploads=scratch.has_uploads,
+            objects=scratch.objects,
+            pid=os.getpid(),
+            process=_process_identity(os.getpid()),
+            renewed="",
+        )
 
     def write(self) -> None:
-        body = json.dumps({**self._fields, "renewed": datetime.now(UTC).isoformat()}).encode()
+        self._saved.renewed = datetime.now(UTC).isoformat()
+        body = forms.to_text(self._saved).encode()
         workload = self._store.workload
         headers = [header for header in workload.all_headers if not header.hampers_lease]
         put = partial(self._store.send, "PUT", self._key, body=body, right="s3:PutObject")
@@ -175,7 +189,7 @@ class Lease:
             except StoreError as error:
                 failures += 1
                 if failures * RENEWAL_SECONDS == EXPIRY_SECONDS:
-                    message = f"can't renew the lease of {self._fields['url']}: {error}"
+                    message = f"can't renew the lease of {self._saved.url}: {error}"
                     _log.warning(printable(message))
 
 
@@ -197,14 +211,14 @@ def read_lease(store: Store, prefix: str) -> LeaseState | None:
             raise
         return None
     try:
-        fields = json.loads(reply.body[:_MAX_BYTES])
-        if (fields["storbench_lease"], fields["url"]) != (_FORMAT, f"s3://{store.bucket}/{prefix}"):
+        saved = forms.convert(json.loads(reply.body[:_MAX_BYTES]), SavedLease)
+        if saved.url != f"s3://{store.bucket}/{prefix}":
             return None
-        identity = _process_identity(int(fields["pid"]))
-        runs_here = identity is not None and identity == fields["process"]
-        scratch = Scratch(prefix, bool(fields["has_uploads"]), int(fields.get("objects", 0)))
-        return LeaseState(fields["renewed"], _age(reply, fields["renewed"]), runs_here, scratch)
-    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+        identity = _process_identity(saved.pid)
+        runs_here = identity is not None and identity == saved.process
+        scratch = Scratch(prefix, saved.has_uploads, saved.objects)
+        return LeaseState(saved.renewed, _age(reply, saved.renewed), runs_here, scratch)
+    except forms.DAMAGE:
         return None
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from storbench.base.units import format_size, plural
-from storbench.qualification.inspection import Inspection, Setting
+from storbench.qualification.inspection import AdvisedSetting, Inspection
 from storbench.views.document import Document, DocumentBlock, Paragraph, Table
 
 _AFTERWARDS = (
@@ -41,7 +41,7 @@ def _advice(inspection: Inspection) -> Iterator[DocumentBlock]:
         yield Paragraph(_AFTERWARDS, "note")
 
 
-def _cells(setting: Setting) -> list[str]:
+def _cells(setting: AdvisedSetting) -> list[str]:
     if not setting.applies:
         outcome = "not applicable"
     elif setting.differs:
