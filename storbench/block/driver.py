@@ -15,11 +15,16 @@ from storbench import _engine
 from storbench.base.errors import Refused
 from storbench.base.findings import finding
 from storbench.base.forks import owned
-from storbench.block.evidence import Part, Place, StageJobs
-from storbench.block.findings import examine, without_own_counters
+from storbench.block.findings import (
+    JobOnDisks,
+    PlacedFile,
+    StageJobs,
+    examine,
+    without_own_counters,
+)
 from storbench.block.verify import Written, fill_for_reader, read_back
 from storbench.linux.storage import canonical_name, storage_of
-from storbench.local import conflicts, in_use, layout, preflight
+from storbench.local import in_use, layout, preflight
 from storbench.local.block_engine import (
     NO_DESCRIPTOR,
     advice_for,
@@ -29,14 +34,20 @@ from storbench.local.block_engine import (
     start_load,
     with_engine,
 )
-from storbench.local.caches import Timing, Transfer, time_singly
-from storbench.local.conflicts import claim_for_verifying, claim_for_writing, ranges_of
+from storbench.local.caches import DataTransfer, Timing, time_singly
 from storbench.local.held import Held, holding, plain_names, route_to
 from storbench.local.in_use import check_not_in_use
 from storbench.local.marks import Mark, store_busy, writer_id
 from storbench.local.ownership import Owner, owner_of, settle, vouching, writing
 from storbench.local.preflight import MOST_HELD, buffer_bytes, check_buffers
-from storbench.local.regions import default_cursor, plan_regions
+from storbench.local.regions import (
+    check_at_once,
+    claim_for_verifying,
+    claim_for_writing,
+    default_cursor,
+    plan_regions,
+    ranges_of,
+)
 from storbench.local.target import Needs, Target, admit, find_targets, open_target, paths_of
 from storbench.local.traffic import Meter
 from storbench.results.result import Result
@@ -48,6 +59,8 @@ from storbench.workloads.block_values import SECTOR
 from storbench.workloads.workload import Host
 
 SMOKE_SIZE = 32 * 2**20
+_PAGE = 4096
+_SPOTS = 64  # sectors that are sampled for storbench's stamps
 
 
 class _StageResources:
@@ -69,7 +82,7 @@ class BlockDriver(Driver[Block]):
         preflight.check_together(workloads)
 
     def check_stage(self, jobs: Mapping[str, Block]) -> None:
-        conflicts.check_at_once(jobs)
+        check_at_once(jobs)
 
     def hold(self, workload: Block, context: RunContext) -> Held:
         paths = paths_of(workload) if workload.uses_storage else ()
@@ -167,10 +180,8 @@ class BlockJob(Job):
             self.opened.inodes,
         )
         super().__init__(self.workload, load)
-        context.callback(
-            lambda: self.opened.note_inodes({row[1]: row[3] for row in self._outcomes})
-        )
-        self.part = Part(
+        context.callback(self._note_inodes)
+        self.part = JobOnDisks(
             self.workload, load, self.regions, self.opened.places, self.opened.unwritten
         )
         self.stage.parts.append(self.part)
@@ -180,6 +191,9 @@ class BlockJob(Job):
         """Of each region: its thread, its file, the blocks written, and the inode that it had."""
         numbers = iter(array("Q", self.load.run.collect()))
         return list(zip(numbers, numbers, numbers, numbers, strict=True))
+
+    def _note_inodes(self) -> None:
+        self.opened.note_inodes({file: inode for _, file, _, inode in self._outcomes})
 
     def begin(self) -> None:
         self.meter.begin()
@@ -208,7 +222,7 @@ class BlockJob(Job):
             return result  # no one knows what the blocks hold
         return self._verified(result) if self.verify_key and self.changes else result
 
-    def _time_singly(self, result: Result, transfer: Transfer) -> Timing | None:
+    def _time_singly(self, result: Result, transfer: DataTransfer) -> Timing | None:
         """For a job whose I/Os waited for each other, or for a server that slept in between."""
         job, region = self.workload, self.regions[0]
         _, file = self.opened.files[region.file]
@@ -240,9 +254,6 @@ def _resolved(declared: Block, targets: list[Target], until_stopped: bool) -> Bl
         read_percent=declared.mix.get("read", 0) * 100 if declared.pattern.endswith("rw") else None,
         cursor=declared.cursor or (None if declared.verify else default_cursor(declared)),
     )
-
-
-_PAGE = 4096
 
 
 def own_options(workload: Block, host: Host) -> dict[str, Any]:
@@ -296,13 +307,11 @@ def _own_range(workload: Block, targets: list[Target], host: Host) -> dict[str, 
 # Opening a job's targets: each is judged again, claimed, marked and made ready
 
 
-_SPOTS = 64
-
-
 class Opened:
-    """They stay open until the run ends, unless the engine opens them itself and they are many.
+    """A job's targets, open until the run ends.
 
-    Such a job may have more files than a process can hold. Its own stay marked as busy meanwhile.
+    Under open_files a job may have more files than a process can hold. Those are closed at once,
+    and the ones that are ours stay marked as busy until the run ends.
     """
 
     def __init__(self, workload: Block, key: int, stage: StageJobs, context: RunContext) -> None:
@@ -311,7 +320,7 @@ class Opened:
         self._unsettled: dict[int, tuple[str, Mark]] = {}
         self.files: list[tuple[str, int]] = []
         self.inodes: list[int] = []  # 0 for a file that the engine creates
-        self.places: list[Place] = []
+        self.places: list[PlacedFile] = []
         self.claims: list[int] = []
         self.unwritten: dict[str, int] = {}
 
@@ -365,8 +374,9 @@ class Opened:
         if workload.changes_data and target.kind == "device":
             claimed = context.shared.get(_StageResources).claimed_devices
             self.claims += held.enter_context(in_use.claim(target.path, workload.host, claimed))
-        if unwritten := needs.unwritten or (workload.reads and sum(map(len, needs.gaps))):
-            self.unwritten[target.path] = int(unwritten)
+        gaps_to_read = sum(map(len, needs.gaps)) if workload.reads else 0
+        if unwritten := needs.unwritten or gaps_to_read:
+            self.unwritten[target.path] = unwritten
         if workload.verify_only and workload.data == "random":
             _check_written_here(target)
         self._advise(file, target)
@@ -389,7 +399,8 @@ class Opened:
     def _mark(self, file: int, target: Target, needs: Needs, held: ExitStack) -> None:
         workload, stays_busy = self._workload, self._context.cancellation.stuck
         if self._is_brief:
-            (stays_busy := threading.Event()).set()
+            stays_busy = threading.Event()
+            stays_busy.set()
             self._context.enter_context(vouching(os.fstat(file)))
         stamped = needs.ours and _keeps_stamps(workload)
         mark = held.enter_context(writing(file, stays_busy, target.end, stamped))

@@ -13,10 +13,18 @@ from storbench.base.forks import owned
 from storbench.base.progress import Progress
 from storbench.local import marks
 from storbench.local.block_engine import NO_DESCRIPTOR, expected_bytes, start_load, with_engine
-from storbench.local.conflicts import Span, claim_for_verifying, covers, overlap
 from storbench.local.held import Held, holding, plain_names
 from storbench.local.preflight import MOST_HELD
-from storbench.local.regions import UNLIMITED, Region, count_extents, extent_ends
+from storbench.local.regions import (
+    UNLIMITED,
+    Region,
+    Span,
+    claim_for_verifying,
+    count_extents,
+    covers,
+    extent_ends,
+    overlap,
+)
 from storbench.local.target import open_target
 from storbench.results.checks import with_read_back, with_run_findings
 from storbench.results.combine import join_jobs
@@ -133,10 +141,8 @@ def verify(
     jobs = jobs_to_verify(last)
     if not jobs:
         raise Refused("this result records no verified writes; run a block job with verify=True")
-    if (
-        path is not None
-        and len({p for j in jobs.values() for p in j.details["written"]["paths"]}) > 1
-    ):
+    targets = {name for job in jobs.values() for name in job.details["written"]["paths"]}
+    if path is not None and len(targets) > 1:
         raise Refused("this run had several targets; put them back and leave out path")
     with RunContext(progress_for(progress)) as context:
         checked = {name: _verify_job(job, path, context) for name, job in jobs.items()}

@@ -61,7 +61,7 @@ class FilesDriver(Driver[Files]):
             verb = "read" if workload.existing else "written"
             raise Refused(f"{workload.path} can't be {verb}; check its permissions and its mount")
         check_buffers(workload.threads * buffer_size(workload) * (1 + workload.verify))
-        if 0 < (held := _held(workload)) < workload.threads:
+        if 0 < (held := _made_beforehand(workload)) < workload.threads:
             raise Refused(
                 f"{workload.threads} threads can't share {plural(held, 'file')}; use more `files`"
             )
@@ -120,14 +120,16 @@ def _makes_files(workload: Files) -> bool:
     return not (workload.existing or workload.named)
 
 
-def _held(workload: Files) -> int:
+def _made_beforehand(workload: Files) -> int:
     """How many files are made beforehand, to be renamed or deleted."""
     return _count(workload) if workload.mix.keys() & {"rename", "delete"} else 0
 
 
 def _most_changing(workload: Files) -> int:
     grows = workload.growth > 0 and not workload.is_open_ended
-    return _held(workload) + (min(_count(workload), workload.ops or MAX_FILES) if grows else 0)
+    return _made_beforehand(workload) + (
+        min(_count(workload), workload.ops or MAX_FILES) if grows else 0
+    )
 
 
 def _check_room(prepared: Iterable[Files], running: Iterable[Files]) -> None:
@@ -175,9 +177,8 @@ def _make_fixed(workload: Files, context: RunContext) -> Tree:
     tree, threads = _new_tree(workload, context), max(workload.threads, _LEAST_MAKERS)
     counts = [share_of(tree.files, thread, threads) for thread in range(threads)]
     ends = accumulate(counts)
-    _fill(
-        workload, tree, [Share(end - n, end) for n, end in zip(counts, ends, strict=True)], context
-    )
+    shares = [Share(end - count, end) for count, end in zip(counts, ends, strict=True)]
+    _fill(workload, tree, shares, context)
     return tree
 
 
@@ -230,20 +231,16 @@ class FilesJob(Job):
 
     def _changing_shares(self, workload: Files) -> list[Share]:
         """Each thread has directories of its own."""
-        threads, held = workload.threads, _held(workload)
+        threads, held = workload.threads, _made_beforehand(workload)
         extra = _count(workload)
         if workload.is_open_ended:
             # Half of the room, so that the file system is not measured when it is all but full.
             extra = int(min(MAX_FILES, max(0, files_that_fit(workload) - held) / 2))
         step = _NUMBERS_PER_THREAD // workload.files_per_dir * workload.files_per_dir
-        shares = [
-            Share(
-                t * step,
-                t * step + (own := share_of(held, t, threads)),
-                own + share_of(extra, t, threads),
-            )
-            for t in range(threads)
-        ]
+        shares = []
+        for thread in range(threads):
+            head, own = thread * step, share_of(held, thread, threads)
+            shares.append(Share(head, head + own, most=own + share_of(extra, thread, threads)))
         if held:
             _fill(workload, self.changing, shares, self.context)
         return shares
@@ -307,7 +304,8 @@ def _resolved(workload: Files, fixed: Tree) -> Files:
 
 def _op_limit(workload: Files, fixed: Tree) -> int | None:
     one_pass = fixed.directories if workload.op == "list" else fixed.files or _count(workload)
-    return min(filter(None, [workload.ops, (workload.passes or 0) * one_pass]), default=None)
+    limits = [workload.ops, (workload.passes or 0) * one_pass]
+    return min((limit for limit in limits if limit), default=None)
 
 
 def _ends_after(workload: Files) -> int | None:

@@ -84,7 +84,8 @@ def walk(route: str, wants_files: bool) -> Iterator[bytes]:
                 if _is_left_out(entry):
                     continue
                 levels.append((name + b"/", os.scandir(entry.path)))
-                yield from () if wants_files else [name]
+                if not wants_files:
+                    yield name
             elif wants_files and entry.is_file(follow_symlinks=False):
                 yield name
     except OSError as error:

@@ -7,8 +7,8 @@ from storbench.base.findings import Finding, finding, reread, stopped_early
 from storbench.base.units import format_duration, plural
 from storbench.linux.mounts import IN_MEMORY
 from storbench.linux.storage import Storage
-from storbench.local.caches import FASTER_THAN_STORAGE, Transfer, judge, service
-from storbench.local.traffic import Route
+from storbench.local.caches import FASTER_THAN_STORAGE, DataTransfer, judge, service
+from storbench.local.traffic import StorageRoute, top_of
 from storbench.results.result import Result
 from storbench.workloads.files import DIRECT_UNIT, Files
 
@@ -17,9 +17,12 @@ _LEAST_METADATA = 16  # bytes from a device for each file that is looked up ther
 _CALLS_TO_READ, _CALLS_TO_CREATE = 3, 5  # that reach a FUSE server, from the look-up to the close
 
 
-def examine(result: Result, workload: Files, route: Route, free_inodes: int | None) -> Result:
+def examine(
+    result: Result, workload: Files, route: StorageRoute, free_inodes: int | None
+) -> Result:
     """The result with its storage described, and the findings. `workload` is as declared."""
-    ((storage, *_),), (top,) = route.stacks, route.tops
+    (stack,) = route.stacks  # a files job has one path
+    storage, top = stack[0], top_of(stack)
     read = sum(thread.device_read for thread in result.threads)
     # A file system that is not local reports no I/O to the kernel's counters.
     is_counted = top.is_countable or top.file_system in IN_MEMORY
@@ -39,18 +42,18 @@ def examine(result: Result, workload: Files, route: Route, free_inodes: int | No
     ).with_findings(findings)
 
 
-def _transfers(result: Result, workload: Files, read: int) -> Iterator[Transfer]:
+def _transfers(result: Result, workload: Files, read: int) -> Iterator[DataTransfer]:
     issued, direct, sizes = result.details["issued"], workload.direct, workload.sizes
     smallest = None if workload.existing else min(sizes)
     if "read" in issued:
         advice = "" if direct or workload.drop_cache else "Use `drop_cache`."
-        yield Transfer("read", ("read",), direct, 0, advice, read, _CALLS_TO_READ, smallest)
+        yield DataTransfer("read", ("read",), direct, 0, advice, read, _CALLS_TO_READ, smallest)
     if "create" in issued:
         # Direct I/O can't end within a block, so a file's last bytes go through the page cache.
         tails = sum(size % DIRECT_UNIT for size in sizes) / (sum(sizes) or 1)
         is_unsynced = issued["create"]["bytes"] and not workload.fsync and (tails or not direct)
         advice = "Direct I/O leaves it each file's last bytes, short of 4 KiB. " if direct else ""
-        yield Transfer(
+        yield DataTransfer(
             "write",
             ("create",),
             direct,

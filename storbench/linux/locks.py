@@ -29,7 +29,7 @@ def _take(file: int, start: int, length: int, kind: int) -> bool:
 
 
 def _find(file: int, start: int, length: int) -> int | None:
-    """Where a lock begins that another open file has on any of these bytes."""
+    """The start of another open file's lock on any of these bytes, if there is one."""
     try:
         kind, _, found, _, _ = lock_byte(file, start, fcntl.F_OFD_GETLK, fcntl.F_WRLCK, length)
     except OSError:
@@ -61,11 +61,11 @@ class Lock(enum.IntEnum):
         if kind == fcntl.F_UNLCK:
             return False
         # Another program's lock on the whole file covers this byte too.
-        return (start, length) == (self, 1) or None
+        return True if (start, length) == (self, 1) else None
 
 
 class Zone(enum.IntEnum):
-    """Shared locks that publish numbers: a lock's place within its zone is the number."""
+    """Ranges of shared locks. A number, such as a process id, is stored as a lock's offset."""
 
     SIZES = _FIRST + _ZONE  # that writers may leave the file at
     WRITTEN = _FIRST + 2 * _ZONE  # offsets
@@ -84,7 +84,7 @@ class Zone(enum.IntEnum):
         """One of `numbers` that another open file has published."""
         numbers = range(numbers.start, min(numbers.stop, _ZONE))
         found = _find(file, self + numbers.start, len(numbers)) if numbers else None
-        if found is None or found < _FIRST:  # the latter is another program's
+        if found is None or found < _FIRST:  # a lock that starts lower is another program's
             return None
         return max(found - self, numbers.start)
 
@@ -94,6 +94,7 @@ class Zone(enum.IntEnum):
     def name_run(self, file: int) -> str:
         """For a message: the other run that has published its process id here."""
         own = os.getpid()
+        # The other run may be in this process, but that is the least likely.
         pid = self.find(file, range(own)) or self.find(file, range(own + 1, _ZONE))
         pid = pid or self.find(file, range(own, own + 1))
         return f"another storbench run (process {pid})" if pid else "another storbench run"

@@ -1,4 +1,7 @@
-"""Choosing the engine, and giving it a workload as struct sb_block_job in csrc/block/job.h."""
+"""Choosing the engine, and giving it a workload as struct sb_block_job in csrc/block/job.h.
+
+It runs block jobs, and also lays out the files of any job.
+"""
 
 import math
 import os
@@ -48,7 +51,8 @@ def with_engine(workload: Block, probe: bool = False) -> Block:
             "`engine=auto`, which picks the best available engine"
         )
     depth = workload.queue_depth or (1 if engine in ("sync", "mmap") else DEFAULT_DEPTH)
-    depth = 1 if workload.trims else depth
+    if workload.trims:
+        depth = 1
     return workload.replace(engine=engine, queue_depth=depth, direct=workload.is_direct)
 
 
@@ -109,6 +113,7 @@ def start_load(
     claims: Sequence[int] = (),
     inodes: Sequence[int] = (),
     reads_once: bool = False,
+    tail_size: int = 0,
 ) -> EngineHandle:
     """`files` are names and descriptors, which the engine duplicates.
 
@@ -116,6 +121,7 @@ def start_load(
     Under open_files it opens only files with those `inodes`, and creates any whose inode is 0, in
     the directories that the workload holds.
     With `reads_once`, it ends when each block that was written has been read.
+    Where less than a block is left of a region, it does I/Os of `tail_size`, if that is given.
     """
     threads, depth = workload.threads, workload.queue_depth or 1
     ops = 0 if workload.layout_only else workload.ops
@@ -142,7 +148,7 @@ def start_load(
         "reads_once": reads_once,
         "inodes": array("Q", inodes or [0] * len(files)),
         **_file_fields(workload, files, claims),
-        **_access_fields(workload),
+        **_access_fields(workload, tail_size),
         **_pace_fields(workload),
         **_data_fields(workload, verify_key),
     }
@@ -181,19 +187,20 @@ def _file_fields(
     }
 
 
-def _access_fields(workload: Block) -> dict[str, object]:
-    sizes, (random_reads, random_writes) = workload.sizes, _random_shares(workload)
+def _access_fields(workload: Block, tail_size: int) -> dict[str, object]:
+    smallest = tail_size or workload.sizes[0]
+    random_reads, random_writes = _random_shares(workload)
     skew, skew_by = _skew(workload)
     return {
-        "read_sizes": _size_table(workload.block_size),
-        "write_sizes": _size_table(workload.write_block_size or workload.block_size),
-        "smallest": sizes[0],
-        "largest": sizes[-1],
+        "read_sizes": _size_table(workload.block_size, tail_size),
+        "write_sizes": _size_table(workload.write_block_size or workload.block_size, tail_size),
+        "smallest": smallest,
+        "largest": workload.sizes[-1],
         "weights": _weights(workload),
         "trims_first": workload.trims and workload.writes,
         "random_reads": round(random_reads * CERTAIN),
         "random_writes": round(random_writes * CERTAIN),
-        "align": workload.align or sizes[0],
+        "align": workload.align or smallest,
         "has_stride": workload.stride is not None,
         "stride": (workload.stride or 0) % 2**64,
         "repeats": workload.repeats or bool(workload.zones),
@@ -281,18 +288,23 @@ def _random_shares(workload: Block) -> tuple[float, float]:
     return reads / 100, writes / 100
 
 
-def _size_table(sizes: Sizes) -> "array[int]":
+def _size_table(sizes: Sizes, tail_size: int) -> "array[int]":
+    """Rows of struct sb_size_share. The tail's size has no share, so it is never drawn."""
     running = list(accumulate(weight for _, weight in shares(sizes)))
     below = (round(total / running[-1] * CERTAIN) for total in running)
     rows = zip((size for size, _ in shares(sizes)), below, strict=True)
-    return array("Q", chain.from_iterable(rows))
+    tail = (tail_size, 0) if tail_size else ()
+    return array("Q", chain(tail, *rows))
 
 
 def _zone_table(zones: Zones) -> "array[float]":
     """Rows of struct sb_zone. The last takes what the others leave."""
     table, below, start = array("d"), 0.0, 0.0
     for share, part in zones:
-        table.extend((below := below + share / 100, start, start := start + part / 100))
+        below += share / 100
+        end = start + part / 100
+        table.extend((below, start, end))
+        start = end
     if zones:
         table.extend((1.0, start, 1.0))
     return table

@@ -12,7 +12,7 @@ from storbench.base.findings import Finding, finding, without_overruled
 from storbench.base.forks import owned
 from storbench.base.units import format_duration, format_size
 from storbench.linux.mounts import IN_MEMORY
-from storbench.local.traffic import Route, Stack, top_of
+from storbench.local.traffic import Stack, StorageRoute, top_of
 from storbench.results.measurement import Details, Metrics
 from storbench.results.result import Result
 from storbench.workloads.block_values import SECTOR
@@ -25,7 +25,7 @@ _MEDIAN_TO_FASTEST = 5  # at most, for calls that memory answers: waking a serve
 _PROBE_SECONDS, _PROBE_CALLS = 0.2, 1000  # at most
 
 
-class Transfer(NamedTuple):
+class DataTransfer(NamedTuple):
     """A job's reads, or its writes."""
 
     op: str  # read or write
@@ -47,11 +47,14 @@ class Timing(NamedTuple):
     size: float
 
 
-Probe = Callable[[Transfer], Timing | None]
+Probe = Callable[[DataTransfer], Timing | None]
 
 
 def judge(
-    result: Result, route: Route, transfers: Sequence[Transfer], probe: Probe | None = None
+    result: Result,
+    route: StorageRoute,
+    transfers: Sequence[DataTransfer],
+    probe: Probe | None = None,
 ) -> tuple[list[Finding], Details]:
     """At most one finding, and the evidence. `probe` times operations that are made singly."""
     direct, synced = any(t.direct for t in transfers), any(t.syncs for t in transfers)
@@ -73,7 +76,7 @@ def judge(
     return without_overruled(found)[:1], details
 
 
-def in_memory(route: Route, direct: bool, synced: bool) -> Finding | None:
+def in_memory(route: StorageRoute, direct: bool, synced: bool) -> Finding | None:
     """What the mounts alone show."""
     for stack, path in route.stacks.items():
         if top_of(stack).file_system in IN_MEMORY:
@@ -93,19 +96,21 @@ def in_memory(route: Route, direct: bool, synced: bool) -> Finding | None:
 def _place(stack: Stack, path: str) -> str:
     layers = []
     for layer in stack:
-        layers += [layer.file_system] if layer.mount else []
-        layers += ["a loop device"] if layer.devices and layer is not stack[-1] else []
+        if layer.mount:
+            layers.append(layer.file_system)
+        if layer.devices and layer is not stack[-1]:
+            layers.append("a loop device")
     if not stack[-1].mount:
         layers.append("a device")
     return f"{path} is on {' over '.join(layers)}"
 
 
-def _issued(result: Result, transfer: Transfer) -> int:
+def _issued(result: Result, transfer: DataTransfer) -> int:
     return int(result.details["issued"][transfer.series[0]]["bytes"])
 
 
 def _weigh(
-    result: Result, route: Route, transfer: Transfer, probe: Probe | None
+    result: Result, route: StorageRoute, transfer: DataTransfer, probe: Probe | None
 ) -> tuple[float | None, str]:
     """The share that reached a device, if that is known; and the evidence, if it is too little."""
     if not (issued := _issued(result, transfer)):
@@ -133,15 +138,19 @@ def _weigh(
     return None, ""
 
 
-def _least(transfer: Transfer, issued: int) -> float:
+def _least(transfer: DataTransfer, issued: int) -> float:
     """The bytes that must reach a device, if the job did what it asked for."""
     if transfer.syncs and not transfer.direct:
         # A block that is rewritten between syncs goes out once, but each sync writes something.
         return min(issued, transfer.syncs * SECTOR) / 2
-    return (REACHED - transfer.excused) * issued if transfer.direct or not transfer.buffered else 0
+    if transfer.buffered and not transfer.direct:
+        return 0
+    return (REACHED - transfer.excused) * issued
 
 
-def _memory_latency(result: Result, route: Route, transfer: Transfer, probe: Probe | None) -> float:
+def _memory_latency(
+    result: Result, route: StorageRoute, transfer: DataTransfer, probe: Probe | None
+) -> float:
     """The least latency, if apart from queueing it is that of memory; otherwise 0."""
     timed = [service(result, name) for name in transfer.series if name in result]
     if not (timed and result.seconds and all(each.ops for each in timed)):
@@ -161,7 +170,8 @@ def _memory_latency(result: Result, route: Route, transfer: Transfer, probe: Pro
     if turn > slack * limit(size):
         return 0
     # Storage that serves many at once has as short a turn. Only a lone operation tells them apart.
-    if alone := probe and probe(transfer):
+    alone = probe(transfer) if probe else None
+    if alone:
         fastest, most = alone.fastest, limit(alone.size)
         is_typical = alone.median < slack * most
     else:
@@ -182,7 +192,7 @@ def _in_flight(result: Result) -> float:
     return max(1.0, sum(t.latency.mean * t.ops for t in timed if t.ops) / result.seconds)
 
 
-def _remedy(transfer: Transfer) -> str:
+def _remedy(transfer: DataTransfer) -> str:
     if transfer.direct:
         return (
             "A cache ignored O_DIRECT, or the data was compressed. Test the storage under it, or "
@@ -191,7 +201,7 @@ def _remedy(transfer: Transfer) -> str:
     return "The syncs did not make the data durable. Check the mount, and what lies under it."
 
 
-def _buffered(transfer: Transfer, share: float | None, shortfall: str) -> Finding:
+def _buffered(transfer: DataTransfer, share: float | None, shortfall: str) -> Finding:
     if shortfall:
         cause = "A cache answered the rest, or the file system compressed or inlined it."
         return finding("buffered", f"{shortfall} {cause}")
@@ -205,7 +215,7 @@ def _buffered(transfer: Transfer, share: float | None, shortfall: str) -> Findin
     return finding("buffered", f"{text} {transfer.buffered}")
 
 
-def time_singly(file: int, span: range, size: int, transfer: Transfer) -> Timing | None:
+def time_singly(file: int, span: range, size: int, transfer: DataTransfer) -> Timing | None:
     """Time small calls, one at a time. A write puts back the bytes that it has just read."""
     times: list[float] = []
     end = time.perf_counter() + _PROBE_SECONDS
@@ -217,8 +227,11 @@ def time_singly(file: int, span: range, size: int, transfer: Transfer) -> Timing
             if os.preadv(own, [block], offset) < size:
                 continue
             if transfer.op == "write":
-                if not any(block[:]) or (began := time.perf_counter()) > end:
-                    continue  # a hole stays one
+                if not any(block[:]):
+                    continue  # writing to a hole would fill it
+                began = time.perf_counter()
+                if began > end:
+                    break
                 os.pwritev(own, [block], offset)
                 if "sync" in transfer.series:
                     os.fdatasync(own)

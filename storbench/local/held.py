@@ -47,7 +47,7 @@ def plain_names() -> Iterator[None]:
         raise
 
 
-class Location(NamedTuple):
+class HeldPath(NamedTuple):
     """Where a path leads. If no directory is held, `name` is the whole path."""
 
     directory: int
@@ -56,9 +56,9 @@ class Location(NamedTuple):
     @property
     def route(self) -> str:
         """For any call that takes a path."""
-        return (
-            self.name if self.directory == _NOT_HELD else f"{route_to(self.directory)}/{self.name}"
-        )
+        if self.directory == _NOT_HELD:
+            return self.name
+        return f"{route_to(self.directory)}/{self.name}"
 
 
 class _Directory:
@@ -161,21 +161,21 @@ class Held(Prepared):
             self._directories[absolute] = directory = _Directory(self.locate(path).route)
             stack.callback(directory.release)
 
-    def locate(self, path: str) -> Location:
+    def locate(self, path: str) -> HeldPath:
         """From the nearest directory that is held."""
         above = absolute = self.absolute(path) if self._directories else "/"
         while not ((directory := self._directories.get(above)) and directory.is_open):
             if above == "/":
-                return Location(_NOT_HELD, path)
+                return HeldPath(_NOT_HELD, path)
             above = os.path.dirname(above)
-        return Location(directory.file, absolute[len(above) :].lstrip("/") or ".")
+        return HeldPath(directory.file, absolute[len(above) :].lstrip("/") or ".")
 
-    def entry(self, path: str) -> Location:
+    def entry(self, path: str) -> HeldPath:
         """As a name in its parent, even if it is a directory that is held."""
         parent, name = os.path.split(self.absolute(path))
         if parent not in self._directories:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), parent)
-        return Location(self._directories[parent].file, name)
+        return HeldPath(self._directories[parent].file, name)
 
     def absolute(self, path: str) -> str:
         """The working directory keeps the name that it had at first. A `..` stays."""

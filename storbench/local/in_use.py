@@ -208,9 +208,10 @@ def _explained(path: str, other: Path) -> Iterator[None]:
 
 
 def _use_of(device: Path | None) -> str:
-    uses = map(_known_use, [device, *partitions(device)] if device else [])
-    unknown = "is mounted, is swap, or is held by another device, program or run"
-    return next(filter(None, uses), unknown)
+    for each in [device, *partitions(device)] if device else []:
+        if use := _known_use(each):
+            return use
+    return "is mounted, is swap, or is held by another device, program or run"
 
 
 def _known_use(device: Path) -> str | None:

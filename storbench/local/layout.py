@@ -18,11 +18,10 @@ from storbench.base.units import format_size
 from storbench.linux.locks import Lock, Zone
 from storbench.local import marks, scratch
 from storbench.local.block_engine import start_load, with_engine
-from storbench.local.conflicts import claim_for_writing
 from storbench.local.held import Held, plain_names, route_to
 from storbench.local.marks import Mark
 from storbench.local.ownership import Owner, confirm, mark_new, owner_of, writing
-from storbench.local.regions import Region
+from storbench.local.regions import Region, claim_for_writing
 from storbench.local.target import (
     Needs,
     Target,
@@ -41,7 +40,7 @@ from storbench.workloads.block_values import SECTOR
 _UNIT = 4096  # satisfies direct I/O on any device
 _LEAST_WAIT = 3.0  # seconds; file times can be as coarse as 2
 _WRITE_SIZE = 2**20
-_DESCRIPTORS_FOR_EACH = 8  # file that is being laid out, with room for what else is open
+_DESCRIPTORS_PER_FILE = 8  # while it is laid out, with room for what else is open
 _FS_IOC_GETVERSION = 0x80087601
 
 
@@ -109,7 +108,7 @@ def prepare(workload: Block, context: RunContext, undo: Undo) -> None:
     files = [target for target in find_targets(workload) if target.kind == "file"]
     # In one order for all runs, so that none waits for a file while holding the other's.
     files.sort(key=lambda target: os.path.realpath(target.route))
-    at_once = max(1, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // _DESCRIPTORS_FOR_EACH)
+    at_once = max(1, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // _DESCRIPTORS_PER_FILE)
     for first in range(0, len(files), at_once):
         with ExitStack() as stack:
             _lay_out(workload, files[first : first + at_once], context, stack)
@@ -190,7 +189,7 @@ def _unlink(route: str, judged: int) -> None:
         os.unlink(route)
 
 
-class _Work(NamedTuple):
+class _PendingFile(NamedTuple):
     target: Target
     file: int
     needs: Needs
@@ -221,7 +220,7 @@ def _lay_out(workload: Block, targets: list[Target], context: RunContext, stack:
 
 def _begin(
     workload: Block, target: Target, targets: list[Target], context: RunContext, stack: ExitStack
-) -> _Work | None:
+) -> _PendingFile | None:
     """Reserve and mark the file, if it needs anything."""
     judge = partial(admit, workload, context=context, blanks=_fills(workload))
     before = os.stat(target.route)
@@ -238,10 +237,10 @@ def _begin(
     claim_for_writing(file, target.path, needs.gaps)
     size = max(needs.size, os.fstat(file).st_size)
     if not needs.ours:
-        return _Work(target, file, needs, size, None)
+        return _PendingFile(target, file, needs, size, None)
     end = _in_units(range(size)).stop
     marking = writing(file, context.cancellation.stuck, end, stamped=not size % SECTOR)
-    return _Work(target, file, needs, size, stack.enter_context(marking))
+    return _PendingFile(target, file, needs, size, stack.enter_context(marking))
 
 
 def _fills(workload: Block) -> bool:
@@ -303,16 +302,15 @@ def _allocate(file: int, needs: Needs) -> None:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
-def _fill(work: list[_Work], workload: Block, context: RunContext) -> None:
+def _fill(work: list[_PendingFile], workload: Block, context: RunContext) -> None:
     regions = []
     for file, item in enumerate(work):
         for gap in map(_in_units, item.needs.gaps):
             regions.append(Region(0, file, gap.start, len(gap), byte_limit=len(gap)))
-    # The small size is all but never drawn; the engine falls back on it at a region's end.
     writer = Block(
         workload.path,
         pattern="write",
-        block_size={_UNIT: 1e-12, _WRITE_SIZE: 1},
+        block_size=_WRITE_SIZE,
         end_fsync=True,
         timeout=workload.timeout,
     )
@@ -320,7 +318,7 @@ def _fill(work: list[_Work], workload: Block, context: RunContext) -> None:
     where = work[0].target.path if len(work) == 1 else f"{len(work)} files"
     with ExitStack() as stack:
         files = [(item.target.path, _open_for_filling(item.file, stack)) for item in work]
-        load = start_load(with_engine(writer), files, regions)
+        load = start_load(with_engine(writer), files, regions, tail_size=_UNIT)
         try:
             run_setup(load, context, f"laying out {format_size(total)} of {where}", total)
         finally:

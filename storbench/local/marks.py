@@ -59,9 +59,9 @@ def load(file: int) -> Mark | None:
         return replace(remembered)
     with suppress(OSError):
         return _decode(os.getxattr(file, _NAME))
-    return _from_mtime(status) or (
-        replace(remembered) if remembered and remembered.is_busy else None
-    )
+    if signed := _from_mtime(status):
+        return signed
+    return replace(remembered) if remembered and remembered.is_busy else None
 
 
 def can_have_attributes(file: int) -> bool:

@@ -81,7 +81,8 @@ def _has_writer(file: int, status: os.stat_result) -> bool:
 @contextmanager
 def vouching(status: os.stat_result) -> Iterator[None]:
     """In place of a lock, while a job of this process writes a file that it does not hold open."""
-    _vouched[key := (status.st_dev, status.st_ino)] += 1
+    key = status.st_dev, status.st_ino
+    _vouched[key] += 1
     try:
         yield
     finally:
@@ -105,9 +106,12 @@ def _holds_nothing(file: int) -> bool:
 
 def _by_samples(file: int, was_busy: bool) -> Owner:
     stamped, zero, other = count_sectors(read_samples(file, range(os.fstat(file).st_size)))
-    if other or not (stamped or (was_busy and not zero) or Lock.CREATED.is_held(file)):
+    if other:
         return Owner.FOREIGN
-    return Owner.PROBABLY_OURS
+    is_only_allocated = was_busy and not zero  # by a run that was killed before it wrote
+    if stamped or is_only_allocated or Lock.CREATED.is_held(file):
+        return Owner.PROBABLY_OURS
+    return Owner.FOREIGN
 
 
 def confirm(file: int, path: str, context: RunContext) -> Owner:
@@ -238,7 +242,7 @@ _READ_SIZE = 2**20
 _BLANK = bytes(4096)
 
 
-class Piece(NamedTuple):
+class Chunk(NamedTuple):
     offset: int  # a multiple of the sector size
     data: bytes
 
@@ -249,18 +253,19 @@ class Sectors(NamedTuple):
     other: int
 
 
-def count_sectors(pieces: Iterable[Piece]) -> Sectors:
-    """It stops at the first piece with a sector that is neither stamped nor zero."""
+def count_sectors(chunks: Iterable[Chunk]) -> Sectors:
+    """It stops at the first chunk with a sector that is neither stamped nor zero."""
     stamped = zero = other = 0
-    for offset, data in pieces:
-        counts = _engine.count_stamps(data, offset)
-        stamped, zero, other = stamped + counts[0], zero + counts[1], counts[2]
+    for offset, data in chunks:
+        more_stamped, more_zero, other = _engine.count_stamps(data, offset)
+        stamped += more_stamped
+        zero += more_zero
         if other:
             break
     return Sectors(stamped, zero, other)
 
 
-def read_samples(file: int, span: range) -> Iterator[Piece]:
+def read_samples(file: int, span: range) -> Iterator[Chunk]:
     """64 KiB of data at both ends, and at even steps between."""
     os.posix_fadvise(file, 0, 0, os.POSIX_FADV_RANDOM)
     step = max(_SAMPLE_SIZE, len(span) // _SAMPLES // _SAMPLE_SIZE * _SAMPLE_SIZE)
@@ -268,11 +273,12 @@ def read_samples(file: int, span: range) -> Iterator[Piece]:
         wanted = _SAMPLE_SIZE
         for extent in islice(data_extents(file, start, min(start + step, span.stop)), MAX_GAPS):
             yield _read(file, extent[:wanted])
-            if (wanted := wanted - len(extent)) <= 0:
+            wanted -= len(extent)
+            if wanted <= 0:
                 break
 
 
-def read_spots(file: int) -> Iterator[Piece]:
+def read_spots(file: int) -> Iterator[Chunk]:
     """A sector at each end and one in the middle: few enough for every file of every run."""
     os.posix_fadvise(file, 0, 0, os.POSIX_FADV_RANDOM)
     size = os.fstat(file).st_size
@@ -280,7 +286,7 @@ def read_spots(file: int) -> Iterator[Piece]:
         yield _read(file, range(offset, offset - offset % SECTOR + SECTOR))
 
 
-def read_all(file: int, span: range, label: str, context: RunContext) -> Iterator[Piece]:
+def read_all(file: int, span: range, label: str, context: RunContext) -> Iterator[Chunk]:
     """Under a progress bar, and without filling the page cache."""
     os.posix_fadvise(file, 0, 0, os.POSIX_FADV_SEQUENTIAL)
     with context.progress.task(label, len(span)) as task:
@@ -292,10 +298,10 @@ def read_all(file: int, span: range, label: str, context: RunContext) -> Iterato
                 task.update(start - span.start)
 
 
-def _read(file: int, span: range) -> Piece:
+def _read(file: int, span: range) -> Chunk:
     start = span.start - span.start % SECTOR
     data = bytearray(span.stop - start)
-    return Piece(start, bytes(data[: os.preadv(file, [data], start)]))
+    return Chunk(start, bytes(data[: os.preadv(file, [data], start)]))
 
 
 def find_blanks(file: int, span: range, path: str, context: RunContext) -> list[range]:
@@ -317,23 +323,23 @@ def find_blanks(file: int, span: range, path: str, context: RunContext) -> list[
             continue
         if zeros_may_be_data and not count_sectors(samples).stamped:
             continue
-        pieces = read_all(file, part, f"looking for unwritten blocks in {path}", context)
-        blanks += gaps_between(_written_extents(pieces), part.start, part.stop)
+        chunks = read_all(file, part, f"looking for unwritten blocks in {path}", context)
+        blanks += gaps_between(_written_extents(chunks), part.start, part.stop)
     return blanks
 
 
-def _blocks(pieces: Iterable[Piece]) -> Iterator[Piece]:
-    for offset, data in pieces:
+def _blocks(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    for offset, data in chunks:
         for at in range(0, len(data), len(_BLANK)):
-            yield Piece(offset + at, data[at : at + len(_BLANK)])
+            yield Chunk(offset + at, data[at : at + len(_BLANK)])
 
 
-def _is_blank(block: Piece) -> bool:
+def _is_blank(block: Chunk) -> bool:
     return _BLANK.startswith(block.data)
 
 
-def _written_extents(pieces: Iterable[Piece]) -> Iterator[range]:
-    for is_blank, blocks in groupby(_blocks(pieces), _is_blank):
+def _written_extents(chunks: Iterable[Chunk]) -> Iterator[range]:
+    for is_blank, blocks in groupby(_blocks(chunks), _is_blank):
         if not is_blank:
             first = next(blocks)
             length = len(first.data) + sum(len(block.data) for block in blocks)

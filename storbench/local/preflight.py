@@ -10,10 +10,9 @@ from storbench.base.units import format_size
 from storbench.linux.process import free_aio_slots, memory_limits, physical_memory
 from storbench.local import in_use
 from storbench.local.block_engine import with_engine
-from storbench.local.conflicts import file_of
 from storbench.local.held import plain_names
 from storbench.local.in_use import check_not_in_use
-from storbench.local.regions import plan_regions
+from storbench.local.regions import file_of, plan_regions
 from storbench.local.scratch import remove_orphans
 from storbench.local.target import (
     Needs,

@@ -1,12 +1,16 @@
-"""How threads divide the targets into regions, and how much of those their reads share."""
+"""How threads divide the targets into regions, and which jobs may not share one."""
 
+import math
+import os
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
 from storbench.base.errors import Refused
-from storbench.local.target import Target
+from storbench.linux.locks import Zone
+from storbench.linux.storage import Identity, identity
+from storbench.local.target import Target, find_targets
 from storbench.workloads.block import Block
 from storbench.workloads.block_values import shares
 
@@ -81,6 +85,7 @@ def _region(workload: Block, target: Target, file: int, rank: int) -> Region:
         cursor = "independent"
     blocks = target.length // block
     own_blocks = blocks if cursor == "independent" else share_of(blocks, rank, sharers)
+    byte_limit = workload.passes * own_blocks * block if workload.passes else UNLIMITED
     region = Region(
         thread,
         file,
@@ -88,9 +93,7 @@ def _region(workload: Block, target: Target, file: int, rank: int) -> Region:
         length=target.length,
         first_byte=rank * workload.start_increment,
         order=_order(workload, file, 0 if cursor == "shared" else thread + 1),
-        byte_limit=min((workload.passes or 0) * own_blocks * block, UNLIMITED)
-        if workload.passes
-        else UNLIMITED,
+        byte_limit=min(byte_limit, UNLIMITED),
     )
     if cursor == "sliced":
         before = rank * (blocks // sharers) + min(rank, blocks % sharers)
@@ -139,3 +142,95 @@ def count_extents(ends: list[int], length: int, smallest: int) -> int:
     """Those of a region that start in time to hold the smallest size."""
     cycles, rest = divmod(length - smallest, ends[-1])
     return cycles * len(ends) + bisect_right(ends, rest) + 1
+
+
+# Jobs that write over blocks which another job verifies, in one plan or in separate runs
+
+
+class Span(NamedTuple):
+    start: int
+    end: float
+
+
+def overlap(ones: Iterable[Span], others: Iterable[Span]) -> bool:
+    sided = [(span, 0) for span in ones] + [(span, 1) for span in others]
+    reach = [0.0, 0.0]  # the furthest end so far, on each side
+    for span, side in sorted(sided):
+        if span.start < reach[1 - side]:
+            return True
+        reach[side] = max(reach[side], span.end)
+    return False
+
+
+def covers(spans: Iterable[Span], whole: Span) -> bool:
+    reach: float = whole.start
+    for span in sorted(spans):
+        if span.start <= reach:
+            reach = max(reach, span.end)
+    return reach >= whole.end
+
+
+def file_of(target: Target) -> Identity | str:
+    """The same under any name."""
+    return os.path.realpath(target.route) if target.is_new else identity(os.stat(target.route))
+
+
+def check_at_once(jobs: Mapping[str, Block]) -> None:
+    """Refuse jobs that write the same blocks if one verifies: it would report corruption."""
+    if not any(job.verify for job in jobs.values()):
+        return
+    writers: dict[Identity | str, list[tuple[str, list[Span]]]] = {}
+    for name, job in jobs.items():
+        for target in find_targets(job) if job.changes_data else ():
+            if not target.is_named:
+                continue
+            file = file_of(target)
+            spans = _spans(job, target)
+            for other, theirs in writers.setdefault(file, []):
+                if (job.verify or jobs[other].verify) and overlap(spans, theirs):
+                    raise Refused(
+                        f"{other} and {name} would write the same blocks of {target.path} at once, "
+                        "so verify can't know what they hold; give each job its own file, its own "
+                        "offset and size, or its own stage"
+                    )
+            writers[file].append((name, spans))
+
+
+def _spans(job: Block, target: Target) -> list[Span]:
+    if not (job.size or job.file_size):
+        return [Span(target.start, math.inf)]  # another job may make the file longer first
+    return [Span(used.start, used.stop) for used in ranges_of(job, target)]
+
+
+def ranges_of(job: Block, target: Target) -> list[range]:
+    """The parts of the target that the job's threads use."""
+    if job.offset_increment <= target.length:
+        return [range(target.start, target.end)]
+    starts = range(target.start, target.end, job.offset_increment)
+    return [range(start, start + target.length) for start in starts]
+
+
+def claim_for_writing(file: int, path: str, ranges: Sequence[range]) -> None:
+    """Until `file` is closed. Claims made through one descriptor never clash."""
+    Zone.WRITER_PIDS.publish_pid(file)
+    if not _claim(file, ranges, Zone.WRITTEN, against=Zone.VERIFIED):
+        raise Refused(
+            f"{Zone.VERIFIER_PIDS.name_run(file)} is verifying the blocks of {path} that this job "
+            "would write; wait for it to end, or use another file"
+        )
+
+
+def claim_for_verifying(file: int, path: str, ranges: Sequence[range]) -> None:
+    Zone.VERIFIER_PIDS.publish_pid(file)
+    if not _claim(file, ranges, Zone.VERIFIED, against=Zone.WRITTEN):
+        raise Refused(
+            f"{Zone.WRITER_PIDS.name_run(file)} is writing to the blocks of {path} that this job "
+            "would verify; wait for it to end, or use another file"
+        )
+
+
+def _claim(file: int, ranges: Sequence[range], zone: Zone, against: Zone) -> bool:
+    # Published before looking, so that of two runs that start together at least one sees the other.
+    for offsets in ranges:
+        zone.publish(file, offsets)
+    return all(against.find(file, offsets) is None for offsets in ranges)

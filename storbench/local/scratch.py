@@ -30,15 +30,15 @@ from storbench.runner.context import SLICE, RunContext
 OWN_MODE = 0o700  # marks the files engine's files, since users' data is seldom executable
 
 
-class Kind(NamedTuple):
+class ScratchKind(NamedTuple):
     suffix: str
     entries: re.Pattern[str] | None = None  # every name that a tree can hold
     mode: int = 0o600  # of a tree's marker
 
 
-FILE = Kind(".scratch")
-FILES = Kind(".files", re.compile(r"[0-9]+(\.r)?"), OWN_MODE)
-DATASET = Kind("", re.compile(r"dataset|copy|\.storbench-[0-9]+\.part"))
+FILE = ScratchKind(".scratch")
+FILES = ScratchKind(".files", re.compile(r"[0-9]+(\.r)?"), OWN_MODE)
+DATASET = ScratchKind("", re.compile(r"dataset|copy|\.storbench-[0-9]+\.part"))
 _KINDS = {kind.suffix: kind for kind in (FILE, FILES, DATASET)}
 OWN_NAME = re.compile(r"storbench-(?P<number>[0-9a-f]{12})(?P<suffix>\.scratch|\.files|)")
 
@@ -62,8 +62,8 @@ class _NextNumbers(dict[str, Iterator[int]]):
 
 
 @plain_names()
-def make(kind: Kind, parent: str, context: RunContext) -> tuple[str, int]:
-    """Returns its name in `parent`, and it open. Both `parent` and it last as long as `context`."""
+def make(kind: ScratchKind, parent: str, context: RunContext) -> tuple[str, int]:
+    """Returns its name and descriptor. It lasts as long as `context`, and so must `parent`."""
     first = _first_number(int(os.readlink("/proc/self")))
     for number in context.shared.get(_NextNumbers).setdefault(parent, count(first)):
         name = f"storbench-{number:012x}{kind.suffix}"
@@ -83,8 +83,9 @@ def make(kind: Kind, parent: str, context: RunContext) -> tuple[str, int]:
     return name, file
 
 
-def _mark_tree(kind: Kind, root: int, context: RunContext) -> None:
-    marker = os.open(path := f"{route_to(root)}/{_MARKER}", _NEW, kind.mode)
+def _mark_tree(kind: ScratchKind, root: int, context: RunContext) -> None:
+    path = f"{route_to(root)}/{_MARKER}"
+    marker = os.open(path, _NEW, kind.mode)
     # Closed before it is removed: NFS would keep an open file under another name.
     context.callback(_remove_marker, root)
     context.enter_context(owned(marker))
@@ -103,7 +104,7 @@ def _first_number(pid: int) -> int:
     """It looks random to any other machine, boot or user, and with another view of /proc."""
     boot = boot_id().encode()
     digest = zlib.crc32(b"%b %d %d %d" % (boot, os.stat("/proc").st_dev, os.geteuid(), pid))
-    return (pid << _PID_SHIFT) + digest % (1 << _PID_SHIFT - 1)  # with room to count on
+    return (pid << _PID_SHIFT) + digest % (1 << (_PID_SHIFT - 1))  # leaves room to count up
 
 
 # Orphans
@@ -125,7 +126,7 @@ def free_space(parent: str) -> int:
 
 class Orphan(NamedTuple):
     name: str
-    kind: Kind
+    kind: ScratchKind
     route: str
     file: int
     opened: ExitStack
@@ -178,7 +179,7 @@ def _has_open(pid: int, name: str) -> bool | None:
         return None
 
 
-def _is_abandoned(kind: Kind, file: int, maker_is_dead: bool) -> bool:
+def _is_abandoned(kind: ScratchKind, file: int, maker_is_dead: bool) -> bool:
     """It is still ours, and no run holds it."""
     with ExitStack() as stack:
         if kind.entries:
@@ -202,9 +203,8 @@ def _is_local(storage: Storage) -> bool:
 def _shows_every_lock(storage: Storage) -> bool:
     """FUSE, for one, usually keeps locks to the mount that they were taken through."""
     is_nfs = storage.file_system in NFS
-    return _is_local(storage) or bool(
-        is_nfs and storage.mount and storage.mount.has("local_lock=none")
-    )
+    server_keeps_locks = is_nfs and storage.mount and storage.mount.has("local_lock=none")
+    return _is_local(storage) or bool(server_keeps_locks)
 
 
 # Removal
@@ -276,7 +276,7 @@ class _Removal:
     Threads take one leaf each, since the unlinks in a directory wait for its lock.
     """
 
-    def __init__(self, kind: Kind, root: int, marker: int) -> None:
+    def __init__(self, kind: ScratchKind, root: int, marker: int) -> None:
         self._names, self._root = kind.entries or OWN_NAME, root
         self._checks_mode = stat.S_IMODE(os.fstat(marker).st_mode) == OWN_MODE
         self._mount = mount_id(root)

@@ -22,14 +22,14 @@ from storbench.workloads.block_values import SECTOR, size_of_file
 
 NEW_FILE_SIZE = 2**30
 
-Kind: TypeAlias = Literal["file", "device", "missing", "directory", "null"]
+TargetKind: TypeAlias = Literal["file", "device", "missing", "directory", "null"]
 
 
 @dataclass(frozen=True)
 class Target:
     path: str  # for people
     route: str  # for system calls: through the directory that the run holds, once it does
-    kind: Kind  # "directory" stands for a scratch file that is yet to be made in it
+    kind: TargetKind  # "directory" stands for a scratch file that is yet to be made in it
     size: int  # as it is now
     threads: range  # the ones that use it
     start: int  # of the first thread's range
@@ -83,13 +83,15 @@ def paths_of(workload: Block) -> list[str]:
 
 
 def _target(workload: Block, held: Held, path: str, index: int) -> Target:
-    kind: Kind
+    kind: TargetKind
     route = held.locate(path).route
-    kind, size = ("null", 0) if not workload.uses_storage else probe_path(path, route)
+    kind, size = probe_path(path, route) if workload.uses_storage else ("null", 0)
     threads = range(workload.threads)
     if workload.file_per_thread:
-        threads = threads[index % workload.threads :][:1]
-    start, last = (workload.offset + threads[i] * workload.offset_increment for i in (0, -1))
+        owner = index % workload.threads
+        threads = range(owner, owner + 1)
+    start = workload.offset + threads[0] * workload.offset_increment
+    last = workload.offset + threads[-1] * workload.offset_increment
     file_size = size_of_file(workload.file_size, index, workload.sizes[0])
     whole = file_size or size
     length = workload.size or (whole - last if whole else NEW_FILE_SIZE)
@@ -104,7 +106,7 @@ def missing_directories(route: str) -> list[Path]:
     return [Path(directory) for directory in missing][::-1]
 
 
-def probe_path(path: str, route: str = "") -> tuple[Kind, int]:
+def probe_path(path: str, route: str = "") -> tuple[TargetKind, int]:
     try:
         status = os.stat(route or path)
     except FileNotFoundError:
@@ -140,7 +142,8 @@ def _parents(path: str) -> Iterator[str]:
     path = os.path.join(os.getcwd(), path) if not os.path.isabs(path) else path
     path = path.rstrip("/")
     while (parent := os.path.dirname(path)) != path:
-        yield (path := parent)
+        yield parent
+        path = parent
 
 
 def open_target(path: str, flags: int) -> int:

@@ -49,7 +49,9 @@ class Meter:
         self._has_servers = False  # other processes that do a job's I/O for it
         self._before: ByteCounts | None = None
 
-    def route(self, places: Iterable[tuple[str, str, Storage]], is_tree: bool = False) -> "Route":
+    def route(
+        self, places: Iterable[tuple[str, str, Storage]], is_tree: bool = False
+    ) -> "StorageRoute":
         """Each place is a name to show, a path that leads there, and its storage.
 
         `is_tree` is for a directory of files that any layer of an overlay may hold.
@@ -59,7 +61,7 @@ class Meter:
             # Only an overlay keeps different files in different places.
             if storage.file_system == "overlay" or all(s[0] is not storage for s in stacks):
                 stacks.setdefault(_down_to_ram_disk(self._follow(path, storage, is_tree)), name)
-        route = Route(self, stacks)
+        route = StorageRoute(self, stacks)
         self._layers |= route.layers
         self._has_servers |= route.has_fuse or route.has_buffered_loop
         return route
@@ -77,7 +79,9 @@ class Meter:
         mount = storage.mount
         with suppress(OSError):  # such as a name from outside this container
             if mount and storage.file_system == "overlay":
-                copies = _in_layers(path, mount)[: None if is_tree else 1]
+                copies = _in_layers(path, mount)
+                if not is_tree:
+                    copies = copies[:1]  # a file's data is in its top copy
                 storages = {self.sampler.storage_of(copy) for copy in copies}
                 if len(storages) == 1:
                     return copies[0], storages.pop()
@@ -128,7 +132,7 @@ class Meter:
 
 
 @dataclass(frozen=True)
-class Route:
+class StorageRoute:
     """The way from one job's files to where their data is kept."""
 
     meter: Meter
@@ -194,7 +198,7 @@ class Route:
         return total
 
     def _on_any_disk(self, op: str) -> int:
-        """But for the loop devices that the job's I/O passed on its way down."""
+        """The bytes on all disks, except the loop devices that the job's I/O passed through."""
         upper = (layer for stack in self.stacks for layer in stack[:-1])
         passed = {whole_disk(device) for layer in upper for device in layer.lowest}
         return sum(self.meter.during[disk.name, op] for disk in lowest_disks() - passed)
@@ -228,9 +232,10 @@ class Route:
 
 
 def _ends_in_buffered_loop(stack: Stack) -> bool:
-    *upper, end = (layer for layer in stack if layer.file_system != "overlay" or layer is stack[-1])
-    loops = upper[-1].lowest if upper and end.is_plain else ()
-    return {setting(whole_disk(loop) / "loop/dio") for loop in loops} == {0}
+    upper = [layer for layer in stack[:-1] if layer.file_system != "overlay"]
+    if not (upper and stack[-1].is_plain):
+        return False
+    return {setting(whole_disk(loop) / "loop/dio") for loop in upper[-1].lowest} == {0}
 
 
 def top_of(stack: Stack) -> Storage:

@@ -12,7 +12,7 @@ from typing import Any
 
 from storbench.base.errors import Refused
 from storbench.dialects.fio.options import FILE_ENGINES, READ, WRITE, Section
-from storbench.local.target import Kind, probe_path
+from storbench.local.target import TargetKind, probe_path
 from storbench.workloads.block_values import MAX_FILES, size_of_file
 from storbench.workloads.files import Files, Named
 
@@ -74,7 +74,7 @@ class FileSizes:
         prefix = directory.rstrip("/") + "/" if directory else ""
         return [prefix + name.replace("$jobname", job.title) for name in names]
 
-    def _probe(self, job: Section, path: str) -> tuple[Kind, int]:
+    def _probe(self, job: Section, path: str) -> tuple[TargetKind, int]:
         if job["ioengine"] == "null":
             return "null", 0
         kind, size = probe_path(path)
