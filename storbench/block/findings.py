@@ -122,9 +122,8 @@ class StageJobs:
         directory = os.path.dirname(os.path.abspath(path))
         if directory not in self._directories:
             storage = self._sampler.storage_of(directory)
-            self._directories[directory] = PlacedFile(
-                directory, identity(os.stat(directory)), storage
-            )
+            place = PlacedFile(directory, identity(os.stat(directory)), storage)
+            self._directories[directory] = place
         return self._directories[directory]._replace(path=path)
 
     def stats_so_far(self, part: JobOnDisks) -> dict[str, dict[str, int]]:

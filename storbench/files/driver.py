@@ -127,9 +127,8 @@ def _made_beforehand(workload: Files) -> int:
 
 def _most_changing(workload: Files) -> int:
     grows = workload.growth > 0 and not workload.is_open_ended
-    return _made_beforehand(workload) + (
-        min(_count(workload), workload.ops or MAX_FILES) if grows else 0
-    )
+    created = min(_count(workload), workload.ops or MAX_FILES) if grows else 0
+    return _made_beforehand(workload) + created
 
 
 def _check_room(prepared: Iterable[Files], running: Iterable[Files]) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from storbench.base.errors import Refused, RunFailed
-from storbench.base.findings import Finding, finding
+from storbench.base.findings import USE_FASTER_CORES, Finding, finding, short_of_cpu
 from storbench.base.progress import Labelled, Progress
 from storbench.base.units import format_count, format_duration
 from storbench.linux.process import usable_cores
@@ -332,8 +332,5 @@ def _too_little_load(job: Result, search: DepthSearch) -> Iterator[Finding]:
     deepest = max(search.trials, key=lambda trial: trial["depth"], default=None)
     is_known = any(found.code in ("client-bound", "capped") for found in job.findings)
     if deepest and deepest["client_bound"] and not is_known:
-        yield finding(
-            "client-bound",
-            f"The client was short of CPU in the trial at a depth of {deepest['depth']:,}, so the "
-            "storage may be faster. A client with more or faster cores could ask for more.",
-        )
+        evidence = f"The client was short of CPU in the trial at a depth of {deepest['depth']:,}"
+        yield short_of_cpu(evidence, USE_FASTER_CORES)
