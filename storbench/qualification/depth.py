@@ -15,10 +15,10 @@ from storbench.base.findings import USE_FASTER_CORES, Finding, finding, short_of
 from storbench.base.progress import Labelled, Progress
 from storbench.base.units import format_count, format_duration
 from storbench.linux.process import usable_cores
+from storbench.results.checks import change_point
 from storbench.results.limits import Check, Limit, check_all
 from storbench.results.result import Result
 from storbench.results.series import Floats
-from storbench.results.shape_checks import change_point
 from storbench.runner.run import prepare, run
 from storbench.workloads.block import Block
 from storbench.workloads.files import Files

@@ -64,15 +64,26 @@ def test_the_plugins_json_gives_what_it_states(release, cli):
     assert "test_reads" in cli("show", release / "gates.json", check=True).stdout
 
 
-@pytest.mark.parametrize("path", FILES, **by_name)
-def test_the_forms_declare_every_key_of_details_and_environment(path):
-    def check_keys(found):
-        if "timeline" in found:
-            assert found["details"].keys() <= {*SavedDetails.__struct_fields__}
-            assert found["environment"].keys() <= {*SavedEnvironment.__struct_fields__}
-        return found
+def assert_declared(found):
+    """A result keeps these as dicts, so no type checker sees a key that the forms lack."""
+    if "timeline" in found:
+        assert found["details"].keys() <= {*SavedDetails.__struct_fields__}
+        assert found["environment"].keys() <= {*SavedEnvironment.__struct_fields__}
+    return found
 
-    json.loads(path.read_text(), object_hook=check_keys)
+
+@pytest.mark.parametrize("path", FILES, **by_name)
+def test_the_forms_declare_every_key_that_a_release_saved(path):
+    json.loads(path.read_text(), object_hook=assert_declared)
+
+
+def test_the_forms_declare_every_key_that_a_run_gives(disk_dir, bucket, tmp_path):
+    block = sb.Block(disk_dir, pattern="write", size="64k", verify=True, op_log=tmp_path / "ops")
+    files = sb.Files(disk_dir, files=4, duration=0.1)
+    store = sb.S3(f"s3://{bucket}", objects=2, object_size="1k", duration=0.1)
+    sb.run(sb.Plan(block, files, store)).save(tmp_path / "r.json")
+    json.loads((tmp_path / "r.json").read_text(), object_hook=assert_declared)
+    assert len(sb.load(tmp_path / "r.json").jobs) == 3
 
 
 def test_a_qualification_keeps_its_verdict_and_its_plain_dicts():
