@@ -10,7 +10,7 @@ import storbench as sb
 from storbench.base.options import Group
 from storbench.cli import group
 from storbench.cli.flags import help_of
-from storbench.workloads.s3 import StoreWorkload, Transfer
+from storbench.workloads.s3 import StoreWorkload, TransferWorkload
 
 PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
 INTRODUCTION = """\
@@ -60,7 +60,7 @@ CLASSES = {
     "`sb.Files`": sb.Files,
     "Every workload on a store": StoreWorkload,
     "`sb.S3`": sb.S3,
-    "`sb.Upload` and `sb.Download`": Transfer,
+    "`sb.Upload` and `sb.Download`": TransferWorkload,
 }
 
 
@@ -91,7 +91,7 @@ def options_section(title, kind):
             rows.append((f"**{heading.value}**", ""))
         rows += [(f"`{each.name}` {each.metavar}".rstrip(), help_of(each)) for each in grouped]
     parts = [f"### {title}\n"]
-    if kind is Transfer:
+    if kind is TransferWorkload:
         parts.append(
             f"Both take a `path` and a `url`, and have no {listed(sorted(kind.inapplicable))}. "
             f"A download has no {listed(sorted(sb.Download.inapplicable - kind.inapplicable))}.\n"

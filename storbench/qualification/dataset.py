@@ -15,15 +15,15 @@ from storbench.local.held import holding, route_to
 from storbench.runner.context import RunContext
 from storbench.s3.cleanup import claim, new_prefix
 from storbench.s3.store import connect
-from storbench.workloads.s3 import Download, Transfer, Upload
+from storbench.workloads.s3 import Download, TransferWorkload, Upload
 
 _PIECE = 16 * 2**20
 
 
-def transfers(directory: str, url: str, options: Mapping[str, Any]) -> dict[str, Transfer]:
+def transfers(directory: str, url: str, options: Mapping[str, Any]) -> dict[str, TransferWorkload]:
     """Of the `options`, each takes those that apply to it."""
 
-    def own(kind: type[Transfer]) -> dict[str, Any]:
+    def own(kind: type[TransferWorkload]) -> dict[str, Any]:
         return {name: value for name, value in options.items() if name in kind.options()}
 
     return {
@@ -44,7 +44,7 @@ def check_space(size: int) -> None:
 @contextmanager
 def dataset(
     size: int, url: str, options: Mapping[str, Any], progress: Progress
-) -> Iterator[dict[str, Transfer]]:
+) -> Iterator[dict[str, TransferWorkload]]:
     upload = transfers("", url, options)["upload"]
     prefix = new_prefix(upload.location.directory)
     with (

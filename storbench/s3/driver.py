@@ -137,7 +137,7 @@ def _resolved(declared: S3, store: Store, until_stopped: bool) -> S3:
 
 
 def _checksum(workload: S3, store: Store) -> str | None:
-    """Object Lock demands one. Where we may not ask, the engine learns that from a refusal."""
+    """Object Lock needs a checksum. If we may not ask about it, a refusal will tell the engine."""
     asked: str | None = workload.checksum
     if asked or not (workload.keep and "put" in workload.mix):
         return asked
@@ -174,7 +174,7 @@ def plan_traffic(workload: S3) -> Traffic:
     if traffic.byte_limit and not traffic.total_size:
         raise Refused("empty objects never reach total_bytes; use `ops`")
     limits = [workload.ops, (workload.passes or 0) * _ops_in_a_pass(traffic)]
-    return replace(traffic, op_limit=min(filter(None, limits), default=0))
+    return replace(traffic, op_limit=min((limit for limit in limits if limit), default=0))
 
 
 def _ops_in_a_pass(traffic: Traffic) -> int:

@@ -53,9 +53,6 @@ class Numbered:
     prefix: str = ""
     salt: int = field(default_factory=_new_salt)
 
-    def key(self, index: int) -> str:
-        return f"{self.prefix}{index:08d}"
-
 
 class NamedObject(NamedTuple):
     """An object that has a name of its own, and for a transfer its file."""
@@ -109,9 +106,6 @@ class Traffic:
     batch: int = 0  # keys that one request deletes
     prefixes: int = 1  # if more, object i is in the directory numbered i % prefixes
     bands: Mapping[int, str] = field(default_factory=dict)  # each one's least size and its name
-
-    def size(self, index: int) -> int:
-        return self.sizes[index % len(self.sizes)]
 
     @property
     def total_size(self) -> int:

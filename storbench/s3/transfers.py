@@ -30,14 +30,14 @@ from storbench.s3.errors import StoreError, redact
 from storbench.s3.store import Store, Stored, connect
 from storbench.workloads.address import check_key
 from storbench.workloads.object_sizes import MAX_OBJECT_SIZE
-from storbench.workloads.s3 import MAX_PARTS, MAX_PUT, Download, Transfer, Upload
+from storbench.workloads.s3 import MAX_PARTS, MAX_PUT, Download, TransferWorkload, Upload
 from storbench.workloads.workload import Host
 
 MAX_FILES = 10**6
 MIB = 2**20
 MAX_NAME_BYTES = 255
 
-W = TypeVar("W", bound=Transfer)
+W = TypeVar("W", bound=TransferWorkload)
 
 
 def gather(names: Iterable[NamedObject], source: str) -> list[NamedObject]:
@@ -52,7 +52,7 @@ def gather(names: Iterable[NamedObject], source: str) -> list[NamedObject]:
 class TransferJob(Job):
     def __init__(
         self,
-        declared: Transfer,
+        declared: TransferWorkload,
         op: str,
         files: list[NamedObject],
         store: Store,

@@ -457,7 +457,7 @@ class S3(StoreWorkload):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Transfer(StoreWorkload):
+class TransferWorkload(StoreWorkload):
     """Copies each file once, and fails on the first that it can't."""
 
     inapplicable: ClassVar[frozenset[str]] = frozenset(
@@ -497,7 +497,7 @@ class Transfer(StoreWorkload):
 
 
 @dataclass(frozen=True, repr=False)
-class Upload(Transfer):
+class Upload(TransferWorkload):
     """A file or directory to a bucket. It replaces objects of the same names, and is not undone.
 
     A directory arrives under its own name; with a final slash, only what it holds does.
@@ -518,14 +518,14 @@ class Upload(Transfer):
 
 
 @dataclass(frozen=True, repr=False)
-class Download(Transfer):
+class Download(TransferWorkload):
     """An object, prefix or bucket to local files. Each replaces its namesake once it is whole.
 
     A prefix or bucket arrives under its own name; with a final slash, only what it holds does.
     """
 
     kind: ClassVar[str] = "download"
-    inapplicable: ClassVar[frozenset[str]] = Transfer.inapplicable | {
+    inapplicable: ClassVar[frozenset[str]] = TransferWorkload.inapplicable | {
         "signed_payload",
         "sse",
         "storage_class",
