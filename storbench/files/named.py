@@ -14,12 +14,12 @@ from storbench.local.ownership import mark_new
 from storbench.local.target import Target, admit, find_targets
 from storbench.runner.context import RunContext
 from storbench.workloads.block import Block
-from storbench.workloads.files import Files, Named
+from storbench.workloads.files import Files, NamedFiles
 
 _AT_ONCE = 1000  # files that are open while they are laid out
 
 
-def _as_blocks(workload: Files, named: Named, names: Sequence[str]) -> Iterator[Block]:
+def _as_blocks(workload: Files, named: NamedFiles, names: Sequence[str]) -> Iterator[Block]:
     """A file is judged, laid out and removed by the same rules as any other target."""
     has_no_data = named.are_directories or workload.op == "create"
     for first in range(0, len(names), _AT_ONCE):
@@ -39,7 +39,7 @@ def _as_blocks(workload: Files, named: Named, names: Sequence[str]) -> Iterator[
         yield block.replace(pattern="write", layout="none") if has_no_data else block
 
 
-def check(workload: Files, named: Named) -> None:
+def check(workload: Files, named: NamedFiles) -> None:
     names = _check_directories(workload, named) if named.are_directories else named.names
     blocks = list(_as_blocks(workload, named, names))
     for block in blocks:
@@ -50,7 +50,7 @@ def check(workload: Files, named: Named) -> None:
         preflight.check_together(blocks)
 
 
-def _check_directories(workload: Files, named: Named) -> list[str]:
+def _check_directories(workload: Files, named: NamedFiles) -> list[str]:
     """Returns those that are missing, which need the same room as empty files."""
     held, missing = Held.of(workload.prepared), []
     for name in named.names:
@@ -66,7 +66,7 @@ def _check_directories(workload: Files, named: Named) -> list[str]:
     return missing
 
 
-def tree_of(workload: Files, named: Named, context: RunContext) -> Tree:
+def tree_of(workload: Files, named: NamedFiles, context: RunContext) -> Tree:
     held = Held.of(workload.prepared)
     with layout.undoing(context) as undo:
         for name in named.names:
@@ -81,7 +81,7 @@ def tree_of(workload: Files, named: Named, context: RunContext) -> Tree:
     return Tree(files=table.files, table=table, named=files)
 
 
-def _prepare_name(workload: Files, named: Named, route: str, undo: layout.Undo) -> None:
+def _prepare_name(workload: Files, named: NamedFiles, route: str, undo: layout.Undo) -> None:
     """Before any data is written, so that `unlink` holds however that ends."""
     if named.are_directories:
         if workload.op != "create" and not os.path.isdir(route):
@@ -97,7 +97,7 @@ def _prepare_name(workload: Files, named: Named, route: str, undo: layout.Undo) 
 
 
 def _laid_out(
-    workload: Files, named: Named, context: RunContext, undo: layout.Undo
+    workload: Files, named: NamedFiles, context: RunContext, undo: layout.Undo
 ) -> Iterator[NamedFile]:
     held = Held.of(workload.prepared)
     for block in _as_blocks(workload, named, named.names):

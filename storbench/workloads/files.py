@@ -21,7 +21,7 @@ DIRECT_UNIT = 4096
 Mix: TypeAlias = str | tuple[tuple[str, float], ...]
 
 
-class Named(NamedTuple):
+class NamedFiles(NamedTuple):
     """For a dialect whose tool names each file itself, and keeps it."""
 
     names: tuple[str, ...]
@@ -106,7 +106,7 @@ class Files(Workload):
         "Use the files that the directory already holds, and change nothing.",
         common=True,
     )
-    named: Named | None = None
+    named: NamedFiles | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -188,7 +188,7 @@ class Files(Workload):
         yield from super().inputs_of(options)
         if options.get("existing") and options.get("path"):
             yield Input(options["path"], "tree")
-        if isinstance(named := options.get("named"), Named):
+        if isinstance(named := options.get("named"), NamedFiles):
             yield from map(Input, named.names)
 
     def anchored(self) -> Self:

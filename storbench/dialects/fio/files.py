@@ -14,7 +14,7 @@ from storbench.base.errors import Refused
 from storbench.dialects.fio.options import FILE_ENGINES, READ, WRITE, Section
 from storbench.local.target import TargetKind, probe_path
 from storbench.workloads.block_values import MAX_FILES, size_of_file
-from storbench.workloads.files import Files, Named
+from storbench.workloads.files import Files, NamedFiles
 
 MAX_FILES_IN_ALL = 2**20
 _MANY_BLOCKS = 2**14
@@ -180,7 +180,7 @@ def file_load(job: Section, names: Sequence[str], common: dict[str, Any]) -> Fil
         raise Refused(f"ioengine={engine} can use each name once; leave out time_based and loops")
     if not os.path.isdir(root := (job["directory"] or ["."])[0]):
         raise Refused(f"{root} is not a directory; create or mount it first")
-    named = Named(tuple(names), engine.startswith("dir"), unlink=bool(job["unlink"]))
+    named = NamedFiles(tuple(names), engine.startswith("dir"), unlink=bool(job["unlink"]))
     if isinstance(job["filesize"], str):
         named = named._replace(size_range=job["filesize"], size_unit=block_size(job))
     most_files = math.ceil((job["number_ios"] or 0) / ios_per_file(job)) * job["loops"]
