@@ -48,7 +48,8 @@ def _cells(setting: AdvisedSetting) -> list[str]:
         outcome = "differs"
     else:
         outcome = "ok" if setting.found else ""
-    return [setting.name, setting.found or "unknown", setting.advised, outcome]
+    name = setting.name.rpartition(".")[2]  # its fix has the whole of an iSCSI setting's name
+    return [name, setting.found or "unknown", setting.advised, outcome]
 
 
 def _stack_rows(storage: Mapping[str, Any]) -> Iterator[list[str]]:

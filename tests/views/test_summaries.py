@@ -105,13 +105,20 @@ def test_a_unit_that_is_asked_for_wins_and_a_sweep_keeps_to_its_limit(cli, tmp_p
 
 
 def test_a_fix_that_is_too_long_for_a_line_can_still_be_pasted():
-    from storbench.qualification.inspection import Inspection, Setting
+    from storbench.qualification.inspection import AdvisedSetting, Inspection
 
     target, name = "iqn.2023-01.net.windows.core.blob.elasticsan.es-abc:volume", "node.session.x"
     fix = f"iscsiadm -m node -T {target} -o update -n {name} -v 262144"
-    settings = [Setting(name, "1", "262144", fix)]
+    settings = [
+        AdvisedSetting(name, "1", "262144", fix),
+        AdvisedSetting(
+            "node.conn[0].iscsi.MaxRecvDataSegmentLength", None, "262144", "", applies=False
+        ),
+        AdvisedSetting("multipath", "on 31 of 32 sessions", "round-robin 0", "see the paths"),
+    ]
     text = str(Inspection(path="/mnt", storage={"devices": []}, product="SAN", settings=settings))
     assert widest(text) <= 80
+    assert re.search(r"(?m)^MaxRecvDataSegmentLength .* not applicable$", text)
     assert fix in re.sub(r" \\\n +", " ", text)
 
 
