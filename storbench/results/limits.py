@@ -25,6 +25,8 @@ _SIGNS = str.maketrans({"\N{LESS-THAN OR EQUAL TO}": "<=", "\N{GREATER-THAN OR E
 _LIMIT = re.compile(r"([^<>=]+)(<=|>=|<|>|==)([^<>=]+)")
 _LONGEST = 500
 _SHORT_OF_CPU = 0.1  # of the time, spent waiting for one
+_STARVED = 0.5  # and then the kernel's threads that complete its I/O wait for one too
+_LEAST_STARVED_SECONDS = 0.5  # in a shorter job, one preemption can be half of the time
 
 
 @dataclass(frozen=True)
@@ -191,8 +193,10 @@ def _missed_for_cpu(check: Check, job: Measurement, series: str) -> Finding | No
     parts: list[Measurement] = [job, *job.runs, *job.hosts.values()]
     threads = [thread for part in parts for thread in part.threads]
     waited = sum(t.run_delay for t in threads) / (sum(t.seconds for t in threads) or math.inf)
-    could_explain = not check.breach and check.value >= check.bound * (1 - waited)
-    if waited < _SHORT_OF_CPU or not could_explain or any(f.code == "capped" for f in job.findings):
+    is_starved = waited >= _STARVED and job.seconds >= _LEAST_STARVED_SECONDS
+    is_near = not check.breach and check.value >= check.bound * (1 - waited)
+    could_explain = is_starved or (waited >= _SHORT_OF_CPU and is_near)
+    if not could_explain or any(found.code == "capped" for found in job.findings):
         return None
     evidence = f"storbench waited for a CPU for {waited:.0%} of the time."
     return Finding(

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -231,6 +232,16 @@ def test_a_rate_missed_by_a_starved_client_is_invalid(loop, cap, suite, command)
     assert done.returncode == 3, done.stdout
     assert "INVALID client-bound: " in done.stdout
     assert not re.search(r"(more|Add) --threads", done.stdout.partition("client-bound")[2][:250])
+
+
+@pytest.mark.parametrize(("waited", "verdict"), [(0.7, "invalid"), (0.15, "fail")])
+def test_a_client_that_mostly_waited_for_a_cpu_explains_any_miss(loop, waited, verdict):
+    result = sb.run(sb.Block(loop.path, duration=0.6))
+    threads = tuple(replace(t, run_delay=waited * t.seconds) for t in result.threads)
+    starved = replace(result, threads=threads, findings=())
+    assert starved.with_limits(f"iops >= {10 * result.iops:.0f}").verdict == verdict
+    (met,) = result.with_limits("iops >= 1").limits
+    assert starved.with_checks([replace(met, breach="downtime")]).verdict == verdict
 
 
 def test_a_pass_that_rests_on_unwritten_blocks_is_invalid(bed, suite):
