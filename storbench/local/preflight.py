@@ -20,7 +20,6 @@ from storbench.local.target import (
     admit,
     direct_alignment,
     find_targets,
-    missing_directories,
     open_target,
     queue_setting,
 )
@@ -124,16 +123,18 @@ def _check_access(workload: Block, target: Target) -> None:
 
 
 def _check_creatable(target: Target, make_folders: bool) -> None:
-    directory = Path(target.home).resolve()
+    home = target.home
     if os.path.islink(target.route) and target.kind == "missing":
         raise Refused(f"{target.path} is a broken symbolic link; check where it points")
     # /dev/shm and the like are file systems of their own, and hold files rightly.
-    if directory.is_relative_to("/dev") and os.stat(target.home).st_dev == os.stat("/dev").st_dev:
+    is_on_dev = os.stat(home).st_dev == os.stat("/dev").st_dev
+    if is_on_dev and Path(home).resolve().is_relative_to("/dev"):
         raise Refused(f"there is no device {target.path}; check the name with lsblk")
     placed = make_folders or Path(target.route).parent.is_dir()
     if target.kind == "missing" and (target.path.endswith("/") or not placed):
         raise Refused(f"the directory of {target.path} does not exist; create or mount it first")
-    if not os.access(target.home, os.W_OK):
+    if not os.access(home, os.W_OK):
+        directory = Path(home).resolve()
         raise Refused(f"can't create a file in {directory}; check its permissions and its mount")
 
 
@@ -163,21 +164,28 @@ def _check_distinct(workload: Block, targets: list[Target]) -> None:
             raise Refused(f"{first} is given {len(others) + 1} times{alias}; name each target once")
 
 
+def _below(home: str, route: str) -> tuple[str, ...]:
+    """The names that are yet to be made. With `home`'s inode they identify a new file cheaply."""
+    rest = os.path.abspath(route).removeprefix(os.path.abspath(home))
+    return tuple(filter(None, rest.split("/")))
+
+
 def _check_space(needs: list[tuple[Target, Needs]]) -> None:
     wanted: Counter[int] = Counter()
-    counted: Counter[str] = Counter()  # jobs may share a file
+    counted: Counter[object] = Counter()  # jobs may share a file
     for target, need in needs:
         if not need.gaps:
             continue
-        status = os.stat(target.home)
+        status = os.stat(home := target.home)
         allocated = status.st_blocks * 512 if target.kind == "file" else 0
         # Unwritten extents are gaps that already have their space.
         missing = min(sum(map(len, need.gaps)), max(0, need.size - allocated))
         if target.kind != "directory":
-            missing = max(0, missing - counted[name := os.path.realpath(target.route)])
+            name = (status.st_dev, status.st_ino, _below(home, target.route))
+            missing = max(0, missing - counted[name])
             counted[name] += missing
         wanted[status.st_dev] += missing
-        system = os.statvfs(target.home)
+        system = os.statvfs(home)
         free = system.f_bavail * system.f_frsize
         if missing and system.f_blocks and wanted[status.st_dev] > free:
             raise Refused(
@@ -188,21 +196,20 @@ def _check_space(needs: list[tuple[Target, Needs]]) -> None:
 
 def _check_inodes(targets: list[Target]) -> None:
     wanted: Counter[int] = Counter()
-    counted: set[str] = set()  # jobs may share a file or a directory
+    counted: set[object] = set()  # jobs may share a file or a directory
     for target in targets:
         if not target.is_new:
             continue
-        number = os.stat(target.home).st_dev
+        status = os.stat(home := target.home)
+        number = status.st_dev
         if target.kind == "directory":
             wanted[number] += 1
         else:
-            names = {
-                os.path.realpath(new)
-                for new in (Path(target.route), *missing_directories(target.route))
-            }
+            parts = _below(home, target.route)
+            names = {(number, status.st_ino, parts[: n + 1]) for n in range(len(parts))}
             wanted[number] += len(names - counted)
             counted |= names
-        system = os.statvfs(target.home)
+        system = os.statvfs(home)
         if system.f_files and wanted[number] > system.f_favail:
             raise Refused(
                 f"the file system of {target.path} has too few free inodes for this run's files "
