@@ -25,7 +25,7 @@ from storbench.workloads.files import Files
 from storbench.workloads.s3 import S3
 from storbench.workloads.workload import MAX_THREADS
 
-Job = Block | Files | S3
+Load = Block | Files | S3
 
 MAX_LATENCY = 1.0  # seconds; IOPS that take a longer queue than this are of no use
 TRIAL_SHARE = 1 / 20  # of the job's duration
@@ -41,7 +41,7 @@ _DEPTHS_PER_THREAD = 8  # of the last depth, so that a thread has 128 small I/Os
 _FIRST_THREADS = 64  # the most, until they have been seen to help
 
 
-def trial_seconds(job: Job) -> float:
+def trial_seconds(job: Load) -> float:
     return max(LEAST_TRIAL_SECONDS, (job.duration or 0) * TRIAL_SHARE)
 
 
@@ -54,7 +54,7 @@ def deepest_useful(limit: Limit) -> int:
 class DepthSearch:
     """Short trials of one job. Afterwards `job` has the lightest load that gave the best rate."""
 
-    job: Job
+    job: Load
     name: str
     limits: Sequence[Limit]  # the least rates that it is held to
     promised_iops: Limit | None  # one of those
@@ -79,7 +79,7 @@ class DepthSearch:
             if not self.trials or (met and all(trial["latency"] > MAX_LATENCY for trial in met)):
                 self._try(self.job.with_depth(depth, min(depth, self.job.threads or 1)))
 
-    def _climb(self, job: Job, from_lightest: bool) -> Result:
+    def _climb(self, job: Load, from_lightest: bool) -> Result:
         first, usual = _LARGE_DEPTHS if max(job.sizes) >= _LARGE else _DEPTHS
         per_thread = usual // _DEPTHS_PER_THREAD
         trial = best = self._measure(job.with_depth(first, 1) if from_lightest else job, None)
@@ -128,7 +128,7 @@ class DepthSearch:
         # Short of a limit it tries every usual depth, so that none is to blame.
         return gain >= _RISE or not (is_slow or is_beyond_usual)
 
-    def _on_threads(self, job: Job, trial: Result) -> Result | None:
+    def _on_threads(self, job: Load, trial: Result) -> Result | None:
         """Where submitting blocks, or takes a whole core, only more threads add load."""
         depth = trial.options.depth
         threads = min(depth, usable_cores() if _is_client_bound(trial) else _FIRST_THREADS)
@@ -146,7 +146,7 @@ class DepthSearch:
         shares = (0.0 if math.isnan(c.value) else c.value / c.bound for c in checks)
         return min(shares, default=0.0)
 
-    def _measure(self, job: Job, best: Result | None) -> Result:
+    def _measure(self, job: Load, best: Result | None) -> Result:
         """A trial that a stall may have spoiled is run again, or it would end the search."""
         trial = self._try(job)
         is_poor = (trial.iops * _RISE < best.iops) if best else (trial.latency.mean > MAX_LATENCY)
@@ -154,7 +154,7 @@ class DepthSearch:
             return max(trial, self._try(job), key=lambda each: each.iops)
         return trial
 
-    def _try(self, job: Job) -> Result:
+    def _try(self, job: Load) -> Result:
         seconds = trial_seconds(job)
         brief = job.replace(
             duration=seconds, warmup=seconds / 4, steady=None, steady_window=None, op_log=None

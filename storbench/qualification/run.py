@@ -16,7 +16,7 @@ from storbench.local.scratch import free_space
 from storbench.local.target import probe_path
 from storbench.qualification.depth import (
     DepthSearch,
-    Job,
+    Load,
     held_to_last,
     trial_seconds,
     with_evidence_of_load,
@@ -115,7 +115,7 @@ class Qualification:
         inspects = any(suite.inspect for suite in self._suites)
         self._inspection = inspect(self._target) if inspects else None
 
-    def _jobs(self, suite: Suite) -> Iterable[tuple[str, Job]]:
+    def _jobs(self, suite: Suite) -> Iterable[tuple[str, Load]]:
         if (suite.kind == "s3") != self._is_store:
             wanted = "an s3:// URL" if suite.kind == "s3" else "a directory, a file or a device"
             raise Refused(f"suite {suite.name} needs {wanted}, not {self._target}")
@@ -148,7 +148,7 @@ class Qualification:
             "on it, or give `destroy_data` to overwrite its data"
         )
 
-    def _workload(self, kind: str, rules: SuiteJob) -> Job:
+    def _workload(self, kind: str, rules: SuiteJob) -> Load:
         options = {**rules.options, **self._options}
         if "duration" in self._options and "steady_window" not in self._options:
             options.pop("steady_window", None)  # it follows the duration instead
@@ -241,7 +241,7 @@ class Qualification:
         self._failed_checks = [row.check for row in validation.rows if row.verdict == "failed"]
         return validation.passed
 
-    def _with_shared_data(self, stack: ExitStack, progress: Progress) -> dict[str, Job]:
+    def _with_shared_data(self, stack: ExitStack, progress: Progress) -> dict[str, Load]:
         """In a directory, one scratch file serves all the jobs that don't ask for their own."""
         context = stack.enter_context(RunContext())
         # Held from here on, so that every trial and job stays on this volume.
@@ -261,7 +261,7 @@ class Qualification:
         data = stack.enter_context(prepare(file, progress=progress)).prepared
         return jobs | {name: job.replace(prepared=data) for name, job in sharing.items()}
 
-    def _tuned(self, name: str, job: Job, progress: Progress, timetable: Timetable) -> Job:
+    def _tuned(self, name: str, job: Load, progress: Progress, timetable: Timetable) -> Load:
         rules = self._rules[name]
         least_rates = [limit for limit in self._limits[name] if limit.is_least_rate]
         is_promised = rules.promise == "iops" and "iops" in self._promises
@@ -329,7 +329,7 @@ class Qualification:
         return codes
 
 
-def _sets_depth(job: Job, options: Mapping[str, Any]) -> bool:
+def _sets_depth(job: Load, options: Mapping[str, Any]) -> bool:
     return any(options.get(name) for name in job.depth_options)
 
 

@@ -34,15 +34,15 @@ _DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+
 
 
 _NOUNS = dict.fromkeys(("defaults", "jobs"), "a table; write [defaults] and [jobs.NAME] as tables")
-_Switch: TypeAlias = bool | Literal[0, 1]
+_TomlBoolean: TypeAlias = bool | Literal[0, 1]
 
 
 class SavedSuite(Struct):
     description: Any = ""  # these two are only shown, so a date or a number will do
     source: Any = ""
     kind: str = "block"
-    validate: _Switch = False
-    inspect: _Switch = False
+    validate: _TomlBoolean = False
+    inspect: _TomlBoolean = False
     dataset: int | float | str = 0
     defaults: dict[str, Any] = {}
     jobs: dict[str, dict[str, Any]] = {}
@@ -53,9 +53,9 @@ class SavedJob(Struct):
 
     limits: str | list[str] = []
     promise: str | UnsetType = UNSET
-    find_depth: _Switch = False
-    own_file: _Switch = False
-    required: _Switch = False
+    find_depth: _TomlBoolean = False
+    own_file: _TomlBoolean = False
+    required: _TomlBoolean = False
 
 
 @dataclass(frozen=True)

@@ -295,34 +295,34 @@ class CheckRow(NamedTuple):
     note: str = ""
 
 
-class Attempt(NamedTuple):
+class CheckOutcome(NamedTuple):
     state: Literal["ok", "refused", "error", "wrong"]
     cell: str
     why: str = ""
     silent: bool = False  # the store did not answer
 
 
-def attempt(check: Callable[[], str]) -> Attempt:
+def attempt(check: Callable[[], str]) -> CheckOutcome:
     """A check may quote anything that the store sent: an error, an ETag or a key."""
     outcome = _attempt(check)
     return outcome._replace(cell=redact(outcome.cell), why=redact(outcome.why[:1000]))
 
 
-def _attempt(check: Callable[[], str]) -> Attempt:
+def _attempt(check: Callable[[], str]) -> CheckOutcome:
     try:
-        return Attempt("ok", check())
+        return CheckOutcome("ok", check())
     except Renamed as renamed:
-        return Attempt("refused", "renamed", str(renamed))
+        return CheckOutcome("refused", "renamed", str(renamed))
     except Wrong as wrong:
         kind = getattr(wrong.__cause__, "kind", "wrong data")
-        return Attempt("wrong", kind, str(wrong), kind in _SILENCES)
+        return CheckOutcome("wrong", kind, str(wrong), kind in _SILENCES)
     except Fault as fault:
         if fault.kind[:3] in _REFUSALS:
-            return Attempt("refused", fault.kind, str(fault))
-        return Attempt("error", fault.kind, str(fault), fault.kind in _SILENCES)
+            return CheckOutcome("refused", fault.kind, str(fault))
+        return CheckOutcome("error", fault.kind, str(fault), fault.kind in _SILENCES)
 
 
-def row_of(name: str, ours: Attempt, theirs: Attempt, usual: str = "") -> CheckRow:
+def row_of(name: str, ours: CheckOutcome, theirs: CheckOutcome, usual: str = "") -> CheckRow:
     cells = ours.cell, theirs.cell
     alike = ours.state == theirs.state == "error" and ours.cell == theirs.cell
     # Garage, for one, answers 503 to a key that its database can't hold.
@@ -416,7 +416,7 @@ def checksum_rows(
 
 
 def _default_row(
-    name: str, default: Attempt, try_plain: Callable[[], Attempt], remedy: str
+    name: str, default: CheckOutcome, try_plain: Callable[[], CheckOutcome], remedy: str
 ) -> CheckRow:
     if default.state == "ok":
         return CheckRow(name, "ok", "", default.cell)

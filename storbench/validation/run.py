@@ -18,7 +18,7 @@ from storbench.s3.store import Store, connect
 from storbench.validation import OPTIONS
 from storbench.validation.checks import (
     CHECKS,
-    Attempt,
+    CheckOutcome,
     CheckRow,
     OldObjects,
     Turn,
@@ -122,7 +122,7 @@ def _rows(workload: S3, store: Store, progress: Progress) -> Iterator[CheckRow]:
         yield from kind_rows(workload, store, journal, Path(directory), f"{prefix}checksums/")
 
 
-def _check_usable(workload: S3, first: Attempt) -> None:
+def _check_usable(workload: S3, first: CheckOutcome) -> None:
     """Refuse if the first put or get failed for the user's rights or options, as all would."""
     if first.cell == "403 InvalidObjectState":
         raise Refused(
