@@ -152,7 +152,7 @@ def test_exit_statuses_and_json_alone_on_standard_output(cli, disk_dir):
     passed = cli(*job, "--require", "iops >= 1", "--save", "-")
     assert passed.returncode == 0
     assert json.loads(passed.stdout)["total"]["ops"] > 0
-    breached = cli(*job, "--require", "iops >= 1000M")
+    breached = cli(*job, "--require", "iops >= 1000M", "--accept=client-bound")
     assert (breached.returncode, "FAIL" in breached.stderr) == (1, True)
     for bad in (["--require", "iopz > 1"], ["--save", disk_dir / "no" / "r.json"], ["--nope"]):
         refused = cli(*job, *bad)

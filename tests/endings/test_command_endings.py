@@ -187,7 +187,7 @@ def test_the_status_is_the_runs_own_whoever_reads(cli, nowhere, disk_dir):
 @full
 def test_so_it_is_for_every_command(cli, nowhere, disk_dir):
     saved = disk_dir / "result.json"
-    assert cli(*NULL, "--require=ops > 20", f"--save={saved}", **nowhere).returncode == 1
+    assert cli(*NULL, "--require=ops > 20", f"--save={saved}", **nowhere).returncode == 3
     for words in (
         (*NULL, "--save=-"),
         ("sweep", *NULL, "--threads=1,2"),

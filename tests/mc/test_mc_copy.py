@@ -170,7 +170,13 @@ def test_https_trusts_the_certificates_that_mc_does(minio_tls, disk_dir, monkeyp
 
 def test_its_flags_and_ours_are_honoured(cli, minio, bucket, disk_dir):
     large_file(disk_dir / "-big", 17)
-    flags = ["--max-workers=3", "--disable-multipart", "--no-color", "--dp", "--accept=errors"]
+    flags = [
+        "--max-workers=3",
+        "--disable-multipart",
+        "--no-color",
+        "--dp",
+        "--accept=client-bound",
+    ]
     limit = ["--require", "throughput >= 900GB/s", "--save", "out.json"]
     done = cli("mc", "-q", "cp", *flags, *limit, "--", "-big", f"local/{bucket}")
     assert done.returncode == 1, done.stderr
