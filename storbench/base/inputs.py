@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from storbench.base.errors import Refused, naming, refusing_os_errors
 from storbench.base.units import format_size
+from storbench.linux.mounts import mount_lines, unescape
 
 Name: TypeAlias = str | os.PathLike[str]
 
@@ -141,10 +142,10 @@ def _files_like(given: Input, output: str) -> Iterator[str]:
 
 def _mounted_names(file: str) -> list[Path]:
     """A real path, and each other that bind mounts give to the same file."""
-    mounts = []
-    for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
-        device, root, point = (_unescaped(field) for field in line.split(b" ")[2:5])
-        mounts.append((device, Path(root), Path(point)))
+    mounts = [
+        (line.device, Path(unescape(line.root)), Path(unescape(line.point)))
+        for line in mount_lines()
+    ]
     path, status = Path(file), os.stat(file)
     within = {
         (device, root / path.relative_to(point))
@@ -158,10 +159,6 @@ def _mounted_names(file: str) -> list[Path]:
         if device == own_device and inner.is_relative_to(root)
     )
     return [path, *(name for name in names if is_same_file(status, name))]
-
-
-def _unescaped(field: bytes) -> str:
-    return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), field))
 
 
 def _in_use(path: Name) -> Refused:

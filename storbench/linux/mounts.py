@@ -13,7 +13,7 @@ IN_MEMORY = ("tmpfs", "ramfs", "devtmpfs", "hugetlbfs", "rootfs")
 NFS = ("nfs", "nfs4")
 # Group 1 is the secret. A password can hold any character, so each matches as much as it can.
 _SECRETS = (
-    re.compile(r"(?:pass|pwd|secret|key|token|cred|sas|sig)[\w.-]*=(.*)", re.I | re.S),
+    re.compile(r"(?:pass|pwd|secret|key|token|cred|sas|sig|auth|bearer)[\w.-]*=(.*)", re.I | re.S),
     re.compile(r"(?::?//|:)(.*)@", re.S),  # a URL's user part, or the password of user:pass@host
     re.compile(r"://[^?]*\?(.*)", re.S),  # a URL's query
 )

@@ -56,6 +56,7 @@ def test_a_device_has_no_file_system(bed):
         ("cifs //hunter2@server/share rw", "//***@server/share"),
         ("fuse dav rw,url=https://hunter2@server/,ro", "url=https://***@server/,ro"),
         ("fuse dav rw,url=https://hunter2:a,hunter2@server/,ro", "url=https://***@server/,ro"),
+        ("fuse dav rw,auth=hunter2,bearer=hunter2,ro", "auth=***,bearer=***,ro"),
         ("nfs4 [::1]:/export rw,addr=::1", "[::1]:/export"),
         ("fuse.rclone :s3,secret_access_key=hunter2:bucket rw", "fuse.rclone"),
         ("fuse.sshfs ann@server:/data rw", "ann@server:/data"),

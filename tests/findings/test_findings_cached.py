@@ -286,6 +286,7 @@ def found_cached(directory):
         "loop bindfs tmpfs",
     ],
 )
+@pytest.mark.alone
 def test_memory_under_other_layers_is_cached(bed, layers):
     assert found_cached(stacked(bed, layers)) == set(LOADS)
 
@@ -294,6 +295,7 @@ def test_memory_under_other_layers_is_cached(bed, layers):
     "layers",
     ["bindfs ext4", "bindfs bindfs ext4", "loop ext4", "overlay loop ext4", "loop overlay ext4"],
 )
+@pytest.mark.alone
 def test_a_cache_over_a_disk_answers_all_but_syncs(bed, layers):
     assert found_cached(stacked(bed, layers)) == set(LOADS) - {"syncs", "file syncs"}
 
@@ -338,6 +340,7 @@ def test_a_lower_layer_is_followed_down_too(bed, tmpfs):
 
 @pytest.mark.parametrize("is_deleted", [False, True])
 @pytest.mark.parametrize("layers", ["ext4", "tmpfs"])
+@pytest.mark.alone
 def test_the_storage_under_an_image_decides(bed, layers, is_deleted):
     backing = image(stacked(bed, layers))
     device = bed(loop_over(backing))
@@ -384,6 +387,7 @@ def uncached(path):
     return path
 
 
+@pytest.mark.alone
 def test_a_busy_disk_does_not_hide_the_cache_of_an_image(bed):
     volume = stacked(bed, "ext4")
     job = sb.Block(bed(loop_over(uncached(image(volume, 4 * MiB)))), passes=1)
