@@ -217,21 +217,23 @@ def depth_not_reached(result: Result) -> Finding | None:
     working = sum(thread.seconds for thread in result.threads)
     in_submit = result.counters.get("submit_ns", 0) / 1e9 / working if working else 0
     if in_submit >= STUCK_IN_SUBMIT and options.depth > options.threads:
-        direct = "" if result.workload.get("direct") else " Or use `direct` I/O."
-        return finding(
-            "depth-not-reached",
+        evidence = (
             f"{min(in_submit, 1):.0%} of the time was spent in the submit call, so the storage "
-            f"seldom had {options.depth // options.threads} I/Os from a thread. Use more `threads` "
-            f"at a lower `queue_depth`.{direct}",
+            f"seldom had {options.depth // options.threads} I/Os from a thread."
         )
-    in_flight = _mean_in_flight(result)
-    if not options.keeps_queue_full or in_flight >= DEPTH_REACHED * options.depth:
-        return None
-    return finding(
-        "depth-not-reached",
-        f"On average {in_flight:.1f} requests were in flight, of the {options.depth:,} asked for. "
-        "Add `threads`, or give the run enough work to keep them all busy.",
-    )
+        on_threads = "Use more `threads` at a lower `queue_depth`."
+        advice = [] if result.workload.get("direct") else ["Use `direct` I/O."]
+    else:
+        in_flight = _mean_in_flight(result)
+        if not options.keeps_queue_full or in_flight >= DEPTH_REACHED * options.depth:
+            return None
+        asked = f"of the {options.depth:,} asked for"
+        evidence = f"On average {in_flight:.1f} requests were in flight, {asked}."
+        on_threads = "Add `threads`."
+        advice = ["Give the run enough work to keep them all busy."]
+    if not client_bound(result):  # which says itself whether more threads would help
+        advice.append(on_threads)
+    return finding("depth-not-reached", " ".join([evidence, *advice]))
 
 
 def _mean_in_flight(result: Result) -> float:

@@ -21,7 +21,7 @@ def test_a_rate_is_kept_or_missed(store, client):
     assert codes(kept) <= {"too-short", "reread"}
     assert "p99 rests on" in message(kept, "too-short")
     missed = sb.run(job.replace(rate="1M"))
-    assert "raise concurrency" in message(missed, "rate-missed")
+    assert "raise `concurrency`" in message(missed, "rate-missed")
     assert not missed.valid
 
 

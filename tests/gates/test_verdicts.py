@@ -10,7 +10,9 @@ from made_results import made, track
 
 import storbench as sb
 from storbench.base.findings import finding
+from storbench.results.checks import with_run_findings
 from storbench.results.combine import join_jobs, pool_runs
+from storbench.results.measurement import ThreadUsage
 
 LIMITS = ("iops >= 75k", "throughput >= 500MB/s", "p99 <= 2ms")
 
@@ -111,6 +113,14 @@ def test_a_plans_finding_keeps_each_jobs_figure_and_gives_its_advice_once():
     assert [found.message for found in plan.findings] == [
         "reads: Flat at 5000. writes, mix: Flat at 1500. Advice."
     ]
+
+
+@pytest.mark.parametrize(("run_delay", "advises_threads"), [(0.0, True), (0.95, False)])
+def test_a_starved_client_is_not_told_to_add_threads(run_delay, advises_threads):
+    thread = ThreadUsage(1, 0.01, 0.01, 0, 1000, 0, 0, 0, 0, 0, run_delay=run_delay)
+    result = with_run_findings(made(1000, workload={"queue_depth": 32}, threads=(thread,)))
+    assert "depth-not-reached" in [found.code for found in result.findings]
+    assert ("`threads`" in str(result.findings)) == advises_threads
 
 
 def test_the_null_engine_is_invalid_only_with_a_limit(cli, disk_dir):
