@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from storbench.base.errors import Refused
-from storbench.base.findings import Finding, finding
+from storbench.base.findings import USE_IDLE_CORES, Finding, zero_reads
 from storbench.base.units import format_in
 from storbench.results.measurement import Measurement
 from storbench.results.metrics import Metric, job_label, parse_metric
@@ -175,12 +175,8 @@ def _passed_on_zeros(check: Check, job: Measurement, series: str) -> Finding | N
         return None
     if check.rule.allows(real):
         return None
-    return finding(
-        "zeros",
-        f"About {zeros:.0%} of the reads returned only zeros, as unwritten blocks do, and without "
-        f"them {metric} would be about {check.rule.format(real)} and miss its limit. SSDs and thin "
-        "volumes serve those without reading their media. Write the target in full first.",
-    )
+    without = f"without them {metric} would be about {check.rule.format(real)} and miss its limit"
+    return zero_reads(zeros, without)
 
 
 def _missed_for_cpu(check: Check, job: Measurement, series: str) -> Finding | None:
@@ -199,6 +195,4 @@ def _missed_for_cpu(check: Check, job: Measurement, series: str) -> Finding | No
     if not could_explain or any(found.code == "capped" for found in job.findings):
         return None
     evidence = f"storbench waited for a CPU for {waited:.0%} of the time."
-    return Finding(
-        "client-bound", True, f"{evidence} {unfair} Run it on a machine with idle cores."
-    )
+    return Finding("client-bound", True, f"{evidence} {unfair} {USE_IDLE_CORES}")

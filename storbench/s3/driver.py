@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from storbench.base.errors import Refused
-from storbench.base.findings import Finding, finding
+from storbench.base.findings import Finding, reread
 from storbench.base.units import format_size, plural
 from storbench.results.checks import with_read_back
 from storbench.results.measurement import Details
@@ -186,7 +186,6 @@ def _ops_in_a_pass(traffic: Traffic) -> int:
     return replace(traffic, sizes=ranges).total_size
 
 
-REREAD_TIMES = 3
 CACHEABLE = 64 * 2**30  # a larger working set is unlikely to sit in a store's memory
 
 
@@ -196,11 +195,6 @@ def find_reread(result: Result, traffic: Traffic) -> Iterator[Finding]:
     read, held = moved.get("get", 0), traffic.total_size
     if traffic.tracked and traffic.verify:  # its gets read what its puts wrote
         held += moved.get("put", 0)
-    if 0 < held < CACHEABLE and read >= REREAD_TIMES * held:
-        objects = plural(traffic.objects, "object")
-        yield finding(
-            "reread",
-            f"The same {format_size(held)} in {objects} was read {read / held:,.0f} times, so the "
-            "store may have served it from memory. To measure its disks, use more objects than "
-            "it can cache, or `passes=1`.",
-        )
+    if 0 < held < CACHEABLE:
+        data = f"{format_size(held)} in {plural(traffic.objects, 'object')}"
+        yield from reread(data, read / held, "object", "Use more `objects` than that cache holds.")
