@@ -214,7 +214,8 @@ def admit(
         gaps = find_gaps(file, span.start, span.stop, workload.drop_cache)
         owner, hidden = owner_of(file), []
         if owner is Owner.EMPTY:
-            owner = Owner.OURS if workload.changes_data or workload.unlink else Owner.FOREIGN
+            only_reads = not (workload.changes_data or workload.unlink or workload.layout_only)
+            owner = Owner.FOREIGN if only_reads else Owner.OURS
         if context and blanks and owner is not Owner.FOREIGN and not workload.verify_only:
             hidden = find_blanks(file, span, target.path, context)
         if workload.changes_data or workload.unlink or gaps or hidden:
