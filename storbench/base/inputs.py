@@ -14,7 +14,6 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from storbench.base.errors import Refused, naming, refusing_os_errors
 from storbench.base.units import format_size
-from storbench.linux.mounts import mount_lines, unescape
 
 Name: TypeAlias = str | os.PathLike[str]
 
@@ -142,6 +141,8 @@ def _files_like(given: Input, output: str) -> Iterator[str]:
 
 def _mounted_names(file: str) -> list[Path]:
     """A real path, and each other that bind mounts give to the same file."""
+    from storbench.linux.mounts import mount_lines, unescape  # not for every start-up
+
     mounts = [
         (line.device, Path(unescape(line.root)), Path(unescape(line.point)))
         for line in mount_lines()
