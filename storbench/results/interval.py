@@ -110,7 +110,7 @@ class Interval(Metrics):
         return "sync" in self.timeline.series
 
     def __str__(self) -> str:
-        when = f"{self.elapsed:.0f} s" if self.elapsed % 1 == 0 else f"{self.elapsed:.2f} s"
+        when = f"{self.elapsed:.2f}".rstrip("0").rstrip(".") + " s"
         parts = [
             f"{self.time:%H:%M:%S} UTC",
             self.label,

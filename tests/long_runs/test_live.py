@@ -21,6 +21,7 @@ import storbench as sb
 from beds import io_cap, loop_device
 from beds.host import VENV_BIN, wait_until
 from storbench.base.progress import Counts, Speedometer
+from storbench.results.interval import Interval
 from storbench.results.timeline import Samples
 
 NULL = ["block", "nowhere", "--engine=null", "--max-rate=2k"]
@@ -345,3 +346,11 @@ def test_the_live_function_can_end_its_own_run(call):
     wait_until(lambda: running.done, "the end of the run")
     assert given[0] is running.result()
     assert (given[0].status, given[0].ops > 0) == ("complete", True)
+
+
+@pytest.mark.parametrize(
+    ("elapsed", "shown"), [(1.0, "1 s"), (2.001, "2 s"), (2.5, "2.5 s"), (100.0, "100 s")]
+)
+def test_a_status_line_gives_its_time_without_trailing_zeros(elapsed, shown):
+    interval = Interval({}, {}, elapsed - 1, elapsed, datetime.now(UTC))
+    assert f"UTC  {shown}  " in str(interval)
