@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from storbench.base.errors import Refused, suggest
 from storbench.base.options import items
-from storbench.base.units import format_duration, plural
+from storbench.base.units import format_duration, listed, plural
 
 TAIL_SAMPLES = 10  # beyond a percentile, for it to be more than a few operations' luck
 REREAD_PASSES = 3  # over the same data, for a cache in the storage to matter
@@ -114,17 +114,12 @@ def _merged(by_name: Mapping[str, Finding], most: int) -> Finding:
     for name, found in by_name.items():
         evidence.setdefault(found.sentences[0], []).append(name)
     quoted = list(evidence.items())[:most]
-    sentences = [f"{_listed(names, most)}: {text}" for text, names in quoted]
+    sentences = [f"{listed(names, most)}: {text}" for text, names in quoted]
     if others := len(by_name) - sum(len(names) for _, names in quoted):
         sentences.append(f"It was also found in {plural(others, 'other')}.")
     advice = (text for _, names in quoted for text in by_name[names[0]].sentences[1:])
     message = " ".join([*sentences, *dict.fromkeys(advice)])
     return replace(next(iter(by_name.values())), message=message)
-
-
-def _listed(names: list[str], most: int) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
 
 
 def parse_codes(value: object) -> tuple[str, ...]:

@@ -171,5 +171,10 @@ def format_duration(seconds: float) -> str:
     return _scaled(seconds * 1e9, 1000, (" ns", " us", " ms", " s")) if seconds else "0 s"
 
 
+def listed(names: list[str], most: int) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
 def plural(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from storbench.base.findings import Finding, finding, is_overruled, null_engine, reread, zero_reads
-from storbench.base.units import format_size
+from storbench.base.units import format_size, listed
 from storbench.linux.counters import DiskCounters, DiskSampler, DiskTraffic
 from storbench.linux.devices import is_live, whole_disk
 from storbench.linux.storage import Identity, Storage, identity, key_of_file
@@ -372,7 +372,7 @@ def _zeros(share: float) -> Iterator[Finding]:
 def _other_io(evidence: DiskEvidence) -> Iterator[Finding]:
     if evidence.other_bytes > max(OTHER_BYTES, OTHER_SHARE * evidence.own_bytes):
         disks = sorted(disk.name for disk in evidence.part.disks)
-        names = ", ".join(disks[:4]) + (f" and {len(disks) - 4} more" if len(disks) > 4 else "")
+        names = listed(disks, 4)
         yield finding(
             "other-io",
             f"Something else moved {format_size(evidence.other_bytes)} on {names} beside this "

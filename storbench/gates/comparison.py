@@ -175,7 +175,7 @@ def client_bound_jobs(result: Result) -> list[str]:
 
     def is_bound(job: Result) -> bool:
         runs = job.runs or [job]
-        bound = sum(any(f.code == "client-bound" for f in run.findings) for run in runs)
+        bound = sum(1 for run in runs if run.find("client-bound"))
         return 2 * bound >= len(runs)
 
     return [name for name, job in jobs_of(result).items() if is_bound(job)]

@@ -16,6 +16,7 @@ from storbench.base.errors import Refused
 from storbench.base.inputs import protect, protected_as, reserve
 from storbench.base.outputs import append_text, check_distinct, check_writable, write_atomically
 from storbench.base.text import aligned, printable
+from storbench.base.units import listed
 from storbench.gates.baselines import update_baseline
 from storbench.gates.file import SavedFigure, SavedGates
 from storbench.pytest_plugin import settings
@@ -82,8 +83,7 @@ def _coverage(config: pytest.Config, records: Records) -> tuple[list[str], bool]
     if not compared:
         return ["--storbench-compare: no test recorded a run, so none was compared"], False
     idle = sorted(settings.baseline(config).keys() - compared)
-    more = f" and {len(idle) - 1} more" if len(idle) > 1 else ""
-    return ([f"in the baseline but not run: {idle[0]}{more}"] if idle else []), True
+    return ([f"in the baseline but not run: {listed(idle, 1)}"] if idle else []), True
 
 
 def _short_ids(records: Records) -> list[str]:
@@ -103,9 +103,8 @@ def _notes(records: Records) -> Iterator[str]:
     for name, record in zip(_short_ids(records), records, strict=True):
         for note in record.gate.notes:
             tests.setdefault(note, []).append(name)
-    for note, (first, *others) in tests.items():
-        more = f" and {len(others)} more" if others else ""
-        yield f"{first}{more}: {note}"
+    for note, names in tests.items():
+        yield f"{listed(names, 1)}: {note}"
     if any(record.gate.verdict == "smoke" for record in records):
         yield "Smoke test: the loads were brief, and no limit was checked."
 

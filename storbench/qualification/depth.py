@@ -174,7 +174,7 @@ class DepthSearch:
 
 
 def _is_client_bound(trial: Result) -> bool:
-    return any(found.code == "client-bound" for found in trial.findings)
+    return trial.find("client-bound") is not None
 
 
 LEAST_SECONDS = 5.0  # a shorter job is judged on its mean
@@ -300,7 +300,7 @@ def with_evidence_of_storage(job: Result, promise: Check) -> Result:
     """A job is `cached` if it meets its promise only by the I/O that a cache answered."""
     shares = job.details.get("reached_device", {}).values()
     share = min((each for each in shares if isinstance(each, float)), default=1.0)
-    buffered = next((found for found in job.findings if found.code == "buffered"), None)
+    buffered = job.find("buffered")
     if not (buffered and promise.holds) or promise.rule.allows(promise.value * share):
         return job
     evidence, *advice = buffered.sentences
@@ -330,7 +330,7 @@ def _too_little_load(job: Result, search: DepthSearch) -> Iterator[Finding]:
         advice = "The storage may give more to several clients at once."
         yield finding("under-loaded", f"{search.cut_short} {advice}")
     deepest = max(search.trials, key=lambda trial: trial["depth"], default=None)
-    is_known = any(found.code in ("client-bound", "capped") for found in job.findings)
+    is_known = job.find("client-bound") or job.find("capped")
     if deepest and deepest["client_bound"] and not is_known:
         evidence = f"The client was short of CPU in the trial at a depth of {deepest['depth']:,}"
         yield short_of_cpu(evidence, USE_FASTER_CORES)

@@ -131,7 +131,7 @@ def why_unknown(result: Measurement) -> str:
     details = result.details
     if result.timeline.reported is not None or "imported" in details:
         return "the imported report lacks it"
-    if any(found.code == "client-stalled" for found in result.findings) or _unobserved(result):
+    if result.find("client-stalled") or _unobserved(result):
         return "storbench was itself stalled, and can't tell if the storage paused meanwhile"
     if not _lists_every_pause(result) and len(details.get("stalls", ())) >= _MOST_STALLS_ONCE_KEPT:
         return "the release that saved this result kept only its longest pauses"

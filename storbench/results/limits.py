@@ -183,7 +183,7 @@ def _missed_for_cpu(check: Check, job: Measurement, series: str) -> Finding | No
     if math.isnan(check.value) or job.capped_by_options().keys() & {"", series}:
         return None
     unfair = "A rate that misses its limit then says nothing about the storage."
-    if bound := next((found for found in job.findings if found.code == "client-bound"), None):
+    if bound := job.find("client-bound"):
         evidence, *advice = (text for text in bound.sentences if text != unfair)
         return replace(bound, invalidates=True, message=" ".join([evidence, unfair, *advice]))
     parts: list[Measurement] = [job, *job.runs, *job.hosts.values()]
@@ -192,7 +192,7 @@ def _missed_for_cpu(check: Check, job: Measurement, series: str) -> Finding | No
     is_starved = waited >= _STARVED and job.seconds >= _LEAST_STARVED_SECONDS
     is_near = not check.breach and check.value >= check.bound * (1 - waited)
     could_explain = is_starved or (waited >= _SHORT_OF_CPU and is_near)
-    if not could_explain or any(found.code == "capped" for found in job.findings):
+    if not could_explain or job.find("capped"):
         return None
     evidence = f"storbench waited for a CPU for {waited:.0%} of the time."
     return Finding("client-bound", True, f"{evidence} {unfair} {USE_IDLE_CORES}")

@@ -148,6 +148,10 @@ class Measurement(Metrics):
         asked = all(job.options.waits_for_syncs for job in self.jobs.values() or [self])
         return asked and "sync" in self and bool(self["sync"].ops)
 
+    def find(self, code: str) -> Finding | None:
+        """Its first finding with this code."""
+        return next((found for found in self.findings if found.code == code), None)
+
     def with_findings(self, findings: Iterable[Finding]) -> Self:
         """A copy with these added, the invalidating ones first."""
         accept = self.options.accept

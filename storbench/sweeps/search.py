@@ -154,7 +154,7 @@ class LimitSearch(Sweep):
             return [run.reason or "no operations"]
         reasons = [str(limit.metric) for limit in parse_limits(self.limits) if not limit.holds(run)]
         # Accepted or not, a rate that was missed was not sustained.
-        if any(f.code == "rate-missed" for f in run.findings) or (rate and _fell_short(run, rate)):
+        if run.find("rate-missed") or (rate and _fell_short(run, rate)):
             reasons.append("rate-missed")
         reasons += (finding.code for finding in run.invalidating())
         return list(dict.fromkeys(reasons)) or run.objections()
