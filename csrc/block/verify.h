@@ -1,5 +1,5 @@
 /*
- * Blocks that say which run wrote them, where, and for the how-manyth time. Every other byte
+ * Each block records its run, its offset and its write count in a header. Every other byte
  * follows from that header, so a block can be checked whole with no record of its contents.
  * Results keep only the key and counts, so this layout is part of the result format.
  */

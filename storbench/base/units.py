@@ -103,9 +103,10 @@ def _scaled(value: float, step: int, units: tuple[str, ...]) -> str:
         if abs(value) < step - 0.5 or unit == units[-1]:
             break
         value /= step
-    digits = 0 if abs(value) >= 99.95 else 1 if abs(value) >= 9.995 else 2
-    number = f"{value:.{digits}f}"
-    return (number.rstrip("0").rstrip(".") if digits else number) + unit
+    if abs(value) >= 99.95:
+        return f"{value:.0f}{unit}"
+    digits = 1 if abs(value) >= 9.995 else 2
+    return f"{value:.{digits}f}".rstrip("0").rstrip(".") + unit
 
 
 def format_size(size: float) -> str:

@@ -201,7 +201,9 @@ class FilesJob(Job):
     workload: Files
 
     def __init__(self, declared: Files, context: RunContext) -> None:
-        self.declared, self.context, self.changing = declared, context, Tree()
+        self.declared = declared
+        self.context = context
+        self.changing = Tree()
         self.meter = context.shared.get(Meter)
         self.storage = self.meter.sampler.storage_of(_home(declared))
         self.free_inodes = os.statvfs(_home(declared)).f_favail

@@ -43,7 +43,9 @@ def examine(
 
 
 def _transfers(result: Result, workload: Files, read: int) -> Iterator[DataTransfer]:
-    issued, direct, sizes = result.details["issued"], workload.direct, workload.sizes
+    issued = result.details["issued"]
+    direct = workload.direct
+    sizes = workload.sizes
     smallest = None if workload.existing else min(sizes)
     if "read" in issued:
         advice = "" if direct or workload.drop_cache else "Use `drop_cache`."

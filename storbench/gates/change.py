@@ -68,6 +68,7 @@ ALPHA = 0.05  # the chance that a bound is wrong
 MISS = 0.2  # the chance of overlooking a change of the detectable size
 TAIL_ALLOWANCE = 5  # times the tolerance, for a tail that was not asked for by name
 # Runs whose percentiles fall in one bucket of the histogram are not known to agree exactly.
+_LEAST_ERROR = 1e-12  # identical runs have no noise, and a loss is divided by this
 _BUCKET_ERROR = 0.004
 
 
@@ -171,7 +172,7 @@ def _loss(metric: Metric, old: Values, new: Values, tolerance: float, paired: bo
         error, degrees = (_paired_noise if paired else _welch_noise)(before, after)
     return _Loss(
         _worse(metric) * (fmean(after) - fmean(before)),
-        max(error, 1e-12 if metric.percentile is None else _BUCKET_ERROR),
+        max(error, _LEAST_ERROR if metric.percentile is None else _BUCKET_ERROR),
         degrees,
         abs(math.log1p(_worse(metric) * tolerance)),
         _gross(metric, tolerance),

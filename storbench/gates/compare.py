@@ -64,7 +64,9 @@ def compare(
     order that `seed` repeats. Two results made with `repeat` are compared as they are, which is
     weaker. `metrics` defaults to throughput, or to median latency for a paced workload.
     """
-    chosen, share, codes = parse_compared(metrics), parse_tolerance(tolerance), parse_codes(accept)
+    chosen = parse_compared(metrics)
+    share = parse_tolerance(tolerance)
+    codes = parse_codes(accept)
     if isinstance(old, Result) and isinstance(new, Result):
         if repeat is not None:
             raise Refused("results have been run already; give repeat to sb.run, not to compare")

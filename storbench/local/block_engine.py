@@ -299,7 +299,9 @@ def _size_table(sizes: Sizes, tail_size: int) -> "array[int]":
 
 def _zone_table(zones: Zones) -> "array[float]":
     """Rows of struct sb_zone. The last takes what the others leave."""
-    table, below, start = array("d"), 0.0, 0.0
+    table = array("d")
+    below = 0.0
+    start = 0.0
     for share, part in zones:
         below += share / 100
         end = start + part / 100

@@ -125,7 +125,11 @@ def _weigh(
     known = share if reached.is_counted else None
     if reached.bytes >= _least(transfer, issued):
         return known, ""
-    kind = "direct " if transfer.direct else "synced " if transfer.syncs else ""
+    kind = ""
+    if transfer.direct:
+        kind = "direct "
+    elif transfer.syncs:
+        kind = "synced "
     stack, path = max(route.stacks.items(), key=lambda item: len(item[0]))
     amount = f"{share:.0%} of the {format_size(issued)} of {kind}{transfer.op}s"
     if reached.is_counted:

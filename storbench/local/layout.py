@@ -265,7 +265,9 @@ def _reserve(
 ) -> None:
     """Take the right to lay the file out, waiting for another run for as long as it writes."""
     timeout = max(timeout, _LEAST_WAIT)
-    seen, since, announced = None, time.monotonic(), False
+    seen = None
+    since = time.monotonic()
+    announced = False
     with ExitStack() as waiting:
         while not Lock.LAYING_OUT.take(file, fcntl.F_WRLCK):
             if Lock.LAYING_OUT.is_held(file) is None:

@@ -79,7 +79,9 @@ def _check_sharing(workload: Block, targets: Sequence[Target]) -> None:
 
 
 def _region(workload: Block, target: Target, file: int, rank: int) -> Region:
-    thread, sharers, block = target.threads[rank], len(target.threads), workload.sizes[0]
+    thread = target.threads[rank]
+    sharers = len(target.threads)
+    block = workload.sizes[0]
     cursor = workload.cursor or default_cursor(workload)
     if sharers == 1 or workload.offset_increment:
         cursor = "independent"

@@ -134,7 +134,7 @@ def queue_setting(path: str, name: str) -> int | None:
 
 
 def _nearest_parent(path: str) -> str:
-    return next(filter(os.path.exists, _parents(path)))
+    return next(parent for parent in _parents(path) if os.path.exists(parent))
 
 
 def _parents(path: str) -> Iterator[str]:

@@ -4,6 +4,7 @@ Each method raises Fault if the store says no, or gives the wrong size.
 """
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -109,7 +110,9 @@ class Engine:
         result = load.result()
         if examples := result.details["error_examples"]:
             kind, example = next(iter(examples.items()))
-            raise Fault(kind, example.partition(f": {kind} (")[2].rpartition("); ")[0])
+            # The engine's message is "REQUEST: KIND (DETAIL); REMEDY".
+            detail = re.search(rf"(?s): {re.escape(kind)} \((.*)\); ", example)
+            raise Fault(kind, detail[1] if detail else "")
         if result.status != "complete":
             raise Fault("connect", result.reason)
         return result
