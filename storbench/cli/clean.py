@@ -90,7 +90,7 @@ def _clean_bucket(
     from storbench.runner.progress import progress_for
     from storbench.s3.abandoned import clean_abandoned
     from storbench.s3.store import connect
-    from storbench.validation.target import resolve
+    from storbench.validation.run import resolve
 
     try:
         seconds = parse_duration(older_than)

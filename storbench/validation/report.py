@@ -18,7 +18,6 @@ from storbench.results.measurement import Status
 from storbench.results.result import Result
 from storbench.results.verdict import Judged, Verdict
 from storbench.validation.checks import Answer, CheckRow
-from storbench.validation.target import Bucket
 
 INTERRUPTED_ROW = CheckRow("the rest", "failed", "", "", "not tried: interrupted")
 _ANSWERS = {
@@ -28,6 +27,11 @@ _ANSWERS = {
     "setting": "with a boto3 setting",
 }
 _KEEPS_UP = 0.8  # of the engine's rate
+
+
+class Bucket(NamedTuple):
+    name: str
+    created: datetime | None
 
 
 class ClientComparison(NamedTuple):

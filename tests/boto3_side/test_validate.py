@@ -14,7 +14,7 @@ from beds.access import mc_host, remains
 from beds.host import VENV_BIN
 from beds.proxy import flip_one_bit, meddling_proxy, refusal
 from storbench.validation.checks import CheckRow
-from storbench.validation.target import Bucket
+from storbench.validation.report import Bucket
 from storbench.workloads.s3 import CHECKSUMS
 
 REFUSED_BY_MINIO = {"keys: a//b": "unsupported", "keys: a/../b": "unsupported"}
