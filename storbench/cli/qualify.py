@@ -1,5 +1,6 @@
 """The commands that judge a volume, a store or a client's set-up as a whole."""
 
+from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
@@ -9,7 +10,7 @@ from storbench.base.errors import Refused
 from storbench.base.options import Group
 from storbench.base.progress import Progress
 from storbench.base.units import plural
-from storbench.cli.command import Command, flag, path_argument
+from storbench.cli.command import Command, F, flag, path_argument
 from storbench.cli.flags import RunFlags, given, output_flags, workload_flags
 from storbench.cli.running import keep_to_unit_of, measure_and_report, reserve_outputs, show
 from storbench.cli.status import exit_status, say, status_of
@@ -24,6 +25,10 @@ def _suite_names() -> list[str]:
     return shipped_suites()
 
 
+def _check_flag(name: str, metavar: str, text: str, multiple: bool = False) -> Callable[[F], F]:
+    return flag(name, metavar=metavar, group=Group.CHECKS, help=text, multiple=multiple)
+
+
 @click.command(cls=Command)
 @path_argument("target", required=False)
 @flag(
@@ -35,19 +40,16 @@ def _suite_names() -> list[str]:
     help="A suite to run. Default: volume for a path, store for a bucket.",
 )
 @flag("--list", "lists", is_flag=True, help="Describe the suites, and run nothing.")
-@flag("--iops", metavar="N", group=Group.CHECKS, help="The promised operations per second.")
-@flag(
-    "--throughput",
-    metavar="RATE",
-    group=Group.CHECKS,
-    help="The promised throughput, such as 200MB/s.",
-)
-@flag(
-    "--tolerance",
-    metavar="SHARE",
-    group=Group.CHECKS,
-    help="How far below a promise still passes. Default: 5%.",
-)
+@_check_flag("--iops", "N", "The promised operations per second.")
+@_check_flag("--read-iops", "N", "The same, for reads alone.")
+@_check_flag("--write-iops", "N", "The same, for writes alone.")
+@_check_flag("--throughput", "RATE", "The promised throughput, such as 200MB/s.")
+@_check_flag("--read-throughput", "RATE", "The same, for reads alone.")
+@_check_flag("--write-throughput", "RATE", "The same, for writes alone.")
+@_check_flag("--latency", "TIME", "The promised mean latency of reads at depth 1.")
+@_check_flag("--tolerance", "SHARE", "How far short of a promise still passes. Default: 5%.")
+@_check_flag("--require", "EXPR", "A limit, such as 'read-latency.p99 < 5ms'.", multiple=True)
+@_check_flag("--sustain", "TIME", "Run one job this long, to outlast a burst.")
 @flag(
     "--size",
     metavar="SIZE",
@@ -63,6 +65,7 @@ def _suite_names() -> list[str]:
 )
 @workload_flags(Block, only={"destroy_data", "accept"})
 @workload_flags(S3, only=ACCESS_OPTIONS)
+@flag("--title", metavar="TEXT", group=Group.OUTPUT, help="What to call the storage.")
 @flag(
     "--report", "page", metavar="PAGE", group=Group.OUTPUT, help="Write a report, as .html or .md."
 )
@@ -88,7 +91,7 @@ def qualify_command(
         raise click.UsageError("Missing argument 'TARGET'.")
     if page:
         _check_page(page)
-    qualification = Qualification(target, **given(options))
+    qualification = Qualification(target, require=flags.require, **given(options))
     outputs = flags.outputs
     if page:
         outputs.append(("--report", page))
@@ -97,14 +100,14 @@ def qualify_command(
     length = f"about {plural(minutes, 'minute')}" if minutes else "under a minute"
     if not flags.quiet:
         say(f"Running {jobs}. That takes {length}, plus the time to write their data.")
-    keep_to_unit_of([options["throughput"] or ""])
+    keep_to_unit_of([options[name] or "" for name in options if name.endswith("throughput")])
     result = measure_and_report(qualification.run, flags)
     if flags.save == "-":
         show(result, stderr=True)
     if page and not result.is_empty:
         from storbench.views.report import report
 
-        report({"Details": result}, page, title=f"Qualification of {target}")
+        report({"Details": result}, page, title=options["title"] or f"Qualification of {target}")
     return exit_status(result)
 
 

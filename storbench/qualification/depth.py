@@ -59,6 +59,7 @@ class DepthSearch:
     limits: Sequence[Limit]  # the least rates that it is held to
     promised_iops: Limit | None  # one of those
     progress: Progress
+    seconds: float  # of each trial
     trials: list[dict[str, Any]] = field(default_factory=list)
     cut_short: str = ""  # why it ended while the rate was short and still rising
 
@@ -155,7 +156,7 @@ class DepthSearch:
         return trial
 
     def _try(self, job: Load) -> Result:
-        seconds = trial_seconds(job)
+        seconds = self.seconds
         brief = job.replace(
             duration=seconds, warmup=seconds / 4, steady=None, steady_window=None, op_log=None
         )

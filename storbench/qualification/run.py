@@ -1,7 +1,7 @@
 """`qualify`: suites and a promise as one plan with limits, and its run."""
 
 import os
-import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -11,7 +11,7 @@ from typing import Any
 from storbench.base.errors import Interrupted, Refused, RunFailed
 from storbench.base.options import parse_path
 from storbench.base.progress import Progress
-from storbench.base.units import format_size, parse_rate, parse_share, parse_size, parse_throughput
+from storbench.base.units import format_size, parse_duration, parse_size
 from storbench.local.scratch import free_space
 from storbench.local.target import probe_path
 from storbench.qualification.depth import (
@@ -23,8 +23,9 @@ from storbench.qualification.depth import (
     with_evidence_of_storage,
 )
 from storbench.qualification.inspection import inspect
+from storbench.qualification.promise import DEFAULT_TOLERANCE, Promise
 from storbench.qualification.suite import Suite, SuiteJob, load_suite
-from storbench.results.limits import Check, check_all, parse_limit
+from storbench.results.limits import Check, Limit, check_all, parse_limit
 from storbench.results.measurement import Status
 from storbench.results.result import Result
 from storbench.runner.context import RunContext
@@ -39,7 +40,7 @@ from storbench.workloads.plan import Plan, Stage
 from storbench.workloads.s3 import S3
 
 DEFAULT_SIZE = 8 * 2**30  # of the scratch file, unless that is over half the free space
-DEFAULT_TOLERANCE = 0.05
+MAX_TITLE = 200
 _USUAL_TRIALS = 5
 _MIB = 2**20
 
@@ -51,19 +52,44 @@ def qualify(
     suites: Suites = (),
     *,
     iops: float | str | None = None,
+    read_iops: float | str | None = None,
+    write_iops: float | str | None = None,
     throughput: float | str | None = None,
+    read_throughput: float | str | None = None,
+    write_throughput: float | str | None = None,
+    latency: float | str | None = None,
     tolerance: float | str = DEFAULT_TOLERANCE,
+    require: Iterable[str] | str = (),
+    sustain: float | str | None = None,
+    title: str | None = None,
     progress: Progress | bool | None = None,
     live: Live = None,
     **options: Any,
 ) -> Result:
     """Run suites on a directory, file, device or s3:// URL, and return a Result with a `verdict`.
 
-    `iops` and `throughput` are what was promised, to be met within `tolerance`. `options`, such as
-    `size`, `duration`, `destroy_data` or `endpoint_url`, are set in every job. `progress` and
-    `live` are as for `run`.
+    `iops`, `throughput` and `latency`, the mean at depth 1, are what was promised, to be met
+    within `tolerance`. A figure for reads or writes takes the place of the general one. `require`
+    holds further limits. `sustain` is how long to run the first job that is held to a rate.
+    `title` names the storage in reports. `options`, such as `size`, `duration`, `destroy_data` or
+    `endpoint_url`, are set in every job. `progress` and `live` are as for `run`.
     """
-    qualification = Qualification(target, suites, iops, throughput, tolerance, **options)
+    qualification = Qualification(
+        target,
+        suites,
+        iops=iops,
+        read_iops=read_iops,
+        write_iops=write_iops,
+        throughput=throughput,
+        read_throughput=read_throughput,
+        write_throughput=write_throughput,
+        latency=latency,
+        tolerance=tolerance,
+        require=require,
+        sustain=sustain,
+        title=title,
+        **options,
+    )
     with calling(live, progress_for(progress)) as watched:
         return qualification.run(watched)
 
@@ -75,42 +101,36 @@ class Qualification:
         self,
         target: str | os.PathLike[str],
         suites: Suites = (),
-        iops: float | str | None = None,
-        throughput: float | str | None = None,
-        tolerance: float | str = DEFAULT_TOLERANCE,
+        *,
+        sustain: float | str | None = None,
+        title: str | None = None,
         **options: Any,
     ) -> None:
+        self._promise = Promise.taken_from(options)
+        self._title = _parse_title(title)
         self._target, self._options = parse_path(target), options
         self._is_store = is_store(self._target)
         self._kind = "bucket" if self._is_store else _kind_of(self._target)
         names = [suites] if isinstance(suites, str | os.PathLike) else list(dict.fromkeys(suites))
         default = "store" if self._is_store else "volume"
         self._suites = [load_suite(name) for name in names or [default]]
-        self._tolerance = parse_share(tolerance)
-        if not self._tolerance < 1:
-            raise Refused(f"tolerance: {tolerance!r} is out of range; use a share such as 5%")
-        given = {"iops": iops, "throughput": throughput}
-        self._promises = {
-            name: _promise(name, value) for name, value in given.items() if value is not None
-        }
         self._rules: dict[str, SuiteJob] = {}
         self.skipped: list[str] = []
         self._dataset = max(suite.dataset for suite in self._suites)
         if self._dataset and "size" in options:
             self._dataset = parse_size(options.pop("size"))
         self._failed_checks: list[str] = []
+        self._validation: dict[str, int] = {}
         self._jobs_by_name = dict(job for suite in self._suites for job in self._jobs(suite))
+        self._promise.check_measured(
+            (self._rules[name].promise, job) for name, job in self._jobs_by_name.items()
+        )
+        self._limits = {name: self._limits_of(name) for name in self._rules}
+        self._trial_seconds = {name: trial_seconds(job) for name, job in self._jobs_by_name.items()}
+        if sustain is not None:
+            self._sustain(sustain)
         self.plan = Plan([{name: job} for name, job in self._jobs_by_name.items()])
-        if unmeasured := self._promises.keys() - {rules.promise for rules in self._rules.values()}:
-            raise Refused(
-                f"{min(unmeasured)}: no job of these suites measures it; add a suite that does"
-            )
-        self._limits = {
-            name: [parse_limit(text) for text in (*self._promised(rules.promise), *rules.limits)]
-            for name, rules in self._rules.items()
-        }
-        limits = (f"{name}.{limit.text}" for name, own in self._limits.items() for limit in own)
-        check_limits(limits, self.plan)
+        self._check_limits()
         self._searches: dict[str, DepthSearch] = {}
         inspects = any(suite.inspect for suite in self._suites)
         self._inspection = inspect(self._target) if inspects else None
@@ -171,11 +191,48 @@ class Qualification:
             options["size"] = max(_MIB, min(DEFAULT_SIZE, free // 2 // _MIB * _MIB))
         return Block(self._target, **options)
 
-    def _promised(self, metric: str) -> list[str]:
-        if metric not in self._promises:
-            return []
-        amount, unit = self._promises[metric]
-        return [f"{metric} >= {amount * (1 - self._tolerance):.10g}{unit}"]
+    def _limits_of(self, name: str) -> list[Limit]:
+        """The promise first, then the suite's limits, then those of the user that name the job."""
+        rules, prefix = self._rules[name], f"{name}."
+        texts = [*self._promise.limits_for(rules.promise, self._jobs_by_name[name]), *rules.limits]
+        texts += (t.removeprefix(prefix) for t in self._promise.required if t.startswith(prefix))
+        return [parse_limit(text) for text in dict.fromkeys(texts)]
+
+    def _promised(self, name: str) -> str:
+        """The figure of the promise that this job is held to, if any."""
+        return self._promise.name_for(self._rules[name].promise, self._jobs_by_name[name])
+
+    def _least_rates(self, name: str) -> list[Limit]:
+        return [limit for limit in self._limits[name] if limit.is_least_rate]
+
+    def _sustain(self, time: float | str) -> None:
+        """Lengthen the first job that is held to a rate, or else the first that can go on."""
+        try:
+            seconds = parse_duration(time)
+            endless = [name for name, job in self._jobs_by_name.items() if not job.has_io_limit]
+            if not endless:
+                raise Refused("every job of these suites ends with its work; add the suite volume")
+            name = next(filter(self._least_rates, endless), endless[0])
+            job = self._jobs_by_name[name]
+            if seconds < (job.duration or 0):
+                raise Refused(
+                    f"{time!r} is shorter than the {job.duration:g} s that {name} runs anyway; "
+                    "give a longer time, such as 1h"
+                )
+            job = job.replace(duration=seconds, steady=None, steady_window=None)
+        except Refused as error:
+            raise Refused(f"sustain: {error}") from None
+        self._jobs_by_name[name] = job
+
+    def _check_limits(self) -> None:
+        stages: list[Stage] = list(self.plan.stages)
+        if self._dataset:
+            from storbench.qualification.dataset import transfers
+
+            copies = transfers("", self._target, self._options).items()
+            stages += [{f"dataset-{name}": job} for name, job in copies]
+        limits = [f"{name}.{limit.text}" for name, own in self._limits.items() for limit in own]
+        check_limits([*limits, *self._promise.required], Plan(stages))
 
     @property
     def job_count(self) -> int:
@@ -189,9 +246,9 @@ class Qualification:
     def _steps(self) -> list[Step]:
         """The search for each job's depth, and then the jobs themselves."""
         searches = []
-        for number, (name, job) in enumerate(self._jobs_by_name.items(), start=1):
+        for number, name in enumerate(self._jobs_by_name, start=1):
             if self._is_searched(name):
-                seconds = _USUAL_TRIALS * 1.25 * trial_seconds(job)
+                seconds = _USUAL_TRIALS * 1.25 * self._trial_seconds[name]
                 searches.append(Step(f"tuning job {number} of {self.job_count}", name, seconds))
         return [*searches, *steps_of(self.plan)]
 
@@ -239,6 +296,7 @@ class Qualification:
         access |= {"duration": None, "concurrency": None}
         validation = validate(self._target, progress=progress, **access)
         self._failed_checks = [row.check for row in validation.rows if row.verdict == "failed"]
+        self._validation = dict(Counter(row.verdict for row in validation.rows))
         return validation.passed
 
     def _with_shared_data(self, stack: ExitStack, progress: Progress) -> dict[str, Load]:
@@ -263,10 +321,10 @@ class Qualification:
 
     def _tuned(self, name: str, job: Load, progress: Progress, timetable: Timetable) -> Load:
         rules = self._rules[name]
-        least_rates = [limit for limit in self._limits[name] if limit.is_least_rate]
-        is_promised = rules.promise == "iops" and "iops" in self._promises
-        promised = least_rates[0] if is_promised else None
-        search = self._searches[name] = DepthSearch(job, name, least_rates, promised, progress)
+        least_rates = self._least_rates(name)
+        promised = least_rates[0] if self._promised(name).endswith("iops") else None
+        search = DepthSearch(job, name, least_rates, promised, progress, self._trial_seconds[name])
+        self._searches[name] = search
         if self._is_searched(name):
             from_lightest = rules.find_depth and not _sets_depth(job, rules.options)
             with timetable.next_step():
@@ -277,27 +335,26 @@ class Qualification:
     def _is_searched(self, name: str) -> bool:
         """A depth that the user gave stays, and so does a suite's unless it says `find_depth`."""
         job, rules = self._jobs_by_name[name], self._rules[name]
-        if _sets_depth(job, self._options):
+        if _sets_depth(job, self._options) or rules.promise == "latency":
             return False
         if _sets_depth(job, rules.options):
-            return rules.find_depth and any(limit.is_least_rate for limit in self._limits[name])
-        return rules.find_depth or rules.promise in self._promises
+            return rules.find_depth and bool(self._least_rates(name))
+        return rules.find_depth or bool(self._promised(name))
 
     def _with_verdict(self, result: Result) -> Result:
         inspection = self._inspection
         about = {
             "suites": [suite.name for suite in self._suites],
-            "promises": {
-                name: f"{amount:,.10g} {unit or 'IOPS'}"
-                for name, (amount, unit) in self._promises.items()
-            },
-            "tolerance": self._tolerance,
+            "target": self._target,
+            **self._promise.describe(),
             "skipped": self.skipped,
             "failed_checks": self._failed_checks,
+            "validation": self._validation,
             "differences": [each.name for each in inspection.differences] if inspection else [],
             "set_up_unchecked": bool(inspection and not inspection.product),
         }
-        result = replace(result, details={**result.details, "qualified": about})
+        titled = {"title": self._title} if self._title else {}
+        result = replace(result, details={**result.details, **titled, "qualified": about})
         jobs = dict(result.jobs)
         checks: list[Check] = []
         for name, limits in self._limits.items():
@@ -305,6 +362,7 @@ class Qualification:
             if name in jobs:
                 jobs[name], own = self._judged(name, jobs[name], own)
             checks += own
+        checks += check_all(result, self._promise.required)  # one judged above keeps its outcome
         return result.with_jobs(jobs).with_checks(checks)
 
     def _judged(self, name: str, job: Result, checks: list[Check]) -> tuple[Result, list[Check]]:
@@ -315,7 +373,7 @@ class Qualification:
             for check, limit in zip(checks, self._limits[name], strict=True)
         ]
         job = with_evidence_of_load(job, search, not all(check.holds for check in rates))
-        if self._rules[name].promise in self._promises:
+        if self._promised(name) not in ("", "latency"):
             job = with_evidence_of_storage(job, held[0])
         return job.without_findings(self._chosen_by_suite(name)), held
 
@@ -371,17 +429,9 @@ def _kind_of(path: str) -> str:
     return kind
 
 
-def _promise(metric: str, given: float | str) -> tuple[float, str]:
-    """Its amount, in the unit that the user wrote."""
-    try:
-        value = parse_rate(given) if metric == "iops" else parse_throughput(given)
-    except Refused as error:
-        raise Refused(f"{metric}: {error}") from None
-    unit = re.search(r"[a-zA-Z]*B/s$", str(given).strip())
-    if value <= 0 or (metric == "throughput" and isinstance(given, str) and not unit):
-        example = "5000" if metric == "iops" else "200MB/s"
-        raise Refused(f"{metric}: {given!r} is not a promise; write one such as {example}")
-    if metric == "iops":
-        return value, ""
-    name = unit[0] if unit else "MB/s"
-    return value / parse_throughput(f"1{name}"), name
+def _parse_title(title: object) -> str:
+    if title is None:
+        return ""
+    if not isinstance(title, str) or len(title) > MAX_TITLE:
+        raise Refused(f"title: give text of at most {MAX_TITLE} characters")
+    return title.strip()

@@ -14,6 +14,7 @@ from storbench.base.forms import convert
 from storbench.base.inputs import read_limited
 from storbench.base.options import choice
 from storbench.base.units import format_size, parse_size
+from storbench.qualification.promise import PROMISES
 from storbench.results.limits import parse_limit
 from storbench.workloads.registry import KINDS
 
@@ -62,7 +63,7 @@ class SavedJob(Struct):
 class SuiteJob:
     options: dict[str, Any]  # of its workload
     limits: tuple[str, ...]
-    promise: str  # the metric that it holds to the user's promise, if any
+    promise: str  # the figure of the user's promise that it is held to, if any
     find_depth: bool
     own_file: bool  # it does not use the file that the other jobs share
     required: bool  # the suite is refused where this job may not run
@@ -150,7 +151,7 @@ def _job(kind: str, options: dict[str, Any]) -> SuiteJob:
     return SuiteJob(
         options={key: options[key] for key in options if key not in SavedJob.__struct_fields__},
         limits=tuple(parse_limit(text).text for text in limits),
-        promise="" if saved.promise is UNSET else choice("iops", "throughput")(saved.promise),
+        promise="" if saved.promise is UNSET else choice(*PROMISES)(saved.promise),
         find_depth=bool(saved.find_depth),
         own_file=bool(saved.own_file),
         required=bool(saved.required),

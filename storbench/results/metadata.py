@@ -34,10 +34,12 @@ class SavedRequest(Struct):
     """What `qualify` was asked."""
 
     suites: list[str] = []
-    promises: dict[str, str] = {}  # by metric, such as "5,000 IOPS"
+    target: str = ""
+    promises: dict[str, str] = {}  # by keyword, such as "5,000 IOPS" for write_iops
     tolerance: float = 0.0
     skipped: list[str] = []  # jobs that would have written to a device
     failed_checks: list[str] = []  # of a store's validation
+    validation: dict[str, int] = {}  # how many of its checks had each verdict
     differences: list[str] = []  # settings of the client that are not as its vendor advises
     set_up_unchecked: bool = False  # a suite would check them, but found no storage of its vendor
 
@@ -93,6 +95,7 @@ class SavedDetails(Struct):
     steady: SavedSteadyState | UnsetType = UNSET
     op_log: SavedOpLog | UnsetType = UNSET
     qualified: SavedRequest | UnsetType = UNSET
+    title: str = ""  # what the user calls the storage
     trials: list[SavedTrial] = []
     imported: str = ""  # the tool whose report this was read from
 

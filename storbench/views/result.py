@@ -130,7 +130,8 @@ def _terms(result: Result) -> Document:
     lines = []
     if promises := asked.get("promises"):
         within = f"{asked.get('tolerance', 0) * 100:g}%"
-        lines.append(f"Promised: {' and '.join(promises.values())}, to be met within {within}.")
+        figures = " and ".join(_promise_text(name, text) for name, text in promises.items())
+        lines.append(f"Promised: {figures}, to be met within {within}.")
     if skipped := asked.get("skipped"):
         lines.append(f"Only reads were measured. Not run on the device: {', '.join(skipped)}.")
     if asked.get("set_up_unchecked"):
@@ -141,6 +142,13 @@ def _terms(result: Result) -> Document:
             "`storbench inspect` gives each fix."
         )
     return [Paragraph(line, "note") for line in lines]
+
+
+def _promise_text(name: str, figure: str) -> str:
+    if name == "latency":
+        return f"a latency of {figure}"
+    direction = name.rpartition("_")[0]
+    return f"{figure} for {direction}s" if direction else figure
 
 
 def notices_of_failures(result: Result) -> list[Notice]:
