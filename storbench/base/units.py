@@ -113,6 +113,14 @@ def format_size(size: float) -> str:
     return _scaled(size, 1024, (" B", " KiB", " MiB", " GiB", " TiB", " PiB"))
 
 
+def exact_size(size: int) -> str:
+    """Such as 4K or 2300, which fio, DiskSpd and storbench all read alike."""
+    for power, unit in ((40, "T"), (30, "G"), (20, "M"), (10, "K")):
+        if size and not size % 2**power:
+            return f"{size >> power}{unit}"
+    return str(size)
+
+
 def format_decimal_size(size: float) -> str:
     return _scaled(size, 1000, (" B", " kB", " MB", " GB", " TB", " PB"))
 

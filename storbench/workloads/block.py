@@ -1,11 +1,12 @@
 """The block workload: its options, what follows from them, and the rules between them."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
+from storbench.base.errors import Refused
 from storbench.base.inputs import Input
 from storbench.base.options import (
     Group,
@@ -620,6 +621,32 @@ class Block(Workload):
     def demand(self) -> Demand:
         in_flight = self.threads * (self.queue_depth or DEFAULT_DEPTH)
         return Demand(self.paths[0], self.direct, in_flight)
+
+    @property
+    def fixed_timing(self) -> tuple[float, float | None]:
+        """The warm-up and the duration, for a tool that can't wait for a steady state.
+
+        It measures the last window of the longest run that `steady` allows.
+        """
+        timed = self.with_timing()
+        warmup = timed.warmup or 0.0
+        if timed.steady_window and timed.duration:
+            return warmup + timed.duration - timed.steady_window, timed.steady_window
+        return warmup, timed.duration
+
+    def limited_to(self, translated: Collection[str], tool: str) -> "Block":
+        """A checked copy with no target, if it sets only options that the tool can be given."""
+        described = self.describe()
+        load = {name: described[name] for name, known in self.options().items() if known.identity}
+        if self.path and len(self.paths) > 1:
+            raise Refused(f"a {tool} command is written for one file, and this job has several")
+        if not self.size:
+            raise Refused("its size is not known")
+        job = Block("unnamed", **load)
+        for name in load:
+            if name not in translated and getattr(job, name) != job.options()[name].default:
+                raise Refused(f"its option {name} has no translation to {tool}")
+        return job
 
     def compared_with(self, others: Sequence[Self]) -> Self:
         return self.replace(compared=frozenset(job.demand for job in others))
