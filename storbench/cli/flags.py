@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Container
 from dataclasses import MISSING, dataclass, fields
+from importlib.util import find_spec
 from typing import Any
 
 import click
@@ -75,6 +76,7 @@ def output_name(path: str) -> str:
 class RunFlags:
     require: tuple[str, ...] = ()
     save: str | None = None
+    page: str | None = None
     repeat: int = 1
     cluster: str | None = None
     status_interval: str | None = None
@@ -84,6 +86,8 @@ class RunFlags:
     def __post_init__(self) -> None:
         if self.save == self.live == "-":
             raise Refused("--save and --live can't both be standard output; give one a file")
+        if self.page is not None:
+            _check_page(self.page)
 
     @property
     def status_period(self) -> float | None:
@@ -100,9 +104,21 @@ class RunFlags:
         files = []
         if self.save is not None and self.save != "-":
             files.append(("--save", self.save))
+        if self.page is not None:
+            files.append(("--report", self.page))
         if self.live is not None and self.live != "-" and not is_fifo_or_null(self.live):
             files.append(("--live", self.live))
         return files
+
+
+def _check_page(page: str) -> None:
+    """Now, and not after minutes of measuring."""
+    if not page.lower().endswith((".html", ".htm", ".md")):
+        raise Refused(f"{page} is not a valid name for a report; end it in .html or .md")
+    if not page.lower().endswith(".md") and not find_spec("matplotlib"):
+        raise Refused(
+            "an HTML report needs matplotlib; run `pip install matplotlib`, or end its name in .md"
+        )
 
 
 _LOAD_FLAGS: list[Callable[[Any], Any]] = [
@@ -137,6 +153,13 @@ _OUTPUT_FLAGS: list[Callable[[Any], Any]] = [
         help="Write the result as JSON; - is standard output.",
     ),
     flag(
+        "--report",
+        "page",
+        metavar="PAGE",
+        group=Group.OUTPUT,
+        help="Write a report, as .html or .md.",
+    ),
+    flag(
         "--status-interval",
         metavar="TIME",
         group=Group.OUTPUT,
@@ -162,7 +185,7 @@ _OUTPUT_FLAGS: list[Callable[[Any], Any]] = [
 
 
 def output_flags(function: Callable[..., int]) -> Callable[..., int]:
-    """Adds --save and the flags for watching. The command gets a RunFlags as `flags`."""
+    """Adds --save, --report and the flags for watching. The command gets a RunFlags as `flags`."""
 
     @functools.wraps(function)
     def command(**options: Any) -> int:

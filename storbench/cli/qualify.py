@@ -1,7 +1,6 @@
 """The commands that judge a volume, a store or a client's set-up as a whole."""
 
 from collections.abc import Callable
-from importlib.util import find_spec
 from typing import Any
 
 import click
@@ -66,12 +65,9 @@ def _check_flag(name: str, metavar: str, text: str, multiple: bool = False) -> C
 @workload_flags(Block, only={"destroy_data", "accept"})
 @workload_flags(S3, only=ACCESS_OPTIONS)
 @flag("--title", metavar="TEXT", group=Group.OUTPUT, help="What to call the storage.")
-@flag(
-    "--report", "page", metavar="PAGE", group=Group.OUTPUT, help="Write a report, as .html or .md."
-)
 @output_flags
 def qualify_command(
-    target: str | None, page: str | None, flags: RunFlags, lists: bool, **options: Any
+    target: str | None, flags: RunFlags, lists: bool, **options: Any
 ) -> int:
     """Say whether a volume or a store meets its promise and its workloads' published limits.
 
@@ -89,13 +85,8 @@ def qualify_command(
         return _list_suites()
     if target is None:
         raise click.UsageError("Missing argument 'TARGET'.")
-    if page:
-        _check_page(page)
     qualification = Qualification(target, require=flags.require, **given(options))
-    outputs = flags.outputs
-    if page:
-        outputs.append(("--report", page))
-    reserve_outputs(outputs, qualification.plan)
+    reserve_outputs(flags.outputs, qualification.plan)
     jobs, minutes = plural(qualification.job_count, "job"), round(qualification.seconds / 60)
     length = f"about {plural(minutes, 'minute')}" if minutes else "under a minute"
     if not flags.quiet:
@@ -104,21 +95,7 @@ def qualify_command(
     result = measure_and_report(qualification.run, flags)
     if flags.save == "-":
         show(result, stderr=True)
-    if page and not result.is_empty:
-        from storbench.views.report import report
-
-        report({"Details": result}, page, title=options["title"] or f"Qualification of {target}")
     return exit_status(result)
-
-
-def _check_page(page: str) -> None:
-    """Now, and not after minutes of measuring."""
-    if not page.lower().endswith((".html", ".htm", ".md")):
-        raise Refused(f"{page} is not a valid name for a report; end it in .html or .md")
-    if not page.lower().endswith(".md") and not find_spec("matplotlib"):
-        raise Refused(
-            "an HTML report needs matplotlib; run `pip install matplotlib`, or end its name in .md"
-        )
 
 
 def _list_suites() -> int:

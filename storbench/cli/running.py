@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -117,15 +117,23 @@ def measure_and_report(
     subject = holding_limits(subject, flags.require)
     if subject.view == "result":
         subject = subject.reworded(actionable)
-    if save == "-":
-        from storbench.stored import dumps
+    # Each output is attempted, even if an earlier one can't be written.
+    with ExitStack() as later:
+        if flags.page and not subject.is_empty:
+            later.callback(_write_page, subject, flags.page)
+        if save == "-":
+            from storbench.stored import dumps
 
-        click.echo(dumps(subject), nl=False)
-        return subject
-    try:
+            click.echo(dumps(subject), nl=False)
+            return subject
+        if not subject.is_empty:
+            later.callback(report, subject)
         if save:
             subject.save(save)
-    finally:
-        if not subject.is_empty:
-            report(subject)
     return subject
+
+
+def _write_page(subject: Any, page: str) -> None:
+    from storbench.views.report import report
+
+    report(subject, page)

@@ -170,6 +170,7 @@ class SavedGates(Struct):
 
 def _restored_gate(saved: SavedGate) -> Gate:
     result = saved.result.restore() if saved.result else None
-    limits = tuple(check.restore() for check in saved.limits)
+    details = result.details if result else {}
+    limits = tuple(check.restore().with_promise(details) for check in saved.limits)
     comparison = saved.comparison.between(None, result) if saved.comparison and result else None
     return Gate(saved.id, saved.verdict, limits, comparison, saved.notes, result)

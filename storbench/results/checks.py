@@ -5,7 +5,7 @@ import os
 import platform
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -294,7 +294,20 @@ def _windows(result: Result, amounts: Floats, width: float) -> tuple[Floats, Flo
     return edges, np.diff(np.append(0, np.cumsum(amounts))[::group]) / np.diff(edges)
 
 
-def unsteady(result: Result) -> Finding | None:
+class RateShift(NamedTuple):
+    """A lasting change in a job's operations per second."""
+
+    before: float
+    after: float
+    seconds: float  # when it came
+    is_step: bool  # or else a drift
+
+    @property
+    def ends_burst(self) -> bool:
+        return self.is_step and self.after < self.before
+
+
+def rate_shift(result: Result) -> RateShift | None:
     # A transfer's files differ in size, and a schedule that is missed has its own finding.
     if "duration" in result.options.inapplicable or result.options.rate or result.options.steady:
         return None
@@ -313,17 +326,24 @@ def unsteady(result: Result) -> Finding | None:
         return None
     # A throttle's slices make neighbouring windows alternate, and a median would be one extreme.
     before, after = float(rates[:split].mean()), float(rates[split:].mean())
-    levels = f"from {format_count(before)} to {format_count(after)} operations per second"
-    if after > before:
-        shift = f"rose {levels}"
-    elif _is_step(rates, split):
-        when = format_duration(float(edges[split]))
-        shift = f"fell {levels} after {when}, as when burst credits or a cache run out"
+    return RateShift(before, after, float(edges[split]), _is_step(rates, split))
+
+
+def unsteady(result: Result) -> Finding | None:
+    if not (shift := rate_shift(result)):
+        return None
+    before, after = format_count(shift.before), format_count(shift.after)
+    levels = f"from {before} to {after} operations per second"
+    if shift.after > shift.before:
+        change = f"rose {levels}"
+    elif shift.is_step:
+        when = format_duration(shift.seconds)
+        change = f"fell {levels} after {when}, as when burst credits or a cache run out"
     else:
-        shift = f"drifted down {levels}"
+        change = f"drifted down {levels}"
     return finding(
         "unsteady",
-        f"The rate {shift}. The mean describes neither rate. To measure only the later one, use a "
+        f"The rate {change}. The mean describes neither rate. To measure only the later one, use a "
         "longer `warmup`.",
     )
 

@@ -4,6 +4,7 @@ import math
 import operator
 import re
 from collections.abc import Container, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -80,6 +81,7 @@ class Check:
     doubt: Finding | None = None
     breach: str = ""  # why it fails whatever its value, such as "one pause of 9 s"
     is_invalid: bool = False  # in a verdict: the job that it rests on can't be believed
+    promised: float | None = None  # the figure that its bound is within a tolerance of
 
     @property
     def limit(self) -> str:
@@ -105,18 +107,34 @@ class Check:
 
     @property
     def margin(self) -> str:
-        """Such as `4.2% below`; empty for a limit of zero."""
-        if not self.bound or math.isnan(self.value):
+        """Such as `4.2% below`, from the promise if there is one; empty for a limit of zero."""
+        aim = self.promised or self.bound
+        if not aim or math.isnan(self.value):
             return ""
-        if self.value == self.bound:
+        if self.value == aim:
             return "at"
-        gap = abs(self.value / self.bound - 1)
+        gap = abs(self.value / aim - 1)
         size = f"{gap:,.1%}" if gap >= 0.001 else "under 0.1%"
-        side = "above" if self.value > self.bound else "below"
+        side = "above" if self.value > aim else "below"
         return f"{size} {side}"
 
+    def with_promise(self, details: Mapping[str, Any]) -> "Check":
+        """A copy that knows which of a qualification's promises set its bound, if one did."""
+        asked, metric = details.get("qualified", {}), self.rule.metric
+        tolerance = asked.get("tolerance", 0)
+        slack = 1 - tolerance if metric.more_is_better else 1 + tolerance
+        for name, text in asked.get("promises", {}).items():
+            if name.rpartition("_")[2].replace("latency", "mean") != metric.figure:
+                continue
+            with suppress(Refused):
+                promised = metric.unit.parse(text.replace(",", "").removesuffix("IOPS"))
+                if math.isclose(promised * slack, self.bound, rel_tol=1e-8):
+                    return replace(self, promised=promised)
+        return self
+
     def __str__(self) -> str:
-        margin = f", {self.margin} the limit" if self.margin else ""
+        aim = "promise" if self.promised else "limit"
+        margin = f", {self.margin} the {aim}" if self.margin else ""
         margin += f"; {self.breach}" if self.breach else ""
         doubt = f" ({self.doubt.code})" if self.doubt else ""
         return f"{'ok  ' if self.holds else 'FAIL'}  {self.limit}: {self.measured}{margin}{doubt}"

@@ -156,7 +156,7 @@ class Result(Measurement, Displayed, Judged):
                 if found := objection(check, jobs[name], series):
                     jobs[name] = jobs[name].without_findings([found.code]).with_findings([found])
         whole = self.with_jobs(jobs) if self.jobs else replace(self, findings=jobs[""].findings)
-        return replace(whole, limits=tuple(held.values()))
+        return replace(whole, limits=tuple(c.with_promise(self.details) for c in held.values()))
 
     def with_jobs(self, jobs: Mapping[str, "Result"]) -> Self:
         """A copy of a plan's result with these jobs, whose findings may have changed."""

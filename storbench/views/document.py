@@ -15,7 +15,7 @@ VERDICT_TONES: dict[str, Tone] = {
 
 class Paragraph(NamedTuple):
     text: str
-    role: Literal["heading", "title", "verdict", "answer", "note", "command"]
+    role: Literal["heading", "title", "verdict", "answer", "text", "note", "command"]
     tone: Tone = ""
 
 
@@ -43,7 +43,14 @@ class Table(NamedTuple):
         return self.is_number(column) and self.headings[column] in ("ops/s", "throughput")
 
 
-DocumentBlock: TypeAlias = Paragraph | Notice | Table
+class Fold(NamedTuple):
+    """Detail that a page shows on request, and that a terminal leaves out."""
+
+    summary: str
+    blocks: Sequence[Paragraph | Table]
+
+
+DocumentBlock: TypeAlias = Paragraph | Notice | Table | Fold
 Document: TypeAlias = Sequence[DocumentBlock]
 
 

@@ -9,6 +9,7 @@ from storbench.views.document import (
     VERDICT_TONES,
     Document,
     DocumentBlock,
+    Fold,
     Notice,
     Paragraph,
     Table,
@@ -23,6 +24,9 @@ div.sb .sb-grave{border-left-color:#d0341c;background:#d0341c1c}
 .sb .sb-title,.sb .sb-verdict,.sb .sb-answer,.sb .sb-rate{font-weight:600}
 .sb .sb-bad{color:#d0341c;font-weight:600}
 .sb .sb-note{opacity:.7;font-size:.9em}
+.sb .sb-command{font:.88em ui-monospace,monospace;background:#8881;padding:.4em .7em;
+white-space:pre-wrap}
+.sb summary{cursor:pointer;color:#0072b2;margin:.4em 0}
 .sb .sb-scroll{overflow-x:auto}
 div.sb table{border-collapse:collapse;margin:.5em 0;table-layout:auto;font-size:inherit}
 div.sb table th,div.sb table td{padding:.25em .7em;text-align:left;vertical-align:top;
@@ -53,6 +57,8 @@ def to_html(blocks: Iterable[DocumentBlock]) -> str:
 
 
 def _html_block(block: DocumentBlock) -> str:
+    if isinstance(block, Fold):
+        return wrap("details", element("summary", block.summary) + to_html(block.blocks))
     if isinstance(block, Table):
         return _html_table(block) if block.rows else ""
     if isinstance(block, Notice):
@@ -87,17 +93,23 @@ def to_markdown(document: Document) -> str:
 
 
 def _markdown_block(block: DocumentBlock) -> str:
+    if isinstance(block, Fold):
+        summary = element("summary", block.summary)
+        return f"<details>{summary}\n\n{to_markdown(block.blocks)}\n</details>"
     if isinstance(block, Table):
         return _markdown_table(block) if block.rows else ""
     if isinstance(block, Notice):
         return f"> **{_escape_markdown(block.label)}** {_escape_markdown(block.message)}"
+    if block.role == "command":
+        fence = "```" + "`" * block.text.count("`")  # longer than any within it
+        return f"{fence}sh\n{printable(block.text)}\n{fence}"
     forms = {
         "heading": "## {}",
         "title": "### {}",
         "verdict": "**{}**",
         "answer": "**{}**",
         "note": "- {}",
-        "command": "- {}",
+        "text": "{}",
     }
     return forms[block.role].format(_escape_markdown(block.text))
 

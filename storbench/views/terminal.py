@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from storbench.base.text import columns, printable, wrap
-from storbench.views.document import VERDICT_TONES, Document, DocumentBlock, Notice, Table, Tone
+from storbench.views.document import VERDICT_TONES, Document, DocumentBlock, Fold, Notice, Table, Tone
 
 _COLOURS: dict[Tone, str] = {"": "", "good": "green", "doubtful": "yellow", "bad": "bold red"}
 _UNWRAPPED = 18  # a cell that is no wider stays on one line
@@ -32,6 +32,8 @@ def _lines(document: Document, width: int) -> list[Text]:
 
 
 def _render(block: DocumentBlock, width: int) -> list[Text]:
+    if isinstance(block, Fold):
+        return []
     if isinstance(block, Table):
         return list(_fitted(_columns_of(block), width)) if block.rows else []
     if isinstance(block, Notice):
@@ -42,7 +44,7 @@ def _render(block: DocumentBlock, width: int) -> list[Text]:
     if block.role == "command":  # it can be pasted as it is shown
         *earlier, last = wrap(block.text, width - 2, _INDENT)
         return [*(Text(f"{line} \\") for line in earlier), Text(last)]
-    weight = "dim" if block.role == "note" else "bold"
+    weight = {"note": "dim", "text": "none"}.get(block.role, "bold")
     style = f"{weight} {_COLOURS[block.tone]}"
     return [Text(line, style) for line in wrap(block.text, width, _INDENT)]
 
