@@ -66,9 +66,7 @@ def _check_flag(name: str, metavar: str, text: str, multiple: bool = False) -> C
 @workload_flags(S3, only=ACCESS_OPTIONS)
 @flag("--title", metavar="TEXT", group=Group.OUTPUT, help="What to call the storage.")
 @output_flags
-def qualify_command(
-    target: str | None, flags: RunFlags, lists: bool, **options: Any
-) -> int:
+def qualify_command(target: str | None, flags: RunFlags, lists: bool, **options: Any) -> int:
     """Say whether a volume or a store meets its promise and its workloads' published limits.
 
     TARGET is a directory on the volume, a file, a device or s3://BUCKET. A directory gets scratch

@@ -134,6 +134,7 @@ def measure_and_report(
 
 
 def _write_page(subject: Any, page: str) -> None:
-    from storbench.views.report import report
+    from storbench.views.report import report, report_validation
 
-    report(subject, page)
+    write = report_validation if subject.view == "validation" else report
+    write(subject, page)

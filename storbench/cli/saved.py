@@ -119,7 +119,7 @@ def report_command(files: tuple[str, ...], output: str, title: str | None, unit:
     """
     from storbench.stored import load_kind
     from storbench.views.frames import named_records, save_csv
-    from storbench.views.report import TITLE, report, sources_of
+    from storbench.views.report import report, sources_of
 
     # The likely slip is `report -o old.json new.json`, with the page's name forgotten.
     if not output.lower().endswith((".html", ".htm", ".md", ".csv")):
@@ -130,7 +130,7 @@ def report_command(files: tuple[str, ...], output: str, title: str | None, unit:
         sources = [source for item in named.values() for source in sources_of(item)]
         save_csv(named_records(named), output, sources)
     else:
-        report(named, output, title=title or TITLE, unit=unit)
+        report(named, output, title=title, unit=unit)
     return 0
 
 

@@ -296,7 +296,8 @@ class SavedResult(Struct, kw_only=True, omit_defaults=True):
         saved = [] if self.limits is UNSET else self.limits
         checks = check_all(result, (each.limit for each in saved))
         return tuple(
-            replace(check, breach=each.breach).with_promise(result.details) for check, each in zip(checks, saved, strict=True)
+            replace(check, breach=each.breach).with_promise(result.details)
+            for check, each in zip(checks, saved, strict=True)
         )
 
 

@@ -12,31 +12,43 @@ from storbench.base.outputs import check_writable, write_atomically
 from storbench.base.units import (
     format_count,
     format_duration,
-    format_size,
     format_throughput,
     throughput_in,
 )
 from storbench.gates.comparison import Comparison
 from storbench.gates.file import Gates
-from storbench.linux.mounts import saved_without_secrets
+from storbench.results.display import Displayed
 from storbench.results.downtime import Pause
 from storbench.results.measurement import inputs_of
 from storbench.results.result import Result
 from storbench.results.series import Floats
 from storbench.sweeps.sweep import Sweep
+from storbench.views.diagnosis import diagnosis, name_of
 from storbench.views.display import document_of
-from storbench.views.document import Document, DocumentBlock, Notice, Paragraph, Table, notices_in
+from storbench.views.document import (
+    Document,
+    DocumentBlock,
+    Fold,
+    Notice,
+    Paragraph,
+    Table,
+    notices_in,
+)
+from storbench.views.evidence import evidence
 from storbench.views.gates import verdict_of
 from storbench.views.markup import STYLE, element, to_html, to_markdown, wrap
 from storbench.views.result import (
     headlines,
+    is_qualification,
+    limit_blocks,
+    metric_blocks,
     metric_cells,
     metric_headings,
     notices_of_failures,
+    result_notices,
     unit_of_limits,
     verdict_blocks,
 )
-from storbench.workloads.labels import option_text
 
 Shown: TypeAlias = Result | Sweep | Comparison | Gates
 
@@ -63,12 +75,17 @@ gap:1em 1.5em;margin:1em 0;align-items:start}
 .verdict.pass{border-left-color:#00875a;background:#00875a12}
 .verdict.none{border-left-color:#8a9199;background:#f3f5f7}
 .verdict .sb-verdict{font-size:1.4em}
-.facts{font-size:.88em}
-.facts table{width:100%}
+.verdict .sb-text{font-size:1.08em;max-width:62em}
+.facts table{font-size:.88em!important}
+.facts td:first-child{white-space:nowrap}
 .facts td:last-child{overflow-wrap:anywhere!important}
-summary{cursor:pointer;color:#0072b2}
 @media print{body{font-size:11px;padding:0}.pair{grid-template-columns:1fr 1fr}
-h2{break-after:avoid}}
+h2,summary{break-after:avoid}tr,.verdict,.sb-command,.sb-notice{break-inside:avoid}
+h2{margin:.8em 0 .2em;padding-top:.5em}.pair{gap:.3em 1.5em}
+div.sb table th,div.sb table td{padding:.05em .7em}div.sb p.sb-note{margin:.1em 0}
+.unprinted,.brief img:nth-child(n+9){display:none}
+.unfolded ::details-content{content-visibility:visible}
+.unfolded summary{list-style:none;color:inherit;font-weight:600;margin-top:1em}}
 """
 # The page may fetch nothing and run nothing, wherever it is opened.
 _HEAD = """<meta charset="utf-8">
@@ -82,7 +99,7 @@ def report(
     shown: Shown | Mapping[str, Shown],
     path: str | os.PathLike[str],
     *,
-    title: str = TITLE,
+    title: str | None = None,
     unit: str | None = None,
 ) -> None:
     """Write a result, a sweep or a comparison, or a dict of them by name, as one HTML page.
@@ -100,11 +117,26 @@ def report(
             )
     check_writable(path)
     named = {str(name): item for name, item in named.items()}
+    if not title:
+        qualified = _lone_qualification(named)
+        title = f"Qualification of {name_of(qualified)}" if qualified else TITLE
     is_markdown = os.fspath(path).lower().endswith(".md")
     with throughput_in(unit or unit_of_limits(*named.values())):
-        text = to_markdown(_as_one_document(named, title)) if is_markdown else _page(named, title)
+        if is_markdown:
+            text = to_markdown(_as_one_document(named, title))
+        else:
+            text = _page(_body(named, title), title)
     sources = (source for item in named.values() for source in sources_of(item))
     write_atomically(path, text, inputs=inputs_of(sources))
+
+
+def report_validation(validation: Displayed, path: str) -> None:
+    """Its page is its summary: it has no plots, and no place among other results."""
+    title, document = "Validation of a store", document_of(validation)
+    if path.lower().endswith(".md"):
+        write_atomically(path, to_markdown([Paragraph(title, "heading"), *document]))
+    else:
+        write_atomically(path, _page([element("h1", title), to_html(document)], title))
 
 
 def sources_of(item: Shown) -> Sequence[Result | Sweep]:
@@ -114,8 +146,8 @@ def sources_of(item: Shown) -> Sequence[Result | Sweep]:
     return [item] if isinstance(item, Sweep) else _runs(item)
 
 
-def _page(named: Mapping[str, Shown], title: str) -> str:
-    body = "\n".join(_body(named, title))
+def _page(parts: Iterable[str], title: str) -> str:
+    body = "\n".join(parts)
     head = _HEAD + element("title", title) + wrap("style", STYLE + _PAGE_STYLE)
     page = wrap("head", head) + wrap("body", wrap("div", body, "sb"))
     return f'<!doctype html>\n<html lang="en">{page}</html>\n'
@@ -142,6 +174,9 @@ def _as_one_document(named: Mapping[str, Shown], title: str) -> Document:
 def _body(named: Mapping[str, Shown], title: str) -> Iterator[str]:
     yield element("h1", title)
     yield element("p", _provenance(named.values()), "sb-note")
+    if qualified := _lone_qualification(named):
+        yield from _diagnosis_page(qualified)
+        return
     sections: dict[str, Any] = {}
     answered: set[str] = set()  # in their session's table
     for name, item in named.items():
@@ -157,6 +192,39 @@ def _body(named: Mapping[str, Shown], title: str) -> Iterator[str]:
             answer = Paragraph(f"{item.verdict.upper()}: {item.headline()}", "verdict")
             yield _banner(name if len(named) > 1 else "", [answer], item.verdict)
     yield from _sections(sections, answered)
+
+
+def _lone_qualification(named: Mapping[str, Shown]) -> Result | None:
+    item, *others = named.values()
+    return item if isinstance(item, Result) and is_qualification(item) and not others else None
+
+
+def _diagnosis_page(result: Result) -> Iterator[str]:
+    """The diagnosis and whatever invalidates it, the plots, the figures, and then the evidence."""
+    from storbench.views.plots.pictures import pictures
+
+    if result.failed_checks:
+        yield _banner("", document_of(result), result.verdict)
+        return
+    notices, is_pass = result_notices(result), result.verdict == "pass"
+    if blocks := diagnosis(result):
+        yield _banner("", blocks, result.verdict)
+    yield to_html(notice for notice in notices if notice.grave)
+    yield wrap("div", "".join(pictures(result)), "pair brief" if is_pass else "pair")
+    parts = {
+        "Limits": limit_blocks(result),
+        "Metrics": [
+            block._replace(role="note") if isinstance(block, Paragraph) else block
+            for block in metric_blocks(result)
+        ],
+        "Findings": [notice for notice in notices if not notice.grave],
+    }
+    for heading, blocks in parts.items():
+        if blocks:
+            yield element("h2", heading) + to_html(blocks)
+    # Paper can't be unfolded, and a failure is printed to be sent to the vendor.
+    printed = "unprinted" if is_pass else "unfolded"
+    yield wrap("div", element("h2", "Evidence") + _particulars(result), printed)
 
 
 def _sections(named: Mapping[str, Any], answered: Container[str]) -> Iterator[str]:
@@ -186,11 +254,11 @@ def _sections(named: Mapping[str, Any], answered: Container[str]) -> Iterator[st
             yield to_html(notice for notice in notices_in(documents[name]) if notice.grave)
         if isinstance(item, Result) and item.ops and not item.ran_in_turn:
             yield _tiles(item)
-        yield to_html(block for block in documents[name] if not isinstance(block, Notice))
+        yield to_html(block for block in documents[name] if not isinstance(block, Notice | Fold))
         yield wrap("div", "".join(_sketches(item) if name in sketched else pictures(item)), "pair")
         if later := notices[name][1]:
             yield element("h3", "Other findings") + to_html(later)
-        yield _particulars(item, opened=len(named) == 1)
+        yield _particulars(item)
 
 
 def _banner(name: str, blocks: Document, verdict: str | None) -> str:
@@ -278,40 +346,11 @@ def _tiles(result: Result) -> str:
     return wrap("div", "".join(tiles), "tiles")
 
 
-def _particulars(item: Shown, opened: bool) -> str:
+def _particulars(item: Shown) -> str:
     """Enough to run it again. The runs of a sweep differ only in what its table shows."""
     runs = _runs(item)
-    if not runs:
-        return ""
-    first = runs[0]
     swept = item.swept if isinstance(item, Sweep) else ()
-    options = {name: job.workload for name, job in first.jobs.items()} or first.workload
-    workload = {"started": f"{first.started:%Y-%m-%d %H:%M:%S %Z}", **options}
-    environments = {name: host.environment for name, host in first.hosts.items()}
-    parts = {
-        "Workload": [row for row in _facts(workload) if row[0].rpartition(".")[2] not in swept],
-        "Environment": list(_facts(environments or first.environment)),
-    }
-    columns = (
-        wrap("div", element("h3", name) + to_html([Table(["", ""], rows, labels=2)]))
-        for name, rows in parts.items()
-    )
-    summary = element("summary", "Workload and environment")
-    content = summary + wrap("div", "".join(columns), "pair facts")
-    return f"<details open>{content}</details>" if opened else wrap("details", content)
-
-
-def _facts(facts: Mapping[str, Any], prefix: str = "") -> Iterator[list[str]]:
-    """Nested values by their dotted names, without those that are unset."""
-    for name, value in facts.items():
-        if isinstance(value, list) and value and all(isinstance(part, dict) for part in value):
-            value = value[0] if len(value) == 1 else {str(i): v for i, v in enumerate(value, 1)}
-        if isinstance(value, Mapping):
-            yield from _facts(value, f"{prefix}{name}.")
-        elif name == "memory" and isinstance(value, int):
-            yield [prefix + name, format_size(value)]
-        elif value not in (None, "", []):
-            yield [prefix + name, option_text(name, saved_without_secrets(name, value))]
+    return wrap("div", to_html(evidence(runs[0], swept)), "facts") if runs else ""
 
 
 def _sketches(result: Result) -> Iterator[str]:

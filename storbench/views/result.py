@@ -1,8 +1,7 @@
 """A result at a glance: its verdict and findings first, then a row for each series."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 from storbench.base.findings import INVALIDATING, MOST_JOBS_QUOTED, Finding, merged
 from storbench.base.units import (
@@ -19,10 +18,12 @@ from storbench.results.metrics import jobs_of
 from storbench.results.result import Result
 from storbench.results.timeline import is_counted
 from storbench.results.verdict import Verdict
+from storbench.views.diagnosis import diagnosis
 from storbench.views.document import VERDICT_TONES, Document, Notice, Paragraph, Table
 from storbench.workloads.labels import headline
 
 _LIMIT_HEADINGS = ("metric", "measured", "limit", "difference", "verdict")
+_FROM_PROMISE = "Where a figure was promised, the difference is from the promise."
 _LATENCIES = ("mean", "p50", "p99", "p99.9", "max")
 _TIMINGS = ("ttfb", "service")  # each is a part of its operation's latency
 _NEARLY = 0.9  # a part that is this much of the whole gets no row
@@ -36,20 +37,29 @@ def document(result: Result) -> Document:
 def _document(result: Result) -> Document:
     if result.failed_checks:
         return [*verdict_blocks(result), Paragraph(result.reason, "note")]
-    return [
-        *verdict_blocks(result),
-        *result_notices(result),
-        *(Paragraph(title, "title") for title in _titles(result)),
-        _table(result),
-        Paragraph(_footer(result), "note"),
-    ]
+    blocks = [*verdict_blocks(result), *result_notices(result), *metric_blocks(result)]
+    if is_qualification(result):
+        from storbench.views.evidence import evidence  # it loads the fio dialect
+
+        blocks += evidence(result)
+    return blocks
+
+
+def is_qualification(result: Result) -> bool:
+    return "qualified" in result.details
+
+
+def metric_blocks(result: Result) -> Document:
+    titles = (Paragraph(title, "title") for title in _titles(result))
+    return [*titles, _table(result), Paragraph(_footer(result), "note")]
 
 
 def _titles(result: Result) -> list[str]:
-    """Jobs that did the same share one."""
+    """Jobs that did the same share one. A qualification's verdict has named the target."""
+    with_target = not (is_qualification(result) and result.verdict)
     names: dict[str, list[str]] = {}
     for name, job in result.jobs.items():
-        names.setdefault(headline(job.workload), []).append(name)
+        names.setdefault(headline(job.workload, with_target), []).append(name)
     titles = [f"{', '.join(alike)}: {title}" for title, alike in names.items()]
     return titles or [headline(result.workload)]
 
@@ -88,16 +98,24 @@ def _without_echo(label: str, result: Result) -> str:
 
 def verdict_blocks(result: Result) -> Document:
     """The answer, and each limit beside what was measured."""
+    if is_qualification(result):
+        return [*diagnosis(result), *limit_blocks(result)]
     if not result.verdict:
-        return _terms(result)
-    verdict = result.judge()
-    cells = [limit_cells(check) for check in verdict.checks if isinstance(check, Check)]
-    answer = f"{result.verdict.upper()}: {_answer(verdict)}"
+        return []
+    answer = f"{result.verdict.upper()}: {_answer(result.judge())}"
+    return [Paragraph(answer, "verdict", VERDICT_TONES[result.verdict]), *limit_blocks(result)]
+
+
+def limit_blocks(result: Result) -> Document:
+    if not result.verdict:
+        return []
+    checks = [check for check in result.judge().checks if isinstance(check, Check)]
+    cells = [limit_cells(check, names_promise=False) for check in checks]
+    notes = [_FROM_PROMISE] if any(check.promised for check in checks) else []
     doubts = dict.fromkeys(check.doubt for check in result.limits if check.doubt)
     return [
-        Paragraph(answer, "verdict", VERDICT_TONES[result.verdict]),
-        *_terms(result),
         Table(_LIMIT_HEADINGS, cells, remarks=True),
+        *(Paragraph(note, "note") for note in notes),
         *(Paragraph(doubt.message, "note") for doubt in doubts if doubt not in result.findings),
         *_unlimited_syncs(result),
     ]
@@ -105,8 +123,6 @@ def verdict_blocks(result: Result) -> Document:
 
 def _answer(verdict: Verdict) -> str:
     limits = plural(len(verdict.checks), "limit")
-    if verdict.failures:
-        return verdict.summary
     if verdict.outcome == "invalid":
         return "this run can't pass any gate"
     if verdict.outcome == "fail":
@@ -122,33 +138,6 @@ def _unlimited_syncs(result: Result) -> Document:
     p99 = format_duration(result["sync"].latency.p99)
     text = f"These latencies leave out the syncs, whose p99 is {p99}; limit sync.p99 for those."
     return [Paragraph(text, "note")]
-
-
-def _terms(result: Result) -> Document:
-    """What a qualification was held to, and what it left out."""
-    asked: Mapping[str, Any] = result.details.get("qualified", {})
-    lines = []
-    if promises := asked.get("promises"):
-        within = f"{asked.get('tolerance', 0) * 100:g}%"
-        figures = " and ".join(_promise_text(name, text) for name, text in promises.items())
-        lines.append(f"Promised: {figures}, to be met within {within}.")
-    if skipped := asked.get("skipped"):
-        lines.append(f"Only reads were measured. Not run on the device: {', '.join(skipped)}.")
-    if asked.get("set_up_unchecked"):
-        lines.append("No Elastic SAN target was found, so the client's set-up was not checked.")
-    if differences := asked.get("differences"):
-        lines.append(
-            f"The client's set-up differs from the vendor's advice in {', '.join(differences)}. "
-            "`storbench inspect` gives each fix."
-        )
-    return [Paragraph(line, "note") for line in lines]
-
-
-def _promise_text(name: str, figure: str) -> str:
-    if name == "latency":
-        return f"a latency of {figure}"
-    direction = name.rpartition("_")[0]
-    return f"{figure} for {direction}s" if direction else figure
 
 
 def notices_of_failures(result: Result) -> list[Notice]:
@@ -168,9 +157,11 @@ def unit_of_limits(*subjects: object) -> str | None:
     return throughput_unit_of(check.limit for result in results for check in result.limits)
 
 
-def limit_cells(check: Check) -> tuple[str, ...]:
+def limit_cells(check: Check, names_promise: bool = True) -> tuple[str, ...]:
     bound = check.limit[check.limit.index(check.rule.comparison) :]
     difference = [check.margin, check.breach]
+    if names_promise and check.promised and check.margin:
+        difference[0] += " promise"
     if check.breach and check.rule.allows(check.value):
         difference = [check.breach]
     cells = check.measured, bound, ", ".join(filter(None, difference)), check.outcome

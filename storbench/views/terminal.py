@@ -9,7 +9,15 @@ from rich.console import Console
 from rich.text import Text
 
 from storbench.base.text import columns, printable, wrap
-from storbench.views.document import VERDICT_TONES, Document, DocumentBlock, Fold, Notice, Table, Tone
+from storbench.views.document import (
+    VERDICT_TONES,
+    Document,
+    DocumentBlock,
+    Fold,
+    Notice,
+    Table,
+    Tone,
+)
 
 _COLOURS: dict[Tone, str] = {"": "", "good": "green", "doubtful": "yellow", "bad": "bold red"}
 _UNWRAPPED = 18  # a cell that is no wider stays on one line

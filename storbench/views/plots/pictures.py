@@ -20,10 +20,11 @@ from storbench.sweeps.sweep import Sweep
 from storbench.views.plots.result import has_percentiles, plot_job
 from storbench.views.plots.style import canvas, draw_bars, heading, name_of, rate_metric, value_in
 from storbench.views.plots.sweeps import default_kind
-from storbench.views.result import headlines
+from storbench.views.result import headlines, is_qualification
 from storbench.views.sweep import latency_of
 
 _SIZE = (6.8, 4.0)  # inches
+_JOB_HEIGHT = 3.0  # eight fit on a printed page
 _MOST_OVERLAID = 7
 _MOST_JOBS = 16
 _MOST_BARS = 100
@@ -33,12 +34,16 @@ _SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "storbench"}
 
 
 def pictures(shown: Result | Sweep | Comparison) -> Iterator[str]:
-    if isinstance(shown, Result) and shown.ran_in_turn:
+    if isinstance(shown, Result) and (shown.ran_in_turn or is_qualification(shown)):
         jobs = [name for name, job in shown.jobs.items() if job.ops]
         if shown.timeline.reported is not None:
             yield from _bars({name: shown.jobs[name] for name in jobs})
         else:
-            yield from (_image(partial(plot_job, shown, name)) for name in jobs[:_MOST_JOBS])
+            missed = (check.rule.metric for check in shown.limits if not check.holds)
+            failed = {name for metric in missed for name in metric.parts(shown)}
+            jobs.sort(key=lambda name: name not in failed)
+            for name in jobs[:_MOST_JOBS]:
+                yield _image(partial(plot_job, shown, name), _JOB_HEIGHT)
     elif isinstance(shown, Result):
         clock = shown.seconds >= _CLOCK_FROM
         yield from (_image(partial(shown.plot, kind, clock=clock)) for kind in _kinds(shown))

@@ -344,6 +344,7 @@ def plot_job(plan: Result, name: str, ax: Axes) -> Axes:
     if not rates and (job.syncs or job.workload.get("queue_depth") == 1):
         kind = "percentiles"
     title = _with_limits(canvas(ax), job, kind, PlotOptions(), own)
+    title = title.rpartition(": ")[2]  # the axes say that it is a rate over time
     heading(ax, _named(name, title), headline(job.workload, with_target=False), result_notices(job))
     return ax
 
@@ -380,20 +381,28 @@ def _with_limits(
 ) -> str:
     """Draws, and adds a line for each limit on what the y axis shows."""
     shows_latency = kind in ("latency", "percentiles")
-    bounds = [
-        check.bound
+    bounds = {
+        check.promised or check.bound: _line_label(check)
         for check in own
         if check.rule.metric.figure == kind or (shows_latency and check.rule.metric.is_latency)
-    ]
+    }
     ax.update_datalim([(0, bound) for bound in bounds], updatex=False)
     if result.approach and kind != "percentiles" and not options.label:
         title = _approach(ax, result, result.approach, kind, options)
     else:
         title = _DRAWINGS[kind](ax, result, options)
-    for place, bound in enumerate(bounds):
-        ax.axhline(bound, color=INK, linestyle="--", linewidth=1, label=None if place else "limit")
+    for bound, name in bounds.items():
+        is_labelled = name in ax.get_legend_handles_labels()[1]
+        style = ":" if name == "limit" and len(set(bounds.values())) > 1 else "--"
+        ax.axhline(bound, color=INK, ls=style, linewidth=1, label=None if is_labelled else name)
     legend(ax)
     return title
+
+
+def _line_label(check: Check) -> str:
+    if not check.promised:
+        return "limit"
+    return "promised mean" if check.rule.metric.is_latency else "promise"
 
 
 def _approach(ax: Axes, window: Result, whole: Result, kind: str, options: PlotOptions) -> str:

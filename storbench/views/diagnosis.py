@@ -1,0 +1,380 @@
+"""What a qualification found, in sentences. Each is left out unless the result has its evidence."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC
+from functools import cached_property
+from typing import Any, Literal
+
+from storbench.base.findings import INVALIDATING
+from storbench.base.units import format_duration, plural
+from storbench.qualification.promise import direction_of
+from storbench.results.checks import rate_shift
+from storbench.results.limits import Check
+from storbench.results.measurement import AT_CAP
+from storbench.results.metrics import jobs_of
+from storbench.results.result import Result
+from storbench.results.verdict import Verdict
+from storbench.views.document import VERDICT_TONES, Document, Paragraph, Table
+
+_FIGURES = {"iops": "IOPS", "throughput": "throughput", "mean": "latency"}
+_SAME_RATE = 0.1  # how far a short trial may be from its job's rate
+_MOST_NAMED = 3  # failed limits that get a sentence; the table of limits has them all
+_VALIDATED = {"ok": "passed", "setting": "needed a boto3 setting", "unsupported": "unsupported"}
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """One figure of the promise, beside what a job gave."""
+
+    check: Check
+    promised: float
+    job: Result
+
+    @property
+    def figure(self) -> str:
+        return self.check.rule.metric.figure
+
+    @cached_property
+    def direction(self) -> str:
+        return direction_of(self.job.options) or "mixed"
+
+    @property
+    def name(self) -> str:
+        """Such as `write IOPS`."""
+        return f"{self.direction} {_FIGURES[self.figure]}"
+
+    @property
+    def subject(self) -> str:
+        return {"read": "Reads", "write": "Writes"}.get(self.direction, "Mixed operations")
+
+    @cached_property
+    def burst(self) -> tuple[float, float, float] | None:
+        """The rate at first, for how many seconds, and the rate afterwards."""
+        if self.figure == "mean" or not self.job.iops or self.job.pauses:
+            return None
+        shift = rate_shift(self.job)
+        if not (shift and shift.ends_burst):
+            return None
+        scale = self.check.value / self.job.iops
+        return shift.before * scale, shift.seconds, shift.after * scale
+
+    @property
+    def lasting(self) -> float:
+        return self.burst[2] if self.burst else self.check.value
+
+    @property
+    def is_short(self) -> bool:
+        """Whether its figure misses the limit, and not only how steadily it was delivered."""
+        return not (self.check.rule.allows(self.lasting) or self.is_outage)
+
+    @property
+    def is_outage(self) -> bool:
+        return self.check.breach.startswith(("downtime", "no operation"))
+
+    @property
+    def share(self) -> float:
+        """Of the promise; less is worse."""
+        if self.figure == "mean":
+            return self.promised / self.lasting if self.lasting else math.inf
+        return self.lasting / self.promised
+
+    @property
+    def is_capped(self) -> bool:
+        return not self.burst and any(found.code == "capped" for found in self.job.findings)
+
+    def text(self, value: float) -> str:
+        return self.check.rule.format(value).removesuffix(".00")
+
+    def with_unit(self, value: float) -> str:
+        return self.text(value) + (" IOPS" if self.figure == "iops" else "")
+
+    @property
+    def cell(self) -> str:
+        if not self.burst:
+            return self.text(self.check.value)
+        before, seconds, after = self.burst
+        return f"{self.text(before)} for {_length(seconds)}, then {self.text(after)}"
+
+
+def name_of(result: Result) -> str:
+    """What to call the storage that was qualified."""
+    stages = result.workload.get("stages", ())
+    places = (job.get("path") or job.get("url") for stage in stages for job in stage.values())
+    target = result.details["qualified"].get("target") or next(places, None)
+    return str(result.details.get("title") or target or "the storage")
+
+
+def diagnosis(result: Result) -> Document:
+    """The answer, the promise beside what was delivered, and why."""
+    if not result.verdict:
+        return [*_paragraphs(_validation(result), "text"), *_paragraphs(_terms(result), "note")]
+    verdict = result.judge()
+    checks = [check for check in verdict.checks if isinstance(check, Check)]
+    deliveries = _deliveries(result, checks)
+    missed = [each for each in deliveries if each.check.outcome == "fail"]
+    in_table = [each.check for each in deliveries]
+    others = [check for check in checks if check.outcome == "fail" and check not in in_table]
+    answer = f"{result.verdict.upper()}: {_answer(result, verdict, missed, others)}"
+    causes = [
+        *_what_is_fine(deliveries),
+        *(sentence for each in deliveries for sentence in _shape(each, len(missed))),
+        *_client(missed),
+        *_other_failures(result, others, missed),
+    ]
+    circumstances = [*_validation(result), *_held(result, checks)]
+    return [
+        Paragraph(answer, "verdict", VERDICT_TONES[result.verdict]),
+        _promise_table(deliveries),
+        *_paragraphs(filter(None, [" ".join(causes), " ".join(circumstances)]), "text"),
+        *_paragraphs(_terms(result), "note"),
+    ]
+
+
+def _paragraphs(texts: Iterable[str], role: Literal["text", "note"]) -> Document:
+    return [Paragraph(text, role) for text in texts]
+
+
+def _deliveries(result: Result, checks: Sequence[Check]) -> list[Delivery]:
+    """The worst first. Where several jobs measure one figure, the worst stands for them."""
+    found = []
+    for check in checks:
+        names = list(check.rule.metric.parts(result))
+        if check.promised and len(names) == 1 and not math.isnan(check.value):
+            found.append(Delivery(check, check.promised, jobs_of(result)[names[0]]))
+    worst: dict[str, Delivery] = {}
+    for each in sorted(found, key=lambda each: (each.check.holds, not each.is_outage, each.share)):
+        worst.setdefault(each.name, each)
+    return list(worst.values())
+
+
+def _promise_table(deliveries: Sequence[Delivery]) -> Table:
+    measured = {each.direction for each in deliveries}
+    directions = [name for name in ("read", "write", "mixed") if name in measured]
+    rows = []
+    for figure, label in _FIGURES.items():
+        own = {each.direction: each for each in deliveries if each.figure == figure}
+        if not own:
+            continue
+        promised = {name: own[name].text(own[name].promised) for name in directions if name in own}
+        if len(set(promised.values())) > 1:
+            promise = ", ".join(f"{text} {name}" for name, text in promised.items())
+        else:
+            promise = next(iter(promised.values()))
+        cells = [own[name].cell if name in own else "" for name in directions]
+        outcomes = {each.check.outcome for each in own.values()}
+        gravest = next(word for word in ("invalid", "fail", "pass") if word in outcomes)
+        rows.append([label, promise, *cells, gravest])
+    return Table(["", "promised", *directions, ""], rows, remarks=True)
+
+
+def _answer(
+    result: Result, verdict: Verdict, missed: Sequence[Delivery], others: Sequence[Check]
+) -> str:
+    name, limits = name_of(result), plural(len(verdict.checks), "limit")
+    if verdict.failures:
+        return verdict.summary
+    if verdict.outcome == "invalid":
+        causes = [INVALIDATING.get(found.code, found.code) for found in result.invalidating()]
+        if result.status != "complete":
+            causes = ["it did not complete"]
+        why = f": {'; '.join(dict.fromkeys(causes))}" if causes else ""
+        return f"this run of {name} can't pass any gate{why}."
+    if missed:
+        return f"{name} {_shortfall(missed[0])}."
+    if others:
+        return f"{name} misses {len(others):,} of {limits}."
+    met = f"meets {limits}"
+    if any(check.promised for check in result.limits):
+        met = "delivers what was promised"
+        if result.details["qualified"].get("skipped"):
+            met += " for reads"
+    unknown = "".join(f"; unknown whether {code}" for code in verdict.unknown)
+    return f"{name} {met}{unknown}."
+
+
+def _shortfall(each: Delivery) -> str:
+    if each.figure == "mean":
+        return f"has a {each.name} of {each.check.measured}, not {each.text(each.promised)}"
+    if each.is_outage and each.check.breach.startswith("downtime"):
+        whole = each.job.approach or each.job
+        down = sum(pause.seconds for pause in whole.pauses)
+        return f"stopped answering for {_length(down)} of {_length(whole.seconds)}"
+    if not each.is_short:
+        return f"does not hold the promised {each.name}: {each.check.breach}"
+    # Rounding must not make a miss read as a pass, or a trickle as nothing.
+    is_close = each.share < 0.01 or each.check.rule.allows(round(each.share, 2) * each.promised)
+    share = f"{math.floor(each.share * 1000) / 10:g}%" if is_close else f"{each.share:.0%}"
+    return f"delivers {share} of the promised {each.name}" + " after a burst" * bool(each.burst)
+
+
+def _what_is_fine(deliveries: Sequence[Delivery]) -> Iterator[str]:
+    """Worth saying only beside what is not."""
+    outcomes: dict[str, set[str]] = {}
+    for each in deliveries:
+        outcomes.setdefault(each.subject, set()).add(each.check.outcome)
+    if any("fail" in own for own in outcomes.values()):
+        yield from (f"{name} meet the promise." for name in outcomes if outcomes[name] == {"pass"})
+
+
+def _shape(each: Delivery, missed: int) -> Iterator[str]:
+    """How the rate behaved over time."""
+    if each.check.outcome == "invalid":
+        return
+    if each.burst:
+        before, seconds, after = each.burst
+        yield (
+            f"{each.subject} ran at {each.with_unit(before)} for {_length(seconds)}, then "
+            f"{each.text(after)}, as when burst credits or a cache run out."
+        )
+    elif each.check.holds:
+        return
+    elif each.is_outage and each.job.pauses:
+        longest = max(each.job.pauses, key=lambda pause: pause.seconds)
+        began = each.job.time_at(longest.start).astimezone(UTC)
+        count = len(each.job.pauses)
+        pauses = "for" if count == 1 else f"{count:,} times, the longest for"
+        yield (
+            f"{each.subject} paused {pauses} {_length(longest.seconds)}, from "
+            f"{began:%H:%M:%S} UTC, and averaged {each.with_unit(each.check.value)}."
+        )
+    elif each.is_short and each.is_capped and each.figure != "mean":
+        rate = each.with_unit(each.check.value)
+        yield f"{each.subject} stay flat at {rate}, as at a provisioned limit."
+    elif missed > 1:  # the answer names only one
+        yield f"It {_shortfall(each)}."
+
+
+def _client(missed: Sequence[Delivery]) -> Iterator[str]:
+    short = [each for each in missed if each.is_short and each.figure != "mean"]
+    plateaus = {each.name: (each, span) for each in short if (span := _plateau(each))}
+    if not plateaus:
+        return
+    which = "" if len(plateaus) == len(missed) else f" of the low {' and '.join(plateaus)}"
+    spans = " and ".join(dict.fromkeys(span for _, span in plateaus.values()))
+    cores = [each.job.cpu_seconds / each.job.seconds for each, _ in plateaus.values()]
+    cpu = "" if any(map(math.isnan, cores)) else f", with {max(0.01, *cores):.0%} of a core"
+    yield f"The client is not the cause{which}: depths {spans} gave the same rate{cpu}."
+
+
+def _plateau(each: Delivery) -> str:
+    """The depths, up to the deepest tried, at which an idle client got no more than the job did."""
+    if any(found.code in ("client-bound", "under-loaded") for found in each.job.findings):
+        return ""
+    trials = each.job.details.get("trials", [])
+    depths = []
+    for depth in sorted({trial["depth"] for trial in trials}, reverse=True):
+        tried = (trial for trial in trials if trial["depth"] == depth)
+        best = max(tried, key=lambda trial: trial[each.figure])
+        gap = abs(best[each.figure] - each.lasting)
+        if best["client_bound"] or gap > _SAME_RATE * each.lasting:
+            break
+        depths.append(depth)
+    return f"{depths[-1]:,} to {depths[0]:,}" if len(depths) > 1 else ""
+
+
+def _other_failures(
+    result: Result, checks: Sequence[Check], missed: Sequence[Delivery]
+) -> Iterator[str]:
+    caps = [each for each in missed if each.figure == "iops" and each.is_capped and each.is_short]
+    for check in checks[:_MOST_NAMED]:
+        metric = check.rule.metric
+        bound = check.limit.partition(check.rule.comparison)[2].strip()
+        fact = f"{metric} is {check.measured}, against a limit of {bound}"
+        if check.breach and check.rule.allows(check.value):
+            fact = f"{metric} does not hold: {check.breach}"
+        names = list(metric.parts(result))
+        if math.isnan(check.value):
+            yield f"{metric} could not be measured."
+        elif len(names) == 1 and any(_waits_at(cap, check, result, names[0]) for cap in caps):
+            yield f"{_application(result, names[0])} fails for the same reason: {fact}."
+        else:
+            yield f"{fact}."
+
+
+def _waits_at(cap: Delivery, check: Check, result: Result, name: str) -> bool:
+    """Whether a job sent the device as much as the cap allows, and missed a latency by waiting."""
+    job, metric = jobs_of(result)[name], check.rule.metric
+    if not (metric.is_latency and job.seconds and direction_of(job.options) == cap.direction):
+        return False
+    # A sync may take several requests. The device's counts include the warm-up, as `issued` does.
+    requests = job.details.get("device_traffic", {}).get(cap.direction, {}).get("requests", 0)
+    issued = job.details.get("issued", {}).get(cap.direction, {}).get("ops", 0)
+    own = job[cap.direction].iops if cap.direction in job else job.iops
+    rate = own * requests / issued if requests and issued else own
+    is_fast_enough = check.rule.allows(metric.figures(result).latency.min)
+    return rate >= AT_CAP * cap.check.value and is_fast_enough
+
+
+def _application(result: Result, job: str) -> str:
+    """A job goes by its suite's name, unless that suite has others."""
+    for suite in result.details["qualified"].get("suites", ()):
+        if [name for name in result.jobs if name.startswith(f"{suite}-")] == [job]:
+            return str(suite)
+    return job
+
+
+def _held(result: Result, checks: Sequence[Check]) -> Iterator[str]:
+    rates = [check for check in checks if check.rule.is_least_rate]
+    names = {name for check in rates or checks for name in check.rule.metric.parts(result)}
+    jobs = {name: job for name, job in result.jobs.items() if name in names and job.seconds}
+    if not jobs:
+        return
+    longest, *rest = sorted(jobs, key=lambda name: -jobs[name].seconds)
+    most, least = jobs[longest].seconds, min(job.seconds for job in jobs.values())
+    noun = "rate" if rates and result.verdict == "pass" else "load"
+    if least >= 0.9 * most:
+        held = f"{'Each' if rest else 'The'} {noun} was held for {_length(least)}"
+    else:
+        others = f"the others for at least {_length(least)}"
+        if len(rest) == 1:
+            others = f"that of {rest[0]} for {_length(least)}"
+        held = f"The {noun} of {longest} was held for {_length(most)}, and {others}"
+    yield held + ("; a longer burst would not show." if noun == "rate" else ".")
+
+
+def _length(seconds: float) -> str:
+    """No finer than a job's edges are known."""
+    if seconds >= 7200:
+        return f"{round(seconds / 3600, 1):g} h"
+    if seconds >= 120:
+        return f"{round(seconds / 60, 1):g} min"
+    if seconds >= 1:
+        return f"{round(seconds, 1 if seconds < 10 else None):g} s"
+    return format_duration(seconds)
+
+
+def _validation(result: Result) -> Iterator[str]:
+    counts: Mapping[str, int] = result.details["qualified"].get("validation", {})
+    if not counts or result.failed_checks:
+        return
+    parts = (f"{counts[key]:,} {text}" for key, text in _VALIDATED.items() if key in counts)
+    checks = plural(sum(counts.values()), "check")
+    yield f"Validation with storbench and boto3: of {checks}, {', '.join(parts)}."
+
+
+def _terms(result: Result) -> Iterator[str]:
+    """What it was held to, and what it left out."""
+    asked: Mapping[str, Any] = result.details["qualified"]
+    if promises := asked.get("promises"):
+        within = f"{asked.get('tolerance', 0) * 100:g}%"
+        *first, last = (_promise_text(name, text) for name, text in promises.items())
+        figures = f"{', '.join(first)} and {last}" if first else last
+        yield f"Promised: {figures}, to be met within {within}."
+    if skipped := asked.get("skipped"):
+        yield f"Only reads were measured. Not run on the device: {', '.join(skipped)}."
+    if asked.get("set_up_unchecked"):
+        yield "No Elastic SAN target was found, so the client's set-up was not checked."
+    if differences := asked.get("differences"):
+        yield (
+            f"The client's set-up differs from the vendor's advice in {', '.join(differences)}. "
+            "`storbench inspect` gives each fix."
+        )
+
+
+def _promise_text(name: str, figure: str) -> str:
+    if name == "latency":
+        return f"a latency of {figure}"
+    direction = name.rpartition("_")[0]
+    return f"{figure} for {direction}s" if direction else figure
