@@ -23,7 +23,8 @@ from beds.host import run
 VOLUME = Path("/mnt/esan")
 VOLUME_SIZE = 2 * 2**30
 # The README states these caps beside its sample.
-CAPS = {"read_iops": 4000, "write_iops": 5000, "read_bytes": 200e6, "write_bytes": 200e6}
+CAPS = {"read_iops": 5000, "write_iops": 1500, "read_bytes": 200e6, "write_bytes": 200e6}
+PICTURE = ROOT / "docs/images/qualification.png"
 SAMPLE = re.compile(r"(?ms)^```console\n\$ (?P<command>.*?)\n(?P<output>.*?)^```$")
 
 
@@ -43,18 +44,32 @@ def record_readme(path: Path) -> None:
         device.mounted() as directory,
         at_volume(directory),
         io_cap(device, **CAPS) as cap,
+        tempfile.TemporaryDirectory() as outputs,
     ):
         done = subprocess.run(
             cap.command("sh", "-c", command),
             env=os.environ | {"COLUMNS": "80"},
+            cwd=outputs,
             capture_output=True,
             text=True,
         )
-    if done.returncode not in (0, 1):
-        sys.exit(f"{done.stdout}{done.stderr}That is no verdict. Try again on a quiet machine.")
+        if done.returncode not in (0, 1):
+            sys.exit(f"{done.stdout}{done.stderr}That is no verdict. Try again on a quiet machine.")
+        (page,) = Path(outputs).glob("*.html")
+        photograph(page)
     text = path.read_text()
     start, end = SAMPLE.search(text).span("output")
-    path.write_text(text[:start] + done.stdout + text[end:])
+    diagnosis = done.stdout.partition("\nmetric ")[0]
+    path.write_text(f"{text[:start]}{diagnosis}\n...\n{text[end:]}")
+
+
+def photograph(page: Path) -> None:
+    """Its first screen."""
+    flags = ["--headless", "--no-sandbox", "--hide-scrollbars", "--window-size=1000,632"]
+    flags += ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    run("chromium", *flags, f"--user-data-dir={page.parent}", f"--screenshot={PICTURE}", page)
+    smaller = with_palette(base64.b64encode(PICTURE.read_bytes()).decode())
+    PICTURE.write_bytes(base64.b64decode(smaller))
 
 
 def record_notebook(path: Path) -> None:

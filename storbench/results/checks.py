@@ -325,8 +325,11 @@ def rate_shift(result: Result) -> RateShift | None:
     if change <= max(CHANGE * max(before, after), 2 * float(np.median(np.abs(np.diff(rates))))):
         return None
     # A throttle's slices make neighbouring windows alternate, and a median would be one extreme.
-    before, after = float(rates[:split].mean()), float(rates[split:].mean())
-    return RateShift(before, after, float(edges[split]), _is_step(rates, split))
+    first, last, is_step = rates[:split], rates[split:], _is_step(rates, split)
+    # The window in which a rate falls holds some of each level.
+    if is_step and after < before and last[0] > last[1:].max():
+        last = last[1:]
+    return RateShift(float(first.mean()), float(last.mean()), float(edges[split]), is_step)
 
 
 def unsteady(result: Result) -> Finding | None:

@@ -24,7 +24,7 @@ _MOST_NAMED = 3  # failed limits that get a sentence; the table of limits has th
 _VALIDATED = {"ok": "passed", "setting": "needed a boto3 setting", "unsupported": "unsupported"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Delivery:
     """One figure of the promise, beside what a job gave."""
 
@@ -74,6 +74,11 @@ class Delivery:
         return self.check.breach.startswith(("downtime", "no operation"))
 
     @property
+    def downtime(self) -> float:
+        """Of the whole run, as the verdict counts it."""
+        return sum(pause.seconds for pause in (self.job.approach or self.job).pauses)
+
+    @property
     def share(self) -> float:
         """Of the promise; less is worse."""
         if self.figure == "mean":
@@ -92,6 +97,9 @@ class Delivery:
 
     @property
     def cell(self) -> str:
+        if self.is_outage:
+            down = f"down for {_length(self.downtime)}" if self.downtime else "with a pause"
+            return f"{self.text(self.check.value)}, {down}"
         if not self.burst:
             return self.text(self.check.value)
         before, seconds, after = self.burst
@@ -119,15 +127,15 @@ def diagnosis(result: Result) -> Document:
     answer = f"{result.verdict.upper()}: {_answer(result, verdict, missed, others)}"
     causes = [
         *_what_is_fine(deliveries),
-        *(sentence for each in deliveries for sentence in _shape(each, len(missed))),
+        *(sentence for each in deliveries for sentence in _shape(each, each in missed[:1])),
         *_client(missed),
         *_other_failures(result, others, missed),
     ]
-    circumstances = [*_validation(result), *_held(result, checks)]
+    lines = [" ".join(causes), *_validation(result), *_held(result, checks)]
     return [
         Paragraph(answer, "verdict", VERDICT_TONES[result.verdict]),
         _promise_table(deliveries),
-        *_paragraphs(filter(None, [" ".join(causes), " ".join(circumstances)]), "text"),
+        *_paragraphs(filter(None, lines), "text"),
         *_paragraphs(_terms(result), "note"),
     ]
 
@@ -197,16 +205,18 @@ def _answer(
 def _shortfall(each: Delivery) -> str:
     if each.figure == "mean":
         return f"has a {each.name} of {each.check.measured}, not {each.text(each.promised)}"
-    if each.is_outage and each.check.breach.startswith("downtime"):
+    if each.check.breach.startswith("downtime"):
         whole = each.job.approach or each.job
-        down = sum(pause.seconds for pause in whole.pauses)
-        return f"stopped answering for {_length(down)} of {_length(whole.seconds)}"
+        return f"stopped answering for {_length(each.downtime)} of {_length(whole.seconds)}"
     if not each.is_short:
         return f"does not hold the promised {each.name}: {each.check.breach}"
     # Rounding must not make a miss read as a pass, or a trickle as nothing.
     is_close = each.share < 0.01 or each.check.rule.allows(round(each.share, 2) * each.promised)
     share = f"{math.floor(each.share * 1000) / 10:g}%" if is_close else f"{each.share:.0%}"
-    return f"delivers {share} of the promised {each.name}" + " after a burst" * bool(each.burst)
+    delivered = f"delivers {share} of the promised {each.name}"
+    if each.burst:
+        return f"{delivered} after a burst"
+    return f"{delivered}, with a {each.check.breach}" if each.check.breach else delivered
 
 
 def _what_is_fine(deliveries: Sequence[Delivery]) -> Iterator[str]:
@@ -218,7 +228,7 @@ def _what_is_fine(deliveries: Sequence[Delivery]) -> Iterator[str]:
         yield from (f"{name} meet the promise." for name in outcomes if outcomes[name] == {"pass"})
 
 
-def _shape(each: Delivery, missed: int) -> Iterator[str]:
+def _shape(each: Delivery, is_in_answer: bool) -> Iterator[str]:
     """How the rate behaved over time."""
     if each.check.outcome == "invalid":
         return
@@ -242,8 +252,8 @@ def _shape(each: Delivery, missed: int) -> Iterator[str]:
     elif each.is_short and each.is_capped and each.figure != "mean":
         rate = each.with_unit(each.check.value)
         yield f"{each.subject} stay flat at {rate}, as at a provisioned limit."
-    elif missed > 1:  # the answer names only one
-        yield f"It {_shortfall(each)}."
+    elif not is_in_answer:
+        yield f"The storage {_shortfall(each)}."
 
 
 def _client(missed: Sequence[Delivery]) -> Iterator[str]:

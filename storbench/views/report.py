@@ -80,7 +80,7 @@ gap:1em 1.5em;margin:1em 0;align-items:start}
 .facts td:first-child{white-space:nowrap}
 .facts td:last-child{overflow-wrap:anywhere!important}
 @media print{body{font-size:11px;padding:0}.pair{grid-template-columns:1fr 1fr}
-h2,summary{break-after:avoid}tr,.verdict,.sb-command,.sb-notice{break-inside:avoid}
+h2,summary{break-after:avoid}tr,.unsplit,.verdict,.sb-command,.sb-notice{break-inside:avoid}
 h2{margin:.8em 0 .2em;padding-top:.5em}.pair{gap:.3em 1.5em}
 div.sb table th,div.sb table td{padding:.05em .7em}div.sb p.sb-note{margin:.1em 0}
 .unprinted,.brief img:nth-child(n+9){display:none}
@@ -213,15 +213,12 @@ def _diagnosis_page(result: Result) -> Iterator[str]:
     yield wrap("div", "".join(pictures(result)), "pair brief" if is_pass else "pair")
     parts = {
         "Limits": limit_blocks(result),
-        "Metrics": [
-            block._replace(role="note") if isinstance(block, Paragraph) else block
-            for block in metric_blocks(result)
-        ],
+        "Metrics": metric_blocks(result),
         "Findings": [notice for notice in notices if not notice.grave],
     }
     for heading, blocks in parts.items():
         if blocks:
-            yield element("h2", heading) + to_html(blocks)
+            yield wrap("div", element("h2", heading) + to_html(blocks), "unsplit")
     # Paper can't be unfolded, and a failure is printed to be sent to the vendor.
     printed = "unprinted" if is_pass else "unfolded"
     yield wrap("div", element("h2", "Evidence") + _particulars(result), printed)

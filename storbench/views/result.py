@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
 from storbench.base.findings import INVALIDATING, MOST_JOBS_QUOTED, Finding, merged
 from storbench.base.units import (
@@ -50,7 +51,8 @@ def is_qualification(result: Result) -> bool:
 
 
 def metric_blocks(result: Result) -> Document:
-    titles = (Paragraph(title, "title") for title in _titles(result))
+    role: Literal["note", "title"] = "note" if is_qualification(result) else "title"
+    titles = (Paragraph(title, role) for title in _titles(result))
     return [*titles, _table(result), Paragraph(_footer(result), "note")]
 
 

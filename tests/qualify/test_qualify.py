@@ -34,11 +34,15 @@ def test_a_capped_volume_passes_at_its_promise_and_fails_at_four_fifths(
     done = subprocess.run(cap.command(*command), capture_output=True, text=True)
     assert done.returncode == status, done.stdout + done.stderr
     assert done.stderr.startswith("Running 6 jobs. That takes ")
-    first = f"{answer}: 4 limits met" if share == 1 else f"{answer}: 4 of 4 limits not met"
+    delivered = "what was promised" if share == 1 else r"(79|80|81)% of the promised \w+ \w+"
+    first = rf"{answer}: {volume} delivers {delivered}\."
     promise = "Promised: 2,000 IOPS and 100 MB/s, to be met within 10%."
-    assert done.stdout.splitlines()[:2] == [first, promise]
+    assert re.match(first, " ".join(done.stdout.split()))
+    assert promise in done.stdout.splitlines()
     body = (tmp_path / "page.html").read_text().partition("<body>")[2]
-    assert re.findall(r">([^<\n]+)<", body)[2:4] == [first, promise]
+    texts = re.findall(r">([^<\n]+)<", body)
+    assert re.fullmatch(first, texts[2])
+    assert promise in texts
     assert [path.name for path in volume.iterdir()] == ["lost+found"]
 
 
