@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from storbench.gates.compare import compare as compare
     from storbench.gates.comparison import Comparison as Comparison
     from storbench.qualification.inspection import inspect as inspect
-    from storbench.qualification.run import qualify as qualify
+    from storbench.qualifying import qualify as qualify
     from storbench.results.result import Result as Result
     from storbench.runner.run import Running as Running
     from storbench.runner.run import prepare as prepare
@@ -75,7 +75,7 @@ _HOMES = {
     "load": "stored",
     "plot_history": "views.gates",
     "prepare": "runner.run",
-    "qualify": "qualification.run",
+    "qualify": "qualifying",
     "report": "views.report",
     "run": "runner.run",
     "start": "runner.run",

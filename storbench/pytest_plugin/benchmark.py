@@ -27,7 +27,8 @@ from storbench.gates.comparison import Comparison, client_bound_jobs
 from storbench.pytest_plugin import settings
 from storbench.pytest_plugin.record import GateRecord
 from storbench.pytest_plugin.settings import is_parallel, refuse_if_parallel
-from storbench.qualification.run import Suites, qualify
+from storbench.qualification.run import Suites
+from storbench.qualifying import qualify
 from storbench.results.metrics import Metric
 from storbench.results.result import Result
 from storbench.results.verdict import Referee, Verdict
@@ -151,7 +152,7 @@ class StorageBenchmark(Referee):
             if not is_store(str(target)):
                 options["size"] = SMOKE_SIZE
         with _recording_failure(record):
-            result = qualify(target, suites, **options)
+            result: Result = qualify(target, suites, **options)
         record.measured(result)
         return result.require()
 

@@ -22,8 +22,8 @@ from storbench.qualification.depth import (
     with_evidence_of_load,
     with_evidence_of_storage,
 )
-from storbench.qualification.inspection import inspect
-from storbench.qualification.promise import DEFAULT_TOLERANCE, Promise
+from storbench.qualification.inspection import Inspection, inspect
+from storbench.qualification.promise import Promise
 from storbench.qualification.suite import Suite, SuiteJob, load_suite
 from storbench.results.limits import Check, Limit, check_all, parse_limit
 from storbench.results.measurement import Status
@@ -31,7 +31,7 @@ from storbench.results.result import Result
 from storbench.runner.context import RunContext
 from storbench.runner.driver import check_limits, check_workload, hold_workload
 from storbench.runner.progress import Step, Timetable, progress_for, steps_of
-from storbench.runner.run import Live, calling, prepare, run
+from storbench.runner.run import prepare, run
 from storbench.runner.timeouts import probe_with_timeout
 from storbench.s3.access import is_store
 from storbench.workloads.block import Block
@@ -45,53 +45,6 @@ _USUAL_TRIALS = 5
 _MIB = 2**20
 
 Suites = Iterable[str | os.PathLike[str]] | str | os.PathLike[str]
-
-
-def qualify(
-    target: str | os.PathLike[str],
-    suites: Suites = (),
-    *,
-    iops: float | str | None = None,
-    read_iops: float | str | None = None,
-    write_iops: float | str | None = None,
-    throughput: float | str | None = None,
-    read_throughput: float | str | None = None,
-    write_throughput: float | str | None = None,
-    latency: float | str | None = None,
-    tolerance: float | str = DEFAULT_TOLERANCE,
-    require: Iterable[str] | str = (),
-    sustain: float | str | None = None,
-    title: str | None = None,
-    progress: Progress | bool | None = None,
-    live: Live = None,
-    **options: Any,
-) -> Result:
-    """Run suites on a directory, file, device or s3:// URL, and return a Result with a `verdict`.
-
-    `iops`, `throughput` and `latency`, the mean at depth 1, are what was promised, to be met
-    within `tolerance`. A figure for reads or writes takes the place of the general one. `require`
-    holds further limits. `sustain` is how long to run the first job that is held to a rate.
-    `title` names the storage in reports. `options`, such as `size`, `duration`, `destroy_data` or
-    `endpoint_url`, are set in every job. `progress` and `live` are as for `run`.
-    """
-    qualification = Qualification(
-        target,
-        suites,
-        iops=iops,
-        read_iops=read_iops,
-        write_iops=write_iops,
-        throughput=throughput,
-        read_throughput=read_throughput,
-        write_throughput=write_throughput,
-        latency=latency,
-        tolerance=tolerance,
-        require=require,
-        sustain=sustain,
-        title=title,
-        **options,
-    )
-    with calling(live, progress_for(progress)) as watched:
-        return qualification.run(watched)
 
 
 class Qualification:
@@ -110,7 +63,7 @@ class Qualification:
         self._title = _parse_title(title)
         self._target, self._options = parse_path(target), options
         self._is_store = is_store(self._target)
-        self._kind = "bucket" if self._is_store else _kind_of(self._target)
+        self._kind = "bucket" if self._is_store else self._kind_of_target()
         names = [suites] if isinstance(suites, str | os.PathLike) else list(dict.fromkeys(suites))
         default = "store" if self._is_store else "volume"
         self._suites = [load_suite(name) for name in names or [default]]
@@ -127,13 +80,29 @@ class Qualification:
         )
         self._limits = {name: self._limits_of(name) for name in self._rules}
         self._trial_seconds = {name: trial_seconds(job) for name, job in self._jobs_by_name.items()}
+        self._sustained: dict[str, float] = {}
         if sustain is not None:
             self._sustain(sustain)
         self.plan = Plan([{name: job} for name, job in self._jobs_by_name.items()])
         self._check_limits()
         self._searches: dict[str, DepthSearch] = {}
-        inspects = any(suite.inspect for suite in self._suites)
-        self._inspection = inspect(self._target) if inspects else None
+        self._inspection = self._inspect() if any(s.inspect for s in self._suites) else None
+
+    def _kind_of_target(self) -> str:
+        path = self._target
+        kind, _ = probe_with_timeout(lambda: probe_path(path))
+        if kind == "missing":  # a file made under a mistyped mount point would qualify another disk
+            raise Refused(
+                f"{path} does not exist; give the volume's directory, a device or s3://BUCKET"
+            )
+        return kind
+
+    def _default_size(self) -> int:
+        free = probe_with_timeout(lambda: free_space(self._target))
+        return max(_MIB, min(DEFAULT_SIZE, free // 2 // _MIB * _MIB))
+
+    def _inspect(self) -> Inspection | None:
+        return inspect(self._target)
 
     def _jobs(self, suite: Suite) -> Iterable[tuple[str, Load]]:
         if (suite.kind == "s3") != self._is_store:
@@ -187,8 +156,7 @@ class Qualification:
         if self._kind != "directory":  # a suite's sizes are for a file that it makes
             options |= {name: self._options.get(name) for name in ("size", "file_size")}
         elif not options.get("size"):
-            free = probe_with_timeout(lambda: free_space(self._target))
-            options["size"] = max(_MIB, min(DEFAULT_SIZE, free // 2 // _MIB * _MIB))
+            options["size"] = self._default_size()
         return Block(self._target, **options)
 
     def _limits_of(self, name: str) -> list[Limit]:
@@ -223,6 +191,7 @@ class Qualification:
         except Refused as error:
             raise Refused(f"sustain: {error}") from None
         self._jobs_by_name[name] = job
+        self._sustained[name] = seconds
 
     def _check_limits(self) -> None:
         stages: list[Stage] = list(self.plan.stages)
@@ -326,7 +295,7 @@ class Qualification:
         search = DepthSearch(job, name, least_rates, promised, progress, self._trial_seconds[name])
         self._searches[name] = search
         if self._is_searched(name):
-            from_lightest = rules.find_depth and not _sets_depth(job, rules.options)
+            from_lightest = rules.find_depth and not sets_depth(job, rules.options)
             with timetable.next_step():
                 search.search(from_lightest)
         search.check_latency()
@@ -335,9 +304,9 @@ class Qualification:
     def _is_searched(self, name: str) -> bool:
         """A depth that the user gave stays, and so does a suite's unless it says `find_depth`."""
         job, rules = self._jobs_by_name[name], self._rules[name]
-        if _sets_depth(job, self._options) or rules.promise == "latency":
+        if sets_depth(job, self._options) or rules.promise == "latency":
             return False
-        if _sets_depth(job, rules.options):
+        if sets_depth(job, rules.options):
             return rules.find_depth and bool(self._least_rates(name))
         return rules.find_depth or bool(self._promised(name))
 
@@ -387,7 +356,7 @@ class Qualification:
         return codes
 
 
-def _sets_depth(job: Load, options: Mapping[str, Any]) -> bool:
+def sets_depth(job: Load, options: Mapping[str, Any]) -> bool:
     return any(options.get(name) for name in job.depth_options)
 
 
@@ -418,15 +387,6 @@ def _files_job(target: str, options: dict[str, Any]) -> Files:
         return job
     fitting = int(parse_size(options["size"]) / max(fmean(job.sizes), 1))
     return job.replace(files=min(job.files, max(fitting, job.threads)))
-
-
-def _kind_of(path: str) -> str:
-    kind, _ = probe_with_timeout(lambda: probe_path(path))
-    if kind == "missing":  # a file made under a mistyped mount point would qualify another disk
-        raise Refused(
-            f"{path} does not exist; give the volume's directory, a device or s3://BUCKET"
-        )
-    return kind
 
 
 def _parse_title(title: object) -> str:

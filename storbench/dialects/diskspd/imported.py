@@ -133,7 +133,25 @@ def _workload(span: Element, profile: Element) -> dict[str, Any]:
             workload["queue_depth"] = _depth(profile)
             caches = (target.findtext(tag) for tag in ("DisableOSCache", "DisableAllCache"))
             workload["direct"] = "true" in caches
+            workload |= _options_given(profile, target, writes)
     return workload
+
+
+def _options_given(profile: Element, target: Element, writes: int) -> dict[str, Any]:
+    def number(tag: str) -> int:
+        return int(target.findtext(tag) or 0)
+
+    end = min(filter(None, (number("MaxFileSize"), number("FileSize"))), default=0)
+    through = (target.findtext(tag) for tag in ("WriteThrough", "DisableAllCache"))
+    options = {
+        "read_percent": (100 - writes) % 100,
+        "random_percent": number("RandomRatio") % 100,
+        "stride": number("StrideSize") if number("StrideSize") != number("BlockSize") else 0,
+        "size": max(0, end - number("BaseFileOffset")),
+        "duration": float(profile.findtext("Duration") or 0),
+        "write_through": "dsync" if "true" in through else None,
+    }
+    return {name: value for name, value in options.items() if value}
 
 
 def _depth(profile: Element) -> int:

@@ -293,6 +293,12 @@ def _profile(command: DiskSpdCommand, jobs: Mapping[str, Mapping[str, Any]]) -> 
             DisableOSCache=command.is_direct,
             WriteThrough=command.writes_through,
             **{step: first["align"] or first["stride"] or command.block},
+            **(
+                {"RandomRatio": command.count("random_percent")}
+                if "random_percent" in command
+                else {}
+            ),
+            MaxFileSize=first["offset"] + first["size"] if first["size"] else 0,
             RequestCount=command.count("depth", 2),
             WriteRatio=command.count("write_percent"),
             ThreadsPerFile=command.count("threads", 1),

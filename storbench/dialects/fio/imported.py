@@ -13,7 +13,8 @@ from storbench.base.errors import Refused
 from storbench.base.findings import Finding, finding, no_io, null_engine
 from storbench.base.units import format_duration
 from storbench.dialects.fio.entries import JobFigures, Json, Run, runs_in
-from storbench.dialects.fio.options import Section
+from storbench.dialects.fio.options import READ, TRIM, WRITE, Section
+from storbench.dialects.fio.values import Weights
 from storbench.results.imported import (
     Reported,
     added,
@@ -329,14 +330,37 @@ def _workload(entry: JobFigures) -> dict[str, Any]:
     job, engine = entry.job, entry.options.get("ioengine", "psync")
     if _hides_jobs(entry):
         return {"kind": "block", "pattern": "a group of jobs", "engine": engine}
-    sizes = {size for direction in job["bs"] for size in direction}
+    reads, writes = _sizes(job, READ), _sizes(job, WRITE)
+    pattern = job.typed.get("rw", "read").replace("readwrite", "rw")
+    is_mixed = pattern.endswith("rw")
+    only = _sizes(job, TRIM) if "trim" in pattern else writes if "write" in pattern else reads
+    size = job["size"] if isinstance(job["size"], int) else None
+    if size and job["offset_increment"] == size:  # each clone has a slice
+        size *= job["numjobs"]
+    jumps = job["percentage_random"][WRITE if "write" in pattern else READ]
+    given = {
+        "read_percent": job["rwmixread"] if is_mixed else None,
+        "write_block_size": writes if is_mixed and writes != reads else None,
+        "random_percent": jumps if jumps < 100 and pattern.startswith("rand") else None,
+        **((job["random_distribution"] or {}) if pattern.startswith("rand") else {}),
+        "size": size,
+        "duration": job["runtime"],
+        "write_through": job["sync"],
+        **{name: job[name] or None for name in ("fsync", "fdatasync", "end_fsync")},
+    }
     return {
         "kind": "block",
-        "pattern": job.typed.get("rw", "read"),
-        "block_size": sizes.pop() if len(sizes) == 1 and not any(job["bssplit"]) else None,
+        "pattern": pattern,
+        "block_size": only,
         "threads": job["numjobs"],
         "queue_depth": job["iodepth"],
         "engine": engine,
         "direct": bool(job["direct"]),
-        **{name: job[name] for name in ("fsync", "fdatasync") if job[name]},
+        **{name: value for name, value in given.items() if value is not None},
     }
+
+
+def _sizes(job: Section, way: int) -> int | list[list[float]]:
+    weights: Weights = job["bssplit"][way] or job["bs"][way]
+    sizes = [size for size, share in weights.items() if share]
+    return sizes[0] if len(sizes) == 1 else [[size, weights[size]] for size in sizes]

@@ -1,7 +1,9 @@
-"""A workload as a fio command: the dialect's translation in reverse."""
+"""A workload as a fio command, and several as a script: the dialect's translation in reverse."""
 
 import math
+import os
 import shlex
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from storbench.base.errors import Refused
@@ -46,7 +48,7 @@ def fio_command(workload: Workload, name: str = "job") -> str:
 
     People paste commands, so it never names the target. Refused says why there is none.
     """
-    options = fio_options(workload)
+    options = options_for(workload)
     return shlex.join(["fio", f"--name={job_name(name)}", f"--filename={PLACEHOLDER}", *options])
 
 
@@ -55,7 +57,7 @@ def job_name(name: str) -> str:
     return f"job-{name}" if name.startswith("global") or not name else name
 
 
-def fio_options(workload: Workload) -> list[str]:
+def options_for(workload: Workload) -> list[str]:
     """All but the job's name and its file."""
     if not isinstance(workload, Block):
         raise Refused("only I/O on a file or a device can be given to fio")
@@ -155,6 +157,9 @@ def _queue(job: Block) -> dict[str, Any]:
 
 def _length(job: Block) -> dict[str, Any]:
     warmup, duration = job.fixed_timing
+    if job.warmup is None and not job.steady:
+        # After a ramp, fio's IOPS leave out the I/Os then in flight, which a deep queue makes many.
+        warmup = 0
     options: dict[str, Any] = {
         "startdelay": _time(job.delay),
         "ramp_time": _time(warmup),
@@ -213,3 +218,73 @@ def _data(job: Block) -> dict[str, Any]:
         return options | {"refill_buffers": 1}  # without it, fio's data compresses
     pattern = job.data if isinstance(job.data, bytes) else NAMED_DATA[job.data]
     return options | {"buffer_pattern": f"0x{pattern.hex()}"}
+
+
+# The directory reaches only `cd`, since fio gives a meaning to some characters of a path. Each fio
+# runs in the background, since a shell handles no signal while a command is in the foreground.
+_SCRIPT = """\
+#!/bin/sh
+{notes}
+set -Ceu
+directory={directory}
+reports=$PWD
+
+for report in {reports}; do
+    if [ -e "./$report" ] || [ -L "./$report" ]; then
+        echo "./$report exists already; run this in an empty directory" >&2
+        exit 2
+    fi
+done
+
+scratch=
+child=
+clean_up() {{
+    trap '' HUP INT QUIT PIPE TERM
+    if [ -n "$child" ] && kill "$child" 2>/dev/null; then
+        wait "$child" || true
+    fi
+    cd /
+    if [ -n "$scratch" ]; then
+        rm -rf "$scratch"
+    fi
+}}
+trap clean_up EXIT
+trap 'exit 130' HUP INT QUIT PIPE TERM
+
+run() {{
+    echo "Running ${{2#--name=}}" >&2
+    "$@" &
+    child=$!
+    wait "$child"
+    child=
+}}
+
+cd -P "$directory"
+scratch=$(mktemp -d "$PWD/storbench-script-XXXXXXXXXX")
+cd "$scratch"
+
+{commands}
+"""
+
+
+def script(
+    directory: str, jobs: Mapping[str, Block], fills: Sequence[Block], notes: Sequence[str]
+) -> str:
+    """For a POSIX shell. `fills` write the files first, and each path is a scratch file's name."""
+
+    def command(name: str, job: Block) -> str:
+        words = ["fio", f"--name={job_name(name)}", f"--filename={job.path}", *options_for(job)]
+        return f"run {shlex.join(words)}"
+
+    commands = [f"{command(f'fill-{fill.path}', fill)} >/dev/null" for fill in fills]
+    # json+ has the histogram, and so every percentile.
+    commands += (
+        f'{command(name, job)} --output-format=json+ >"$reports/{name}.json"'
+        for name, job in jobs.items()
+    )
+    return _SCRIPT.format(
+        notes="\n".join(f"# {note}" for note in notes),
+        directory=shlex.quote(directory if os.path.isabs(directory) else f"./{directory}"),
+        reports=shlex.join(f"{name}.json" for name in jobs),
+        commands="\n".join(commands),
+    )
