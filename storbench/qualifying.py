@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import storbench
 from storbench.base.errors import Refused
-from storbench.base.findings import Finding, parse_codes
+from storbench.base.findings import finding, parse_codes
 from storbench.base.inputs import protect
 from storbench.base.options import choice
 from storbench.base.progress import Progress
@@ -211,18 +211,19 @@ class ScriptedQualification(Qualification):
         remark = "Each job is judged on its means, so a burst or a pause goes unseen."
         if any(suite.inspect for suite in self._suites):
             remark += " The client's set-up was not checked."
+        remark = " ".join([remark, *self.notes_on_left_out()])
         whole = joined([{name: job} for name, job in reports.items()], versions, (), remark=remark)
         unjudged = self._drop_limits_of_left_out()
         result = self._with_verdict(whole)
         _check_answered(result)
-        about = {**result.details["qualified"], "target": "", "left_out": self.left_out}
+        about = {**result.details["qualified"], "target": ""}  # the reports don't name it
         result = replace(result, details={**result.details, "qualified": about})
         if unjudged and result.verdict != "fail":
             message = (
                 f"{tool.name} can't run {', '.join(unjudged)}, which a pass needs. Use a tool that "
-                "can, or `accept=imported` to judge the other jobs alone."
+                "can, or `accept=left-out` to judge the other jobs alone."
             )
-            result = result.with_findings([Finding("imported", True, message)])
+            result = result.with_findings([finding("left-out", message)])
         accept = parse_codes(self._options.get("accept", ()))
         return result.reworded(lambda f: replace(f, accepted=f.accepted or f.code in accept))
 
@@ -270,7 +271,8 @@ class ScriptedQualification(Qualification):
             )
         if loaded.status != "complete":
             report = replace(report, status=loaded.status, reason=loaded.reason)
-        return report.without_findings(["imported"])
+        shown = {"size": report.workload.get("file_size"), **report.workload}  # as -c made it
+        return replace(report, workload=shown).without_findings(["imported"])
 
     def _drop_limits_of_left_out(self) -> list[str]:
         """Returns those of these jobs that had any, or that their suite requires."""

@@ -24,6 +24,7 @@ INVALIDATING = {
     "not-steady": "no steady state was reached",
     "under-loaded": "the client asked for too little",
     "unmeasured": "nothing was measured",
+    "left-out": "a job that it needs was not run",
 }
 ADVISORY = (
     "client-bound",

@@ -1,5 +1,6 @@
 """The commands that judge a volume, a store or a client's set-up as a whole."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -39,6 +40,13 @@ def _check_flag(name: str, metavar: str, text: str, multiple: bool = False) -> C
     help="A suite to run. Default: volume for a path, store for a bucket.",
 )
 @flag("--list", "lists", is_flag=True, help="Describe the suites, and run nothing.")
+@flag(
+    "--script",
+    metavar="fio|diskspd",
+    choices=lambda: ("fio", "diskspd"),
+    help="Print the suites as a script for that tool.",
+)
+@flag("--from", "from_", metavar="DIR", help="Judge the reports that such a script left.")
 @_check_flag("--iops", "N", "The promised operations per second.")
 @_check_flag("--read-iops", "N", "The same, for reads alone.")
 @_check_flag("--write-iops", "N", "The same, for writes alone.")
@@ -66,7 +74,14 @@ def _check_flag(name: str, metavar: str, text: str, multiple: bool = False) -> C
 @workload_flags(S3, only=ACCESS_OPTIONS)
 @flag("--title", metavar="TEXT", group=Group.OUTPUT, help="What to call the storage.")
 @output_flags
-def qualify_command(target: str | None, flags: RunFlags, lists: bool, **options: Any) -> int:
+def qualify_command(
+    target: str | None,
+    flags: RunFlags,
+    lists: bool,
+    script: str | None,
+    from_: str | None,
+    **options: Any,
+) -> int:
     """Say whether a volume or a store meets its promise and its workloads' published limits.
 
     TARGET is a directory on the volume, a file, a device or s3://BUCKET. A directory gets scratch
@@ -81,19 +96,44 @@ def qualify_command(target: str | None, flags: RunFlags, lists: bool, **options:
 
     if lists:
         return _list_suites()
+    keep_to_unit_of([options[name] or "" for name in options if name.endswith("throughput")])
+    options = {"require": flags.require, **given(options)}
+    if from_ is not None:
+        from storbench.qualifying import qualify
+
+        result = qualify(target, script=script, from_=from_, **options)
+        reserve_outputs(flags.outputs, Block(from_))
+        return _judge(lambda progress: result, flags)
     if target is None:
         raise click.UsageError("Missing argument 'TARGET'.")
-    qualification = Qualification(target, require=flags.require, **given(options))
+    if script is not None:
+        return _print_script(target, script, flags, options)
+    qualification = Qualification(target, **options)
     reserve_outputs(flags.outputs, qualification.plan)
     jobs, minutes = plural(qualification.job_count, "job"), round(qualification.seconds / 60)
     length = f"about {plural(minutes, 'minute')}" if minutes else "under a minute"
     if not flags.quiet:
         say(f"Running {jobs}. That takes {length}, plus the time to write their data.")
-    keep_to_unit_of([options[name] or "" for name in options if name.endswith("throughput")])
-    result = measure_and_report(qualification.run, flags)
+    return _judge(qualification.run, flags)
+
+
+def _judge(measure: Callable[..., Any], flags: RunFlags) -> int:
+    result = measure_and_report(measure, flags)
     if flags.save == "-":
         show(result, stderr=True)
     return exit_status(result)
+
+
+def _print_script(directory: str, tool: str, flags: RunFlags, options: dict[str, Any]) -> int:
+    from storbench.qualifying import ScriptedQualification
+
+    if flags.save or flags.page or flags.live:
+        raise Refused("--script measures nothing; give --save or --report later, with --from")
+    qualification = ScriptedQualification(directory, **options)
+    click.echo(os.fsencode(qualification.script(tool)), nl=False)
+    for note in qualification.notes_on_left_out():
+        say(note)
+    return 0
 
 
 def _list_suites() -> int:

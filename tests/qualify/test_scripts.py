@@ -269,7 +269,7 @@ def test_a_job_that_diskspd_cannot_run_is_named_and_its_limit_is_not_passed(suit
 
     assert "DiskSpd issues no syncs" in " ".join(str(judged(iops=1)).split())
     assert (judged(iops=1).verdict, judged(iops="1M").verdict) == ("invalid", "fail")
-    assert judged(iops=1, accept="imported").verdict == "pass"
+    assert judged(iops=1, accept="left-out").verdict == "pass"
     changes = {
         "mix": ("<WriteRatio>30", "<WriteRatio>50"),
         "caching": ("<DisableOSCache>true", "<DisableOSCache>false"),

@@ -141,13 +141,13 @@ def _options_given(profile: Element, target: Element, writes: int) -> dict[str, 
     def number(tag: str) -> int:
         return int(target.findtext(tag) or 0)
 
-    end = min(filter(None, (number("MaxFileSize"), number("FileSize"))), default=0)
     through = (target.findtext(tag) for tag in ("WriteThrough", "DisableAllCache"))
     options = {
         "read_percent": (100 - writes) % 100,
         "random_percent": number("RandomRatio") % 100,
         "stride": number("StrideSize") if number("StrideSize") != number("BlockSize") else 0,
-        "size": max(0, end - number("BaseFileOffset")),
+        "size": max(0, number("MaxFileSize") - number("BaseFileOffset")),
+        "file_size": number("FileSize"),
         "duration": float(profile.findtext("Duration") or 0),
         "write_through": "dsync" if "true" in through else None,
     }
