@@ -124,7 +124,7 @@ def diagnosis(result: Result) -> Document:
     missed = [each for each in deliveries if each.check.outcome == "fail"]
     in_table = [each.check for each in deliveries]
     others = [check for check in checks if check.outcome == "fail" and check not in in_table]
-    answer = f"{result.verdict.upper()}: {_answer(result, verdict, missed, others)}"
+    answer = f"{result.verdict.upper()}: {_answer(result, verdict, deliveries)}"
     causes = [
         *_what_is_fine(deliveries),
         *(sentence for each in deliveries for sentence in _shape(each, each in missed[:1])),
@@ -177,10 +177,8 @@ def _promise_table(deliveries: Sequence[Delivery]) -> Table:
     return Table(["", "promised", *directions, ""], rows, remarks=True)
 
 
-def _answer(
-    result: Result, verdict: Verdict, missed: Sequence[Delivery], others: Sequence[Check]
-) -> str:
-    name, limits = name_of(result), plural(len(verdict.checks), "limit")
+def _answer(result: Result, verdict: Verdict, deliveries: Sequence[Delivery]) -> str:
+    name, count = name_of(result), len(verdict.checks)
     if verdict.failures:
         return verdict.summary
     if verdict.outcome == "invalid":
@@ -189,15 +187,18 @@ def _answer(
             causes = ["it did not complete"]
         why = f": {'; '.join(dict.fromkeys(causes))}" if causes else ""
         return f"this run of {name} can't pass any gate{why}."
-    if missed:
-        return f"{name} {_shortfall(missed[0])}."
-    if others:
-        return f"{name} misses {len(others):,} of {limits}."
-    met = f"meets {limits}"
-    if any(check.promised for check in result.limits):
+    if deliveries and deliveries[0].check.outcome == "fail":
+        return f"{name} {_shortfall(deliveries[0])}."
+    if failed := sum(check.outcome == "fail" for check in verdict.checks):
+        limits = f"{failed:,} of {count:,} limits" if count > 1 else "its limit"
+        return f"{name} misses {limits}."
+    directions = {each.direction for each in deliveries}
+    if not deliveries:
+        met = f"meets all {count:,} limits" if count > 1 else "meets its limit"
+    elif directions in ({"read"}, {"write"}):
+        met = f"delivers what was promised for {directions.pop()}s"
+    else:
         met = "delivers what was promised"
-        if result.details["qualified"].get("skipped"):
-            met += " for reads"
     unknown = "".join(f"; unknown whether {code}" for code in verdict.unknown)
     return f"{name} {met}{unknown}."
 
@@ -252,7 +253,7 @@ def _shape(each: Delivery, is_in_answer: bool) -> Iterator[str]:
     elif each.is_short and each.is_capped and each.figure != "mean":
         rate = each.with_unit(each.check.value)
         yield f"{each.subject} stay flat at {rate}, as at a provisioned limit."
-    elif not is_in_answer:
+    elif each.check.breach and not is_in_answer:  # the table shows any other shortfall
         yield f"The storage {_shortfall(each)}."
 
 
@@ -261,7 +262,10 @@ def _client(missed: Sequence[Delivery]) -> Iterator[str]:
     plateaus = {each.name: (each, span) for each in short if (span := _plateau(each))}
     if not plateaus:
         return
-    which = "" if len(plateaus) == len(missed) else f" of the low {' and '.join(plateaus)}"
+    which = ""
+    if len(plateaus) < len(missed):
+        is_all = 1 < len(plateaus) == len(short)
+        which = " of the low rates" if is_all else f" of the low {_listed(plateaus)}"
     spans = " and ".join(dict.fromkeys(span for _, span in plateaus.values()))
     cores = [each.job.cpu_seconds / each.job.seconds for each, _ in plateaus.values()]
     cpu = "" if any(map(math.isnan, cores)) else f", with {max(0.01, *cores):.0%} of a core"
@@ -369,8 +373,7 @@ def _terms(result: Result) -> Iterator[str]:
     asked: Mapping[str, Any] = result.details["qualified"]
     if promises := asked.get("promises"):
         within = f"{asked.get('tolerance', 0) * 100:g}%"
-        *first, last = (_promise_text(name, text) for name, text in promises.items())
-        figures = f"{', '.join(first)} and {last}" if first else last
+        figures = _listed(_promise_text(name, text) for name, text in promises.items())
         yield f"Promised: {figures}, to be met within {within}."
     if skipped := asked.get("skipped"):
         yield f"Only reads were measured. Not run on the device: {', '.join(skipped)}."
@@ -381,6 +384,11 @@ def _terms(result: Result) -> Iterator[str]:
             f"The client's set-up differs from the vendor's advice in {', '.join(differences)}. "
             "`storbench inspect` gives each fix."
         )
+
+
+def _listed(texts: Iterable[str]) -> str:
+    *first, last = texts
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def _promise_text(name: str, figure: str) -> str:

@@ -131,6 +131,11 @@ def test_a_pass_says_for_how_long():
     assert "of 27 checks, 25 passed, 2 unsupported." in text
 
 
+def test_a_pass_on_reads_alone_says_so():
+    result = qualified({"reads": job("read", [5000] * 10)})
+    assert said(result).startswith("PASS: vol-a delivers what was promised for reads.")
+
+
 def test_a_missed_latency_is_compared_with_its_promise():
     jobs = {"one": job("read", [250] * 10, latency=0.004)}
     text = said(qualified(jobs, "one.mean <= 2.1ms", promises={"latency": "2 ms"}))
