@@ -126,7 +126,7 @@ def _parse(content: bytes, kinds: Container[str]) -> object:
     if isinstance(data.get("tests"), dict):
         raise Refused(
             "it holds a baseline, not a result; give the file that pytest writes with "
-            "--storbench-json, or plot baselines with sb.plot_history"
+            "--storbench-json"
         )
     name = next((name for name, kind in _KINDS.items() if kind.key in data), "result")
     if name not in kinds:

@@ -106,31 +106,37 @@ def compare_command(
     help="Where to write it, as .html, as .md without plots, or as .csv. Default: report.html.",
 )
 @flag("--title", metavar="TEXT", help="The page's heading.")
+@flag("--trend", is_flag=True, help="Show the files by date, and say when a lasting change began.")
 @_UNIT_FLAG
-def report_command(files: tuple[str, ...], output: str, title: str | None, unit: str | None) -> int:
+def report_command(
+    files: tuple[str, ...], output: str, title: str | None, trend: bool, unit: str | None
+) -> int:
     """Write saved files as one self-contained HTML page.
 
     Each FILE is a result, a sweep, a comparison, the pytest plugin's JSON, fio's JSON or DiskSpd's
-    XML.
+    XML. Several results are compared as candidates, under their titles or file names.
 
     Examples:
     storbench report old.json new.json --title 'After the upgrade'
+    storbench report --trend nightly/*.json
     storbench report result.json -o result.csv
     """
     from storbench.stored import load_kind
-    from storbench.views.frames import named_records, save_csv
-    from storbench.views.report import report, sources_of
+    from storbench.views.choice import by_title
+    from storbench.views.display import document_of
+    from storbench.views.report import report
+    from storbench.views.terminal import print_document
 
     # The likely slip is `report -o old.json new.json`, with the page's name forgotten.
     if not output.lower().endswith((".html", ".htm", ".md", ".csv")):
         raise Refused(f"{output} is not a valid name for a report; end it in .html, .md or .csv")
     kinds = ["result", "sweep", "comparison", "gates"]
     named = {name: load_kind(file, kinds) for name, file in _by_name(files).items()}
-    if output.lower().endswith(".csv"):
-        sources = [source for item in named.values() for source in sources_of(item)]
-        save_csv(named_records(named), output, sources)
-    else:
-        report(named, output, title=title, unit=unit)
+    if len(named) > 1 and not output.lower().endswith(".csv"):
+        named = by_title(named)
+    with throughput_in(unit):
+        if summary := report(named, output, title=title, trend=trend):
+            print_document(document_of(summary))
     return 0
 
 

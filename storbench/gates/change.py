@@ -169,7 +169,7 @@ def _loss(metric: Metric, old: Values, new: Values, tolerance: float, paired: bo
     before, after = ([math.log(value) for value in side] for side in (old, new))
     error, degrees = 0.0, 0.0
     if min(len(old), len(new)) > 1:
-        error, degrees = (_paired_noise if paired else _welch_noise)(before, after)
+        error, degrees = (_paired_noise if paired else welch_noise)(before, after)
     return _Loss(
         _worse(metric) * (fmean(after) - fmean(before)),
         max(error, _LEAST_ERROR if metric.percentile is None else _BUCKET_ERROR),
@@ -198,7 +198,7 @@ def _paired_noise(old: Values, new: Values) -> tuple[float, float]:
     return math.sqrt(variance(steps) / len(steps)), len(steps) - 1
 
 
-def _welch_noise(old: Values, new: Values) -> tuple[float, float]:
+def welch_noise(old: Values, new: Values) -> tuple[float, float]:
     parts = [(variance(side) / len(side), len(side) - 1) for side in (old, new)]
     total = sum(part for part, _ in parts)
     if not total:

@@ -1,6 +1,7 @@
 """Gates as JSON: a comparison's file, and the plugin's file of a pytest session."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Annotated, NamedTuple, Self, TypeAlias
 
 from msgspec import UNSET, Meta, Struct, UnsetType
@@ -157,15 +158,18 @@ class Gates(Displayed):
     view = "gates"
 
     tests: tuple[Gate, ...]
+    written: datetime | None = None
 
 
 class SavedGates(Struct):
     format: Format
     storbench: str  # its version
     tests: list[SavedGate]
+    # It dates a session that measured nothing. Older releases' files lack it.
+    written: Annotated[datetime, Meta(tz=True)] | None = None
 
     def restore(self) -> Gates:
-        return Gates(tuple(map(_restored_gate, self.tests)))
+        return Gates(tuple(map(_restored_gate, self.tests)), self.written)
 
 
 def _restored_gate(saved: SavedGate) -> Gate:

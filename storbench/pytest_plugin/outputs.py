@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from datetime import UTC, datetime
 from pathlib import Path
 from statistics import stdev
 from typing import Any, TypeAlias
@@ -124,7 +125,8 @@ def _save_baseline(path: Path, records: Records) -> str:
 
 
 def _write_json(path: Path, records: Records) -> str:
-    saved = SavedGates(FORMAT, storbench.__version__, [record.gate for record in records])
+    gates = [record.gate for record in records]
+    saved = SavedGates(FORMAT, storbench.__version__, gates, datetime.now(UTC))
     return _write(path, forms.to_text(saved))
 
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -41,6 +41,7 @@ _RATES = {
     "downtime": (_TIME, False),
 }
 NO_RATIO = ("errors", "error_rate", "downtime")  # often zero
+_LARGE = 64 * 1024  # from this size of operation, people speak of bytes per second
 _LATENCIES = ("min", "mean", "max")
 _NAME = re.compile(
     r"(?:(?P<series>.+?)\.)??(?P<figure>p\d+(?:[._]\d+)?|\w+)", re.ASCII | re.I | re.DOTALL
@@ -153,6 +154,10 @@ class Metric:
 def headline_latency(result: Measurement, figure: str) -> Metric:
     """A job that waits for its syncs is judged by them."""
     return Metric("sync" if result.syncs else "", figure)
+
+
+def has_large_ops(results: Iterable[Metrics]) -> bool:
+    return any(result.ops and result.bytes >= _LARGE * result.ops for result in results)
 
 
 def latency_samples(figures: Metrics) -> int:

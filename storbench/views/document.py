@@ -1,5 +1,6 @@
 """What every view shows, as plain text in blocks. Renderers turn these into their own markup."""
 
+import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -11,6 +12,13 @@ VERDICT_TONES: dict[str, Tone] = {
     **dict.fromkeys(("inconclusive", "unsupported", "setting", "smoke"), "doubtful"),
     **dict.fromkeys(("fail", "FAILED", "invalid", "INVALID", "error", "differs"), "bad"),
 }
+_MARK_TONES: dict[str, Tone] = {"best": "good", "tied": "good", "fails": "bad", "invalid": "bad"}
+
+
+def tone_of(cell: str) -> Tone:
+    """That of a verdict, or of the first mark after a figure, as in `900 (fails, best)`."""
+    mark = re.search(r" \((\w+)[\w, ]*\)$", cell)
+    return _MARK_TONES.get(mark[1], "") if mark else VERDICT_TONES.get(cell, "")
 
 
 class Paragraph(NamedTuple):

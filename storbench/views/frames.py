@@ -26,6 +26,7 @@ from storbench.results.result import Result
 from storbench.results.timeline import OPS, Samples
 from storbench.sweeps.search import LimitSearch
 from storbench.sweeps.sweep import Sweep
+from storbench.views.history import History
 from storbench.views.result import rows
 from storbench.workloads.labels import option_text
 
@@ -105,6 +106,24 @@ def gate_records(gates: Gates) -> list[Record]:
         {"test": gate.id, **record, "verdict": gate.verdict}
         for gate in gates.tests
         for record in (result_records(gate.result) if gate.result else [{}])
+    ]
+
+
+def history_records(history: History) -> list[Record]:
+    """A row for each metric of each run, oldest first. A run with no metric keeps a row too."""
+    by_run: dict[str, list[Record]] = {run.name: [] for run in history.runs}
+    for trend in history.trends:
+        changed = {trend.evidence[shift.first].run.name for shift in trend.shifts}
+        for reading in trend.readings:
+            record: Record = {"job": trend.label, "metric": str(trend.metric)}
+            record |= {"value": reading.value, "verdict": reading.verdict}
+            record["limit"] = reading.checks[0].bound if reading.checks else None
+            record["change_began"] = reading.run.name in changed
+            by_run[reading.run.name].append(record)
+    return [
+        {"date": run.date, "file": run.name, "run_verdict": run.verdict, **record}
+        for run in history.runs
+        for record in by_run[run.name] or [{}]
     ]
 
 

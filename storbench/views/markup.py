@@ -6,13 +6,13 @@ from html import escape
 
 from storbench.base.text import printable
 from storbench.views.document import (
-    VERDICT_TONES,
     Document,
     DocumentBlock,
     Fold,
     Notice,
     Paragraph,
     Table,
+    tone_of,
 )
 
 # Translucent colours over the inherited ones suit light and dark notebook themes alike.
@@ -23,6 +23,7 @@ div.sb .sb-notice{border-left:4px solid #e69f00;background:#e69f001c;padding:.3e
 div.sb .sb-grave{border-left-color:#d0341c;background:#d0341c1c}
 .sb .sb-title,.sb .sb-verdict,.sb .sb-answer,.sb .sb-rate{font-weight:600}
 .sb .sb-bad{color:#d0341c;font-weight:600}
+.sb .sb-good{color:#00875a;font-weight:600}
 .sb .sb-note{opacity:.7;font-size:.9em}
 .sb .sb-command{font:.88em ui-monospace,monospace;background:#8881;padding:.4em .7em;
 white-space:pre-wrap}
@@ -81,11 +82,12 @@ def _html_table(table: Table) -> str:
 
 
 def _classes(table: Table, column: int, text: str) -> str:
-    if column >= table.labels and VERDICT_TONES.get(text) == "bad":
-        return "sb-bad"
+    classes = ["sb-figure"] if table.is_number(column) else []
     if table.is_rate(column):
-        return "sb-figure sb-rate"
-    return "sb-figure" if table.is_number(column) else ""
+        classes.append("sb-rate")
+    if column >= table.labels and (tone := tone_of(text)) in ("good", "bad"):
+        classes.append(f"sb-{tone}")
+    return " ".join(classes)
 
 
 def to_markdown(document: Document) -> str:
@@ -125,7 +127,8 @@ def _markdown_table(table: Table) -> str:
 
 
 def _markdown_cell(text: str) -> str:
-    return f"**{text}**" if VERDICT_TONES.get(text) == "bad" else _escape_markdown(text)
+    is_marked = tone_of(text) == "bad" or text.endswith(" (best)")
+    return f"**{_escape_markdown(text)}**" if is_marked else _escape_markdown(text)
 
 
 def _escape_markdown(text: str) -> str:

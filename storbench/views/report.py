@@ -23,6 +23,7 @@ from storbench.results.measurement import inputs_of
 from storbench.results.result import Result
 from storbench.results.series import Floats
 from storbench.sweeps.sweep import Sweep
+from storbench.views.choice import Choice, by_title
 from storbench.views.diagnosis import diagnosis, name_of
 from storbench.views.display import document_of
 from storbench.views.document import (
@@ -31,19 +32,17 @@ from storbench.views.document import (
     Fold,
     Notice,
     Paragraph,
-    Table,
     notices_in,
 )
 from storbench.views.evidence import evidence
+from storbench.views.frames import history_records, named_records, save_csv
 from storbench.views.gates import verdict_of
+from storbench.views.history import History
 from storbench.views.markup import STYLE, element, to_html, to_markdown, wrap
 from storbench.views.result import (
-    headlines,
     is_qualification,
     limit_blocks,
     metric_blocks,
-    metric_cells,
-    metric_headings,
     notices_of_failures,
     result_notices,
     unit_of_limits,
@@ -55,7 +54,6 @@ Shown: TypeAlias = Result | Sweep | Comparison | Gates
 MAX_SECTIONS = 100
 MOST_PLOTTED = 8  # results; each takes half a second to draw
 TITLE = "Storage performance report"
-_LATENCIES = ("p50", "p99", "p99.9", "max")
 _WIDTH, _HEIGHT, _POINTS = 400, 48, 50  # of a sketch
 
 _PAGE_STYLE = """
@@ -71,6 +69,8 @@ h3{font-size:1em;margin:1em 0 .3em}
 .pair{display:grid;grid-template-columns:repeat(auto-fill,minmax(min(430px,100%),1fr));
 gap:1em 1.5em;margin:1em 0;align-items:start}
 .pair img{width:100%;break-inside:avoid}
+.pair.choice{grid-template-columns:repeat(auto-fill,minmax(min(310px,100%),1fr))}
+div.sb .summary th.sb-figure{white-space:normal;overflow-wrap:anywhere;opacity:1;font-weight:600}
 .verdict{margin:1.2em 0;padding:.5em 1.1em;border-left:6px solid #d0341c;background:#d0341c12}
 .verdict.pass{border-left-color:#00875a;background:#00875a12}
 .verdict.none{border-left-color:#8a9199;background:#f3f5f7}
@@ -83,6 +83,7 @@ gap:1em 1.5em;margin:1em 0;align-items:start}
 h2,summary{break-after:avoid}tr,.unsplit,.verdict,.sb-command,.sb-notice{break-inside:avoid}
 h2{margin:.8em 0 .2em;padding-top:.5em}.pair{gap:.3em 1.5em}
 div.sb table th,div.sb table td{padding:.05em .7em}div.sb p.sb-note{margin:.1em 0}
+.pair.choice{grid-template-columns:1fr 1fr 1fr}
 .unprinted,.brief img:nth-child(n+9){display:none}
 .unfolded ::details-content{content-visibility:visible}
 .unfolded summary{list-style:none;color:inherit;font-weight:600;margin-top:1em}}
@@ -96,38 +97,54 @@ _HEAD = """<meta charset="utf-8">
 
 
 def report(
-    shown: Shown | Mapping[str, Shown],
+    shown: Shown | Sequence[Shown] | Mapping[str, Shown],
     path: str | os.PathLike[str],
     *,
     title: str | None = None,
     unit: str | None = None,
-) -> None:
-    """Write a result, a sweep or a comparison, or a dict of them by name, as one HTML page.
+    trend: bool = False,
+) -> Choice | History | None:
+    """Write a result, a sweep or a comparison, or a list or a dict of them, as one HTML page.
 
-    A `path` that ends in .md gets Markdown, without the plots. `unit` is MiB/s or MB/s.
+    Several results are compared as candidates or, with `trend`, shown by date, and that summary is
+    returned. A `path` that ends in .md gets Markdown, without the plots, and one in .csv the
+    metrics. `unit` is MiB/s or MB/s.
     """
-    named = dict(shown) if isinstance(shown, Mapping) else {type(shown).__name__: shown}
-    if not 1 <= len(named) <= MAX_SECTIONS:
-        raise Refused(f"a report can't hold {len(named):,} results; give 1 to {MAX_SECTIONS}")
-    for item in named.values():
-        if not isinstance(item, Shown):
-            raise Refused(
-                f"can't report this {type(item).__name__}; give a result, a sweep or a "
-                "comparison, or a dict of them by name"
-            )
+    named = _by_name(shown)
+    summary = History.of(named) if trend else Choice.of(named)
     check_writable(path)
-    named = {str(name): item for name, item in named.items()}
+    sources = [source for item in named.values() for source in sources_of(item)]
+    if os.fspath(path).lower().endswith(".csv"):
+        records = history_records(summary) if isinstance(summary, History) else named_records(named)
+        save_csv(records, path, sources)
+        return summary
     if not title:
         qualified = _lone_qualification(named)
         title = f"Qualification of {name_of(qualified)}" if qualified else TITLE
-    is_markdown = os.fspath(path).lower().endswith(".md")
-    with throughput_in(unit or unit_of_limits(*named.values())):
-        if is_markdown:
-            text = to_markdown(_as_one_document(named, title))
+    with throughput_in(unit or (summary.unit if summary else unit_of_limits(*named.values()))):
+        if os.fspath(path).lower().endswith(".md"):
+            text = to_markdown(_as_one_document(named, title, summary))
         else:
-            text = _page(_body(named, title), title)
-    sources = (source for item in named.values() for source in sources_of(item))
+            text = _page(_body(named, title, summary), title)
     write_atomically(path, text, inputs=inputs_of(sources))
+    return summary
+
+
+def _by_name(shown: Shown | Sequence[Shown] | Mapping[str, Shown]) -> dict[str, Shown]:
+    if isinstance(shown, list | tuple):
+        shown = by_title({f"result {number}": item for number, item in enumerate(shown, 1)})
+    named = dict(shown) if isinstance(shown, Mapping) else {type(shown).__name__: shown}
+    if not 1 <= len(named) <= MAX_SECTIONS:
+        raise Refused(f"a report can't hold {len(named):,} results; give 1 to {MAX_SECTIONS}")
+    checked = {}
+    for name, item in named.items():
+        if not isinstance(item, Shown):
+            raise Refused(
+                f"can't report this {type(item).__name__}; give a result, a sweep or a "
+                "comparison, or a list or a dict of them"
+            )
+        checked[str(name)] = item
+    return checked
 
 
 def report_validation(validation: Displayed, path: str) -> None:
@@ -162,18 +179,28 @@ def _details_of(gates: Gates) -> Iterator[tuple[str, Shown]]:
             yield f"{gate.id}, compared", gate.comparison
 
 
-def _as_one_document(named: Mapping[str, Shown], title: str) -> Document:
+def _as_one_document(
+    named: Mapping[str, Shown], title: str, summary: Choice | History | None
+) -> Document:
     blocks: list[DocumentBlock] = [Paragraph(title, "heading")]
-    for name, item in named.items():
+    blocks += document_of(summary) if summary else []
+    sections = {} if isinstance(summary, History) else named
+    for name, item in sections.items():
         if len(named) > 1:
             blocks.append(Paragraph(name, "heading"))
         blocks += document_of(item)
     return [*blocks, Paragraph(_provenance(named.values()), "note")]
 
 
-def _body(named: Mapping[str, Shown], title: str) -> Iterator[str]:
+def _body(
+    named: Mapping[str, Shown], title: str, summary: Choice | History | None
+) -> Iterator[str]:
     yield element("h1", title)
     yield element("p", _provenance(named.values()), "sb-note")
+    if summary:
+        yield from _summary(summary)
+    if isinstance(summary, History):
+        return
     if qualified := _lone_qualification(named):
         yield from _diagnosis_page(qualified)
         return
@@ -191,7 +218,18 @@ def _body(named: Mapping[str, Shown], title: str) -> Iterator[str]:
         if isinstance(item, Comparison):
             answer = Paragraph(f"{item.verdict.upper()}: {item.headline()}", "verdict")
             yield _banner(name if len(named) > 1 else "", [answer], item.verdict)
-    yield from _sections(sections, answered)
+    folded = summary.candidates if summary and summary.shares_jobs else {}
+    yield from _sections(sections, answered, folded)
+
+
+def _summary(summary: Choice | History) -> Iterator[str]:
+    from storbench.views.plots.pictures import charts
+
+    opening = summary.opening()
+    yield _banner("", opening, {"good": "pass", "bad": "fail"}.get(opening[0].tone))
+    yield wrap("div", to_html(summary.overview()), "summary")
+    yield wrap("div", "".join(charts(summary)), f"pair {summary.view}")
+    yield wrap("div", to_html(summary.details()), "summary")
 
 
 def _lone_qualification(named: Mapping[str, Shown]) -> Result | None:
@@ -224,14 +262,16 @@ def _diagnosis_page(result: Result) -> Iterator[str]:
     yield wrap("div", element("h2", "Evidence") + _particulars(result), printed)
 
 
-def _sections(named: Mapping[str, Any], answered: Container[str]) -> Iterator[str]:
+def _sections(
+    named: Mapping[str, Any], answered: Container[str], folded: Container[str]
+) -> Iterator[str]:
     """The verdicts of those not yet `answered`, the findings, and a section for each."""
-    from storbench.views.plots.pictures import pictures, side_by_side
+    from storbench.views.plots.pictures import pictures
 
     documents = {name: document_of(item) for name, item in named.items()}
     results = {name: item for name, item in named.items() if isinstance(item, Result)}
     for name in sorted(results, key=lambda name: results[name].verdict == "pass"):
-        if verdict := verdict_blocks(results[name]):
+        if name not in folded and (verdict := verdict_blocks(results[name])):
             if name not in answered:
                 yield _banner(name if len(named) > 1 else "", verdict, results[name].verdict)
             documents[name] = documents[name][len(verdict) :]
@@ -240,22 +280,28 @@ def _sections(named: Mapping[str, Any], answered: Container[str]) -> Iterator[st
         {name: first for name, (first, _) in notices.items()},
         any(later for _, later in notices.values()),
     )
-    if len(results) > 1:
-        yield element("h2", "Side by side") + to_html([_overview(results)])
-        yield wrap("div", "".join(side_by_side(results)), "pair")
     by_concern = sorted(results, key=lambda n: results[n].valid and results[n].verdict != "fail")
     sketched = set(by_concern[MOST_PLOTTED:]) if len(results) > 2 * MOST_PLOTTED else set()
     for name, item in named.items():
-        yield element("h2", name)
-        if len(named) > 1:
-            yield to_html(notice for notice in notices_in(documents[name]) if notice.grave)
-        if isinstance(item, Result) and item.ops and not item.ran_in_turn:
-            yield _tiles(item)
-        yield to_html(block for block in documents[name] if not isinstance(block, Notice | Fold))
-        yield wrap("div", "".join(_sketches(item) if name in sketched else pictures(item)), "pair")
-        if later := notices[name][1]:
-            yield element("h3", "Other findings") + to_html(later)
-        yield _particulars(item)
+        plots = _sketches(item) if name in sketched else pictures(item)
+        grave = [n for n in notices_in(documents[name]) if n.grave] if len(named) > 1 else []
+        section = to_html(grave) + "".join(_section(item, documents[name], plots, notices[name][1]))
+        if name in folded:
+            yield wrap("details", element("summary", f"{name} in full") + section, "unprinted")
+        else:
+            yield element("h2", name) + section
+
+
+def _section(
+    item: Shown, document: Document, plots: Iterable[str], notices: Document
+) -> Iterator[str]:
+    if isinstance(item, Result) and item.ops and not item.ran_in_turn:
+        yield _tiles(item)
+    yield to_html(block for block in document if not isinstance(block, Notice | Fold))
+    yield wrap("div", "".join(plots), "pair")
+    if notices:
+        yield element("h3", "Other findings") + to_html(notices)
+    yield _particulars(item)
 
 
 def _banner(name: str, blocks: Document, verdict: str | None) -> str:
@@ -313,19 +359,6 @@ def _by_owners(named: Mapping[str, list[Notice]]) -> dict[tuple[str, ...], list[
     for notice in dict.fromkeys(notice for notices in named.values() for notice in notices):
         groups.setdefault(tuple(name for name in named if notice in named[name]), []).append(notice)
     return groups
-
-
-def _overview(results: Mapping[str, Result]) -> Table:
-    errors = any(result.errors for result in results.values())
-    rows = []
-    for name, result in results.items():
-        for job, run in headlines(result).items():
-            label, cells = f"{name} {job}".rstrip(), metric_cells(run, _LATENCIES, errors)
-            if run.syncs:
-                label += " (sync latency)"
-                cells[2 : 2 + len(_LATENCIES)] = metric_cells(run["sync"], _LATENCIES, False)[2:]
-            rows.append([label, *cells, "" if run.valid else "INVALID"])
-    return Table(["", *metric_headings(_LATENCIES, errors), ""], rows, remarks=True)
 
 
 def _tiles(result: Result) -> str:

@@ -10,13 +10,13 @@ from rich.text import Text
 
 from storbench.base.text import columns, printable, wrap
 from storbench.views.document import (
-    VERDICT_TONES,
     Document,
     DocumentBlock,
     Fold,
     Notice,
     Table,
     Tone,
+    tone_of,
 )
 
 _COLOURS: dict[Tone, str] = {"": "", "good": "green", "doubtful": "yellow", "bad": "bold red"}
@@ -75,7 +75,7 @@ class _Column(NamedTuple):
         return max(map(cell_len, lines), default=0)
 
     def aligned(self, text: str, width: int, is_heading: bool) -> Text:
-        style = "bold" if self.is_rate else _COLOURS[VERDICT_TONES.get(text, "")]
+        style = "bold" if self.is_rate else _COLOURS[tone_of(text)]
         cell = text, "dim" if is_heading else style
         padding = " " * (width - cell_len(text))
         return Text.assemble(padding, cell) if self.is_number else Text.assemble(cell, padding)

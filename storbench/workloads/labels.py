@@ -141,3 +141,12 @@ def headline(workload: Mapping[str, Any], with_target: bool = True) -> str:
     shown = [show(workload[n]) for n, show in _HEADLINE.items() if workload.get(n) is not None]
     kind = [] if {"pattern", "op"} & workload.keys() else [workload.get("kind", "")]
     return printable(", ".join(filter(None, kind + shown)))
+
+
+def load_label(workload: Mapping[str, Any]) -> str:
+    """What each operation does, without where, how many at once or through what."""
+    names = ("kind", "pattern", "op", "read_percent", "block_size", "object_size", "file_size")
+    load = {name: workload[name] for name in (*names, "rate", "direct") if name in workload}
+    if not str(load.get("pattern")).endswith("rw"):
+        load.pop("read_percent", None)
+    return headline(load)

@@ -86,7 +86,15 @@ def report(tmp_path_factory):
 
 def test_the_report_leads_with_findings_and_holds_figures_and_environment(report):
     text = Page(report.read_text(encoding="utf-8")).text
-    order = ["INVALID cached", "the disk went away", "100,000", "6.1.0", "Knee at", "-49.8%"]
+    order = [
+        "(cached)",
+        "the disk went away",
+        "100,000",
+        "INVALID cached",
+        "6.1.0",
+        "Knee at",
+        "-49.8%",
+    ]
     places = [text.index(words) for words in order]
     assert places == sorted(places)
     assert text.lstrip().startswith(AWKWARD)
@@ -97,7 +105,7 @@ def test_the_report_needs_no_other_file(report):
     page = Page(report.read_text(encoding="utf-8"))
     links = [attrs[name] for _, attrs in page.elements for name in attrs.keys() & {"src", "href"}]
     assert all(link.startswith("data:") for link in links)
-    assert len(page.images) == 20
+    assert len(page.images) == 17
     for image in page.images:
         picture = ElementTree.fromstring(base64.b64decode(image["src"].partition(",")[2]))
         assert picture.find(".//{*}script") is None
@@ -145,14 +153,14 @@ def test_the_report_in_chromium(report, peer, tmp_path, width):
     command = [browser, *flags, f"--user-data-dir={tmp_path}", probe.as_uri()]
     dom = subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stdout
     seen = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom)[1]))
-    assert seen == {"title": AWKWARD, "scripts": 0, "images": 20, "overflow": 0, "fetched": 0}
+    assert seen == {"title": AWKWARD, "scripts": 0, "images": 17, "overflow": 0, "fetched": 0}
 
 
 @pytest.mark.full
 def test_of_many_results_the_doubtful_ones_are_plotted_first_and_the_rest_sketched(tmp_path):
     results = {f"run {number}": made() for number in range(19)} | {"last": awkward()}
     sb.report(results, tmp_path / "page.html")
-    sections = (tmp_path / "page.html").read_text().split("<h2>")[-20:]
+    sections = (tmp_path / "page.html").read_text().split(" in full</summary>")[-20:]
     assert ["<img" in section for section in sections] == [True] * 7 + [False] * 12 + [True]
     assert [section.count("<svg") for section in sections[7:19]] == [2] * 12
 

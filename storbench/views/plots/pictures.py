@@ -17,17 +17,20 @@ from storbench.results.metrics import Metric
 from storbench.results.result import Result
 from storbench.sweeps.search import LimitSearch
 from storbench.sweeps.sweep import Sweep
+from storbench.views.choice import Choice
+from storbench.views.history import History
 from storbench.views.plots.result import has_percentiles, plot_job
+from storbench.views.plots.several import plot_contest, plot_trend
 from storbench.views.plots.style import canvas, draw_bars, heading, name_of, rate_metric, value_in
 from storbench.views.plots.sweeps import default_kind
-from storbench.views.result import headlines, is_qualification
+from storbench.views.result import is_qualification
 from storbench.views.sweep import latency_of
 
 _SIZE = (6.8, 4.0)  # inches
 _JOB_HEIGHT = 3.0  # eight fit on a printed page
-_MOST_OVERLAID = 7
+_TREND_HEIGHT = 3.2
+_CONTEST_WIDTH = 4.0
 _MOST_JOBS = 16
-_MOST_BARS = 100
 _CLOCK_FROM = 600  # seconds; a longer run is likely to be matched with other logs
 # Text stays text, so that the browser finds a font for any name.
 _SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "storbench"}
@@ -89,34 +92,24 @@ def _sweep_plots(sweep: Sweep) -> list[Callable[..., Axes]]:
     return plots
 
 
-def side_by_side(results: Mapping[str, Result]) -> Iterator[str]:
-    drawn = {
-        f"{name} {job}".rstrip(): run
-        for name, result in results.items()
-        for job, run in headlines(result).items()
-        if run.ops
-    }
-
-    def overlay(kind: str, ax: Axes) -> Axes:
-        for name, result in drawn.items():
-            result.plot(kind, ax=ax, label=name)
-        return ax
-
-    if 1 < len(drawn) <= _MOST_BARS:
-        yield from _bars(drawn)
-    if 1 < len(drawn) <= _MOST_OVERLAID:
-        if all(result.timeline.reported is None for result in drawn.values()):
-            yield _image(partial(overlay, rate_metric(list(drawn.values())).figure))
-        if all(map(has_percentiles, drawn.values())):
-            yield _image(partial(overlay, "percentiles"))
+def charts(summary: Choice | History) -> Iterator[str]:
+    """One for each job of a choice, or for each metric of a history."""
+    if isinstance(summary, History):
+        for trend in summary.trends:
+            yield _image(partial(plot_trend, summary, trend), _TREND_HEIGHT)
+        return
+    for contest in summary.contests:
+        if len(contest.entries) > 1:
+            height = 0.8 + 0.26 * len(contest.entries)
+            yield _image(partial(plot_contest, contest), height, _CONTEST_WIDTH)
 
 
-def _image(draw: Callable[..., Axes], height: float = _SIZE[1]) -> str:
+def _image(draw: Callable[..., Axes], height: float = _SIZE[1], width: float = _SIZE[0]) -> str:
     """Drawn without pyplot, and whatever the user's own matplotlib settings."""
     picture = io.BytesIO()
     with style.context(["default", _SETTINGS]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"Glyph \d+ .* missing from")
-        figure = Figure(figsize=(_SIZE[0], height), layout="constrained")
+        figure = Figure(figsize=(width, height), layout="constrained")
         ax = draw(ax=figure.add_subplot())
         figure.savefig(picture, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
     source = "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()

@@ -17,7 +17,7 @@ from matplotlib.ticker import FuncFormatter, Locator, LogLocator, MaxNLocator, N
 from storbench.base.text import printable
 from storbench.base.units import format_count, is_decimal
 from storbench.results.measurement import Metrics
-from storbench.results.metrics import Metric
+from storbench.results.metrics import Metric, has_large_ops
 from storbench.results.result import Result
 from storbench.sweeps.sweep import value_of
 from storbench.views.document import Notice
@@ -145,7 +145,6 @@ _NAMES = {
     "error_rate": "error rate",
 }
 _ROUNDING = 1e-13  # a line drawn at zero comes back from matplotlib's transforms slightly off
-_LARGE = 64 * 1024  # from this size of operation, people speak of bytes per second
 
 
 class _InUnit(Locator):
@@ -169,8 +168,7 @@ class _InUnit(Locator):
 
 def rate_metric(results: Sequence[Result]) -> Metric:
     """Throughput where operations are large, else operations per second."""
-    large = any(result.ops and result.bytes >= _LARGE * result.ops for result in results)
-    return Metric("", "throughput" if large else "iops")
+    return Metric("", "throughput" if has_large_ops(results) else "iops")
 
 
 def name_of(metric: Metric) -> str:

@@ -1,0 +1,132 @@
+"""Small charts of several results: a job's candidates, and a metric by date."""
+
+from collections.abc import Sequence
+from math import nan
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from storbench.views.choice import Contest, joined, metric_label, value_text
+from storbench.views.history import WENT_WRONG, DatedRun, History, Trend
+from storbench.views.plots.style import (
+    BLUE,
+    GREY,
+    INK,
+    VERMILION,
+    canvas,
+    from_zero,
+    heading,
+    name_of,
+    note,
+    shortened,
+    show_unit,
+    unit_of,
+)
+
+_PALE = "#a9c7da"
+_MOST_DATES = 5  # that are named on the axis
+# How a run is drawn if it went wrong, and what the legend calls it. Each differs in shape too.
+_MARKS: dict[str, dict[str, Any]] = {
+    "fail": {"label": "missed the limit", "marker": "X", "color": VERMILION, "markersize": 9},
+    "invalid": {"label": "invalid value", "marker": "D", "color": GREY, "markerfacecolor": "white"},
+    "smoke": {"label": "smoke test", "marker": "s", "color": GREY, "markerfacecolor": "white"},
+}
+
+
+def plot_contest(contest: Contest, ax: Axes) -> Axes:
+    """A bar for each candidate, with a mark at its limit."""
+    canvas(ax)
+    metric, ends = contest.metric, [0.0]
+    for row, (name, entry) in enumerate(contest.entries.items()):
+        value = contest.values[name] if contest.values[name] > 0 else 0
+        how: dict[str, Any] = {"color": BLUE if name in contest.leaders else _PALE}
+        if not entry.is_valid:
+            how = {"color": "white", "edgecolor": GREY, "hatch": "///", "linewidth": 0.6}
+        ax.barh(row, value, 0.62, **how)
+        bounds = [c.bound for c in entry.checks if c.value == contest.values[name]]
+        ax.vlines(bounds, row - 0.45, row + 0.45, INK, linewidth=1.4)
+        ends.append(max([value, *bounds]))
+        note(ax, contest.cell(name), (ends[-1], row), (5, 0), va="center", color=INK)
+    ax.set_yticks(range(len(contest.entries)), [shortened(name, 22) for name in contest.entries])
+    ax.set(xlim=(0, max(ends) * 1.75 or 1), ylim=(len(contest.entries) - 0.4, -0.6), xticks=[])
+    ax.spines["bottom"].set_visible(False)
+    ax.grid(False)
+    has_limits = any(len(lines.get_paths()) for lines in ax.collections)
+    subtitle = f"{contest.remark}. | is the limit." if has_limits else f"{contest.remark}."
+    heading(ax, joined(contest.label, metric_label(metric)), subtitle, [])
+    return ax
+
+
+def plot_trend(history: History, trend: Trend, ax: Axes) -> Axes:
+    """Every run that went wrong has its band, even where it gave this metric no value."""
+    canvas(ax)
+    believed = trend.evidence
+    times = _times([reading.run for reading in believed])
+    values = [reading.value for reading in believed]
+    ax.plot(times, values, "o-", color=BLUE, linewidth=1.5, markersize=4, clip_on=False)
+    for verdict, how in _MARKS.items():
+        if marked := [r for r in trend.readings if r.verdict == verdict and r.value >= 0]:
+            at = _times([reading.run for reading in marked]), [reading.value for reading in marked]
+            ax.plot(*at, linestyle="", clip_on=False, zorder=4, **how)
+    _limits(ax, trend)
+    from_zero(ax, name_of(trend.metric), unit_of(trend.metric))
+    _keep_scale_of_valid_runs(ax, trend)
+    for verdict, text in WENT_WRONG.items():
+        if wrong := _times([run for run in history.runs if run.verdict == verdict]):
+            colour = GREY if verdict == "invalid" else VERMILION
+            band: dict[str, Any] = {"linewidth": min(9, 250 / len(history.runs)), "alpha": 0.18}
+            label = "invalid run" if verdict == "invalid" else f"run {text}"
+            ax.vlines(wrong, 0, 1, colour, transform=ax.get_xaxis_transform(), label=label, **band)
+    for index, shift in enumerate(trend.shifts):
+        label = "_" if index else "lasting change"
+        ax.axvline(times[shift.first], color=INK, linestyle=":", linewidth=1.4, label=label)
+    _date_axis(ax, history)
+    if ax.get_legend_handles_labels()[0]:
+        below: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (0, -0.2), "ncols": 3}
+        ax.legend(frameon=False, fontsize=8.5, borderaxespad=0, **below)
+    starts = [history.when(believed[shift.first].run) for shift in trend.shifts]
+    heading(ax, trend.title, f"Changed on {', '.join(starts)}" if starts else "", [])
+    return ax
+
+
+def _times(runs: Sequence[DatedRun]) -> list[float]:
+    return [run.date.timestamp() for run in runs if run.date]
+
+
+def _limits(ax: Axes, trend: Trend) -> None:
+    """In steps, since a limit may have been changed."""
+    times = _times([reading.run for reading in trend.readings])
+    for place in range(max(len(reading.checks) for reading in trend.readings)):
+        bounds = [r.checks[place].bound if place < len(r.checks) else nan for r in trend.readings]
+        how: dict[str, Any] = {"color": VERMILION, "linewidth": 1.2, "linestyle": "--"}
+        marker = "_" if sum(bound >= 0 for bound in bounds) == 1 else ""
+        ax.step(times, bounds, where="mid", marker=marker, label="_" if place else "limit", **how)
+
+
+def _keep_scale_of_valid_runs(ax: Axes, trend: Trend) -> None:
+    """A run that a cache answered would flatten the others, so it is drawn at the top edge."""
+    bounds = [check.bound for reading in trend.readings for check in reading.checks]
+    top = 1.3 * max([0, *bounds, *(reading.value for reading in trend.evidence)])
+    if not trend.evidence or not 0 < top < ax.get_ylim()[1] / 1.1:
+        return
+    for line in ax.lines:
+        line.set_ydata(np.minimum(line.get_ydata(), top))
+    for reading in trend.readings:
+        if reading.value > top:
+            at = _times([reading.run])[0], top
+            note(ax, f"\N{UPWARDS ARROW}{value_text(trend.metric, reading.value)}", at, (6, -3))
+    ax.set_ylim(0, top * 1.06)
+    show_unit(ax.yaxis, name_of(trend.metric), unit_of(trend.metric))
+
+
+def _date_axis(ax: Axes, history: History) -> None:
+    """Ticks are at runs, so that none seems to belong to the next day. The newest is named."""
+    dates = {run.date.timestamp(): history.when(run) for run in history.runs if run.date}
+    span = max(dates) - min(dates) or 1
+    ticks: list[float] = []
+    for time in reversed(dates):
+        if not ticks or ticks[-1] - time >= span / _MOST_DATES:
+            ticks.append(time)
+    ax.set_xticks(ticks, [dates[time].replace(" ", "\n") for time in ticks])
+    ax.set_xlim(min(dates) - span / 20, max(dates) + span / 20)
