@@ -206,6 +206,29 @@ def test_diskspd_gets_no_device_and_no_impossible_path(target):
         sb.qualify(target, script="diskspd")
 
 
+def test_a_windows_path_reaches_only_pushd_with_its_percent_signs_doubled():
+    lines = sb.qualify("-50% a&b!OS!^(\N{SNOWMAN})", script="diskspd").split("\r\n")
+    (line,) = (line for line in lines if "a&b" in line)
+    assert line == 'pushd "-50%% a&b!OS!^(\N{SNOWMAN})"'
+    before = lines[: lines.index(line)]
+    assert {"setlocal EnableExtensions DisableDelayedExpansion", "chcp 65001 >nul"} <= set(before)
+
+
+@pytest.mark.full
+def test_diskspds_fill_starts_where_it_is_told_and_counts_its_blocks(cli, tmp_path):
+    text = sb.qualify("E:", script="diskspd", size="3500k")
+    assert "call :fill data 4M 1 4M" in text
+    create, fill = re.findall(r"(?m)^diskspd\.exe (.*%1) >", text)
+    for old, new in {"%1": "data", "%2": "4M", "%4": "1M", "%written%": "3", "-d5": "-d1"}.items():
+        create, fill = create.replace(old, new), fill.replace(old, new)
+    assert cli("diskspd", *create.split(), cwd=tmp_path).returncode == 0
+    before = (tmp_path / "data").read_bytes()
+    report = cli("diskspd", "-g5i", *fill.split(), cwd=tmp_path).stdout
+    after = (tmp_path / "data").read_bytes()
+    assert (after[: 3 * MiB] == before[: 3 * MiB], after[-MiB:] == before[-MiB:]) == (True, False)
+    assert re.search(r"(?m)^ *<WriteCount>[1-9]\d*<", report)
+
+
 def test_elastic_san_gives_the_guides_two_commands(cli):
     done = cli("qualify", "E:", "--suite", "elastic-san", "--script", "diskspd", text=False)
     text = done.stdout.decode()

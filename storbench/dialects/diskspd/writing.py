@@ -122,37 +122,42 @@ _SCRIPT = """\
 {notes}
 setlocal EnableExtensions DisableDelayedExpansion
 if defined storbench_scratch goto jobs
-{code_page}set "directory={directory}"
-set "reports=%CD%"
+{code_page}set "reports=%CD%"
 set "script=%~f0"
+{report_checks}
 
-for %%r in ({reports}) do if exist "%%~r" (
-    echo %%~r exists already; run this in an empty directory 1>&2
-    exit /b 2
-)
 rem DiskSpd may be in the current directory, or beside this script.
 set "PATH=%PATH%;%CD%;%~dp0"
-pushd "%directory%" || exit /b 2
+pushd "{directory}"
+if errorlevel 1 exit /b 2
 set "storbench_scratch=storbench-script-%RANDOM%%RANDOM%%RANDOM%"
-mkdir %storbench_scratch% || (popd & exit /b 2)
-echo The scratch files are in "%CD%\\%storbench_scratch%" 1>&2
+mkdir %storbench_scratch%
+if errorlevel 1 exit /b 2
+echo The scratch files are in %storbench_scratch% 1>&2
 set "status=0"
-(cmd /d /v:off /c ""%%script%%"" || set "status=1") & cmd /d /c rmdir /s /q %storbench_scratch%
+{run_jobs} & (if errorlevel 1 set "status=1") & cmd /d /c rmdir /s /q %storbench_scratch%
 popd
 exit /b %status%
 
+:taken
+echo A job's report exists already; run this in an empty directory 1>&2
+exit /b 2
+
 :jobs
-cd %storbench_scratch% || exit /b 1
+cd %storbench_scratch%
+if errorlevel 1 exit /b 1
 {commands}
 exit /b 0
 
 :fill
-rem Writes the file %1, of the size %2, as %3 blocks of the size %4.
+rem Its arguments are the file, its size, its number of blocks, and their size.
 echo Running fill-%1 1>&2
-diskspd.exe -c%2 -d0 %1 >nul || exit /b 1
+diskspd.exe -c%2 -d0 %1 >nul
+{check}
 set /a written=0
 :more
-diskspd.exe -b%4 -B%written%b -s -o1 -t1 -w100 -d5 -W0 -Su -Zr -Rxml %1 >fill.xml || exit /b 1
+diskspd.exe -b%4 -B%written%b -s -o1 -t1 -w100 -d5 -W0 -Su -Zr -Rxml %1 >fill.xml
+{check}
 set /a count=0
 for /f "tokens=1,2 delims=<> " %%a in (fill.xml) do if "%%a"=="WriteCount" set /a count=%%b
 if %count% equ 0 exit /b 1
@@ -160,6 +165,8 @@ set /a written+=count
 if %written% lss %3 goto more
 exit /b 0
 """
+_RUN_JOBS = 'cmd /d /v:off /c ""%%script%%""'  # the second shell expands the path, and only once
+_CHECK = "if %errorlevel% neq 0 exit /b 1"  # a crash gives a negative status
 
 
 def script(
@@ -171,14 +178,15 @@ def script(
         assert fill.size
         block = math.gcd(fill.size, _LARGEST_FILL_BLOCK)
         arguments = f"{fill.path} {exact_size(fill.size)} {fill.size // block} {exact_size(block)}"
-        commands += [f"call :fill {arguments}", "if errorlevel 1 exit /b 1"]
+        commands += [f"call :fill {arguments}", _CHECK]
     for name, job in jobs.items():
         if re.fullmatch(r"(?i)con|prn|aux|nul|(com|lpt)\d", name):
             raise Refused(f"on Windows, {name}.xml is a device; rename the job")
         command = f"diskspd.exe {' '.join(options_for(job))} -Rxml {job.path}"
         commands += [
             f"echo Running {name} 1>&2",
-            f'{command} >"%reports%\\{name}.xml" || exit /b 1',
+            f'{command} >"%reports%\\{name}.xml"',
+            _CHECK,
         ]
     if len({name.casefold() for name in jobs}) < len(jobs):
         raise Refused("two jobs' names differ only in case, so Windows would give them one report")
@@ -187,7 +195,9 @@ def script(
         notes="\n".join(f"rem {note}" for note in notes),
         code_page="" if is_ascii else "chcp 65001 >nul\n",
         directory=_checked(directory).replace("%", "%%"),
-        reports=" ".join(f'"{name}.xml"' for name in jobs),
+        report_checks="\n".join(f'if exist "{name}.xml" goto taken' for name in jobs),
+        run_jobs=_RUN_JOBS,
+        check=_CHECK,
         commands="\n".join(commands),
     )
     return text.replace("\n", "\r\n")  # cmd can miss a label in a file with other line ends
