@@ -208,15 +208,14 @@ class ScriptedQualification(Qualification):
             )
         reports = {name: self._report(name, jobs[name], paths[name]) for name in jobs}
         versions = " and ".join(dict.fromkeys(job.details["imported"] for job in reports.values()))
-        remark = "Each job is judged on its means, so a burst or a pause goes unseen."
-        if any(suite.inspect for suite in self._suites):
-            remark += " The client's set-up was not checked."
-        remark = " ".join([remark, *self.notes_on_left_out()])
+        inspects = any(suite.inspect for suite in self._suites)
+        remark = "The client's set-up was not checked either." if inspects else ""
         whole = joined([{name: job} for name, job in reports.items()], versions, (), remark=remark)
         unjudged = self._drop_limits_of_left_out()
         result = self._with_verdict(whole)
         _check_answered(result)
-        about = {**result.details["qualified"], "target": ""}  # the reports don't name it
+        # The reports don't name the storage, and their own directory is not it.
+        about = {**result.details["qualified"], "target": "", "left_out": self.left_out}
         result = replace(result, details={**result.details, "qualified": about})
         if unjudged and result.verdict != "fail":
             message = (

@@ -38,6 +38,7 @@ class SavedRequest(Struct):
     promises: dict[str, str] = {}  # by keyword, such as "5,000 IOPS" for write_iops
     tolerance: float = 0.0
     skipped: list[str] = []  # jobs that would have written to a device
+    left_out: dict[str, str] = {}  # jobs that another tool could not run, each with the reason
     failed_checks: list[str] = []  # of a store's validation
     validation: dict[str, int] = {}  # how many of its checks had each verdict
     differences: list[str] = []  # settings of the client that are not as its vendor advises

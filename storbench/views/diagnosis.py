@@ -337,7 +337,8 @@ def _held(result: Result, checks: Sequence[Check]) -> Iterator[str]:
         return
     longest, *rest = sorted(jobs, key=lambda name: -jobs[name].seconds)
     most, least = jobs[longest].seconds, min(job.seconds for job in jobs.values())
-    noun = "rate" if rates and result.verdict == "pass" else "load"
+    is_watched = "imported" not in result.details  # a mean does not show that a rate was held
+    noun = "rate" if rates and result.verdict == "pass" and is_watched else "load"
     if least >= 0.9 * most:
         held = f"{'Each' if rest else 'The'} {noun} was held for {_length(least)}"
     else:
@@ -375,6 +376,13 @@ def _terms(result: Result) -> Iterator[str]:
         within = f"{asked.get('tolerance', 0) * 100:g}%"
         figures = _listed(_promise_text(name, text) for name, text in promises.items())
         yield f"Promised: {figures}, to be met within {within}."
+    if tool := result.details.get("imported"):
+        yield (
+            f"Measured by {tool}, whose reports are judged on their means, with no other evidence. "
+            "A burst, a pause, a cache or a busy client would not show."
+        )
+    for job, reason in asked.get("left_out", {}).items():
+        yield f"{job} was left out: {reason}."
     if skipped := asked.get("skipped"):
         yield f"Only reads were measured. Not run on the device: {', '.join(skipped)}."
     if asked.get("set_up_unchecked"):

@@ -95,7 +95,7 @@ def test_reports_get_a_verdict_that_says_what_it_rests_on(reports, suite, cli, t
     done = cli("qualify", "--from", reports, *flags)
     assert (done.returncode, done.stdout[:4], sb.load(saved).verdict) == (1, "FAIL", "fail")
     for text in (done.stdout, page.read_text()):
-        assert "judged on its means" in " ".join(text.split())
+        assert "judged on their means" in " ".join(text.split())
 
 
 @pytest.mark.parametrize(
@@ -122,6 +122,13 @@ def test_a_report_of_another_load_is_refused(reports, suite, job, options, aspec
     change(reports / f"{job}.json", **options)
     with pytest.raises(sb.Refused, match=f"{job}.json differs .* in its {aspect}:"):
         sb.qualify(from_=reports, suites=suite)
+
+
+@pytest.mark.parametrize("sizes", ["--bsrange=4k-8k", "--bssplit=4k/50:8k/50"])
+def test_a_report_with_several_block_sizes_opens(sizes, with_fio, tmp_path):
+    command = f"fio --name=a --size=64k {sizes} --output-format=json --output=a.json"
+    assert run_script(command, tmp_path, with_fio).returncode == 0
+    assert "4 KiB/8 KiB" in str(sb.load(tmp_path / "a.json"))
 
 
 def test_size_duration_and_depth_are_shown_and_not_compared(reports, suite):
