@@ -15,8 +15,10 @@ from storbench.base.options import choice
 from storbench.base.progress import Progress
 from storbench.base.text import printable
 from storbench.base.units import format_duration
+from storbench.qualification.depth import Load
 from storbench.qualification.promise import DEFAULT_TOLERANCE
 from storbench.qualification.run import DEFAULT_SIZE, Qualification, Suites, sets_depth
+from storbench.qualification.suite import Suite
 from storbench.results.imported import joined, shortfall
 from storbench.results.limits import Check, check_all
 from storbench.results.result import Result
@@ -112,9 +114,15 @@ class ScriptedQualification(Qualification):
         if options.get("destroy_data"):
             raise Refused("a script writes only its own scratch files; leave out destroy_data")
         super().__init__(target, suites, **options)
-        if self._is_store:
-            raise Refused(f"fio and DiskSpd need a directory, not {self._target}")
         self.left_out: dict[str, str] = {}  # why the tool can't run each of these jobs
+
+    def _jobs(self, suite: Suite) -> Iterable[tuple[str, Load]]:
+        if self._is_store or suite.kind == "s3":
+            raise Refused("fio and DiskSpd need a directory; only storbench can qualify a store")
+        for name, job in super()._jobs(suite):
+            if isinstance(job, Block) and job.size and job.size < job.sizes[-1]:
+                raise Refused(f"size: {job.size:,} bytes do not hold a block of {name}; raise it")
+            yield name, job
 
     def _kind_of_target(self) -> str:
         path = os.path.normpath(self._target).replace("//", "/")
@@ -266,7 +274,7 @@ class ScriptedQualification(Qualification):
         if report.status == "complete" and shortfall("it", report.seconds, asked):
             raise Refused(
                 f"sustain: {path} covers only {format_duration(report.seconds)}; write the script "
-                "with the same time"
+                "with the same time and the same promise"
             )
         if loaded.status != "complete":
             report = replace(report, status=loaded.status, reason=loaded.reason)

@@ -203,6 +203,8 @@ def test_a_script_takes_only_a_directory_and_does_not_touch_it(tool, tmp_path):
             sb.qualify(target, script=tool)
     with pytest.raises(sb.Refused, match="need a directory"):
         sb.qualify("s3://bucket", script=tool)
+    with pytest.raises(sb.Refused, match="do not hold a block"):
+        sb.qualify(tmp_path, script=tool, size="512k")
     with pytest.raises(sb.Refused, match="can run no job"):
         sb.qualify(tmp_path, "filesystem", script=tool)
 
