@@ -75,6 +75,8 @@ class Qualification:
         self._failed_checks: list[str] = []
         self._validation: dict[str, int] = {}
         self._jobs_by_name = dict(job for suite in self._suites for job in self._jobs(suite))
+        if self.skipped and any(name.startswith("write_") for name in self._promise.figures):
+            raise self._needs_consent("testing a promise for writes")
         self._promise.check_measured(
             (self._rules[name].promise, job) for name, job in self._jobs_by_name.items()
         )
@@ -117,7 +119,7 @@ class Qualification:
             needs_consent = self._kind == "device" and job.changes_data
             if needs_consent and not self._options.get("destroy_data"):
                 if rules.limits or rules.required:
-                    raise self._needs_consent(suite)
+                    raise self._needs_consent(f"suite {suite.name}")
                 self.skipped.append(name)
                 continue
             if name in self._rules:
@@ -129,11 +131,11 @@ class Qualification:
             self._rules[name] = rules
             yield name, job
         if not runnable:
-            raise self._needs_consent(suite)
+            raise self._needs_consent(f"suite {suite.name}")
 
-    def _needs_consent(self, suite: Suite) -> Refused:
+    def _needs_consent(self, what: str) -> Refused:
         return Refused(
-            f"suite {suite.name} must write, and {self._target} is a device; qualify a directory "
+            f"{what} must write, and {self._target} is a device; qualify a directory "
             "on it, or give `destroy_data` to overwrite its data"
         )
 

@@ -26,6 +26,12 @@ def test_each_figure_holds_its_own_job(loop, tmp_path):
     assert sb.load(tmp_path / "saved.json").details["title"] == "vol-a"
 
 
+def test_a_promise_for_writes_to_a_device_needs_consent(loop):
+    with pytest.raises(sb.Refused, match="promise for writes must write, .* `destroy_data`"):
+        sb.qualify(loop.path, write_iops=5)
+    assert not loop.counters().writes
+
+
 def test_sustain_lengthens_the_first_promised_job_and_not_its_trials(disk_dir):
     usual, long = (Qualification(disk_dir, write_iops=5, sustain=time) for time in (None, "1h"))
     assert long.plan.jobs["random-write"].duration == 3600
