@@ -281,7 +281,8 @@ def test_each_jobs_cap_is_quoted_and_the_advice_fits_the_command(loop, cap, suit
     saved = " ".join(
         f["message"] for f in json.loads((tmp_path / "saved.json").read_text())["findings"]
     )
-    for text in (done.stdout, (tmp_path / "page.md").read_text(), saved):
+    page = (tmp_path / "page.md").read_text().partition("<details>")[0]  # the folds list options
+    for text in (done.stdout, page, saved):
         assert re.search(r"reads: The rate stayed flat at (5|4\.99)", text)
         assert re.search(r"writes: The rate stayed flat at 1.5", text)
         assert not re.search(r"Raise the limit|passes|warmup|`rate", text)
