@@ -27,7 +27,7 @@ def test_each_figure_holds_its_own_job(loop, tmp_path):
 
 
 def test_a_promise_for_writes_to_a_device_needs_consent(loop):
-    with pytest.raises(sb.Refused, match="promise for writes must write, .* `destroy_data`"):
+    with pytest.raises(sb.Refused, match=r"promise for writes must write, .* `destroy_data`"):
         sb.qualify(loop.path, write_iops=5)
     assert not loop.counters().writes
 
