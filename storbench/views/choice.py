@@ -48,6 +48,7 @@ class Contest(NamedTuple):
     metric: Metric
     entries: Mapping[str, Entry]
     values: Mapping[str, float]  # NaN where it has none
+    ranked: Sequence[str]  # the valid ones, best first
     leaders: Sequence[str]  # the best, then any that can't be told from it
     remark: str  # the size of the lead, or why there is none
 
@@ -227,7 +228,7 @@ def _contest(label: str, entries: Mapping[str, Entry]) -> Contest:
     values = {name: value_or_nan(metric, entry.job) for name, entry in entries.items()}
     ranked = [name for name, entry in entries.items() if entry.is_valid and values[name] > 0]
     ranked.sort(key=values.__getitem__, reverse=metric.more_is_better)
-    contest = Contest(label, metric, entries, values, (), "")
+    contest = Contest(label, metric, entries, values, ranked, (), "")
     if len(ranked) < 2:
         return contest._replace(remark="Nothing valid to compare with")
     first, *others = ranked
@@ -241,7 +242,7 @@ def _contest(label: str, entries: Mapping[str, Entry]) -> Contest:
     def ratio(name: str) -> float:
         return max(values[first], values[name]) / min(values[first], values[name])
 
-    tied = [name for name in others if not _is_lead(ratio(name), samples(first), samples(name))]
+    tied = [n for n in others if not _is_lead(metric, ratio(n), samples(first), samples(n))]
     if len(tied) == len(others):
         return contest._replace(remark="No winner: within noise")
     if tied:
@@ -249,7 +250,7 @@ def _contest(label: str, entries: Mapping[str, Entry]) -> Contest:
             leaders=[first, *tied], remark=f"No winner: {len(tied) + 1} are within noise"
         )
     lead = values[first] / values[others[0]] - 1
-    remark = f"The best is {abs(lead):,.0%} {'above' if lead > 0 else 'below'} the next"
+    remark = f"{abs(lead):,.0%} {'above' if lead > 0 else 'below'} the next"
     return contest._replace(leaders=[first], remark=remark)
 
 
@@ -266,10 +267,10 @@ def _samples(metric: Metric, job: Result) -> list[float]:
     return [value / fmean(values) for value in values] if any(values) else []
 
 
-def _is_lead(ratio: float, first: Sequence[float], other: Sequence[float]) -> bool:
+def _is_lead(metric: Metric, ratio: float, first: Sequence[float], other: Sequence[float]) -> bool:
     """By Welch's test, two-sided because either could have come first."""
     if min(len(first), len(other)) < 2:
-        return ratio > 1 + LEAD_IF_NOISE_UNKNOWN
+        return ratio > (2 if metric.is_tail else 1 + LEAD_IF_NOISE_UNKNOWN)
     error, degrees = welch_noise(first, other)
     return ratio > 1 + LEAST_LEAD and math.log(ratio) > critical(ALPHA / 2, degrees) * error
 
@@ -345,8 +346,8 @@ def _limits_table(choice: Choice, names: Sequence[str]) -> Table:
 def _notes(choice: Choice) -> Iterator[str]:
     yield (
         f"The best leads every other valid candidate by over {LEAST_LEAD:.0%}, and by more than "
-        f"the noise in their runs; by over {LEAD_IF_NOISE_UNKNOWN:.0%} if a run does not "
-        "show its noise. A row with no best has no winner."
+        f"their runs' noise. Where the noise is unknown, it leads by over "
+        f"{LEAD_IF_NOISE_UNKNOWN:.0%}, or twofold in a tail latency."
     )
     results = choice.candidates
     if imported := [name for name, result in results.items() if "imported" in result.details]:

@@ -32,6 +32,7 @@ from storbench.views.choice import (
     why_not_passed,
 )
 from storbench.views.document import Document, Paragraph, Table
+from storbench.workloads.labels import target_label
 
 # The verdicts of a run that went wrong, gravest first, and what is said of such runs.
 WENT_WRONG = {"fail": "failed", "error": "ended in an error", "invalid": "invalid"}
@@ -246,7 +247,7 @@ def _owner(result: Result, metric: Metric, checks: Sequence[Check]) -> tuple[str
     if len(parts) == 1:
         [(name, series)] = parts.items()
         return name, Metric(series, metric.figure)
-    return "", metric
+    return ("" if parts else None), metric  # with no parts, the run ended before that job
 
 
 def _reading(
@@ -273,7 +274,8 @@ def _opening(history: History) -> list[Paragraph]:
     total, runs = sum(counts[verdict] for verdict in WENT_WRONG), plural(len(history.runs), "run")
     answer = Paragraph(f"0 of {runs} failed or were invalid.", "verdict", "good")
     if wrong:
-        text = f"{total} of {runs} failed or were invalid: {listed(wrong)}."
+        verb = "was" if total == 1 else "were"
+        text = f"{total} of {runs} failed or {verb} invalid: {listed(wrong)}."
         answer = Paragraph(text, "verdict", "bad")
     elif not counts["pass"]:
         answer = answer._replace(tone="")
@@ -282,7 +284,16 @@ def _opening(history: History) -> list[Paragraph]:
         is_enough = any(len(trend.evidence) >= 2 * LASTING for trend in history.trends)
         too_few = f"It takes {2 * LASTING} valid runs of a job to find a lasting change."
         changes = ["No lasting change was found." if is_enough else too_few]
-    return [answer, *(Paragraph(text, "text") for text in changes)]
+    return [answer, *(Paragraph(text, "text") for text in (*changes, *_mixed_targets(history)))]
+
+
+def _mixed_targets(history: History) -> Iterator[str]:
+    """Only of results, since a test may make a new directory in each session."""
+    results = (item for item in history.named.values() if isinstance(item, Result) and item.valid)
+    first_jobs = (next(iter(jobs_of(result).values())) for result in results)
+    targets = dict.fromkeys(target_label(job.workload) for job in first_jobs)
+    if len(named := [target for target in targets if target]) > 1:
+        yield f"The runs had different targets, which may explain a change: {listed(named)}."
 
 
 def _change(history: History, trend: Trend, shift: Shift) -> str:

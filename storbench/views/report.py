@@ -70,7 +70,10 @@ h3{font-size:1em;margin:1em 0 .3em}
 gap:1em 1.5em;margin:1em 0;align-items:start}
 .pair img{width:100%;break-inside:avoid}
 .pair.choice{grid-template-columns:repeat(auto-fill,minmax(min(310px,100%),1fr))}
-div.sb .summary th.sb-figure{white-space:normal;overflow-wrap:anywhere;opacity:1;font-weight:600}
+.summary td:first-child{min-width:7em}
+.summary.choice td:first-child{min-width:12em}
+div.sb .summary.choice th.sb-figure{white-space:normal;overflow-wrap:anywhere;max-width:12em;
+min-width:6em;opacity:1;font-weight:600}
 .verdict{margin:1.2em 0;padding:.5em 1.1em;border-left:6px solid #d0341c;background:#d0341c12}
 .verdict.pass{border-left-color:#00875a;background:#00875a12}
 .verdict.none{border-left-color:#8a9199;background:#f3f5f7}
@@ -227,9 +230,9 @@ def _summary(summary: Choice | History) -> Iterator[str]:
 
     opening = summary.opening()
     yield _banner("", opening, {"good": "pass", "bad": "fail"}.get(opening[0].tone))
-    yield wrap("div", to_html(summary.overview()), "summary")
+    yield wrap("div", to_html(summary.overview()), f"summary {summary.view}")
     yield wrap("div", "".join(charts(summary)), f"pair {summary.view}")
-    yield wrap("div", to_html(summary.details()), "summary")
+    yield wrap("div", to_html(summary.details()), f"summary {summary.view}")
 
 
 def _lone_qualification(named: Mapping[str, Shown]) -> Result | None:

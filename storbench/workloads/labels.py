@@ -150,3 +150,9 @@ def load_label(workload: Mapping[str, Any]) -> str:
     if not str(load.get("pattern")).endswith("rw"):
         load.pop("read_percent", None)
     return headline(load)
+
+
+def target_label(workload: Mapping[str, Any]) -> str:
+    """Empty if it names none, as another tool's report may not."""
+    target = workload.get("path") or workload.get("url")
+    return _places(target) if target else ""

@@ -21,7 +21,7 @@ STORED = Path(__file__).parents[1] / "stored"
 READS = {"pattern": "randread", "block_size": 4096, "queue_depth": 32}
 
 
-def reads(rate, latency=0.001, *, findings=(), details=None, **options):
+def reads(rate, latency=0.001, /, *, findings=(), details=None, **options):
     return made(rate, latency, workload=READS | options, findings=findings, details=details or {})
 
 
@@ -94,6 +94,13 @@ def test_a_lead_within_the_noise_is_no_win(page, run):
     ]:
         cells = row(page({"a": run(rates), "b": run(rates * factor)}), "randread")
         assert cells[2].endswith("(best)") == is_win
+
+
+def test_where_the_noise_is_unknown_only_a_wide_lead_wins(page):
+    assert row(page({"a": reads(1000), "b": reads(1200)}), "randread")[2] == "1,200"
+    assert row(page({"a": reads(1000), "b": reads(1300)}), "randread")[2] == "1,300 (best)"
+    paced = {"a": reads(100, 0.003, rate=100), "b": reads(100, 0.002, rate=100)}
+    assert "(best)" not in row(page(paced), "randread, 4 KiB, at 100/s: p99")[2]
 
 
 def test_a_rate_that_did_not_last_is_not_best(page):
@@ -177,6 +184,14 @@ def test_a_new_load_invalid_nights_and_copies_are_no_change(page):
         assert page(old + later, trend=True)[1] == "No lasting change was found."
 
 
+def test_a_history_of_different_targets_says_so(page):
+    same = [night(day, 1000, path="/mnt/a") for day in (1, 2)]
+    assert not any("different targets" in line for line in page(same, trend=True))
+    assert page([*same, night(3, 1000, path="/mnt/b")], trend=True)[2].endswith(
+        "/mnt/a and /mnt/b."
+    )
+
+
 def test_sessions_that_measured_nothing_are_counted(page):
     stored = sb.load(STORED / "387a3c6/gates.json")
     broken = Gates((Gate("t.py::test_disk", "error", (), None, ("no such disk",), None),))
@@ -191,6 +206,14 @@ def test_a_limit_on_one_job_of_a_tests_plan_stays_with_that_job(page):
     lines = page([Gates((Gate("t", "pass", checks, None, (), plan),))], trend=True)
     assert row(lines, "t: b")[1:3] == [">= 2500", "3,000"]
     assert row(lines, "t: a")[1:3] == ["", "1,000"]
+
+
+def test_a_plan_that_ended_before_its_jobs_adds_no_metric(page):
+    whole = volume(3000, 100, 0.002)
+    early = sb.Result(workload=whole.workload, status="interrupted", reason="interrupted")
+    lines = page([whole, early.with_limits("random-read.iops >= 2000")], trend=True)
+    assert lines[0] == "1 of 2 runs failed or was invalid: 1 invalid."
+    assert sum(">= 2000" in line for line in lines) == 1
 
 
 def test_a_sweep_has_no_place_in_a_trend(page):

@@ -20,7 +20,7 @@ from storbench.sweeps.sweep import Sweep
 from storbench.views.choice import Choice
 from storbench.views.history import History
 from storbench.views.plots.result import has_percentiles, plot_job
-from storbench.views.plots.several import plot_contest, plot_trend
+from storbench.views.plots.several import MOST_BARS, plot_contest, plot_trend
 from storbench.views.plots.style import canvas, draw_bars, heading, name_of, rate_metric, value_in
 from storbench.views.plots.sweeps import default_kind
 from storbench.views.result import is_qualification
@@ -98,10 +98,9 @@ def charts(summary: Choice | History) -> Iterator[str]:
         for trend in summary.trends:
             yield _image(partial(plot_trend, summary, trend), _TREND_HEIGHT)
         return
-    for contest in summary.contests:
-        if len(contest.entries) > 1:
-            height = 0.8 + 0.26 * len(contest.entries)
-            yield _image(partial(plot_contest, contest), height, _CONTEST_WIDTH)
+    for contest in summary.contests if summary.shares_jobs else ():
+        height = 0.7 + 0.4 * min(len(contest.entries), MOST_BARS)
+        yield _image(partial(plot_contest, contest), height, _CONTEST_WIDTH)
 
 
 def _image(draw: Callable[..., Axes], height: float = _SIZE[1], width: float = _SIZE[0]) -> str:

@@ -24,6 +24,7 @@ from storbench.views.plots.style import (
     unit_of,
 )
 
+MOST_BARS = 12
 _PALE = "#a9c7da"
 _MOST_DATES = 5  # that are named on the axis
 # How a run is drawn if it went wrong, and what the legend calls it. Each differs in shape too.
@@ -35,26 +36,32 @@ _MARKS: dict[str, dict[str, Any]] = {
 
 
 def plot_contest(contest: Contest, ax: Axes) -> Axes:
-    """A bar for each candidate, with a mark at its limit."""
+    """A bar for each candidate, under its name, with a mark at its limit."""
     canvas(ax)
-    metric, ends = contest.metric, [0.0]
-    for row, (name, entry) in enumerate(contest.entries.items()):
+    names = list(contest.entries)
+    remarks = [contest.remark]
+    if len(names) > MOST_BARS:
+        remarks.append(f"The top {MOST_BARS} of {len(names)} are shown")
+        names = list(dict.fromkeys([*contest.ranked, *names]))[:MOST_BARS]
+    longest, has_limits = 0.0, False
+    for row, name in enumerate(names):
+        entry = contest.entries[name]
         value = contest.values[name] if contest.values[name] > 0 else 0
         how: dict[str, Any] = {"color": BLUE if name in contest.leaders else _PALE}
         if not entry.is_valid:
             how = {"color": "white", "edgecolor": GREY, "hatch": "///", "linewidth": 0.6}
-        ax.barh(row, value, 0.62, **how)
-        bounds = [c.bound for c in entry.checks if c.value == contest.values[name]]
-        ax.vlines(bounds, row - 0.45, row + 0.45, INK, linewidth=1.4)
-        ends.append(max([value, *bounds]))
-        note(ax, contest.cell(name), (ends[-1], row), (5, 0), va="center", color=INK)
-    ax.set_yticks(range(len(contest.entries)), [shortened(name, 22) for name in contest.entries])
-    ax.set(xlim=(0, max(ends) * 1.75 or 1), ylim=(len(contest.entries) - 0.4, -0.6), xticks=[])
-    ax.spines["bottom"].set_visible(False)
-    ax.grid(False)
-    has_limits = any(len(lines.get_paths()) for lines in ax.collections)
-    subtitle = f"{contest.remark}. | is the limit." if has_limits else f"{contest.remark}."
-    heading(ax, joined(contest.label, metric_label(metric)), subtitle, [])
+        ax.barh(row, value, 0.36, **how)
+        bounds = [check.bound for check in entry.checks if check.value == contest.values[name]]
+        ax.vlines(bounds, row - 0.25, row + 0.25, INK, linewidth=1.4)
+        end = max([value, *bounds])
+        longest, has_limits = max(longest, end), has_limits or bool(bounds)
+        ax.text(0, row - 0.3, shortened(name, 44), fontsize=9, color=INK, in_layout=False)
+        note(ax, contest.cell(name), (end, row), (5, 0), va="center", color=INK, fontsize=9)
+    ax.set(xlim=(0, longest * 1.7 or 1), ylim=(len(names) - 0.6, -0.6))
+    ax.set_axis_off()
+    if has_limits:
+        remarks.append("A line marks the limit")
+    heading(ax, joined(contest.label, metric_label(contest.metric)), ". ".join(remarks) + ".", [])
     return ax
 
 
