@@ -302,7 +302,11 @@ def with_evidence_of_storage(job: Result, promise: Check) -> Result:
     shares = job.details.get("reached_device", {}).values()
     share = min((each for each in shares if isinstance(each, float)), default=1.0)
     buffered = job.find("buffered")
-    if not (buffered and promise.holds) or promise.rule.allows(promise.value * share):
+    if promise.rule.metric.is_latency:  # the I/O that reached a device took at most all the time
+        uncached = promise.value / share if share else math.inf
+    else:
+        uncached = promise.value * share
+    if not (buffered and promise.holds) or promise.rule.allows(uncached):
         return job
     evidence, *advice = buffered.sentences
     message = " ".join([evidence, "Only the cache meets the promise.", *advice])

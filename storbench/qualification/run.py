@@ -62,6 +62,8 @@ class Qualification:
         self._promise = Promise.taken_from(options)
         self._title = _parse_title(title)
         self._target, self._options = parse_path(target), options
+        if self._target.lower().startswith(("http://", "https://")):  # it may hold a secret
+            raise Refused("give a store as s3://BUCKET, and its server as `endpoint_url`")
         self._is_store = is_store(self._target)
         self._kind = "bucket" if self._is_store else self._kind_of_target()
         names = [suites] if isinstance(suites, str | os.PathLike) else list(dict.fromkeys(suites))
@@ -344,7 +346,7 @@ class Qualification:
             for check, limit in zip(checks, self._limits[name], strict=True)
         ]
         job = with_evidence_of_load(job, search, not all(check.holds for check in rates))
-        if self._promised(name) not in ("", "latency"):
+        if self._promised(name):
             job = with_evidence_of_storage(job, held[0])
         return job.without_findings(self._chosen_by_suite(name)), held
 

@@ -59,3 +59,10 @@ def test_a_promise_that_cannot_be_tested_is_refused(disk_dir, keywords, message)
     with pytest.raises(sb.Refused, match=message):
         sb.qualify(disk_dir, **keywords)
     assert not any(disk_dir.iterdir())
+
+
+def test_a_latency_that_only_the_page_cache_meets_is_invalid(disk_dir, tmp_path):
+    job = "queue_depth = 1\ndirect = false\ndrop_cache = false\npre_read = true"
+    (suite := tmp_path / "cached.toml").write_text(f'[jobs.one]\npromise = "latency"\n{job}')
+    result = sb.qualify(disk_dir, suite, latency="1ms", size="64k", duration=0.2)
+    assert (result.verdict, [f.code for f in result.invalidating()]) == ("invalid", ["cached"])

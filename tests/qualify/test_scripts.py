@@ -351,3 +351,10 @@ def test_fio_and_storbench_agree_on_a_capped_volume(bed, with_fio, tmp_path):
     rates = [theirs.jobs[name].iops for name in ("random-read", "random-write")]
     assert rates == pytest.approx([2000, 600], rel=0.05)
     assert sb.qualify(from_=tmp_path, write_iops=600, **promise).verdict == "pass"
+
+
+@pytest.mark.parametrize("script", ["fio", "diskspd", None])
+def test_a_servers_address_is_no_directory_and_its_secret_is_not_repeated(script):
+    with pytest.raises(sb.Refused, match="s3://BUCKET") as refusal:
+        sb.qualify("http://key:hunter2@127.0.0.1:1/bucket", script=script)
+    assert "hunter2" not in str(refusal.value)
