@@ -300,7 +300,17 @@ def _opening(results: Mapping[str, Result]) -> list[Paragraph]:
     if len(reasons) > _MOST_NAMED:
         more = f"{len(reasons) - _MOST_NAMED + 1} more fail or are invalid."
         reasons[_MOST_NAMED - 1 :] = [Paragraph(more, "text")]
-    return [answer, *reasons, *(Paragraph(text, "text") for text in _unequal_limits(results))]
+    caveats = [*unchecked((name, results[name]) for name in passed), *_unequal_limits(results)]
+    return [answer, *reasons, *(Paragraph(text, "text") for text in caveats)]
+
+
+def unchecked(passed: Iterable[tuple[str, Result]]) -> list[str]:
+    """What each pass would say on a page of its own."""
+    names: dict[str, dict[str, None]] = {}
+    for name, result in passed:
+        for code in result.unknown:
+            names.setdefault(code, {})[name] = None
+    return [f"Unknown whether {code}: {listed(list(own))}." for code, own in names.items()]
 
 
 def _verdict(result: Result) -> str:

@@ -205,7 +205,10 @@ def _answer(result: Result, verdict: Verdict, deliveries: Sequence[Delivery]) ->
 
 def _shortfall(each: Delivery) -> str:
     if each.figure == "mean":
-        return f"has a {each.name} of {each.check.measured}, not {each.text(each.promised)}"
+        measured, promised = f"has a {each.name} of {each.check.measured}", each.text(each.promised)
+        if (depth := each.job.options.depth) > 1:  # in another tool's report
+            return f"{measured} at depth {depth:,}, but {promised} was promised at depth 1"
+        return f"{measured}, not {promised}"
     if each.check.breach.startswith("downtime"):
         whole = each.job.approach or each.job
         return f"stopped answering for {_length(each.downtime)} of {_length(whole.seconds)}"
@@ -214,6 +217,8 @@ def _shortfall(each: Delivery) -> str:
     # Rounding must not make a miss read as a pass, or a trickle as nothing.
     is_close = each.share < 0.01 or each.check.rule.allows(round(each.share, 2) * each.promised)
     share = f"{math.floor(each.share * 1000) / 10:g}%" if is_close else f"{each.share:.0%}"
+    if 0 < each.share < 0.001:
+        share = "under 0.1%"
     delivered = f"delivers {share} of the promised {each.name}"
     if each.burst:
         return f"{delivered} after a burst"
@@ -318,7 +323,8 @@ def _waits_at(cap: Delivery, check: Check, result: Result, name: str) -> bool:
     own = job[cap.direction].iops if cap.direction in job else job.iops
     rate = own * requests / issued if requests and issued else own
     is_fast_enough = check.rule.allows(metric.figures(result).latency.min)
-    return rate >= AT_CAP * cap.check.value and is_fast_enough
+    is_beyond_cap = min(own, rate) > (1 + _SAME_RATE) * cap.check.value
+    return rate >= AT_CAP * cap.check.value and not is_beyond_cap and is_fast_enough
 
 
 def _application(result: Result, job: str) -> str:

@@ -27,6 +27,7 @@ from storbench.views.choice import (
     load_of,
     metric_label,
     natural_metric,
+    unchecked,
     value_or_nan,
     value_text,
     why_not_passed,
@@ -284,7 +285,14 @@ def _opening(history: History) -> list[Paragraph]:
         is_enough = any(len(trend.evidence) >= 2 * LASTING for trend in history.trends)
         too_few = f"It takes {2 * LASTING} valid runs of a job to find a lasting change."
         changes = ["No lasting change was found." if is_enough else too_few]
-    return [answer, *(Paragraph(text, "text") for text in (*changes, *_mixed_targets(history)))]
+    passed = (
+        (run.name, test.result)
+        for run in history.runs
+        for test in run.tests
+        if test.result and test.verdict == "pass"
+    )
+    texts = [*changes, *_mixed_targets(history), *unchecked(passed)]
+    return [answer, *(Paragraph(text, "text") for text in texts)]
 
 
 def _mixed_targets(history: History) -> Iterator[str]:

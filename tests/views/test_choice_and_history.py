@@ -256,3 +256,10 @@ def test_a_night_on_which_no_test_could_run_has_its_date(pytester, page):
     session = sb.load(pytester.path / "night.json")
     assert abs(datetime.now(UTC) - session.written) < timedelta(hours=1)
     assert row(page([session], trend=True), f"{session.written:%Y-%m-%d}")[2] == "error"
+
+
+def test_a_pass_says_what_could_not_be_checked(page):
+    unseen = {"unknown": {"cached": "The device has no counters."}}
+    runs = {"a": night(1, 900, details=unseen), "b": night(2, 900)}
+    assert page(runs)[:2] == ["a and b meet every limit.", "Unknown whether cached: a."]
+    assert "Unknown whether cached: a." in page(runs, trend=True)[:3]

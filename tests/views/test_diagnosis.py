@@ -27,7 +27,7 @@ STARTED = datetime(2026, 3, 4, 5, 6, 7, tzinfo=UTC)
 DEPTHS = (4, 16, 64, 256, 1024)
 
 
-def job(op, rates, *, trials=(), findings=(), latency=0.001, details=None):
+def job(op, rates, *, trials=(), findings=(), latency=0.001, details=None, depth=4):
     """`rates` has one figure for each second, and `trials` one for each of DEPTHS."""
     one = track(1, latency)
     ops = np.repeat(rates, 2).astype(np.int64) // 2
@@ -39,7 +39,9 @@ def job(op, rates, *, trials=(), findings=(), latency=0.001, details=None):
         | {"latency": depth / rate, "client_bound": False}
         for depth, rate in zip(DEPTHS, trials, strict=False)
     ]
-    load = sb.Block("/dev/sdz", pattern=f"rand{op}", size="1G", duration=len(rates), queue_depth=4)
+    load = sb.Block(
+        "/dev/sdz", pattern=f"rand{op}", size="1G", duration=len(rates), queue_depth=depth
+    )
     return Result(
         Timeline(np.arange(len(ops) + 1) / 2, {op: series}),
         workload=load.describe(),
@@ -96,7 +98,14 @@ def test_a_sentence_is_left_out_without_its_evidence(writes, absent):
 
 @pytest.mark.parametrize(
     ("rate", "fastest", "requests", "is_same"),
-    [(1450, 0.001, 1, True), (500, 0.001, 3, True), (500, 0.001, 1, False), (1450, 0.02, 1, False)],
+    [
+        (1450, 0.001, 1, True),
+        (500, 0.001, 3, True),
+        (6000, 0.001, 0.25, True),  # merged on their way to the device
+        (500, 0.001, 1, False),
+        (1450, 0.02, 1, False),
+        (6000, 0.001, 1, False),  # so that cap does not hold it
+    ],
 )
 def test_a_log_fails_for_the_same_reason_only_if_it_waits_at_the_cap(
     rate, fastest, requests, is_same
@@ -123,6 +132,10 @@ def test_a_near_miss_is_not_rounded_to_a_pass():
     assert "delivers 94.9% of" in said(qualified({"reads": job("read", [4748] * 10)}))
 
 
+def test_a_trickle_is_not_rounded_to_nothing():
+    assert "delivers under 0.1% of" in said(qualified({"reads": job("read", [4] * 10)}))
+
+
 def test_a_pass_says_for_how_long():
     jobs = {"reads": job("read", [5000] * 180), "writes": job("write", [5000] * 10)}
     text = said(qualified(jobs, validation={"ok": 25, "unsupported": 2}))
@@ -137,10 +150,17 @@ def test_a_pass_on_reads_alone_says_so():
 
 
 def test_a_missed_latency_is_compared_with_its_promise():
-    jobs = {"one": job("read", [250] * 10, latency=0.004)}
+    jobs = {"one": job("read", [250] * 10, latency=0.004, depth=1)}
     text = said(qualified(jobs, "one.mean <= 2.1ms", promises={"latency": "2 ms"}))
     assert text.startswith("FAIL: vol-a has a read latency of 4 ms, not 2 ms.")
     assert "100.0% above" in text
+
+
+def test_a_latency_from_a_deeper_queue_is_not_told_as_the_promised_one():
+    """Another tool's report may have any depth."""
+    jobs = {"one": job("read", [1000] * 10, latency=0.004)}
+    text = said(qualified(jobs, "one.mean <= 2.1ms", promises={"latency": "2 ms"}))
+    assert "latency of 4 ms at depth 4, but 2 ms was promised at depth 1." in text
 
 
 def test_the_evidence_is_folded_and_no_command_names_the_target(tmp_path):
