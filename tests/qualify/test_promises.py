@@ -248,13 +248,13 @@ def test_a_client_that_mostly_waited_for_a_cpu_explains_any_miss(loop, waited, v
 def test_a_pass_that_rests_on_unwritten_blocks_is_invalid(bed, suite):
     volume = bed((device := bed(loop_device(128 * MiB, fill=False))).mounted())
     with (volume / "image").open("wb") as image:
-        write_random(image, 48 * MiB)  # far enough from half that no sample says "most"
+        write_random(image, 35 * MiB)
         image.truncate(64 * MiB)
     thin = bed(loop_over(volume / "image", direct=True))
     with bed(io_cap(thin, read_iops=1800)).inside():
         runs = [
             sb.qualify(thin.path, suite(READS), iops=iops, duration=1, queue_depth=4)
-            for iops in (1800, 500)
+            for iops in (1500, 500)
         ]
     assert device.counters().reads
     assert [run.verdict for run in runs] == ["invalid", "pass"]
