@@ -1,6 +1,6 @@
 """Where a metric moved to a new level and stayed there, in a series of runs.
 
-The series is cut into level stretches, and a cut is kept only if a t-test confirms it. The
+The series is cut into level periods, and a cut is kept only if a t-test confirms it. The
 arithmetic is on logarithms, so that a change is a ratio.
 """
 
@@ -35,7 +35,7 @@ def lasting_shifts(values: Sequence[float]) -> list[Shift]:
         return []
     offset = 0 if min(values) else max(values) / 100  # errors and downtime are often zero
     logs = [math.log(value + offset) for value in values]
-    edges = _level_stretches(logs)
+    edges = _level_periods(logs)
     while len(edges) > 2:
         chances = [_chance(logs[a:b], logs[b:c]) for a, b, c in _triples(edges)]
         if max(chances) * (len(logs) - 2 * LASTING + 1) <= _ALPHA:  # a cut had that many places
@@ -50,16 +50,16 @@ def _triples(edges: list[int]) -> list[tuple[int, int, int]]:
     return [(a, b, c) for (a, b), (_, c) in pairwise(pairwise(edges))]
 
 
-def _level_stretches(logs: list[float]) -> list[int]:
-    """The edges of the stretches that fit best, where a stray run's cost is capped."""
+def _level_periods(logs: list[float]) -> list[int]:
+    """The edges of the periods that fit best, where a stray run's cost is capped."""
     steps = sorted(abs(a - b) for lag in (1, 2, 3) for a, b in zip(logs, logs[lag:], strict=False))
     # The smallest quarter of the steps cross neither a shift nor a stray run. In normal noise they
     # end at 0.45 standard deviations.
     noise = max(steps[len(steps) // 4] / 0.45, _LEAST_NOISE)
 
-    def cost(stretch: list[float]) -> float:
-        level = median(stretch)
-        return _CUT_COST + sum(min(abs(x - level) / noise, _STRAY) ** 2 for x in stretch)
+    def cost(period: list[float]) -> float:
+        level = median(period)
+        return _CUT_COST + sum(min(abs(x - level) / noise, _STRAY) ** 2 for x in period)
 
     best = {0: (0.0, [0])}  # for each end, the least cost so far and its edges
     for end in range(LASTING, len(logs) + 1):
@@ -72,7 +72,7 @@ def _level_stretches(logs: list[float]) -> list[int]:
 
 
 def _chance(before: list[float], after: list[float]) -> float:
-    """That noise alone would set two stretches so far apart; 1 if the gap is small or brief."""
+    """That noise alone would set two periods so far apart; 1 if the gap is small or brief."""
     sides = [(side, median(side)) for side in (before, after)]
     spread = 1.48 * median(abs(x - level) for side, level in sides for x in side)
     gap = abs(sides[0][1] - sides[1][1])
