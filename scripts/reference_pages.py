@@ -10,6 +10,7 @@ import storbench as sb
 from storbench.base.options import Group
 from storbench.cli import group
 from storbench.cli.flags import help_of
+from storbench.workloads.block_options import BlockOptions
 from storbench.workloads.s3 import StoreWorkload, TransferWorkload
 
 PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
@@ -56,7 +57,7 @@ What does not parse whole is an error. The dialects keep their own tools' units.
 # Each class has a section for the options that it declares itself.
 CLASSES = {
     "Every workload": sb.Workload,
-    "`sb.Block`": sb.Block,
+    "`sb.Block`": BlockOptions,
     "`sb.Files`": sb.Files,
     "Every workload on a store": StoreWorkload,
     "`sb.S3`": sb.S3,

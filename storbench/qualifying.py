@@ -16,9 +16,8 @@ from storbench.base.progress import Progress
 from storbench.base.text import printable
 from storbench.base.units import format_duration
 from storbench.qualification.depth import Load
-from storbench.qualification.promise import DEFAULT_TOLERANCE
 from storbench.qualification.run import DEFAULT_SIZE, Qualification, Suites, sets_depth
-from storbench.qualification.suite import Suite
+from storbench.qualification.suite import DEFAULT_TOLERANCE, Suite
 from storbench.results.imported import joined, shortfall
 from storbench.results.limits import Check, check_all
 from storbench.results.result import Result
@@ -26,7 +25,7 @@ from storbench.runner.progress import progress_for
 from storbench.runner.run import Live, calling
 from storbench.runner.timeouts import probe_with_timeout
 from storbench.workloads.block import Block
-from storbench.workloads.block_values import PATTERNS, shares
+from storbench.workloads.block_options import PATTERNS, shares
 from storbench.workloads.labels import option_text
 
 

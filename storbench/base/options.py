@@ -76,7 +76,8 @@ class Option(Generic[T]):
         value: T = self.default if instance is None else vars(instance)[self.name]
         return value
 
-    def __set__(self, instance: object, value: Any) -> None:
+    # mypy gives an inherited option the type of `value`, so plain Any would leave it unchecked.
+    def __set__(self, instance: object, value: T | Any) -> None:
         try:
             parsed = None if value is None and self.default is None else self.parse(value)
         except Refused as error:

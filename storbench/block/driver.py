@@ -55,7 +55,7 @@ from storbench.runner.context import RunContext
 from storbench.runner.driver import Driver, Job, probe
 from storbench.runner.engine import EngineHandle
 from storbench.workloads.block import Block
-from storbench.workloads.block_values import SECTOR
+from storbench.workloads.block_options import SECTOR
 from storbench.workloads.workload import Host
 
 SMOKE_SIZE = 32 * 2**20

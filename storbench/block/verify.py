@@ -27,9 +27,8 @@ from storbench.local.regions import (
 )
 from storbench.local.target import open_target
 from storbench.results.checks import with_read_back, with_run_findings
-from storbench.results.combine import join_jobs
 from storbench.results.measurement import Details
-from storbench.results.result import Result
+from storbench.results.result import Result, join_jobs
 from storbench.runner.context import RunContext
 from storbench.runner.driver import take_step
 from storbench.runner.engine import run_setup

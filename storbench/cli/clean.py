@@ -88,7 +88,7 @@ def _clean_bucket(
     url: str, older_than: str, dry_run: bool, access: dict[str, Any]
 ) -> Iterator[int]:
     from storbench.runner.progress import progress_for
-    from storbench.s3.abandoned import clean_abandoned
+    from storbench.s3.cleanup import clean_abandoned
     from storbench.s3.store import connect
     from storbench.validation.run import resolve
 

@@ -18,8 +18,8 @@ from storbench.cluster.session import HeldBySession, WorkerSession
 from storbench.results.interval import Interval
 from storbench.results.result import Result
 from storbench.runner.context import SLICE, RunContext
-from storbench.runner.executor import Executor, HeldRemotely
 from storbench.runner.live import IntervalStream, by_period
+from storbench.runner.run import Executor, HeldRemotely
 from storbench.workloads.plan import Plan
 from storbench.workloads.workload import Workload
 

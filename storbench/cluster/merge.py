@@ -10,10 +10,9 @@ import numpy as np
 
 from storbench.base.findings import Finding, finding, too_short
 from storbench.base.units import format_count
-from storbench.results.combine import overlaid, summed
 from storbench.results.downtime import describe_stalls, pause_details
 from storbench.results.measurement import Details
-from storbench.results.result import Result
+from storbench.results.result import Result, overlaid, summed
 from storbench.results.series import Ints, Series, Window, WorkDone
 from storbench.results.timeline import TICK, Samples, Timeline
 

@@ -23,8 +23,8 @@ from storbench.results.interval import Interval
 from storbench.results.result import Result
 from storbench.runner.context import SLICE, Cancellation, RunContext
 from storbench.runner.driver import driver_for, probe
-from storbench.runner.executor import Executor, check_here, check_stages
 from storbench.runner.live import IntervalStream
+from storbench.runner.run import Executor, check_here, check_stages
 from storbench.runner.stage import run_stage
 from storbench.workloads.plan import Plan
 from storbench.workloads.workload import Host, Prepared, Workload

@@ -21,7 +21,6 @@ from storbench.gates.comparison import (
     metadata,
     withhold_passes,
 )
-from storbench.results.combine import pool_runs
 from storbench.results.metrics import (
     Metric,
     headline_latency,
@@ -30,11 +29,10 @@ from storbench.results.metrics import (
     parse_compared,
     series_of,
 )
-from storbench.results.result import Result
+from storbench.results.result import Result, pool_runs
 from storbench.results.verdict import referee
 from storbench.runner.driver import check_metrics, check_workload
-from storbench.runner.executor import Cluster
-from storbench.runner.run import MAX_REPEAT, prepare, run
+from storbench.runner.run import MAX_REPEAT, Cluster, prepare, run
 from storbench.workloads.plan import Work, as_plan, comparable, map_work
 from storbench.workloads.workload import Workload
 

@@ -20,7 +20,7 @@ from storbench.local.regions import UNLIMITED, Region, extent_ends, share_of
 from storbench.local.target import queue_setting
 from storbench.runner.engine import CERTAIN, EngineHandle
 from storbench.workloads.block import Block, Demand
-from storbench.workloads.block_values import (
+from storbench.workloads.block_options import (
     DEFAULT_DEPTH,
     FILE_ORDERS,
     IO_PRIORITIES,

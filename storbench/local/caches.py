@@ -15,7 +15,7 @@ from storbench.linux.mounts import IN_MEMORY
 from storbench.local.traffic import Stack, StorageRoute, top_of
 from storbench.results.measurement import Details, Metrics
 from storbench.results.result import Result
-from storbench.workloads.block_values import SECTOR
+from storbench.workloads.block_options import SECTOR
 
 REACHED = 0.9  # of the bytes of direct I/O
 FASTER_THAN_STORAGE = 15e-6  # seconds; no disk or network answers a call this soon

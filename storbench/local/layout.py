@@ -35,7 +35,7 @@ from storbench.local.target import (
 from storbench.runner.context import SLICE, RunContext
 from storbench.runner.engine import run_setup
 from storbench.workloads.block import Block
-from storbench.workloads.block_values import SECTOR
+from storbench.workloads.block_options import SECTOR
 
 _UNIT = 4096  # satisfies direct I/O on any device
 _LEAST_WAIT = 3.0  # seconds; file times can be as coarse as 2

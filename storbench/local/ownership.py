@@ -24,7 +24,7 @@ from storbench.local import marks
 from storbench.local.held import route_to
 from storbench.local.marks import Mark
 from storbench.runner.context import RunContext
-from storbench.workloads.block_values import SECTOR
+from storbench.workloads.block_options import SECTOR
 
 _SETTLING = 0.1  # seconds
 _COARSEST_TICK = 2.0  # seconds, of the file times on FAT

@@ -12,7 +12,7 @@ from storbench.linux.locks import Zone
 from storbench.linux.storage import Identity, identity
 from storbench.local.target import Target, find_targets
 from storbench.workloads.block import Block
-from storbench.workloads.block_values import shares
+from storbench.workloads.block_options import shares
 
 UNLIMITED = OWN_CURSOR = 2**64 - 1
 MAX_REGIONS = 2**16

@@ -18,7 +18,7 @@ from storbench.local.held import Held, plain_name
 from storbench.local.ownership import Owner, confirm, find_blanks, find_gaps, owner_of
 from storbench.runner.context import RunContext
 from storbench.workloads.block import Block
-from storbench.workloads.block_values import SECTOR, size_of_file
+from storbench.workloads.block_options import SECTOR, size_of_file
 
 NEW_FILE_SIZE = 2**30
 

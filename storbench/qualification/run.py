@@ -23,8 +23,7 @@ from storbench.qualification.depth import (
     with_evidence_of_storage,
 )
 from storbench.qualification.inspection import Inspection, inspect
-from storbench.qualification.promise import Promise
-from storbench.qualification.suite import Suite, SuiteJob, load_suite
+from storbench.qualification.suite import Promise, Suite, SuiteJob, load_suite
 from storbench.results.limits import Check, Limit, check_all, parse_limit
 from storbench.results.measurement import Status
 from storbench.results.result import Result

@@ -11,8 +11,7 @@ import numpy as np
 from storbench.base.errors import Refused
 from storbench.base.findings import Finding, finding
 from storbench.base.units import format_duration
-from storbench.results.combine import join_jobs, summed
-from storbench.results.result import Result
+from storbench.results.result import Result, join_jobs, summed
 from storbench.results.series import Series, Window, bucket_of
 from storbench.results.timeline import Timeline, is_counted
 

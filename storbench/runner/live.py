@@ -11,9 +11,8 @@ from datetime import UTC, datetime
 from typing import TypeAlias
 
 from storbench.base.progress import Callback, Progress
-from storbench.results.combine import join_jobs
 from storbench.results.interval import Cell, Interval
-from storbench.results.result import Result
+from storbench.results.result import Result, join_jobs
 from storbench.results.timeline import TICK
 from storbench.runner.driver import Job
 

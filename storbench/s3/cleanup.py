@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from storbench.base.errors import PreparationFailed, Refused
 from storbench.base.forks import not_inherited
@@ -29,8 +29,20 @@ from storbench.s3.deleting import (
 from storbench.s3.engine import Listing
 from storbench.s3.errors import Refusal, StoreError, redact
 from storbench.s3.journal import Journal, RunLocation
-from storbench.s3.lease import ABSENT, OWN_NAME, Lease, Scratch, lease_key, remove_lease
+from storbench.s3.lease import (
+    ABSENT,
+    EXPIRY_SECONDS,
+    OWN_NAME,
+    Lease,
+    LeaseState,
+    Scratch,
+    lease_key,
+    leased_prefix,
+    read_lease,
+    remove_lease,
+)
 from storbench.s3.store import Store, Version, open_store
+from storbench.workloads.address import ObjectPath
 from storbench.workloads.s3 import S3
 
 OWN_PREFIX = re.compile(f"(?s)(.*/)?{OWN_NAME}/")
@@ -44,6 +56,8 @@ _REMEDY = (
     "use another key or bucket. `storbench s3` can also read existing objects with --existing, or "
     "leave its new ones with --keep"
 )
+
+MAX_PREFIXES = 10_000  # for one clean-up
 
 
 def _refusal(cause: str) -> Refused:
@@ -447,3 +461,77 @@ def bucket_if_missing(workload: S3) -> Iterator[None]:
         else:
             with _temporary_bucket(store):
                 yield
+
+
+class PrefixOutcome(NamedTuple):
+    prefix: str
+    state: Literal["removed", "abandoned", "skipped", "failed"]
+    detail: str
+
+
+def clean_abandoned(
+    store: Store, location: ObjectPath, older_than: float, dry_run: bool, progress: Progress
+) -> Iterator[PrefixOutcome]:
+    """One outcome for each prefix that is named as a run's. Raises Refused if it can't list."""
+    with store.refusing(), progress.task("looking for leases", 1.0, announce=False):
+        prefixes = _find_prefixes(store, location)
+    expiring: list[tuple[float, str, LeaseState]] = []
+    for prefix, has_lease in prefixes.items():
+        try:
+            lease = read_lease(store, prefix) if has_lease else None
+        except StoreError as error:
+            yield PrefixOutcome(prefix, "failed", f"reading its lease: {error}")
+            continue
+        if lease is None:
+            yield PrefixOutcome(
+                prefix, "skipped", "it has no lease, so it was kept or is not a run's"
+            )
+        elif lease.runs_here:
+            yield PrefixOutcome(prefix, "skipped", "its run is alive")
+        elif lease.age < older_than:
+            why = f"its run was alive {lease.age:,.0f} s ago, which is within --older-than"
+            yield PrefixOutcome(prefix, "skipped", why)
+        else:
+            expiring.append((time.monotonic() + EXPIRY_SECONDS - lease.age, prefix, lease))
+    for expiry, prefix, lease in sorted(expiring):
+        if expiry > time.monotonic():
+            with progress.task("waiting to see whether a run is alive", 1.0):
+                time.sleep(max(0, expiry - time.monotonic()))
+        try:
+            yield _clean_unless_renewed(store, prefix, lease, dry_run)
+        except StoreError as error:
+            yield PrefixOutcome(prefix, "failed", str(error))
+    if len(prefixes) == MAX_PREFIXES:
+        why = f"only the first {MAX_PREFIXES:,} prefixes were examined; run it again, or narrow it"
+        yield PrefixOutcome(location.directory, "failed", why)
+
+
+def _find_prefixes(store: Store, location: ObjectPath) -> dict[str, bool]:
+    """Each prefix with a run's name, and whether a key beside it has the name of its lease."""
+    if OWN_PREFIX.fullmatch(location.directory):
+        return {location.directory: True}
+    if prefix := leased_prefix(location.key):
+        return {prefix: True}
+    found: dict[str, bool] = {}
+    for stored in store.listing(location.directory):
+        if prefix := leased_prefix(stored.key):
+            found[prefix] = True
+        elif (match := OWN_PREFIX.match(stored.key)) and match[0].startswith(location.directory):
+            found.setdefault(match[0], False)
+        if len(found) == MAX_PREFIXES:
+            break
+    return found
+
+
+def _clean_unless_renewed(
+    store: Store, prefix: str, lease: LeaseState, dry_run: bool
+) -> PrefixOutcome:
+    latest = read_lease(store, prefix)
+    if latest is None:
+        return PrefixOutcome(prefix, "skipped", "its run has cleaned up")
+    if latest.renewed != lease.renewed:
+        return PrefixOutcome(prefix, "skipped", "its run is alive")
+    if dry_run:
+        return PrefixOutcome(prefix, "abandoned", "left behind")
+    check_nothing_is_hidden(store, prefix)
+    return PrefixOutcome(prefix, "removed", str(clean_scratch(store, lease.scratch, None)))

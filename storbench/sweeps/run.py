@@ -21,9 +21,8 @@ from storbench.results.limits import Limit
 from storbench.results.result import Result
 from storbench.runner.context import ended_by, exception_for
 from storbench.runner.driver import check_limits, check_workload
-from storbench.runner.executor import Cluster, HeldRemotely
 from storbench.runner.progress import progress_for
-from storbench.runner.run import check_repeat, prepare, run
+from storbench.runner.run import Cluster, HeldRemotely, check_repeat, prepare, run
 from storbench.sweeps.search import Bisection, LimitSearch, Trial, rounded
 from storbench.sweeps.sweep import LOAD_OPTIONS, Point, Sweep, label_of, parse_limits
 from storbench.workloads.plan import Plan, Work, as_plan, comparable, map_work

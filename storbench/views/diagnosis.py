@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from storbench.base.findings import INVALIDATING
 from storbench.base.units import format_duration, plural
-from storbench.qualification.promise import direction_of
+from storbench.qualification.suite import direction_of
 from storbench.results.checks import rate_shift
 from storbench.results.limits import Check
 from storbench.results.measurement import AT_CAP

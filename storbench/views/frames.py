@@ -16,13 +16,12 @@ from storbench.base.forms import to_plain
 from storbench.base.outputs import write_atomically
 from storbench.gates.comparison import Comparison
 from storbench.gates.file import Gates
-from storbench.results.combine import sampled_parts
 from storbench.results.display import Displayed
 from storbench.results.downtime import Pause, downtime_by_interval
 from storbench.results.file import SavedCheck
 from storbench.results.measurement import Metrics, inputs_of
 from storbench.results.metrics import narrowed
-from storbench.results.result import Result
+from storbench.results.result import Result, sampled_parts
 from storbench.results.timeline import OPS, Samples
 from storbench.sweeps.search import LimitSearch
 from storbench.sweeps.sweep import Sweep

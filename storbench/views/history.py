@@ -12,10 +12,9 @@ from typing import NamedTuple, Self
 from storbench.base.errors import Refused
 from storbench.base.text import printable
 from storbench.base.units import plural, throughput_in, throughput_unit_of
-from storbench.gates.change import Change
+from storbench.gates.change import FALSE_ALARMS, LASTING, LEAST_SHIFT, Change, Shift, lasting_shifts
 from storbench.gates.comparison import differences
 from storbench.gates.file import Gate, Gates
-from storbench.gates.shifts import FALSE_ALARMS, LASTING, LEAST_SHIFT, Shift, lasting_shifts
 from storbench.results.display import Displayed
 from storbench.results.limits import Check
 from storbench.results.metrics import Metric, jobs_of

@@ -14,7 +14,7 @@ from storbench.base.findings import finding, too_short
 from storbench.block.driver import BlockDriver
 from storbench.cluster.merge import HOST_INTERVALS, Merger, on_our_clock, outline
 from storbench.local import ownership
-from storbench.results.combine import join_jobs, pool_runs
+from storbench.results.result import join_jobs, pool_runs
 from storbench.results.timeline import Timeline
 from storbench.runner.context import RunContext
 from storbench.workloads.workload import Host

@@ -11,7 +11,7 @@ from beds import MiB, loop_device, loop_over, nbd_file
 from storbench.cluster.merge import Merger, outline
 from storbench.linux import counters
 from storbench.linux.devices import setting
-from storbench.results.combine import pool_runs
+from storbench.results.result import pool_runs
 
 pytestmark = pytest.mark.alone
 

@@ -3,8 +3,7 @@
 import numpy as np
 
 from storbench.base.findings import finding
-from storbench.results.combine import pool_runs
-from storbench.results.result import Result
+from storbench.results.result import Result, pool_runs
 from storbench.results.series import Series, bucket_of
 from storbench.results.timeline import Timeline
 

@@ -8,8 +8,8 @@ from made_results import made, repeated
 import storbench as sb
 from storbench.gates import baselines
 from storbench.gates.baselines import BaselineEntry, identity
-from storbench.results.combine import join_jobs, pool_runs
 from storbench.results.metrics import parse_metric
+from storbench.results.result import join_jobs, pool_runs
 
 DISK = sb.Block("/mnt/volume", size="1G", duration="5s")
 RATES = [1000, 1010, 990]

@@ -8,7 +8,7 @@ from made_results import made, repeated, track
 import storbench as sb
 from storbench.base.forms import to_plain
 from storbench.gates.file import SavedOutcome
-from storbench.results.combine import join_jobs, pool_runs
+from storbench.results.result import join_jobs, pool_runs
 
 STEADY = [1000, 1010, 990, 1005, 995]
 SLOWER = [rate * 0.8 for rate in STEADY]

@@ -9,8 +9,8 @@ import storbench as sb
 from storbench.base import forms
 from storbench.gates import baselines
 from storbench.gates.baselines import BaselineEntry, SavedEntry
-from storbench.results.combine import join_jobs, pool_runs
 from storbench.results.metrics import Metric, parse_compared
+from storbench.results.result import join_jobs, pool_runs
 
 DISK = sb.Block("/mnt/volume")
 STEADY = [1000, 1010, 990]

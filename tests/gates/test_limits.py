@@ -9,9 +9,9 @@ from made_results import made, track
 
 import storbench as sb
 from beds import nbd_file
-from storbench.results.combine import join_jobs
 from storbench.results.limits import parse_limit
 from storbench.results.metrics import parse_metric
+from storbench.results.result import join_jobs
 
 MIXED = made(
     series={

@@ -94,7 +94,6 @@ def test_an_unrelated_run_loads_nothing_but_the_plugin(pytester):
             assert not {"numpy", "boto3", "botocore", "rich", "click"} & sys.modules.keys()
             assert {name for name in sys.modules if name.startswith("storbench.")} == {
                 "storbench.pytest_plugin",
-                "storbench.pytest_plugin.session",
                 "storbench.pytest_plugin.settings",
             }
     """)

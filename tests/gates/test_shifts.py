@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from storbench.gates.shifts import FALSE_ALARMS, lasting_shifts
+from storbench.gates.change import FALSE_ALARMS, lasting_shifts
 
 
 def firsts(values):

@@ -11,8 +11,8 @@ from made_results import made, track
 import storbench as sb
 from storbench.base.findings import finding
 from storbench.results.checks import with_run_findings
-from storbench.results.combine import join_jobs, pool_runs
 from storbench.results.measurement import ThreadUsage
+from storbench.results.result import join_jobs, pool_runs
 
 LIMITS = ("iops >= 75k", "throughput >= 500MB/s", "p99 <= 2ms")
 

@@ -12,7 +12,7 @@ import storbench as sb
 from beds.access import remains
 from beds.host import wait_until
 from storbench.base.progress import Progress
-from storbench.s3 import abandoned, journal, lease
+from storbench.s3 import cleanup, journal, lease
 from storbench.s3.store import connect
 
 LOAD = ("--object-size=10", "--objects=4", "--concurrency=2", "--rate=20", "--duration=10m")
@@ -42,12 +42,12 @@ def kill_a_run_with_its_journal(minio, bucket, prefix=""):
 @pytest.fixture
 def clean(bucket, monkeypatch):
     """Gives each prefix's state, without the wait for a renewal."""
-    monkeypatch.setattr(abandoned, "EXPIRY_SECONDS", 0)
+    monkeypatch.setattr(cleanup, "EXPIRY_SECONDS", 0)
 
     def run(prefix="", older_than=0, dry_run=False):
         work = sb.S3(f"s3://{bucket}/{prefix}")
         with connect(work) as store:
-            found = abandoned.clean_abandoned(store, work.location, older_than, dry_run, Progress())
+            found = cleanup.clean_abandoned(store, work.location, older_than, dry_run, Progress())
             return sorted(outcome.state for outcome in found)
 
     return run
@@ -100,7 +100,7 @@ def test_a_suspended_run_on_this_machine_is_alive(minio, bucket, clean):
 
 def test_a_run_on_another_machine_is_known_by_its_renewals(minio, bucket, clean, monkeypatch):
     monkeypatch.setattr(lease, "RENEWAL_SECONDS", 0.1)
-    monkeypatch.setattr(abandoned, "EXPIRY_SECONDS", 4)
+    monkeypatch.setattr(cleanup, "EXPIRY_SECONDS", 4)
     monkeypatch.setattr(lease, "_process_identity", lambda pid: None)
     with sb.prepare(sb.S3(f"s3://{bucket}", object_size=1, objects=4, ops=4)) as ready:
         assert clean() == ["skipped"]

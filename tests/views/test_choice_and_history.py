@@ -15,7 +15,7 @@ from views.test_pages import AWKWARD, Page
 
 import storbench as sb
 from storbench.gates.file import Gate, Gates
-from storbench.results.combine import join_jobs, pool_runs
+from storbench.results.result import join_jobs, pool_runs
 
 STORED = Path(__file__).parents[1] / "stored"
 READS = {"pattern": "randread", "block_size": 4096, "queue_depth": 32}

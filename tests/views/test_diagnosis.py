@@ -16,9 +16,8 @@ import storbench as sb
 from beds import MiB, io_cap, loop_device
 from beds.distant import distant_file
 from storbench.base.findings import finding
-from storbench.results.combine import join_jobs
 from storbench.results.limits import check_all
-from storbench.results.result import Result
+from storbench.results.result import Result, join_jobs
 from storbench.results.series import BUCKETS, Series
 from storbench.results.timeline import Timeline
 

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 import storbench as sb
 from beds import ROOT
 from storbench.cluster.merge import Merger, outline
-from storbench.results.combine import join_jobs, pool_runs
 from storbench.results.file import to_json
+from storbench.results.result import join_jobs, pool_runs
 from storbench.results.series import Series
 from storbench.results.timeline import Samples, Timeline
 

@@ -6,7 +6,7 @@ from explore.made_sweeps import depth_sweep, sweep_of
 from gates.made_results import made, repeated, track
 
 import storbench as sb
-from storbench.results.combine import join_jobs
+from storbench.results.result import join_jobs
 
 
 def read_csv(path):

@@ -15,7 +15,7 @@ from gates.made_results import made, repeated
 
 import storbench as sb
 from storbench.cli import saved
-from storbench.results.combine import join_jobs
+from storbench.results.result import join_jobs
 from storbench.views.report import _findings
 from storbench.views.result import result_notices
 

@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 
 import storbench as sb
 from storbench.gates.baselines import BaselineEntry, update_baseline
-from storbench.results.combine import join_jobs
+from storbench.results.result import join_jobs
 from storbench.results.timeline import Timeline
 from storbench.sweeps.sweep import Point
 

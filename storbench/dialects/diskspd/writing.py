@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from storbench.base.errors import Refused
 from storbench.base.units import exact_size
 from storbench.workloads.block import Block
-from storbench.workloads.block_values import SECTOR
+from storbench.workloads.block_options import SECTOR
 from storbench.workloads.workload import Workload, check_rules
 
 _DEFAULT_WARMUP = 5

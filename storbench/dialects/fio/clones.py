@@ -18,7 +18,7 @@ from storbench.dialects.fio.options import (
 )
 from storbench.dialects.fio.verifying import is_verified, with_verification
 from storbench.workloads.block import Block
-from storbench.workloads.block_values import shares
+from storbench.workloads.block_options import shares
 from storbench.workloads.files import Files
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from storbench.base.errors import Refused
 from storbench.dialects.fio.options import FILE_ENGINES, READ, WRITE, Section
 from storbench.local.target import TargetKind, probe_path
-from storbench.workloads.block_values import MAX_FILES, size_of_file
+from storbench.workloads.block_options import MAX_FILES, size_of_file
 from storbench.workloads.files import Files, NamedFiles
 
 MAX_FILES_IN_ALL = 2**20

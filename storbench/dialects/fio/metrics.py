@@ -14,9 +14,8 @@ from storbench.dialects.fio.command import VERSION, FioCommand
 from storbench.dialects.fio.files import block_size, ios_per_file, series_of
 from storbench.dialects.fio.options import FILE_ENGINES, Section
 from storbench.dialects.fio.planning import STEADY_METRICS, ReportedJob, criterion_of
-from storbench.results.combine import overlaid, pool_runs, summed
 from storbench.results.measurement import Metrics
-from storbench.results.result import Result
+from storbench.results.result import Result, overlaid, pool_runs, summed
 from storbench.results.series import MIDPOINTS, Floats, Latency
 from storbench.results.timeline import Timeline
 from storbench.runner.live import UNFINISHED

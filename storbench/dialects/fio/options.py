@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from storbench.base.errors import Refused, suggest
 from storbench.dialects.fio import values
 from storbench.dialects.fio.values import Parser, T, one_of, per_direction
-from storbench.workloads.block_values import parse_nice
+from storbench.workloads.block_options import parse_nice
 
 ALIASES = {
     "blockalign": "ba",

@@ -16,7 +16,7 @@ from storbench.dialects.fio.options import Section
 from storbench.dialects.fio.verifying import settle_readers
 from storbench.local.target import admit, find_targets
 from storbench.workloads.block import Block
-from storbench.workloads.block_values import MAX_FILES
+from storbench.workloads.block_options import MAX_FILES
 from storbench.workloads.files import Files
 from storbench.workloads.plan import Plan
 from storbench.workloads.workload import MOST_WINDOW, SteadyRule, slope_of

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 from storbench.base.errors import Refused, suggest
 from storbench.linux.process import is_on_node
 from storbench.workloads.block import Block
-from storbench.workloads.block_values import PATTERNS
+from storbench.workloads.block_options import PATTERNS
 
 T = TypeVar("T")
 Parser: TypeAlias = Callable[[str, int], Any]  # of the text, and kb_base

@@ -7,7 +7,7 @@ from typing import Any
 from storbench.base.errors import Refused
 from storbench.dialects.fio.options import Section
 from storbench.workloads.block import Block
-from storbench.workloads.block_values import SECTOR
+from storbench.workloads.block_options import SECTOR
 from storbench.workloads.workload import LARGEST
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from storbench.base.errors import Refused
 from storbench.base.units import exact_size
 from storbench.workloads.block import Block
-from storbench.workloads.block_values import NAMED_DATA, shares
+from storbench.workloads.block_options import NAMED_DATA, shares
 from storbench.workloads.workload import Workload
 
 PLACEHOLDER = "SCRATCH_FILE"
