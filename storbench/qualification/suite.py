@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -13,10 +13,11 @@ from msgspec import UNSET, Struct, UnsetType
 from storbench.base.errors import Refused, suggest
 from storbench.base.forms import convert
 from storbench.base.inputs import read_limited
-from storbench.base.options import choice
+from storbench.base.options import choice, within
 from storbench.base.units import (
     format_size,
     parse_duration,
+    parse_number,
     parse_rate,
     parse_share,
     parse_size,
@@ -29,6 +30,8 @@ from storbench.workloads.workload import Workload
 MAX_BYTES = 2**20
 MAX_JOBS = 100
 MAX_JOB_BYTES = 2**14  # with the defaults, which are parsed again for each job
+MAX_RATE = 1e9  # as for any job
+MAX_UNIT = 60
 _SHIPPED = Path(__file__).with_name("suites")
 _OPERATIONS = (
     *("read", "write", "trim", "sync", "get", "put", "head", "list", "delete"),
@@ -38,6 +41,8 @@ _OPERATIONS = (
 # what may be lost, which only the user decides. These are the exceptions, in each direction.
 _ALSO_ALLOWED = {"timeout", "seed", "accept"}
 _ALSO_FORBIDDEN = {"headers"}  # they can make objects public, or lock them
+# The load sets the pace of an application's jobs, and they last as long as each other.
+_SET_BY_LOAD = ("rate", "max_rate", "passes", "ops", "total_bytes", "steady", "stop_others")
 # tomllib takes quadratic time over the parts of a dotted key. A suite's keys have at most four.
 _DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){16}""")
 
@@ -62,6 +67,9 @@ class SavedSuite(Struct):
     validate: _TomlBoolean = False
     inspect: _TomlBoolean = False
     dataset: int | float | str = 0
+    unit: str = ""
+    load: int | float | str | UnsetType = UNSET
+    whole_units: _TomlBoolean = False
     defaults: dict[str, Any] = {}
     jobs: dict[str, dict[str, Any]] = {}
 
@@ -74,6 +82,9 @@ class SavedJob(Struct):
     find_depth: _TomlBoolean = False
     own_file: _TomlBoolean = False
     required: _TomlBoolean = False
+    unit_rate: int | float | str | UnsetType = UNSET
+    mark: int | float | str | UnsetType = UNSET
+    unless_load: _TomlBoolean = False
 
 
 @dataclass(frozen=True)
@@ -84,6 +95,9 @@ class SuiteJob:
     find_depth: bool
     own_file: bool  # it does not use the file that the other jobs share
     required: bool  # the suite is refused where this job may not run
+    unit_rate: float  # operations per second for one unit of load; 0 if it runs in turn
+    mark: float  # the share of its rate that it must achieve; 0 if it must keep up
+    unless_load: bool  # it is left out when a load is asked for
 
 
 @dataclass(frozen=True)
@@ -96,6 +110,9 @@ class Suite:
     inspect: bool
     dataset: int  # bytes to upload and download after the jobs
     jobs: dict[str, SuiteJob]
+    unit: str  # of an application's load, in the plural; empty for any other suite
+    load: float | None  # that is asked for unless the user gives one
+    whole_units: bool
 
 
 def shipped_suites() -> list[str]:
@@ -148,9 +165,42 @@ def _suite(name: str, data: dict[str, Any]) -> Suite:
         raise Refused("inspect applies only to a volume; leave it out")
     if kind != "s3" and (validate or dataset):
         raise Refused("validate and dataset apply only to a store; leave them out")
+    _check_application(saved, jobs)
+    whole_units = bool(saved.whole_units)
     return Suite(
-        name, str(saved.description), str(saved.source), kind, validate, inspect, dataset, jobs
+        name=name,
+        description=str(saved.description),
+        source=str(saved.source),
+        kind=kind,
+        validate=validate,
+        inspect=inspect,
+        dataset=dataset,
+        jobs=jobs,
+        unit=saved.unit,
+        load=None if saved.load is UNSET else parse_load(saved.load, whole_units),
+        whole_units=whole_units,
     )
+
+
+def parse_load(given: object, whole_units: bool) -> float:
+    try:
+        load = within(parse_number, 0.001, MAX_RATE)(given)
+    except Refused as error:
+        raise Refused(f"load: {error}") from None
+    if whole_units and load % 1:
+        raise Refused(f"load: {given!r} is not a whole number, and this suite's units come whole")
+    return float(load)
+
+
+def _check_application(saved: SavedSuite, jobs: dict[str, SuiteJob]) -> None:
+    is_paced = any(job.unit_rate for job in jobs.values())
+    if saved.unit and not is_paced:
+        raise Refused("it has a unit, but no job has a unit_rate; give one to each job of the load")
+    if len(saved.unit) > MAX_UNIT or not saved.unit.isprintable():
+        raise Refused(f"unit: give one line of at most {MAX_UNIT} characters")
+    needs_unit = is_paced or saved.whole_units or any(job.unless_load for job in jobs.values())
+    if not saved.unit.strip() and (needs_unit or saved.load is not UNSET):
+        raise Refused('an application needs a unit, as in unit = "commits per second"')
 
 
 def _job(kind: str, options: dict[str, Any]) -> SuiteJob:
@@ -165,14 +215,42 @@ def _job(kind: str, options: dict[str, Any]) -> SuiteJob:
     if kind != "block" and saved.own_file:
         raise Refused("own_file applies only to a volume; leave it out")
     limits = [saved.limits] if isinstance(saved.limits, str) else saved.limits
-    return SuiteJob(
+    job = SuiteJob(
         options={key: options[key] for key in options if key not in SavedJob.__struct_fields__},
         limits=tuple(parse_limit(text).text for text in limits),
         promise="" if saved.promise is UNSET else choice(*PROMISES)(saved.promise),
         find_depth=bool(saved.find_depth),
         own_file=bool(saved.own_file),
         required=bool(saved.required),
+        unit_rate=_amount("unit_rate", saved.unit_rate, within(parse_rate, 0.001, MAX_RATE)),
+        mark=_amount("mark", saved.mark, within(parse_share, 0.01, 1.0)),
+        unless_load=bool(saved.unless_load),
     )
+    if job.unit_rate:
+        _check_paced(job)
+    elif job.mark:
+        raise Refused("mark is a share of unit_rate; give that too")
+    return job
+
+
+def _amount(key: str, given: object, parse: Callable[[object], float]) -> float:
+    try:
+        return 0.0 if given is UNSET else parse(given)
+    except Refused as error:
+        raise Refused(f"{key}: {error}") from None
+
+
+def _check_paced(job: SuiteJob) -> None:
+    keys = [key for key in _SET_BY_LOAD if key in job.options]
+    keys += [key for key in ("promise", "find_depth", "unless_load") if getattr(job, key)]
+    if keys:
+        raise Refused(f"a job with a unit_rate can't set {keys[0]}; leave it out")
+    for limit in map(parse_limit, job.limits):
+        if not limit.is_ceiling:
+            raise Refused(
+                f"{limit.text!r} is not an upper limit on latency or errors; unit_rate and mark "
+                "set the rate that this job must reach"
+            )
 
 
 class Promise:

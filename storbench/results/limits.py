@@ -41,6 +41,13 @@ class Limit:
     def is_least_rate(self) -> bool:
         return self.metric.figure in ("iops", "throughput") and self.comparison[0] == ">"
 
+    @property
+    def is_ceiling(self) -> bool:
+        """Whether a lighter load can only help to meet it."""
+        is_none = self.comparison == "==" and not self.bound  # errors == 0
+        is_of_load = not self.metric.more_is_better and self.metric.figure != "seconds"
+        return is_of_load and (self.comparison[0] == "<" or is_none)
+
     def allows(self, value: float) -> bool:
         return bool(_COMPARISONS[self.comparison](value, self.bound))
 

@@ -24,6 +24,7 @@ class Bisection:
     lowest: float
     highest: float
     precision: float  # how close the rates that met and missed must come, as a share
+    is_whole: bool = False  # it tries only whole numbers
 
     def next_rate(self, trials: Sequence[Trial]) -> float | None:
         """None when the search is over.
@@ -36,9 +37,10 @@ class Bisection:
         if low is None:
             return self.start if high is None else self._lower_than(high)
         if high is None and low < self.highest:
-            return min(rounded(low * _GROWTH), self.highest)
+            step = 1 if self.is_whole else 0
+            return min(self.rounded(max(low * _GROWTH, low + step)), self.highest)
         if high is not None:
-            middle = rounded((low + high) / 2)
+            middle = self.rounded((low + high) / 2)
             if high - low > self.precision * high and low < middle < high:
                 return middle
             if len(outcomes[high]) == 1:
@@ -46,7 +48,10 @@ class Bisection:
         return None if _confirmed(outcomes[low]) else low
 
     def _lower_than(self, rate: float) -> float | None:
-        return max(rounded(rate / 2), self.lowest) if rate > self.lowest else None
+        return max(self.rounded(rate / 2), self.lowest) if rate > self.lowest else None
+
+    def rounded(self, rate: float) -> float:
+        return rounded(rate // 1 if self.is_whole else rate)
 
 
 def confirmed_rate(trials: Sequence[Trial]) -> float | None:
@@ -82,7 +87,7 @@ def _confirmed(outcomes: list[bool]) -> bool:
     return outcomes[-2:] == [True, True]
 
 
-_SHORTFALL = 0.02  # of the operations due, that a sustained rate may lack
+SHORTFALL = 0.02  # of the operations due, that a sustained rate may lack
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -181,5 +186,5 @@ def _fell_short(run: Result, rate: float) -> bool:
     # Without a warm-up to fill the queue, nothing can complete in a run's first moments.
     filling = max(0, run.latency.min - min(job.warmup or 0 for job in jobs)) * rate
     rounding = sum(job.threads or 1 for job in jobs) * (len(run.hosts) or 1)
-    allowed = _SHORTFALL * due + chance + (filling + rounding) * max(1, len(run.runs))
+    allowed = SHORTFALL * due + chance + (filling + rounding) * max(1, len(run.runs))
     return bool(due - run.iops * run.seconds - run.errors > allowed)
