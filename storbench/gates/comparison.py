@@ -196,8 +196,10 @@ def withhold_passes(
     `result` has the old side's jobs and options. `client_bound` and `old_iops` say how they ran
     then; the latter gives NaN for a rate that is not known, or not to be held against its cap.
     """
-    bound, paced = set(), set()
+    bound, paced, by_clock = set(), set(), set()
     for name, job in jobs_of(result).items():
+        if job.seconds / (len(job.runs) or 1) >= 0.99 * (job.options.duration or math.inf):
+            by_clock.add(name)
         accepted = {*accept, *job.options.accept}
         if name in client_bound and "client-bound" not in accepted:
             bound.add(name)
@@ -209,7 +211,7 @@ def withhold_passes(
                 paced.add((name, op))
     made_of = {change.metric: change.metric.parts(result) for change in changes}
     # A paced job's slowdown shows in its latency, so comparing that too makes the gate whole.
-    timed = {job for metric in made_of if not metric.more_is_better for job in made_of[metric]}
+    timed = {job for metric in made_of if metric.is_latency for job in made_of[metric]}
     paced = {(job, op) for job, op in paced if job not in timed}
     reasons = {}
     for metric in (change.metric for change in changes if change.verdict == "pass"):
@@ -218,6 +220,11 @@ def withhold_passes(
                 f"{metric} can't pass: the old runs were client-bound, so they measured the "
                 "client and not the storage. Measure them again with more threads or cores, or "
                 "accept client-bound to compare the client too."
+            )
+        elif metric.figure == "seconds" and all(job in by_clock for job in made_of[metric]):
+            reasons[metric] = (
+                f"{metric} can't pass: the workload's duration sets it, so slower storage would "
+                "give the same value. Give it an amount of work instead, such as `passes=1`."
             )
         elif all(paced & {(job, ""), (job, op)} for job, op in _operations(made_of[metric])):
             reasons[metric] = (

@@ -39,7 +39,9 @@ _RATES = {
     "errors": (_COUNT, False),
     "error_rate": (_SHARE, False),
     "downtime": (_TIME, False),
+    "seconds": (_TIME, False),
 }
+_OF_WHOLE_JOBS = {"downtime": "a downtime", "seconds": "a length"}
 NO_RATIO = ("errors", "error_rate", "downtime")  # often zero
 _LARGE = 64 * 1024  # from this size of operation, people speak of bytes per second
 _LATENCIES = ("min", "mean", "max")
@@ -117,8 +119,10 @@ class Metric:
 
     def check_applies_to(self, series: str) -> None:
         """A timing such as `get.ttfb` has latencies, but no counts or rates."""
-        if self.figure == "downtime" and series:
-            raise Refused(f"{self}: only a whole job has a downtime; use downtime or JOB.downtime")
+        if series and (what := _OF_WHOLE_JOBS.get(self.figure)):
+            raise Refused(
+                f"{self}: only a whole job has {what}; use {self.figure} or JOB.{self.figure}"
+            )
         if self.figure in _RATES and "." in series and ".size:" not in series:
             operation = self.series.rpartition(".")[0]
             raise Refused(f"{self}: {self.series} has only times; use {operation}.{self.figure}")
@@ -127,6 +131,8 @@ class Metric:
         if self.figure == "downtime":
             return self._downtime(result)
         figures = self.figures(result)
+        if self.figure == "seconds" and isinstance(figures, Measurement):
+            return figures.seconds / (len(figures.runs) or 1)
         value = float(getattr(figures if self.figure in _RATES else figures.latency, self.figure))
         if math.isnan(value) and figures.timeline.reported is not None:
             known = ", ".join(name for name in figures.latency.reported if name != "stddev")

@@ -297,7 +297,8 @@ def _ceilings(texts: Sequence[str]) -> list[Limit]:
         raise Refused("give a limit to search against, such as 'p99 <= 2ms'")
     for limit in limits:
         none = limit.comparison == "==" and not limit.bound  # errors == 0
-        if limit.metric.more_is_better or not (limit.comparison[0] == "<" or none):
+        is_of_load = not limit.metric.more_is_better and limit.metric.figure != "seconds"
+        if not (is_of_load and (limit.comparison[0] == "<" or none)):
             raise Refused(
                 f"{limit.text!r} is not an upper limit on latency or errors; search against one "
                 "such as 'p99 <= 2ms', and check the answer with require"

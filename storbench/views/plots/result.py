@@ -431,7 +431,7 @@ def _bars(ax: Axes, result: Result, metric: Metric) -> str:
         noun, parts = "job", result.jobs
     elif result.hosts:
         noun, parts = "host", result.hosts
-    elif metric.figure == "downtime":
+    elif metric.figure in ("downtime", "seconds"):
         noun, parts = "job", {"total": result}
     else:
         noun = "operation"

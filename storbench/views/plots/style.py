@@ -143,6 +143,7 @@ _NAMES = {
     "ops": "operations",
     "bytes": "data moved",
     "error_rate": "error rate",
+    "seconds": "time taken",
 }
 _ROUNDING = 1e-13  # a line drawn at zero comes back from matplotlib's transforms slightly off
 
@@ -262,7 +263,7 @@ def draw_bars(
 
 def value_in(part: Metrics, metric: Metric) -> float:
     """NaN if it has none. The latency of a job that syncs is that of its syncs."""
-    if metric.series:
+    if metric.series or metric.figure == "seconds":
         return value_of(metric, part) if isinstance(part, Result) else math.nan
     if not metric.is_latency:
         return float(getattr(part, metric.figure))
