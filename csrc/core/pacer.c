@@ -30,7 +30,7 @@ void sb_pacer_init(struct sb_pacer *pacer, const struct sb_plan *plan, unsigned 
 	if (plan->rate <= 0)
 		return;
 	pacer->due = start;
-	pacer->credit = CEILING_CREDIT;
+	pacer->credit = plan->prefetch ? plan->prefetch : CEILING_CREDIT;
 	pacer->gap = (double)plan->threads * SB_SECOND / plan->rate;
 	pacer->open_loop = plan->open_loop;
 	pacer->poisson = plan->poisson;

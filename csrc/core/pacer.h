@@ -1,7 +1,7 @@
 /*
  * When a worker's next operation is due. In an open loop the schedule never slips, so a stall
  * shows in the latency of every operation that fell due during it. Under a ceiling, time that
- * was lost is forgotten, so no burst follows a stall.
+ * was lost beyond a credit is forgotten, so a stall is made up for only as far as that goes.
  */
 #ifndef SB_PACER_H
 #define SB_PACER_H

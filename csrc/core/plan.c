@@ -11,12 +11,25 @@
 #define FIELD(member) SB_FIELD(struct sb_plan, member)
 
 const struct sb_field sb_plan_fields[] = {
-	FIELD(threads),	  FIELD(series),	 FIELD(op_series),
-	FIELD(warmup),	  FIELD(cooldown),	 FIELD(duration),
-	FIELD(timeout),	  FIELD(expected_ops),	 FIELD(seed),
-	FIELD(open_loop), FIELD(poisson),	 FIELD(rate),
-	FIELD(cpus),	  FIELD(max_error_rate), FIELD(in_flight),
-	FIELD(flushes),	  FIELD(counted_series), { 0 },
+	FIELD(threads),
+	FIELD(series),
+	FIELD(op_series),
+	FIELD(warmup),
+	FIELD(cooldown),
+	FIELD(duration),
+	FIELD(timeout),
+	FIELD(expected_ops),
+	FIELD(seed),
+	FIELD(open_loop),
+	FIELD(poisson),
+	FIELD(rate),
+	FIELD(cpus),
+	FIELD(max_error_rate),
+	FIELD(in_flight),
+	FIELD(flushes),
+	FIELD(counted_series),
+	FIELD(prefetch),
+	{ 0 },
 };
 
 size_t sb_count_strings(const void *data, size_t size)

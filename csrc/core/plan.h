@@ -52,7 +52,8 @@ struct sb_plan {
 	uint64_t seed;
 	uint64_t open_loop; /* if set, `rate` is a schedule to keep; otherwise a ceiling */
 	uint64_t poisson;
-	double rate; /* operations per second over all threads; 0 for no limit */
+	uint64_t prefetch; /* the lateness that a ceiling makes up for, if not the usual */
+	double rate;	   /* operations per second over all threads; 0 for no limit */
 	double max_error_rate;
 	struct sb_bytes cpus; /* uint64_t each; threads are pinned to them in turn */
 };

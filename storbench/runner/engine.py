@@ -99,6 +99,7 @@ class EngineHandle:
             "seed": workload.seed or 0,
             "open_loop": workload.rate is not None,
             "poisson": workload.arrivals == "poisson",
+            "prefetch": _ns(workload.prefetch),
             "rate": workload.rate or workload.max_rate or 0.0,
             "max_error_rate": workload.max_error_rate,
             "cpus": array("Q", workload.cpus),

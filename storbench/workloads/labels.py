@@ -45,7 +45,7 @@ _QUANTITIES = {
     **dict.fromkeys(("total_bytes", "offset", "stride", "align", "verify_interval"), _SIZE),
     **dict.fromkeys(("duration", "warmup", "cooldown", "delay", "timeout", "steady_window"), _TIME),
     **dict.fromkeys(("rate", "max_rate", "max_read_rate", "max_write_rate"), _RATE),
-    "min_rate_window": _TIME,
+    **dict.fromkeys(("min_rate_window", "prefetch"), _TIME),
     "queue_depth": _NUMBER._replace(unit="I/Os in flight per thread"),
     "concurrency": _NUMBER._replace(unit="requests in flight"),
 }

@@ -463,6 +463,7 @@ class TransferWorkload(StoreWorkload):
     inapplicable: ClassVar[frozenset[str]] = frozenset(
         {"duration", "warmup", "cooldown", "passes", "ops", "total_bytes"}
         | {"rate", "arrivals", "max_error_rate", "verify", "seed", "steady", "steady_window"}
+        | {"prefetch"}
     )
 
     concurrency: Option[int] = Option(

@@ -222,6 +222,14 @@ class Workload:
         "Limit the load to this many operations per second (closed loop).",
         Group.RATE,
     )
+    prefetch: Option[float | None] = Option(
+        None,
+        within(parse_duration, 0.001, 3600.0),
+        "TIME",
+        "Under max_rate, make up for this much of a stall, as a reader that prefetches can. The "
+        "rest is lost. Default: 50ms.",
+        Group.RATE,
+    )
     max_error_rate: Option[float] = Option(
         0.0,
         within(parse_share, 0.0, 1.0),
@@ -269,6 +277,8 @@ class Workload:
     # For a dialect: its own rule in place of `steady`, and the seconds that each sample covers.
     steady_rule: SteadyRule | None = None
     sample_width: float | None = None
+    # For a suite: its one pass writes the files or objects that the plan's later jobs read.
+    makes_dataset: bool = False
     # It survives replace(), so that the data serves many runs.
     prepared: Prepared | None = field(default=None, compare=False)
     host: Host | None = field(default=None, compare=False)  # in a cluster run
