@@ -14,12 +14,13 @@ from storbench.base.inputs import protect
 from storbench.base.options import choice
 from storbench.base.progress import Progress
 from storbench.base.text import printable
-from storbench.base.units import format_duration
+from storbench.base.units import format_count, format_duration
 from storbench.qualification.depth import Load
 from storbench.qualification.run import DEFAULT_SIZE, Qualification, Suites, sets_depth
 from storbench.qualification.suite import DEFAULT_TOLERANCE, Suite
 from storbench.results.imported import joined, shortfall
 from storbench.results.limits import Check, check_all
+from storbench.results.measurement import AT_CAP
 from storbench.results.result import Result
 from storbench.runner.progress import progress_for
 from storbench.runner.run import Live, calling
@@ -141,8 +142,21 @@ class ScriptedQualification(Qualification):
         """The tool's client is not this machine."""
 
     def _judged(self, name: str, job: Result, checks: list[Check]) -> tuple[Result, list[Check]]:
-        """A report has only means, and no evidence."""
-        return job, checks
+        """A report has only means, and its options as evidence."""
+        own = self._jobs_by_name[name].caps
+        caps = job.options.caps.items()
+        held = {op: cap for op, cap in caps if cap < AT_CAP * own.get(op, math.inf)}
+        if any(check.rule.is_least_rate and not check.holds for check in checks):
+            held |= job.capped_by_options()  # the suite's own limit may pass, but can't fail
+        if not held:
+            return job, checks
+        op = min(held, key=held.__getitem__)
+        message = (
+            f"The report was made under a rate limit or think time, of {format_count(held[op])} "
+            f"{op or 'operation'}s per second at most, so it does not show what the storage can "
+            "do. Run the job again without that."
+        )
+        return job.with_findings([finding("under-loaded", message)]), checks
 
     def _jobs_for(self, tool: ScriptTool) -> dict[str, Block]:
         """Those that it can run, each on the name of its scratch file. It notes the others."""

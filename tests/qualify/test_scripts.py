@@ -150,6 +150,40 @@ def test_what_the_reports_cannot_answer_is_refused(reports, suite):
         sb.qualify(from_=reports, suites=suite)
 
 
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"rate_iops": "50"}, "100 operations per second"),
+        ({"rate_iops": "50,"}, "50 reads per second"),
+        ({"rate": ",80k"}, "10 writes per second"),
+        ({"rate_iops": "50", "numjobs": "2"}, "200 operations per second"),
+        ({"thinktime": "10ms", "thinktime_blocks": "3"}, "300 operations per second"),
+    ],
+    ids=str,
+)
+def test_a_throttled_report_neither_fails_nor_passes_the_storage(reports, suite, options, cause):
+    change(reports / "mixed.json", **options)
+    for promise in (1, "100M"):
+        result = sb.qualify(from_=reports, suites=suite, iops=promise)
+        assert result.verdict == "invalid"
+        assert f"rate limit or think time, of {cause}" in result.find("under-loaded").message
+    assert sb.qualify(from_=reports, suites=suite, iops=1, accept="under-loaded").verdict == "pass"
+
+
+def test_a_suites_own_rate_limit_can_pass_but_not_fail_the_storage(with_fio, tmp_path):
+    (suite := tmp_path / "paced.toml").write_text(
+        '[jobs.a]\nqueue_depth = 1\nmax_rate = 100\npromise = "iops"'
+    )
+    text = sb.qualify(".", suite, script="fio", **SMALL)
+    assert run_script(text, tmp_path, with_fio).returncode == 0
+    report = json.loads((tmp_path / "a.json").read_text())
+    report["jobs"][0]["read"]["iops"] = 100  # as on an idle machine
+    report["jobs"][0]["read"]["total_ios"] = 5
+    (tmp_path / "a.json").write_text(json.dumps(report))
+    verdicts = [sb.qualify(from_=tmp_path, suites=suite, iops=n).verdict for n in (50, 5000)]
+    assert verdicts == ["pass", "invalid"]
+
+
 def test_a_job_that_was_cut_short_passes_nothing(reports, suite):
     change(reports / "mixed.json", runtime="60s")
     assert sb.qualify(from_=reports, suites=suite, iops=1).verdict == "invalid"
@@ -294,11 +328,18 @@ def test_a_job_that_diskspd_cannot_run_is_named_and_its_limit_is_not_passed(suit
     report = cli("diskspd", "-c1M", "-g20i", *command.split()[1:], cwd=tmp_path).stdout
     # As DiskSpd writes it, and PowerShell saves it.
     report = re.sub(r"(?s)<Storbench>.*</Storbench>", "", report)
-    (tmp_path / f"{name}.xml").write_text(report, encoding="utf-16")
 
     def judged(**options):
         return sb.qualify(from_=tmp_path, suites=suite, **options)
 
+    throttle = '<Throughput unit="IOPS">20</Throughput>'
+    assert throttle in report
+    for same in (throttle, "<Throughput>164</Throughput>", "<ThinkTime>50</ThinkTime>"):
+        (tmp_path / f"{name}.xml").write_text(report.replace(throttle, same))
+        assert judged(iops="1M").verdict == "invalid"
+        assert judged(iops="1M").find("under-loaded")
+    report = report.replace(throttle, "<Throughput>0</Throughput>")
+    (tmp_path / f"{name}.xml").write_text(report, encoding="utf-16")
     assert "DiskSpd issues no syncs" in " ".join(str(judged(iops=1)).split())
     assert (judged(iops=1).verdict, judged(iops="1M").verdict) == ("invalid", "fail")
     assert judged(iops=1, accept="left-out").verdict == "pass"

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -134,7 +134,16 @@ def _workload(span: Element, profile: Element) -> dict[str, Any]:
             caches = (target.findtext(tag) for tag in ("DisableOSCache", "DisableAllCache"))
             workload["direct"] = "true" in caches
             workload |= _options_given(profile, target, writes)
+            workload |= _throttle(target, workload)
     return workload
+
+
+def _throttle(target: Element, workload: Mapping[str, Any]) -> dict[str, float]:
+    """-g limits each thread, in I/Os per second or else in bytes per millisecond."""
+    rate = float(target.findtext("Throughput") or 0)
+    if rate and target.find("Throughput[@unit='IOPS']") is None:
+        rate *= 1000 / workload["block_size"]
+    return {"max_rate": rate * workload["threads"]} if rate else {}
 
 
 def _options_given(profile: Element, target: Element, writes: int) -> dict[str, Any]:
@@ -149,6 +158,8 @@ def _options_given(profile: Element, target: Element, writes: int) -> dict[str, 
         "size": max(0, number("MaxFileSize") - number("BaseFileOffset")),
         "file_size": number("FileSize"),
         "duration": float(profile.findtext("Duration") or 0),
+        "think_time": number("ThinkTime") / 1000,
+        "burst": number("BurstSize"),
         "write_through": "dsync" if "true" in through else None,
     }
     return {name: value for name, value in options.items() if value}

@@ -284,7 +284,7 @@ def _profile(command: DiskSpdCommand, jobs: Mapping[str, Mapping[str, Any]]) -> 
     targets = SubElement(span, "Targets")
     step = "Random" if command.is_random else "StrideSize"
     for path in command.targets:
-        _add(
+        target = _add(
             targets,
             "Target",
             Path=path,
@@ -303,6 +303,13 @@ def _profile(command: DiskSpdCommand, jobs: Mapping[str, Mapping[str, Any]]) -> 
             WriteRatio=command.count("write_percent"),
             ThreadsPerFile=command.count("threads", 1),
         )
+        if "think_time" in command:
+            _fill(target, BurstSize=command.count("burst"), ThinkTime=command.count("think_time"))
+        throttle = command.text("throttle")
+        if throttle.endswith("i"):
+            SubElement(target, "Throughput", unit="IOPS").text = throttle[:-1]
+        else:
+            _fill(target, Throughput=command.count("throttle"))
     return profile
 
 

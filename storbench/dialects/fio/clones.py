@@ -72,7 +72,9 @@ def _block(job: Section, clone: int, files: FileSizes, common: dict[str, Any]) -
         return block.replace(
             layout_only=True, layout="write", create_on_open=False, warmup=0, delay=0
         )
-    block = block.replace(drop_cache_each_pass=_invalidates_again(job, block), **_rates(job, block))
+    block = block.replace(
+        drop_cache_each_pass=_invalidates_again(job, block), **rates_of(job, block)
+    )
     return with_verification(job, block)
 
 
@@ -310,7 +312,7 @@ def _check_modifiers(job: Section, block: Block) -> None:
         raise Refused(f"{unsupported[0]} is not supported in this job; leave it out")
 
 
-def _rates(job: Section, block: Block) -> dict[str, Any]:
+def rates_of(job: Section, block: Block) -> dict[str, Any]:
     """fio limits each direction separately, and the limits override the mix."""
     ways = directions(job)
     most = [_rate(job, block, way, "rate", "rate_iops") for way in ways]

@@ -12,6 +12,7 @@ from typing import Any
 from storbench.base.errors import Refused
 from storbench.base.findings import Finding, finding, no_io, null_engine
 from storbench.base.units import format_duration
+from storbench.dialects.fio.clones import rates_of
 from storbench.dialects.fio.entries import JobFigures, Json, Run, runs_in
 from storbench.dialects.fio.options import READ, TRIM, WRITE, Section
 from storbench.dialects.fio.values import Weights
@@ -27,6 +28,7 @@ from storbench.results.imported import (
 )
 from storbench.results.metrics import parse_metric
 from storbench.results.result import Result
+from storbench.workloads.block import Block
 
 _UNKNOWN_ETA = 2**31 - 1  # in fio's first seconds, even once the jobs are done
 _WAITS = {"stonewall", "wait_for_previous"}
@@ -347,8 +349,10 @@ def _workload(entry: JobFigures) -> dict[str, Any]:
         "duration": job["runtime"],
         "write_through": job["sync"],
         **{name: job[name] or None for name in ("fsync", "fdatasync", "end_fsync")},
+        "think_time": job["thinktime"] or None,
+        "burst": job["thinktime_blocks"] if job["thinktime"] else None,
     }
-    return {
+    workload = {
         "kind": "block",
         "pattern": pattern,
         "block_size": only,
@@ -358,6 +362,9 @@ def _workload(entry: JobFigures) -> dict[str, Any]:
         "direct": bool(job["direct"]),
         **{name: value for name, value in given.items() if value is not None},
     }
+    rates = rates_of(job, Block.described_by(workload))  # of each clone
+    caps = ("max_rate", "max_read_rate", "max_write_rate")
+    return workload | {name: rates[name] * job["numjobs"] for name in caps if rates.get(name)}
 
 
 def _sizes(job: Section, way: int) -> int | list[list[float]]:
