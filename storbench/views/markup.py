@@ -113,7 +113,9 @@ def _markdown_block(block: DocumentBlock) -> str:
         "note": "- {}",
         "text": "{}",
     }
-    return forms[block.role].format(_escape_markdown(block.text))
+    # Leading spaces would start a block of code, and a leading "-" or "1." a list.
+    text = _escape_markdown(block.text).strip()
+    return forms[block.role].format(re.sub(r"^(\d*)([-+.)])(?=[\s-]|$)", r"\1\\\2", text))
 
 
 def _markdown_table(table: Table) -> str:

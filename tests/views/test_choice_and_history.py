@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from explore.made_sweeps import depth_sweep
 from gates.made_results import made, repeated, track
+from markdown_it import MarkdownIt
 from views.test_pages import AWKWARD, Page
 
 import storbench as sb
@@ -55,6 +56,19 @@ def volume(read, write, latency):
     return join_jobs([{name: job} for name, job in jobs.items()]).with_limits(
         "random-read.iops >= 2000"
     )
+
+
+@pytest.mark.parametrize("title", ["- a", "+ a", "1. a", "12) a", "  - a", "     a", "-", "1."])
+@pytest.mark.parametrize("rate", [1000, 3000])
+def test_a_title_starts_no_list_or_code_in_markdown(title, rate, tmp_path):
+    def rendered(title):
+        candidates = {title: volume(rate, 100, 0.002), "other": volume(3000, 100, 0.002)}
+        sb.report(candidates, tmp_path / "page.md")
+        return MarkdownIt().enable("table").render((tmp_path / "page.md").read_text())
+
+    page = rendered(title)
+    assert re.findall(r"<\w+", page) == re.findall(r"<\w+", rendered("a"))
+    assert f">{title.strip()} {'fails' if rate < 2000 else 'and other'}" in page
 
 
 def test_candidates_are_columns_and_each_job_has_its_own_metric_and_best(page):
