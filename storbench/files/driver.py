@@ -98,7 +98,7 @@ class FilesDriver(Driver[Files]):
     @plain_names()
     def prepare(self, workload: Files, context: RunContext) -> Held:
         workload = workload.replace(prepared=(held := self.hold(workload, context)))
-        if workload.named or CHANGING.issuperset(workload.mix) or _fixed_tree(workload):
+        if workload.named or not _has_dataset(workload) or _fixed_tree(workload):
             return held
         options = _deciding_options(workload)
         trees = context.shared.get(_PreparedTrees)
@@ -132,13 +132,18 @@ def _makes_files(workload: Files) -> bool:
     return not (workload.existing or workload.named)
 
 
+def _has_dataset(workload: Files) -> bool:
+    """Whether it uses files that outlast its stage."""
+    return workload.makes_dataset or not CHANGING.issuperset(workload.mix)
+
+
 def _made_beforehand(workload: Files) -> int:
     """How many files are made beforehand, to be renamed or deleted."""
     return _count(workload) if workload.mix.keys() & {"rename", "delete"} else 0
 
 
 def _most_changing(workload: Files) -> int:
-    grows = workload.growth > 0 and not workload.is_open_ended
+    grows = workload.growth > 0 and not (workload.is_open_ended or workload.makes_dataset)
     created = min(_count(workload), workload.ops or MAX_FILES) if grows else 0
     return _made_beforehand(workload) + created
 
@@ -147,7 +152,7 @@ def _check_room(prepared: Iterable[Files], running: Iterable[Files]) -> None:
     fixed = {
         _deciding_options(job): (job, _count(job))
         for job in filter(_makes_files, prepared)
-        if not (CHANGING.issuperset(job.mix) or _fixed_tree(job))
+        if _has_dataset(job) and not _fixed_tree(job)
     }
     changing = [(job, _most_changing(job)) for job in filter(_makes_files, running)]
     check_room([*fixed.values(), *changing])
@@ -186,11 +191,19 @@ def _new_tree(workload: Files, context: RunContext) -> Tree:
 
 def _make_fixed(workload: Files, context: RunContext) -> Tree:
     tree, threads = _new_tree(workload, context), max(workload.threads, _LEAST_MAKERS)
+    if not workload.makes_dataset:
+        _fill(workload, tree, _divided(tree, threads), context)
+    return tree
+
+
+def _divided(tree: Tree, threads: int) -> list[Share]:
     counts = [share_of(tree.files, thread, threads) for thread in range(threads)]
     ends = accumulate(counts)
-    shares = [Share(end - count, end) for count, end in zip(counts, ends, strict=True)]
-    _fill(workload, tree, shares, context)
-    return tree
+    return [Share(end - count, end) for count, end in zip(counts, ends, strict=True)]
+
+
+def _to_create(shares: Sequence[Share]) -> list[Share]:
+    return [Share(share.head, share.head, share.tail - share.head) for share in shares]
 
 
 def _companion(workload: Files, op: str, threads: int, **options: Any) -> Files:
@@ -203,7 +216,7 @@ def _companion(workload: Files, op: str, threads: int, **options: Any) -> Files:
 
 def _fill(workload: Files, tree: Tree, shares: Sequence[Share], context: RunContext) -> None:
     """Synced, since pages that are dirty can't be dropped and would be written during the run."""
-    empty = [Share(share.head, share.head, share.tail - share.head) for share in shares]
+    empty = _to_create(shares)
     load = start_load(_companion(workload, "create", len(shares)), Tree(), tree, empty, syncs=True)
     total = round(tree.files * fmean(workload.sizes))
     run_setup(load, context, f"making {plural(tree.files, 'file')} in {workload.path}", total)
@@ -223,6 +236,9 @@ class FilesJob(Job):
         shares = [Share()] * declared.threads
         if declared.named:
             fixed = named.tree_of(declared, declared.named, context)
+        elif declared.makes_dataset:
+            self.changing = fixed
+            shares = _to_create(_divided(fixed, declared.threads))
         elif declared.changes_data:
             self.changing = _new_tree(declared, context)
             shares = self._changing_shares(declared)

@@ -45,10 +45,15 @@ class Dataset(Prepared):
     count: int
     names: list[NamedObject] = field(default_factory=list, repr=False)
     removed: bool = False
+    journal: Journal | None = field(default=None, repr=False)  # if a job is still to put them
 
     def serves(self, demand: tuple[object, ...], endpoints: tuple[str, ...]) -> bool:
         same_store = not set(endpoints).isdisjoint(self.endpoints)
         return demand == self.demand and same_store and not self.removed
+
+
+class _PutByJobs(list[Dataset]):
+    """The datasets that jobs of a plan put, for its later jobs to read."""
 
 
 def count_objects(workload: S3) -> int:
@@ -106,12 +111,13 @@ def check(workload: S3) -> None:
 def prepare(workload: S3, context: RunContext) -> Dataset | None:
     if workload.makes_bucket:
         context.enter_context(bucket_if_missing(workload))
-    if not _reads_dataset(workload):
+    if not (_reads_dataset(workload) or workload.makes_dataset):
         return None
     store = context.enter_context(reach(workload))
-    old, demand = workload.prepared, _demand(workload)
-    if isinstance(old, Dataset) and old.serves(demand, store.endpoints):
-        return old
+    demand, put_by_jobs = _demand(workload), context.shared.get(_PutByJobs)
+    for old in (workload.prepared, *put_by_jobs):
+        if isinstance(old, Dataset) and old.serves(demand, store.endpoints):
+            return old
     if workload.existing:
         with context.progress.task(f"listing {workload.url}", 1.0, announce=False):
             prefix, names = _find_existing(workload, store, workload.objects or DEFAULT_EXISTING)
@@ -120,7 +126,11 @@ def prepare(workload: S3, context: RunContext) -> Dataset | None:
     dataset = Dataset(demand, store.endpoints, objects, count_objects(workload))
     journal = hold(workload, store, dataset.objects, dataset.count, context)
     context.callback(setattr, dataset, "removed", True)
-    fill(workload, store, dataset.objects, journal, context)
+    if workload.makes_dataset:
+        dataset.journal = journal
+        put_by_jobs.append(dataset)
+    else:
+        fill(workload, store, dataset.objects, journal, context)
     return dataset
 
 

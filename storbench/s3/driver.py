@@ -79,9 +79,11 @@ class S3Job(Job):
         traffic = plan_traffic(workload)
         if _may_add_keys(declared):
             traffic = replace(traffic, overwrite_interval=OVERWRITE_INTERVAL)
-        self.traffic = traffic
         journal = None
-        if workload.changes_data:
+        if workload.makes_dataset and isinstance(workload.prepared, dataset.Dataset):
+            traffic = replace(traffic, read=Numbered(), written=traffic.read)
+            journal = workload.prepared.journal
+        elif workload.changes_data:
             most = MAX_OBJECTS if traffic.overwrite_interval else traffic.objects
             journal = dataset.hold(workload, self.store, traffic.written, most, context)
             if traffic.prefilled:
@@ -89,6 +91,7 @@ class S3Job(Job):
             if "delete" in workload.mix and not traffic.tracked:  # a delete counts as a write
                 context.cancellation.interrupt.wait(OVERWRITE_INTERVAL / 1e9)
                 context.check_interrupt()
+        self.traffic = traffic
         self.expected_ops = traffic.expected_ops or None
         self.expected_bytes = workload.total_bytes
         self.engine = S3Engine(workload, self.store, traffic, journal)
