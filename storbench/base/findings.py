@@ -51,14 +51,16 @@ ADVISORY = (
     "imported",
 )
 CODES = (*INVALIDATING, *ADVISORY)
+# `client-bound` on weaker evidence than a thread that was saturated in the run itself.
+SUSPECTED_CLIENT_BOUND = "suspected client-bound"
 # A finding that explains a run's figures rules out those that would explain them otherwise.
 OVERRULES = {
     "cached": {"buffered"},
     "unwritten": {"zeros"},
     "client-stalled": {"stall", "capped", "unsteady", "depth-not-reached"},
-    "client-bound": {"capped"},
+    "client-bound": {"capped", SUSPECTED_CLIENT_BOUND},
     "unsteady": {"capped"},
-    "capped": {"depth-not-reached"},
+    "capped": {"depth-not-reached", SUSPECTED_CLIENT_BOUND},
 }
 # Advice for a client that is short of CPU.
 USE_IDLE_CORES = "Run it on a machine with idle cores."

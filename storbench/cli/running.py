@@ -77,10 +77,12 @@ def run_and_report(
     result = measure_and_report(measure, flags, report, is_dialect, reports)
     has_own_table = not is_dialect and flags.save != "-"  # which shows the limits
     if result.verdict == "pass" and not has_own_table and not flags.quiet:
+        from storbench.results.verdict import Verdict
+
         for check in result.limits:
             say(str(check))
         for code, why in result.unknown.items():
-            say(f"unknown whether {code}: {why}")
+            say(f"{Verdict.unknown_whether(code)}: {why}")
     return exit_status(result, flags.require)
 
 

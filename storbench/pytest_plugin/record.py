@@ -138,7 +138,9 @@ class GateRecord:
         if self.result.valid:  # then only a limit brought them to light
             findings |= dict.fromkeys(self.objections)
         findings |= dict.fromkeys(f"{n.label} {n.message}" for n in outage_notices([self.result]))
-        unknown = (f"unknown whether {code}: {why}" for code, why in self.result.unknown.items())
+        unknown = (
+            f"{Verdict.unknown_whether(code)}: {why}" for code, why in self.result.unknown.items()
+        )
         compared = [] if self.comparison is None else self.comparison.remarks()
         others = (line for line in compared if line.removeprefix("new: ") not in findings)
         failed = [_FAILED_OTHERWISE] if self.test_failed else []

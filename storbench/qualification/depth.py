@@ -11,7 +11,14 @@ from typing import Any
 import numpy as np
 
 from storbench.base.errors import Refused, RunFailed
-from storbench.base.findings import USE_FASTER_CORES, Finding, finding, short_of_cpu
+from storbench.base.findings import (
+    SUSPECTED_CLIENT_BOUND,
+    USE_FASTER_CORES,
+    Finding,
+    finding,
+    is_overruled,
+    short_of_cpu,
+)
 from storbench.base.progress import Labelled, Progress
 from storbench.base.units import format_count, format_duration
 from storbench.linux.process import usable_cores
@@ -335,7 +342,7 @@ def _too_little_load(job: Result, search: DepthSearch) -> Iterator[Finding]:
         advice = "The storage may give more to several clients at once."
         yield finding("under-loaded", f"{search.cut_short} {advice}")
     deepest = max(search.trials, key=lambda trial: trial["depth"], default=None)
-    is_known = job.find("client-bound") or job.find("capped")
+    is_known = is_overruled(SUSPECTED_CLIENT_BOUND, job.findings)
     if deepest and deepest["client_bound"] and not is_known:
         evidence = f"The client was short of CPU in the trial at a depth of {deepest['depth']:,}"
         yield short_of_cpu(evidence, USE_FASTER_CORES)

@@ -9,7 +9,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from storbench.base.errors import Refused
-from storbench.base.findings import USE_IDLE_CORES, Finding, zero_reads
+from storbench.base.findings import (
+    SUSPECTED_CLIENT_BOUND,
+    USE_IDLE_CORES,
+    Finding,
+    is_overruled,
+    zero_reads,
+)
 from storbench.base.units import format_in
 from storbench.results.measurement import Measurement
 from storbench.results.metrics import Metric, job_label, parse_metric
@@ -217,7 +223,7 @@ def _missed_for_cpu(check: Check, job: Measurement, series: str) -> Finding | No
     is_starved = waited >= _STARVED and job.seconds >= _LEAST_STARVED_SECONDS
     is_near = not check.breach and check.value >= check.bound * (1 - waited)
     could_explain = is_starved or (waited >= _SHORT_OF_CPU and is_near)
-    if not could_explain or job.find("capped"):
+    if not could_explain or is_overruled(SUSPECTED_CLIENT_BOUND, job.findings):
         return None
     evidence = f"storbench waited for a CPU for {waited:.0%} of the time."
     return Finding("client-bound", True, f"{evidence} {unfair} {USE_IDLE_CORES}")

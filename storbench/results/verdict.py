@@ -44,6 +44,15 @@ class Verdict:
             found.add("fail")
         return next((outcome for outcome in _GRAVEST_FIRST if outcome in found), None)
 
+    @staticmethod
+    def unknown_whether(code: str) -> str:
+        """The words for a finding that could not be checked."""
+        return f"unknown whether {code}"
+
+    def with_unknown(self, answer: str) -> str:
+        """The words for a pass, followed by what could not be checked."""
+        return "; ".join([answer, *map(self.unknown_whether, self.unknown)])
+
     def stops(self, strict: bool = False) -> bool:
         """Whether a gate must stay shut."""
         return self.outcome in ("invalid", "fail") or (strict and self.outcome == "inconclusive")

@@ -19,6 +19,7 @@ from storbench.results.display import Displayed
 from storbench.results.limits import Check
 from storbench.results.metrics import Metric, has_large_ops, jobs_of
 from storbench.results.result import Result
+from storbench.results.verdict import Verdict
 from storbench.views.document import Document, Paragraph, Table
 from storbench.views.result import outage_notices, unit_of_limits
 from storbench.workloads.labels import load_label
@@ -310,7 +311,10 @@ def unchecked(passed: Iterable[tuple[str, Result]]) -> list[str]:
     for name, result in passed:
         for code in result.unknown:
             names.setdefault(code, {})[name] = None
-    return [f"Unknown whether {code}: {listed(list(own))}." for code, own in names.items()]
+    return [
+        f"{Verdict.unknown_whether(code).capitalize()}: {listed(list(own))}."
+        for code, own in names.items()
+    ]
 
 
 def _verdict(result: Result) -> str:

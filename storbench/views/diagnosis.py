@@ -199,8 +199,7 @@ def _answer(result: Result, verdict: Verdict, deliveries: Sequence[Delivery]) ->
         met = f"delivers what was promised for {directions.pop()}s"
     else:
         met = "delivers what was promised"
-    unknown = "".join(f"; unknown whether {code}" for code in verdict.unknown)
-    return f"{name} {met}{unknown}."
+    return f"{name} {verdict.with_unknown(met)}."
 
 
 def _shortfall(each: Delivery) -> str:

@@ -129,7 +129,7 @@ def _answer(verdict: Verdict) -> str:
         return "this run can't pass any gate"
     if verdict.outcome == "fail":
         return f"{sum(check.outcome == 'fail' for check in verdict.checks):,} of {limits} not met"
-    return f"{limits} met" + "".join(f"; unknown whether {code}" for code in verdict.unknown)
+    return verdict.with_unknown(f"{limits} met")
 
 
 def _unlimited_syncs(result: Result) -> Document:
@@ -206,7 +206,9 @@ def notices(
     runs = list(runs)
     found += [*map(finding_notice, findings), *outage_notices(runs)]
     unknown = {code: why for run in runs for code, why in run.unknown.items()}
-    return found + [Notice(f"unknown whether {code}:", why, False) for code, why in unknown.items()]
+    for code, why in unknown.items():
+        found.append(Notice(f"{Verdict.unknown_whether(code)}:", why, False))
+    return found
 
 
 def outage_notices(runs: Sequence[Result]) -> list[Notice]:

@@ -146,6 +146,14 @@ class Block(BlockOptions):
         return self.verify_interval or math.gcd(*self.sizes)
 
     @property
+    def measures(self) -> bool:
+        return not self.layout_only
+
+    @property
+    def advice_on_slow_submits(self) -> list[str]:
+        return [] if self.direct else ["Use `direct` I/O."]
+
+    @property
     def uses_storage(self) -> bool:
         return self.engine != "null"
 

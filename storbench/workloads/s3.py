@@ -225,6 +225,10 @@ class StoreWorkload(Workload):
         return self.concurrency
 
     @property
+    def python_client(self) -> str:
+        return "" if self.client == "native" else self.client
+
+    @property
     def max_depth(self) -> int:
         return MAX_CONCURRENCY
 

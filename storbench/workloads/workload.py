@@ -425,6 +425,25 @@ class Workload:
         return not self.caps
 
     @property
+    def measures(self) -> bool:
+        """False if it only prepares data."""
+        return True
+
+    @property
+    def uses_storage(self) -> bool:
+        return True
+
+    @property
+    def python_client(self) -> str:
+        """The library that sends its requests, if it is not the engine itself."""
+        return ""
+
+    @property
+    def advice_on_slow_submits(self) -> list[str]:
+        """Sentences for a job whose threads are blocked in the call that submits."""
+        return []
+
+    @property
     def waits_for_syncs(self) -> bool:
         """Whether its writes are followed by syncs that are timed separately."""
         return False
