@@ -135,7 +135,7 @@ class ScriptedQualification(Qualification):
             )
         return "directory"
 
-    def _default_size(self) -> int:
+    def _default_size(self, among: int = 1) -> int:
         return DEFAULT_SIZE
 
     def _inspect(self) -> None:

@@ -23,6 +23,7 @@ from storbench.qualification.depth import (
     with_evidence_of_storage,
 )
 from storbench.qualification.inspection import Inspection, inspect
+from storbench.qualification.objects import objects_job
 from storbench.qualification.suite import Promise, Suite, SuiteJob, load_suite
 from storbench.results.limits import Check, Limit, check_all, parse_limit
 from storbench.results.measurement import Status
@@ -70,6 +71,7 @@ class Qualification:
         self._suites = [load_suite(name) for name in names or [default]]
         self._rules: dict[str, SuiteJob] = {}
         self.skipped: list[str] = []
+        self._size = options.get("size")
         self._dataset = max(suite.dataset for suite in self._suites)
         if self._dataset and "size" in options:
             self._dataset = parse_size(options.pop("size"))
@@ -100,22 +102,33 @@ class Qualification:
             )
         return kind
 
-    def _default_size(self) -> int:
+    def _default_size(self, among: int = 1) -> int:
         free = probe_with_timeout(lambda: free_space(self._target))
-        return max(_MIB, min(DEFAULT_SIZE, free // 2 // _MIB * _MIB))
+        return max(_MIB, min(DEFAULT_SIZE, free // 2 // among // _MIB * _MIB))
+
+    def _size_of_objects(self) -> int:
+        """For each suite of that kind. The data of all suites exists at once."""
+        if self._size is not None:
+            return parse_size(self._size)
+        return DEFAULT_SIZE if self._is_store else self._default_size(len(self._suites))
 
     def _inspect(self) -> Inspection | None:
         return inspect(self._target)
 
     def _jobs(self, suite: Suite) -> Iterable[tuple[str, Load]]:
-        if (suite.kind == "s3") != self._is_store:
+        if suite.kind == "objects":
+            if self._kind not in ("directory", "bucket"):
+                raise Refused(
+                    f"suite {suite.name} needs a directory or an s3:// URL, not {self._target}"
+                )
+        elif (suite.kind == "s3") != self._is_store:
             wanted = "an s3:// URL" if suite.kind == "s3" else "a directory, a file or a device"
             raise Refused(f"suite {suite.name} needs {wanted}, not {self._target}")
         if suite.kind == "files" and self._kind != "directory":
             raise Refused(f"suite {suite.name} needs a directory, not {self._target}")
         runnable = 0
         for job_name, rules in suite.jobs.items():
-            name = f"{suite.name}-{job_name}" if len(self._suites) > 1 else job_name
+            name = self._name_of(suite, job_name)
             job = self._workload(suite.kind, rules)
             needs_consent = self._kind == "device" and job.changes_data
             if needs_consent and not self._options.get("destroy_data"):
@@ -134,6 +147,11 @@ class Qualification:
         if not runnable:
             raise self._needs_consent(f"suite {suite.name}")
 
+    def _name_of(self, suite: Suite, job: str) -> str:
+        """Among several suites a job takes its suite's name, but checkpoint-write only once."""
+        is_named = suite.kind == "objects" and job.startswith(f"{suite.name}-")
+        return job if is_named or len(self._suites) == 1 else f"{suite.name}-{job}"
+
     def _needs_consent(self, what: str) -> Refused:
         return Refused(
             f"{what} must write, and {self._target} is a device; qualify a directory "
@@ -146,6 +164,8 @@ class Qualification:
             options.pop("steady_window", None)  # it follows the duration instead
         if "passes" in rules.options and "duration" not in rules.options:
             options["duration"] = None  # a fill is only of use when it is whole
+        if kind == "objects":
+            return objects_job(self._target, self._is_store, options, self._size_of_objects())
         if self._is_store:
             return S3(self._target, **options)
         if kind == "files":

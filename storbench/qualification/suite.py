@@ -23,6 +23,7 @@ from storbench.base.units import (
     parse_size,
     parse_throughput,
 )
+from storbench.qualification import objects
 from storbench.results.limits import parse_limit
 from storbench.workloads.registry import KINDS
 from storbench.workloads.workload import Workload
@@ -70,6 +71,8 @@ class SavedSuite(Struct):
     unit: str = ""
     load: int | float | str | UnsetType = UNSET
     whole_units: _TomlBoolean = False
+    model: str = ""
+    full_size: int | float | str = 0
     defaults: dict[str, Any] = {}
     jobs: dict[str, dict[str, Any]] = {}
 
@@ -85,6 +88,7 @@ class SavedJob(Struct):
     unit_rate: int | float | str | UnsetType = UNSET
     mark: int | float | str | UnsetType = UNSET
     unless_load: _TomlBoolean = False
+    scale_depth: _TomlBoolean = False
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,7 @@ class SuiteJob:
     unit_rate: float  # operations per second for one unit of load; 0 if it runs in turn
     mark: float  # the share of its rate that it must achieve; 0 if it must keep up
     unless_load: bool  # it is left out when a load is asked for
+    scale_depth: bool  # its depth is that of one unit
 
 
 @dataclass(frozen=True)
@@ -113,6 +118,8 @@ class Suite:
     unit: str  # of an application's load, in the plural; empty for any other suite
     load: float | None  # that is asked for unless the user gives one
     whole_units: bool
+    model: str  # whose mark its jobs are held to, such as ResNet-50
+    full_size: int  # bytes that its jobs' times are scaled to; 0 for none
 
 
 def shipped_suites() -> list[str]:
@@ -143,7 +150,7 @@ def _suite(name: str, data: dict[str, Any]) -> Suite:
     if unknown := data.keys() - set(keys):
         raise Refused(f"{min(unknown)!r} is not a key of a suite; {suggest(min(unknown), keys)}")
     saved = convert(data, SavedSuite, nouns=_NOUNS)
-    kind = choice("block", "files", "s3")(saved.kind)
+    kind = choice("block", "files", "s3", "objects")(saved.kind)
     if not 1 <= len(saved.jobs) <= MAX_JOBS:
         raise Refused(f"it needs 1 to {MAX_JOBS} tables such as [jobs.NAME]")
     jobs = {}
@@ -161,7 +168,7 @@ def _suite(name: str, data: dict[str, Any]) -> Suite:
         bool(saved.inspect),
         parse_size(saved.dataset),
     )
-    if kind == "s3" and inspect:
+    if kind in ("s3", "objects") and inspect:
         raise Refused("inspect applies only to a volume; leave it out")
     if kind != "s3" and (validate or dataset):
         raise Refused("validate and dataset apply only to a store; leave them out")
@@ -179,6 +186,8 @@ def _suite(name: str, data: dict[str, Any]) -> Suite:
         unit=saved.unit,
         load=None if saved.load is UNSET else parse_load(saved.load, whole_units),
         whole_units=whole_units,
+        model=saved.model,
+        full_size=parse_size(saved.full_size),
     )
 
 
@@ -196,8 +205,11 @@ def _check_application(saved: SavedSuite, jobs: dict[str, SuiteJob]) -> None:
     is_paced = any(job.unit_rate for job in jobs.values())
     if saved.unit and not is_paced:
         raise Refused("it has a unit, but no job has a unit_rate; give one to each job of the load")
-    if len(saved.unit) > MAX_UNIT or not saved.unit.isprintable():
-        raise Refused(f"unit: give one line of at most {MAX_UNIT} characters")
+    for key, text in {"unit": saved.unit, "model": saved.model}.items():
+        if len(text) > MAX_UNIT or not text.isprintable():
+            raise Refused(f"{key}: give one line of at most {MAX_UNIT} characters")
+    if saved.full_size and (saved.kind != "objects" or is_paced):
+        raise Refused("full_size applies only to objects that are moved flat out; leave it out")
     needs_unit = is_paced or saved.whole_units or any(job.unless_load for job in jobs.values())
     if not saved.unit.strip() and (needs_unit or saved.load is not UNSET):
         raise Refused('an application needs a unit, as in unit = "commits per second"')
@@ -206,9 +218,11 @@ def _check_application(saved: SavedSuite, jobs: dict[str, SuiteJob]) -> None:
 def _job(kind: str, options: dict[str, Any]) -> SuiteJob:
     if len(repr(options)) > MAX_JOB_BYTES:
         raise Refused(f"it is over the limit of {format_size(MAX_JOB_BYTES)} for a job; shorten it")
-    workload = KINDS[kind].workload
+    workload = KINDS["s3" if kind == "objects" else kind].workload
     load = {name for name, option in workload.options().items() if option.identity}
     allowed = (load | _ALSO_ALLOWED) - _ALSO_FORBIDDEN
+    if kind == "objects":
+        allowed &= objects.OPTIONS
     if forbidden := options.keys() & {field.name for field in fields(workload)} - allowed:
         raise Refused(f"a suite can't set {min(forbidden)}; leave it out")
     saved = convert(options, SavedJob)
@@ -225,11 +239,14 @@ def _job(kind: str, options: dict[str, Any]) -> SuiteJob:
         unit_rate=_amount("unit_rate", saved.unit_rate, within(parse_rate, 0.001, MAX_RATE)),
         mark=_amount("mark", saved.mark, within(parse_share, 0.01, 1.0)),
         unless_load=bool(saved.unless_load),
+        scale_depth=bool(saved.scale_depth),
     )
     if job.unit_rate:
         _check_paced(job)
     elif job.mark:
         raise Refused("mark is a share of unit_rate; give that too")
+    elif job.scale_depth:
+        raise Refused("scale_depth applies only with a unit_rate; give that too")
     return job
 
 
