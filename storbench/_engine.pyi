@@ -96,6 +96,12 @@ def probe_queue(name: str, /) -> int:
 def count_stamps(data: bytes, offset: int, /) -> tuple[int, int, int]:
     """How many sectors of data read from `offset` are stamped, zero, and neither."""
 
+def identify_block(data: bytes, offset: int, key: int, file: int, /) -> tuple[int, int]:
+    """struct sb_block_found in csrc/block/verify.h, of a block that was read from `offset`."""
+
+def shuffled(count: int, seed: int, /) -> bytes:
+    """A region's blocks in the random order of its writes, as unsigned 64-bit numbers."""
+
 def s3_versions() -> dict[str, str]:
     """The versions of libcurl, its TLS library and OpenSSL, as loaded."""
 

@@ -60,6 +60,7 @@ static const struct sb_field fields[] = {
 	FIELD(sync_every),
 	FIELD(sync_data_only),
 	FIELD(sync_at_end),
+	FIELD(reports_syncs),
 	FIELD(flush_time),
 	FIELD(pattern),
 	FIELD(zeros_per_sector),
@@ -275,18 +276,14 @@ static void report_depths(const struct sb_block_loop *loop)
 		sb_run_count(loop->worker->run, names[level], loop->by_depth[level]);
 }
 
-/* Tells Python of each region: its thread, its file, the blocks written, and its inode. */
 static void report_regions(const struct sb_block_loop *loop)
 {
-	for (unsigned i = 0; i < loop->offsets.region_count; i++) {
-		const struct sb_region_plan *plan = &loop->offsets.regions[i].plan;
-		uint64_t inode =
-			sb_opens_files(loop->job) ? sb_opener_inode(&loop->opener, plan->file) : 0;
-		uint64_t row[] = { plan->thread, plan->file, plan->written, inode };
+	const struct sb_block_job *job = loop->job;
 
-		if (sb_opens_files(loop->job) || loop->job->verify_key)
-			sb_run_emit(loop->worker->run, row, sizeof(row));
-	}
+	if (job->reports_syncs || !(sb_opens_files(job) || job->verify_key))
+		return;
+	for (unsigned i = 0; i < loop->offsets.region_count; i++)
+		sb_block_loop_report(loop, i);
 }
 
 /* On Linux both priorities are the calling thread's own. */

@@ -142,6 +142,8 @@ const char *sb_block_check(const struct sb_run *run)
 	SB_REQUIRE(job->file_order <= SB_FILES_AT_RANDOM);
 	SB_REQUIRE(job->file_burst >= 1);
 	SB_REQUIRE(job->zeros_per_sector <= SECTOR);
+	/* Only then does a sync cover every write that its region has counted. */
+	SB_REQUIRE(!job->reports_syncs || (job->depth == 1 && plan->max_error_rate == 0));
 	if ((wrong = check_mix(job)) || (wrong = check_zones(job)) ||
 	    (wrong = check_verifying(job)))
 		return wrong;

@@ -90,6 +90,7 @@ struct sb_block_job {
 	uint64_t floor_window;
 	uint64_t least_idle; /* free places that the queue must have before it is refilled */
 	uint64_t sync_every, sync_data_only, sync_at_end;
+	uint64_t reports_syncs;	 /* is Python told of a region at each sync, and not at the end? */
 	uint64_t flush_time;	 /* how long the last sync may rightly take, beyond the timeout */
 	struct sb_bytes pattern; /* what to write over and over; empty for fresh data */
 	uint64_t zeros_per_sector;

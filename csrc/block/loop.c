@@ -69,6 +69,15 @@ void sb_block_loop_count_sync(struct sb_block_loop *loop, const struct sb_io *io
 		count_success(loop->worker, io, now - io->submitted);
 }
 
+void sb_block_loop_report(const struct sb_block_loop *loop, unsigned region)
+{
+	const struct sb_region_plan *plan = &loop->offsets.regions[region].plan;
+	uint64_t inode = sb_opens_files(loop->job) ? sb_opener_inode(&loop->opener, plan->file) : 0;
+	uint64_t row[] = { plan->thread, plan->file, plan->written, inode };
+
+	sb_run_emit(loop->worker->run, row, sizeof(row));
+}
+
 static bool passes_verification(struct sb_block_loop *loop, const struct sb_io *io)
 {
 	char detail[160];
@@ -204,6 +213,9 @@ static void complete(struct sb_block_loop *loop, struct sb_io *io, uint64_t now)
 					 io->size);
 		if (sb_has_floor(job) && !loop->checking_since)
 			sb_floor_count(&loop->floor, worker, io->op);
+		/* Once any I/O has failed, a later sync may succeed with the data gone. */
+		if (job->reports_syncs && io->op == SB_SYNC && !sb_run_is_aborted(worker->run))
+			sb_block_loop_report(loop, io->region);
 		if (job->sync_every && becomes_sync(loop, io))
 			return;
 	}

@@ -1,4 +1,4 @@
-/* The worker loop that all queues share. It takes no lock and allocates nothing. */
+/* The worker loop that all queues share. Unless it reports, it takes no lock or memory. */
 #ifndef SB_BLOCK_LOOP_H
 #define SB_BLOCK_LOOP_H
 
@@ -43,5 +43,8 @@ void sb_block_loop_run(struct sb_block_loop *loop);
 
 /* One that has just been made outside the queue. */
 void sb_block_loop_count_sync(struct sb_block_loop *loop, const struct sb_io *io);
+
+/* Tells Python of a region: its thread, its file, the blocks written, and its inode. */
+void sb_block_loop_report(const struct sb_block_loop *loop, unsigned region);
 
 #endif

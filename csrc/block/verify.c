@@ -142,3 +142,26 @@ const char *sb_verify_check(const struct sb_block_job *job, const struct sb_io *
 				   detail_size);
 	return kind;
 }
+
+struct sb_block_found sb_verify_identify(uint64_t key, uint64_t file, uint64_t offset,
+					 const char *data, size_t size, char *spare)
+{
+	struct identity found;
+
+	if (!read_header(data, &found)) {
+		struct sb_sectors sectors = sb_stamp_count(data, size, offset);
+		bool is_partly_written = sectors.stamped && (sectors.zero || sectors.other);
+
+		return (struct sb_block_found){ is_partly_written ? SB_BLOCK_TORN : SB_BLOCK_ABSENT,
+						0 };
+	}
+	if (found.key != key)
+		return (struct sb_block_found){ found.key > key ? SB_BLOCK_HIGHER_KEY
+								: SB_BLOCK_ABSENT,
+						0 };
+	if (found.file != file || found.offset != offset)
+		return (struct sb_block_found){ SB_BLOCK_MISPLACED, 0 };
+	generate(found, spare, size);
+	return (struct sb_block_found){ memcmp(data, spare, size) ? SB_BLOCK_TORN : SB_BLOCK_WHOLE,
+					found.generation };
+}

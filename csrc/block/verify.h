@@ -19,4 +19,21 @@ void sb_verify_fill(const struct sb_block_job *job, const struct sb_io *io);
 const char *sb_verify_check(const struct sb_block_job *job, const struct sb_io *io, void *spare,
 			    char *detail, size_t detail_size);
 
+enum sb_block_state {
+	SB_BLOCK_WHOLE,
+	SB_BLOCK_TORN, /* only a part of it is as it was written */
+	SB_BLOCK_MISPLACED,
+	SB_BLOCK_ABSENT,    /* it holds nothing that the run wrote */
+	SB_BLOCK_HIGHER_KEY /* the same, but it is a block of a run with a higher key */
+};
+
+struct sb_block_found {
+	uint64_t state;
+	uint64_t generation; /* 0 unless the header is the run's own for this place */
+};
+
+/* What a block holds, when its generation is not known. `spare` is overwritten. */
+struct sb_block_found sb_verify_identify(uint64_t key, uint64_t file, uint64_t offset,
+					 const char *data, size_t size, char *spare);
+
 #endif

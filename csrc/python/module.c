@@ -2,9 +2,12 @@
 #include "python/binding.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "block/block.h"
 #include "block/stamp.h"
+#include "block/verify.h"
+#include "core/shuffle.h"
 #include "core/signals.h"
 #include "s3/redact.h"
 #include "s3/s3.h"
@@ -30,6 +33,47 @@ static PyObject *count_stamps(PyObject *Py_UNUSED(module), PyObject *args)
 		return NULL;
 	sectors = sb_stamp_count(data, size, offset);
 	return Py_BuildValue("KKK", sectors.stamped, sectors.zero, sectors.other);
+}
+
+static PyObject *identify_block(PyObject *Py_UNUSED(module), PyObject *args)
+{
+	unsigned long long key, file, offset;
+	struct sb_block_found found;
+	const char *data;
+	Py_ssize_t size;
+	char *spare;
+
+	if (!PyArg_ParseTuple(args, "y#KKK", &data, &size, &offset, &key, &file))
+		return NULL;
+	if (!size || size % SB_SECTOR)
+		return PyErr_Format(PyExc_ValueError, "a block is made of whole sectors");
+	if (!(spare = PyMem_Malloc(size)))
+		return PyErr_NoMemory();
+	found = sb_verify_identify(key, file, offset, data, size, spare);
+	PyMem_Free(spare);
+	return Py_BuildValue("KK", found.state, found.generation);
+}
+
+static PyObject *shuffled(PyObject *Py_UNUSED(module), PyObject *args)
+{
+	unsigned long long seed;
+	struct sb_shuffle shuffle;
+	PyObject *places;
+	int count;
+
+	if (!PyArg_ParseTuple(args, "iK", &count, &seed))
+		return NULL;
+	if (count < 1)
+		return PyErr_Format(PyExc_ValueError, "there is nothing to shuffle");
+	if (!(places = PyBytes_FromStringAndSize(NULL, count * (Py_ssize_t)sizeof(uint64_t))))
+		return NULL;
+	sb_shuffle_init(&shuffle, count, seed);
+	for (int turn = 0; turn < count; turn++) {
+		uint64_t place = sb_shuffle_at(&shuffle, turn);
+
+		memcpy(PyBytes_AsString(places) + turn * sizeof(place), &place, sizeof(place));
+	}
+	return places;
 }
 
 static PyObject *s3_versions(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
@@ -146,6 +190,8 @@ static PyObject *caught_signal(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
 static PyMethodDef module_methods[] = {
 	{ "probe_queue", probe_queue, METH_VARARGS, NULL },
 	{ "count_stamps", count_stamps, METH_VARARGS, NULL },
+	{ "identify_block", identify_block, METH_VARARGS, NULL },
+	{ "shuffled", shuffled, METH_VARARGS, NULL },
 	{ "s3_versions", s3_versions, METH_NOARGS, NULL },
 	{ "sign", sign, METH_VARARGS, NULL },
 	{ "redact", redact, METH_VARARGS, NULL },

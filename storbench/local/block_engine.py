@@ -114,6 +114,7 @@ def start_load(
     inodes: Sequence[int] = (),
     reads_once: bool = False,
     tail_size: int = 0,
+    reports_syncs: bool = False,
 ) -> EngineHandle:
     """`files` are names and descriptors, which the engine duplicates.
 
@@ -122,6 +123,7 @@ def start_load(
     the directories that the workload holds.
     With `reads_once`, it ends when each block that was written has been read.
     Where less than a block is left of a region, it does I/Os of `tail_size`, if that is given.
+    With `reports_syncs`, it emits a region's count of writes whenever a sync has covered them.
     """
     threads, depth = workload.threads, workload.queue_depth or 1
     ops = 0 if workload.layout_only else workload.ops
@@ -141,6 +143,7 @@ def start_load(
         "sync_every": workload.fsync or workload.fdatasync,
         "sync_data_only": bool(workload.fdatasync),
         "sync_at_end": sync_at_end,
+        "reports_syncs": reports_syncs,
         "flushes": sync_at_end or workload.fsync_on_close,
         "flush_time": round(_flush_seconds(workload, regions) * 1e9),
         "nice": workload.nice % 2**64,

@@ -41,6 +41,7 @@ FILES = ScratchKind(".files", re.compile(r"[0-9]+(\.r)?"), OWN_MODE)
 DATASET = ScratchKind("", re.compile(r"dataset|copy|\.storbench-[0-9]+\.part"))
 _KINDS = {kind.suffix: kind for kind in (FILE, FILES, DATASET)}
 OWN_NAME = re.compile(r"storbench-(?P<number>[0-9a-f]{12})(?P<suffix>\.scratch|\.files|)")
+EVIDENCE = ".durability"  # a scratch file that is renamed to end so is no longer one, and stays
 
 _MARKER = "README"
 _MARK = b"storbench made this directory for one run, and removes it afterwards.\n"
@@ -220,7 +221,7 @@ def _remove_name(file: int, opened: ExitStack, route: str) -> None:
         _unlink(route, status)
         return
     moved = os.readlink(route_to(file))
-    is_left = bool(status.st_nlink) and not moved.endswith(" (deleted)")
+    is_left = bool(status.st_nlink) and not moved.endswith((" (deleted)", EVIDENCE))
     if is_left and stat.S_ISDIR(status.st_mode) and _names(moved, status):
         _unlink(moved, status)
         is_left = False
