@@ -9,8 +9,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from storbench.base.findings import Finding, finding, is_overruled, null_engine, reread, zero_reads
 from storbench.base.units import format_size, listed
 from storbench.linux.counters import DiskCounters, DiskSampler, DiskTraffic
@@ -23,6 +21,7 @@ from storbench.local.target import queue_setting
 from storbench.local.traffic import StorageRoute
 from storbench.results.measurement import Details
 from storbench.results.result import Result
+from storbench.results.series import np
 from storbench.runner.engine import EngineHandle
 from storbench.workloads.block import Block
 

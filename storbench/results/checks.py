@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 import storbench
 from storbench.base.errors import PreparationFailed
 from storbench.base.findings import (
@@ -27,7 +25,7 @@ from storbench.results.downtime import downtime_by_interval, ends_in_stall, with
 from storbench.results.measurement import Metrics, ThreadUsage
 from storbench.results.metrics import latency_samples
 from storbench.results.result import Result
-from storbench.results.series import Floats
+from storbench.results.series import Floats, np
 from storbench.results.timeline import TICK, is_counted
 
 _ALLOW_ERRORS = " If errors are expected, raise max_error_rate."
@@ -281,7 +279,7 @@ ROUND = 0.005
 DEEP_QUEUE = 24
 IN_WAVES = 0.1  # how far the completions in a window stray from their median
 # The leading digits of the limits that are sold, in operations, MB or MiB a second.
-_ROUND_NUMBERS = np.array([*range(100, 300, 10), *range(300, 1001, 50), 125, 128, 256, 512, 640])
+_ROUND_NUMBERS = (*range(100, 300, 10), *range(300, 1001, 50), 125, 128, 256, 512, 640)
 
 
 def _windows(result: Result, amounts: Floats, width: float) -> tuple[Floats, Floats]:
@@ -397,7 +395,7 @@ def _level(result: Result, amounts: Floats) -> tuple[float, float]:
 
 def _is_round(number: float) -> bool:
     digits = number / 10 ** (math.floor(math.log10(number)) - 2)
-    return bool(np.abs(digits / _ROUND_NUMBERS - 1).min() <= ROUND)
+    return bool(np.abs(np.divide(digits, _ROUND_NUMBERS) - 1).min() <= ROUND)
 
 
 def _is_throttled(result: Result) -> bool:

@@ -6,12 +6,10 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from storbench.base.findings import finding
 from storbench.base.units import format_duration, plural
 from storbench.results.measurement import Details, M, Measurement
-from storbench.results.series import Floats
+from storbench.results.series import Floats, np
 from storbench.results.timeline import TICK, is_counted
 
 SHORTEST = 0.5  # as in csrc/core/pauses.h

@@ -11,7 +11,6 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
-import numpy as np
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from storbench.base import forms
@@ -21,7 +20,7 @@ from storbench.results.limits import Check, check_all, parse_limit
 from storbench.results.measurement import Metrics, Status, ThreadUsage
 from storbench.results.metadata import SavedEnvironment, check_details, check_workload, parse_time
 from storbench.results.result import Result
-from storbench.results.series import BUCKETS, Floats, Ints, Series, Window, WorkDone
+from storbench.results.series import BUCKETS, Floats, Ints, Series, Window, WorkDone, np
 from storbench.results.timeline import COLUMNS, Samples, Timeline
 from storbench.results.verdict import Outcome
 from storbench.workloads.labels import headline

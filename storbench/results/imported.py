@@ -6,13 +6,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from storbench.base.errors import Refused
 from storbench.base.findings import Finding, finding
 from storbench.base.units import format_duration
 from storbench.results.result import Result, join_jobs, summed
-from storbench.results.series import Series, Window, bucket_of
+from storbench.results.series import Series, Window, bucket_of, np
 from storbench.results.timeline import Timeline, is_counted
 
 MAX_PARTS = 4096  # as many threads as fio can run on one host

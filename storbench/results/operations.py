@@ -3,25 +3,32 @@
 import os
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from storbench.base.errors import Refused, refusing_os_errors
 from storbench.base.inputs import check_readable
 from storbench.base.outputs import LOG_MAGIC
 from storbench.results.measurement import Measurement
+from storbench.results.series import Array, np
 
 # struct sb_record in csrc/core/log.h. The file starts with a header of the same size.
-RECORD = np.dtype(
-    [
-        *((name, "<u8") for name in ("time", "latency", "offset", "size")),
-        *(("source", "<u4"), ("thread", "<u2"), ("series", "u1"), ("error", "u1")),
-    ]
-)
-HEADER = LOG_MAGIC.ljust(RECORD.itemsize, b"\0")
-_CHUNK = 2**18  # records
+_RECORD = [
+    *((name, "<u8") for name in ("time", "latency", "offset", "size")),
+    *(("source", "<u4"), ("thread", "<u2"), ("series", "u1"), ("error", "u1")),
+]
+_RECORD_SIZE = 40
+HEADER = LOG_MAGIC.ljust(_RECORD_SIZE, b"\0")
+_CHUNK = 2**15  # records
+_TEXT = "u2"  # the type of a text's number
+_COLUMNS = {
+    "time": "f8",
+    "job": _TEXT,
+    "kind": _TEXT,
+    "offset": "i8",
+    "size": "i8",
+    "latency": "f8",
+    "error": _TEXT,
+    "thread": "u2",
+}
 
 
 def logged_parts(result: Measurement, name: str = "") -> Iterator[tuple[str, Measurement]]:
@@ -36,7 +43,7 @@ def logged_parts(result: Measurement, name: str = "") -> Iterator[tuple[str, Mea
         yield from (found for run in result.hosts.values() for found in logged_parts(run, name))
 
 
-def records_of(run: Measurement, path: str | None = None) -> Iterator[NDArray[Any]]:
+def records_of(run: Measurement, path: str | None = None) -> Iterator[Array]:
     """A single run's records in chunks, with their times counted from its start.
 
     Of a period or a steady window, only those inside it.
@@ -50,8 +57,8 @@ def records_of(run: Measurement, path: str | None = None) -> Iterator[NDArray[An
         with open(path, "rb") as file:
             if file.read(len(HEADER)) != HEADER:
                 raise Refused(f"{path} is not a log of operations; check the path")
-            while data := file.read(_CHUNK * RECORD.itemsize):
-                records = np.frombuffer(data, RECORD, len(data) // RECORD.itemsize)
+            while data := file.read(_CHUNK * _RECORD_SIZE):
+                records = np.frombuffer(data, _RECORD, len(data) // _RECORD_SIZE)
                 records = records[records["source"] == log["source"]]
                 found += len(records)
                 records = records[(records["time"] >= begin) & (records["time"] <= end)]
@@ -64,30 +71,47 @@ def records_of(run: Measurement, path: str | None = None) -> Iterator[NDArray[An
         )
 
 
-def columns_of(result: Measurement, path: str | os.PathLike[str] | None) -> dict[str, NDArray[Any]]:
-    """In the order of completion. `kind`, `error` and `job` are text."""
+def columns_of(result: Measurement, path: str | os.PathLike[str] | None) -> dict[str, Array]:
+    """In the order of completion. `kind`, `error` and `job` are text.
+
+    A log can be most of the memory, so columns grow in place, and only one at a time is copied.
+    """
     parts = list(logged_parts(result))
     if not parts:
         raise Refused("this run kept no log of its operations; give its workload an `op_log`")
     given = None if path is None else os.path.expanduser(path)
-    tables = [_columns(result, job, run, given) for job, run in parts]
-    order = np.argsort(np.concatenate([table["time"] for table in tables]), kind="stable")
-    names = [name for name in tables[0] if name != "job" or len(result.jobs) > 1]
-    return {name: np.concatenate([table[name] for table in tables])[order] for name in names}
+    texts: dict[str | None, int] = {}
+    packed = {name: bytearray() for name in _COLUMNS if name != "job" or len(result.jobs) > 1}
+    for job, run in parts:
+        for records in records_of(run, given):
+            values = _values(records, result, job, run, texts)
+            for name in packed:
+                packed[name] += values[name].astype(_COLUMNS[name]).data
+    columns = {name: np.frombuffer(packed.pop(name), _COLUMNS[name]) for name in list(packed)}
+    order = np.argsort(columns["time"], kind="stable")
+    for name in columns:
+        columns[name] = columns[name][order]
+    del order
+    for name in columns.keys() & {"job", "kind", "error"}:
+        columns[name] = np.array(list(texts), object)[columns[name]]
+    return columns
 
 
-def _columns(
-    whole: Measurement, job: str, run: Measurement, path: str | None
-) -> dict[str, NDArray[Any]]:
+def _values(
+    records: Array, whole: Measurement, job: str, run: Measurement, texts: dict[str | None, int]
+) -> dict[str, Array]:
+    """A text is given as its number in `texts`, which is added to."""
+
+    def numbered(names: list[str | None], places: Array) -> Array:
+        numbers = [texts.setdefault(name, len(texts)) for name in names]
+        return np.array(numbers, _TEXT).take(places, mode="clip")
+
     log = run.details["op_log"]
-    records = np.concatenate([np.empty(0, RECORD), *records_of(run, path)])
     return {
         "time": records["time"] / 1e9 + (run.started - whole.started).total_seconds(),
-        "job": np.full(len(records), job, object),
-        "kind": np.array(log["series"], object).take(records["series"], mode="clip"),
-        "offset": records["offset"].astype(np.int64),
-        "size": records["size"].astype(np.int64),
+        "job": numbered([job], np.zeros(len(records), int)),
+        "kind": numbered([*log["series"]], records["series"]),
         "latency": records["latency"] / 1e9,
-        "error": np.array([None, *log["errors"]], object).take(records["error"], mode="clip"),
-        "thread": records["thread"],
+        "error": numbered([None, *log["errors"]], records["error"]),
+        **{name: records[name] for name in ("offset", "size", "thread")},
     }

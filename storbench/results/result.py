@@ -9,8 +9,6 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-
 from storbench.base.errors import Refused
 from storbench.base.findings import MOST_JOBS_QUOTED, Finding, merged, parse_codes
 from storbench.base.units import (
@@ -25,6 +23,7 @@ from storbench.results.limits import Check, check_all, objection
 from storbench.results.measurement import Details, Measurement, inputs_of
 from storbench.results.metrics import jobs_of
 from storbench.results.operations import columns_of
+from storbench.results.series import np
 from storbench.results.timeline import Timeline
 from storbench.results.verdict import Judged, Outcome, Verdict, referee
 

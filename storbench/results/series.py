@@ -7,31 +7,67 @@ in flight at an edge of the measured window gives only its share. See csrc/core/
 
 import math
 import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Self, TypeAlias
-
-import numpy as np
-from numpy.typing import NDArray
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from storbench.base.errors import Refused
+from storbench.base.threads import in_background
 from storbench.base.units import format_duration
 
-Ints: TypeAlias = NDArray[np.int64]
-Floats: TypeAlias = NDArray[np.float64]
+
+def load_numpy() -> Future[Any]:
+    """Off the main thread, where Ctrl-C could leave it half loaded and so cost the result."""
+    if "numpy" not in sys.modules:
+        return in_background(lambda: import_module("numpy"))
+    loaded: Future[Any] = Future()
+    loaded.set_result(None)
+    return loaded
+
+
+class _LazyNumPy:
+    """Only results need NumPy, and loading it would be a third of the time before a load starts."""
+
+    def __getattr__(self, name: str) -> Any:
+        load_numpy().result()
+        vars(self)[name] = value = getattr(import_module("numpy"), name)
+        return value
+
+
+if TYPE_CHECKING:
+    import numpy
+    from numpy.typing import NDArray
+
+    np = numpy
+    Ints: TypeAlias = NDArray[np.int64]
+    Floats: TypeAlias = NDArray[np.float64]
+    Array: TypeAlias = NDArray[Any]
+else:
+    np = _LazyNumPy()
+    Ints = Floats = Array = Any
 
 _BUCKET_BITS = 7
 _LATENCY_BITS = 42
 BUCKETS = (_LATENCY_BITS - _BUCKET_BITS + 1) << _BUCKET_BITS
 
-_indexes = np.arange(BUCKETS + 1, dtype=np.int64)
-_shifts = np.maximum((_indexes >> _BUCKET_BITS) - 1, 0)
-EDGES_NS: Ints = (_indexes - _shifts * 2**_BUCKET_BITS) * 2**_shifts
-MIDPOINTS: Floats = (EDGES_NS[:-1] + EDGES_NS[1:] - 1) / 2e9
+
+def edges_ns(buckets: Ints) -> Ints:
+    """Where each begins."""
+    shifts = np.maximum((buckets >> _BUCKET_BITS) - 1, 0)
+    edges: Ints = (buckets - shifts * 2**_BUCKET_BITS) * 2**shifts
+    return edges
+
+
+def midpoints(buckets: Ints) -> Floats:
+    """In seconds."""
+    return (edges_ns(buckets) + edges_ns(buckets + 1) - 1) / 2e9
 
 
 def bucket_of(nanoseconds: Ints) -> Ints:
-    return np.minimum(np.searchsorted(EDGES_NS, nanoseconds, side="right") - 1, BUCKETS - 1)
+    return np.searchsorted(edges_ns(np.arange(BUCKETS)), nanoseconds, side="right") - 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,7 +92,7 @@ class Latency:
     def stddev(self) -> float:
         if not self.count or "stddev" in self.reported:
             return self.reported.get("stddev", math.nan)
-        values = np.clip(MIDPOINTS[self.buckets], self.min, self.max)
+        values = np.clip(midpoints(self.buckets), self.min, self.max)
         return math.sqrt(np.average((values - self.mean) ** 2, weights=self.counts))
 
     def percentile(self, percent: float) -> float:
@@ -72,7 +108,7 @@ class Latency:
             return self.max
         if rank <= 1:
             return self.min
-        middle = MIDPOINTS[self.buckets[np.searchsorted(np.cumsum(self.counts), rank)]]
+        middle = midpoints(self.buckets[np.searchsorted(np.cumsum(self.counts), rank)])
         return float(np.clip(middle, self.min, self.max))
 
     def __getattr__(self, name: str) -> float:

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
-import numpy as np
-
 from storbench.results.series import (
     Floats,
     Ints,
@@ -15,6 +13,7 @@ from storbench.results.series import (
     Series,
     Window,
     WorkDone,
+    np,
     seconds_before,
     settled,
 )

@@ -7,8 +7,6 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-import numpy as np
-
 from storbench import _engine
 from storbench.base.errors import PreparationFailed
 from storbench.base.progress import Counts
@@ -17,7 +15,7 @@ from storbench.results.downtime import judge_pauses, stall_at
 from storbench.results.interval import Cell
 from storbench.results.measurement import Details, ThreadUsage
 from storbench.results.result import Result
-from storbench.results.series import Ints
+from storbench.results.series import Ints, np
 from storbench.results.timeline import TICK, Samples, Timeline
 from storbench.runner.context import SLICE, RunContext
 from storbench.workloads.workload import Workload

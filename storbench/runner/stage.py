@@ -15,6 +15,7 @@ from storbench.results.checks import with_host, with_run_findings
 from storbench.results.downtime import with_stalls
 from storbench.results.interval import Interval
 from storbench.results.result import Result
+from storbench.results.series import load_numpy
 from storbench.runner.context import SLICE, RunContext, ended_by
 from storbench.runner.driver import Job, driver_for, take_step
 from storbench.runner.engine import abort_and_wait
@@ -22,6 +23,8 @@ from storbench.runner.live import IntervalReader, IntervalStream, by_period
 from storbench.runner.op_log import RECORDS, OperationLog
 from storbench.runner.steady import WindowKeeper
 from storbench.workloads.workload import Workload
+
+_NUMPY_SECONDS = 0.5  # to load it, on a slow machine
 
 
 def run_stage(
@@ -142,7 +145,7 @@ class _Stage:
                 while not load.ready(SLICE):
                     self._context.check_interrupt()
             if not any(load.counts().failure for load in loads):
-                start = self._release()
+                start = self._release_and_load_numpy()
                 reader = IntervalReader(self._jobs, start, self._stream.step)
                 self._stream.results_so_far = self._results_so_far
                 self._watch(start, reader)
@@ -157,6 +160,22 @@ class _Stage:
             if reader:
                 self._stream.send(reader.rest())
         return False
+
+    def _release_and_load_numpy(self) -> float:
+        """In a warm-up that has the time, and not while a rate is being timed.
+
+        A load of a set amount may be over first, and leaves it to whatever needs the figures.
+        """
+        workloads = [job.workload for job in self._jobs.values()]
+        has_time = all((each.warmup or 0) >= _NUMPY_SECONDS for each in workloads)
+        is_timed = not all(each.has_io_limit for each in workloads)
+        # The caller of `start` goes on, and a fork would inherit the import's lock.
+        if self._context.until_stopped or (is_timed and not has_time):
+            load_numpy().result()
+        start = self._release()
+        if has_time:
+            load_numpy()
+        return start
 
     def _release(self) -> float:
         start = self._context.cancellation.start_time()
@@ -203,6 +222,7 @@ class _Stage:
                 if running:
                     self._stream.send(reader.due())
                     self._stream.send_result_if_due()
+        load_numpy().result()  # here, where Ctrl-C keeps the figures
 
     def _show_latency(self, interval: Interval) -> None:
         for name in self._tasks.keys() & interval.cells.keys():

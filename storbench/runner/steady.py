@@ -6,15 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
-import numpy as np
-
 from storbench.base.errors import Refused
 from storbench.base.findings import finding
 from storbench.base.units import format_duration
 from storbench.results.downtime import pause_details
 from storbench.results.interval import Cell, Interval, timeline_of
 from storbench.results.result import Result
-from storbench.results.series import Ints
+from storbench.results.series import Ints, np
 from storbench.results.timeline import COLUMNS, MAX, MAX_INTERVALS, TICK, Samples, is_counted
 from storbench.workloads.workload import SteadyRule, Workload
 

@@ -36,7 +36,7 @@ def as_frame(subject: Displayed, *options: Any) -> "DataFrame":
 def as_table(columns: dict[str, Any]) -> "DataFrame":
     from storbench.views import frames
 
-    return frames.frame(columns)
+    return frames.frame_around(columns)
 
 
 def write_csv(subject: Any, path: str | os.PathLike[str], *options: Any) -> None:

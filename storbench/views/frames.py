@@ -224,11 +224,22 @@ def _seconds(result: Result) -> list[Record]:
     return _with_downtime(records, [down[place] for place in places])
 
 
-def frame(records: Sequence[Record] | dict[str, Any]) -> "DataFrame":
+def frame(records: Sequence[Record]) -> "DataFrame":
     with needing_plot_extra():
         import pandas
 
     return pandas.DataFrame(records)
+
+
+def frame_around(columns: dict[str, Any]) -> "DataFrame":
+    """Of arrays, which are not copied."""
+    with needing_plot_extra():
+        import pandas
+
+    # Inferring a type from a whole column of text would take several times its memory.
+    types = {n: pandas.Series([*set(c)]).dtype for n, c in columns.items() if c.dtype == object}
+    typed = {n: pandas.Series(c, dtype=types.get(n), copy=False) for n, c in columns.items()}
+    return pandas.DataFrame(typed, copy=False)
 
 
 def save_csv(

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import storbench as sb
 from storbench.results.file import to_json
-from storbench.results.series import BUCKETS, EDGES_NS, MIDPOINTS, bucket_of
+from storbench.results.series import BUCKETS, bucket_of, edges_ns, midpoints
 from storbench.results.timeline import MAX_INTERVALS, Timeline
 
 samples = st.lists(st.integers(1, 3600 * 10**9), min_size=1, max_size=200)
@@ -36,9 +36,10 @@ def result():
 
 
 def test_every_bucket_is_within_half_a_percent_from_a_nanosecond_to_an_hour():
-    assert EDGES_NS[BUCKETS] > 3600e9
-    for ends in (EDGES_NS[1:-1], EDGES_NS[2:] - 1):
-        assert np.abs(MIDPOINTS[1:] * 1e9 / ends - 1).max() < 0.004
+    edges = edges_ns(np.arange(BUCKETS + 1))
+    assert edges[BUCKETS] > 3600e9
+    for ends in (edges[1:-1], edges[2:] - 1):
+        assert np.abs(midpoints(np.arange(1, BUCKETS)) * 1e9 / ends - 1).max() < 0.004
 
 
 @given(samples, st.sampled_from([0, 1, 50, 90, 99, 99.9, 100]))

@@ -4,8 +4,6 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from storbench.dialects.fio.clones import directions
 from storbench.dialects.fio.files import series_of
 from storbench.dialects.fio.metrics import DIRECTIONS, samples
@@ -13,7 +11,7 @@ from storbench.dialects.fio.options import READ, Section
 from storbench.dialects.fio.planning import ReportedJob, Translation
 from storbench.results.operations import records_of
 from storbench.results.result import Result
-from storbench.results.series import Ints
+from storbench.results.series import Ints, np
 from storbench.results.timeline import BYTES, MAX, OPS, SUM, Samples
 from storbench.workloads.plan import Plan
 

@@ -8,15 +8,13 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-import numpy as np
-
 from storbench.dialects.fio.command import VERSION, FioCommand
 from storbench.dialects.fio.files import block_size, ios_per_file, series_of
 from storbench.dialects.fio.options import FILE_ENGINES, Section
 from storbench.dialects.fio.planning import STEADY_METRICS, ReportedJob, criterion_of
 from storbench.results.measurement import Metrics
 from storbench.results.result import Result, overlaid, pool_runs, summed
-from storbench.results.series import MIDPOINTS, Floats, Latency
+from storbench.results.series import Floats, Latency, midpoints, np
 from storbench.results.timeline import Timeline
 from storbench.runner.live import UNFINISHED
 
@@ -253,7 +251,7 @@ def _sampled(prefix: str, deviation: str, rates: Floats) -> dict[str, float]:
 def _latency(latency: Latency, percents: Sequence[float], bins: bool) -> dict[str, Any]:
     if not latency.count:
         return {"min": 0, "max": 0, "mean": 0.0, "stddev": 0.0, "N": 0}
-    counted = zip(MIDPOINTS[latency.buckets], latency.counts, strict=True)
+    counted = zip(midpoints(latency.buckets), latency.counts, strict=True)
     return {
         "min": round(latency.min * 1e9),
         "max": round(latency.max * 1e9),
@@ -270,7 +268,7 @@ def _spread(latency: Latency) -> dict[str, dict[str, float]]:
     units = {"latency_ns": 1e-9, "latency_us": 1e-6, "latency_ms": 1e-3}
     bounds = [(key, str(step), step * unit) for key, unit in units.items() for step in _STEPS]
     bounds += [("latency_ms", "2000", 2.0), ("latency_ms", ">=2000", math.inf)]
-    places = np.searchsorted([bound for *_, bound in bounds], MIDPOINTS[latency.buckets], "right")
+    places = np.searchsorted([bound for *_, bound in bounds], midpoints(latency.buckets), "right")
     counts = np.bincount(places, latency.counts, len(bounds))
     spread: dict[str, dict[str, float]] = {key: {} for key in units}
     for (key, label, _), count in zip(bounds, counts, strict=True):

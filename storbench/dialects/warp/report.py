@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from storbench.results.measurement import Metrics
 from storbench.results.result import Result
-from storbench.results.series import Latency
+from storbench.results.series import Latency, np
 
 _NAMES = {"delete": "DELETE", "get": "GET", "list": "LIST", "put": "PUT", "head": "STAT"}
 _REQUESTS = {"Avg": "mean", "50%": "p50", "90%": "p90", "99%": "p99"}

@@ -18,7 +18,7 @@ from storbench.results.limits import Check
 from storbench.results.measurement import Metrics
 from storbench.results.metrics import Metric, narrowed, parse_metric
 from storbench.results.result import Result
-from storbench.results.series import BUCKETS, MIDPOINTS, Floats
+from storbench.results.series import BUCKETS, Floats, midpoints
 from storbench.results.timeline import BYTES, OPS, TICK, Timeline, is_counted
 from storbench.views.plots.style import (
     GREEN,
@@ -270,7 +270,7 @@ def _draw_percentiles(ax: Axes, result: Result, options: PlotOptions) -> str:
 def _draw_heatmap(ax: Axes, result: Result, options: PlotOptions) -> str:
     timeline = result.timeline.coarsened(_MOST_STEPS)
     intervals, buckets = np.divmod(timeline.track.keys, BUCKETS)
-    latencies = np.maximum(MIDPOINTS[buckets], 1e-9)
+    latencies = np.maximum(midpoints(buckets), 1e-9)
     rows = np.geomspace(latencies.min() / 1.3, latencies.max() * 1.3, _HEAT_ROWS + 1)
     rates = timeline.track.counts / timeline.widths[intervals]
     cells = np.histogram2d(

@@ -1,0 +1,66 @@
+"""What a command loads before its load starts, and what reading a log takes."""
+
+import json
+import subprocess
+import sys
+import tracemalloc
+from datetime import datetime
+
+import pandas
+import pytest
+
+import storbench as sb
+
+# Runs the command, and prints when each module began to load.
+WATCHED = """
+import atexit, json, sys, time
+loaded = {}
+
+class Watcher:
+    def find_spec(name, *_):
+        loaded.setdefault(name, time.time())
+
+sys.meta_path.insert(0, Watcher)
+atexit.register(lambda: print(json.dumps(loaded), file=sys.stderr))
+from storbench.cli import main
+main()
+"""
+
+
+def loaded_by(*args):
+    """The modules that loaded before the run began to measure, and all that did."""
+    command = [sys.executable, "-P", "-c", WATCHED, *map(str, args), "--save=-"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    started = datetime.fromisoformat(json.loads(done.stdout)["started"]).timestamp()
+    loaded = json.loads(done.stderr.splitlines()[-1])
+    return {name for name, when in loaded.items() if when < started}, loaded.keys()
+
+
+NULL = ("block", "nowhere", "--engine=null")
+
+
+def test_a_load_of_a_set_amount_starts_before_numpy_loads():
+    before, ever = loaded_by(*NULL, "--ops=1")
+    assert "numpy" in ever - before
+    assert not before & {"rich", "botocore", "msgspec"}
+
+
+def test_numpy_does_not_load_while_a_rate_is_timed():
+    before, _ = loaded_by(*NULL, "--duration=10ms", "--warmup=0")
+    assert "numpy.linalg" in before  # one of its last parts
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_reading_a_log_takes_little_more_memory_than_its_size(tmp_path, jobs):
+    log = tmp_path / "log"
+    job = sb.Block("nowhere", engine="null", ops=500_000 // jobs, op_log=log)
+    result = sb.run({str(number): job for number in range(jobs)})
+    pandas.DataFrame({"text": ["loads what pandas needs"]})
+    tracemalloc.start()
+    try:
+        operations = result.operations()
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert len(operations) == 500_000
+    assert peak < 1.8 * log.stat().st_size
