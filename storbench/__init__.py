@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from storbench.gates.compare import compare as compare
     from storbench.gates.comparison import Comparison as Comparison
     from storbench.qualification.inspection import inspect as inspect
+    from storbench.qualification.recorder import record as record
     from storbench.qualifying import qualify as qualify
     from storbench.results.result import Result as Result
     from storbench.runner.run import Running as Running
@@ -76,6 +77,7 @@ _HOMES = {
     "plot_history": "views.gates",
     "prepare": "runner.run",
     "qualify": "qualifying",
+    "record": "qualification.recorder",
     "report": "views.report",
     "run": "runner.run",
     "start": "runner.run",

@@ -1,19 +1,21 @@
 """The commands that judge a volume, a store or a client's set-up as a whole."""
 
 import os
+import shlex
 from collections.abc import Callable
 from typing import Any
 
 import click
 
-from storbench.base.errors import Refused
+from storbench.base.errors import Interrupted, Refused, RunFailed
 from storbench.base.options import Group
 from storbench.base.progress import Progress
+from storbench.base.text import printable
 from storbench.base.units import plural
 from storbench.cli.command import Command, F, flag, path_argument
 from storbench.cli.flags import RunFlags, given, output_flags, workload_flags
 from storbench.cli.running import keep_to_unit_of, measure_and_report, reserve_outputs, show
-from storbench.cli.status import exit_status, say, status_of
+from storbench.cli.status import FAILED, INTERRUPTED, complain, exit_status, say, status_of
 from storbench.validation import OPTIONS
 from storbench.workloads.block import Block
 from storbench.workloads.s3 import ACCESS_OPTIONS, S3
@@ -167,6 +169,44 @@ def inspect_command(path: str) -> int:
     inspection = inspect(path)
     show(inspection)
     return status_of(Verdict(failures=tuple(each.name for each in inspection.differences)))
+
+
+@click.command(cls=Command)
+@path_argument("path")
+@flag("--duration", metavar="TIME", required=True, help="How long to watch, such as 1h or 7d.")
+@flag("-o", "--output", metavar="FILE", required=True, help="The suite to write, a new TOML file.")
+def record_command(path: str, duration: str, output: str) -> int:
+    """Watch the device under PATH while an application runs, and write its load as a suite.
+
+    One unit of the suite's load is the busiest sustained period, and `qualify` holds another volume
+    to it. Recording needs no root and adds no I/O: it reads the kernel's counters once a second,
+    and writes the suite at the end. Ctrl-C keeps what was recorded.
+
+    Examples:
+    storbench record /var/lib/postgresql --duration 1h -o app.toml
+    storbench record /dev/nvme1n1 --duration 7d -o week.toml
+    """
+    from storbench.base.outputs import is_stdout
+    from storbench.qualification.recorder import record
+
+    stopped = ""
+    try:
+        recording = record(path, duration, output)
+    except Interrupted as interruption:
+        recording, stopped = interruption.result, str(interruption)
+    except RunFailed as failure:
+        click.echo(failure.result.text, nl=False)
+        return complain(f"{failure}. The suite is on standard output instead", FAILED)
+    if recording:
+        lines = [recording.heading, *(f"  {job}" for job in recording.jobs.values())]
+        lines += recording.notes
+        if not is_stdout(output):
+            lines += [
+                f"Wrote {printable(output)}, which also says what counters can't show. Next:",
+                f"  storbench qualify DIRECTORY --suite {shlex.quote(printable(output))}",
+            ]
+        say("\n".join(lines), stderr=is_stdout(output))
+    return complain(stopped, INTERRUPTED) if stopped else 0
 
 
 @click.command(cls=Command)

@@ -2,12 +2,21 @@
 
 import re
 import time
+from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from storbench.linux.devices import SECTOR, SYSFS, lowest_disks, setting, whole_disk
+from storbench.linux.devices import (
+    SECTOR,
+    SYSFS,
+    counting_devices,
+    lowest_disks,
+    members_of,
+    setting,
+    whole_disk,
+)
 from storbench.linux.mounts import unescape
 from storbench.linux.process import process_ids, read_text
 from storbench.linux.storage import Storage, StorageKey, find_storage, key_of_path
@@ -15,6 +24,8 @@ from storbench.linux.storage import Storage, StorageKey, find_storage, key_of_pa
 _STAT_FIELDS = (
     *(f"{op}_{name}" for op in ("read", "write") for name in ("ios", "merges", "sectors", "ticks")),
     *("in_flight", "io_ticks", "in_queue"),
+    *("discard_ios", "discard_merges", "discard_sectors", "discard_ticks"),  # since Linux 4.18
+    *("flush_ios", "flush_ticks"),  # since 5.5
 )
 _NFS_BYTES = re.compile(
     r"^device \S+ mounted on (\S+) with fstype nfs.*\n(?:\t.*\n)*?"
@@ -22,6 +33,7 @@ _NFS_BYTES = re.compile(
     re.M,
 )
 _RDMA_WORD = 4  # bytes, the unit of a port's counters
+_WRAP = 2**32  # of the milliseconds in a device's `stat`, and of all its fields on a 32-bit kernel
 
 
 class Flow(NamedTuple):
@@ -105,6 +117,60 @@ class DiskSampler:
         stats = {device: _stats(device) for device in {*watched, *map(whole_disk, watched)}}
         traffic = {device: _traffic(stats[device]) for device in watched}
         return DiskCounters(traffic, _own_bytes(), stats)
+
+
+class ActivityCounter:
+    """Adds up what these devices do from now on, for any length of time, if it is read often.
+
+    The totals have the names of the fields of `stat`. `disk_write_ios` is the writes of the disks
+    that count the flushes, which are more than the devices' own if others share those disks.
+    """
+
+    def __init__(self, devices: list[Path]) -> None:
+        self._devices = devices
+        self._latest: dict[Path, dict[str, int]] = {}
+        self._totals: Counter[str] = Counter()
+        self.read()
+
+    def read(self) -> Counter[str] | None:
+        """None once the devices are gone. Paths may come and go meanwhile."""
+        own = [path for device in self._devices for path in counting_devices(device)]
+        disks = [paths for device in self._devices for paths in _disks_under(device)]
+        before = self._latest
+        self._latest = {device: _stats(device) for device in set(own).union(*disks)}
+        if not any(self._latest[device] for device in own):
+            return None
+
+        def done_by(devices: list[Path]) -> Counter[str]:
+            changes = (_growth(before.get(each, {}), self._latest[each]) for each in devices)
+            return sum(changes, Counter())
+
+        done = done_by(own)
+        done["io_ticks"] = max(done_by([device])["io_ticks"] for device in own)
+        # Only whole disks count flushes, and a stack passes each flush to all of its members.
+        disk = max(map(done_by, disks), key=lambda done: done["flush_ios"])
+        done["flush_ios"], done["flush_ticks"] = disk["flush_ios"], disk["flush_ticks"]
+        done["disk_write_ios"] = disk["write_ios"]
+        self._totals = self._totals + done
+        return self._totals
+
+
+def _disks_under(device: Path) -> list[list[Path]]:
+    """The whole disk of each layer, as the devices that count for it."""
+    lower = (paths for member in members_of(device) for paths in _disks_under(member))
+    return [counting_devices(whole_disk(device)), *lower]
+
+
+def _growth(then: dict[str, int], now: dict[str, int]) -> Counter[str]:
+    """Between two close readings of `stat`. Nothing if the device was replaced by another."""
+    growth: Counter[str] = Counter()
+    for name, change in _change(then, now).items():
+        if name == "in_flight":
+            continue
+        if change < 0 and not 0 <= change + _WRAP < _WRAP // 16:
+            return Counter()
+        growth[name] = change if change >= 0 else change + _WRAP
+    return growth
 
 
 def _flow_between(then: Flow, now: Flow) -> Flow:
