@@ -10,7 +10,7 @@ from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from storbench.base import forms
-from storbench.base.errors import Refused
+from storbench.base.errors import Refused, refusals_about
 from storbench.base.inputs import CHUNK, Input, read_limited
 from storbench.base.outputs import write_atomically
 from storbench.base.text import printable
@@ -70,10 +70,8 @@ def load(path: str | os.PathLike[str]) -> Any:
 def load_kind(path: str | os.PathLike[str], kinds: Container[str]) -> Any:
     try:
         content = read_limited(path, *_SAVED, partial(_check_start, path))
-        try:
+        with refusals_about(path):
             loaded = _parse(content, kinds)
-        except Refused as error:
-            raise Refused(f"{path}: {error}") from None
     except Refused:
         raise
     except (*forms.DAMAGE, zlib.error) as error:

@@ -72,6 +72,15 @@ def refusing_os_errors() -> Iterator[None]:
 
 
 @contextmanager
+def refusals_about(subject: object) -> Iterator[None]:
+    """A refusal in this block begins by naming the option, job or file that it is about."""
+    try:
+        yield
+    except Refused as error:
+        raise Refused(f"{subject}: {error}") from None
+
+
+@contextmanager
 def naming(path: str) -> Iterator[None]:
     """Calls on a descriptor fail without saying on which file."""
     try:

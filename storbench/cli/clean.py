@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from storbench.base.errors import Refused, describe_os_error
+from storbench.base.errors import Refused, describe_os_error, refusals_about
 from storbench.base.text import printable
 from storbench.base.units import parse_duration
 from storbench.cli.command import Command, flag
@@ -92,10 +92,8 @@ def _clean_bucket(
     from storbench.s3.store import connect
     from storbench.validation.run import resolve
 
-    try:
+    with refusals_about("--older-than"):
         seconds = parse_duration(older_than)
-    except Refused as error:
-        raise Refused(f"--older-than: {error}") from None
     with ExitStack() as stack:
         workload, lacks_bucket = resolve(url, access, stack)
         if lacks_bucket:

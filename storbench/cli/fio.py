@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from storbench.base.errors import Refused
+from storbench.base.errors import Refused, refusals_about
 from storbench.base.outputs import append_text, write_atomically
 from storbench.base.progress import Callback
 from storbench.base.text import printable
@@ -84,10 +84,8 @@ def _warn(parsed: FioCommand) -> None:
 
 
 def _status_period(text: str) -> float:
-    try:
+    with refusals_about("--status-interval"):
         period = values.seconds(text, 1024) if text else 0.0
-    except Refused as error:
-        raise Refused(f"--status-interval: {error}") from None
     return max(period, 0.125) if period else 0.0
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from storbench.base.errors import Refused
+from storbench.base.errors import Refused, refusals_about
 from storbench.base.options import Group, Option, within
 from storbench.base.outputs import is_fifo_or_null, is_stdout
 from storbench.base.units import format_duration, format_size, parse_duration
@@ -93,10 +93,8 @@ class RunFlags:
     def status_period(self) -> float | None:
         if self.status_interval is None:
             return None
-        try:
+        with refusals_about("--status-interval"):
             return within(parse_duration, 0.1, 3600.0)(self.status_interval)
-        except Refused as error:
-            raise Refused(f"--status-interval: {error}") from None
 
     @property
     def outputs(self) -> list[tuple[str, str]]:

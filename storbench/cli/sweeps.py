@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from storbench.base.errors import Refused
+from storbench.base.errors import Refused, refusals_about
 from storbench.base.options import choice
 from storbench.cli.command import Command, Commands, flag, path_argument, usual_metrics
 from storbench.cli.flags import RunFlags, given, run_flags, workload_flags
@@ -115,10 +115,8 @@ def _switch_names(kind: type[Workload]) -> list[str]:
 
 def _switches(kind: type[Workload], names: tuple[str, ...]) -> dict[str, list[Any]]:
     parse = choice(*_switch_names(kind))
-    try:
+    with refusals_about("--both"):
         return {parse(name.replace("-", "_")): [True, False] for name in names}
-    except Refused as error:
-        raise Refused(f"--both: {error}") from None
 
 
 def _all_switches() -> list[str]:

@@ -11,7 +11,7 @@ from itertools import pairwise
 from statistics import fmean, geometric_mean, median, variance
 from typing import NamedTuple, TypeAlias
 
-from storbench.base.errors import Refused
+from storbench.base.errors import Refused, refusals_about
 from storbench.base.units import parse_share
 from storbench.results.metrics import Metric
 from storbench.results.verdict import Outcome
@@ -142,10 +142,8 @@ class _Loss(NamedTuple):
 
 
 def parse_tolerance(value: object) -> float:
-    try:
+    with refusals_about("tolerance"):
         share = parse_share(value)
-    except Refused as error:
-        raise Refused(f"tolerance: {error}") from None
     if not share < 1:
         raise Refused(f"tolerance: {value!r} is {share:.0%}; write a share below 100%, such as 10%")
     return share

@@ -100,20 +100,16 @@ def _check_access(workload: Block, target: Target) -> None:
     if target.is_new:
         _check_creatable(target, workload.make_folders)
     else:
-        os.close(
-            open_target(target.route, os.O_RDONLY | (os.O_DIRECT if workload.is_direct else 0))
-        )
+        direct = os.O_DIRECT if workload.is_direct else 0
+        os.close(open_target(target.route, os.O_RDONLY | direct))
     if target.kind == "device" and workload.changes_data:
         in_use.check_free(target.path, workload.host)
     if workload.changes_data and not os.access(target.home, os.W_OK):
         raise Refused(f"{target.path} is not writable; check its permissions and its mount")
-    if workload.is_direct or (workload.trims and target.kind == "device"):
+    trims_device = workload.trims and target.kind == "device"
+    if workload.is_direct or trims_device:
         _check_alignment(workload, target)
-    if (
-        workload.trims
-        and target.kind == "device"
-        and not queue_setting(target.route, "discard_max_bytes")
-    ):
+    if trims_device and not queue_setting(target.route, "discard_max_bytes"):
         raise Refused(f"{target.path} does not support trims; see lsblk --discard")
     if target.kind == "directory" and (workload.create_on_open or workload.unlink_each_pass):
         raise Refused(

@@ -64,14 +64,20 @@ def write_outputs(config: pytest.Config, reported: Sequence[object]) -> tuple[li
     if settings.value(config, "compare"):
         messages, well = _coverage(config, records)
     for name, write in writers.items():
-        if given := settings.value(config, name):
-            path = settings.baseline_file(config, given) if name == "save" else None
+        if path := _path_of(config, name):
             try:
-                messages.append(write(path or settings.path(config, name) or Path(), records))
+                messages.append(write(path, records))
             except (Refused, OSError) as error:
                 messages.append(f"{settings.flag(name)} failed: {error}")
                 well = False
     return messages, well
+
+
+def _path_of(config: pytest.Config, name: str) -> Path | None:
+    """Where this setting's output goes, if it was given."""
+    if name == "save" and (baseline := settings.value(config, name)):
+        return settings.baseline_file(config, baseline)
+    return settings.path(config, name)
 
 
 def _records(reported: Sequence[object]) -> Records:
@@ -185,10 +191,8 @@ def guard_outputs(config: pytest.Config) -> None:
 
 
 def _outputs(config: pytest.Config) -> Iterator[tuple[str, Path]]:
-    if name := settings.value(config, "save"):
-        yield settings.flag("save"), settings.baseline_file(config, name)
-    for name in ("json", "markdown"):
-        if file := settings.path(config, name):
+    for name in ("save", "json", "markdown"):
+        if file := _path_of(config, name):
             yield settings.flag(name), file
     if directory := settings.path(config, "github"):
         for name in ("bigger", "smaller"):

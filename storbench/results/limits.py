@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from storbench.base.errors import Refused
+from storbench.base.errors import Refused, refusals_about
 from storbench.base.findings import (
     SUSPECTED_CLIENT_BOUND,
     USE_IDLE_CORES,
@@ -163,10 +163,8 @@ def parse_limit(text: str) -> Limit:
     unit = metric.unit
     if value != "0" and not re.search(unit.required + "$", value):
         raise Refused(f"{text!r}: {metric} needs a unit, as in {unit.example}")
-    try:
+    with refusals_about(f"{text!r}"):
         return Limit(f"{match[1].strip()} {match[2]} {value}", metric, match[2], unit.parse(value))
-    except Refused as error:
-        raise Refused(f"{text!r}: {error}") from None
 
 
 def check_all(result: Measurement, texts: Iterable[str], is_lenient: bool = True) -> list[Check]:

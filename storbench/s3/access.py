@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from urllib.parse import unquote, urlsplit
 
-from storbench.base.errors import Refused
+from storbench.base.errors import Refused, refusals_about
 from storbench.base.inputs import read_limited
 from storbench.workloads.address import (
     ALIAS_NAME,
@@ -117,10 +117,8 @@ class Aliases(ExitStack):
             entry = self._configured[name]
         else:
             return None
-        try:
+        with refusals_about(source):
             return Remote(name, place, self._options(entry))
-        except Refused as error:
-            raise Refused(f"{source}: {error}") from None
 
     def resolve(self, workload: W) -> W:
         """The workload with an s3:// URL, and its alias's settings for the options left unset."""

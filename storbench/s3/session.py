@@ -20,7 +20,7 @@ from botocore.loaders import Loader, create_loader
 from botocore.parsers import ResponseParserError, ResponseParserFactory
 from botocore.utils import get_environ_proxies
 
-from storbench.base.errors import Refused
+from storbench.base.errors import Refused, refusals_about
 from storbench.base.threads import in_background
 from storbench.s3.errors import excerpt
 from storbench.s3.replies import Observer, Sender
@@ -193,10 +193,8 @@ class Settings:
 
     def _configured_region(self) -> str:
         region = self._source.get_config_variable("region") or os.environ.get("AWS_REGION")
-        try:
+        with refusals_about("the region in the AWS settings"):
             return parse_region(region or "us-east-1")
-        except Refused as error:
-            raise Refused(f"the region in the AWS settings: {error}") from None
 
     def _configured_endpoints(self) -> tuple[str, ...]:
         source = self._source
@@ -206,10 +204,8 @@ class Settings:
             source.full_config, source.get_scoped_config(), "s3"
         )
         url = finder.provide()
-        try:
+        with refusals_about("the endpoint in the AWS settings"):
             return (parse_endpoint(url),) if url else ()
-        except Refused as error:
-            raise Refused(f"the endpoint in the AWS settings: {error}") from None
 
     def _find_credentials(self, given: object, seconds: float) -> Any:
         if isinstance(given, Credentials):

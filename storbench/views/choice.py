@@ -11,7 +11,6 @@ from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from storbench.base.errors import Refused
 from storbench.base.findings import INVALIDATING
 from storbench.base.units import throughput_in
 from storbench.gates.change import ALPHA, critical, welch_noise
@@ -20,6 +19,7 @@ from storbench.results.limits import Check
 from storbench.results.metrics import Metric, has_large_ops, jobs_of
 from storbench.results.result import Result
 from storbench.results.verdict import Verdict
+from storbench.sweeps.sweep import value_of
 from storbench.views.document import Document, Paragraph, Table
 from storbench.views.result import outage_notices, unit_of_limits
 from storbench.workloads.labels import load_label
@@ -177,13 +177,6 @@ def natural_metric(jobs: Sequence[Result], limited: Iterable[Metric]) -> Metric:
     return Metric("", "throughput" if is_large else "iops")
 
 
-def value_or_nan(metric: Metric, result: Result) -> float:
-    try:
-        return metric.of(result)
-    except Refused:
-        return math.nan
-
-
 def value_text(metric: Metric, value: float) -> str:
     return "-" if math.isnan(value) else metric.unit.format(value)
 
@@ -226,7 +219,7 @@ def bound_text(check: Check) -> str:
 def _contest(label: str, entries: Mapping[str, Entry]) -> Contest:
     limited = (check.rule.metric for entry in entries.values() for check in entry.checks)
     metric = natural_metric([entry.job for entry in entries.values()], limited)
-    values = {name: value_or_nan(metric, entry.job) for name, entry in entries.items()}
+    values = {name: value_of(metric, entry.job) for name, entry in entries.items()}
     ranked = [name for name, entry in entries.items() if entry.is_valid and values[name] > 0]
     ranked.sort(key=values.__getitem__, reverse=metric.more_is_better)
     contest = Contest(label, metric, entries, values, ranked, (), "")
@@ -261,7 +254,7 @@ def _samples(metric: Metric, job: Result) -> list[float]:
     if len(parts) < 2 and job.timeline.reported is None:
         edges = np.unique(np.linspace(0, len(job.timeline), _SLICES + 1).astype(int)).tolist()
         parts = [replace(job, timeline=job.timeline.cut(*ends)) for ends in pairwise(edges)]
-    values = [value_or_nan(metric, part) for part in parts]
+    values = [value_of(metric, part) for part in parts]
     if metric.more_is_better:  # a slice in which nothing completed has a rate, but no latency
         values = np.nan_to_num(values).tolist()
     values = [value for value in values if not math.isnan(value)]
@@ -350,7 +343,9 @@ def _limits_table(choice: Choice, names: Sequence[str]) -> Table:
     for name in names:
         result = choice.candidates[name]
         for check in result.limits:
-            mark = " (invalid)" if result.objections() else "" if check.holds else " (fails)"
+            mark = "" if check.holds else " (fails)"
+            if result.objections():
+                mark = " (invalid)"
             texts.setdefault(_rule(check), check.limit)
             cells.setdefault(_rule(check), {})[name] = check.measured + mark
     rows = [[texts[rule], *(cells[rule].get(n, "not set") for n in names)] for rule in cells]

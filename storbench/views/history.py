@@ -19,6 +19,7 @@ from storbench.results.display import Displayed
 from storbench.results.limits import Check
 from storbench.results.metrics import Metric, jobs_of
 from storbench.results.result import Result
+from storbench.sweeps.sweep import value_of
 from storbench.views.choice import (
     bound_text,
     joined,
@@ -27,7 +28,6 @@ from storbench.views.choice import (
     metric_label,
     natural_metric,
     unchecked,
-    value_or_nan,
     value_text,
     why_not_passed,
 )
@@ -121,13 +121,7 @@ class History(Displayed):
 
     def overview(self) -> Document:
         headings = ["", "limit", "lowest", "median", "highest", "latest"]
-        return [
-            Table(
-                headings,
-                list(map(_summary, self.trends)),
-            ),
-            Paragraph(_METHOD, "note"),
-        ]
+        return [Table(headings, list(map(_summary, self.trends))), Paragraph(_METHOD, "note")]
 
     def details(self) -> Document:
         rows = [[self.when(run), run.name, run.verdict, run.reason] for run in self.runs]
@@ -240,10 +234,10 @@ def _gated(test: Gate, job: str) -> dict[Metric, list[Check]]:
 def _owner(result: Result, metric: Metric, checks: Sequence[Check]) -> tuple[str | None, Metric]:
     """The job that a metric is of, or "" for the whole result, and its name there."""
     parts = metric.parts(result)
-    if len(parts) > 1 and checks and value_or_nan(metric, result) != checks[0].value:
+    if len(parts) > 1 and checks and value_of(metric, result) != checks[0].value:
         # The test called `require` on one job of its plan.
         jobs, value = jobs_of(result), checks[0].value
-        return next((n for n in parts if value_or_nan(metric, jobs[n]) == value), None), metric
+        return next((n for n in parts if value_of(metric, jobs[n]) == value), None), metric
     if len(parts) == 1:
         [(name, series)] = parts.items()
         return name, Metric(series, metric.figure)
@@ -258,9 +252,7 @@ def _reading(
         verdict = test.verdict
     elif not all(check.holds for check in checks):
         verdict = "fail"
-    return Reading(
-        run, job, checks[0].value if checks else value_or_nan(metric, job), checks, verdict
-    )
+    return Reading(run, job, checks[0].value if checks else value_of(metric, job), checks, verdict)
 
 
 def document(history: History) -> Document:

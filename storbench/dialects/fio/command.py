@@ -16,6 +16,7 @@ from storbench.base.inputs import check_readable, protect
 from storbench.base.options import items
 from storbench.dialects.fio.options import BARE, NAMES, OptionText, Section, completed
 from storbench.dialects.fio.values import evaluate
+from storbench.linux.process import physical_memory
 
 MAX_BYTES = 2**20  # of all job files and their includes together
 MAX_INCLUDE_DEPTH = 8
@@ -106,7 +107,7 @@ class JobFileReader:
 
 def _keyword(match: re.Match[str]) -> str:
     page = os.sysconf("SC_PAGE_SIZE")
-    memory = os.sysconf("SC_PHYS_PAGES") * page // 2**20
+    memory = physical_memory() // 2**20
     return str({"pagesize": page, "mb_memory": memory, "ncpus": os.cpu_count()}[match[1]])
 
 

@@ -335,11 +335,11 @@ def _workload(entry: JobFigures) -> dict[str, Any]:
     reads, writes = _sizes(job, READ), _sizes(job, WRITE)
     pattern = job.typed.get("rw", "read").replace("readwrite", "rw")
     is_mixed = pattern.endswith("rw")
-    only = _sizes(job, TRIM) if "trim" in pattern else writes if "write" in pattern else reads
+    way = WRITE if "write" in pattern else READ
     size = job["size"] if isinstance(job["size"], int) else None
     if size and job["offset_increment"] == size:  # each clone has a slice
         size *= job["numjobs"]
-    jumps = job["percentage_random"][WRITE if "write" in pattern else READ]
+    jumps = job["percentage_random"][way]
     given = {
         "read_percent": job["rwmixread"] if is_mixed else None,
         "write_block_size": writes if is_mixed and writes != reads else None,
@@ -355,7 +355,7 @@ def _workload(entry: JobFigures) -> dict[str, Any]:
     workload = {
         "kind": "block",
         "pattern": pattern,
-        "block_size": only,
+        "block_size": _sizes(job, TRIM if "trim" in pattern else way),
         "threads": job["numjobs"],
         "queue_depth": job["iodepth"],
         "engine": engine,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
-from storbench.base.errors import Refused, suggest
+from storbench.base.errors import Refused, refusals_about, suggest
 from storbench.dialects.fio import values
 from storbench.dialects.fio.values import Parser, T, one_of, per_direction
 from storbench.workloads.block_options import parse_nice
@@ -309,10 +309,8 @@ class Section:
             if not _is_off(name, text):
                 self.refusals[name] = f"{where}{setting.name} is not supported; {REFUSED[name]}"
         elif name in HONOURED:
-            try:
+            with refusals_about(f"{where}{setting.name}"):
                 self._set(name, HONOURED[name](text, self["kb_base"]))
-            except Refused as error:
-                raise Refused(f"{where}{setting.name}: {error}") from None
             if self["kb_base"] == 1024 and re.fullmatch(r"(?i)\d+[kmgtp]ib", text):
                 self.warn(f"{name}={text} is in powers of 1000, as in fio; 1024 is {text[:-2]}")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import TypeAlias
 
-from storbench.base.errors import Refused
+from storbench.base.errors import Refused, refusals_about
 from storbench.dialects.fio.clones import clone_workload
 from storbench.dialects.fio.command import FioCommand
 from storbench.dialects.fio.files import FileSizes
@@ -205,13 +205,12 @@ class Translation:
 
 
 def translate(command: FioCommand) -> Translation:
-    translation, files, number = Translation(), FileSizes(), 0
+    translation, files = Translation(), FileSizes()
+    number = 0  # of the next job's first clone, among all clones
     for job in command.jobs:
-        try:
+        with refusals_about(f"job {job.name}"):
             clones = [clone_workload(job, i, number + i, files) for i in range(job["numjobs"])]
             translation.add(job, [_consented(command, clone) for clone in clones])
-        except Refused as error:
-            raise Refused(f"job {job.name}: {error}") from None
         number += job["numjobs"]
     translation.check_waits()
     for stage in translation.stages:

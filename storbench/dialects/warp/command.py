@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, TypeAlias, TypeVar
 
-from storbench.base.errors import Refused, suggest
+from storbench.base.errors import Refused, refusals_about, suggest
 
 # A switch's default is False, and that of a flag which may be repeated is an empty tuple.
 Default: TypeAlias = str | bool | tuple[str, ...]
@@ -103,10 +103,8 @@ class WarpCommand:
         return self.values.get(flag, False)
 
     def read(self, flag: str, parse: Callable[[Any], T]) -> T:
-        try:
+        with refusals_about(f"--{flag}"):
             return parse(self[flag])
-        except Refused as error:
-            raise Refused(f"--{flag}: {error}") from None
 
 
 def parse(command: str | Sequence[str]) -> WarpCommand:
