@@ -14,7 +14,8 @@ import storbench as sb
 from storbench.cli import group
 
 LEAVES = (
-    "block files s3 demo qualify fio diskspd warp mc show compare report inspect validate clean"
+    "block files s3 demo qualify fio diskspd warp mc show compare report "
+    "inspect record validate clean"
 )
 SEARCHES = ("sweep", "find-limit")
 PATHS = ["", *LEAVES.split(), *SEARCHES]
