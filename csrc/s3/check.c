@@ -63,6 +63,7 @@ static const char *check_objects(const struct sb_s3_job *job)
 {
 	const uint64_t *sizes = job->sizes.data;
 	bool has_uploads = job->part_size && sb_verb_plan(job, SB_PUT)->weight;
+	size_t query_strings = sb_count_strings(job->query.data, job->query.size);
 
 	SB_REQUIRE(job->objects >= 1 && job->objects <= UINT32_MAX);
 	SB_REQUIRE(job->sizes.size && SB_IS_ARRAY(job->sizes, uint64_t));
@@ -71,6 +72,8 @@ static const char *check_objects(const struct sb_s3_job *job)
 	SB_REQUIRE(!job->versions.size || job->versions.size == job->objects * sizeof(uint32_t));
 	SB_REQUIRE(job->names.size || !(job->files || job->untimed));
 	SB_REQUIRE(!job->method.size || (job->untimed && !job->external));
+	SB_REQUIRE(query_strings % 2 == 0 && query_strings / 2 <= SB_MAX_JOB_PARAMETERS);
+	SB_REQUIRE(!job->query.size || !((const char *)job->query.data)[job->query.size - 1]);
 	SB_REQUIRE(!job->files || !job->range_size);
 	SB_REQUIRE(job->batch <= LARGEST_BATCH && !(job->batch && (job->shuffled || job->tracked)));
 	SB_REQUIRE(job->listing < SB_LISTINGS && job->page_size >= 1);

@@ -88,6 +88,8 @@ static int on_send(void *argument, char *peer, char *local, int peer_port, int l
 	struct sb_request *request = argument;
 
 	(void)peer, (void)local, (void)peer_port, (void)local_port;
+	if (request->sends && request->client->job->races)
+		return CURL_PREREQFUNC_ABORT;
 	request->client->resends += request->sends++ > 0;
 	return CURL_PREREQFUNC_OK;
 }
@@ -328,6 +330,7 @@ static enum sb_outcome outcome_of(struct sb_request *request, CURLcode code)
 	case CURLE_GOT_NOTHING:
 	case CURLE_SEND_ERROR:
 	case CURLE_RECV_ERROR:
+	case CURLE_ABORTED_BY_CALLBACK: /* on_send() refused a resend */
 		return SB_RESET;
 	case CURLE_PARTIAL_FILE:
 		return SB_SHORT_BODY;

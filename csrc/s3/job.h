@@ -43,6 +43,7 @@ enum sb_checksum_place {
 
 #define SB_NO_SERIES UINT64_MAX
 #define SB_MAX_JOB_HEADERS 20
+#define SB_MAX_JOB_PARAMETERS 4
 
 /* A verb's share of the mix, and the series that time it. */
 struct sb_verb_plan {
@@ -97,6 +98,10 @@ struct sb_s3_job {
 	uint64_t first_page_only;
 	/* If set, its requests have this method and body, and each name's detail as `parameter`. */
 	struct sb_bytes method, parameter, body;
+	struct sb_bytes query; /* further names and values for them */
+	/* Its requests race others: they connect before the start, and libcurl never resends one.
+	 */
+	uint64_t races;
 
 	/* Not from the plan. */
 	struct sb_external queue;

@@ -357,7 +357,7 @@ static void turn(struct sb_client *client)
 
 static void open_connections(struct sb_client *client)
 {
-	unsigned left = client->job->untimed ? 0 : client->slots;
+	unsigned left = client->job->untimed && !client->job->races ? 0 : client->slots;
 
 	read_clock(client);
 	client->listened = client->now;

@@ -99,6 +99,21 @@ static void add_listing_query(const struct sb_request *request, struct sb_pairs 
 	sb_pairs_add(query, "prefix", sb_text_string(prefix));
 }
 
+static void add_custom_query(const struct sb_request *request, struct sb_pairs *query)
+{
+	const struct sb_s3_job *job = request->client->job;
+	const char *name = job->query.data, *end = name + job->query.size;
+
+	if (job->parameter.size)
+		sb_pairs_add(query, job->parameter.data, request->operation->task.detail);
+	while (name < end) {
+		const char *value = sb_string_after(name);
+
+		sb_pairs_add(query, name, value);
+		name = sb_string_after(value);
+	}
+}
+
 static void add_query(const struct sb_request *request, struct sb_pairs *query)
 {
 	const struct sb_operation *operation = request->operation;
@@ -108,9 +123,7 @@ static void add_query(const struct sb_request *request, struct sb_pairs *query)
 		add_listing_query(request, query);
 		break;
 	case SB_STEP_CUSTOM:
-		if (request->client->job->parameter.size)
-			sb_pairs_add(query, request->client->job->parameter.data,
-				     operation->task.detail);
+		add_custom_query(request, query);
 		break;
 	case SB_STEP_DELETE_BATCH:
 		sb_pairs_add(query, "delete", "");

@@ -58,6 +58,8 @@ static const struct sb_field fields[] = {
 	FIELD(method),
 	FIELD(parameter),
 	FIELD(body),
+	FIELD(query),
+	FIELD(races),
 	FIELD(overwrite_interval),
 	{ 0 },
 };

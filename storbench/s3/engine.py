@@ -70,6 +70,8 @@ class CustomRequest(NamedTuple):
     parameter: str = ""  # of the query; each name's detail is its value
     body: bytes = b""
     headers: Sequence[Header] = ()  # in place of the workload's
+    query: Sequence[tuple[str, str]] = ()  # further parameters, the same for each name
+    races: bool = False  # it connects before the start, and is sent only once
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -244,6 +246,8 @@ def _object_fields(traffic: Traffic) -> dict[str, object]:
         "method": custom.method.encode(),
         "parameter": custom.parameter.encode(),
         "body": custom.body,
+        "query": b"".join(_strings(*pair) for pair in custom.query),
+        "races": custom.races,
     }
 
 

@@ -41,7 +41,7 @@ _UNREADABLE_CLASSES = ("GLACIER", "DEEP_ARCHIVE")  # until restored
 # What loads call their objects. Some stores list their directories too.
 _NUMBERED = re.compile("([0-9]{4}/)?(?P<number>0[0-9]{7})?")
 # What `validate` and `qualify` call theirs.
-_NAMED = re.compile("(?s)(([0-9]+|old)-(storbench|boto3)|checksums)/.*|dataset")
+_NAMED = re.compile("(?s)(([0-9]+|old)-(storbench|boto3)|checksums|consistency)/.*|dataset")
 ABSENT = "absent"  # what a probe deletes, which may leave a delete marker
 _log = logging.getLogger(__name__)
 

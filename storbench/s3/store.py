@@ -87,7 +87,7 @@ class Reply(NamedTuple):
         raise error
 
 
-class _Exchange(S3Engine):
+class UntimedEngine(S3Engine):
     """An engine whose output is raw replies, which `replies` reads."""
 
     def _collect(self) -> None:
@@ -104,8 +104,7 @@ class _Exchange(S3Engine):
             yield Reply(number, status, fault, detail, remedy, headers, body)
 
 
-def _request(access: Access, traffic: Traffic, endpoint: int = 0) -> Iterator[Reply]:
-    """Each reply as it comes, after any retries. Closing the iterator ends the requests."""
+def _untimed(access: Access, traffic: Traffic, endpoint: int) -> UntimedEngine:
     requests = math.ceil(traffic.objects / (traffic.batch or 1))
     workload = S3(
         f"s3://{access.workload.location.bucket}",
@@ -113,8 +112,12 @@ def _request(access: Access, traffic: Traffic, endpoint: int = 0) -> Iterator[Re
         threads=1,
         timeout=access.workload.timeout,
     )
-    traffic = replace(traffic, untimed=True, retries=_RETRIES)
-    exchange = _Exchange(workload, access, traffic, None, endpoint)
+    return UntimedEngine(workload, access, replace(traffic, untimed=True), None, endpoint)
+
+
+def _request(access: Access, traffic: Traffic, endpoint: int = 0) -> Iterator[Reply]:
+    """Each reply as it comes, after any retries. Closing the iterator ends the requests."""
+    exchange = _untimed(access, replace(traffic, retries=_RETRIES), endpoint)
     try:
         while not exchange.ready(_POLL_SECONDS):
             pass
@@ -207,7 +210,7 @@ class Store(Access):
 
     def begins_with_object(self, prefix: str, endpoint: int = 0) -> bool:
         """Asks for one key. That is cheaper than abandoning a listing, which MinIO would finish."""
-        entries = _entries_of(self.check_listing(Listing.OBJECTS, prefix, endpoint), prefix)
+        entries = entries_of(self.check_listing(Listing.OBJECTS, prefix, endpoint), prefix)
         return any(not entry.key.endswith("/") for entry in entries)
 
     def entries(self, listing: Listing, prefix: str) -> Iterator[ListEntry]:
@@ -217,7 +220,7 @@ class Store(Access):
         last_news = time.monotonic()
         for reply in _request(self, _listing_traffic(listing, prefix)):
             reply.check()
-            entries = _entries_of(reply, prefix)
+            entries = entries_of(reply, prefix)
             yield from entries
             last = hash((entries[-1].key, entries[-1].id)) if entries else None
             if last is not None and last not in last_entries:
@@ -303,6 +306,11 @@ class Store(Access):
         reply.check(right)
         return reply
 
+    def line_up(self, request: CustomRequest, key: str, endpoint: int) -> UntimedEngine:
+        """One request with no retries, on a connection of its own. The caller releases it."""
+        traffic = _named_traffic("head", [NamedObject(key, 0)], op_limit=1, custom=request)
+        return _untimed(self, traffic, endpoint)
+
     def list_buckets(self) -> Reply:
         server = copy.copy(self)
         server.bucket, server.addressing = "", "path"
@@ -331,7 +339,7 @@ def _field_tags(entry_tag: str) -> tuple[str, ...]:
     return tuple(space + brace + name for name in names)
 
 
-def _entries_of(page: Reply, prefix: str) -> list[ListEntry]:
+def entries_of(page: Reply, prefix: str) -> list[ListEntry]:
     root = page.root()
     is_encoded = root.findtext("{*}EncodingType") == "url"
     entries = []

@@ -277,12 +277,14 @@ CHECKS = (
 )
 
 
-Answer: TypeAlias = Literal["ok", "unsupported", "setting", "failed"]
+Answer: TypeAlias = Literal["ok", "unsupported", "setting", "failed", "untested"]
 
 # Unlike a 404, a 412 or a 500, these say that the store won't do such a thing.
 _REFUSALS = ("400", "403", "405", "411", "414", "501")
 DENIED = "the policy denies it to these credentials, so the store may yet support it"
 _SILENCES = ("connect", "timeout")
+_BUSY_OR_LOST = ("429", "503", "200 SlowDown", "reset", "short body", *_SILENCES)
+_WRONG_DATA = ("wrong data", "wrong size", "changed", "checksum")
 
 
 class CheckRow(NamedTuple):
@@ -293,6 +295,18 @@ class CheckRow(NamedTuple):
     storbench: str
     boto3: str
     note: str = ""
+
+
+SILENT_ROW = CheckRow("the rest", "failed", "", "", "not tried: the store stopped answering")
+
+
+def excusing_throttles(row: CheckRow) -> CheckRow:
+    """A row that failed only for throttling or a lost reply, as one that was not tested."""
+    cells = row.storbench, row.boto3
+    is_busy = row == SILENT_ROW or any(cell.startswith(_BUSY_OR_LOST) for cell in cells)
+    if row.verdict == "failed" and is_busy and not any(cell in _WRONG_DATA for cell in cells):
+        return row._replace(verdict="untested")
+    return row
 
 
 class CheckOutcome(NamedTuple):

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import botocore
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import astuple
 
 from storbench.base.errors import Refused
@@ -18,6 +18,7 @@ from storbench.results.measurement import Status
 from storbench.results.result import Result
 from storbench.results.verdict import Judged, Verdict
 from storbench.validation.checks import Answer, CheckRow
+from storbench.validation.consistency import Consistency, ConsistencyRow
 
 INTERRUPTED_ROW = CheckRow("the rest", "failed", "", "", "not tried: interrupted")
 _ANSWERS = {
@@ -25,7 +26,10 @@ _ANSWERS = {
     "ok": "ok",
     "unsupported": "unsupported",
     "setting": "with a boto3 setting",
+    "untested": "not tested",
 }
+_USES = "locks and table commits"
+_FAULTS = {"violated": "is ignored or violated", "unsupported": "is refused as unsupported"}
 _KEEPS_UP = 0.8  # of the engine's rate
 
 
@@ -48,6 +52,20 @@ class ClientComparison(NamedTuple):
         return "the store" if ratio <= 1 / _KEEPS_UP else f"Python: the store does {ratio:.1f}x"
 
 
+def judge_consistency(rows: Iterable[ConsistencyRow]) -> Verdict:
+    """Its summary is the first line. A fault is a fail, whatever else went untested."""
+    deciding = [row for row in rows if row.decides]
+    faults = [row for verdict in _FAULTS for row in deciding if row.verdict == verdict]
+    if faults:
+        claims = [f"{row.check} {_FAULTS[row.verdict]}" for row in faults]
+        failures = (f"{claim}: {row.seen}" for claim, row in zip(claims, faults, strict=True))
+        return Verdict(failures=tuple(failures), summary=f"NOT SAFE for {_USES}: {claims[0]}")
+    if untested := [f"{row.check}: {row.seen}" for row in deciding if row.verdict == "untested"]:
+        summary = f"NOT TESTED for {_USES}: {untested[0]}"
+        return Verdict(objections=tuple(untested), summary=summary)
+    return Verdict(summary=f"SAFE for {_USES}, such as Iceberg's, Delta's or Terraform's")
+
+
 @dataclass(repr=False, eq=False)
 class Validation(Displayed, Judged):
     """`validation["ranges"]` is one row of the table."""
@@ -62,9 +80,10 @@ class Validation(Displayed, Judged):
     speed: list[ClientComparison] = field(default_factory=list)
     boto3_version: str = botocore.__version__
     insecure: bool = False  # the server's certificate was not checked
+    consistency: list[ConsistencyRow] = field(default_factory=list)  # empty unless asked for
 
-    def __getitem__(self, check: str) -> CheckRow:
-        return {row.check: row for row in self.rows}[check]
+    def __getitem__(self, check: str) -> Any:
+        return {row[0]: row for row in (*self.rows, *self.consistency)}[check]
 
     def __bool__(self) -> bool:
         return self.passed
@@ -91,10 +110,13 @@ class Validation(Displayed, Judged):
         return not self.judge().stops()
 
     def conclusion(self) -> str:
+        if self.judge().outcome == judge_consistency(self.consistency).outcome == "invalid":
+            return "INVALID: consistency was not tested"
         return self._conclusion(len(self.failures))
 
     def _conclusion(self, failed: int) -> str:
         counts = Counter[str](row.verdict for row in self.rows)
+        counts["ok"] += sum(row.verdict == "holds" for row in self.consistency)
         counts["failed"] = failed
         parts = (f"{counts[answer]} {word}" for answer, word in _ANSWERS.items() if counts[answer])
         return f"{'FAILED' if failed else 'passed'}: {', '.join(parts)}"
@@ -102,7 +124,7 @@ class Validation(Displayed, Judged):
     def judge(
         self, *limits: str, accept: str | Iterable[str] = (), is_gate: bool = True
     ) -> Verdict:
-        """It fails if the clients differed, or any data was wrong.
+        """It fails if the clients differed, any data was wrong, or the store is not safe for locks.
 
         A limit must hold on each of the engine's timed loads that has its figure.
         """
@@ -113,6 +135,10 @@ class Validation(Displayed, Judged):
             for client, result in (("storbench", comparison.storbench), ("boto3", comparison.boto3))
             for objection in result.objections(accept)[:1]
         ]
+        consistency = judge_consistency(self.consistency)
+        failures += consistency.failures
+        if consistency.objections and not failures:
+            return consistency
         failed = len(failures) + len(objections)
         if failed:
             summary = f"{self.url} at {self.endpoint_url} {self._conclusion(failed)}"
@@ -157,6 +183,14 @@ class SavedRow(Struct):
     note: str
 
 
+class SavedConsistency(Struct):
+    check: str
+    verdict: Consistency
+    seen: str
+    decides: bool
+    requests: tuple[str, ...]
+
+
 class SavedSpeed(Struct):
     load: str
     storbench: SavedResult
@@ -174,6 +208,7 @@ class SavedValidation(Struct, kw_only=True):
     buckets: list[SavedBucket] | None
     checks: Annotated[list[SavedRow], Meta(min_length=1)]
     speed: list[SavedSpeed]
+    consistency: list[SavedConsistency] | UnsetType = UNSET
 
     @classmethod
     def of(cls, validation: Validation) -> Self:
@@ -192,6 +227,7 @@ class SavedValidation(Struct, kw_only=True):
                 SavedSpeed(load, SavedResult.of(ours), SavedResult.of(theirs))
                 for load, ours, theirs in validation.speed
             ],
+            consistency=[SavedConsistency(*row) for row in validation.consistency] or UNSET,
         )
 
     def restore(self) -> Validation:
@@ -207,4 +243,5 @@ class SavedValidation(Struct, kw_only=True):
                 ClientComparison(each.load, each.storbench.restore(), each.boto3.restore())
                 for each in self.speed
             ],
+            consistency=[ConsistencyRow(*astuple(row)) for row in self.consistency or ()],
         )

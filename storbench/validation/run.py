@@ -22,16 +22,19 @@ from storbench.s3.store import Store, connect, open_store
 from storbench.validation import OPTIONS
 from storbench.validation.checks import (
     CHECKS,
+    SILENT_ROW,
     CheckOutcome,
     CheckRow,
     OldObjects,
     Turn,
     attempt,
     checksum_rows,
+    excusing_throttles,
     kind_rows,
     row_of,
 )
 from storbench.validation.clients import BOTO_RETRIES, Boto, Client, Engine
+from storbench.validation.consistency import ConsistencyRow, consistency_rows, untested_rows
 from storbench.validation.report import INTERRUPTED_ROW, Bucket, ClientComparison, Validation
 from storbench.workloads.s3 import S3
 
@@ -42,15 +45,21 @@ _LOADS = [("get", 4096, 256), ("put", 4096, None), ("get", 2**22, 16), ("put", 2
 
 
 def validate(
-    url: str, *, speed: bool = False, progress: Progress | bool | None = None, **options: Any
+    url: str,
+    *,
+    speed: bool = False,
+    consistency: bool = False,
+    progress: Progress | bool | None = None,
+    **options: Any,
 ) -> Validation:
     """Run each operation through the engine and through boto3, each reading what the other wrote.
 
     `url` is s3://BUCKET[/PREFIX], an mc alias such as local/BUCKET, or a server's URL. If it names
     no bucket, one is made and removed. `options` say how to reach the store, as for `S3`:
     endpoint_url, credentials and so on. `speed` also times both clients, each load for `duration`
-    at `concurrency`. Raises Refused if the store can't be reached or written to, and
-    Interrupted, with the checks so far as its `result`, on Ctrl-C.
+    at `concurrency`. `consistency` also races writers across all the endpoints, to tell whether
+    the store is safe for locks and table commits. Raises Refused if the store can't be reached or
+    written to, and Interrupted, with the checks so far as its `result`, on Ctrl-C.
     """
     if unknown := options.keys() - OPTIONS:
         name = min(unknown)
@@ -58,15 +67,18 @@ def validate(
     given = {name: value for name, value in options.items() if value is not None}
     if not speed and given.keys() & {"duration", "concurrency"}:
         raise Refused("`duration` and `concurrency` are for the timed loads; add `speed`")
-    report = Validation()
+    report = Validation(consistency=untested_rows() if consistency else [])
     try:
         with ExitStack() as stack:
             given = {"duration": DURATION, "concurrency": CONCURRENCY, **given}
             workload, store = _reach(url, given, stack, report)
             shown = progress_for(progress)
-            report.rows.extend(_rows(workload, store, shown))
-            if speed and report.passed:
+            rows = _rows(workload, store, shown)
+            report.rows.extend(map(excusing_throttles, rows) if consistency else rows)
+            if speed and not any(row.verdict in ("failed", "untested") for row in report.rows):
                 report.speed.extend(compare_clients(workload, shown))
+            if consistency:
+                _race(store, shown, report.consistency)
     except (PreparationFailed, RunFailed) as error:
         report.rows.append(CheckRow("set-up and clean-up", "failed", "", "", str(error)))
     except KeyboardInterrupt:
@@ -116,13 +128,31 @@ def _rows(workload: S3, store: Store, progress: Progress) -> Iterator[CheckRow]:
                 _check_usable(workload, theirs)
             yield row_of(check.name, ours, theirs, check.usual)
             if ours.silent and theirs.silent:
-                yield CheckRow(
-                    "the rest", "failed", "", "", "not tried: the store stopped answering"
-                )
+                yield SILENT_ROW
                 return
             task.update(number + 1)
         yield from checksum_rows(store, journal, engine, boto, f"{prefix}checksums/", old[engine])
         yield from kind_rows(workload, store, journal, Path(directory), f"{prefix}checksums/")
+
+
+def _race(store: Store, progress: Progress, rows: list[ConsistencyRow]) -> None:
+    """Replaces each of the untested rows in turn, so that an early end keeps what was found."""
+    prefix = new_prefix(store.workload.location.directory)
+    with (
+        claim(store, prefix, progress, owns_prefix=True, has_uploads=True) as journal,
+        progress.task("racing writers", len(rows), announce=False) as task,
+    ):
+        for number, row in enumerate(consistency_rows(store, journal, f"{prefix}consistency/")):
+            rows[number] = row
+            task.update(number + 1)
+
+
+def check_consistency(workload: S3, progress: Progress) -> list[ConsistencyRow]:
+    """The consistency rows alone, for a bucket that has passed the other checks."""
+    rows = untested_rows()
+    with Aliases() as aliases, connect(aliases.resolve(workload)) as store:
+        _race(store, progress, rows)
+    return rows
 
 
 def _check_usable(workload: S3, first: CheckOutcome) -> None:

@@ -8,8 +8,10 @@ Tone: TypeAlias = Literal["", "good", "doubtful", "bad"]
 
 # A table's cell that holds one of these words is shown in its tone.
 VERDICT_TONES: dict[str, Tone] = {
-    **dict.fromkeys(("pass", "ok"), "good"),
+    **dict.fromkeys(("pass", "ok", "holds"), "good"),
     **dict.fromkeys(("inconclusive", "unsupported", "setting", "smoke"), "doubtful"),
+    **dict.fromkeys(("not tested", "refused as unsupported"), "doubtful"),
+    "IGNORED OR VIOLATED": "bad",
     **dict.fromkeys(("fail", "FAILED", "invalid", "INVALID", "error", "differs"), "bad"),
 }
 _MARK_TONES: dict[str, Tone] = {"best": "good", "tied": "good", "fails": "bad", "invalid": "bad"}

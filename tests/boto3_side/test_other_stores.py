@@ -78,3 +78,16 @@ def test_validate(server, url):
     assert all(check.startswith("keys") for check in lacking), validation
     assert leftovers(server, "checked") == []
     assert [bucket["Name"] for bucket in server.client().list_buckets()["Buckets"]] == ["storbench"]
+
+
+def test_seaweedfs_is_safe_for_locks_and_garage_is_not(server):
+    validation = sb.validate("s3://storbench/raced", consistency=True, **server.access)
+    faults = {row.check: row.verdict for row in validation.consistency if row.verdict != "holds"}
+    if server.region == "garage":
+        assert str(validation).startswith("NOT SAFE")
+        assert faults["conditional create"] == faults["counter"] == "violated"
+        assert "read after write" not in faults
+    else:
+        assert (str(validation)[:5], faults) == ("SAFE ", {})
+    assert validation.passed == (not faults)
+    assert leftovers(server, "raced") == []
