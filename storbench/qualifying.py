@@ -62,6 +62,7 @@ def qualify(
     latency: float | str | None = None,
     tolerance: float | str = DEFAULT_TOLERANCE,
     require: Iterable[str] | str = (),
+    load: float | str | None = None,
     sustain: float | str | None = None,
     title: str | None = None,
     script: str | None = None,
@@ -78,6 +79,9 @@ def qualify(
     `title` names the storage in reports. `options`, such as `size`, `duration`, `destroy_data` or
     `endpoint_url`, are set in every job. `progress` and `live` are as for `run`.
 
+    For a suite that describes an application, `load` is how many of its units must be carried, and
+    the result's `capacity` says how many can be.
+
     With `script`, "fio" or "diskspd", it runs nothing, and returns the text of a script for that
     tool and the directory `target`. `from_`, in place of `target`, judges the reports that it left.
     """
@@ -91,6 +95,7 @@ def qualify(
         "latency": latency,
         "tolerance": tolerance,
         "require": require,
+        "load": load,
         "sustain": sustain,
         "title": title,
     }
@@ -119,7 +124,13 @@ class ScriptedQualification(Qualification):
     def _jobs(self, suite: Suite) -> Iterable[tuple[str, Load]]:
         if self._is_store or suite.kind == "s3":
             raise Refused("fio and DiskSpd need a directory; only storbench can qualify a store")
-        for name, job in super()._jobs(suite):
+        in_turn = {name: job for name, job in suite.jobs.items() if not job.unit_rate}
+        if self._loads[suite.name] or not in_turn:
+            raise Refused(
+                f"only storbench can run suite {suite.name} at a load and find its capacity; "
+                "qualify the target itself, without `script` or `from_`"
+            )
+        for name, job in super()._jobs(replace(suite, jobs=in_turn)):
             if isinstance(job, Block) and job.size and job.size < job.sizes[-1]:
                 raise Refused(f"size: {job.size:,} bytes do not hold a block of {name}; raise it")
             yield name, job

@@ -51,6 +51,7 @@ class Progress:
 
     callbacks: tuple[Callback, ...] = ()
     label: str = ""  # which of many runs this is
+    seconds_after: float = 0.0  # of the work that follows this run
     wrap: Callable[[Any], Any] = staticmethod(lambda result: result)
 
     def with_callbacks(self, callbacks: Iterable[Callback]) -> "Progress":
@@ -75,6 +76,7 @@ class _SameBars(Progress):
     def __init__(self, inner: Progress) -> None:
         self._inner = inner
         self.callbacks, self.label, self.wrap = inner.callbacks, inner.label, inner.wrap
+        self.seconds_after = inner.seconds_after
 
     @contextmanager
     def task(self, label: str, total: float, announce: bool = True) -> Iterator[Task]:

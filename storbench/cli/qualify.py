@@ -55,7 +55,10 @@ def _check_flag(name: str, metavar: str, text: str, multiple: bool = False) -> C
 @_check_flag("--throughput", "RATE", "The promised throughput, such as 200MB/s.")
 @_check_flag("--read-throughput", "RATE", "The same, for reads alone.")
 @_check_flag("--write-throughput", "RATE", "The same, for writes alone.")
-@_check_flag("--latency", "TIME", "The promised mean latency of reads at depth 1.")
+@_check_flag(
+    "--latency", "TIME", "The promised mean of reads at depth 1, or an application's limit."
+)
+@_check_flag("--load", "N", "The units of an application's load that must be carried.")
 @_check_flag("--tolerance", "SHARE", "How far short of a promise still passes. Default: 5%.")
 @_check_flag("--require", "EXPR", "A limit, such as 'read-latency.p99 < 5ms'.", multiple=True)
 @_check_flag("--sustain", "TIME", "Run one job this long, to outlast a burst.")
@@ -91,7 +94,7 @@ def qualify_command(
 
     Examples:
     storbench qualify /mnt/data --iops 5000 --throughput 200MB/s
-    storbench qualify /mnt/data --suite postgres --report postgres.html
+    storbench qualify /mnt/data --suite postgres --load 500 --report postgres.html
     storbench qualify s3://my-bucket --size 1G
     """
     from storbench.qualification.run import Qualification
@@ -143,7 +146,8 @@ def _list_suites() -> int:
 
     for suite in map(load_suite, shipped_suites()):
         limits = [f"{name}.{text}" for name, job in suite.jobs.items() for text in job.limits]
-        facts = {"Jobs": ", ".join(suite.jobs), "Limits": ", ".join(limits), "Source": suite.source}
+        facts = {"Jobs": ", ".join(suite.jobs), "Limits": ", ".join(limits)}
+        facts |= {"Load": suite.unit, "Source": suite.source}
         say(f"{suite.name}: {suite.description}", stderr=False)
         for label, text in facts.items():
             if text:

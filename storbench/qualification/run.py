@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from statistics import fmean
@@ -14,6 +14,7 @@ from storbench.base.progress import Progress
 from storbench.base.units import format_size, parse_duration, parse_size
 from storbench.local.scratch import free_space
 from storbench.local.target import probe_path
+from storbench.qualification.application import PACING_OPTIONS, Application
 from storbench.qualification.depth import (
     DepthSearch,
     Load,
@@ -24,11 +25,11 @@ from storbench.qualification.depth import (
 )
 from storbench.qualification.inspection import Inspection, inspect
 from storbench.qualification.objects import objects_job
-from storbench.qualification.suite import Promise, Suite, SuiteJob, load_suite
+from storbench.qualification.suite import Promise, Suite, SuiteJob, load_suite, parse_load
 from storbench.results.limits import Check, Limit, check_all, parse_limit
 from storbench.results.measurement import Status
-from storbench.results.result import Result
-from storbench.runner.context import RunContext
+from storbench.results.result import Result, join_jobs
+from storbench.runner.context import RunContext, ended_by, exception_for
 from storbench.runner.driver import check_limits, check_workload, hold_workload
 from storbench.runner.progress import Step, Timetable, progress_for, steps_of
 from storbench.runner.run import prepare, run
@@ -55,6 +56,7 @@ class Qualification:
         target: str | os.PathLike[str],
         suites: Suites = (),
         *,
+        load: float | str | None = None,
         sustain: float | str | None = None,
         title: str | None = None,
         **options: Any,
@@ -69,6 +71,7 @@ class Qualification:
         names = [suites] if isinstance(suites, str | os.PathLike) else list(dict.fromkeys(suites))
         default = "store" if self._is_store else "volume"
         self._suites = [load_suite(name) for name in names or [default]]
+        self._loads = _loads_asked(self._suites, load)
         self._rules: dict[str, SuiteJob] = {}
         self.skipped: list[str] = []
         self._size = options.get("size")
@@ -80,6 +83,7 @@ class Qualification:
         self._jobs_by_name = dict(job for suite in self._suites for job in self._jobs(suite))
         if self.skipped and any(name.startswith("write_") for name in self._promise.figures):
             raise self._needs_consent("testing a promise for writes")
+        latency = self._take_latency_limit()
         self._promise.check_measured(
             (self._rules[name].promise, job) for name, job in self._jobs_by_name.items()
         )
@@ -88,7 +92,10 @@ class Qualification:
         self._sustained: dict[str, float] = {}
         if sustain is not None:
             self._sustain(sustain)
-        self.plan = Plan([{name: job} for name, job in self._jobs_by_name.items()])
+        self._applications = [
+            self._application(suite, latency) for suite in self._suites if self._paced(suite)
+        ]
+        self.plan = Plan([*self._stages(self._jobs_by_name), *self._stages_of_searches()])
         self._check_limits()
         self._searches: dict[str, DepthSearch] = {}
         self._inspection = self._inspect() if any(s.inspect for s in self._suites) else None
@@ -128,11 +135,13 @@ class Qualification:
             raise Refused(f"suite {suite.name} needs a directory, not {self._target}")
         runnable = 0
         for job_name, rules in suite.jobs.items():
+            if rules.unless_load and self._loads[suite.name]:
+                continue
             name = self._name_of(suite, job_name)
             job = self._workload(suite.kind, rules)
             needs_consent = self._kind == "device" and job.changes_data
             if needs_consent and not self._options.get("destroy_data"):
-                if rules.limits or rules.required:
+                if rules.limits or rules.required or rules.unit_rate:
                     raise self._needs_consent(f"suite {suite.name}")
                 self.skipped.append(name)
                 continue
@@ -152,6 +161,53 @@ class Qualification:
         is_named = suite.kind == "objects" and job.startswith(f"{suite.name}-")
         return job if is_named or len(self._suites) == 1 else f"{suite.name}-{job}"
 
+    def _paced(self, suite: Suite) -> list[str]:
+        """The jobs of its application."""
+        names = (self._name_of(suite, name) for name, job in suite.jobs.items() if job.unit_rate)
+        return [name for name in names if name in self._rules]
+
+    def _take_latency_limit(self) -> str:
+        """`latency` bounds the applications' latencies, unless it may be meant for another job."""
+        rules = self._rules.values()
+        limits = (parse_limit(text) for job in rules if job.unit_rate for text in job.limits)
+        if "latency" not in self._promise.figures or not any(x.metric.is_latency for x in limits):
+            return ""
+        if any(job.promise == "latency" or (job.unless_load and job.limits) for job in rules):
+            return ""
+        amount, unit = self._promise.figures.pop("latency")
+        return f"{amount:.10g}{unit}"
+
+    def _application(self, suite: Suite, latency: str) -> Application:
+        jobs = {name: self._jobs_by_name[name] for name in self._paced(suite)}
+        ceilings = []
+        for name in jobs:
+            for limit in map(parse_limit, self._rules[name].limits):
+                own = f"{limit.metric} {limit.comparison} {latency}"
+                ceilings.append(
+                    f"{name}.{own if latency and limit.metric.is_latency else limit.text}"
+                )
+        is_whole_plan = len(jobs) == len(self._jobs_by_name)
+        for limit in map(parse_limit, self._promise.required):
+            if limit.is_ceiling and (is_whole_plan or limit.text.partition(".")[0] in jobs):
+                ceilings.append(limit.text)
+        return Application(suite, self._loads[suite.name], jobs, self._rules, ceilings)
+
+    def _stages(self, jobs: Mapping[str, Load]) -> list[Stage]:
+        """The jobs that run in turn, and then each application at the load that was asked for."""
+        in_turn = [{name: job} for name, job in jobs.items() if not self._rules[name].unit_rate]
+        return [*in_turn, *(app.stage(app.asked) for app in self._applications if app.asked)]
+
+    def _shown_by_search(self) -> list[Application]:
+        """Those whose suite has nothing else to show than the run at its capacity."""
+        return [
+            app
+            for app in self._applications
+            if not app.asked and len(app.jobs) == len(app.suite.jobs)
+        ]
+
+    def _stages_of_searches(self) -> list[Stage]:
+        return [app.stage(1) for app in self._shown_by_search()]
+
     def _needs_consent(self, what: str) -> Refused:
         return Refused(
             f"{what} must write, and {self._target} is a device; qualify a directory "
@@ -160,6 +216,8 @@ class Qualification:
 
     def _workload(self, kind: str, rules: SuiteJob) -> Load:
         options = {**rules.options, **self._options}
+        if rules.unit_rate:
+            options = {key: value for key, value in options.items() if key not in PACING_OPTIONS}
         if "duration" in self._options and "steady_window" not in self._options:
             options.pop("steady_window", None)  # it follows the duration instead
         if "passes" in rules.options and "duration" not in rules.options:
@@ -185,6 +243,8 @@ class Qualification:
     def _limits_of(self, name: str) -> list[Limit]:
         """The promise first, then the suite's limits, then those of the user that name the job."""
         rules, prefix = self._rules[name], f"{name}."
+        if rules.unit_rate:  # its application holds it to them
+            return []
         texts = [*self._promise.limits_for(rules.promise, self._jobs_by_name[name]), *rules.limits]
         texts += (t.removeprefix(prefix) for t in self._promise.required if t.startswith(prefix))
         return [parse_limit(text) for text in dict.fromkeys(texts)]
@@ -200,9 +260,17 @@ class Qualification:
         """Lengthen the first job that is held to a rate, or else the first that can go on."""
         try:
             seconds = parse_duration(time)
-            endless = [name for name, job in self._jobs_by_name.items() if not job.has_io_limit]
+            asked = [name for s in self._suites if self._loads[s.name] for name in self._paced(s)]
+            endless = asked + [
+                name
+                for name, job in self._jobs_by_name.items()
+                if not (job.has_io_limit or self._rules[name].unit_rate)
+            ]
             if not endless:
-                raise Refused("every job of these suites ends with its work; add the suite volume")
+                remedy = (
+                    "give `load`" if any(map(self._paced, self._suites)) else "add the suite volume"
+                )
+                raise Refused(f"every job of these suites ends with its work; {remedy}")
             name = next(filter(self._least_rates, endless), endless[0])
             job = self._jobs_by_name[name]
             if seconds < (job.duration or 0):
@@ -225,6 +293,8 @@ class Qualification:
             stages += [{f"dataset-{name}": job} for name, job in copies]
         limits = [f"{name}.{limit.text}" for name, own in self._limits.items() for limit in own]
         check_limits([*limits, *self._promise.required], Plan(stages))
+        for app in self._applications:
+            check_limits(app.limits_at(1), app.stage(1))
 
     @property
     def job_count(self) -> int:
@@ -236,19 +306,21 @@ class Qualification:
         return sum(step.seconds or 0 for step in self._steps())
 
     def _steps(self) -> list[Step]:
-        """The search for each job's depth, and then the jobs themselves."""
+        """The search for each depth, the jobs themselves, and the search for each capacity."""
         searches = []
         for number, name in enumerate(self._jobs_by_name, start=1):
             if self._is_searched(name):
                 seconds = _USUAL_TRIALS * 1.25 * self._trial_seconds[name]
                 searches.append(Step(f"tuning job {number} of {self.job_count}", name, seconds))
-        return [*searches, *steps_of(self.plan)]
+        stages = self._stages(self._jobs_by_name)
+        jobs = steps_of(Plan(stages)) if stages else []
+        return [*searches, *jobs, *(app.search_step for app in self._applications)]
 
     def run(self, progress: Progress | bool | None = None) -> Result:
         given = progress_for(progress)
         shown = given.with_callbacks([])  # trials and validation are no part of the result
         watched = given.wrapping(self._with_verdict)
-        for job in self.plan.jobs.values():
+        for job in self._jobs_by_name.values():
             check_workload(job)
         if self._dataset:
             from storbench.qualification import dataset  # it loads botocore
@@ -261,14 +333,22 @@ class Qualification:
             with ExitStack() as stack:
                 jobs = self._with_shared_data(stack, shown)
                 timetable = Timetable(shown, self._steps())
-                stages: list[Stage] = [
-                    {name: self._tuned(name, job, shown, timetable)} for name, job in jobs.items()
-                ]
+                jobs = {
+                    name: self._tuned(name, job, shown, timetable) for name, job in jobs.items()
+                }
+                for app in self._applications:
+                    app.jobs = {name: jobs[name] for name in app.jobs}
+                    stack.enter_context(app.prepared(shown))
+                stages = self._stages(jobs)
                 if self._dataset:
                     made = dataset.dataset(self._dataset, self._target, self._options, shown)
                     copies = stack.enter_context(made).items()
                     stages += [{f"dataset-{name}": job} for name, job in copies]
-                return self._with_verdict(run(Plan(stages), progress=watched))
+                watched.seconds_after = sum(
+                    app.search_step.seconds or 0 for app in self._applications
+                )
+                result = run(Plan(stages), progress=watched) if stages else self._not_run()
+                return self._with_verdict(self._with_searches(result, shown))
         except (RunFailed, Interrupted) as error:
             partial = error.result
             if not isinstance(partial, Result):
@@ -277,7 +357,25 @@ class Qualification:
                 partial = self._not_run(partial.status, partial.reason)
             raise type(error)(str(error), self._with_verdict(partial)) from None
 
-    def _not_run(self, status: Status, reason: str) -> Result:
+    def _with_searches(self, result: Result, progress: Progress) -> Result:
+        """However a search ends, what was measured before it is kept."""
+        for app in self._applications:
+            app.note_verdict(result)
+        try:
+            for app in self._applications:
+                app.search(progress)
+        except (RunFailed, KeyboardInterrupt) as error:
+            raise exception_for(ended_by(error, self._with_best_runs(result))) from None
+        return self._with_best_runs(result)
+
+    def _with_best_runs(self, result: Result) -> Result:
+        runs = [best.jobs for app in self._shown_by_search() if (best := app.best_run)]
+        if not runs:
+            return result
+        stages = result.workload["stages"] if result.jobs else []
+        return join_jobs([*({name: result.jobs[name] for name in s} for s in stages), *runs])
+
+    def _not_run(self, status: Status = "complete", reason: str = "") -> Result:
         return Result(workload=self.plan.describe(), status=status, reason=reason)
 
     def _validate(self, progress: Progress) -> bool:
@@ -354,8 +452,11 @@ class Qualification:
             if name in jobs:
                 jobs[name], own = self._judged(name, jobs[name], own)
             checks += own
-        checks += check_all(result, self._promise.required)  # one judged above keeps its outcome
-        return result.with_jobs(jobs).with_checks(checks)
+        result = result.with_jobs(jobs).with_checks(checks)
+        for app in self._applications:
+            result = app.added_to(result)
+        # A limit that was judged above keeps its outcome.
+        return result.with_checks(check_all(result, self._promise.required))
 
     def _judged(self, name: str, job: Result, checks: list[Check]) -> tuple[Result, list[Check]]:
         search = self._searches[name]
@@ -377,6 +478,22 @@ class Qualification:
         if rules.own_file or not (is_block and is_sized_by_user):
             codes += ["reread", "retrimmed"]
         return codes
+
+
+def _loads_asked(suites: Sequence[Suite], load: object) -> dict[str, float | None]:
+    """By the name of the suite."""
+    applications = [suite for suite in suites if suite.unit]
+    if load is not None and not applications:
+        raise Refused(
+            f"load: suite {suites[0].name} describes no application; add one that does, such as "
+            "etcd or postgres"
+        )
+    loads: dict[str, float | None] = dict.fromkeys(suite.name for suite in suites)
+    if applications and len(loads) < len(suites):
+        raise Refused("two of these suites have the same name; rename one")
+    for suite in applications:
+        loads[suite.name] = suite.load if load is None else parse_load(load, suite.whole_units)
+    return loads
 
 
 def sets_depth(job: Load, options: Mapping[str, Any]) -> bool:

@@ -69,6 +69,7 @@ class SavedSuite(Struct):
     inspect: _TomlBoolean = False
     dataset: int | float | str = 0
     unit: str = ""
+    note: str = ""
     load: int | float | str | UnsetType = UNSET
     whole_units: _TomlBoolean = False
     model: str = ""
@@ -116,6 +117,7 @@ class Suite:
     dataset: int  # bytes to upload and download after the jobs
     jobs: dict[str, SuiteJob]
     unit: str  # of an application's load, in the plural; empty for any other suite
+    note: str  # shown beside its capacity
     load: float | None  # that is asked for unless the user gives one
     whole_units: bool
     model: str  # whose mark its jobs are held to, such as ResNet-50
@@ -184,6 +186,7 @@ def _suite(name: str, data: dict[str, Any]) -> Suite:
         dataset=dataset,
         jobs=jobs,
         unit=saved.unit,
+        note=saved.note,
         load=None if saved.load is UNSET else parse_load(saved.load, whole_units),
         whole_units=whole_units,
         model=saved.model,
@@ -259,7 +262,7 @@ def _amount(key: str, given: object, parse: Callable[[object], float]) -> float:
 
 def _check_paced(job: SuiteJob) -> None:
     keys = [key for key in _SET_BY_LOAD if key in job.options]
-    keys += [key for key in ("promise", "find_depth", "unless_load") if getattr(job, key)]
+    keys += [key for key in ("promise", "unless_load") if getattr(job, key)]
     if keys:
         raise Refused(f"a job with a unit_rate can't set {keys[0]}; leave it out")
     for limit in map(parse_limit, job.limits):

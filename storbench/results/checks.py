@@ -374,7 +374,7 @@ def capped(result: Result) -> Finding | None:
     )
     is_dead_flat = min(ops_spread, moved_spread) <= DEAD_FLAT
     # Storage that is merely steady can show any one of these by chance.
-    if sum((is_round, is_dead_flat, _is_throttled(result))) < 2 or _is_set_by_latency(result):
+    if sum((is_round, is_dead_flat, is_throttled(result))) < 2 or _is_set_by_latency(result):
         return None
     return finding(
         "capped",
@@ -398,7 +398,7 @@ def _is_round(number: float) -> bool:
     return bool(np.abs(np.divide(digits, _ROUND_NUMBERS) - 1).min() <= ROUND)
 
 
-def _is_throttled(result: Result) -> bool:
+def is_throttled(result: Metrics) -> bool:
     """A token bucket lets some operations straight through, and makes others wait for a refill."""
     latency = result.latency
     return latency.mean > 50 * latency.min or latency.mean > 3 * latency.p50

@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec.structs import asdict
 
 from storbench.base import forms
 from storbench.base.findings import Finding
@@ -207,10 +208,19 @@ class SavedCheck(Struct, omit_defaults=True):
         return Check(parse_limit(self.limit), nan_if_null(self.value), breach=self.breach)
 
 
+class SavedCapacity(Struct):
+    unit: str
+    asked: Annotated[float, Meta(gt=0)] | None
+    carries: Annotated[float, Meta(ge=0)] | None  # None if the search has no answer
+    at_least: bool = False  # the storage's own limit was not reached
+    gives_way: str = ""
+
+
 class SavedResult(Struct, kw_only=True, omit_defaults=True):
     format: Format
     verdict: Outcome | None = None
     limits: list[SavedCheck] | UnsetType = UNSET  # there whenever a verdict is
+    capacity: dict[str, SavedCapacity] = {}
     workload: dict[str, Any]  # the forms of these three dicts are in metadata.py
     environment: dict[str, Any]
     status: Status
@@ -240,6 +250,7 @@ class SavedResult(Struct, kw_only=True, omit_defaults=True):
             format=FORMAT,
             verdict=verdict,
             limits=list(map(SavedCheck.of, result.limits)) if verdict else UNSET,
+            capacity={name: SavedCapacity(**each) for name, each in result.capacity.items()},
             workload=dict(result.workload),
             environment=result.environment,
             status=result.status,
@@ -270,6 +281,7 @@ class SavedResult(Struct, kw_only=True, omit_defaults=True):
         headline(self.workload)  # every view starts with it, so it must not raise there
         result = Result(
             self.timeline.restore(),
+            capacity={name: asdict(each) for name, each in self.capacity.items()},
             workload=self.workload,
             environment=self.environment,
             status=self.status,

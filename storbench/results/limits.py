@@ -184,7 +184,9 @@ def objection(check: Check, job: Measurement, series: str) -> Finding | None:
     """Evidence in one of its jobs that a check's outcome is not the storage's doing."""
     if check.holds:
         return _passed_on_zeros(check, job, series)
-    return _missed_for_cpu(check, job, series) if check.rule.is_least_rate else None
+    if not check.rule.is_least_rate or job.capped_by_options().keys() & {"", series}:
+        return None
+    return held_up_by_cpu(check, job)
 
 
 def _passed_on_zeros(check: Check, job: Measurement, series: str) -> Finding | None:
@@ -208,10 +210,13 @@ def _passed_on_zeros(check: Check, job: Measurement, series: str) -> Finding | N
     return zero_reads(zeros, without)
 
 
-def _missed_for_cpu(check: Check, job: Measurement, series: str) -> Finding | None:
-    if math.isnan(check.value) or job.capped_by_options().keys() & {"", series}:
+def held_up_by_cpu(check: Check, job: Measurement) -> Finding | None:
+    """The finding, if a client that was short of CPU could explain why this check failed."""
+    if math.isnan(check.value):
         return None
-    unfair = "A rate that misses its limit then says nothing about the storage."
+    is_rate = check.rule.is_least_rate
+    what = "rate" if is_rate else "latency"
+    unfair = f"A {what} that misses its limit then says nothing about the storage."
     if bound := job.find("client-bound"):
         evidence, *advice = (text for text in bound.sentences if text != unfair)
         return replace(bound, invalidates=True, message=" ".join([evidence, unfair, *advice]))
@@ -219,7 +224,7 @@ def _missed_for_cpu(check: Check, job: Measurement, series: str) -> Finding | No
     threads = [thread for part in parts for thread in part.threads]
     waited = sum(t.run_delay for t in threads) / (sum(t.seconds for t in threads) or math.inf)
     is_starved = waited >= _STARVED and job.seconds >= _LEAST_STARVED_SECONDS
-    is_near = not check.breach and check.value >= check.bound * (1 - waited)
+    is_near = not check.breach and (not is_rate or check.value >= check.bound * (1 - waited))
     could_explain = is_starved or (waited >= _SHORT_OF_CPU and is_near)
     if not could_explain or is_overruled(SUSPECTED_CLIENT_BOUND, job.findings):
         return None

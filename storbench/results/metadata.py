@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, get_args
 from msgspec import UNSET, Meta, Struct, UnsetType, defstruct
 
 from storbench.base.forms import convert
+from storbench.results.metrics import parse_metric
 from storbench.workloads.registry import KINDS
 
 
@@ -56,6 +57,23 @@ class SavedTrial(Struct):
     client_bound: bool
 
 
+class SavedLoadTrial(Struct):
+    """A run in the search for an application's capacity."""
+
+    load: float
+    verdict: str
+    measured: dict[str, float]  # the value of each metric that has a limit
+    missed: list[str]  # the codes of its invalidating findings, or else the metrics that failed
+
+
+class SavedApplication(Struct):
+    jobs: list[str] = []
+    mark: float = 0.0
+    whole_units: bool = False
+    note: str = ""
+    trials: list[SavedLoadTrial] = []
+
+
 class SavedSteadyState(Struct):
     """Times are seconds from the end of the warm-up."""
 
@@ -96,6 +114,7 @@ class SavedDetails(Struct):
     steady: SavedSteadyState | UnsetType = UNSET
     op_log: SavedOpLog | UnsetType = UNSET
     qualified: SavedRequest | UnsetType = UNSET
+    applications: dict[str, SavedApplication] = {}  # by suite
     title: str = ""  # what the user calls the storage
     trials: list[SavedTrial] = []
     imported: str = ""  # the tool whose report this was read from
@@ -127,6 +146,9 @@ def check_details(details: dict[str, Any]) -> None:
     saved = convert(details, SavedDetails, "details")
     for place, stall in enumerate(saved.stalls):
         parse_time(stall.time, f"details.stalls.{place}.time")
+    for application in saved.applications.values():
+        for name in (name for trial in application.trials for name in trial.measured):
+            parse_metric(name)
     if saved.op_log is not UNSET:
         parse_time(saved.op_log.started, "details.op_log.started")
 

@@ -4,7 +4,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -39,6 +39,8 @@ class Result(Measurement, Displayed, Judged):
     view = "result"
 
     limits: tuple[Check, ...] = ()  # each with its `limit`, `value`, `bound` and `holds`
+    # By application suite: its `unit`, the load `asked`, and the load that the storage `carries`.
+    capacity: Mapping[str, dict[str, Any]] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         notes: list[str] = [self.status] if self.status != "complete" else []
@@ -202,6 +204,7 @@ class Result(Measurement, Displayed, Judged):
         period = replace(
             self,
             limits=(),
+            capacity={},
             timeline=self.timeline.cut(first, last),
             samples=self.samples and self.samples.cut(edges[first], edges[last]),
             approach=None,

@@ -103,6 +103,12 @@ class Step(NamedTuple):
     names: str
     seconds: float | None  # None if it has no time limit
 
+    def label(self, seconds_left: float, is_least: bool = False) -> str:
+        label = self.place
+        if (left := round(seconds_left, 3)) > 0:
+            label += f", {'over' if is_least else 'about'} {_roughly(left)} left"
+        return f"{label}: {self.names}" if self.names else label
+
 
 def planned_seconds(job: Workload, until_stopped: bool = False) -> float | None:
     timed = job.with_timing(until_stopped)
@@ -138,7 +144,7 @@ class Timetable:
         self._progress = progress if len(steps) > 1 and not progress.label else Progress()
         self._steps = steps
         self._done = 0
-        self._seconds_left = sum(step.seconds or 0 for step in steps)
+        self._seconds_left = sum(step.seconds or 0 for step in steps) + progress.seconds_after
         self._untimed_left = sum(step.seconds is None for step in steps)
 
     @contextmanager
@@ -160,11 +166,7 @@ class Timetable:
         self._untimed_left -= step.seconds is None
 
     def _label(self, step: Step, elapsed: float) -> str:
-        label = step.place
-        left = round(self._seconds_left - elapsed, 3)
-        if left > 0:
-            label += f", {'over' if self._untimed_left else 'about'} {_roughly(left)} left"
-        return f"{label}: {step.names}" if step.names else label
+        return step.label(self._seconds_left - elapsed, is_least=bool(self._untimed_left))
 
 
 def _roughly(seconds: float) -> str:

@@ -79,7 +79,7 @@ class SweepRunner(ExitStack):
             result = run(work, repeat=self._repeat, progress=progress)
         except (RunFailed, Interrupted) as error:
             result = error.result
-            if not _only_overloaded(result):
+            if not only_overloaded(result):
                 if result.timeline.series:
                     self.points.append(Point(options, result))
                 raise
@@ -108,7 +108,7 @@ class SweepRunner(ExitStack):
         return stop
 
 
-def _only_overloaded(result: Result) -> bool:
+def only_overloaded(result: Result) -> bool:
     """Errors under one load say where the storage bends; a lighter load may still work."""
     codes = {finding.code for finding in result.findings}
     return result.status == "failed" and bool(result.ops) and "errors" in codes
@@ -207,7 +207,7 @@ def _check_labels(
 
 
 MAX_TRIALS = 30
-_HALVINGS = 6  # before giving up on a limit that no rate has met
+HALVINGS = 6  # before giving up on a limit that no rate has met
 
 
 def find_limit(
@@ -269,7 +269,7 @@ def _bisection(closed: Result, jobs: Sequence[Workload], precision: float) -> Bi
     hosts = len(closed.hosts) or 1
     highest = hosts * sum(job.max_rate or float("inf") for job in jobs)
     start = min(rounded(closed.iops), highest)
-    lowest = min(rounded(max(start / 2**_HALVINGS, 2 * hosts / closed.seconds)), start)
+    lowest = min(rounded(max(start / 2**HALVINGS, 2 * hosts / closed.seconds)), start)
     return Bisection(start, lowest, highest, precision)
 
 
@@ -296,9 +296,7 @@ def _ceilings(texts: Sequence[str]) -> list[Limit]:
     if not limits:
         raise Refused("give a limit to search against, such as 'p99 <= 2ms'")
     for limit in limits:
-        none = limit.comparison == "==" and not limit.bound  # errors == 0
-        is_of_load = not limit.metric.more_is_better and limit.metric.figure != "seconds"
-        if not (is_of_load and (limit.comparison[0] == "<" or none)):
+        if not limit.is_ceiling:
             raise Refused(
                 f"{limit.text!r} is not an upper limit on latency or errors; search against one "
                 "such as 'p99 <= 2ms', and check the answer with require"

@@ -16,6 +16,7 @@ from storbench.results.measurement import AT_CAP
 from storbench.results.metrics import jobs_of
 from storbench.results.result import Result
 from storbench.results.verdict import Verdict
+from storbench.views.capacity import capacity_sentence, notes_on_units, own_checks, verdict_on_load
 from storbench.views.document import VERDICT_TONES, Document, Paragraph, Table
 
 _FIGURES = {"iops": "IOPS", "throughput": "throughput", "mean": "latency"}
@@ -117,31 +118,61 @@ def name_of(result: Result) -> str:
 def diagnosis(result: Result) -> Document:
     """The answer, the promise beside what was delivered, and why."""
     if not result.verdict:
-        return [*_paragraphs(_validation(result), "text"), *_paragraphs(_terms(result), "note")]
+        return [
+            *_paragraphs(_capacities(result, ""), "answer"),
+            *_paragraphs(_validation(result), "text"),
+            *_paragraphs(_terms(result), "note"),
+        ]
     verdict = result.judge()
     checks = [check for check in verdict.checks if isinstance(check, Check)]
     deliveries = _deliveries(result, checks)
     missed = [each for each in deliveries if each.check.outcome == "fail"]
     in_table = [each.check for each in deliveries]
     others = [check for check in checks if check.outcome == "fail" and check not in in_table]
-    answer = f"{result.verdict.upper()}: {_answer(result, verdict, deliveries)}"
+    if leading := _leading_application(result, deliveries):
+        answer = f"{name_of(result)} {verdict_on_load(result, leading)}"
+    else:
+        answer = _answer(result, verdict, deliveries)
     causes = [
         *_what_is_fine(deliveries),
         *(sentence for each in deliveries for sentence in _shape(each, each in missed[:1])),
         *_client(missed),
         *_other_failures(result, others, missed),
     ]
-    lines = [" ".join(causes), *_validation(result), *_held(result, checks)]
+    lines = [" ".join(causes), *_capacities(result, leading)]
+    lines += [*_validation(result), *_held(result, checks)]
     return [
-        Paragraph(answer, "verdict", VERDICT_TONES[result.verdict]),
+        Paragraph(f"{result.verdict.upper()}: {answer}", "verdict", VERDICT_TONES[result.verdict]),
         _promise_table(deliveries),
         *_paragraphs(filter(None, lines), "text"),
         *_paragraphs(_terms(result), "note"),
     ]
 
 
-def _paragraphs(texts: Iterable[str], role: Literal["text", "note"]) -> Document:
+def _paragraphs(texts: Iterable[str], role: Literal["answer", "text", "note"]) -> Document:
     return [Paragraph(text, role) for text in texts]
+
+
+def _leading_application(result: Result, deliveries: Sequence[Delivery]) -> str:
+    """The suite whose load gives the answer, unless a promise or another limit says more."""
+    asked = [suite for suite, capacity in result.capacity.items() if capacity["asked"]]
+    if result.verdict == "fail" and all(each.check.holds for each in deliveries):
+        asked = [suite for suite in asked if not all(c.holds for c in own_checks(result, suite))]
+    elif result.verdict != "pass" or deliveries or result.unknown:
+        return ""
+    return asked[0] if asked else ""
+
+
+def _capacities(result: Result, leading: str) -> Iterator[str]:
+    for suite, capacity in result.capacity.items():
+        if suite == leading or (result.status != "complete" and capacity["carries"] is None):
+            continue
+        is_judged = capacity["asked"] and result.verdict != "invalid"
+        sentence = (verdict_on_load if is_judged else capacity_sentence)(result, suite)
+        subject = "It" if result.verdict else name_of(result)
+        if len(result.details["qualified"].get("suites", ())) > 1:
+            subject = f"For {suite}, {'it' if result.verdict else subject}"
+        yield f"{subject} {sentence}"
 
 
 def _deliveries(result: Result, checks: Sequence[Check]) -> list[Delivery]:
@@ -381,6 +412,7 @@ def _terms(result: Result) -> Iterator[str]:
         within = f"{asked.get('tolerance', 0) * 100:g}%"
         figures = _listed(_promise_text(name, text) for name, text in promises.items())
         yield f"Promised: {figures}, to be met within {within}."
+    yield from notes_on_units(result)
     if tool := result.details.get("imported"):
         yield (
             f"Measured by {tool}, whose reports are judged on their means, with no other evidence. "

@@ -10,6 +10,7 @@ from storbench.dialects.fio.writing import PLACEHOLDER, fio_command
 from storbench.linux.mounts import saved_without_secrets
 from storbench.results.metrics import jobs_of
 from storbench.results.result import Result
+from storbench.views.capacity import trial_folds
 from storbench.views.document import Fold, Paragraph, Table
 from storbench.workloads.labels import option_text
 
@@ -32,7 +33,10 @@ def evidence(result: Result, swept: Container[str] = ()) -> list[Fold]:
         "Options that differ from their defaults": _options(jobs, swept),
         "Repeat it with fio": [] if swept else _commands(jobs),
     }
-    return [Fold(summary, blocks) for summary, blocks in folds.items() if blocks]
+    return [
+        *trial_folds(result),
+        *(Fold(title, blocks) for title, blocks in folds.items() if blocks),
+    ]
 
 
 def _trials(jobs: Mapping[str, Result]) -> list[Paragraph | Table]:

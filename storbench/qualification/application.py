@@ -1,0 +1,289 @@
+"""An application: jobs that run together at a load, and the search for the most that is carried.
+
+The run at the load that was asked for comes first. The search then tries only loads on the open
+side of it, so the capacity can't contradict the verdict.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from storbench.base.errors import Refused, RunFailed
+from storbench.base.findings import INVALIDATING
+from storbench.base.progress import Labelled, Progress, Task
+from storbench.base.units import format_duration
+from storbench.qualification.depth import Load
+from storbench.qualification.suite import MAX_RATE, Suite, SuiteJob, direction_of
+from storbench.results.checks import JITTER, is_throttled
+from storbench.results.limits import Check, check_all, held_up_by_cpu
+from storbench.results.metrics import has_large_ops
+from storbench.results.result import Result, join_jobs
+from storbench.runner.progress import Step
+from storbench.runner.run import prepare, run
+from storbench.sweeps.run import HALVINGS, MAX_TRIALS, only_overloaded
+from storbench.sweeps.search import SHORTFALL, Bisection, Trial, confirmed_rate
+from storbench.workloads.block import Block
+
+PACING_OPTIONS = ("arrivals", "prefetch")  # which a job may have only together with its rate
+PRECISION = 0.05
+_USUAL_TRIALS = 10
+_TRIAL_SHARE = 1 / 5  # of the duration
+_LEAST_TRIAL_SECONDS, _MOST_TRIAL_SECONDS = 1.0, 10.0
+_WARMUP_SHARE = 1 / 4  # of a trial
+_LEAST_OPS = 2  # in the measured time, or a rare job would have no latency to judge
+_NEAR = 1.3  # a rate that runs out within this factor of a load explains its slowness too
+
+
+@dataclass(frozen=True)
+class LoadTrial:
+    load: float
+    run: Result  # with the limits for that load
+
+    @property
+    def is_met(self) -> bool:
+        return self.run.verdict == "pass"
+
+    @property
+    def missed(self) -> list[Check]:
+        return [check for check in self.run.limits if not check.holds]
+
+    def describe(self) -> dict[str, Any]:
+        checks = self.run.limits
+        return {
+            "load": self.load,
+            "verdict": self.run.verdict,
+            "measured": {str(c.rule.metric): c.value for c in checks if not math.isnan(c.value)},
+            "missed": [f.code for f in self.run.invalidating()]
+            or [str(check.rule.metric) for check in self.missed],
+        }
+
+
+@dataclass
+class Application:
+    suite: Suite
+    asked: float | None
+    jobs: dict[str, Load]  # flat out, until `stage` gives them their rates
+    rules: Mapping[str, SuiteJob]
+    ceilings: Sequence[str]  # the limits that are the same at every load
+    trials: list[LoadTrial] = field(default_factory=list)
+    flat_out: Result | None = None
+    is_searched: bool = False  # to the end
+
+    def __post_init__(self) -> None:
+        if self.asked and self.asked > self._highest:
+            raise Refused(
+                f"load: {self.asked:,g} {self.suite.unit} is over {MAX_RATE:,.0f} operations per "
+                "second; give a lower one"
+            )
+
+    @property
+    def _highest(self) -> float:
+        return MAX_RATE // max(self.rules[name].unit_rate for name in self.jobs)
+
+    @property
+    def seconds(self) -> float:
+        return max(job.with_timing().duration or 0 for job in self.jobs.values())
+
+    @property
+    def _trial_seconds(self) -> float:
+        usual = max(_LEAST_TRIAL_SECONDS, self.seconds * _TRIAL_SHARE)
+        return min(usual, _MOST_TRIAL_SECONDS, self.seconds)
+
+    @property
+    def search_step(self) -> Step:
+        seconds = _USUAL_TRIALS * (1 + _WARMUP_SHARE) * self._trial_seconds
+        return Step("finding the capacity", self.suite.name, seconds)
+
+    def stage(self, load: float, seconds: float | None = None) -> dict[str, Load]:
+        """A job with a mark loses the time of a stall. Any other has to make up for it."""
+        seconds = seconds or self.seconds
+        stage = {}
+        for name, job in self.jobs.items():
+            rules = self.rules[name]
+            pacing = {key: rules.options[key] for key in PACING_OPTIONS if key in rules.options}
+            rate = max(load * rules.unit_rate, _LEAST_OPS / seconds, 0.001)
+            pacing["max_rate" if rules.mark else "rate"] = min(rate, MAX_RATE)
+            stage[name] = job.replace(duration=seconds, **pacing)
+        return stage
+
+    def limits_at(self, load: float, seconds: float | None = None) -> list[str]:
+        least = {name: self._least_rate(name, load, seconds or self.seconds) for name in self.jobs}
+        return [*(f"{name}.iops >= {rate:.10g}" for name, rate in least.items()), *self.ceilings]
+
+    def _least_rate(self, name: str, load: float, seconds: float) -> float:
+        """The edges of the measured time, and the chance of Poisson arrivals, are allowed for."""
+        rules = self.rules[name]
+        rate = load * rules.unit_rate
+        chance = 3 * math.sqrt(rate * seconds) if rules.options.get("arrivals") == "poisson" else 0
+        share = rules.mark or 1 - max(SHORTFALL, JITTER / seconds)
+        return round(max(0, min(rate * share, rate - (1 + chance) / seconds)), 2)
+
+    def judged(self, result: Result, load: float, seconds: float | None = None) -> Result:
+        """With the limits for that load. To fall behind fails, unless the client was the cause."""
+        checks = check_all(result, self.limits_at(load, seconds))
+        jobs = dict(result.jobs)
+        for place, name in enumerate(self.jobs):
+            if name not in jobs:
+                continue
+            job = jobs[name]
+            if job.find("rate-missed") and checks[place].holds:
+                lag = format_duration(max(thread.backlog for thread in job.threads))
+                checks[place] = replace(checks[place], breach=f"ended {lag} behind")
+            missed = [c for c in checks if not c.holds and name in c.rule.metric.parts(result)]
+            if missed and (found := held_up_by_cpu(missed[0], job)):
+                job = job.without_findings([found.code]).with_findings([found])
+            jobs[name] = job.without_findings(["rate-missed"])
+        return result.with_jobs(jobs).with_checks(checks)
+
+    @contextmanager
+    def prepared(self, progress: Progress) -> Iterator[None]:
+        """Data is made once, but a log that appends to new space needs a new file for each run."""
+        lasting = {
+            name: job
+            for name, job in self.jobs.items()
+            if not isinstance(job, Block) or job.layout == "write" or job.reads
+        }
+        if not lasting:
+            yield
+            return
+        with prepare(lasting, progress=progress) as ready:
+            self.jobs |= ready
+            yield
+
+    def note_verdict(self, result: Result) -> None:
+        """Of a plan that ran the load that was asked for."""
+        if self.asked:
+            own = join_jobs([{name: result.jobs[name] for name in self.jobs}])
+            self.trials = [LoadTrial(self.asked, self.judged(own, self.asked))]
+
+    def search(self, progress: Progress) -> None:
+        step = self.search_step
+        with progress.task(step.label(step.seconds or 0), _USUAL_TRIALS) as task:
+            self.flat_out = self._try(self.jobs, "flat out", progress)
+            if self.flat_out.ops and not self.flat_out.invalidating():
+                self._bisect(self._bisection(self.flat_out), progress, task)
+        self.is_searched = True
+
+    def _bisect(self, bisection: Bisection, progress: Progress, task: Task) -> None:
+        seconds, step = self._trial_seconds, self.search_step
+        is_open = self._is_open(bisection.start)
+        load = bisection.start if is_open else bisection.next_rate(self._outcomes)
+        while load and len(self.trials) < MAX_TRIALS:
+            done = min(len(self.trials) + 1, _USUAL_TRIALS - 1)
+            task.relabel(step.label((step.seconds or 0) * (1 - done / _USUAL_TRIALS)))
+            task.update(done)
+            trial = self._try(self.stage(load, seconds), f"load {load:,g}", progress)
+            self.trials.append(LoadTrial(load, self.judged(trial, load, seconds)))
+            load = bisection.next_rate(self._outcomes)
+
+    def _try(self, jobs: Mapping[str, Load], label: str, progress: Progress) -> Result:
+        seconds = self._trial_seconds
+        timing = {"duration": seconds, "warmup": seconds * _WARMUP_SHARE, "op_log": None}
+        brief = {name: job.replace(**timing) for name, job in jobs.items()}
+        try:
+            return run(brief, progress=Labelled(progress, f"{self.suite.name}, {label}"))
+        except RunFailed as error:
+            # Errors are how a store says that it has too many requests. A disk has no excuse.
+            if self.suite.kind != "s3" or not only_overloaded(error.result):
+                raise
+            overloaded: Result = error.result
+            return overloaded
+
+    def _bisection(self, flat_out: Result) -> Bisection:
+        """It starts at the load of the job that got the least for its needs."""
+        loads = (
+            flat_out.jobs[name].iops / self.rules[name].unit_rate / (self.rules[name].mark or 1)
+            for name in self.jobs
+        )
+        is_whole = self.suite.whole_units
+        least = 1 if is_whole else 0.001
+        bisection = Bisection(0, least, self._highest, PRECISION, is_whole)
+        start = min(max(bisection.rounded(min(loads)), least), self._highest)
+        lowest = bisection.rounded(min(start, self.asked or start) / 2**HALVINGS)
+        return replace(bisection, start=start, lowest=max(lowest, least))
+
+    def _is_open(self, load: float) -> bool:
+        """Whether the run at the load that was asked for leaves this one undecided."""
+        if not self.asked:
+            return True
+        return load > self.asked if self.trials[0].is_met else load < self.asked
+
+    @property
+    def _outcomes(self) -> list[Trial]:
+        """The run that gave the verdict counts twice, so that no short trial repeats it."""
+        outcomes = [(trial.load, trial.is_met) for trial in self.trials]
+        return [*outcomes[:1], *outcomes] if self.asked else outcomes
+
+    @property
+    def _last_trials(self) -> list[LoadTrial]:
+        """The last trial of each load, from the lowest."""
+        return [trial for _, trial in sorted({t.load: t for t in self.trials}.items())]
+
+    @property
+    def best_run(self) -> Result | None:
+        """The run at the capacity, or else the one that says most about why there is none."""
+        carries, trials = confirmed_rate(self._outcomes), self._last_trials
+        runs = [trial.run for trial in trials if trial.load == carries or not carries]
+        return runs[0] if runs else self.flat_out
+
+    def added_to(self, result: Result) -> Result:
+        """A qualification's result, with this application's limits, capacity and trials."""
+        about = {
+            "jobs": list(self.jobs),
+            "mark": max(self.rules[name].mark for name in self.jobs),
+            "whole_units": self.suite.whole_units,
+            "note": self.suite.note,
+            "trials": [trial.describe() for trial in self.trials],
+        }
+        described = {**result.details.get("applications", {}), self.suite.name: about}
+        return replace(
+            self.judged(result, self.asked) if self.asked else result,
+            capacity={**result.capacity, self.suite.name: self._capacity()},
+            details={**result.details, "applications": described},
+        )
+
+    def _capacity(self) -> dict[str, Any]:
+        carries = confirmed_rate(self._outcomes)
+        missed = [trial for trial in self._last_trials if not trial.is_met]
+        doubted = missed[0].run if missed else self.flat_out
+        doubts = doubted.invalidating() if doubted else []
+        is_known = bool(self.is_searched and self.flat_out and missed and not doubts)
+        is_known = is_known and not (self.flat_out and self.flat_out.invalidating())
+        gives_way = ""
+        if is_known:
+            gives_way = _gives_way([t for t in missed if t.load <= _NEAR * missed[0].load])
+        elif doubts:
+            gives_way = INVALIDATING.get(doubts[0].code, "the client ran out of CPU")
+        return {
+            "unit": self.suite.unit,
+            "asked": self.asked,
+            "carries": carries or (0.0 if is_known else None),
+            "at_least": bool(carries) and not is_known,
+            "gives_way": gives_way,
+        }
+
+
+def _gives_way(trials: Sequence[LoadTrial]) -> str:
+    """From the lowest load that missed, and those just above it."""
+    for trial in trials:
+        if behind := [check for check in trial.missed if check.rule.is_least_rate]:
+            worst = min(behind, key=lambda check: check.value / (check.bound or math.inf))
+            return _what_ran_out(trial.run.jobs[worst.rule.metric.series])
+    check = trials[0].missed[0]
+    return f"{check.limit} fails first"
+
+
+def _what_ran_out(job: Result) -> str:
+    direction = direction_of(job.options)
+    if job.options.depth == 1 and not _is_rationed(job):
+        return f"{'sync' if job.syncs else direction} latency sets the limit".lstrip()
+    what = "throughput runs" if has_large_ops([job]) else "IOPS run"
+    return f"{direction} {what} out first".lstrip()
+
+
+def _is_rationed(job: Result) -> bool:
+    """Whether a cap made some operations wait, by their times from when they were issued."""
+    names = [name for name in job.by_op if name == "sync" or name.endswith(".service")]
+    return any(is_throttled(job[name]) for name in names or job.by_op)

@@ -1,0 +1,120 @@
+"""How much of an application's load the storage carries, in sentences, and the trials behind it."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from storbench.results.limits import Check
+from storbench.results.metrics import parse_metric
+from storbench.results.result import Result
+from storbench.views.document import Fold, Paragraph, Table
+
+_ABOUT_TRIALS = (
+    "The load that was asked for ran in full, and any other briefly. The loads on either side of "
+    "the capacity ran twice."
+)
+
+
+def own_checks(result: Result, suite: str) -> list[Check]:
+    """The limits that its jobs were held to, at the load that was asked for."""
+    jobs = set(_about(result, suite).get("jobs", ()))
+    return [
+        c for c in result.limits if (parts := set(c.rule.metric.parts(result))) and parts <= jobs
+    ]
+
+
+def _about(result: Result, suite: str) -> Mapping[str, Any]:
+    about: Mapping[str, Any] = result.details.get("applications", {}).get(suite, {})
+    return about
+
+
+def verdict_on_load(result: Result, suite: str) -> str:
+    """What follows the name of the storage, such as "carries 200 commits per second"."""
+    capacity, checks = result.capacity[suite], own_checks(result, suite)
+    asked, carries = _amount(capacity["asked"]), capacity["carries"]
+    verb, load = _verb(result, suite), f"{asked} {capacity['unit']}{_at_mark(result, suite)}"
+    if all(check.holds for check in checks):
+        latency = next((check for check in checks if check.rule.metric.is_latency), None)
+        beside = f" with {_latency_name(latency)} of {latency.measured}" if latency else ""
+        if carries == capacity["asked"] and capacity["at_least"]:
+            return f"{verb} {load}{beside}."
+        if carries == capacity["asked"]:
+            return f"{verb} {load}{beside}, and little more{_why(capacity)}."
+        base = "feed" if verb == "feeds" else "carry"
+        return f"{verb} {load}{beside}. It would {base} {_estimate(result, suite)}{_why(capacity)}."
+    if not carries:
+        none = f"{verb} none of" if carries == 0 else "falls short of"
+        return f"{none} {load}{_why(capacity)}."
+    return f"{verb} {_estimate(result, suite)} of {load}{_why(capacity)}."
+
+
+def capacity_sentence(result: Result, suite: str) -> str:
+    """Without a verdict. It follows the name of the storage too."""
+    capacity = result.capacity[suite]
+    unit = f"{capacity['unit']}{_at_mark(result, suite)}"
+    if capacity["carries"] is None:
+        return f"has no known capacity in {unit}{_why(capacity)}."
+    amount = _estimate(result, suite) if capacity["carries"] else "no"
+    return f"{_verb(result, suite)} {amount} {unit}{_why(capacity)}."
+
+
+def _verb(result: Result, suite: str) -> str:
+    return "feeds" if _about(result, suite).get("mark") else "carries"
+
+
+def _at_mark(result: Result, suite: str) -> str:
+    mark = _about(result, suite).get("mark")
+    return f" at the {mark * 100:g}% mark" if mark else ""
+
+
+def _estimate(result: Result, suite: str) -> str:
+    capacity = result.capacity[suite]
+    amount = _amount(capacity["carries"])
+    if capacity["at_least"]:
+        return f"at least {amount}"
+    return amount if _about(result, suite).get("whole_units") else f"about {amount}"
+
+
+def _why(capacity: Mapping[str, Any]) -> str:
+    if not capacity["gives_way"]:
+        return ""
+    return f"{'; above that, ' if capacity['at_least'] else ': '}{capacity['gives_way']}"
+
+
+def _amount(load: float) -> str:
+    return f"{load:,.10g}"
+
+
+def _latency_name(check: Check) -> str:
+    """Such as "a sync p99"."""
+    metric = check.rule.metric
+    series = metric.series.partition(".")[2].partition(".")[0]
+    if metric.figure == "mean":
+        return f"a mean {series} latency" if series else "a mean latency"
+    return f"a {series} {metric.figure}" if series else f"a {metric.figure}"
+
+
+def notes_on_units(result: Result) -> Iterator[str]:
+    for suite in result.capacity:
+        if note := _about(result, suite).get("note"):
+            yield note
+
+
+def trial_folds(result: Result) -> Iterator[Fold]:
+    for suite, capacity in result.capacity.items():
+        trials = sorted(_about(result, suite).get("trials", ()), key=lambda trial: trial["load"])
+        metrics = list(dict.fromkeys(name for trial in trials for name in trial["measured"]))
+        rows = [
+            [
+                _amount(trial["load"]),
+                *(_cell(name, trial["measured"]) for name in metrics),
+                trial["verdict"] if trial["verdict"] != "invalid" else ", ".join(trial["missed"]),
+            ]
+            for trial in trials
+        ]
+        if rows:
+            table = Table([capacity["unit"], *metrics, ""], rows, labels=0, remarks=True)
+            yield Fold(f"Trials of each load of {suite}", [Paragraph(_ABOUT_TRIALS, "note"), table])
+
+
+def _cell(name: str, measured: Mapping[str, float]) -> str:
+    return parse_metric(name).unit.format(measured[name]) if name in measured else "-"
