@@ -11,7 +11,6 @@
 
 #include "block/loop.h"
 
-#define PAGE ((size_t)4096)
 #define HUGE_PAGE ((size_t)2 << 20)
 #define IOPRIO_OF_THREAD 1 /* IOPRIO_WHO_PROCESS, which older headers lack */
 #define FIELD(member) SB_FIELD(struct sb_block_job, member)
@@ -230,7 +229,7 @@ static void deal_buffers(struct sb_block_loop *loop, char *memory, size_t buffer
 static int set_up(struct sb_block_loop *loop, struct sb_queue_config *config)
 {
 	const struct sb_block_job *job = loop->job;
-	size_t buffer_size = round_up(job->largest, PAGE);
+	size_t buffer_size = round_up(job->largest, getpagesize());
 	bool needs_spare = job->pattern.size || job->verify_key;
 	int error;
 

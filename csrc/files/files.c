@@ -7,7 +7,6 @@
 
 #include "files/worker.h"
 
-#define PAGE 4096
 #define FIELD(member) SB_FIELD(struct sb_files_job, member)
 
 static const struct sb_field fields[] = {
@@ -162,7 +161,7 @@ static char *new_buffer(size_t size)
 {
 	void *buffer;
 
-	return posix_memalign(&buffer, PAGE, size) ? NULL : memset(buffer, 1, size);
+	return posix_memalign(&buffer, getpagesize(), size) ? NULL : memset(buffer, 1, size);
 }
 
 static void work(struct sb_worker *worker)

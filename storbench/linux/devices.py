@@ -20,7 +20,7 @@ _LOOP_INFO = struct.Struct("QQQ208x")  # the backing file's st_dev, st_ino and s
 _REGISTERED = ("naa.", "eui.", "uuid.")  # the forms of WWID that are meant to be unique
 _FILLER = re.compile(r"(\w+\.)?.?[0fF -]*.?")  # such as naa.5000000000000001
 _NO_IDENTIFIER = "none"
-_COMPARED, _PAGE = 2**20, 4096
+_COMPARED, _PAGE = 2**20, mmap.PAGESIZE
 
 
 def setting(path: Path) -> str | int | None:
