@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "files/worker.h"
@@ -175,7 +176,8 @@ static int list_directory(struct sb_file_worker *self, struct sb_file_task *task
 
 	if (file < 0)
 		return errno;
-	while ((size = getdents64(file, self->buffer, self->job->block_size)) > 0) {
+	/* glibc has no getdents64() before 2.30. */
+	while ((size = syscall(SYS_getdents64, file, self->buffer, self->job->block_size)) > 0) {
 		for (ssize_t at = 0; at < size;) {
 			const struct dirent64 *entry = (const void *)(self->buffer + at);
 

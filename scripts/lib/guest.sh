@@ -1,4 +1,4 @@
-# The kernel and storage tools of the QEMU guest in tests/beds/kernel.py, for scripts/setup.
+# The kernel and storage tools of the QEMU guests in tests/beds/kernel.py.
 # They are unpacked into the cache, since installing them would add services, udev rules and a
 # kernel to this machine.
 
@@ -30,3 +30,27 @@ guest_unpack() (
 	(exec -a depmod "$guest/root/bin/kmod" -b "$guest/root" "${kernel#linux-image-}")
 	echo "${guest_packages[*]}" >"$guest/.complete"
 )
+
+arm_packages=(linux-image-arm64 busybox-static bash coreutils kmod mount openssl python3 libstdc++6)
+arm_wheels=(boto3 click msgspec numpy rich pip cloudpickle) # the last two for the tests
+
+make_arm_guest() {
+	local root=$1/root version
+	apt_unpack arm64 "$root" "${arm_packages[@]}"
+	(exec -a depmod "$cache/guest/root/bin/kmod" -b "$root" "$(ls "$root/lib/modules")")
+	version=$(basename "$(readlink "$root/usr/bin/python3")" | tr -dc 0-9.)
+	.venv/bin/pip install -qq --disable-pip-version-check --only-binary :all: \
+		--platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --python-version "$version" \
+		--target "$root/usr/local/lib/python$version/dist-packages" "${arm_wheels[@]}"
+	# Bytecode is the same on every CPU, and takes minutes to make under emulation.
+	.venv/bin/python -m compileall -qq "$root/usr/lib/python$version"
+}
+
+# arm_guest_unpack: afterwards $cache/guest-arm64/root is a whole arm64 system, without storbench.
+arm_guest_unpack() {
+	local guest=$cache/guest-arm64 wanted="${arm_packages[*]} ${arm_wheels[*]}"
+	grep -qsxF "$wanted" "$guest/.complete" || rm -f "$guest/.complete"
+	guest_unpack
+	cached "$guest" make_arm_guest "$guest"
+	echo "$wanted" >"$guest/.complete"
+}

@@ -1,6 +1,6 @@
 """Debian's own kernel under QEMU's software emulation, with this checkout and no network device.
 
-It has the storage drivers that a build machine may lack. Its speeds mean nothing.
+It has the storage drivers that a build machine may lack, or runs on Arm. Its speeds mean nothing.
 """
 
 import multiprocessing
@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -21,8 +22,32 @@ from beds.host import ROOT, MiB, Unavailable, disk_directory, find_program, run,
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 UNPACKED = CACHE / "storbench/guest/root"  # by scripts/lib/guest.sh
+ARM_SYSTEM = CACHE / "storbench/guest-arm64/root"  # likewise
 BOOT_MODULES = ("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay")
+KERNEL_OPTIONS = "quiet panic=-1 mitigations=off no_timer_check"
 CALL_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Machine:
+    qemu: tuple[str, ...]
+    console: str
+    unpacked: Path  # the kernel and tools, which are laid over `usr`
+    usr: Path
+    python: str
+
+
+X86 = Machine(
+    ("qemu-system-x86_64", "-cpu", "max"), "ttyS0", UNPACKED, Path("/usr"), sys.executable
+)
+# Neoverse N1 is the oldest core of today's Arm servers.
+ARM = Machine(
+    ("qemu-system-aarch64", "-machine", "virt", "-cpu", "neoverse-n1"),
+    "ttyAMA0",
+    ARM_SYSTEM,
+    ARM_SYSTEM / "usr",
+    "/usr/bin/python3",
+)
 
 
 class Guest:
@@ -80,25 +105,37 @@ class Guest:
 @contextmanager
 def kernel_guest(hardware=lambda directory: []):
     """`hardware(directory)` makes disk images there, and returns QEMU's arguments for them."""
-    qemu = find_program("qemu-system-x86_64")
-    if not (UNPACKED.parent / ".complete").exists():
-        raise Unavailable("the guest is not unpacked: run scripts/setup, on Debian x86-64")
-    (kernel,) = UNPACKED.glob("boot/vmlinuz-*")
-    shares = {f"host{number}": path for number, path in enumerate(_python_directories())}
+    with _booted(X86, hardware, _python_directories()) as guest:
+        guest.sh("/lib/systemd/systemd-udevd --daemon")
+        yield guest
+
+
+def arm_guest(hardware, *directories):
+    """Debian's arm64 system, which lacks storbench. It sees the tests and these directories."""
+    return _booted(ARM, hardware, [ROOT / "tests", *directories])
+
+
+@contextmanager
+def _booted(machine, hardware, directories):
+    qemu = [find_program(machine.qemu[0]), *machine.qemu[1:]]
+    if not (machine.unpacked.parent / ".complete").exists():
+        raise Unavailable("the guest is not unpacked: run scripts/setup --full, on Debian x86-64")
+    (kernel,) = machine.unpacked.glob("boot/vmlinuz-*")
+    shares = {f"host{number}": path for number, path in enumerate(directories)}
     ours, theirs = multiprocessing.Pipe()
     with disk_directory() as directory, ours, theirs:
-        command = [find_program("setpriv"), "--pdeathsig", "KILL", qemu]
-        command += ["-accel", "tcg", "-cpu", "max", "-m", "2G", "-nodefaults", "-no-reboot"]
+        command = [find_program("setpriv"), "--pdeathsig", "KILL", *qemu]
+        command += ["-accel", "tcg", "-m", "2G", "-nodefaults", "-no-reboot"]
         command += ["-nic", "none", "-display", "none", "-serial", "stdio"]
-        command += ["-kernel", kernel, "-initrd", _initramfs(directory, kernel, shares)]
-        command += ["-append", "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check"]
+        command += ["-kernel", kernel, "-initrd", _initramfs(directory, machine, kernel, shares)]
+        command += ["-append", f"console={machine.console} {KERNEL_OPTIONS}"]
         command += ["-chardev", f"socket,id=agent,fd={theirs.fileno()}"]
-        command += ["-device", "virtio-serial", "-device", "virtserialport,chardev=agent"]
-        for tag, path in {"usr": "/usr", "unpacked": UNPACKED, **shares}.items():
+        command += ["-device", "virtio-serial-pci", "-device", "virtserialport,chardev=agent"]
+        for tag, path in {"usr": machine.usr, "unpacked": machine.unpacked, **shares}.items():
             options = "security_model=none,readonly=on,multidevs=remap"
             command += ["-virtfs", f"local,path={path},mount_tag={tag},{options}"]
         with (directory / "console").open("w") as console:
-            machine = subprocess.Popen(
+            emulator = subprocess.Popen(
                 [*command, *hardware(directory)],
                 stdin=subprocess.DEVNULL,
                 stdout=console,
@@ -107,12 +144,10 @@ def kernel_guest(hardware=lambda directory: []):
             )
         try:
             theirs.close()
-            guest = Guest(ours, directory / "console")
-            guest.sh("/lib/systemd/systemd-udevd --daemon")
-            yield guest
+            yield Guest(ours, directory / "console")
         finally:
-            machine.kill()
-            machine.wait()
+            emulator.kill()
+            emulator.wait()
 
 
 def random_image(path, size=32 * MiB):
@@ -133,18 +168,19 @@ def _python_directories():
     return sorted(path for path in wanted - {Path("/usr")} if covered.isdisjoint(path.parents))
 
 
-def _initramfs(directory, kernel, shares):
+def _initramfs(directory, machine, kernel, shares):
     tree = directory / "initramfs"
     (tree / "modules").mkdir(parents=True)
-    shutil.copy(UNPACKED / "bin/busybox", tree)
+    shutil.copy(machine.unpacked / "bin/busybox", tree)
     shutil.copy(ROOT / "tests/beds/kernel_init.sh", tree / "init")
     (tree / "init").chmod(0o755)
-    for number, module in enumerate(_boot_modules(kernel.name.removeprefix("vmlinuz-"))):
+    version = kernel.name.removeprefix("vmlinuz-")
+    for number, module in enumerate(_boot_modules(machine.unpacked, version)):
         shutil.copy(module, tree / f"modules/{number:02}-{module.name}")
     agent = [
         *("/usr/bin/env", "PATH=/usr/sbin:/usr/bin", "HOME=/tmp"),
         f"PYTHONPATH={os.pathsep.join([*_python_path(), str(ROOT / 'tests')])}",
-        *(sys.executable, "-P", str(ROOT / "tests/beds/kernel_agent.py")),
+        *(machine.python, "-P", str(ROOT / "tests/beds/kernel_agent.py")),
     ]
     lines = [shlex.join(["share", tag, f".{path}"]) for tag, path in shares.items()]
     # Under a shell, which reaps the daemons that end.
@@ -154,13 +190,13 @@ def _initramfs(directory, kernel, shares):
     (tree / "start").write_text("\n".join(lines))
     names = "\n".join(str(path.relative_to(tree)) for path in sorted(tree.rglob("*")))
     archive = directory / "initramfs.cpio"
-    run(tree / "busybox", "cpio", "-o", "-H", "newc", "-F", archive, input=names, cwd=tree)
+    run(UNPACKED / "bin/busybox", "cpio", "-o", "-H", "newc", "-F", archive, input=names, cwd=tree)
     return archive
 
 
-def _boot_modules(version):
+def _boot_modules(root, version):
     """The files of BOOT_MODULES, each after those that it needs."""
-    modprobe = [UNPACKED / "sbin/modprobe", "--dirname", UNPACKED, "--set-version", version]
+    modprobe = [UNPACKED / "sbin/modprobe", "--dirname", root, "--set-version", version]
     command = [*modprobe, "--all", "--show-depends", *BOOT_MODULES]
     listed = subprocess.check_output(command, executable=UNPACKED / "bin/kmod", text=True)
     loads = [line for line in listed.splitlines() if line.startswith("insmod ")]

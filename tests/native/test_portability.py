@@ -56,7 +56,8 @@ def test_the_s3_engine_runs_on_the_oldest_libcurl(user_env, tmp_path, disk_dir, 
     (tmp_path / "curl").symlink_to(f"{prefix}/include/curl")
     (tmp_path / "libcurl.so").symlink_to(f"{prefix}/lib/libcurl.so")
     flags = {"CFLAGS": f"-I{tmp_path}", "LDFLAGS": f"-L{tmp_path} -Wl,-rpath,{prefix}/lib"}
-    env = {**os.environ, **flags, "STORBENCH_WERROR": "1", "PYTHONPATH": f"{tmp_path}/package"}
+    flags |= {"STORBENCH_LIBRARIES": "system", "STORBENCH_WERROR": "1"}
+    env = {**os.environ, **flags, "PYTHONPATH": f"{tmp_path}/package"}
     run(ROOT / "scripts/build", tmp_path / "package", env=env)
     ask = "from storbench import _engine; print(_engine.s3_versions()['libcurl'])"
     assert run(sys.executable, "-Pc", ask, env=env) == "7.81.0"
@@ -76,7 +77,7 @@ def test_a_missing_or_old_library_stops_the_build_with_advice(tmp_path, header, 
     (tmp_path / "curl").mkdir()
     (tmp_path / header).write_text(f"{text}\n")
     command = [ROOT / "scripts/build", tmp_path / "package"]
-    env = {**os.environ, "CFLAGS": f"-I{tmp_path}"}
+    env = {**os.environ, "CFLAGS": f"-I{tmp_path}", "STORBENCH_LIBRARIES": "system"}
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.returncode
     assert advice in done.stderr.splitlines()[-1]

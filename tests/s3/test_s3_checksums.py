@@ -2,15 +2,12 @@
 
 import base64
 import os
-import subprocess
-import sys
 
 import pytest
 
 import storbench as sb
-from beds import ROOT
 from beds.access import remains
-from beds.host import run, unique_name
+from beds.host import unique_name
 from beds.proxy import Message, flip_one_bit, meddling_proxy
 from storbench.workloads.s3 import CHECKSUMS
 
@@ -186,15 +183,3 @@ def test_a_load_on_a_locked_bucket_has_one_from_the_start(minio, behind):
     result = sb.run(sb.S3(f"s3://{name}", op="put", object_size=9, ops=4, keep=True, **options))
     assert (result.ops, result.workload["checksum"]) == (4, "crc32")
     assert "resent_with_md5" not in result.counters
-
-
-@pytest.mark.full
-def test_a_newer_isal_gives_the_same_crc64(user_env, bucket, source):
-    """Debian 12's lacks it, so that there the other tests run our own table."""
-    library = run(ROOT / "scripts/conda-prefix", "isa-l=2.31", env=user_env) + "/lib/libisal.so.2"
-    upload = f"sb.Upload('{source(MIB + 5)}', 's3://{bucket}', checksum='crc64nvme')"
-    command = [sys.executable, "-c", f"import storbench as sb; sb.run({upload})"]
-    env = {**os.environ, "LD_PRELOAD": library, "LD_DEBUG": "bindings"}
-    done = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
-    bound = [line for line in done.stderr.splitlines() if "crc64_rocksoft_refl'" in line]
-    assert any("_engine" in line and library in line for line in bound)
