@@ -447,6 +447,7 @@ def _row(check: ConsistencyCheck, track: Racetrack) -> ConsistencyRow:
 def _repeat(check: ConsistencyCheck, track: Racetrack) -> str:
     """Each round begins at the next endpoint, and there is extra time for all to have a turn."""
     began, endpoints, rounds = time.monotonic(), len(track.endpoints), 0
+    unanswered = 0
     while rounds < max(check.rounds, endpoints):
         if rounds and time.monotonic() - began > CHECK_SECONDS * (3 if rounds < endpoints else 1):
             break
@@ -458,4 +459,6 @@ def _repeat(check: ConsistencyCheck, track: Racetrack) -> str:
                 raise
             break
         rounds += 1
-    return plural(rounds, "round")
+        unanswered += _count((sent for sent in track.history if not sent.request.is_cut), "unknown")
+    seen = plural(rounds, "round")
+    return f"{seen}; {plural(unanswered, 'request')} throttled or lost" if unanswered else seen

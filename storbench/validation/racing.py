@@ -14,6 +14,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
+from storbench.linux.process import lift_descriptor_limit
 from storbench.runner.context import SLICE
 from storbench.runner.engine import abort_and_wait
 from storbench.s3.engine import CustomRequest
@@ -126,6 +127,7 @@ class Racetrack:
         self._began = time.monotonic()
         self._deadline = self._began + seconds  # no race starts after it
         self._keys = itertools.count()
+        lift_descriptor_limit()  # each writer's engine takes several
         self._writers = max(WRITERS, 2 * len(store.endpoints))
         self._fewest_writers = self._writers // 2
         self.patience = 0.0  # seconds of back-off that are left

@@ -179,7 +179,9 @@ def test_lost_replies_are_no_violation_and_no_write_is_sent_twice(
                 bodies[self.body] += 1
             return super().answer()
 
-    assert verdicts(races(Counts, *checks, rounds=rounds)) == {"holds"}
+    validation = races(Counts, *checks, rounds=rounds)
+    assert verdicts(validation) == {"holds"}
+    assert validation["counter"].seen.endswith("throttled or lost")
     assert max(bodies.values()) == 1
 
 
