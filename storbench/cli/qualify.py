@@ -215,6 +215,7 @@ def record_command(path: str, duration: str, output: str) -> int:
 
 @click.command(cls=Command)
 @click.argument("url")
+@flag("--consistency", is_flag=True, help="Also race writers: is it safe for locks and commits?")
 @flag("--speed", is_flag=True, help="Also time both clients on small and large objects.")
 @flag("--duration", metavar="TIME", help="With --speed: how long to run each load. Default: 2s.")
 @flag("--concurrency", metavar="N", help="With --speed: requests in flight. Default: 16.")
@@ -223,7 +224,9 @@ def record_command(path: str, duration: str, output: str) -> int:
     "--require", metavar="EXPR", multiple=True, help="With --speed: a limit on storbench's loads."
 )
 @output_flags
-def validate_command(url: str, speed: bool, flags: RunFlags, **options: Any) -> int:
+def validate_command(
+    url: str, speed: bool, consistency: bool, flags: RunFlags, **options: Any
+) -> int:
     """Check that a store gives storbench and boto3 the same, right answers.
 
     URL is s3://BUCKET[/PREFIX], an mc alias such as local/BUCKET, or a server such as
@@ -232,7 +235,7 @@ def validate_command(url: str, speed: bool, flags: RunFlags, **options: Any) -> 
 
     Examples:
     storbench validate s3://my-bucket
-    storbench validate http://localhost:9000
+    storbench validate http://localhost:9000 --consistency
     storbench validate local/my-bucket --speed --save store.json
     """
     from storbench.runner.driver import check_limits
@@ -257,7 +260,9 @@ def validate_command(url: str, speed: bool, flags: RunFlags, **options: Any) -> 
     def measure(progress: Progress) -> Any:
         # A timed load is no validation, so it is not saved as a checkpoint.
         progress = progress.with_callbacks(c for c in progress.callbacks if not c.gets_result)
-        return validate(url, speed=speed, progress=progress, **given(options))
+        return validate(
+            url, speed=speed, consistency=consistency, progress=progress, **given(options)
+        )
 
     validation = measure_and_report(measure, flags)
     if flags.save == "-":
