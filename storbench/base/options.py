@@ -73,7 +73,7 @@ class Option(Generic[T]):
     def __get__(self, instance: object, owner: type | None = None) -> T:
         if instance is None and self.default is MISSING:
             raise AttributeError(self.name)  # how dataclasses learn that there is no default
-        value: T = self.default if instance is None else vars(instance)[self.name]
+        value: T = self.default if instance is None else instance.__dict__[self.name]
         return value
 
     # mypy gives an inherited option the type of `value`, so plain Any would leave it unchecked.

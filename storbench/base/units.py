@@ -36,6 +36,8 @@ _chosen_unit = ContextVar("chosen_unit", default="")  # of throughput
 
 
 def _quantity(value: object, units: Mapping[str, Fraction | int], wanted: str) -> Fraction:
+    if type(value) is int and 0 <= value < 2**64:  # most values, and far quicker than the rest
+        return Fraction(value)
     if isinstance(value, str):
         match = _QUANTITY.fullmatch(value) if len(value) < 64 else None
         if match and match[2].lower() in units:

@@ -366,7 +366,7 @@ class Opened:
             return held.enter_context(owned(open_target(os.devnull, os.O_RDWR)))
         file = held.enter_context(owned(open_target(target.route, open_flags(workload))))
         # Judged again, as it is open: the file may have changed since it was prepared.
-        needs = admit(workload, replace(target, route=route_to(file)), context)
+        needs = admit(workload, target._replace(route=route_to(file)), context)
         if workload.changes_data or workload.verify:
             self._claim_blocks(file, target, held)
         if workload.changes_data and (needs.ours or needs.adopted):

@@ -91,7 +91,8 @@ class FilesDriver(Driver[Files]):
 
     def hold(self, workload: Files, context: RunContext) -> Held:
         held = holding(workload.prepared, [workload.path], context)
-        for name in workload.named.names if workload.named else ():
+        names = workload.named.names if workload.named else ()
+        for name in {os.path.dirname(name.rstrip("/")): name for name in names}.values():
             held.hold_parent(name, context)
         return held
 

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from storbench.base.errors import Refused
 from storbench.base.forks import owned
@@ -41,13 +40,13 @@ def _as_blocks(workload: Files, named: NamedFiles, names: Sequence[str]) -> Iter
 
 def check(workload: Files, named: NamedFiles) -> None:
     names = _check_directories(workload, named) if named.are_directories else named.names
-    blocks = list(_as_blocks(workload, named, names))
-    for block in blocks:
-        if others := [t.path for t in find_targets(block) if t.kind in ("device", "directory")]:
+    needs = []
+    for block in _as_blocks(workload, named, names):
+        targets = find_targets(block)
+        if others := [t.path for t in targets if t.kind in ("device", "directory")]:
             raise Refused(f"{others[0]} is not a regular file; give the names of files")
-        preflight.check(block)
-    if len(blocks) > 1:
-        preflight.check_together(blocks)
+        needs += preflight.check(block, targets)
+    preflight.check_room(needs)
 
 
 def _check_directories(workload: Files, named: NamedFiles) -> list[str]:
@@ -68,10 +67,13 @@ def _check_directories(workload: Files, named: NamedFiles) -> list[str]:
 
 def tree_of(workload: Files, named: NamedFiles, context: RunContext) -> Tree:
     held = Held.of(workload.prepared)
+    parents = set()
     with layout.undoing(context) as undo:
         for name in named.names:
             context.check_interrupt()
-            layout.make_folders(held, name, context, undo)
+            if (parent := os.path.dirname(name.rstrip("/"))) not in parents:
+                parents.add(parent)
+                layout.make_folders(held, name, context, undo)
             _prepare_name(workload, named, held.entry(name).route, undo)
         places = [held.entry(name) for name in named.names]
         files = [NamedFile(place.directory) for place in places]
@@ -104,15 +106,17 @@ def _laid_out(
         # Closed at once, since a file that is still open is not really deleted.
         with context.inner() as inner:
             layout.prepare(block.replace(unlink=False, make_folders=False), inner, undo)
-        for target in find_targets(block):
-            file = NamedFile(held.entry(target.path).directory)
-            yield _judged(file, block, target, context) if block.unlink else file
+        files = (NamedFile(held.entry(path).directory) for path in block.paths)
+        if block.unlink:
+            pairs = zip(files, find_targets(block), strict=True)
+            files = (_judged(file, block, target, context) for file, target in pairs)
+        yield from files
 
 
 def _judged(named: NamedFile, block: Block, target: Target, context: RunContext) -> NamedFile:
     with owned(os.open(target.route, os.O_RDONLY | os.O_NONBLOCK)) as file:
         status = os.fstat(file)
-        admit(block, replace(target, route=route_to(file)), context)
+        admit(block, target._replace(route=route_to(file)), context)
     return named._replace(inode=status.st_ino, mtime=status.st_mtime_ns)
 
 

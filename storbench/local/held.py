@@ -47,6 +47,11 @@ def plain_names() -> Iterator[None]:
         raise
 
 
+def volume_of(status: os.stat_result) -> int:
+    """The number of the device that it is, or is on."""
+    return status.st_rdev if stat.S_ISBLK(status.st_mode) else status.st_dev
+
+
 class HeldPath(NamedTuple):
     """Where a path leads. If no directory is held, `name` is the whole path."""
 
@@ -132,18 +137,18 @@ class Held(Prepared):
     @plain_names()
     def hold(self, paths: Iterable[str], stack: ExitStack) -> None:
         """Each path that is a directory, and the nearest directory to each of the others."""
+        parents = set()
         for path in paths:
-            try:
+            with suppress(FileNotFoundError):
                 status = os.stat(self.locate(path).route)
-            except FileNotFoundError:
-                self.hold_parent(path, stack)
-                continue
-            volume = status.st_rdev if stat.S_ISBLK(status.st_mode) else status.st_dev
-            if self._volumes.setdefault(self.absolute(path), volume) != volume:
-                raise _left_its_volume(path, "it has come to lead to another volume")
-            if stat.S_ISDIR(status.st_mode):
-                self._open(path, stack)
-            else:
+                volume = volume_of(status)
+                if self._volumes.setdefault(self.absolute(path), volume) != volume:
+                    raise _left_its_volume(path, "it has come to lead to another volume")
+                if stat.S_ISDIR(status.st_mode):
+                    self._open(path, stack)
+                    continue
+            if (parent := path.rstrip("/").rpartition("/")[:2]) not in parents:
+                parents.add(parent)
                 self.hold_parent(path, stack)
 
     @plain_names()
@@ -167,23 +172,26 @@ class Held(Prepared):
         while not ((directory := self._directories.get(above)) and directory.is_open):
             if above == "/":
                 return HeldPath(_NOT_HELD, path)
-            above = os.path.dirname(above)
+            above = above.rpartition("/")[0] or "/"
         return HeldPath(directory.file, absolute[len(above) :].lstrip("/") or ".")
 
     def entry(self, path: str) -> HeldPath:
         """As a name in its parent, even if it is a directory that is held."""
-        parent, name = os.path.split(self.absolute(path))
+        parent, _, name = self.absolute(path).rpartition("/")
+        parent = parent or "/"
         if parent not in self._directories:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), parent)
         return HeldPath(self._directories[parent].file, name)
 
     def absolute(self, path: str) -> str:
         """The working directory keeps the name that it had at first. A `..` stays."""
-        if not os.path.isabs(path):
+        if not path.startswith("/"):
             status = os.stat(".")
             if (here := (status.st_dev, status.st_ino)) not in self._working_directories:
                 self._working_directories[here] = os.getcwd()
             path = f"{self._working_directories[here]}/{path}"
+        if "//" not in path and "/." not in path and not path.endswith("/"):
+            return path  # the usual case, which comes up many times for each file
         return "/" + "/".join(part for part in path.split("/") if part not in ("", "."))
 
 

@@ -8,7 +8,6 @@ import resource
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -84,7 +83,8 @@ def prepare(workload: Block, context: RunContext, undo: Undo) -> None:
     """Scratch files are added to what the workload holds, by their directory and place."""
     held = Held.of(workload.prepared)
     to_create = context.shared.get(_FilesToCreate)
-    for index, target in enumerate(find_targets(workload)):
+    targets = find_targets(workload)
+    for index, target in enumerate(targets):
         context.check_interrupt()
         name = held.absolute(target.path)
         # Known only now: a plan may make it.
@@ -94,7 +94,7 @@ def prepare(workload: Block, context: RunContext, undo: Undo) -> None:
         elif target.kind == "directory":
             made, file = scratch.make(scratch.FILE, target.route, context)
             held.data[name, index] = path = os.path.join(name, made)
-            _check_new(file, replace(target, path=path), workload)
+            _check_new(file, target._replace(path=path), workload)
         elif target.kind == "missing":
             if workload.make_folders:
                 make_folders(held, target.path, context, undo)
@@ -105,13 +105,21 @@ def prepare(workload: Block, context: RunContext, undo: Undo) -> None:
                     _create(target, workload, briefly if workload.open_files else context, undo)
         if workload.unlink and target.kind in ("missing", "file"):
             remove_afterwards(held.locate(target.path).route, workload.destroy_data, undo)
-    files = [target for target in find_targets(workload) if target.kind == "file"]
+    if any(target.is_new for target in targets):
+        targets = find_targets(workload)
+    files = [target for target in targets if target.kind == "file"]
     # In one order for all runs, so that none waits for a file while holding the other's.
-    files.sort(key=lambda target: os.path.realpath(target.route))
+    files.sort(key=_place_in_order)
     at_once = max(1, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // _DESCRIPTORS_PER_FILE)
     for first in range(0, len(files), at_once):
         with ExitStack() as stack:
             _lay_out(workload, files[first : first + at_once], context, stack)
+
+
+def _place_in_order(target: Target) -> tuple[int, int]:
+    """The inode is first, since hosts that share a file system number its device differently."""
+    status = os.stat(target.route)
+    return status.st_ino, status.st_dev
 
 
 def make_folders(held: Held, path: str, context: RunContext, undo: Undo) -> None:
@@ -223,15 +231,16 @@ def _begin(
 ) -> _PendingFile | None:
     """Reserve and mark the file, if it needs anything."""
     judge = partial(admit, workload, context=context, blanks=_fills(workload))
-    before = os.stat(target.route)
-    needs = judge(target) if not _is_being_laid_out(target) else None
-    # Asked again: the gaps may only seem filled, by another run that began meanwhile.
-    if needs and not needs.gaps and not _is_being_laid_out(target):
-        return None
+    with open(target.route, "rb", buffering=0) as opened:
+        before = os.fstat(opened.fileno())
+        needs = None if Lock.LAYING_OUT.is_held(opened.fileno()) else judge(target)
+        # Asked again: the gaps may only seem filled, by another run that began meanwhile.
+        if needs and not needs.gaps and not Lock.LAYING_OUT.is_held(opened.fileno()):
+            return None
     file = stack.enter_context(owned(open_target(target.route, os.O_RDWR)))
     _reserve(file, target, targets, workload.timeout, context)
     if not needs or _version(os.fstat(file)) != _version(before):
-        needs = judge(replace(target, route=route_to(file)))
+        needs = judge(target._replace(route=route_to(file)))
     if not needs.gaps:
         return None
     claim_for_writing(file, target.path, needs.gaps)
@@ -253,11 +262,6 @@ def _version(status: os.stat_result) -> tuple[int, ...]:
 
 def _in_units(span: range) -> range:
     return range(span.start - span.start % _UNIT, span.stop + -span.stop % _UNIT)
-
-
-def _is_being_laid_out(target: Target) -> bool:
-    with open(target.route, "rb", buffering=0) as file:
-        return bool(Lock.LAYING_OUT.is_held(file.fileno()))
 
 
 def _reserve(

@@ -15,7 +15,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import groupby, islice
-from pathlib import Path
 from typing import NamedTuple
 
 from storbench import _engine
@@ -98,8 +97,9 @@ def mark_new(file: int) -> None:
 
 def _holds_nothing(file: int) -> bool:
     """The kernel's own files have no size, and a database may be about to fill an empty one."""
-    top = Path(route_to(file)).readlink().parts[1]
-    if top in ("proc", "sys") or is_locked_by_another_program(file):
+    if os.readlink(route_to(file)).startswith(("/proc/", "/sys/")) or is_locked_by_another_program(
+        file
+    ):
         return False
     return not os.preadv(file, [bytearray(1)], 0)
 
@@ -304,20 +304,25 @@ def _read(file: int, span: range) -> Chunk:
     return Chunk(start, bytes(data[: os.preadv(file, [data], start)]))
 
 
-def find_blanks(file: int, span: range, path: str, context: RunContext) -> list[range]:
+def unconfirmed(file: int, span: range) -> list[range]:
+    """The parts of the span that the file has, and that its mark does not show as written."""
+    start, stop = span.start - span.start % len(_BLANK), min(span.stop, os.fstat(file).st_size)
+    complete = mark.complete if (mark := marks.load(file)) else range(0)
+    before, after = range(start, min(stop, complete.start)), range(max(start, complete.stop), stop)
+    return [part for part in (before, after) if part]
+
+
+def find_blanks(file: int, parts: list[range], path: str, context: RunContext) -> list[range]:
     """The unwritten parts of our own file where the file system reports no holes, as on CephFS."""
     status, mark = os.fstat(file), marks.load(file)
     whole = range(status.st_size)
-    if not whole or next(data_extents(file, 0, whole.stop), None) != whole:
+    if next(data_extents(file, 0, whole.stop), None) != whole:
         return []
-    start, stop = span.start - span.start % len(_BLANK), min(span.stop, whole.stop)
-    complete = mark.complete if mark else range(0)
-    before, after = range(start, min(stop, complete.start)), range(max(start, complete.stop), stop)
     # A short mark has no range, so a file of nothing but zeros may be what a job was asked for.
     is_short = mark and not (mark.is_busy or mark.inode)
     zeros_may_be_data = is_short and status.st_blocks * 512 >= status.st_size
     blanks = []
-    for part in filter(None, (before, after)):
+    for part in parts:
         samples = list(read_samples(file, part))
         if not any(_is_blank(block) for block in _blocks(samples)):
             continue

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from storbench.base.errors import Refused
@@ -10,7 +11,7 @@ from storbench.base.units import format_size
 from storbench.linux.process import free_aio_slots, memory_limits, physical_memory
 from storbench.local import in_use
 from storbench.local.block_engine import with_engine
-from storbench.local.held import plain_names
+from storbench.local.held import plain_names, volume_of
 from storbench.local.in_use import check_not_in_use
 from storbench.local.regions import file_of, plan_regions
 from storbench.local.scratch import remove_orphans
@@ -22,6 +23,7 @@ from storbench.local.target import (
     find_targets,
     open_target,
     queue_setting,
+    resolver,
 )
 from storbench.workloads.block import Block
 
@@ -64,17 +66,19 @@ def check_buffers(wanted: int) -> None:
 
 
 @plain_names()
-def check(workload: Block) -> None:
+def check(workload: Block, targets: list[Target] | None = None) -> list[tuple[Target, Needs]]:
+    """Returns what each target needs. A caller that has found the targets can pass them."""
     resolved = with_engine(workload, probe=True)
     check_buffers(buffer_bytes(resolved))
     check_aio_slots(resolved)
-    targets = find_targets(workload)
+    targets = targets or find_targets(workload)
     plan_regions(resolved, targets)
     if not workload.uses_storage:
-        return
+        return []
     _check_distinct(workload, targets)
     for target in targets:
         _check_access(workload, target)
+    _check_volumes(workload, targets)
     needs = [(target, admit(workload, target)) for target in targets]
     check_not_in_use(
         target.route
@@ -83,17 +87,33 @@ def check(workload: Block) -> None:
     )
     for directory in {target.home for target in targets if target.is_new}:
         remove_orphans(directory)
-    _check_space(needs)
-    _check_inodes(targets)
+    check_room(needs)
+    return needs
 
 
 @plain_names()
 def check_together(workloads: Sequence[Block]) -> None:
-    """Files that each fit may not all fit."""
     stored = (workload for workload in workloads if workload.uses_storage)
-    needs = [(t, admit(workload, t)) for workload in stored for t in find_targets(workload)]
+    check_room([(t, admit(workload, t)) for workload in stored for t in find_targets(workload)])
+
+
+def check_room(needs: list[tuple[Target, Needs]]) -> None:
+    """Files that each fit may not all fit."""
     _check_space(needs)
     _check_inodes([target for target, _ in needs])
+
+
+def _check_volumes(workload: Block, targets: list[Target]) -> None:
+    """Each once, with the first target that is on it."""
+    firsts: dict[tuple[int, bool], Target] = {}
+    for target in targets if workload.is_direct or workload.trims else ():
+        firsts.setdefault((volume_of(os.stat(target.home)), target.kind == "device"), target)
+    for (_, is_device), target in firsts.items():
+        trims_device = workload.trims and is_device
+        if workload.is_direct or trims_device:
+            _check_alignment(workload, target)
+        if trims_device and not queue_setting(target.route, "discard_max_bytes"):
+            raise Refused(f"{target.path} does not support trims; see lsblk --discard")
 
 
 def _check_access(workload: Block, target: Target) -> None:
@@ -106,11 +126,6 @@ def _check_access(workload: Block, target: Target) -> None:
         in_use.check_free(target.path, workload.host)
     if workload.changes_data and not os.access(target.home, os.W_OK):
         raise Refused(f"{target.path} is not writable; check its permissions and its mount")
-    trims_device = workload.trims and target.kind == "device"
-    if workload.is_direct or trims_device:
-        _check_alignment(workload, target)
-    if trims_device and not queue_setting(target.route, "discard_max_bytes"):
-        raise Refused(f"{target.path} does not support trims; see lsblk --discard")
     if target.kind == "directory" and (workload.create_on_open or workload.unlink_each_pass):
         raise Refused(
             f"scratch files in {target.path} are made before the run; give a new name in it, or "
@@ -148,12 +163,13 @@ def _check_alignment(workload: Block, target: Target) -> None:
 
 def _check_distinct(workload: Block, targets: list[Target]) -> None:
     names: dict[object, list[str]] = {}
+    real_path = resolver()
     for target in targets:
         if target.kind == "device" and not workload.changes_data:
             # Reading several paths of one volume is how to load them all without multipath.
             names.setdefault(os.stat(target.route).st_rdev, []).append(target.path)
         elif target.kind != "directory":
-            names.setdefault(file_of(target), []).append(target.path)
+            names.setdefault(file_of(target, real_path), []).append(target.path)
     for first, *others in names.values():
         if others:
             alias = next((f", also as {other}" for other in others if other != first), "")
@@ -166,13 +182,18 @@ def _below(home: str, route: str) -> tuple[str, ...]:
     return tuple(filter(None, rest.split("/")))
 
 
+def _look_at(home: str) -> tuple[os.stat_result, os.statvfs_result]:
+    return os.stat(home), os.statvfs(home)
+
+
 def _check_space(needs: list[tuple[Target, Needs]]) -> None:
+    look_at = cache(_look_at)
     wanted: Counter[int] = Counter()
     counted: Counter[object] = Counter()  # jobs may share a file
     for target, need in needs:
         if not need.gaps:
             continue
-        status = os.stat(home := target.home)
+        status, system = look_at(home := target.home)
         allocated = status.st_blocks * 512 if target.kind == "file" else 0
         # Unwritten extents are gaps that already have their space.
         missing = min(sum(map(len, need.gaps)), max(0, need.size - allocated))
@@ -181,7 +202,6 @@ def _check_space(needs: list[tuple[Target, Needs]]) -> None:
             missing = max(0, missing - counted[name])
             counted[name] += missing
         wanted[status.st_dev] += missing
-        system = os.statvfs(home)
         free = system.f_bavail * system.f_frsize
         if missing and system.f_blocks and wanted[status.st_dev] > free:
             raise Refused(
@@ -191,12 +211,13 @@ def _check_space(needs: list[tuple[Target, Needs]]) -> None:
 
 
 def _check_inodes(targets: list[Target]) -> None:
+    look_at = cache(_look_at)
     wanted: Counter[int] = Counter()
     counted: set[object] = set()  # jobs may share a file or a directory
     for target in targets:
         if not target.is_new:
             continue
-        status = os.stat(home := target.home)
+        status, system = look_at(home := target.home)
         number = status.st_dev
         if target.kind == "directory":
             wanted[number] += 1
@@ -205,7 +226,6 @@ def _check_inodes(targets: list[Target]) -> None:
             names = {(number, status.st_ino, parts[: n + 1]) for n in range(len(parts))}
             wanted[number] += len(names - counted)
             counted |= names
-        system = os.statvfs(home)
         if system.f_files and wanted[number] > system.f_favail:
             raise Refused(
                 f"the file system of {target.path} has too few free inodes for this run's files "

@@ -3,7 +3,7 @@
 import math
 import os
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -172,9 +172,9 @@ def covers(spans: Iterable[Span], whole: Span) -> bool:
     return reach >= whole.end
 
 
-def file_of(target: Target) -> Identity | str:
+def file_of(target: Target, real_path: Callable[[str], str] = os.path.realpath) -> Identity | str:
     """The same under any name."""
-    return os.path.realpath(target.route) if target.is_new else identity(os.stat(target.route))
+    return real_path(target.route) if target.is_new else identity(os.stat(target.route))
 
 
 def check_at_once(jobs: Mapping[str, Block]) -> None:

@@ -6,16 +6,16 @@ Nothing here changes a file.
 import errno
 import os
 import stat
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from itertools import takewhile
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from storbench.base.errors import Refused, naming
 from storbench.linux.devices import queue_number
-from storbench.local.held import Held, plain_name
-from storbench.local.ownership import Owner, confirm, find_blanks, find_gaps, owner_of
+from storbench.local.held import Held, plain_name, volume_of
+from storbench.local.ownership import Owner, confirm, find_blanks, find_gaps, owner_of, unconfirmed
 from storbench.runner.context import RunContext
 from storbench.workloads.block import Block
 from storbench.workloads.block_options import SECTOR, size_of_file
@@ -25,8 +25,7 @@ NEW_FILE_SIZE = 2**30
 TargetKind: TypeAlias = Literal["file", "device", "missing", "directory", "null"]
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     path: str  # for people
     route: str  # for system calls: through the directory that the run holds, once it does
     kind: TargetKind  # "directory" stands for a scratch file that is yet to be made in it
@@ -36,6 +35,7 @@ class Target:
     length: int  # of each thread's
     end: int  # of the last thread's
     file_size: int = 0  # the least that it is to have, if that was given
+    parent: str = ""  # of a missing file: the nearest directory that exists
 
     @property
     def is_stored(self) -> bool:
@@ -53,7 +53,7 @@ class Target:
     @property
     def home(self) -> str:
         """The nearest thing that exists, on the same file system."""
-        return _nearest_parent(self.route) if self.kind == "missing" else self.route
+        return self.parent or self.route
 
 
 def find_targets(workload: Block) -> list[Target]:
@@ -97,7 +97,8 @@ def _target(workload: Block, held: Held, path: str, index: int) -> Target:
     length = workload.size or (whole - last if whole else NEW_FILE_SIZE)
     if length <= 0:
         raise Refused(f"{path} has {whole:,} bytes, and the offset is {last:,}; lower `offset`")
-    return Target(path, route, kind, size, threads, start, length, last + length, file_size)
+    parent = _nearest_parent(route) if kind == "missing" else ""
+    return Target(path, route, kind, size, threads, start, length, last + length, file_size, parent)
 
 
 def missing_directories(route: str) -> list[Path]:
@@ -121,6 +122,19 @@ def probe_path(path: str, route: str = "") -> tuple[TargetKind, int]:
     raise Refused(f"{path} is not a file, a directory or a block device; give one of those")
 
 
+def resolver() -> Callable[[str], str]:
+    """An os.path.realpath for many files, which resolves each of their directories once."""
+    real_directory = cache(os.path.realpath)
+
+    def real_path(path: str) -> str:
+        directory, name = os.path.split(path)
+        if name in ("", ".", "..") or os.path.islink(path):
+            return os.path.realpath(path)
+        return os.path.join(real_directory(directory), name)
+
+    return real_path
+
+
 def direct_alignment(target: Target) -> int:
     """What direct I/O must be a multiple of: the logical block size of the device beneath."""
     return queue_setting(target.home, "logical_block_size") or SECTOR
@@ -129,8 +143,7 @@ def direct_alignment(target: Target) -> int:
 def queue_setting(path: str, name: str) -> int | None:
     """Of the device that `path` is, or is on, or would be created on."""
     status = os.stat(path if os.path.exists(path) else _nearest_parent(path))
-    number = status.st_rdev if stat.S_ISBLK(status.st_mode) else status.st_dev
-    return queue_number(number, name)
+    return queue_number(volume_of(status), name)
 
 
 def _nearest_parent(path: str) -> str:
@@ -176,13 +189,12 @@ def check_reach(file: int, target: Target) -> None:
 _CONSENT = "--destroy-data (destroy_data=True)"
 
 
-@dataclass(frozen=True)
-class Needs:
+class Needs(NamedTuple):
     """What one target needs before a run."""
 
     ours: bool
     size: int  # that a file must grow to
-    gaps: list[range] = field(default_factory=list)  # to be written, or only allocated
+    gaps: Sequence[range] = ()  # to be written, or only allocated
     unwritten: int = 0  # bytes of holes that must stay, and that the user accepted
     adopted: bool = False  # ours only because the user gives up all that it holds
 
@@ -212,12 +224,15 @@ def admit(
         file = opened.fileno()
         check_reach(file, target)
         gaps = find_gaps(file, span.start, span.stop, workload.drop_cache)
+        doubtful = unconfirmed(file, span) if blanks and not workload.verify_only else []
+        if not (workload.changes_data or workload.unlink or gaps or doubtful):
+            return Needs(ours=False, size=0)  # it is only read, so its owner does not matter
         owner, hidden = owner_of(file), []
         if owner is Owner.EMPTY:
             only_reads = not (workload.changes_data or workload.unlink or workload.layout_only)
             owner = Owner.FOREIGN if only_reads else Owner.OURS
-        if context and blanks and owner is not Owner.FOREIGN and not workload.verify_only:
-            hidden = find_blanks(file, span, target.path, context)
+        if context and doubtful and owner is not Owner.FOREIGN:
+            hidden = find_blanks(file, doubtful, target.path, context)
         if workload.changes_data or workload.unlink or gaps or hidden:
             owner = _owner_before_change(file, owner, workload, target, context)
     wanted = wanted and not workload.verify_only  # which would write over the evidence

@@ -12,7 +12,7 @@ from typing import Any
 
 from storbench.base.errors import Refused
 from storbench.dialects.fio.options import FILE_ENGINES, READ, WRITE, Section
-from storbench.local.target import TargetKind, probe_path
+from storbench.local.target import TargetKind, probe_path, resolver
 from storbench.workloads.block_options import MAX_FILES, size_of_file
 from storbench.workloads.files import Files, NamedFiles
 
@@ -26,7 +26,7 @@ class FileSizes:
     def __init__(self) -> None:
         self._sizes: dict[str, int] = {}
         self._uses = 0
-        self._real = cache(os.path.realpath)
+        self._real = cache(resolver())
 
     def extent(self, job: Section, clone: int, block: int) -> dict[str, Any]:
         """Options of a Block. `block` is the smallest block size."""
