@@ -33,8 +33,8 @@ class Snapshot(TypedDict):
     # series, interval, (ops, bytes, errors, sum, min, max), first bucket, uint64 counts
     cells: list[tuple[int, int, tuple[int, ...], int, bytes]]
     # name, count, example
-    errors: list[tuple[bytes, int, bytes]]
-    events: list[tuple[bytes, int, bytes]]
+    errors: list[tuple[bytes, int, bytes, bytes]]  # kind, count, and the first's message and cause
+    events: list[tuple[bytes, int, bytes, bytes]]
     # the times, then the counts, of results.result.ThreadUsage
     workers: list[tuple[tuple[int, ...], tuple[int, int, int, int, int, int, int, int]]]
     # ops and bytes of each series, with warm-up and cool-down

@@ -52,8 +52,10 @@ void sb_run_drop(struct sb_run *run)
 		sb_recent_free(&run->recent[phase]);
 	for (int phase = 0; phase < SB_PHASES; phase++)
 		sb_timeline_free(&run->timelines[phase]);
-	for (unsigned i = 0; i < run->errors.used; i++)
+	for (unsigned i = 0; i < run->errors.used; i++) {
 		free(run->errors.items[i].example);
+		free(run->errors.items[i].cause);
+	}
 	sb_plan_free(run->job, run->engine->fields);
 	sb_plan_free(&run->plan, sb_plan_fields);
 	pthread_cond_destroy(&run->changed);

@@ -45,7 +45,7 @@ struct sb_engine {
 struct sb_count {
 	char name[64];
 	uint64_t by_phase[SB_PHASES];
-	char *example;
+	char *example, *cause; /* of the first such error: its whole message, and what was said */
 };
 
 struct sb_counts {

@@ -269,6 +269,18 @@ unsigned sb_worker_error(struct sb_worker *worker, unsigned series, const char *
 	return count - run->errors.items + 1;
 }
 
+void sb_worker_error_cause(struct sb_worker *worker, const char *kind, const char *cause)
+{
+	struct sb_run *run = worker->run;
+	struct sb_count *count;
+
+	pthread_mutex_lock(&run->lock);
+	count = sb_counts_find(&run->errors, kind);
+	if (!count->cause)
+		count->cause = strdup(cause);
+	pthread_mutex_unlock(&run->lock);
+}
+
 static int pin(const struct sb_worker *worker)
 {
 	const struct sb_bytes *list = &worker->run->plan.cpus;

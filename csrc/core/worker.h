@@ -64,6 +64,9 @@ uint64_t sb_worker_sleep(struct sb_worker *worker, uint64_t time);
 unsigned sb_worker_error(struct sb_worker *worker, unsigned series, const char *kind,
 			 const char *format, ...) __attribute__((format(printf, 4, 5)));
 
+/* What the storage itself said of an error. The first of each kind is kept. */
+void sb_worker_error_cause(struct sb_worker *worker, const char *kind, const char *cause);
+
 /* As a kind of error, such as "EIO". */
 const char *sb_errno_name(int error);
 

@@ -67,8 +67,9 @@ static PyObject *list_counts(const struct sb_counts *counts, enum sb_phase phase
 	for (unsigned i = 0; list && i < counts->used; i++) {
 		const struct sb_count *count = &counts->items[i];
 
-		list = append(list, Py_BuildValue("yKy", count->name, count->by_phase[phase],
-						  count->example ? count->example : ""));
+		list = append(list, Py_BuildValue("yKyy", count->name, count->by_phase[phase],
+						  count->example ? count->example : "",
+						  count->cause ? count->cause : ""));
 	}
 	return list;
 }

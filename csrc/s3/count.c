@@ -49,6 +49,8 @@ void sb_count_errors(struct sb_client *client, const struct sb_operation *operat
 		 fault->detail, fault->detail[0] ? ")" : "", fault->remedy);
 	if (band != SB_NO_SERIES)
 		client->worker->recorder.series[band].errors += count;
+	if (count)
+		sb_worker_error_cause(client->worker, fault->kind, fault->detail);
 	while (count--)
 		log_operation(client, operation,
 			      sb_worker_error(client->worker, series, fault->kind, "%s", message));

@@ -150,8 +150,14 @@ class EngineHandle:
         """The records kept, an errno, and the names for the numbers of series and errors."""
         snapshot = self.run.snapshot()
         kept, error = snapshot["log"]
-        error_kinds = [_text(kind) for kind, _, _ in snapshot["errors"]]
+        error_kinds = [_text(kind) for kind, *_ in snapshot["errors"]]
         return kept, error, self._ops, error_kinds
+
+    def first_error(self) -> tuple[str, str] | None:
+        """Its kind, such as "404 NoSuchKey", and what the storage said of it."""
+        for kind, _, _, cause in self.run.snapshot()["errors"]:
+            return _text(kind), _text(cause)
+        return None
 
     def _time_of(self, monotonic_ns: int) -> datetime:
         return datetime.fromtimestamp((self._epoch + monotonic_ns) / 1e9, UTC)
@@ -162,7 +168,9 @@ class EngineHandle:
         snapshot = self.run.snapshot()
         failure = self.counts().failure
         threads = tuple(_thread_usage(times, counts) for times, counts in snapshot["workers"])
-        errors = [(_text(kind), count, _text(first)) for kind, count, first in snapshot["errors"]]
+        errors = [
+            (_text(kind), count, _text(first)) for kind, count, first, _ in snapshot["errors"]
+        ]
         issued = zip(self._series, snapshot["issued"], strict=True)
         cpu_seconds = sum(t.user + t.system for t in threads) + snapshot["monitor_cpu"] / 1e9
         timeline = Timeline.from_cells(
@@ -181,7 +189,7 @@ class EngineHandle:
             cpu_seconds=cpu_seconds if is_over and not snapshot["abandoned"] else math.nan,
             threads=threads,
             error_kinds={kind: count for kind, count, _ in errors if count},
-            counters={_text(name): count for name, count, _ in snapshot["events"]},
+            counters={_text(name): count for name, count, *_ in snapshot["events"]},
             details={
                 "error_examples": {kind: first for kind, _, first in errors},
                 "issued": {name: {"ops": n, "bytes": size} for name, (n, size) in issued if n},

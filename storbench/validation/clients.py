@@ -4,7 +4,6 @@ Each method raises Fault if the store says no, or gives the wrong size.
 """
 
 import math
-import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -108,11 +107,8 @@ class Engine:
         with suppress(PreparationFailed):  # the result says why
             run_setup(load, RunContext(), verb, 0)
         result = load.result()
-        if examples := result.details["error_examples"]:
-            kind, example = next(iter(examples.items()))
-            # The engine's message is "REQUEST: KIND (DETAIL); REMEDY".
-            detail = re.search(rf"(?s): {re.escape(kind)} \((.*)\); ", example)
-            raise Fault(kind, detail[1] if detail else "")
+        if error := load.first_error():
+            raise Fault(*error)
         if result.status != "complete":
             raise Fault("connect", result.reason)
         return result

@@ -193,6 +193,16 @@ def test_a_signal_in_the_middle_of_an_upload_leaves_nothing(
     assert minio.client().list_buckets()["Buckets"] == before
 
 
+def test_the_engines_fault_has_the_stores_code_and_message(bucket, behind):
+    def refuse_ranges(request, forward):
+        if "range" in request.headers and not is_boto3(request):
+            return refusal(400, "InvalidRange")
+        return forward(request)
+
+    validation = sb.validate(f"s3://{bucket}", endpoint_url=behind(refuse_ranges))
+    assert any("400 InvalidRange (no)" in failure for failure in validation.failures)
+
+
 def test_a_key_that_may_not_write_passes_nothing(bucket, behind):
     def read_only(request, forward):
         return refusal(403, "AccessDenied") if request.method == "PUT" else forward(request)
