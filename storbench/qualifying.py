@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 import storbench
-from storbench.base.errors import Refused
+from storbench.base.errors import Refused, refusals_about
 from storbench.base.findings import finding, parse_codes
 from storbench.base.inputs import protect
 from storbench.base.options import choice
@@ -211,10 +211,8 @@ class ScriptedQualification(Qualification):
         )
 
     def script(self, name: str) -> str:
-        try:
+        with refusals_about("script"):
             tool = TOOLS[choice(*TOOLS)(name)]
-        except Refused as error:
-            raise Refused(f"script: {error}") from None
         jobs = self._jobs_for(tool)
         suites = ", ".join(suite.name for suite in self._suites)
         notes = [

@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from storbench.base import signals
-from storbench.base.errors import Interrupted, Refused, RunFailed, describe_error
+from storbench.base.errors import Interrupted, Refused, RunFailed, describe_error, refusals_about
 from storbench.base.options import parse_path, within
 from storbench.base.outputs import check_writable, write_atomically
 from storbench.base.progress import Progress
@@ -78,10 +78,8 @@ def record(
     It needs no root. It only reads counters, and writes the suite after the last reading.
     """
     path, suite_path = parse_path(path), parse_path(suite_path)
-    try:
+    with refusals_about("duration"):
         seconds = round(within(parse_duration, 1.0, MAX_SECONDS)(duration))
-    except Refused as error:
-        raise Refused(f"duration: {error}") from None
     # Nothing is held open, so the volume can still be unmounted.
     storage = probe_with_timeout(lambda: storage_of(path))
     _check_counted(path, storage)

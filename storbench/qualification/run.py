@@ -8,7 +8,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from storbench.base.errors import Interrupted, Refused, RunFailed
+from storbench.base.errors import Interrupted, Refused, RunFailed, refusals_about
 from storbench.base.options import parse_path
 from storbench.base.progress import Progress
 from storbench.base.units import format_size, parse_duration, parse_size
@@ -258,7 +258,7 @@ class Qualification:
 
     def _sustain(self, time: float | str) -> None:
         """Lengthen the first job that is held to a rate, or else the first that can go on."""
-        try:
+        with refusals_about("sustain"):
             seconds = parse_duration(time)
             asked = [name for s in self._suites if self._loads[s.name] for name in self._paced(s)]
             endless = asked + [
@@ -279,8 +279,6 @@ class Qualification:
                     "give a longer time, such as 1h"
                 )
             job = job.replace(duration=seconds, steady=None, steady_window=None)
-        except Refused as error:
-            raise Refused(f"sustain: {error}") from None
         self._jobs_by_name[name] = job
         self._sustained[name] = seconds
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import UNSET, Struct, UnsetType
 
-from storbench.base.errors import Refused, suggest
+from storbench.base.errors import Refused, refusals_about, suggest
 from storbench.base.forms import convert
 from storbench.base.inputs import read_limited
 from storbench.base.options import choice, within
@@ -195,10 +195,8 @@ def _suite(name: str, data: dict[str, Any]) -> Suite:
 
 
 def parse_load(given: object, whole_units: bool) -> float:
-    try:
+    with refusals_about("load"):
         load = within(parse_number, 0.001, MAX_RATE)(given)
-    except Refused as error:
-        raise Refused(f"load: {error}") from None
     if whole_units and load % 1:
         raise Refused(f"load: {given!r} is not a whole number, and this suite's units come whole")
     return float(load)
@@ -254,10 +252,8 @@ def _job(kind: str, options: dict[str, Any]) -> SuiteJob:
 
 
 def _amount(key: str, given: object, parse: Callable[[object], float]) -> float:
-    try:
+    with refusals_about(key):
         return 0.0 if given is UNSET else parse(given)
-    except Refused as error:
-        raise Refused(f"{key}: {error}") from None
 
 
 def _check_paced(job: SuiteJob) -> None:
@@ -357,10 +353,8 @@ def _figure(name: str, given: float | str) -> tuple[float, str]:
     """Its amount, in the unit that the user wrote."""
     metric = metric_of(name)
     parse = {"iops": parse_rate, "throughput": parse_throughput, "latency": parse_duration}[metric]
-    try:
+    with refusals_about(name):
         value = parse(given)
-    except Refused as error:
-        raise Refused(f"{name}: {error}") from None
     pattern = r"[a-zA-Z]*B/s$" if metric == "throughput" else r"[^\d\s.]*s$"
     written = re.search(pattern, str(given).strip())
     if value <= 0 or (metric != "iops" and isinstance(given, str) and not written):

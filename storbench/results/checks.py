@@ -53,16 +53,14 @@ def with_run_findings(whole: Result, cut: Callable[[Result], Result] | None = No
     result = result.with_findings(_unmeasured(result))
     if not result.ops:
         return result
-    checks = [rate_missed, client_bound, capped, _too_short_for_p99]
-    if not ends_in_stall(result):
-        checks += [depth_not_reached, unsteady]
+    checks = [rate_missed, client_bound, capped, _too_short_for_p99, depth_not_reached, unsteady]
     found = (finding for check in checks if (finding := check(result)))
     return result.with_findings(without_overruled(found, result.findings))
 
 
 def _unmeasured(result: Result) -> Iterator[Finding]:
-    workload = result.workload
-    if result.status != "complete" or "duration" not in workload or workload.get("layout_only"):
+    is_timed = "duration" in result.workload and result.options.measures
+    if result.status != "complete" or not is_timed:
         return
     if not result.ops:
         remedy = "Fix its errors." if result.errors else "Use a longer `duration`."
@@ -185,8 +183,8 @@ def client_bound(result: Result) -> Finding | None:
         return None
     share = min(1.0, max((t.user + t.system) / t.seconds for t in busy))
     which = f"{len(busy)} of {len(result.threads)} threads" if result.threads[1:] else "The thread"
-    if result.workload.get("client") == "boto3":
-        which, evidence = "boto3", "kept a core busy, and Python runs one thread at a time"
+    if library := result.options.python_client:
+        which, evidence = library, "kept a core busy, and Python runs one thread at a time"
         remedy = "Use `client=native` to measure the store."
     elif share >= BUSY:
         evidence = f"used {share:.0%} of a core"
@@ -210,7 +208,9 @@ def _is_saturated(thread: ThreadUsage) -> bool:
 def depth_not_reached(result: Result) -> Finding | None:
     options = result.options
     timed = "duration" not in options.inapplicable and result.seconds >= LEAST_TIME
-    if options.depth == 1 or not timed or result.workload.get("engine") == "null":
+    if options.depth == 1 or not timed or not options.uses_storage:
+        return None
+    if ends_in_stall(result):  # what is still in flight is in no latency, so it can't be counted
         return None
     working = sum(thread.seconds for thread in result.threads)
     in_submit = result.counters.get("submit_ns", 0) / 1e9 / working if working else 0
@@ -220,7 +220,7 @@ def depth_not_reached(result: Result) -> Finding | None:
             f"seldom had {options.depth // options.threads} I/Os from a thread."
         )
         on_threads = "Use more `threads` at a lower `queue_depth`."
-        advice = [] if result.workload.get("direct") else ["Use `direct` I/O."]
+        advice = options.advice_on_slow_submits
     else:
         in_flight = _mean_in_flight(result)
         if not options.keeps_queue_full or in_flight >= DEPTH_REACHED * options.depth:
