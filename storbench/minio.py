@@ -20,6 +20,7 @@ from typing import IO, TYPE_CHECKING, Self, cast
 from storbench.base import signals
 from storbench.base.errors import Refused
 from storbench.base.forks import not_inherited
+from storbench.base.outputs import temporary_directory
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -136,7 +137,8 @@ class MinioServer:
 
     def _start(self, program: str, cleanup: ExitStack) -> str | None:
         """Start the server and make the bucket, or return why that failed."""
-        directory = Path(tempfile.mkdtemp(prefix="storbench-minio-", dir=self._parent)).resolve()
+        parent = self._parent or temporary_directory()
+        directory = Path(tempfile.mkdtemp(prefix="storbench-minio-", dir=parent)).resolve()
         cleanup.callback(shutil.rmtree, directory, ignore_errors=True)
         if self._tls:
             self.ca_bundle = str(make_certificates(directory, self._host))

@@ -26,6 +26,7 @@ from storbench.base.inputs import (
 LOG_MAGIC = b"storbench operations 1\n"  # the start of the one output that is not text
 _ACL = "system.posix_acl_access"
 LOG = "an earlier log of operations"
+_SHARED_MEMORY = "/dev/shm"
 _MAX_LINKS = 40  # as in the kernel
 _SOURCE_SUFFIXES = (".py", ".ipynb", ".ini", ".toml", ".cfg")
 _SETTINGS_FILES = ("~/.aws/config", "~/.aws/credentials", "~/.boto")
@@ -37,6 +38,24 @@ _SETTINGS_VARIABLES = (
 _PROFILE_KEYS = re.compile(
     r"(?im)^[ \t]*(?:ca_bundle|web_identity_token_file|credential_process)[ \t]*[=:](.*)"
 )
+
+
+def temporary_directory() -> str:
+    """Python's, or else the one place that a container with a read-only root can write in.
+
+    That then becomes Python's too, for the libraries that ask it.
+    """
+    import tempfile  # not for every start-up
+
+    try:
+        return tempfile.gettempdir()
+    except FileNotFoundError:
+        if not os.access(_SHARED_MEMORY, os.W_OK):
+            raise Refused(
+                "there is no directory for temporary files; set TMPDIR to a writable one"
+            ) from None
+    tempfile.tempdir = _SHARED_MEMORY
+    return _SHARED_MEMORY
 
 
 def is_stdout(path: Name) -> bool:

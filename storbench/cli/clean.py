@@ -1,7 +1,6 @@
 """The command that removes what killed runs left behind."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from storbench.base.errors import Refused, describe_os_error, refusals_about
+from storbench.base.outputs import temporary_directory
 from storbench.base.text import printable
 from storbench.base.units import parse_duration
 from storbench.cli.command import Command, flag
@@ -70,7 +70,11 @@ def _clean_datasets(dry_run: bool) -> Iterator[int]:
     """Like the other two, it yields an exit status for each thing that was left behind."""
     from storbench.local import scratch
 
-    for orphan in scratch.orphans(directory := tempfile.gettempdir()):
+    try:
+        directory = temporary_directory()
+    except Refused:  # so no dataset was ever made
+        return
+    for orphan in scratch.orphans(directory):
         if orphan.kind is not scratch.DATASET:
             continue
         try:
@@ -112,8 +116,10 @@ def _clean_bucket(
 
 
 def _clean_journals(dry_run: bool, access: dict[str, Any]) -> Iterator[int]:
-    from storbench.s3.journal import DamagedJournal, Journal
+    from storbench.s3.journal import DamagedJournal, Journal, can_keep_journals
 
+    if not can_keep_journals():
+        complain("runs can keep no journal here; find theirs with `storbench clean s3://BUCKET`")
     for journal in Journal.orphans():
         if isinstance(journal, DamagedJournal):
             advice = "remove it, and run `storbench clean s3://BUCKET` for what it recorded"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from storbench.base.errors import Refused, refusals_about
-from storbench.base.outputs import append_text, write_atomically
+from storbench.base.outputs import append_text, temporary_directory, write_atomically
 from storbench.base.progress import Callback
 from storbench.base.text import printable
 from storbench.cli.flags import RunFlags, block_dialect, output_name
@@ -101,7 +101,8 @@ def _run(parsed: FioCommand, translation: Translation, flags: RunFlags, period: 
         if translation.logs:
             from storbench.dialects.fio.logs import with_logging
 
-            directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="storbench-"))
+            logs = tempfile.TemporaryDirectory(prefix="storbench-", dir=temporary_directory())
+            directory = stack.enter_context(logs)
             plan = with_logging(translation, directory)
         if flags.cluster and any(job.op_log for job in plan.jobs.values()):
             raise Refused("with --cluster, a log needs log_avg_msec and can't be a histogram log")

@@ -1,6 +1,7 @@
 """The flags that commands share: a workload's options, and those that say how to run it."""
 
 import functools
+import os
 from collections.abc import Callable, Container
 from dataclasses import MISSING, dataclass, fields
 from importlib.util import find_spec
@@ -10,7 +11,7 @@ import click
 
 from storbench.base.errors import Refused, refusals_about
 from storbench.base.options import Group, Option, within
-from storbench.base.outputs import is_fifo_or_null, is_stdout
+from storbench.base.outputs import is_fifo_or_null, is_stdout, temporary_directory
 from storbench.base.units import format_duration, format_size, parse_duration
 from storbench.cli.command import Command, F, flag, path_argument
 from storbench.workloads.block import Block
@@ -113,10 +114,14 @@ def _check_page(page: str) -> None:
     """Now, and not after minutes of measuring."""
     if not page.lower().endswith((".html", ".htm", ".md")):
         raise Refused(f"{page} is not a valid name for a report; end it in .html or .md")
-    if not page.lower().endswith(".md") and not find_spec("matplotlib"):
+    if page.lower().endswith(".md"):
+        return
+    if not find_spec("matplotlib"):
         raise Refused(
             "an HTML report needs matplotlib; run `pip install matplotlib`, or end its name in .md"
         )
+    if not os.access(os.environ.get("MPLCONFIGDIR") or os.path.expanduser("~"), os.W_OK):
+        temporary_directory()  # for matplotlib's cache
 
 
 _LOAD_FLAGS: list[Callable[[Any], Any]] = [

@@ -111,15 +111,13 @@ def demo_command(duration: str) -> int:
     storbench demo
     storbench demo --duration 10s
     """
-    from tempfile import TemporaryDirectory
-
     import storbench as sb
     from storbench.minio import MinioServer
 
     disk = sb.Block(".", size="256M", duration=duration)
     with ExitStack() as stack:
-        # A journal that outlived this server would be one that `storbench clean` can never finish.
-        os.environ["XDG_STATE_HOME"] = stack.enter_context(TemporaryDirectory())
+        # No journal: `storbench clean` could never finish one that outlived this server.
+        os.environ["XDG_STATE_HOME"] = os.devnull
         server = stack.enter_context(MinioServer(parent="."))
         store = sb.S3(
             server.url,

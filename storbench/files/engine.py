@@ -12,6 +12,7 @@ from threading import Event
 from typing import NamedTuple
 
 from storbench.base.errors import Refused, describe_os_error
+from storbench.base.outputs import temporary_directory
 from storbench.local.held import plain_name
 from storbench.local.regions import UNLIMITED, share_of
 from storbench.local.scratch import OWN_MODE, OWN_NAME, mode_is_kept
@@ -45,7 +46,8 @@ def table_of(
     files: Iterable[bytes], directories: Iterable[bytes], context: RunContext
 ) -> NameTable:
     """It lasts until `context` closes."""
-    names, offsets = (context.enter_context(tempfile.TemporaryFile()) for _ in range(2))  # noqa: SIM115
+    place = temporary_directory()
+    names, offsets = (context.enter_context(tempfile.TemporaryFile(dir=place)) for _ in range(2))  # noqa: SIM115
     end, counts = 0, []
     offsets.write(_OFFSET.pack(0))
     for group in (files, directories):

@@ -211,7 +211,9 @@ def storage_dir(pytestconfig: pytest.Config) -> Path:
     """The directory under test: --storbench-dir, or else one under the rootdir."""
     directory = settings.path(pytestconfig, "dir")
     if directory is None:
-        return _scratch(pytestconfig)
+        return _scratch(pytestconfig) or pytest.fail(
+            f"{pytestconfig.rootpath} is not writable; give --storbench-dir", pytrace=False
+        )
     # It is never created: a volume that isn't mounted would be measured as the disk beneath.
     if cluster := settings.value(pytestconfig, "cluster"):
         _check_on_hosts(directory, cluster)
@@ -272,8 +274,10 @@ def _storbench_server(pytestconfig: pytest.Config) -> Iterator[MinioServer]:
         yield server
 
 
-def _scratch(config: pytest.Config) -> Path:
-    """Not under tmp_path, which is often in memory."""
+def _scratch(config: pytest.Config) -> Path | None:
+    """Not under tmp_path, which is often in memory. None in a read-only project."""
+    if not os.access(config.rootpath, os.W_OK):
+        return None
     directory = config.rootpath / SCRATCH
     directory.mkdir(exist_ok=True)
     (directory / ".gitignore").write_text("*\n")

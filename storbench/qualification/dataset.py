@@ -1,13 +1,13 @@
 """A dataset that goes up to a store and comes down again, and is then removed on both sides."""
 
 import os
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from storbench.base import signals
 from storbench.base.errors import Refused
+from storbench.base.outputs import temporary_directory
 from storbench.base.progress import Progress
 from storbench.base.units import format_size
 from storbench.local import scratch
@@ -33,7 +33,7 @@ def transfers(directory: str, url: str, options: Mapping[str, Any]) -> dict[str,
 
 
 def check_space(size: int) -> None:
-    directory = tempfile.gettempdir()
+    directory = temporary_directory()
     if (free := scratch.free_space(directory)) < 2 * size:
         raise Refused(
             f"the dataset and its copy need {format_size(2 * size)}, and {directory} has "
@@ -52,7 +52,7 @@ def dataset(
         claim(store, prefix, progress, owns_prefix=True, has_uploads=True),
         RunContext() as context,
     ):
-        parent = tempfile.gettempdir()
+        parent = temporary_directory()
         place = holding(None, [parent], context).locate(parent)
         name, root = scratch.make(scratch.DATASET, place.route, context)
         directory = os.path.join(parent, name)

@@ -1,7 +1,6 @@
 """Checking, opening and accounting for the log of a job's operations."""
 
 import os
-import tempfile
 from collections.abc import Collection
 from dataclasses import replace
 from datetime import timedelta
@@ -87,9 +86,8 @@ class OperationLog:
 
     def _move_to(self, place: str) -> str:
         """fio's logs are made from a temporary one, whose path no option gives."""
-        temporary = os.path.join(real_path(tempfile.gettempdir()), "storbench-")
-        path = self._path or ""
-        if path.startswith(temporary) and os.path.basename(path).isdigit():
+        directory, name = os.path.split(self._path or "")
+        if os.path.basename(directory).startswith("storbench-") and name.isdigit():
             return f"Set TMPDIR to a directory on {place}."
         return f"Put the log on {place}."
 

@@ -18,6 +18,7 @@ from urllib.parse import unquote, urlsplit
 
 from storbench.base.errors import Refused, refusals_about
 from storbench.base.inputs import read_limited
+from storbench.base.outputs import temporary_directory
 from storbench.workloads.address import (
     ALIAS_NAME,
     Credentials,
@@ -161,7 +162,7 @@ class Aliases(ExitStack):
 
     @cached_property
     def _configured(self) -> dict[str, object]:
-        if not self._file.exists():
+        if not os.path.exists(self._file):  # or the home is another user's
             return {}
         try:
             config = json.loads(_read_settings(self._file))
@@ -202,11 +203,14 @@ class Aliases(ExitStack):
         """mc trusts the certificates in its certs/CAs directory, besides the usual ones."""
         import tempfile
 
-        private = [file for file in self._directory.glob("certs/CAs/*") if file.is_file()]
+        authorities = self._directory / "certs/CAs"
+        files = authorities.glob("*") if os.path.isdir(authorities) else ()
+        private = [file for file in files if file.is_file()]
         if not private:
             return None
         usual = Path(_trusted_certificates(os.environ.get("SSL_CERT_FILE")))
-        bundle = Path(self.enter_context(tempfile.TemporaryDirectory()), "bundle.pem")
+        directory = tempfile.TemporaryDirectory(dir=temporary_directory())
+        bundle = Path(self.enter_context(directory), "bundle.pem")
         bundle.write_bytes(b"\n".join(map(_read_settings, [usual, *private])))
         return str(bundle)
 

@@ -278,11 +278,11 @@ def _leave(store: Store, journal: Journal, progress: Progress, cause: BaseExcept
             try:
                 _clean_own(store, journal)
             except KeyboardInterrupt:
-                _log.warning("cleaning up; Ctrl-C again leaves that to `storbench clean`")
+                _log.warning(f"cleaning up; Ctrl-C again leaves that to {journal.clean_command}")
                 _clean_own(store, journal)
                 raise
     except StoreError as error:
-        message = f"cleaning up {journal.place}: {error}, then run `storbench clean`"
+        message = f"cleaning up {journal.place}: {error}, then run {journal.clean_command}"
         if cause is None:
             raise PreparationFailed(message) from None
         if isinstance(cause, PreparationFailed):
@@ -299,7 +299,7 @@ def _clean_own(store: Store, journal: Journal) -> None:
     if remark := _remove(store, journal).remark:
         _warn(f"cleaning up {place}: {remark}")
     if put_may_land:
-        _warn(f"an unanswered put may yet land in {place}; `storbench clean` removes it if so")
+        _warn(f"an unanswered put may yet land in {place}; if so, run {journal.clean_command}")
     else:
         journal.discard()
         _warn_of_doubtful_uploads(store, journal)

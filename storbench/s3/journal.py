@@ -2,6 +2,8 @@
 
 A journal is a file of JSON lines: the place, then each upload as it begins and ends. Its run holds
 a lock on it, which the kernel drops when the process dies. It holds no credentials.
+Where no file can be written, as in a container, a journal is only in memory, and the run's lease
+is what leads to its prefix after a kill.
 """
 
 import fcntl
@@ -10,15 +12,15 @@ import os
 import stat
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
+from glob import glob
 from pathlib import Path
 from typing import NamedTuple, Self, TextIO
 
 from msgspec import Struct
 
 from storbench.base import forms
-from storbench.base.errors import Refused
 
 MAX_LINE = 2**16  # characters; a journal is read line by line, since a long run makes a long one
 
@@ -60,12 +62,18 @@ class SavedUpload(Struct, array_like=True, forbid_unknown_fields=True):
 
 def directory() -> Path:
     state = os.environ.get("XDG_STATE_HOME", "")
-    base = Path(state if os.path.isabs(state) else os.path.expanduser("~/.local/state"))
-    return base / "storbench" / "runs"
+    base = state if os.path.isabs(state) else os.path.expanduser("~/.local/state")
+    # For a user who has no home, `~` stays as it is. Nothing can be made under /dev/null.
+    return Path(base if os.path.isabs(base) else os.devnull, "storbench", "runs")
+
+
+def can_keep_journals() -> bool:
+    nearest = next(filter(os.path.exists, (directory(), *directory().parents)))
+    return os.path.isdir(nearest) and os.access(nearest, os.W_OK)
 
 
 class Journal:
-    def __init__(self, path: Path, file: TextIO, place: RunLocation) -> None:
+    def __init__(self, path: Path | None, file: TextIO, place: RunLocation) -> None:
         self.place = place
         self.uploads: set[tuple[str, str]] = set()  # the keys and ids of those unfinished
         self.unanswered_at = 0.0  # when a request was last given up on, if ever
@@ -78,19 +86,23 @@ class Journal:
     def begin(cls, place: RunLocation) -> Self:
         path = directory() / f"{time.time_ns()}-{os.urandom(4).hex()}.jsonl"
         temporary = path.with_suffix(".new")  # so that `clean` never sees it unlocked
-        try:
+        with suppress(OSError), ExitStack() as undo:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            file = temporary.open("x", encoding="utf-8")
+            file = undo.enter_context(temporary.open("x", encoding="utf-8"))
+            undo.callback(temporary.unlink)
             fcntl.flock(file, fcntl.LOCK_EX)
             print(forms.to_text(place), end="", file=file, flush=True)
             os.fsync(file.fileno())
             temporary.rename(path)
-        except OSError as error:
-            raise Refused(
-                f"can't keep a journal in {path.parent}: {error.strerror}; "
-                "set XDG_STATE_HOME to a directory that you can write to"
-            ) from None
-        return cls(path, file, place)
+            undo.pop_all()
+            return cls(path, file, place)
+        return cls(None, open(os.devnull, "w", encoding="utf-8"), place)
+
+    @property
+    def clean_command(self) -> str:
+        """What finishes this run's clean-up."""
+        by_lease = f"`storbench clean s3://{self.place.bucket}`"
+        return "`storbench clean`" if self.path else by_lease
 
     @classmethod
     def orphans(cls) -> Iterator[Self | DamagedJournal]:
@@ -98,7 +110,8 @@ class Journal:
 
         The newest comes first, so a prefix comes before the bucket that was made for it.
         """
-        for path in sorted(directory().glob("*.jsonl"), reverse=True):
+        for name in sorted(glob("*.jsonl", root_dir=directory()), reverse=True):
+            path = directory() / name
             try:
                 file = path.open("r+", encoding="utf-8", errors="replace")
             except (FileNotFoundError, PermissionError):
@@ -158,7 +171,8 @@ class Journal:
 
     def discard(self) -> None:
         """Nothing is left to remove."""
-        self.path.unlink(missing_ok=True)
+        if self.path:
+            self.path.unlink(missing_ok=True)
         self.is_settled = True
 
     def close(self) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from storbench.base.errors import Interrupted, PreparationFailed, Refused, RunFailed, suggest
+from storbench.base.outputs import temporary_directory
 from storbench.base.progress import Labelled, Progress
 from storbench.base.units import format_size
 from storbench.results.result import Result
@@ -109,8 +110,8 @@ def _reach(
 def _rows(workload: S3, store: Store, progress: Progress) -> Iterator[CheckRow]:
     prefix = new_prefix(workload.location.directory)
     with (
+        tempfile.TemporaryDirectory(prefix="storbench-", dir=temporary_directory()) as directory,
         claim(store, prefix, progress, owns_prefix=True, has_uploads=True) as journal,
-        tempfile.TemporaryDirectory(prefix="storbench-") as directory,
         closing(store.new_client(retries=BOTO_RETRIES)) as client,
         progress.task("validating", len(CHECKS) + 1, announce=False) as task,
     ):
