@@ -13,7 +13,7 @@ from msgspec import UNSET, Struct, UnsetType
 from storbench.base.errors import Refused, refusals_about, suggest
 from storbench.base.forms import convert
 from storbench.base.inputs import read_limited
-from storbench.base.options import choice, within
+from storbench.base.options import choice, parse_path, within
 from storbench.base.units import (
     format_size,
     parse_duration,
@@ -131,7 +131,7 @@ def shipped_suites() -> list[str]:
 def load_suite(given: str | os.PathLike[str]) -> Suite:
     """By the name of one that ships with storbench, or from a file."""
     name = os.fspath(given)
-    path = _SHIPPED / f"{name}.toml" if name in shipped_suites() else Path(name).expanduser()
+    path = _SHIPPED / f"{name}.toml" if name in shipped_suites() else Path(parse_path(name))
     if not (path.exists() or path.suffix or "/" in name):
         raise Refused(f"no suite is called {name!r}; {suggest(name, shipped_suites())}")
     content = read_limited(path, MAX_BYTES, "a suite")
