@@ -292,23 +292,19 @@ def test_minio_is_safe_and_its_versioned_bucket_is_left_as_it_was(cli, minio, bu
     assert remains(minio, bucket) == ["data/precious"]
 
 
-def test_minio_is_safe(minio, bucket, monkeypatch):
-    monkeypatch.setattr(consistency, "CHECK_SECONDS", 0)
-    validation = sb.validate(f"s3://{bucket}", consistency=True).require()
-    assert first_line(validation).startswith("SAFE for locks and table commits")
-    assert (validation["counter"].verdict, validation["bytes"].verdict) == ("holds", "ok")
-    assert remains(minio, bucket) == []
-
-
 @pytest.mark.full
-def test_throttling_every_write_gives_status_3(cli, minio, bucket, bed):
+def test_throttling_of_plain_checks_and_of_races_gives_status_3(minio, bucket, bed, impatient):
     def throttle(request, forward):
-        is_write = request.method == "PUT" or "?uploads" in request.target
-        return refusal(503, "SlowDown") if is_write else forward(request)
+        is_raced_write = "/consistency/" in request.target and request.method in ("PUT", "POST")
+        is_range = request.headers.get("range") == "bytes=0-9999"
+        return refusal(503, "SlowDown") if is_raced_write or is_range else forward(request)
 
     url = bed(meddling_proxy(minio.endpoint_url, throttle))
-    done = cli("validate", f"s3://{bucket}", "--consistency", "--endpoint-url", url, timeout=600)
-    assert (done.returncode, done.stdout[:10]) == (3, "NOT TESTED")
+    validation = sb.validate(f"s3://{bucket}", consistency=True, endpoint_url=url)
+    assert (validation["bytes"].verdict, validation["ranges"].verdict) == ("ok", "untested")
+    assert (verdicts(validation), exit_status(validation)) == ({"untested"}, 3)
+    assert first_line(validation).startswith("NOT TESTED")
+    assert remains(minio, bucket) == []
 
 
 @pytest.mark.full
