@@ -66,6 +66,7 @@ class SavedSuite(Struct):
     source: Any = ""
     kind: str = "block"
     validate: _TomlBoolean = False
+    consistency: str = ""
     inspect: _TomlBoolean = False
     dataset: int | float | str = 0
     unit: str = ""
@@ -113,6 +114,7 @@ class Suite:
     source: str
     kind: str
     validate: bool
+    consistency: str  # "report" or "require" to race writers after validating
     inspect: bool
     dataset: int  # bytes to upload and download after the jobs
     jobs: dict[str, SuiteJob]
@@ -174,6 +176,8 @@ def _suite(name: str, data: dict[str, Any]) -> Suite:
         raise Refused("inspect applies only to a volume; leave it out")
     if kind != "s3" and (validate or dataset):
         raise Refused("validate and dataset apply only to a store; leave them out")
+    if saved.consistency and not validate:
+        raise Refused("consistency is a part of a store's validation; add validate = true")
     _check_application(saved, jobs)
     whole_units = bool(saved.whole_units)
     return Suite(
@@ -182,6 +186,7 @@ def _suite(name: str, data: dict[str, Any]) -> Suite:
         source=str(saved.source),
         kind=kind,
         validate=validate,
+        consistency=saved.consistency and choice("report", "require")(saved.consistency),
         inspect=inspect,
         dataset=dataset,
         jobs=jobs,
