@@ -23,7 +23,7 @@ from storbench.results.limits import Check, check_all
 from storbench.results.measurement import AT_CAP
 from storbench.results.result import Result
 from storbench.runner.progress import progress_for
-from storbench.runner.run import Live, calling
+from storbench.runner.run import Cluster, Live, calling
 from storbench.runner.timeouts import probe_with_timeout
 from storbench.workloads.block import Block
 from storbench.workloads.block_options import PATTERNS, shares
@@ -67,6 +67,7 @@ def qualify(
     title: str | None = None,
     script: str | None = None,
     from_: str | os.PathLike[str] | None = None,
+    cluster: Cluster = None,
     progress: Progress | bool | None = None,
     live: Live = None,
     **options: Any,
@@ -80,7 +81,8 @@ def qualify(
     `endpoint_url`, are set in every job. `progress` and `live` are as for `run`.
 
     For a suite that describes an application, `load` is how many of its units must be carried, and
-    the result's `capacity` says how many can be.
+    the result's `capacity` says how many can be. The training suites and checkpoint also run on a
+    `cluster`, whose hosts share the `load` and each have a `size`.
 
     With `script`, "fio" or "diskspd", it runs nothing, and returns the text of a script for that
     tool and the directory `target`. `from_`, in place of `target`, judges the reports that it left.
@@ -98,6 +100,7 @@ def qualify(
         "load": load,
         "sustain": sustain,
         "title": title,
+        "cluster": cluster,
     }
     if from_ is not None:
         if target is not None or script is not None:
@@ -118,6 +121,8 @@ class ScriptedQualification(Qualification):
     def __init__(self, target: str | os.PathLike[str], suites: Suites = (), **options: Any) -> None:
         if options.get("destroy_data"):
             raise Refused("a script writes only its own scratch files; leave out destroy_data")
+        if options.get("cluster") is not None:
+            raise Refused("a script runs on one host; leave out `cluster`")
         super().__init__(target, suites, **options)
         self.left_out: dict[str, str] = {}  # why the tool can't run each of these jobs
 

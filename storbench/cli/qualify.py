@@ -75,6 +75,13 @@ def _check_flag(name: str, metavar: str, text: str, multiple: bool = False) -> C
     group=Group.LOAD,
     help="How long to measure each job. Default: the suite's.",
 )
+@flag(
+    "--cluster",
+    metavar="ADDRESS",
+    group=Group.LOAD,
+    common=False,
+    help="Run a training suite or checkpoint on all of a Dask scheduler's workers.",
+)
 @workload_flags(Block, only={"destroy_data", "accept"})
 @workload_flags(S3, only=ACCESS_OPTIONS)
 @flag("--title", metavar="TEXT", group=Group.OUTPUT, help="What to call the storage.")
@@ -102,7 +109,7 @@ def qualify_command(
     if lists:
         return _list_suites()
     keep_to_unit_of([options[name] or "" for name in options if name.endswith("throughput")])
-    options = {"require": flags.require, **given(options)}
+    options = {"require": flags.require, "cluster": flags.cluster, **given(options)}
     if from_ is not None:
         from storbench.qualifying import qualify
 

@@ -35,6 +35,10 @@ class HeldByWorkers(HeldRemotely):
     holder: "Coordinator"
     job: str
 
+    @property
+    def hosts(self) -> int:
+        return len(self.holder.links.all)
+
 
 class _IntervalRelay:
     """Sends the sums of the hosts' intervals to a stream, and tells the hosts when to stop."""

@@ -19,6 +19,7 @@ from storbench.local.scratch import OWN_MODE, OWN_NAME, mode_is_kept
 from storbench.runner.context import RunContext
 from storbench.runner.engine import EngineHandle
 from storbench.workloads.files import OPS, Files
+from storbench.workloads.workload import YEAR
 
 SERIES = (*OPS, *(f"{op}.service" for op in OPS))
 _LISTING_BUFFER = 2**15  # as the C library's
@@ -151,6 +152,8 @@ def buffer_size(workload: Files) -> int:
 
 def grace_seconds(workload: Files) -> float:
     """How long a file that is being read or written at the deadline has to finish."""
+    if workload.finishes_files:
+        return YEAR
     return min(workload.timeout, max(workload.duration or 0, _LEAST_GRACE))
 
 

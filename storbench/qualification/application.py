@@ -33,6 +33,7 @@ _TRIAL_SHARE = 1 / 5  # of the duration
 _LEAST_TRIAL_SECONDS, _MOST_TRIAL_SECONDS = 1.0, 10.0
 _WARMUP_SHARE = 1 / 4  # of a trial
 _LEAST_OPS = 2  # in the measured time, or a rare job would have no latency to judge
+_MOST_DEPTH, _MOST_IN_FLIGHT = 256, 4 * 2**30  # that a depth is scaled to on one host, and in bytes
 _NEAR = 1.3  # a rate that runs out within this factor of a load explains its slowness too
 
 
@@ -49,11 +50,23 @@ class LoadTrial:
     def missed(self) -> list[Check]:
         return [check for check in self.run.limits if not check.holds]
 
+    @property
+    def has_pauses(self) -> bool:
+        return any(job.pauses for job in self.run.jobs.values())
+
+    @property
+    def busy(self) -> float | None:
+        """The least share of its rate that a job with a mark achieved, on any host."""
+        jobs = [job for job in self.run.jobs.values() if job.options.max_rate]
+        parts = [part for job in jobs for part in job.hosts.values() or [job]]
+        return min((min(1.0, p.iops / (p.options.max_rate or 1)) for p in parts), default=None)
+
     def describe(self) -> dict[str, Any]:
         checks = self.run.limits
         return {
             "load": self.load,
             "verdict": self.run.verdict,
+            "busy": self.busy,
             "measured": {str(c.rule.metric): c.value for c in checks if not math.isnan(c.value)},
             "missed": [f.code for f in self.run.invalidating()]
             or [str(check.rule.metric) for check in self.missed],
@@ -89,7 +102,13 @@ class Application:
     @property
     def _trial_seconds(self) -> float:
         usual = max(_LEAST_TRIAL_SECONDS, self.seconds * _TRIAL_SHARE)
+        if self._mark and self.asked and self.trials and self.trials[0].has_pauses:
+            return self.seconds  # or a trial could pass between two of them
         return min(usual, _MOST_TRIAL_SECONDS, self.seconds)
+
+    @property
+    def _mark(self) -> float:
+        return max(self.rules[name].mark for name in self.jobs)
 
     @property
     def search_step(self) -> Step:
@@ -97,13 +116,19 @@ class Application:
         return Step("finding the capacity", self.suite.name, seconds)
 
     def stage(self, load: float, seconds: float | None = None) -> dict[str, Load]:
-        """A job with a mark loses the time of a stall. Any other has to make up for it."""
+        """A job with a mark loses the time of a stall. Any other has to make up for it.
+
+        The hosts of a cluster share the load equally.
+        """
         seconds = seconds or self.seconds
         stage = {}
         for name, job in self.jobs.items():
             rules = self.rules[name]
             pacing = {key: rules.options[key] for key in PACING_OPTIONS if key in rules.options}
-            rate = max(load * rules.unit_rate, _LEAST_OPS / seconds, 0.001)
+            units = load / (job.prepared.hosts if job.prepared else 1)
+            if rules.scale_depth:
+                job = _with_depth_for(units, job)
+            rate = max(units * rules.unit_rate, _LEAST_OPS / seconds, 0.001)
             pacing["max_rate" if rules.mark else "rate"] = min(rate, MAX_RATE)
             stage[name] = job.replace(duration=seconds, **pacing)
         return stage
@@ -129,8 +154,11 @@ class Application:
                 continue
             job = jobs[name]
             if job.find("rate-missed") and checks[place].holds:
-                lag = format_duration(max(thread.backlog for thread in job.threads))
+                threads = (t for part in (job, *job.hosts.values()) for t in part.threads)
+                lag = format_duration(max(thread.backlog for thread in threads))
                 checks[place] = replace(checks[place], breach=f"ended {lag} behind")
+            if self.rules[name].mark and checks[place].holds and job.hosts:
+                checks[place] = _held_on_each_host(checks[place], job)
             missed = [c for c in checks if not c.holds and name in c.rule.metric.parts(result)]
             if missed and (found := held_up_by_cpu(missed[0], job)):
                 job = job.without_findings([found.code]).with_findings([found])
@@ -186,7 +214,8 @@ class Application:
             return run(brief, progress=Labelled(progress, f"{self.suite.name}, {label}"))
         except RunFailed as error:
             # Errors are how a store says that it has too many requests. A disk has no excuse.
-            if self.suite.kind != "s3" or not only_overloaded(error.result):
+            is_store = all(job.kind == "s3" for job in jobs.values())
+            if not (is_store and only_overloaded(error.result)):
                 raise
             overloaded: Result = error.result
             return overloaded
@@ -232,7 +261,8 @@ class Application:
         """A qualification's result, with this application's limits, capacity and trials."""
         about = {
             "jobs": list(self.jobs),
-            "mark": max(self.rules[name].mark for name in self.jobs),
+            "mark": self._mark,
+            "model": self.suite.model,
             "whole_units": self.suite.whole_units,
             "note": self.suite.note,
             "trials": [trial.describe() for trial in self.trials],
@@ -265,6 +295,22 @@ class Application:
         }
 
 
+def _with_depth_for(units: float, job: Load) -> Load:
+    """Bounded, since all that is in flight must still finish on storage that is far too slow."""
+    each = getattr(job, "part_size", None) or max(1, *job.sizes)
+    most = max(job.depth, min(_MOST_DEPTH, _MOST_IN_FLIGHT // each))
+    depth = min(math.ceil(job.depth * units), most)
+    return job.with_depth(depth, min(depth, job.threads or 1))
+
+
+def _held_on_each_host(check: Check, job: Result) -> Check:
+    """Accelerators take their steps together, so all wait for the slowest host."""
+    name, slowest = min(job.hosts.items(), key=lambda host: host[1].iops)
+    if check.rule.allows(slowest.iops * len(job.hosts)):
+        return check
+    return replace(check, breach=f"{name} is below the mark")
+
+
 def _gives_way(trials: Sequence[LoadTrial]) -> str:
     """From the lowest load that missed, and those just above it."""
     for trial in trials:
@@ -277,6 +323,8 @@ def _gives_way(trials: Sequence[LoadTrial]) -> str:
 
 def _what_ran_out(job: Result) -> str:
     direction = direction_of(job.options)
+    if job.options.prefetch and job.pauses:
+        return "pauses outlast the prefetch"
     if job.options.depth == 1 and not _is_rationed(job):
         return f"{'sync' if job.syncs else direction} latency sets the limit".lstrip()
     what = "throughput runs" if has_large_ops([job]) else "IOPS run"

@@ -38,6 +38,7 @@ def objects_job(target: str, is_store: bool, options: Mapping[str, Any], size: i
         rest = {"threads": at_once, "direct": True, "block_size": _CALL_SIZE, **rest}
         op = "create" if is_put else "read"
         job = Files(target, op=op, files=count, file_size=each, fsync=is_put, **rest)
+        job = job.replace(finishes_files=True)  # or slow storage might finish no sample at all
     return job.replace(makes_dataset=is_put and job.passes == 1)
 
 

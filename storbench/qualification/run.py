@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from statistics import fmean
-from typing import Any
+from typing import Any, cast
 
 from storbench.base.errors import Interrupted, Refused, RunFailed, refusals_about
 from storbench.base.options import parse_path
 from storbench.base.progress import Progress
 from storbench.base.units import format_size, parse_duration, parse_size
-from storbench.local.scratch import free_space
+from storbench.local.scratch import free_space, remove_orphans
 from storbench.local.target import probe_path
 from storbench.qualification.application import PACING_OPTIONS, Application
 from storbench.qualification.depth import (
@@ -32,7 +32,7 @@ from storbench.results.result import Result, join_jobs
 from storbench.runner.context import RunContext, ended_by, exception_for
 from storbench.runner.driver import check_limits, check_workload, hold_workload
 from storbench.runner.progress import Step, Timetable, progress_for, steps_of
-from storbench.runner.run import prepare, run
+from storbench.runner.run import Cluster, prepare, run
 from storbench.runner.timeouts import probe_with_timeout
 from storbench.s3.access import is_store
 from storbench.workloads.block import Block
@@ -59,6 +59,7 @@ class Qualification:
         load: float | str | None = None,
         sustain: float | str | None = None,
         title: str | None = None,
+        cluster: Cluster = None,
         **options: Any,
     ) -> None:
         self._promise = Promise.taken_from(options)
@@ -67,6 +68,7 @@ class Qualification:
         if self._target.lower().startswith(("http://", "https://")):  # it may hold a secret
             raise Refused("give a store as s3://BUCKET, and its server as `endpoint_url`")
         self._is_store = is_store(self._target)
+        self._cluster = cluster
         self._kind = "bucket" if self._is_store else self._kind_of_target()
         names = [suites] if isinstance(suites, str | os.PathLike) else list(dict.fromkeys(suites))
         default = "store" if self._is_store else "volume"
@@ -101,6 +103,8 @@ class Qualification:
         self._inspection = self._inspect() if any(s.inspect for s in self._suites) else None
 
     def _kind_of_target(self) -> str:
+        if self._cluster is not None:
+            return "directory"  # as its hosts will check
         path = self._target
         kind, _ = probe_with_timeout(lambda: probe_path(path))
         if kind == "missing":  # a file made under a mistyped mount point would qualify another disk
@@ -117,7 +121,22 @@ class Qualification:
         """For each suite of that kind. The data of all suites exists at once."""
         if self._size is not None:
             return parse_size(self._size)
-        return DEFAULT_SIZE if self._is_store else self._default_size(len(self._suites))
+        return self._default_size(len(self._suites)) if self._is_here else DEFAULT_SIZE
+
+    @property
+    def _is_here(self) -> bool:
+        return not self._is_store and self._cluster is None
+
+    def _check_room_for_objects(self) -> None:
+        if not (count := sum(suite.kind == "objects" for suite in self._suites)):
+            return
+        probe_with_timeout(lambda: remove_orphans(self._target))
+        free = probe_with_timeout(lambda: free_space(self._target))
+        if self._size is not None and (needed := count * parse_size(self._size)) > free:
+            raise Refused(
+                f"the data needs {format_size(needed)}, and {self._target} has "
+                f"{format_size(free)} free; give a smaller `size`"
+            )
 
     def _inspect(self) -> Inspection | None:
         return inspect(self._target)
@@ -128,6 +147,11 @@ class Qualification:
                 raise Refused(
                     f"suite {suite.name} needs a directory or an s3:// URL, not {self._target}"
                 )
+        elif self._cluster is not None:
+            raise Refused(
+                f"suite {suite.name} measures one client; on a `cluster`, use a training suite, "
+                "checkpoint, or another of the kind objects"
+            )
         elif (suite.kind == "s3") != self._is_store:
             wanted = "an s3:// URL" if suite.kind == "s3" else "a directory, a file or a device"
             raise Refused(f"suite {suite.name} needs {wanted}, not {self._target}")
@@ -318,7 +342,9 @@ class Qualification:
         given = progress_for(progress)
         shown = given.with_callbacks([])  # trials and validation are no part of the result
         watched = given.wrapping(self._with_verdict)
-        for job in self._jobs_by_name.values():
+        if self._is_here:
+            self._check_room_for_objects()
+        for job in self._jobs_by_name.values() if self._cluster is None else ():
             check_workload(job)
         if self._dataset:
             from storbench.qualification import dataset  # it loads botocore
@@ -336,7 +362,8 @@ class Qualification:
                 }
                 for app in self._applications:
                     app.jobs = {name: jobs[name] for name in app.jobs}
-                    stack.enter_context(app.prepared(shown))
+                    if self._cluster is None:
+                        stack.enter_context(app.prepared(shown))
                 stages = self._stages(jobs)
                 if self._dataset:
                     made = dataset.dataset(self._dataset, self._target, self._options, shown)
@@ -389,6 +416,10 @@ class Qualification:
 
     def _with_shared_data(self, stack: ExitStack, progress: Progress) -> dict[str, Load]:
         """In a directory, one scratch file serves all the jobs that don't ask for their own."""
+        if self._cluster is not None:  # all at once, so that the same hosts run every job
+            plan = Plan([{name: job} for name, job in self._jobs_by_name.items()])
+            ready = stack.enter_context(prepare(plan, cluster=self._cluster, progress=progress))
+            return cast(dict[str, Load], ready.jobs)
         context = stack.enter_context(RunContext())
         # Held from here on, so that every trial and job stays on this volume.
         jobs = {name: hold_workload(job, context) for name, job in self._jobs_by_name.items()}
@@ -442,7 +473,10 @@ class Qualification:
             "set_up_unchecked": bool(inspection and not inspection.product),
         }
         titled = {"title": self._title} if self._title else {}
-        result = replace(result, details={**result.details, **titled, "qualified": about})
+        details = {**result.details, **titled, "qualified": about}
+        if scaled := {s.name: self._scaling(s) for s in self._suites if s.full_size}:
+            details["scaled"] = scaled
+        result = replace(result, details=details)
         jobs = dict(result.jobs)
         checks: list[Check] = []
         for name, limits in self._limits.items():
@@ -455,6 +489,10 @@ class Qualification:
             result = app.added_to(result)
         # A limit that was judged above keeps its outcome.
         return result.with_checks(check_all(result, self._promise.required))
+
+    def _scaling(self, suite: Suite) -> dict[str, Any]:
+        jobs = [self._name_of(suite, name) for name in suite.jobs]
+        return {"full_size": suite.full_size, "jobs": jobs}
 
     def _judged(self, name: str, job: Result, checks: list[Check]) -> tuple[Result, list[Check]]:
         search = self._searches[name]
@@ -475,6 +513,8 @@ class Qualification:
         is_sized_by_user = "size" in self._options or "size" not in rules.options
         if rules.own_file or not (is_block and is_sized_by_user):
             codes += ["reread", "retrimmed"]
+        if any(rules in suite.jobs.values() for suite in self._suites if suite.kind == "objects"):
+            codes += ["too-short", "depth-not-reached"]  # a few large objects, judged by their rate
         return codes
 
 

@@ -64,14 +64,23 @@ class SavedLoadTrial(Struct):
     verdict: str
     measured: dict[str, float]  # the value of each metric that has a limit
     missed: list[str]  # the codes of its invalidating findings, or else the metrics that failed
+    busy: float | None = None  # the least share of its rate that a job with a mark achieved
 
 
 class SavedApplication(Struct):
     jobs: list[str] = []
     mark: float = 0.0
+    model: str = ""
     whole_units: bool = False
     note: str = ""
     trials: list[SavedLoadTrial] = []
+
+
+class SavedScaling(Struct):
+    """The jobs of a suite whose times are scaled to a full size."""
+
+    full_size: int
+    jobs: list[str]
 
 
 class SavedSteadyState(Struct):
@@ -114,6 +123,7 @@ class SavedDetails(Struct):
     steady: SavedSteadyState | UnsetType = UNSET
     op_log: SavedOpLog | UnsetType = UNSET
     qualified: SavedRequest | UnsetType = UNSET
+    scaled: dict[str, SavedScaling] = {}  # by suite
     applications: dict[str, SavedApplication] = {}  # by suite
     title: str = ""  # what the user calls the storage
     trials: list[SavedTrial] = []

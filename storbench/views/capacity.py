@@ -1,5 +1,6 @@
 """How much of an application's load the storage carries, in sentences, and the trials behind it."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -43,7 +44,7 @@ def verdict_on_load(result: Result, suite: str) -> str:
         return f"{verb} {load}{beside}. It would {base} {_estimate(result, suite)}{_why(capacity)}."
     if not carries:
         none = f"{verb} none of" if carries == 0 else "falls short of"
-        return f"{none} {load}{_why(capacity)}."
+        return f"{none} {load}{_why(capacity)}.{_busy(result, suite)}"
     return f"{verb} {_estimate(result, suite)} of {load}{_why(capacity)}."
 
 
@@ -54,7 +55,22 @@ def capacity_sentence(result: Result, suite: str) -> str:
     if capacity["carries"] is None:
         return f"has no known capacity in {unit}{_why(capacity)}."
     amount = _estimate(result, suite) if capacity["carries"] else "no"
-    return f"{_verb(result, suite)} {amount} {unit}{_why(capacity)}."
+    return f"{_verb(result, suite)} {amount} {unit}{_why(capacity)}.{_busy(result, suite)}"
+
+
+def _busy(result: Result, suite: str) -> str:
+    """Where no load is carried, a further sentence on the lightest that was tried."""
+    trials = [t for t in _about(result, suite).get("trials", ()) if t.get("busy") is not None]
+    if result.capacity[suite]["carries"] != 0 or not trials:
+        return ""
+    trial = min(reversed(trials), key=lambda trial: trial["load"])
+    who = "One" if trial["load"] == 1 else _amount(trial["load"])
+    return f" {who} would be busy {_percent(trial['busy'])} of the time."
+
+
+def _percent(share: float) -> str:
+    """Rounded down, so that a miss never reads as its mark."""
+    return f"{math.floor(share * 100)}%" if share >= 0.01 else "under 1%"
 
 
 def _verb(result: Result, suite: str) -> str:
@@ -63,7 +79,9 @@ def _verb(result: Result, suite: str) -> str:
 
 def _at_mark(result: Result, suite: str) -> str:
     mark = _about(result, suite).get("mark")
-    return f" at the {mark * 100:g}% mark" if mark else ""
+    model = _about(result, suite).get("model")
+    whose = f"{model}'s" if model else "the"
+    return f" at {whose} {mark * 100:g}% mark" if mark else ""
 
 
 def _estimate(result: Result, suite: str) -> str:
@@ -103,16 +121,18 @@ def trial_folds(result: Result) -> Iterator[Fold]:
     for suite, capacity in result.capacity.items():
         trials = sorted(_about(result, suite).get("trials", ()), key=lambda trial: trial["load"])
         metrics = list(dict.fromkeys(name for trial in trials for name in trial["measured"]))
+        busy = ["busy"] if all(trial.get("busy") is not None for trial in trials) else []
         rows = [
             [
                 _amount(trial["load"]),
+                *(_percent(trial[name]) for name in busy),
                 *(_cell(name, trial["measured"]) for name in metrics),
                 trial["verdict"] if trial["verdict"] != "invalid" else ", ".join(trial["missed"]),
             ]
             for trial in trials
         ]
         if rows:
-            table = Table([capacity["unit"], *metrics, ""], rows, labels=0, remarks=True)
+            table = Table([capacity["unit"], *busy, *metrics, ""], rows, labels=0, remarks=True)
             yield Fold(f"Trials of each load of {suite}", [Paragraph(_ABOUT_TRIALS, "note"), table])
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from storbench.base.findings import INVALIDATING
-from storbench.base.units import format_duration, plural
+from storbench.base.units import format_decimal_size, format_duration, format_size, plural
 from storbench.qualification.suite import direction_of
 from storbench.results.checks import rate_shift
 from storbench.results.limits import Check
@@ -117,9 +117,12 @@ def name_of(result: Result) -> str:
 
 def diagnosis(result: Result) -> Document:
     """The answer, the promise beside what was delivered, and why."""
+    times = list(_scaled_times(result))
     if not result.verdict:
+        capacities = list(_capacities(result, ""))
+        answers = [" ".join([*capacities[:1], *times]), *capacities[1:]]
         return [
-            *_paragraphs(_capacities(result, ""), "answer"),
+            *_paragraphs(filter(None, answers), "answer"),
             *_paragraphs(_validation(result), "text"),
             *_paragraphs(_terms(result), "note"),
         ]
@@ -133,6 +136,7 @@ def diagnosis(result: Result) -> Document:
         answer = f"{name_of(result)} {verdict_on_load(result, leading)}"
     else:
         answer = _answer(result, verdict, deliveries)
+    answer = " ".join([answer, *times])
     causes = [
         *_what_is_fine(deliveries),
         *(sentence for each in deliveries for sentence in _shape(each, each in missed[:1])),
@@ -173,6 +177,26 @@ def _capacities(result: Result, leading: str) -> Iterator[str]:
         if len(result.details["qualified"].get("suites", ())) > 1:
             subject = f"For {suite}, {'it' if result.verdict else subject}"
         yield f"{subject} {sentence}"
+
+
+def _scaled_times(result: Result) -> Iterator[str]:
+    """How long each suite's full size would take, if all its jobs ran and can be believed."""
+    for suite, scaling in result.details.get("scaled", {}).items():
+        ran = (result.jobs.get(name) for name in scaling["jobs"])
+        jobs = [job for job in ran if job is not None and job.valid and job.bytes]
+        if not jobs or len(jobs) < len(scaling["jobs"]):
+            continue
+        full, moved = scaling["full_size"], jobs[0].bytes
+        times = _listed(
+            f"{_length(job.seconds * full / job.bytes)} to {direction_of(job.options)}"
+            for job in jobs
+        )
+        subject = f"A {format_decimal_size(full)} {suite}"
+        if math.isclose(moved, full, rel_tol=0.001):
+            yield f"{subject} took {times}."
+        else:
+            scaled = f"scaled {'up' if moved < full else 'down'} from {format_size(moved)}"
+            yield f"{subject} would take {times}, by an estimate {scaled}."
 
 
 def _deliveries(result: Result, checks: Sequence[Check]) -> list[Delivery]:

@@ -107,6 +107,7 @@ class Files(Workload):
         common=True,
     )
     named: NamedFiles | None = None
+    finishes_files: bool = False  # for a suite: a file that was begun is never given up
 
     def __post_init__(self) -> None:
         super().__post_init__()

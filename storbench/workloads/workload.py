@@ -113,6 +113,11 @@ class Host(NamedTuple):
 class Prepared:
     """Data that a driver has made for a workload. Each driver has its own subclass."""
 
+    @property
+    def hosts(self) -> int:
+        """How many hold it, and so will run the workload."""
+        return 1
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Workload:

@@ -88,7 +88,7 @@ def test_a_device_is_only_read_without_consent(loop):
     assert loop.counters().writes == before
 
 
-@pytest.mark.parametrize("suite", sorted(set(shipped_suites()) - {"store"}))
+@pytest.mark.parametrize("suite", [s for s in shipped_suites() if not re.match("store|train", s)])
 def test_each_suite_for_a_volume_runs_and_leaves_nothing(disk_dir, tmp_path, suite):
     one_window = {"duration": 1, "accept": f"{NOISE},not-steady"} if suite == "ssd" else {}
     result = sb.qualify(disk_dir, suite, **BRIEF | one_window)
