@@ -29,11 +29,11 @@ def fio(op, directory):
     return {"ops_per_cpu": done["read"]["total_ios"] / cpu}
 
 
-def bare(program, op, directory):
+def bare(program, op, directory, *how):
     if not program.exists():
         source = Path(__file__).with_name("bare_files.c")
         timed("cc", "-O2", "-D_GNU_SOURCE", source, "-o", program)
-    return {"ops_per_cpu": FILES / float(timed(program, directory, FILES, op).output)}
+    return {"ops_per_cpu": FILES / float(timed(program, directory, FILES, op, *how).output)}
 
 
 def on_tmpfs(contender, op):
@@ -42,11 +42,13 @@ def on_tmpfs(contender, op):
 
 
 def tmpfs_rows(directory):
-    contenders = {"ours": ours, "fio": fio, "bare loop": partial(bare, directory / "bare_files")}
+    loop = partial(bare, directory / "bare_files")
+    loops = {"bare loop": loop, "bare loop, same calls": lambda *args: loop(*args, "alike")}
+    contenders = {"ours": ours, "fio": fio, **loops}
     cheaper = partial(Ratio, "ops per CPU second", "ops_per_cpu", format_count)
     for op in ("create", "stat", "delete"):
         yield Row(
             f"tmpfs, {op} of 100,000 files",
             {name: partial(on_tmpfs, contender, op) for name, contender in contenders.items()},
-            [cheaper(("fio",), at_least=2), cheaper(("bare loop",), at_least=0.9)],
+            [cheaper(("fio",), at_least=2), *(cheaper((name,), at_least=0.9) for name in loops)],
         )

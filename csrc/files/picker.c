@@ -163,7 +163,8 @@ static int open_directory(int parent, uint64_t number, bool makes)
 	int directory;
 
 	put_number(name, number, "");
-	if (makes && mkdirat(parent, name, 0700) && errno != EEXIST)
+	/* The root keeps others out. The kernel walks fastest where anyone may search. */
+	if (makes && mkdirat(parent, name, 0711) && errno != EEXIST)
 		return -1;
 	directory = openat(parent, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 	if (directory < 0 || !is_on_another_mount(directory, parent))
