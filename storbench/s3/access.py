@@ -19,6 +19,7 @@ from urllib.parse import unquote, urlsplit
 from storbench.base.errors import Refused, refusals_about
 from storbench.base.inputs import read_limited
 from storbench.base.outputs import temporary_directory
+from storbench.s3.plain_settings import PlainSettings, plain_settings
 from storbench.workloads.address import (
     ALIAS_NAME,
     Credentials,
@@ -270,7 +271,7 @@ class Access:
         self.workload = workload = self._aliases.resolve(workload)
         remember(*(header.value for header in workload.headers))
         self.bucket = workload.location.bucket
-        source = self._settings if workload.uses_aws_settings else workload
+        self._source = source = self._find_source()
         self._given_endpoints = source.endpoints
         self._aws_endpoints: dict[str, str] = {}  # by region, as botocore names them
         self.custom_bundle = source.ca_bundle
@@ -281,6 +282,11 @@ class Access:
     @property
     def custom_endpoints(self) -> tuple[str, ...]:
         return tuple(in_region(url, self.region) for url in self._given_endpoints)
+
+    def _find_source(self) -> "StoreWorkload | PlainSettings | Settings":
+        if not self.workload.uses_aws_settings:
+            return self.workload
+        return (None if self._is_aws else plain_settings(self.workload)) or self._settings
 
     @cached_property
     def _settings(self) -> "Settings":
@@ -366,8 +372,7 @@ class Access:
         """None for anonymous access. Renews them if they are about to expire."""
         if self.workload.anonymous:
             return None
-        if not self.workload.uses_aws_settings:
-            given: Credentials = self.workload.credentials
-            return given
+        if isinstance(self._source.credentials, Credentials):
+            return self._source.credentials
         key, secret, token = self._settings.credentials.get_frozen_credentials()[:3]
         return Credentials(key or "", secret or "", token)

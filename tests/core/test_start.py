@@ -50,6 +50,21 @@ def test_numpy_does_not_load_while_a_rate_is_timed():
     assert "numpy.linalg" in before  # one of its last parts
 
 
+@pytest.mark.parametrize("keys_in", ["variables", "a file"])
+def test_static_keys_need_no_session_of_botocore(minio, bucket, tmp_path, monkeypatch, keys_in):
+    for name, value in minio.env.items():
+        monkeypatch.setenv(name, value)
+    if keys_in == "a file":
+        names = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+        lines = [f"{name.lower()} = {minio.env[name]}" for name in names]
+        (tmp_path / "keys").write_text("\n".join(["[default]", *lines]))
+        monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "keys"))
+        for name in names:
+            monkeypatch.delenv(name)
+    _, ever = loaded_by("s3", f"s3://{bucket}", "--op=put", "--object-size=1", "--ops=1")
+    assert not ever & {"botocore.session", "boto3", "urllib3"}
+
+
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_reading_a_log_takes_little_more_memory_than_its_size(tmp_path, jobs):
     log = tmp_path / "log"
