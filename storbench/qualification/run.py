@@ -82,6 +82,7 @@ class Qualification:
             self._dataset = parse_size(options.pop("size"))
         self._failed_checks: list[str] = []
         self._validation: dict[str, int] = {}
+        self._consistency = ""
         self._jobs_by_name = dict(job for suite in self._suites for job in self._jobs(suite))
         if self.skipped and any(name.startswith("write_") for name in self._promise.figures):
             raise self._needs_consent("testing a promise for writes")
@@ -354,6 +355,12 @@ class Qualification:
             if any(suite.validate for suite in self._suites) and not self._validate(shown):
                 reason = "Nothing was measured. `storbench validate` has the details."
                 return self._with_verdict(self._not_run("failed", reason))
+            if not self._race_writers(shown):
+                reason = (
+                    f"{self._consistency}. Nothing was measured. "
+                    "`storbench validate --consistency` has the details."
+                )
+                return self._with_verdict(self._not_run("failed", reason))
             with ExitStack() as stack:
                 jobs = self._with_shared_data(stack, shown)
                 timetable = Timetable(shown, self._steps())
@@ -414,6 +421,27 @@ class Qualification:
         self._validation = dict(Counter(row.verdict for row in validation.rows))
         return validation.passed
 
+    def _race_writers(self, progress: Progress) -> bool:
+        """False only if a suite requires consistency, and the store did not show it."""
+        asked = {suite.consistency for suite in self._suites}
+        if not any(asked):
+            return True
+        from storbench.validation import OPTIONS
+        from storbench.validation.report import judge_consistency
+        from storbench.validation.run import check_consistency
+
+        access = {name: value for name, value in self._options.items() if name in OPTIONS}
+        try:
+            rows = check_consistency(S3(self._target, **access), progress)
+        except KeyboardInterrupt:
+            raise Interrupted("interrupted", None) from None
+        verdict = judge_consistency(rows)
+        self._consistency = verdict.summary
+        if "require" not in asked:
+            return True
+        self._failed_checks = ["consistency"] if verdict.failures else []
+        return not verdict.stops()
+
     def _with_shared_data(self, stack: ExitStack, progress: Progress) -> dict[str, Load]:
         """In a directory, one scratch file serves all the jobs that don't ask for their own."""
         if self._cluster is not None:  # all at once, so that the same hosts run every job
@@ -469,6 +497,7 @@ class Qualification:
             "skipped": self.skipped,
             "failed_checks": self._failed_checks,
             "validation": self._validation,
+            "consistency": self._consistency,
             "differences": [each.name for each in inspection.differences] if inspection else [],
             "set_up_unchecked": bool(inspection and not inspection.product),
         }

@@ -42,6 +42,7 @@ class SavedRequest(Struct):
     left_out: dict[str, str] = {}  # jobs that another tool could not run, each with the reason
     failed_checks: list[str] = []  # of a store's validation
     validation: dict[str, int] = {}  # how many of its checks had each verdict
+    consistency: str = ""  # the first line of `validate --consistency`
     differences: list[str] = []  # settings of the client that are not as its vendor advises
     set_up_unchecked: bool = False  # a suite would check them, but found no storage of its vendor
 

@@ -427,6 +427,8 @@ def _validation(result: Result) -> Iterator[str]:
     parts = (f"{counts[key]:,} {text}" for key, text in _VALIDATED.items() if key in counts)
     checks = plural(sum(counts.values()), "check")
     yield f"Validation with storbench and boto3: of {checks}, {', '.join(parts)}."
+    if line := result.details["qualified"].get("consistency"):
+        yield f"{line}."
 
 
 def _terms(result: Result) -> Iterator[str]:

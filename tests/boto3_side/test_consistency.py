@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import re
 import signal
 import subprocess
 import threading
@@ -271,6 +272,35 @@ def test_evidence_is_saved_as_text_and_without_secrets(races, tmp_path):
     assert "<script>" in str(validation)
     assert "<script>" not in validation._repr_html_()
     assert "token-to-hide" not in saved.read_text() + str(validation)
+
+
+@pytest.mark.parametrize(
+    ("key", "fault", "line", "status"),
+    [
+        ("report", ignoring("put", "If-None-Match"), "NOT SAFE", 0),
+        ("report", answering(503, "SlowDown"), "NOT TESTED", 0),
+        ("require", Conditional, "SAFE", 0),
+        ("require", ignoring("put", "If-None-Match"), "NOT SAFE", 1),
+        ("require", answering(503, "SlowDown"), "NOT TESTED", 3),
+    ],
+)
+def test_a_suite_reports_it_or_requires_it(
+    provider, monkeypatch, impatient, tmp_path, capsys, key, fault, line, status
+):
+    store = conditional(provider(AWS), fault)
+    store.throttles = itertools.repeat(None)
+    monkeypatch.setattr("storbench.validation.run._rows", lambda *_: [BYTES])
+    monkeypatch.setattr(consistency, "CONSISTENCY_CHECKS", CONSISTENCY_CHECKS[:1])
+    monkeypatch.setattr(consistency, "CHECK_SECONDS", 0)
+    (suite := tmp_path / "own.toml").write_text(
+        f'kind = "s3"\nvalidate = true\nconsistency = "{key}"\n'
+        '[jobs.look]\nop = "head"\nobject_size = 1\nobjects = 4\nops = 8\nconcurrency = 1\n'
+    )
+    sb.qualify(store.url, suite).save(saved := tmp_path / "saved.json")
+    result = sb.load(saved)
+    assert (exit_status(result), result.ops) == (status, 0 if status else 8)
+    assert re.search(f"(?<!NOT ){line} for locks", str(result) + capsys.readouterr().err)
+    assert store.remains() == []
 
 
 def test_without_the_flag_nothing_is_saved_of_it(tmp_path):
