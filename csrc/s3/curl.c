@@ -120,6 +120,10 @@ static void configure(struct sb_request *request)
 	curl_easy_setopt(easy, CURLOPT_MAXAGE_CONN, IDLE_SECONDS);
 	curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT, CONNECT_SECONDS);
 	curl_easy_setopt(easy, CURLOPT_DNS_SHUFFLE_ADDRESSES, 1L);
+	if (job->ip_version)
+		curl_easy_setopt(
+			easy, CURLOPT_IPRESOLVE,
+			(long)(job->ip_version == 4 ? CURL_IPRESOLVE_V4 : CURL_IPRESOLVE_V6));
 	curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, buffer_size(job, SB_GET));
 	curl_easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, buffer_size(job, SB_PUT));
 	curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, on_send);

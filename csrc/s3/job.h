@@ -60,6 +60,8 @@ struct sb_s3_job {
 	struct sb_bytes credentials;	   /* key, secret and token; empty ones sign nothing */
 	uint64_t clock_shift;		   /* seconds added to the time of signing */
 	uint64_t signed_payload, insecure;
+	uint64_t ip_version; /* 4 or 6 if the endpoints have addresses of that kind only, or else 0
+			      */
 	uint64_t checksum, checksum_place; /* enum sb_algorithm, enum sb_checksum_place */
 	struct sb_bytes headers; /* of each: its enum sb_scope, its name in lower case, its value */
 	struct sb_bytes hidden;	 /* further strings to keep out of messages */

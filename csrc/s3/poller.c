@@ -148,6 +148,10 @@ int sb_poller_init(struct sb_poller *poller, unsigned handles)
 	curl_multi_setopt(poller->multi, CURLMOPT_TIMERDATA, poller);
 	curl_multi_setopt(poller->multi, CURLMOPT_MAXCONNECTS, (long)handles + 1);
 	curl_multi_setopt(poller->multi, CURLMOPT_PIPELINING, (long)CURLPIPE_NOTHING);
+#if CURL_AT_LEAST_VERSION(8, 20, 0)
+	/* Each handle has up to two look-ups, which would otherwise queue for 20 threads. */
+	curl_multi_setopt(poller->multi, CURLMOPT_RESOLVE_THREADS_MAX, 2L * handles);
+#endif
 	return 0;
 }
 

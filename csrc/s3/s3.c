@@ -49,6 +49,7 @@ static const struct sb_field fields[] = {
 	FIELD(first_page_only),
 	FIELD(batch),
 	FIELD(insecure),
+	FIELD(ip_version),
 	FIELD(checksum),
 	FIELD(checksum_place),
 	FIELD(headers),

@@ -5,6 +5,7 @@
 
 import math
 import os
+import socket
 import time
 from array import array
 from collections.abc import Mapping, Sequence
@@ -13,11 +14,12 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from itertools import accumulate
 from typing import NamedTuple, TypeVar
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from storbench import _engine
 from storbench.base.errors import Refused
 from storbench.base.progress import Counts
+from storbench.base.threads import in_background
 from storbench.linux.process import lift_descriptor_limit, usable_cores
 from storbench.results.result import Result
 from storbench.runner.engine import CERTAIN, NEVER, EngineHandle, abort_and_wait
@@ -27,6 +29,7 @@ from storbench.workloads.address import Header
 from storbench.workloads.s3 import CHECKSUMS, OPS, StoreWorkload
 
 SETUP_RETRIES = 5
+LOOKUP_SECONDS = 1
 SPARE_DESCRIPTORS = 100
 REQUESTS_PER_THREAD = 4  # so few large objects over TLS can keep a core busy
 MOST_IN_FLIGHT = 65536  # as in csrc/core/plan.c
@@ -179,6 +182,25 @@ def _has_header(store: Access, name: str) -> bool:
     return any(header.name == name for header in store.workload.headers)
 
 
+def _ip_version(store: Access) -> int:
+    """4 or 6 if the endpoints have addresses of that kind only, or else 0.
+
+    From 8.20 libcurl looks up each kind apart. Untold, it asks DNS for the kind that /etc/hosts
+    lacks, and then waits for the answer, or connects to another server.
+    """
+    hosts = {urlsplit(route.origin).hostname or "" for route in store.routes}
+
+    def look_up() -> set[int]:
+        found = (socket.getaddrinfo(host.encode(), None) for host in hosts)
+        return {4 if family == socket.AF_INET else 6 for each in found for family, *_ in each}
+
+    try:
+        versions = in_background(look_up).result(LOOKUP_SECONDS)
+    except OSError:  # or too slow; the engine's own look-up will report it
+        return 0
+    return versions.pop() if len(versions) == 1 else 0
+
+
 def _access_fields(workload: StoreWorkload, store: Access, traffic: Traffic) -> dict[str, object]:
     """Headers and TLS come from the store's workload; signing and checksums from this one."""
     has_tls = any(url.startswith("https:") for url in store.endpoints)
@@ -190,6 +212,7 @@ def _access_fields(workload: StoreWorkload, store: Access, traffic: Traffic) -> 
         "region": store.region.encode(),
         "ca_bundle": os.fsencode(store.ca_bundle) if checks_tls else b"",
         "insecure": store.workload.insecure,
+        "ip_version": _ip_version(store),
         "headers": b"".join(_strings(str(h.scope), h.name, h.value) for h in headers),
         "hidden": b"".join(_strings(header.value) for header in store.workload.headers),
         "clock_shift": CLOCK_SHIFT,
