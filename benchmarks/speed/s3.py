@@ -24,6 +24,8 @@ from storbench.minio import MinioServer
 
 MIB = 2**20
 SDKS = ROOT / "build" / "sdks"  # apart from .venv, since boto3 changes its ways if it finds awscrt
+# The same C on the system's libraries, as `pip install` builds it. scripts/bench makes it.
+SOURCE_BUILD = {"PYTHONPATH": str(ROOT / "build" / "system")}
 
 per_request = partial(Ratio, "CPU per request", "cpu_per_op", format_duration)
 per_gib = partial(Ratio, "CPU per GiB", "cpu_per_gib", format_duration)
@@ -48,9 +50,9 @@ def wrk(seconds, server, connections):
     )
 
 
-def get(seconds, server, connections, *args):
+def get(seconds, server, connections, *args, env=None):
     job = (server.url, "--existing", f"--concurrency={connections}", f"--duration={seconds}")
-    return storbench("s3", *job, "--threads=1", *args, env=server.env)
+    return storbench("s3", *job, "--threads=1", *args, env=server.env | (env or {}))
 
 
 def sdk(seconds, server, name, threads, op="get", *size):
@@ -68,14 +70,23 @@ def _gets(seconds, server, connections, *sdks):
     }
 
 
+def _tls_gets(seconds, server, connections):
+    source_build = partial(get, seconds, server, connections, env=SOURCE_BUILD)
+    return _gets(seconds, server, connections, "CRT", "obstore") | {"source build": source_build}
+
+
 def small_get_rows(seconds, directory):
     write_random(directory / "small" / "object", 4096)
     beside_wrk = per_request(("wrk",), at_most=1.8)
     with nginx_bucket(directory / "small", tls=True) as server:
         yield Row(
             "nginx, 4 KiB GET over TLS, 32 connections",
-            _gets(seconds, server, 32, "CRT", "obstore"),
-            [beside_wrk, *(per_request((peer,), at_most=0.5) for peer in ("CRT", "obstore"))],
+            _tls_gets(seconds, server, 32),
+            [
+                beside_wrk,
+                *(per_request((peer,), at_most=0.45) for peer in ("CRT", "obstore")),
+                per_request(("source build",), at_most=1),
+            ],
         )
     with nginx_bucket(directory / "small") as server:
         ours = partial(get, seconds, server)
@@ -116,12 +127,16 @@ def large_get_rows(seconds, directory):
             [per_gib(("wrk",), at_most=0.7)],
         )
     with nginx_bucket(directory / "large", tls=True) as server:
-        contenders = _gets(seconds, server, 8, "CRT", "obstore")
+        contenders = _tls_gets(seconds, server, 8)
         del contenders["wrk"]
         yield Row(
             "nginx, 64 MiB GET over TLS, 8 connections",
             contenders,
-            [per_gib(("CRT", "obstore"), at_most=0.55)],
+            [
+                per_gib(("CRT",), at_most=0.4),
+                per_gib(("obstore",), at_most=0.55),
+                per_gib(("source build",), at_most=1),
+            ],
         )
     (directory / "huge").mkdir()
     with (directory / "huge" / "object").open("wb") as sparse:
@@ -139,6 +154,7 @@ def minio_rows(seconds, directory):
     with MinioServer(parent=directory) as server:
         env = {**server.env, "MC_HOST_local": mc_host(server), "MC_CONFIG_DIR": f"{directory}/mc"}
         yield _put_row("MinIO, 16 MiB PUT", seconds, server, "obstore", at_most=1)
+        yield _crc64_row(seconds, server)
         yield from _transfer_rows(server, env, directory)
         yield from _many_object_rows(server, directory)
     with MinioServer(parent=directory, tls=True) as server:
@@ -150,15 +166,30 @@ def _s5cmd(server, *args):
     return cost("s5cmd", "--endpoint-url", server.endpoint_url, *args, env=server.env)
 
 
-def _put_row(work, seconds, server, peer, at_most, crc32=False):
+def put(seconds, server, *args, env=None):
     job = ("--op=put", "--object-size=16M", "--objects=16", "--concurrency=8", "--threads=1")
-    job += (f"--duration={seconds}", *(["--checksum=crc32"] if crc32 else []))
+    job += (f"--duration={seconds}", *args)
+    return storbench("s3", server.url, *job, env=server.env | (env or {}))
+
+
+def _put_row(work, seconds, server, peer, at_most, crc32=False):
     op = "put-crc32" if crc32 else "put"
     contenders = {
-        "ours": partial(storbench, "s3", server.url, *job, env=server.env),
+        "ours": partial(put, seconds, server, *(["--checksum=crc32"] if crc32 else [])),
         peer: partial(sdk, seconds, server, peer.lower(), 8, op, 16 * MIB),
     }
     return Row(work, contenders, [per_gib((peer,), at_most=at_most)])
+
+
+def _crc64_row(seconds, server):
+    ours = partial(put, seconds, server, "--checksum=crc64nvme")
+    contenders = {
+        "ours": ours,
+        "crc32": partial(put, seconds, server, "--checksum=crc32"),
+        "source build": partial(ours, env=SOURCE_BUILD),
+    }
+    ratios = [per_gib(("crc32",), at_most=1.2), per_gib(("source build",), at_most=1)]
+    return Row("MinIO, 16 MiB PUT with crc64nvme", contenders, ratios)
 
 
 def _transfer_rows(server, env, directory):
