@@ -59,7 +59,7 @@ from storbench.workloads.block_options import SECTOR
 from storbench.workloads.workload import Host
 
 SMOKE_SIZE = 32 * 2**20
-_PAGE = 4096
+_SHARE_UNIT = 4096  # of the hosts' ranges; not the page size, on which they may differ
 _SPOTS = 64  # sectors that are sampled for storbench's stamps
 
 
@@ -231,7 +231,9 @@ class BlockJob(Job):
             return None
         step = job.sizes[0]
         offsets = range(region.start, region.start + region.length - step + 1, step)
-        timing = partial(time_singly, file, offsets, min(step, _PAGE), transfer)
+        timing = partial(
+            time_singly, file, offsets, min(step, os.sysconf("SC_PAGE_SIZE")), transfer
+        )
         return probe(job, timing, self.context)
 
     def _verified(self, result: Result) -> Result:
@@ -294,7 +296,7 @@ def _own_range(workload: Block, targets: list[Target], host: Host) -> dict[str, 
     length = min(target.length for target in targets)
     if workload.changes_data and workload.threads > 1 and 0 < workload.offset_increment < length:
         raise Refused("hosts need ranges that don't overlap; raise offset_increment to `size`")
-    unit = math.lcm(_PAGE, workload.sizes[-1], workload.align or 1)
+    unit = math.lcm(_SHARE_UNIT, workload.sizes[-1], workload.align or 1)
     size = length // host.among // unit * unit
     if not size:
         raise Refused(

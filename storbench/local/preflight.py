@@ -28,7 +28,6 @@ from storbench.local.target import (
 from storbench.workloads.block import Block
 
 MOST_HELD = 64  # files under open_files, at up to four descriptors each
-_PAGE = 4096
 _ALWAYS_FITS = 2**24  # Python itself needs twice this
 
 
@@ -37,7 +36,7 @@ def buffer_bytes(workload: Block) -> int:
     spare = int(workload.verify or workload.data != "random")
     largest = workload.sizes[-1]
     buffers: int = workload.threads * ((workload.queue_depth or 1) + spare)
-    return buffers * (largest + -largest % _PAGE)
+    return buffers * (largest + -largest % os.sysconf("SC_PAGE_SIZE"))
 
 
 def check_aio_slots(workload: Block) -> None:

@@ -34,8 +34,12 @@ def arm64(user_env):
     return lambda *arguments: run(script, *arguments)
 
 
-def test_the_sync_and_null_engines_run_on_aarch64(arm64, disk_dir):
-    assert arm64(ROOT / "tests/native/workout.py", disk_dir, "sync", "null").startswith("aarch64")
+def test_the_engines_run_on_aarch64_with_64k_pages(arm64, disk_dir, monkeypatch):
+    monkeypatch.setenv("QEMU_PAGESIZE", "65536")
+    ask = "import storbench as sb, storbench.local.preflight as p; "
+    assert arm64("-c", ask + "print(p.buffer_bytes(sb.Block('.', queue_depth=2)))") == "131072"
+    workout = [ROOT / "tests/native/workout.py", disk_dir, "sync", "null", "files"]
+    assert arm64(*workout).startswith("aarch64")
 
 
 def test_minio_takes_what_is_signed_on_aarch64(arm64, disk_dir, bucket):
