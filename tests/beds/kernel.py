@@ -112,6 +112,8 @@ def kernel_guest(hardware=lambda directory: []):
 
 def arm_guest(hardware, *directories):
     """Debian's arm64 system, which lacks storbench. It sees the tests and these directories."""
+    if not (ARM_SYSTEM / f"usr/bin/python3.{sys.version_info.minor}").exists():
+        raise Unavailable("the Arm guest needs scripts/setup --full, and Debian's Python version")
     return _booted(ARM, hardware, [ROOT / "tests", *directories])
 
 
