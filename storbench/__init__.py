@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from storbench.dialects.diskspd import from_diskspd as from_diskspd
     from storbench.dialects.fio import from_fio as from_fio
     from storbench.dialects.warp import from_warp as from_warp
+    from storbench.durability.check import Durability as Durability
+    from storbench.durability.check import check_durability as check_durability
     from storbench.gates.compare import compare as compare
     from storbench.gates.comparison import Comparison as Comparison
     from storbench.qualification.inspection import inspect as inspect
@@ -52,6 +54,7 @@ _HOMES = {
     "Comparison": "gates.comparison",
     "Credentials": "workloads.address",
     "Download": "workloads.s3",
+    "Durability": "durability.check",
     "Files": "workloads.files",
     "Finding": "base.findings",
     "GateWarning": "base.errors",
@@ -67,6 +70,7 @@ _HOMES = {
     "Upload": "workloads.s3",
     "Validation": "validation.report",
     "Workload": "workloads.workload",
+    "check_durability": "durability.check",
     "compare": "gates.compare",
     "from_diskspd": "dialects.diskspd",
     "from_fio": "dialects.fio",

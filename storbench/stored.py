@@ -28,6 +28,9 @@ _KINDS = {
     "validation": _FileKind(
         "checks", "storbench.validation.report:SavedValidation", "a validation"
     ),
+    "durability": _FileKind(
+        "acknowledged", "storbench.durability.check:Durability", "a check of durability"
+    ),
     "sweep": _FileKind("swept", "storbench.sweeps.file:SavedSweep", "a sweep"),
     "gates": _FileKind("tests", "storbench.gates.file:SavedGates", "the gates of a pytest session"),
     "comparison": _FileKind("changes", "storbench.gates.file:SavedComparison", "a comparison"),
@@ -58,6 +61,7 @@ _UNREAD = (
     (r"^(Report: \w+\. Concurrency|Operation: [A-Z]+\b)", "warp's text report", _WARP),
     (r"\Astorbench operations \d", "a log of operations", _OURS),
     (r'\A\{"time": "[^"]*", "elapsed"', "a file written by --live", _OURS),
+    (r'\A\{"witness"', "a witness", "give it to `storbench durability DIR --check`"),
     (r'\A\{"bucket": .*"owns_prefix"', "the journal of a run", _OURS),
 )
 

@@ -57,6 +57,7 @@ COMMANDS = {
         "inspect": ("qualify:inspect_command", "Check the client's storage set-up, with no load."),
         "record": ("qualify:record_command", "Record an application's load as a suite."),
         "validate": ("qualify:validate_command", "Check that a store works with boto3."),
+        "durability": ("durability:command", "Check that synced writes survive a power cut."),
         "clean": ("clean:command", "Remove what killed S3 runs left behind."),
     },
 }

@@ -1,5 +1,6 @@
 """What a path sits on: its file system and its devices, their identity and their description."""
 
+import fcntl
 import os
 import stat
 from collections.abc import Iterator
@@ -7,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from storbench.linux import devices
 from storbench.linux.devices import (
@@ -31,7 +32,7 @@ from storbench.linux.devices import (
     whole_disk,
     write_copies,
 )
-from storbench.linux.mounts import Mount, find_mount, mount_id, swap_paths
+from storbench.linux.mounts import Mount, find_mount, mount_id, mount_lines, swap_paths, unescape
 
 # These pass direct I/O on byte for byte, in the name of the process that asked.
 _PLAIN = ("ext2", "ext3", "ext4", "xfs")
@@ -203,6 +204,62 @@ def loop_backings() -> dict[str, Identity]:
                 exists = os.path.exists(path)
                 backings[name] = own_identity(os.stat(path)) if exists else ask_loop(name)
     return backings
+
+
+# Identity that outlasts a reboot, which may change every device's name and number
+
+_XFS_GEOMETRY = 0x80705864  # XFS_IOC_FSGEOMETRY_V1, whose reply has the UUID at byte 64
+_FSID_IS_UUID = ("ext2", "ext3", "ext4", "btrfs", "tmpfs")  # most others' is the device number
+_SERIALS = ("wwid", "device/wwid", "serial", "dm/uuid", "md/uuid")
+
+
+class LastingIdentity(NamedTuple):
+    kind: str  # of file system, or "device"
+    uuid: str  # of the file system, if it tells
+    place: str  # what else tells it from others, but could also change, as a server's name can
+
+    def __str__(self) -> str:
+        return ", ".join(filter(None, self))
+
+
+def lasting_identity(path: str) -> LastingIdentity:
+    """Of a device, or of a place in a file system, where there need be nothing."""
+    real = Path(os.path.realpath(path))
+    nearest = next(each for each in (real, *real.parents) if os.path.exists(each))
+    file = os.open(nearest, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        if stat.S_ISBLK((status := os.fstat(file)).st_mode):
+            return LastingIdentity("device", "", _device_marks(file, status.st_rdev))
+        storage, system, uuid = find_storage(*key_of_file(file)), os.fstatvfs(file), ""
+        if storage.file_system == "xfs":
+            uuid = fcntl.ioctl(file, _XFS_GEOMETRY, bytes(112))[64:80].hex()
+        elif storage.file_system in _FSID_IS_UUID and system.f_fsid:
+            uuid = f"{system.f_fsid:016x}"
+        place = _within_file_system(real, mount_id(file))
+    finally:
+        os.close(file)
+    if storage.mount and not uuid:
+        origin = f"{system.f_blocks} blocks" if storage.devices else storage.mount.source
+        place = f"{place} of {origin}"
+    return LastingIdentity(storage.file_system, uuid, place)
+
+
+def _device_marks(file: int, number: int) -> str:
+    marks = [f"{os.lseek(file, 0, os.SEEK_END)} bytes"]
+    if device := find_device(number):
+        serials = (setting(whole_disk(device) / name) for name in _SERIALS)
+        marks += [str(serial) for serial in serials if serial][:1]
+        if partition := setting(device / "partition"):
+            marks.append(f"partition {partition}")
+    return ", ".join(marks)
+
+
+def _within_file_system(real: Path, mount: str) -> str:
+    """The same wherever it is mounted or bound."""
+    for line in mount_lines():
+        if line.id == mount and real.is_relative_to(point := unescape(line.point)):
+            return str(unescape(line.root) / real.relative_to(point))
+    return str(real)
 
 
 # Description

@@ -29,6 +29,7 @@ from storbench.local.target import (
     find_targets,
     missing_directories,
     open_target,
+    open_uncached,
     span_of,
 )
 from storbench.runner.context import SLICE, RunContext
@@ -323,18 +324,13 @@ def _fill(work: list[_PendingFile], workload: Block, context: RunContext) -> Non
     total = sum(region.length for region in regions)
     where = work[0].target.path if len(work) == 1 else f"{len(work)} files"
     with ExitStack() as stack:
-        files = [(item.target.path, _open_for_filling(item.file, stack)) for item in work]
+        files = []
+        for item in work:
+            direct = open_uncached(route_to(item.file), os.O_WRONLY)
+            files.append((item.target.path, stack.enter_context(owned(direct))))
         load = start_load(with_engine(writer), files, regions, tail_size=_UNIT)
         try:
             run_setup(load, context, f"laying out {format_size(total)} of {where}", total)
         finally:
             if load.run.snapshot()["abandoned"]:
                 context.cancellation.stuck.set()
-
-
-def _open_for_filling(judged: int, stack: ExitStack) -> int:
-    try:
-        file = open_target(route_to(judged), os.O_WRONLY | os.O_DIRECT)
-    except Refused:  # only a buffered job gets this far on such a file system
-        file = open_target(route_to(judged), os.O_WRONLY)
-    return stack.enter_context(owned(file))

@@ -171,6 +171,14 @@ def open_target(path: str, flags: int) -> int:
         raise
 
 
+def open_uncached(path: str, flags: int) -> int:
+    """For direct I/O, if its file system has that."""
+    try:
+        return open_target(path, flags | os.O_DIRECT)
+    except Refused:
+        return open_target(path, flags)
+
+
 def check_reach(file: int, target: Target) -> None:
     """A file system lets no one seek past the largest file that it can hold."""
     end = max(target.end, target.file_size)

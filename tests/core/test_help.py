@@ -15,7 +15,7 @@ from storbench.cli import group
 
 LEAVES = (
     "block files s3 demo qualify fio diskspd warp mc show compare report "
-    "inspect record validate clean"
+    "inspect record validate durability clean"
 )
 SEARCHES = ("sweep", "find-limit")
 PATHS = ["", *LEAVES.split(), *SEARCHES]
@@ -60,7 +60,7 @@ def test_help_fits_a_screen_and_has_examples_that_parse(printed, path):
     assert len(examples) in (2, 3)
     for example in examples:
         assert example.startswith(f"storbench {path}")
-        parsed(shlex.split(example.replace("\\\n", ""))[1:])
+        parsed(shlex.split(example.replace("\\\n", "").partition(" > witness")[0])[1:])
 
 
 @pytest.mark.parametrize("kind", [sb.Block, sb.Files, sb.S3])
@@ -94,7 +94,7 @@ SHORTER = {
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", [path for path in PATHS if path != "durability"])  # it has no end
 def test_the_examples_run(printed, path, disk_dir, minio, bucket):
     """A limit or a finding may fail on this machine, but nothing may be refused."""
     (disk_dir / "data/images").mkdir(parents=True)
