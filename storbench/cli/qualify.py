@@ -125,7 +125,8 @@ def qualify_command(
     jobs, minutes = plural(qualification.job_count, "job"), round(qualification.seconds / 60)
     length = f"about {plural(minutes, 'minute')}" if minutes else "under a minute"
     if not flags.quiet:
-        say(f"Running {jobs}. That takes {length}, plus the time to write their data.")
+        search = " and a search for the capacity" if qualification.finds_capacity else ""
+        say(f"Running {jobs}{search}. That takes {length}, plus the time to write their data.")
     return _judge(qualification.run, flags)
 
 

@@ -5,18 +5,19 @@ side of it, so the capacity can't contradict the verdict.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from storbench.base.errors import Refused, RunFailed
-from storbench.base.findings import INVALIDATING
+from storbench.base.findings import INVALIDATING, Finding
 from storbench.base.progress import Labelled, Progress, Task
 from storbench.base.units import format_duration
 from storbench.qualification.depth import Load
 from storbench.qualification.suite import MAX_RATE, Suite, SuiteJob, direction_of
-from storbench.results.checks import JITTER, is_throttled
+from storbench.results.checks import JITTER, has_fixed_latency, is_throttled
 from storbench.results.limits import Check, check_all, held_up_by_cpu
 from storbench.results.metrics import has_large_ops
 from storbench.results.result import Result, join_jobs
@@ -34,6 +35,8 @@ _LEAST_TRIAL_SECONDS, _MOST_TRIAL_SECONDS = 1.0, 10.0
 _WARMUP_SHARE = 1 / 4  # of a trial
 _LEAST_OPS = 2  # in the measured time, or a rare job would have no latency to judge
 _MOST_DEPTH, _MOST_IN_FLIGHT = 256, 4 * 2**30  # that a depth is scaled to on one host, and in bytes
+_MOST_STARVED = 8  # how many times its share a job may be taken to have lost, flat out
+_BY_CHANCE = ("client-stalled", "unmeasured")  # findings that a short run may have only once
 _NEAR = 1.3  # a rate that runs out within this factor of a load explains its slowness too
 
 
@@ -87,8 +90,8 @@ class Application:
     def __post_init__(self) -> None:
         if self.asked and self.asked > self._highest:
             raise Refused(
-                f"load: {self.asked:,g} {self.suite.unit} is over {MAX_RATE:,.0f} operations per "
-                "second; give a lower one"
+                f"load: {self.asked:,.10g} {self.suite.unit} is over {MAX_RATE:,.0f} operations "
+                "per second; give a lower one"
             )
 
     @property
@@ -190,9 +193,15 @@ class Application:
         step = self.search_step
         with progress.task(step.label(step.seconds or 0), _USUAL_TRIALS) as task:
             self.flat_out = self._try(self.jobs, "flat out", progress)
-            if self.flat_out.ops and not self.flat_out.invalidating():
+            if not self._objections:
                 self._bisect(self._bisection(self.flat_out), progress, task)
         self.is_searched = True
+
+    @property
+    def _objections(self) -> list[Finding]:
+        """Why no trial could be believed, such as that a cache answers."""
+        found = self.flat_out.invalidating() if self.flat_out else []
+        return [each for each in found if each.code not in _BY_CHANCE]
 
     def _bisect(self, bisection: Bisection, progress: Progress, task: Task) -> None:
         seconds, step = self._trial_seconds, self.search_step
@@ -202,7 +211,8 @@ class Application:
             done = min(len(self.trials) + 1, _USUAL_TRIALS - 1)
             task.relabel(step.label((step.seconds or 0) * (1 - done / _USUAL_TRIALS)))
             task.update(done)
-            trial = self._try(self.stage(load, seconds), f"load {load:,g}", progress)
+            label = f"{load:,.10g} {self.suite.unit}"
+            trial = self._try(self.stage(load, seconds), label, progress)
             self.trials.append(LoadTrial(load, self.judged(trial, load, seconds)))
             load = bisection.next_rate(self._outcomes)
 
@@ -220,18 +230,26 @@ class Application:
             overloaded: Result = error.result
             return overloaded
 
+    def _load_of(self, run: Result, names: Collection[str]) -> float:
+        """The load that the rates of these jobs amount to."""
+        needs = (self.rules[name].unit_rate * (self.rules[name].mark or 1) for name in names)
+        return sum(run.jobs[name].iops for name in names) / sum(needs)
+
+    def _scarcest(self, flat_out: Result) -> list[str]:
+        """The writers or the others. Each group counts as one, since they may share a cap."""
+        writers = [name for name, job in self.jobs.items() if direction_of(job) == "write"]
+        others = [name for name in self.jobs if name not in writers]
+        return min(filter(None, [writers, others]), key=partial(self._load_of, flat_out))
+
     def _bisection(self, flat_out: Result) -> Bisection:
-        """It starts at the load of the job that got the least for its needs."""
-        loads = (
-            flat_out.jobs[name].iops / self.rules[name].unit_rate / (self.rules[name].mark or 1)
-            for name in self.jobs
-        )
-        is_whole = self.suite.whole_units
-        least = 1 if is_whole else 0.001
-        bisection = Bisection(0, least, self._highest, PRECISION, is_whole)
-        start = min(max(bisection.rounded(min(loads)), least), self._highest)
-        lowest = bisection.rounded(min(start, self.asked or start) / 2**HALVINGS)
-        return replace(bisection, start=start, lowest=max(lowest, least))
+        shared = self._load_of(flat_out, self._scarcest(flat_out))
+        sure = min(self._load_of(flat_out, [name]) for name in self.jobs)
+        least = 1 if self.suite.whole_units else 0.001
+        bisection = Bisection(0, least, self._highest, PRECISION, self.suite.whole_units)
+        start = min(shared, _MOST_STARVED * sure or shared, self._highest)
+        lowest = min(sure or start, self.asked or start, start) / 2**HALVINGS
+        start, lowest = (max(bisection.rounded(load), least) for load in (start, lowest))
+        return replace(bisection, start=start, lowest=lowest)
 
     def _is_open(self, load: float) -> bool:
         """Whether the run at the load that was asked for leaves this one undecided."""
@@ -265,6 +283,7 @@ class Application:
             "model": self.suite.model,
             "whole_units": self.suite.whole_units,
             "note": self.suite.note,
+            "limits": list(self.ceilings),
             "trials": [trial.describe() for trial in self.trials],
         }
         described = {**result.details.get("applications", {}), self.suite.name: about}
@@ -277,13 +296,11 @@ class Application:
     def _capacity(self) -> dict[str, Any]:
         carries = confirmed_rate(self._outcomes)
         missed = [trial for trial in self._last_trials if not trial.is_met]
-        doubted = missed[0].run if missed else self.flat_out
-        doubts = doubted.invalidating() if doubted else []
-        is_known = bool(self.is_searched and self.flat_out and missed and not doubts)
-        is_known = is_known and not (self.flat_out and self.flat_out.invalidating())
+        doubts = self._objections or (missed[0].run.invalidating() if missed else [])
+        is_known = self.is_searched and bool(missed) and not doubts
         gives_way = ""
         if is_known:
-            gives_way = _gives_way([t for t in missed if t.load <= _NEAR * missed[0].load])
+            gives_way = self._gives_way(missed, is_lowest=not carries)
         elif doubts:
             gives_way = INVALIDATING.get(doubts[0].code, "the client ran out of CPU")
         return {
@@ -293,6 +310,24 @@ class Application:
             "at_least": bool(carries) and not is_known,
             "gives_way": gives_way,
         }
+
+    def _gives_way(self, missed: Sequence[LoadTrial], is_lowest: bool) -> str:
+        """From the lowest load that missed. Just above it, a rate may have run out."""
+        first = missed[0]
+        near = _NEAR * first.load
+        for trial in (trial for trial in missed if trial.load <= near):
+            if behind := [check for check in trial.missed if check.rule.is_least_rate]:
+                worst = min(behind, key=lambda check: check.value / (check.bound or math.inf))
+                return _what_ran_out(trial.run.jobs[worst.rule.metric.series])
+        if (flat_out := self.flat_out) and not is_lowest:
+            names = self._scarcest(flat_out)
+            if self._load_of(flat_out, names) <= near:
+                return _what_ran_out(flat_out.jobs[names[0]])
+        limit = first.missed[0].rule
+        bound = limit.text.rpartition(limit.comparison)[2].strip()
+        if is_lowest:
+            return f"{limit.metric} is over {bound} even at {first.load:,.10g}"
+        return f"{limit.metric} goes over {bound} first"
 
 
 def _with_depth_for(units: float, job: Load) -> Load:
@@ -311,27 +346,21 @@ def _held_on_each_host(check: Check, job: Result) -> Check:
     return replace(check, breach=f"{name} is below the mark")
 
 
-def _gives_way(trials: Sequence[LoadTrial]) -> str:
-    """From the lowest load that missed, and those just above it."""
-    for trial in trials:
-        if behind := [check for check in trial.missed if check.rule.is_least_rate]:
-            worst = min(behind, key=lambda check: check.value / (check.bound or math.inf))
-            return _what_ran_out(trial.run.jobs[worst.rule.metric.series])
-    check = trials[0].missed[0]
-    return f"{check.limit} fails first"
-
-
 def _what_ran_out(job: Result) -> str:
     direction = direction_of(job.options)
     if job.options.prefetch and job.pauses:
         return "pauses outlast the prefetch"
-    if job.options.depth == 1 and not _is_rationed(job):
-        return f"{'sync' if job.syncs else direction} latency sets the limit".lstrip()
+    if not _has_queued(job):
+        depth = f" at a depth of {job.options.depth:,}" if job.options.depth > 1 else ""
+        return f"{'sync' if job.syncs else direction} latency sets the limit{depth}".lstrip()
     what = "throughput runs" if has_large_ops([job]) else "IOPS run"
     return f"{direction} {what} out first".lstrip()
 
 
-def _is_rationed(job: Result) -> bool:
-    """Whether a cap made some operations wait, by their times from when they were issued."""
+def _has_queued(job: Result) -> bool:
+    """Whether operations waited within the storage, by their times from when they were issued."""
     names = [name for name in job.by_op if name == "sync" or name.endswith(".service")]
-    return any(is_throttled(job[name]) for name in names or job.by_op)
+    timed = [job[name] for name in names] or [job]
+    if job.options.depth == 1:
+        return any(map(is_throttled, timed))
+    return not all(has_fixed_latency(each) and not is_throttled(each) for each in timed)

@@ -324,6 +324,10 @@ class Qualification:
         return len(self.plan.jobs) + (2 if self._dataset else 0)
 
     @property
+    def finds_capacity(self) -> bool:
+        return bool(self._applications)
+
+    @property
     def seconds(self) -> float:
         """About how long the loads take at most, without making their data."""
         return sum(step.seconds or 0 for step in self._steps())
@@ -391,12 +395,12 @@ class Qualification:
 
     def _with_searches(self, result: Result, progress: Progress) -> Result:
         """However a search ends, what was measured before it is kept."""
-        for app in self._applications:
-            app.note_verdict(result)
         try:
             for app in self._applications:
+                app.note_verdict(result)
+            for app in self._applications:
                 app.search(progress)
-        except (RunFailed, KeyboardInterrupt) as error:
+        except (RunFailed, Refused, KeyboardInterrupt) as error:
             raise exception_for(ended_by(error, self._with_best_runs(result))) from None
         return self._with_best_runs(result)
 

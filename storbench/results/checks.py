@@ -404,13 +404,17 @@ def is_throttled(result: Metrics) -> bool:
     return latency.mean > 50 * latency.min or latency.mean > 3 * latency.p50
 
 
+def has_fixed_latency(result: Metrics) -> bool:
+    return result.latency.min > 0.7 * result.latency.p50
+
+
 def _is_set_by_latency(result: Result) -> bool:
     """Storage of a fixed latency is flat too, but nothing in it queues.
 
     A limit that spaces its operations evenly looks the same, but only behind a deep queue, whose
     operations then complete one by one, and not in waves.
     """
-    if result.latency.min <= 0.7 * result.latency.p50:
+    if not has_fixed_latency(result):
         return False
     in_waves = _level(result, result.timeline.ops.astype(float))[1] > IN_WAVES
     return in_waves or result.iops * result.latency.mean < DEEP_QUEUE

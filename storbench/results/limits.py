@@ -212,9 +212,9 @@ def _passed_on_zeros(check: Check, job: Measurement, series: str) -> Finding | N
 
 def held_up_by_cpu(check: Check, job: Measurement) -> Finding | None:
     """The finding, if a client that was short of CPU could explain why this check failed."""
-    if math.isnan(check.value):
-        return None
     is_rate = check.rule.is_least_rate
+    if math.isnan(check.value) or not (is_rate or check.rule.metric.is_latency):
+        return None
     what = "rate" if is_rate else "latency"
     unfair = f"A {what} that misses its limit then says nothing about the storage."
     if bound := job.find("client-bound"):
@@ -224,7 +224,11 @@ def held_up_by_cpu(check: Check, job: Measurement) -> Finding | None:
     threads = [thread for part in parts for thread in part.threads]
     waited = sum(t.run_delay for t in threads) / (sum(t.seconds for t in threads) or math.inf)
     is_starved = waited >= _STARVED and job.seconds >= _LEAST_STARVED_SECONDS
-    is_near = not check.breach and (not is_rate or check.value >= check.bound * (1 - waited))
+    if is_rate:
+        is_near = not check.breach and check.value >= check.bound * (1 - waited)
+    else:  # the wait must cover the time by which the slow operations were over the limit
+        slow = job.ops * (1 - (check.rule.metric.percentile or 0) / 100)
+        is_near = slow * (check.value - check.bound) <= sum(t.run_delay for t in threads)
     could_explain = is_starved or (waited >= _SHORT_OF_CPU and is_near)
     if not could_explain or is_overruled(SUSPECTED_CLIENT_BOUND, job.findings):
         return None

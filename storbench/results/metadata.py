@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, get_args
 from msgspec import UNSET, Meta, Struct, UnsetType, defstruct
 
 from storbench.base.forms import convert
+from storbench.results.limits import parse_limit
 from storbench.results.metrics import parse_metric
 from storbench.workloads.registry import KINDS
 
@@ -74,6 +75,7 @@ class SavedApplication(Struct):
     model: str = ""
     whole_units: bool = False
     note: str = ""
+    limits: list[str] = []  # those that are the same at every load
     trials: list[SavedLoadTrial] = []
 
 
@@ -160,6 +162,8 @@ def check_details(details: dict[str, Any]) -> None:
     for application in saved.applications.values():
         for name in (name for trial in application.trials for name in trial.measured):
             parse_metric(name)
+        for text in application.limits:
+            parse_limit(text)
     if saved.op_log is not UNSET:
         parse_time(saved.op_log.started, "details.op_log.started")
 

@@ -33,7 +33,7 @@ def verdict_on_load(result: Result, suite: str) -> str:
     capacity, checks = result.capacity[suite], own_checks(result, suite)
     asked, carries = _amount(capacity["asked"]), capacity["carries"]
     verb, load = _verb(result, suite), f"{asked} {capacity['unit']}{_at_mark(result, suite)}"
-    if all(check.holds for check in checks):
+    if result.verdict != "invalid" and all(check.holds for check in checks):
         latency = next((check for check in checks if check.rule.metric.is_latency), None)
         beside = f" with {_latency_name(latency)} of {latency.measured}" if latency else ""
         if carries == capacity["asked"] and capacity["at_least"]:
@@ -42,6 +42,8 @@ def verdict_on_load(result: Result, suite: str) -> str:
             return f"{verb} {load}{beside}, and little more{_why(capacity)}."
         base = "feed" if verb == "feeds" else "carry"
         return f"{verb} {load}{beside}. It would {base} {_estimate(result, suite)}{_why(capacity)}."
+    if capacity["at_least"] and result.verdict == "fail":  # which its own run had evidence for
+        return f"falls short of {load}. It {verb} {_estimate(result, suite)}."
     if not carries:
         none = f"{verb} none of" if carries == 0 else "falls short of"
         return f"{none} {load}{_why(capacity)}.{_busy(result, suite)}"
@@ -71,6 +73,13 @@ def _busy(result: Result, suite: str) -> str:
 def _percent(share: float) -> str:
     """Rounded down, so that a miss never reads as its mark."""
     return f"{math.floor(share * 100)}%" if share >= 0.01 else "under 1%"
+
+
+def capacity_cell(result: Result, suite: str) -> str:
+    if suite not in result.capacity:
+        return "not run"
+    carries = result.capacity[suite]["carries"]
+    return _estimate(result, suite) if carries else "unknown" if carries is None else "0"
 
 
 def _verb(result: Result, suite: str) -> str:

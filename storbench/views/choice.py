@@ -20,6 +20,7 @@ from storbench.results.metrics import Metric, has_large_ops, jobs_of
 from storbench.results.result import Result
 from storbench.results.verdict import Verdict
 from storbench.sweeps.sweep import value_of
+from storbench.views.capacity import capacity_cell
 from storbench.views.document import Document, Paragraph, Table
 from storbench.views.result import outage_notices, unit_of_limits
 from storbench.workloads.labels import load_label
@@ -329,6 +330,12 @@ def _rule(check: Check) -> tuple[str, str, float]:
 
 def _jobs_table(choice: Choice, names: Sequence[str]) -> Table:
     rows = [["verdict", *(_verdict(choice.candidates[name]) for name in names)]]
+    results = [choice.candidates[name] for name in names]
+    units = {suite: each["unit"] for result in results for suite, each in result.capacity.items()}
+    rows += (
+        [joined(suite, unit), *(capacity_cell(result, suite) for result in results)]
+        for suite, unit in units.items()
+    )
     rows += (
         [joined(contest.label, metric_label(contest.metric)), *map(contest.cell, names)]
         for contest in choice.contests

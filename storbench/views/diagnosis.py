@@ -143,8 +143,8 @@ def diagnosis(result: Result) -> Document:
         *_client(missed),
         *_other_failures(result, others, missed),
     ]
-    lines = [" ".join(causes), *_capacities(result, leading)]
-    lines += [*_validation(result), *_held(result, checks)]
+    lines = [" ".join(causes), *_validation(result), *_held(result, checks)]
+    lines += _capacities(result, leading)
     return [
         Paragraph(f"{result.verdict.upper()}: {answer}", "verdict", VERDICT_TONES[result.verdict]),
         _promise_table(deliveries),
@@ -160,11 +160,16 @@ def _paragraphs(texts: Iterable[str], role: Literal["answer", "text", "note"]) -
 def _leading_application(result: Result, deliveries: Sequence[Delivery]) -> str:
     """The suite whose load gives the answer, unless a promise or another limit says more."""
     asked = [suite for suite, capacity in result.capacity.items() if capacity["asked"]]
-    if result.verdict == "fail" and all(each.check.holds for each in deliveries):
-        asked = [suite for suite in asked if not all(c.holds for c in own_checks(result, suite))]
-    elif result.verdict != "pass" or deliveries or result.unknown:
-        return ""
-    return asked[0] if asked else ""
+    missed = [suite for suite in asked if not all(c.holds for c in own_checks(result, suite))]
+    if result.verdict == "pass":
+        leading = [] if deliveries or result.unknown else asked
+    elif result.verdict == "fail":
+        leading = missed if all(each.check.holds for each in deliveries) else []
+    else:
+        codes = {found.code for found in result.invalidating()}
+        is_client = result.status == "complete" and codes == {"client-bound"}
+        leading = [suite for suite in missed if is_client and result.capacity[suite]["at_least"]]
+    return leading[0] if leading else ""
 
 
 def _capacities(result: Result, leading: str) -> Iterator[str]:
@@ -173,9 +178,11 @@ def _capacities(result: Result, leading: str) -> Iterator[str]:
             continue
         is_judged = capacity["asked"] and result.verdict != "invalid"
         sentence = (verdict_on_load if is_judged else capacity_sentence)(result, suite)
-        subject = "It" if result.verdict else name_of(result)
+        subject = "the storage" if result.verdict else name_of(result)
         if len(result.details["qualified"].get("suites", ())) > 1:
-            subject = f"For {suite}, {'it' if result.verdict else subject}"
+            subject = f"For {suite}, {subject}"
+        elif result.verdict:
+            subject = subject.capitalize()
         yield f"{subject} {sentence}"
 
 

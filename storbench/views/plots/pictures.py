@@ -22,7 +22,7 @@ from storbench.views.history import History
 from storbench.views.plots.result import has_percentiles, plot_job
 from storbench.views.plots.several import MOST_BARS, plot_contest, plot_trend
 from storbench.views.plots.style import canvas, draw_bars, heading, name_of, rate_metric, value_in
-from storbench.views.plots.sweeps import default_kind
+from storbench.views.plots.sweeps import default_kind, plot_capacity
 from storbench.views.result import is_qualification
 from storbench.views.sweep import latency_of
 
@@ -42,6 +42,10 @@ def pictures(shown: Result | Sweep | Comparison) -> Iterator[str]:
         if shown.timeline.reported is not None:
             yield from _bars({name: shown.jobs[name] for name in jobs})
         else:
+            for suite in shown.capacity:
+                trials = shown.details.get("applications", {}).get(suite, {}).get("trials", ())
+                if sum(bool(trial["measured"]) for trial in trials) > 1:
+                    yield _image(partial(plot_capacity, shown, suite), _JOB_HEIGHT)
             missed = (check.rule.metric for check in shown.limits if not check.holds)
             failed = {name for metric in missed for name in metric.parts(shown)}
             jobs.sort(key=lambda name: name not in failed)

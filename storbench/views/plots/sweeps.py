@@ -1,7 +1,7 @@
-"""Plots of a sweep: its knee, a search's limit, and one figure as lines, bars or a grid."""
+"""Plots of a sweep: its knee, a search's trials, and one figure as lines, bars or a grid."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,9 @@ from matplotlib.ticker import NullLocator
 
 from storbench.base.errors import Refused, suggest
 from storbench.base.units import format_count, format_throughput
+from storbench.results.limits import Limit
 from storbench.results.metrics import Metric, parse_metric
+from storbench.results.result import Result
 from storbench.sweeps.search import LimitSearch
 from storbench.sweeps.sweep import (
     LOAD_OPTIONS,
@@ -157,6 +159,45 @@ def _outcome(misses: Sequence[str]) -> str:
     return "missed" if misses else "met"
 
 
+def _draw_trials(
+    ax: Axes, by_outcome: Mapping[str, Sequence[tuple[float, float]]], limits: Iterable[Limit]
+) -> None:
+    for name, (marker, colour) in _OUTCOMES.items():
+        if places := by_outcome.get(name):
+            how: dict[str, Any] = {"color": colour, "markersize": 7, "clip_on": False}
+            ax.plot(*zip(*places, strict=True), marker, label=name, **how)
+    for limit in limits:
+        ax.axhline(limit.bound, color=INK, linewidth=1, linestyle="--", label=literal(limit.text))
+        ax.update_datalim([(0, limit.bound)], updatex=False)
+
+
+def plot_capacity(result: Result, suite: str, ax: Axes) -> Axes:
+    """Each load that was tried, against its first limit on latency, or else its first rate."""
+    about, capacity = result.details["applications"][suite], result.capacity[suite]
+    limits = [limit for limit in parse_limits(about.get("limits", ())) if limit.metric.is_latency]
+    trials = [trial for trial in about["trials"] if trial["measured"]]
+    metric = limits[0].metric if limits else parse_metric(next(iter(trials[0]["measured"])))
+    places: dict[str, list[tuple[float, float]]] = {}
+    for trial in trials:
+        is_behind = any(name.endswith(".iops") for name in trial["missed"])
+        outcome = "met" if trial["verdict"] == "pass" else "fell behind" if is_behind else "missed"
+        value = trial["measured"].get(str(metric), math.nan)
+        places.setdefault(outcome, []).append((trial["load"], value))
+    _draw_trials(canvas(ax), places, limits[:1])
+    _ring(ax, [p for p in places.get("met", ()) if p[0] == capacity["carries"]][-1:], "capacity")
+    if capacity["asked"]:
+        ax.axvline(capacity["asked"], color=GREY, linestyle=":", label="asked for")
+    if limits:
+        log_latency(ax, literal(str(metric)))
+    else:
+        from_zero(ax, literal(str(metric)), unit_of(metric))
+    ax.set_xlim(0, ax.dataLim.x1 * 1.08)
+    label_axis(ax.xaxis, literal(capacity["unit"]))
+    legend(ax)
+    heading(ax, f"{suite}: each load that was tried", "", [])
+    return ax
+
+
 def _draw_search(ax: Axes, search: LimitSearch, metric: Metric | None) -> str:
     """Each trial at the rate that was asked for, against the first limit's metric."""
     limits = parse_limits(search.limits)
@@ -166,13 +207,7 @@ def _draw_search(ax: Axes, search: LimitSearch, metric: Metric | None) -> str:
     for point in trials:
         place = point.options["rate"], value_of(metric, point.result)
         groups[_outcome(search.misses(point))].append(place)
-    for name, (marker, colour) in _OUTCOMES.items():
-        if places := groups[name]:
-            how: dict[str, Any] = {"color": colour, "markersize": 7, "clip_on": False}
-            ax.plot(*zip(*places, strict=True), marker, label=name, **how)
-    for limit in (limit for limit in limits if limit.metric == metric):
-        ax.axhline(limit.bound, color=INK, linewidth=1, linestyle="--", label=literal(limit.text))
-        ax.update_datalim([(0, limit.bound)], updatex=False)
+    _draw_trials(ax, groups, (limit for limit in limits if limit.metric == metric))
     if not search.points[0].options["rate"]:
         unlimited = search[0].iops
         ax.axvline(unlimited, color=GREY, linestyle=":", label="flat out")
