@@ -24,7 +24,7 @@ def load_numpy() -> Future[Any]:
     if "numpy" not in sys.modules:
         return in_background(lambda: import_module("numpy"))
     loaded: Future[Any] = Future()
-    loaded.set_result(None)
+    loaded.set_result(import_module("numpy"))  # waits, if it is still loading
     return loaded
 
 
@@ -32,8 +32,7 @@ class _LazyNumPy:
     """Only results need NumPy, and loading it would be a third of the time before a load starts."""
 
     def __getattr__(self, name: str) -> Any:
-        load_numpy().result()
-        vars(self)[name] = value = getattr(import_module("numpy"), name)
+        vars(self)[name] = value = getattr(load_numpy().result(), name)
         return value
 
 

@@ -8,6 +8,7 @@ from itertools import islice
 from storbench.base.errors import Refused
 from storbench.base.units import format_size, plural
 from storbench.results.result import Result
+from storbench.results.series import load_numpy
 from storbench.runner.context import RunContext
 from storbench.runner.engine import run_setup
 from storbench.s3.cleanup import bucket_if_missing, claim, is_missing, new_prefix
@@ -120,7 +121,9 @@ def prepare(workload: S3, context: RunContext) -> Dataset | None:
             return old
     if workload.existing:
         with context.progress.task(f"listing {workload.url}", 1.0, announce=False):
+            loading = load_numpy()  # for the result, while the store is at work
             prefix, names = _find_existing(workload, store, workload.objects or DEFAULT_EXISTING)
+            loading.result()
         return Dataset(demand, store.endpoints, Numbered(prefix), len(names), names)
     objects = Numbered(new_prefix(workload.location.directory))
     dataset = Dataset(demand, store.endpoints, objects, count_objects(workload))

@@ -44,6 +44,7 @@ _CAUSES = {  # for the kinds in csrc/s3/fault.c that don't speak for themselves
     "endless": "the listing never ends",
 }
 _POLL_SECONDS = 0.01
+_LONGEST_PROBED = 1000  # bytes, which leaves room within the 1,024 of a key
 _FRAME = struct.Struct("7Q")  # as sb_manage_report in csrc/s3/manage.c writes it
 
 
@@ -368,10 +369,16 @@ def open_store(workload: StoreWorkload, is_aws: bool = False) -> Store:
         ) from None
 
 
+def _unused(prefix: str) -> str:
+    """A prefix under it with no keys: MinIO sorts a whole directory to list even one of them."""
+    return prefix if len(prefix.encode()) > _LONGEST_PROBED else f"{prefix}storbench-probe"
+
+
 @contextmanager
 def connect(workload: StoreWorkload, must_list: bool = True) -> Iterator[Store]:
     """The workload's bucket, reached. Raises Refused, with nothing touched."""
     with closing(open_store(workload)) as store:
         # A policy that allows `team/*` denies a listing of `team`.
-        store.reach(workload.location.directory if must_list else workload.location.key, must_list)
+        location = workload.location
+        store.reach(location.directory if must_list else _unused(location.key), must_list)
         yield store
