@@ -256,17 +256,21 @@ def _many_object_rows(server, directory):
         [cpu_time(("s5cmd",), at_most=0.5), wall_time(("s5cmd",), at_most=1)],
     )
 
-    many = f"{server.url}/many/"
+    yield from (_existing_row(server, count) for count in (30_000, 100_000))
+
+
+def _existing_row(server, count):
+    ours = partial(cost, "storbench", "s3", f"{server.url}/{count}/", env=server.env)
 
     @cache
     def put_many():
-        ours(many, "--op=put", "--object-size=1", "--ops=100000", "--concurrency=16", "--keep")
+        ours("--op=put", "--object-size=1", f"--ops={count}", "--concurrency=16", "--keep")
 
-    yield Row(
-        "MinIO, starting on 100,000 existing objects",
+    return Row(
+        f"MinIO, starting on {count:,} existing objects",
         {
-            "ours": lambda: put_many() or ours(many, "--existing", "--ops=1"),
-            "s5cmd ls": lambda: put_many() or _s5cmd(server, "ls", f"{many}*"),
+            "ours": lambda: put_many() or ours("--existing", "--ops=1"),
+            "s5cmd ls": lambda: put_many() or _s5cmd(server, "ls", f"{server.url}/{count}/*"),
         },
-        [wall_time(("s5cmd ls",), at_most=1.2), cpu_time(("s5cmd ls",), at_most=0.5)],
+        [wall_time(("s5cmd ls",), at_most=1), cpu_time(("s5cmd ls",), at_most=0.5)],
     )

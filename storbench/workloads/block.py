@@ -30,7 +30,7 @@ class Demand(NamedTuple):
     in_flight: int
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Block(BlockOptions):
     """I/O on files or block devices.
 

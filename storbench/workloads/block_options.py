@@ -137,7 +137,7 @@ def shares(sizes: Sizes) -> tuple[tuple[int, float], ...]:
     return ((sizes, 1.0),) if isinstance(sizes, int) else sizes
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False, init=False)
 class BlockOptions(Workload):
     """`Block` adds what follows from them, and the rules between them."""
 

@@ -44,7 +44,7 @@ def _block_size(value: object) -> int:
     return size
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Files(Workload):
     """Whole-file and metadata operations, each timed from its open to its close.
 

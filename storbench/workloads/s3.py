@@ -76,7 +76,7 @@ def _checksum(value: object) -> str:
     return choice(*CHECKSUMS)(value.lower() if isinstance(value, str) else value)
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False, init=False)
 class StoreWorkload(Workload):
     """What every workload on a bucket has: how to reach it, and as whom."""
 
@@ -263,7 +263,7 @@ class StoreWorkload(Workload):
         return (urls,) if isinstance(urls, str) else urls
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class S3(StoreWorkload):
     """Requests to a bucket.
 
@@ -460,7 +460,7 @@ class S3(StoreWorkload):
         return super().has_io_limit or self.mix.get("delete", 0) > self.mix.get("put", 0)
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False, init=False)
 class TransferWorkload(StoreWorkload):
     """Copies each file once, and fails on the first that it can't."""
 
@@ -501,7 +501,7 @@ class TransferWorkload(StoreWorkload):
         return super().anchored().replace(path=anchor(vars(self)["path"]))
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Upload(TransferWorkload):
     """A file or directory to a bucket. It replaces objects of the same names, and is not undone.
 
@@ -522,7 +522,7 @@ class Upload(TransferWorkload):
     disable_multipart: bool = field(default=False, kw_only=True)  # as `mc cp` takes it
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Download(TransferWorkload):
     """An object, prefix or bucket to local files. Each replaces its namesake once it is whole.
 

@@ -119,7 +119,7 @@ class Prepared:
         return 1
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Workload:
     """A description of a load. Making one touches nothing."""
 
@@ -344,6 +344,19 @@ class Workload:
         if self.steady:
             return SteadyRule(window=self._window(), limit=self.steady)
         return self.steady_rule
+
+    # Written once, since generating these for each kind would slow every command's start.
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Workload):
+            return NotImplemented
+        return self._compared() == other._compared()
+
+    def __hash__(self) -> int:
+        return hash(self._compared())
+
+    def _compared(self) -> tuple[object, ...]:
+        fields = dataclasses.fields(self)
+        return type(self), *(vars(self)[field.name] for field in fields if field.compare)
 
     def __repr__(self) -> str:
         changed = (
