@@ -283,7 +283,16 @@ Answer: TypeAlias = Literal["ok", "unsupported", "setting", "failed", "untested"
 _REFUSALS = ("400", "403", "405", "411", "414", "501")
 DENIED = "the policy denies it to these credentials, so the store may yet support it"
 _SILENCES = ("connect", "timeout")
-_BUSY_OR_LOST = ("429", "503", "200 SlowDown", "reset", "short body", *_SILENCES)
+_REPEATED_COMPLETION = "404 NoSuchUpload"  # what a retry gets if the first reply was lost
+_BUSY_OR_LOST = (
+    *_SILENCES,
+    "429",
+    "503",
+    "200 SlowDown",
+    "reset",
+    "short body",
+    _REPEATED_COMPLETION,
+)
 _WRONG_DATA = ("wrong data", "wrong size", "changed", "checksum")
 
 

@@ -461,4 +461,4 @@ def _repeat(check: ConsistencyCheck, track: Racetrack) -> str:
         rounds += 1
         unanswered += _count((sent for sent in track.history if not sent.request.is_cut), "unknown")
     seen = plural(rounds, "round")
-    return f"{seen}; {plural(unanswered, 'request')} throttled or lost" if unanswered else seen
+    return f"{seen}; {unanswered:,} throttled or lost" if unanswered else seen

@@ -167,8 +167,10 @@ class Racetrack:
     def race(self, requests: Sequence[Request]) -> list[Sent]:
         if time.monotonic() > self._deadline:
             raise GaveUp("out of time")
+        # Connecting first takes a request. Without it the connection is new, so nothing is resent.
+        is_contested = len(requests) > 1 and any(request.body for request in requests)
         with ExitStack() as stack:
-            engines = [self._line_up(request, stack) for request in requests]
+            engines = [self._line_up(each, is_contested or each.is_cut, stack) for each in requests]
             give_up = time.monotonic() + self._store.workload.timeout
             for engine in engines:
                 while not engine.ready(SLICE):
@@ -177,7 +179,7 @@ class Racetrack:
                         break
             return self._run(list(zip(requests, engines, strict=True)))
 
-    def _line_up(self, request: Request, stack: ExitStack) -> UntimedEngine:
+    def _line_up(self, request: Request, races: bool, stack: ExitStack) -> UntimedEngine:
         workload = self._store.workload
         headers = [
             header
@@ -191,7 +193,7 @@ class Racetrack:
         elif workload.checksum and request.method == "PUT":  # for a bucket that demands one
             digest = hashlib.md5(request.body, usedforsecurity=False).digest()
             headers.append(Header("content-md5", base64.b64encode(digest).decode()))
-        custom = CustomRequest(request.method, "", request.body, headers, request.query, races=True)
+        custom = CustomRequest(request.method, "", request.body, headers, request.query, races)
         engine = self._store.line_up(custom, request.key, request.endpoint)
         stack.callback(abort_and_wait, engine)
         return engine

@@ -216,6 +216,7 @@ def test_throttling_excuses_a_plain_check_but_not_wrong_data():
         return excusing_throttles(CheckRow("bytes", "failed", *cells)).verdict
 
     assert verdict("503 SlowDown", "identical") == verdict("identical", "reset") == "untested"
+    assert verdict("404 NoSuchUpload", "identical") == "untested"
     assert verdict("503 SlowDown", "wrong data") == verdict("404", "identical") == "failed"
 
 
