@@ -16,7 +16,7 @@ from storbench.base.findings import INVALIDATING, Finding
 from storbench.base.progress import Labelled, Progress, Task
 from storbench.base.units import format_duration
 from storbench.qualification.depth import Load
-from storbench.qualification.suite import MAX_RATE, Suite, SuiteJob, direction_of
+from storbench.qualification.suite import MAX_RATE, Suite, SuiteJob
 from storbench.results.checks import JITTER, has_fixed_latency, is_throttled
 from storbench.results.limits import Check, check_all, held_up_by_cpu
 from storbench.results.metrics import has_large_ops
@@ -26,6 +26,7 @@ from storbench.runner.run import prepare, run
 from storbench.sweeps.run import HALVINGS, MAX_TRIALS, only_overloaded
 from storbench.sweeps.search import SHORTFALL, Bisection, Trial, confirmed_rate
 from storbench.workloads.block import Block
+from storbench.workloads.labels import direction_of
 
 PACING_OPTIONS = ("arrivals", "prefetch")  # which a job may have only together with its rate
 PRECISION = 0.05

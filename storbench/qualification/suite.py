@@ -25,6 +25,7 @@ from storbench.base.units import (
 )
 from storbench.qualification import objects
 from storbench.results.limits import parse_limit
+from storbench.workloads.labels import direction_of
 from storbench.workloads.registry import KINDS
 from storbench.workloads.workload import Workload
 
@@ -58,7 +59,6 @@ PROMISES = (
     "latency",
 )
 _EXAMPLES = {"iops": "5000", "throughput": "200MB/s", "latency": "2ms"}
-_DIRECTIONS = {"read": {"read", "get"}, "write": {"write", "put", "create"}}
 
 
 class SavedSuite(Struct):
@@ -343,15 +343,6 @@ class Promise:
 def metric_of(name: str) -> str:
     """`iops` for `write_iops`."""
     return name.rpartition("_")[2]
-
-
-def direction_of(job: Workload) -> str:
-    """`read` or `write`; empty for a job that does both, or neither."""
-    operations = set(getattr(job, "mix", ()))
-    for direction, own in _DIRECTIONS.items():
-        if operations and operations <= own:
-            return direction
-    return ""
 
 
 def _figure(name: str, given: float | str) -> tuple[float, str]:

@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 from storbench.base.findings import INVALIDATING
 from storbench.base.units import format_decimal_size, format_duration, format_size, plural
-from storbench.qualification.suite import direction_of
 from storbench.results.checks import rate_shift
 from storbench.results.limits import Check
 from storbench.results.measurement import AT_CAP
@@ -18,6 +17,7 @@ from storbench.results.result import Result
 from storbench.results.verdict import Verdict
 from storbench.views.capacity import capacity_sentence, notes_on_units, own_checks, verdict_on_load
 from storbench.views.document import VERDICT_TONES, Document, Paragraph, Table
+from storbench.workloads.labels import direction_of
 
 _FIGURES = {"iops": "IOPS", "throughput": "throughput", "mean": "latency"}
 _SAME_RATE = 0.1  # how far a short trial may be from its job's rate

@@ -7,12 +7,16 @@ from typing import Any, NamedTuple
 from storbench.base import units
 from storbench.base.text import printable
 from storbench.base.units import format_count, format_size, plural
+from storbench.workloads.workload import Workload
 
 
 class Quantity(NamedTuple):
     parse: Callable[[object], float]
     format: Callable[[float], str]
     unit: str  # for an axis whose ticks don't say it
+
+
+_DIRECTIONS = {"read": {"read", "get"}, "write": {"write", "put", "create"}}
 
 
 def _exact(number: float) -> str:
@@ -156,3 +160,12 @@ def target_label(workload: Mapping[str, Any]) -> str:
     """Empty if it names none, as another tool's report may not."""
     target = workload.get("path") or workload.get("url")
     return _places(target) if target else ""
+
+
+def direction_of(job: Workload) -> str:
+    """`read` or `write`; empty for a job that does both, or neither."""
+    operations = set(getattr(job, "mix", ()))
+    for direction, own in _DIRECTIONS.items():
+        if operations and operations <= own:
+            return direction
+    return ""
