@@ -34,6 +34,8 @@ def objects_job(target: str, is_store: bool, options: Mapping[str, Any], size: i
         if each > part:
             job = job.replace(part_size=part)
         job = job.with_depth(at_once * min(math.ceil(each / part), _PARTS_AT_ONCE), 1)
+        if job.passes and at_once <= count:
+            job = job.replace(threads=at_once)  # as each shard has a process, with its own core
     else:
         rest = {"threads": at_once, "direct": True, "block_size": _CALL_SIZE, **rest}
         op = "create" if is_put else "read"

@@ -54,6 +54,10 @@ class Limit:
         is_of_load = not self.metric.more_is_better and self.metric.figure != "seconds"
         return is_of_load and (self.comparison[0] == "<" or is_none)
 
+    @property
+    def is_deadline(self) -> bool:
+        return self.metric.figure == "seconds" and self.comparison[0] == "<"
+
     def allows(self, value: float) -> bool:
         return bool(_COMPARISONS[self.comparison](value, self.bound))
 
@@ -184,7 +188,8 @@ def objection(check: Check, job: Measurement, series: str) -> Finding | None:
     """Evidence in one of its jobs that a check's outcome is not the storage's doing."""
     if check.holds:
         return _passed_on_zeros(check, job, series)
-    if not check.rule.is_least_rate or job.capped_by_options().keys() & {"", series}:
+    is_of_speed = check.rule.is_least_rate or check.rule.is_deadline
+    if not is_of_speed or job.capped_by_options().keys() & {"", series}:
         return None
     return held_up_by_cpu(check, job)
 
@@ -212,10 +217,12 @@ def _passed_on_zeros(check: Check, job: Measurement, series: str) -> Finding | N
 
 def held_up_by_cpu(check: Check, job: Measurement) -> Finding | None:
     """The finding, if a client that was short of CPU could explain why this check failed."""
-    is_rate = check.rule.is_least_rate
-    if math.isnan(check.value) or not (is_rate or check.rule.metric.is_latency):
+    is_rate, is_deadline = check.rule.is_least_rate, check.rule.is_deadline
+    if math.isnan(check.value) or not (is_rate or is_deadline or check.rule.metric.is_latency):
         return None
-    what = "rate" if is_rate else "latency"
+    what = "rate" if is_rate else "time"
+    if check.rule.metric.is_latency:
+        what = "latency"
     unfair = f"A {what} that misses its limit then says nothing about the storage."
     if bound := job.find("client-bound"):
         evidence, *advice = (text for text in bound.sentences if text != unfair)
@@ -226,6 +233,8 @@ def held_up_by_cpu(check: Check, job: Measurement) -> Finding | None:
     is_starved = waited >= _STARVED and job.seconds >= _LEAST_STARVED_SECONDS
     if is_rate:
         is_near = not check.breach and check.value >= check.bound * (1 - waited)
+    elif is_deadline:
+        is_near = check.value * (1 - waited) <= check.bound
     else:  # the wait must cover the time by which the slow operations were over the limit
         slow = job.ops * (1 - (check.rule.metric.percentile or 0) / 100)
         is_near = slow * (check.value - check.bound) <= sum(t.run_delay for t in threads)

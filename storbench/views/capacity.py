@@ -44,6 +44,8 @@ def verdict_on_load(result: Result, suite: str) -> str:
         return f"{verb} {load}{beside}. It would {base} {_estimate(result, suite)}{_why(capacity)}."
     if capacity["at_least"] and result.verdict == "fail":  # which its own run had evidence for
         return f"falls short of {load}. It {verb} {_estimate(result, suite)}."
+    if carries == 0 and capacity["asked"] == 1 and _about(result, suite).get("whole_units"):
+        return capacity_sentence(result, suite)
     if not carries:
         none = f"{verb} none of" if carries == 0 else "falls short of"
         return f"{none} {load}{_why(capacity)}.{_busy(result, suite)}"

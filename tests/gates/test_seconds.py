@@ -7,7 +7,8 @@ import pytest
 from made_results import made
 
 import storbench as sb
-from storbench.results.combine import join_jobs, pool_runs
+from storbench.base.findings import finding
+from storbench.results.result import join_jobs, pool_runs
 
 
 def lasting(*times, **workload):
@@ -33,6 +34,12 @@ def test_repeats_give_their_mean_and_not_their_sum():
 def test_a_limit_that_means_nothing_is_refused(limit, message):
     with pytest.raises(sb.Refused, match=message):
         lasting(1).require(limit)
+
+
+def test_a_time_that_a_slow_client_missed_is_no_fail_of_the_storage():
+    slow = lasting(70).with_findings([finding("client-bound", "The thread used 99% of a core.")])
+    assert slow.judge("seconds <= 60s").outcome == "invalid"
+    assert slow.judge("seconds <= 80s").outcome == "pass"
 
 
 def test_less_is_better_in_a_comparison():
