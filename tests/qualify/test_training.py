@@ -264,7 +264,7 @@ def test_a_cluster_shares_the_load(volume, bed, cli, minio, bucket, tmp_path):
     assert "scaled up from 320 MiB" in answer(result)
     assert [path.name for path in directory.iterdir()] == ["lost+found"]
 
-    suites = [small_suite(tmp_path, "16M", 1), "checkpoint"]
+    suites = [small_suite(tmp_path, "16M", 20), "checkpoint"]
     options = {"load": 2, "size": "136M", "duration": 2, "accept": NOISE}
     result = sb.qualify(f"s3://{bucket}", suites, cluster=cluster.client, **options)
     assert result.jobs["checkpoint-read"].bytes == 2 * 136 * MiB

@@ -27,6 +27,10 @@ SHORTENED = {
         ["passed: ", "boto3 / native"],
     ),
     "4-regression": ("SIZE, SECONDS, RUNS = '8M', 0.3, 3", ["3 pairs", "not paired", "sync.p50"]),
+    "5-training": (
+        "SIZE_MIB, SUITE, H100S, SECONDS = 3, 'training-cosmoflow', 1, 0.2",
+        ["a terabyte", "not an MLPerf result"],
+    ),
 }
 # A path of the machine that made the outputs, or a credential.
 PRIVATE = r"(?i)/(?:home|root|tmp|work|var|usr|mnt/(?!esan))\b|secret|access.?key|signature="
