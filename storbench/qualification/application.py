@@ -17,7 +17,7 @@ from storbench.base.progress import Labelled, Progress, Task
 from storbench.base.units import format_duration
 from storbench.qualification.depth import Load
 from storbench.qualification.suite import MAX_RATE, Suite, SuiteJob
-from storbench.results.checks import JITTER, has_fixed_latency, is_throttled
+from storbench.results.checks import has_fixed_latency, is_throttled
 from storbench.results.limits import Check, check_all, held_up_by_cpu
 from storbench.results.metrics import has_large_ops
 from storbench.results.result import Result, join_jobs
@@ -38,6 +38,7 @@ _LEAST_OPS = 2  # in the measured time, or a rare job would have no latency to j
 _MOST_DEPTH, _MOST_IN_FLIGHT = 256, 4 * 2**30  # that a depth is scaled to on one host, and in bytes
 _MOST_STARVED = 8  # how many times its share a job may be taken to have lost, flat out
 _BY_CHANCE = ("client-stalled", "unmeasured")  # findings that a short run may have only once
+_LATE = 0.02  # seconds of its schedule that a busy client may lose at the very end
 _NEAR = 1.3  # a rate that runs out within this factor of a load explains its slowness too
 
 
@@ -146,7 +147,7 @@ class Application:
         rules = self.rules[name]
         rate = load * rules.unit_rate
         chance = 3 * math.sqrt(rate * seconds) if rules.options.get("arrivals") == "poisson" else 0
-        share = rules.mark or 1 - max(SHORTFALL, JITTER / seconds)
+        share = rules.mark or 1 - max(SHORTFALL, _LATE / seconds)
         return round(max(0, min(rate * share, rate - (1 + chance) / seconds)), 2)
 
     def judged(self, result: Result, load: float, seconds: float | None = None) -> Result:
