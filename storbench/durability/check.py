@@ -16,7 +16,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Literal, NamedTuple, Self
 
-import numpy as np
 from msgspec import Struct
 
 from storbench import _engine
@@ -40,7 +39,7 @@ from storbench.local.regions import Region, claim_for_verifying
 from storbench.local.target import open_uncached, probe_path
 from storbench.results.display import Displayed
 from storbench.results.file import FORMAT, Format
-from storbench.results.series import Ints
+from storbench.results.series import Ints, np
 from storbench.results.verdict import Judged, Verdict
 from storbench.runner.context import RunContext
 from storbench.runner.driver import probe, take_step

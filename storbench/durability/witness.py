@@ -132,7 +132,7 @@ def _parse(text: TextIO) -> Witness:
             "output, after it said that it was ready"
         )
     if not isinstance(header, WitnessHeader):
-        raise Refused("its first line, which names the run, is missing; give the whole witness")
+        raise Refused("its first line is missing or damaged; give the witness as it was written")
     history, end, counts = [], "", [0] * THREADS
     for entry in entries:
         if entry.run != header.run:
