@@ -98,7 +98,7 @@ def _importer_for(text: str) -> str | None:
 
 
 def _is_ours(text: str) -> bool:
-    return bool(re.search(r'"format"\s*:\s*\d', text))
+    return bool(re.search(r'"format"\s*:\s*\d', text)) and not text.startswith('{"witness"')
 
 
 def _check_start(path: str | os.PathLike[str], start: bytes) -> tuple[int, str]:

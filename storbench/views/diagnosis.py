@@ -446,6 +446,8 @@ def _terms(result: Result) -> Iterator[str]:
         figures = _listed(_promise_text(name, text) for name, text in promises.items())
         yield f"Promised: {figures}, to be met within {within}."
     yield from notes_on_units(result)
+    if _judges_syncs(result):
+        yield "This does not show that syncs are honest; `storbench durability` tests that."
     if tool := result.details.get("imported"):
         yield (
             f"Measured by {tool}, whose reports are judged on their means, with no other evidence. "
@@ -462,6 +464,12 @@ def _terms(result: Result) -> Iterator[str]:
             f"The client's set-up differs from the vendor's advice in {', '.join(differences)}. "
             "`storbench inspect` gives each fix."
         )
+
+
+def _judges_syncs(result: Result) -> bool:
+    limited = (check.rule.metric.plain.series.rpartition(".")[2] for check in result.limits)
+    jobs = result.jobs.values()
+    return "sync" in limited or any(job.syncs or job.options.writes_through for job in jobs)
 
 
 def _listed(texts: Iterable[str]) -> str:

@@ -98,6 +98,10 @@ class Block(BlockOptions):
         return bool(self.fsync or self.fdatasync)
 
     @property
+    def writes_through(self) -> bool:
+        return self.writes and bool(self.write_through)
+
+    @property
     def is_random(self) -> bool:
         return self.pattern.startswith("rand")
 

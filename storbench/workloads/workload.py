@@ -467,6 +467,11 @@ class Workload:
         return False
 
     @property
+    def writes_through(self) -> bool:
+        """Whether each write includes its own sync."""
+        return False
+
+    @property
     def has_io_limit(self) -> bool:
         """Whether the work runs out by itself."""
         return bool(self.passes or self.ops or self.total_bytes)

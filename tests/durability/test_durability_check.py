@@ -202,6 +202,8 @@ def test_the_check_reads_the_storage_and_not_its_cache(nbd):
 
 def test_the_command_gives_the_verdict_as_its_status_and_saves_it(recorded, cli, tmp_path):
     (witness := tmp_path / "witness").write_bytes(recorded.witness)
+    with pytest.raises(sb.Refused, match="is a witness"):
+        sb.load(witness)
     words = "durability", recorded.directory, "--check"
     refused = cli(*words, witness, "--save", witness)
     assert (refused.returncode, witness.read_bytes()) == (2, recorded.witness)

@@ -232,3 +232,22 @@ def test_a_device_is_claimed_and_is_written_only_within_the_size(bed):
         writer.kill()
     with pytest.raises(sb.Refused, match="a later run"):
         checked(device, earlier)
+
+
+@pytest.mark.parametrize(
+    ("job", "says"),
+    [
+        ("fdatasync = 1", True),
+        ('write_through = "dsync"', True),
+        ('end_fsync = true\nlimits = ["sync.max < 60s"]', True),
+        ("end_fsync = true", False),
+    ],
+)
+def test_a_suite_that_judges_syncs_names_this_command(volume, tmp_path, job, says):
+    (suite := tmp_path / "own.toml").write_text(
+        f'description = "A log."\n[jobs.log]\npattern = "write"\nqueue_depth = 1\n{job}\n'
+    )
+    result = sb.qualify(volume, [suite], size="1M", duration=0.05)
+    sb.report(result, page := tmp_path / "page.md")
+    assert str(result).count("storbench durability") == says
+    assert page.read_text().count("storbench durability") == says
