@@ -345,7 +345,7 @@ def _held_on_each_host(check: Check, job: Result) -> Check:
     name, slowest = min(job.hosts.items(), key=lambda host: host[1].iops)
     if check.rule.allows(slowest.iops * len(job.hosts)):
         return check
-    return replace(check, breach=f"{name} is below the mark")
+    return replace(check, breach=f"host {name} is below the mark")
 
 
 def _what_ran_out(job: Result) -> str:

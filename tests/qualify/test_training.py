@@ -270,3 +270,19 @@ def test_a_cluster_shares_the_load(volume, bed, cli, minio, bucket, tmp_path):
     assert result.jobs["checkpoint-read"].bytes == 2 * 136 * MiB
     assert all(list(job.hosts) == ["a", "b"] for job in result.jobs.values())
     assert not keys(minio, bucket)
+
+
+@pytest.mark.full
+@pytest.mark.alone
+def test_one_slow_host_fails_a_cluster_whose_sum_would_pass(volume, bed, tmp_path):
+    device, directory = volume
+    cap, cluster = bed(io_cap(device, read_bytes=8 * MiB)), bed(dask_cluster())
+    cluster.add_worker("slow", prefix=cap.command())
+    cluster.add_worker("fast")
+    cluster.wait()
+    suite = small_suite(tmp_path, "256k", 80)
+    suite.write_text(suite.read_text().replace("90%", "55%"))
+    options = {"load": 2, "size": "4M", "duration": 1, "accept": NOISE}
+    result = sb.qualify(directory, suite, cluster=cluster.client, **options)
+    assert (result.verdict, result.capacity["small"]["carries"]) == ("fail", 1)
+    assert result.limits[0].breach == "host slow is below the mark"
