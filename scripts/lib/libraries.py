@@ -40,7 +40,8 @@ PREFIX = "storbench_"
 NOTICE = f"""\
 The libraries in storbench.libs come from these packages, whose recipes name their sources. Their
 licences are in the directories beside this file. Their code is unchanged, but their files are
-renamed and their symbols have the prefix {PREFIX}, by scripts/lib/libraries.py.
+renamed and their symbols have the prefix {PREFIX}, by scripts/lib/libraries.py. The file
+named libpsl is storbench's own scripts/lib/no_psl.c.
 
 """
 

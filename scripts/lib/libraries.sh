@@ -7,6 +7,8 @@ recipe=$(cat scripts/lib/{libraries.py,no_psl.c} | sha256sum | cut -c-12)
 make_libraries() {
 	local debian=
 	if [ "$1" = aarch64 ]; then
+		command -v apt-get >/dev/null ||
+			die "on aarch64 three libraries come from apt; without it, set STORBENCH_LIBRARIES=system"
 		debian=$2/debian
 		apt_unpack arm64 "$debian" libisal-dev liburing-dev libaio-dev
 	fi
