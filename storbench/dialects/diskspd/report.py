@@ -6,14 +6,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-import numpy as np
-
 import storbench
 from storbench.base.text import printable
 from storbench.dialects.diskspd.command import DiskSpdCommand
 from storbench.results.measurement import Metrics
 from storbench.results.result import Result
-from storbench.results.series import Floats, Latency
+from storbench.results.series import Floats, Latency, np
 from storbench.results.timeline import Timeline
 from storbench.workloads.labels import headline
 
