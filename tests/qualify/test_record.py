@@ -16,7 +16,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import storbench as sb
-from beds import MiB, loop_device, memory_file_system
+from beds import MiB, io_cap, loop_device, memory_file_system
+from beds.databases import postgres
 from beds.host import VENV_BIN, wait_until
 from storbench.base.units import parse_size
 from storbench.linux import counters
@@ -26,6 +27,8 @@ from storbench.qualification.recording import Recording, block_sizes
 from storbench.qualification.suite import load_suite
 
 SYNCED = {"pattern": "write", "engine": "sync", "fdatasync": 1, "size": "4M"}
+TPS = 150
+PGBENCH_CAPS = [(600, 1200), (150, 1200), (600, 300)]  # read and write IOPS
 
 
 def about(value):
@@ -329,3 +332,30 @@ def rates(device, seconds=3):
     time.sleep(seconds)
     done, elapsed = (device.counters() - before)._asdict(), time.monotonic() - start
     return {name: done[name] / elapsed for name in ("reads", "read_bytes", "writes", "write_bytes")}
+
+
+@pytest.mark.full
+@pytest.mark.alone
+def test_a_recording_of_pgbench_predicts_which_volume_slows_it(bed, tmp_path):
+    """With -s, it prints the table in docs/accuracy.md."""
+    device = bed(loop_device(1024 * MiB, fill=False))
+    directory, cap = bed(device.mounted()), bed(io_cap(device))
+    server = bed(postgres(directory, cap))
+    server.pgbench(3)  # until its buffers are full, and each transaction evicts a page
+    with program(server.pgbench_command(60, TPS), device):
+        recording = sb.record(directory, 20, suite := tmp_path / "pgbench.toml")
+    print(recording.text)
+
+    outcomes = []
+    for read_iops, write_iops in PGBENCH_CAPS:
+        cap.set(read_iops=read_iops, write_iops=write_iops)
+        with cap.inside():
+            result = sb.qualify(directory, suite, size="64M", duration="6s")
+        actual, capacity = server.pgbench(10, TPS), result.capacity["pgbench"]
+        print(f"| {read_iops:,} | {write_iops:,} | {result.verdict} | {capacity} | {actual} |")
+        print(result)
+        outcomes.append((result.verdict, actual.rate > 0.9 * TPS))
+        if result.verdict == "fail":
+            assert capacity["carries"] < 1
+
+    assert outcomes == [("pass", True), ("fail", False), ("fail", False)]
