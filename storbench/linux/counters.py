@@ -151,6 +151,9 @@ class ActivityCounter:
         disk = max(map(done_by, disks), key=lambda done: done["flush_ios"])
         done["flush_ios"], done["flush_ticks"] = disk["flush_ios"], disk["flush_ticks"]
         done["disk_write_ios"] = disk["write_ios"]
+        if all((whole_disk(device) / "md").exists() for device in own):
+            # Everywhere but on an md array, an empty flush counts as a write too.
+            done.update(write_ios=done["flush_ios"], write_ticks=done["flush_ticks"])
         self._totals = self._totals + done
         return self._totals
 

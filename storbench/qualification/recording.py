@@ -208,7 +208,8 @@ class Recording:
     @cached_property
     def text(self) -> str:
         lines = [
-            *_comment(f"Recorded by `storbench record`. {self.heading}"),
+            "# Written by `storbench record`.",
+            *_comment(self.heading),
             *(line for job in self.jobs.values() for line in _comment(f"- {job}", "  ")),
             *_comment(
                 "That is one unit of load. To hold another volume to it, and see the headroom:"
@@ -221,8 +222,9 @@ class Recording:
             "",
             f"description = {_string(f'The busiest period recorded on {self.path}.')}",
             f"source = {_string(f'The counters of {self._devices}, {self.started:%Y-%m-%d}')}",
-            'unit = "recorded loads"',
+            'unit = "times the recorded load"',
             "load = 1",
+            *([f"note = {_string(_AT_LIMIT)}"] if self.at_limit else []),
             "",
             *_comment("Each limit is twice the mean latency that was seen, and at least 1 ms."),
             "[defaults]",
@@ -233,12 +235,13 @@ class Recording:
         return "\n".join(lines) + "\n"
 
 
+_AT_LIMIT = "The recorded volume seemed to be at its limit, so the application may want more."
 _UNSEEN = (
     "What counters can't show: offsets, so I/O is taken for random unless it was large, merged or "
     "synced; the spread of sizes and latencies; bursts within the period; which I/Os wait for "
-    "which; syncs that shared a flush; reads that a cache answered; and a limit that held the "
-    "application back before its I/O reached the device. They count all of the device's I/O, "
-    "whoever made it."
+    "which; syncs that shared a flush, or any before Linux 5.5; reads that a cache answered; and "
+    "whether the application would have done more on a faster volume. They count all of the "
+    "device's I/O, whoever made it."
 )
 _JOURNAL = (
     "The writes include those of the file system's journal. The jobs overwrite in place, so ext4 "

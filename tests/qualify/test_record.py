@@ -291,12 +291,12 @@ def test_fio_under_a_cap_is_given_back_and_said_to_reach_it(
 ):
     cap.set(write_iops=800)
     fio = [peer("fio"), "--name=app", f"--filename={loop}", "--rw=randwrite", "--direct=1"]
-    fio += ["--bssplit=4k/50:32k/50", "--time_based", "--runtime=60", f"--rate_iops={rate or 0}"]
+    fio += ["--bs=12k", "--time_based", "--runtime=60", f"--rate_iops={rate or 0}"]
     with program(cap.command(*fio), loop):
         recording = sb.record(loop, 8, tmp_path / "app.toml")
 
     (job,) = recording.jobs.values()
-    assert (job.rate, job.size) == (about(rate or 800), about(18 * 1024))
+    assert (job.rate, job.size) == (about(rate or 800), about(12 * 1024))
     assert ("writes reached the cap of 800 IOPS" in recording.at_limit) == is_at_limit
     assert ("at its limit" in recording.text) == is_at_limit
 
@@ -337,25 +337,27 @@ def rates(device, seconds=3):
 @pytest.mark.full
 @pytest.mark.alone
 def test_a_recording_of_pgbench_predicts_which_volume_slows_it(bed, tmp_path):
-    """With -s, it prints the table in docs/accuracy.md."""
+    """With -s, it prints the figures in docs/accuracy.md."""
     device = bed(loop_device(1024 * MiB, fill=False))
     directory, cap = bed(device.mounted()), bed(io_cap(device))
     server = bed(postgres(directory, cap))
     server.pgbench(3)  # until its buffers are full, and each transaction evicts a page
     with program(server.pgbench_command(60, TPS), device):
-        recording = sb.record(directory, 20, suite := tmp_path / "pgbench.toml")
-    print(recording.text)
+        recording = sb.record(directory, 12, suite := tmp_path / "pgbench.toml")
+    print("", *recording.jobs.values(), sep="\n")
 
     outcomes = []
     for read_iops, write_iops in PGBENCH_CAPS:
         cap.set(read_iops=read_iops, write_iops=write_iops)
         with cap.inside():
-            result = sb.qualify(directory, suite, size="64M", duration="6s")
-        actual, capacity = server.pgbench(10, TPS), result.capacity["pgbench"]
-        print(f"| {read_iops:,} | {write_iops:,} | {result.verdict} | {capacity} | {actual} |")
-        print(result)
-        outcomes.append((result.verdict, actual.rate > 0.9 * TPS))
+            result = sb.qualify(directory, suite, size="64M", duration="4s")
+        capacity = result.capacity["pgbench"]
+        predicted = capacity["carries"] * TPS
+        paced, flat_out = server.pgbench(8, TPS).rate, server.pgbench(4).rate
+        print(read_iops, write_iops, result.verdict, capacity["gives_way"], sep=" | ", end=" | ")
+        print(f"{predicted:.0f} | {paced:.0f} | {flat_out:.0f}")
+        outcomes.append((result.verdict, paced > 0.9 * TPS))
         if result.verdict == "fail":
-            assert capacity["carries"] < 1
+            assert predicted == pytest.approx(paced, rel=0.3)
 
     assert outcomes == [("pass", True), ("fail", False), ("fail", False)]
