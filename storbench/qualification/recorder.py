@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from storbench.base import signals
 from storbench.base.errors import Interrupted, Refused, RunFailed, describe_error, refusals_about
-from storbench.base.options import parse_path, within
+from storbench.base.options import parse_path
 from storbench.base.outputs import check_writable, write_atomically
 from storbench.base.progress import Progress
 from storbench.base.units import parse_duration
@@ -22,7 +22,7 @@ from storbench.qualification.recording import FIGURES, Period, Recording
 from storbench.runner.progress import progress_for
 from storbench.runner.timeouts import probe_with_timeout
 
-MAX_SECONDS = 366 * 86400
+MAX_DAYS = 366
 # How long a load must last to be sustained: the longest of these that fits four times.
 _LENGTHS = (1, 2, 5, 10, 30, 60)
 _LEAST_IOS = 10  # in a whole recording; an idle file system makes a few
@@ -79,7 +79,9 @@ def record(
     """
     path, suite_path = parse_path(path), parse_path(suite_path)
     with refusals_about("duration"):
-        seconds = round(within(parse_duration, 1.0, MAX_SECONDS)(duration))
+        seconds = round(parse_duration(duration))
+        if not 1 <= seconds <= MAX_DAYS * 86400:
+            raise Refused(f"{duration!r} is out of range; use 1s to {MAX_DAYS}d")
     # Nothing is held open, so the volume can still be unmounted.
     storage = probe_with_timeout(lambda: storage_of(path))
     _check_counted(path, storage)

@@ -35,7 +35,7 @@ class Container:
     def run(self, *command, volumes, env=None, user=USER, directory="/", shm=True):
         """`volumes` maps places in the container to the host's directories, which it may write."""
         peers = [link.resolve().parents[1] for link in VENV_BIN.iterdir() if link.is_symlink()]
-        system = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/sys"]
+        system = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/sys", "/var/cache"]
         image = {*system, sys.prefix, sys.base_prefix, str(ROOT), *map(str, peers)}
         steps = ["mount -t tmpfs -o mode=755 none .", 'cd "$PWD"']
         steps += ["mkdir -p proc tmp var/tmp dev/shm", "mkdir -m 700 private"]

@@ -343,7 +343,7 @@ def test_a_recording_of_pgbench_predicts_which_volume_slows_it(bed, tmp_path):
     server = bed(postgres(directory, cap))
     server.pgbench(3)  # until its buffers are full, and each transaction evicts a page
     with program(server.pgbench_command(60, TPS), device):
-        recording = sb.record(directory, 12, suite := tmp_path / "pgbench.toml")
+        recording = sb.record(directory, 20, suite := tmp_path / "pgbench.toml")
     print("", *recording.jobs.values(), sep="\n")
 
     outcomes = []
@@ -356,6 +356,7 @@ def test_a_recording_of_pgbench_predicts_which_volume_slows_it(bed, tmp_path):
         paced, flat_out = server.pgbench(8, TPS).rate, server.pgbench(4).rate
         print(read_iops, write_iops, result.verdict, capacity["gives_way"], sep=" | ", end=" | ")
         print(f"{predicted:.0f} | {paced:.0f} | {flat_out:.0f}")
+        assert result.valid, str(result)
         outcomes.append((result.verdict, paced > 0.9 * TPS))
         if result.verdict == "fail":
             assert predicted == pytest.approx(paced, rel=0.3)
