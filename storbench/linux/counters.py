@@ -168,7 +168,7 @@ def _growth(then: dict[str, int], now: dict[str, int]) -> Counter[str]:
     """Between two close readings of `stat`. Nothing if the device was replaced by another."""
     growth: Counter[str] = Counter()
     for name, change in _change(then, now).items():
-        if name == "in_flight":
+        if name in ("in_flight", "msec"):  # which count nothing
             continue
         if change < 0 and not 0 <= change + _WRAP < _WRAP // 16:
             return Counter()

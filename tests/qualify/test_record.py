@@ -238,7 +238,7 @@ def wait_for_readings(pid, count):
 
 
 def test_an_idle_device_is_an_error_and_got_no_io_from_the_recording(bed, loop, cli):
-    directory = bed(loop.mounted())
+    directory = bed(loop.mounted(options="no_prefetch_block_bitmaps"))
     subprocess.run(["sync", "--file-system", directory], check=True)
     os.listdir(directory)
     before = loop.counters()
