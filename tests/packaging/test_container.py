@@ -21,8 +21,7 @@ def test_volume(storage_benchmark, storage_dir):
 def test_store(storage_benchmark, storbench_minio):
     storage_benchmark(sb.S3(storbench_minio.url, objects=4, object_size="4k", duration=0.2))
 """
-HOMES = {"unset": {}, "missing": {"HOME": "/home/none"}, "read-only": {"HOME": "/"}}
-HOMES["unreadable"] = {"HOME": "/private"}
+HOMES = {"missing": "/home/none", "read-only": "/", "unreadable": "/private"}
 ON_A_VOLUME = [
     f"storbench block /data --size 4M {QUICK} --save /out/r.json --op-log /out/ops",
     "storbench show /out/r.json",
@@ -34,6 +33,9 @@ ON_A_VOLUME = [
     "storbench fio --name=a --directory=/data --size=1m --direct=1 --write_lat_log=/out/a",
     "storbench diskspd -c4M -d1 -W0 -Sh /data/diskspd.dat",
     "storbench inspect /data",
+    "storbench durability /data --size 1M >/out/witness & "
+    "timeout 30 sh -c 'until test $(wc -l </out/witness) -gt 5; do sleep 0.2; done'",
+    "storbench durability /data --check /out/witness",
     "storbench record /data --duration 1s -o /out/app.toml 2>&1 | grep -q 'idle\\|Wrote'",
     "storbench clean",
 ]
@@ -41,6 +43,7 @@ ON_A_STORE = [
     f"storbench s3 s3://$BUCKET --op put --object-size 4k {QUICK}",
     "storbench validate s3://$BUCKET",
     "storbench validate $AWS_ENDPOINT_URL",
+    "storbench qualify s3://$BUCKET --suite checkpoint --size 4M",
     "storbench mc cp /data/tree/file local/$BUCKET/file",
     "storbench mc cp local/$BUCKET/file /out/file",
     "storbench warp get --host=${AWS_ENDPOINT_URL#*//} --access-key=$AWS_ACCESS_KEY_ID "
@@ -90,17 +93,17 @@ def test_with_nowhere_for_temporary_files_a_page_is_refused_before_the_run(pod):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("home", ["unset", "unreadable"])
-def test_every_command_works(pod, store, minio, bucket, home):
-    assert failures(pod, [*ON_A_VOLUME, *ON_A_STORE], store | HOMES[home]) == ""
+def test_every_command_works_with_no_home(pod, store, minio, bucket):
+    assert failures(pod, [*ON_A_VOLUME, *ON_A_STORE], store) == ""
     assert remains(minio, bucket) == ["file"]
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("home", ["missing", "read-only"])
-def test_what_would_write_in_a_home_works(pod, store, home):
+@pytest.mark.parametrize("home", HOMES.values(), ids=HOMES)
+def test_what_would_use_a_home_works(pod, store, home):
     page = f"{ON_A_STORE[0]} --report /out/store.html"
-    assert failures(pod, [page, "storbench clean"], store | HOMES[home]) == ""
+    lines = [page, "storbench mc cp /out/store.html local/$BUCKET/", "storbench clean"]
+    assert failures(pod, lines, store | {"HOME": home}) == ""
 
 
 @pytest.mark.full
