@@ -197,7 +197,6 @@ class Application:
             self.flat_out = self._try(self.jobs, "flat out", progress)
             if not self._objections:
                 self._bisect(self._bisection(self.flat_out), progress, task)
-        self.is_searched = True
 
     @property
     def _objections(self) -> list[Finding]:
@@ -207,16 +206,14 @@ class Application:
 
     def _bisect(self, bisection: Bisection, progress: Progress, task: Task) -> None:
         seconds, step = self._trial_seconds, self.search_step
-        is_open = self._is_open(bisection.start)
-        load = bisection.start if is_open else bisection.next_rate(self._outcomes)
-        while load and len(self.trials) < MAX_TRIALS:
+        while (load := self._next_load(bisection)) and len(self.trials) < MAX_TRIALS:
             done = min(len(self.trials) + 1, _USUAL_TRIALS - 1)
             task.relabel(step.label((step.seconds or 0) * (1 - done / _USUAL_TRIALS)))
             task.update(done)
             label = f"{load:,.10g} {self.suite.unit}"
             trial = self._try(self.stage(load, seconds), label, progress)
             self.trials.append(LoadTrial(load, self.judged(trial, load, seconds)))
-            load = bisection.next_rate(self._outcomes)
+        self.is_searched = not load
 
     def _try(self, jobs: Mapping[str, Load], label: str, progress: Progress) -> Result:
         seconds = self._trial_seconds
@@ -253,11 +250,13 @@ class Application:
         start, lowest = (max(bisection.rounded(load), least) for load in (start, lowest))
         return replace(bisection, start=start, lowest=lowest)
 
-    def _is_open(self, load: float) -> bool:
-        """Whether the run at the load that was asked for leaves this one undecided."""
-        if not self.asked:
-            return True
-        return load > self.asked if self.trials[0].is_met else load < self.asked
+    def _next_load(self, bisection: Bisection) -> float | None:
+        """The load that was asked for may be far off, so it counts only once trials reach it."""
+        if self.asked:
+            load = bisection.next_rate([(trial.load, trial.is_met) for trial in self.trials[1:]])
+            if load and (load > self.asked if self.trials[0].is_met else load < self.asked):
+                return load
+        return bisection.next_rate(self._outcomes)
 
     @property
     def _outcomes(self) -> list[Trial]:

@@ -32,7 +32,7 @@ from storbench.workloads.workload import Workload
 MAX_BYTES = 2**20
 MAX_JOBS = 100
 MAX_JOB_BYTES = 2**14  # with the defaults, which are parsed again for each job
-MAX_RATE = 1e9  # as for any job
+MAX_RATE = 10**9  # as for any job
 MAX_UNIT = 60
 _SHIPPED = Path(__file__).with_name("suites")
 _OPERATIONS = (

@@ -49,7 +49,7 @@ def capped(bed):
 def test_falling_behind_slow_storage_is_a_fail(bed, suite):
     disk = bed(nbd_file(read_delay=0.01))
     path = suite('unit = "units"\n[jobs.reads]\nengine = "sync"\nunit_rate = 1')
-    result = sb.qualify(disk.path, path, load=500, duration=0.15, accept=NOISE)
+    result = sb.qualify(disk.path, path, load="900M", duration=0.15, accept=NOISE)
     assert (result.verdict, result.find("rate-missed")) == ("fail", None)
     assert 0 < result.capacity["app"]["carries"] < 160
 
