@@ -47,6 +47,7 @@ from storbench.runner.progress import progress_for
 from storbench.workloads.block import Block
 
 _READ_SIZE = 2**20
+_ZEROS = bytes(BLOCK)
 # The name is gone, is another kind of file's, or leads to what the file system finds damaged.
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EUCLEAN, errno.EBADMSG)
 _UNREADABLE = (errno.EIO, errno.ENODATA, errno.EILSEQ, errno.EUCLEAN, errno.EBADMSG)
@@ -138,6 +139,11 @@ def _identify(path: str, header: WitnessHeader) -> LastingIdentity:
     if os.path.exists(path):
         probe_path(path)  # refuses what opening could block on, or act on
     found = lasting_identity(path)
+    if header.target == "device" and found.kind != "device":
+        raise Refused(
+            f"{path} is no device, and the witness's run wrote to one, as {header.path} "
+            f"({header.volume.place}); check that it is attached, and its name, which may be new"
+        )
     if (found.kind, found.uuid) != (header.volume.kind, header.volume.uuid):
         raise _elsewhere(path, header, found)
     return found
@@ -155,15 +161,20 @@ def _elsewhere(path: str, header: WitnessHeader, found: LastingIdentity) -> Refu
 
 
 class _State(enum.IntEnum):
-    """enum sb_block_state in csrc/block/verify.h, and then what kept a block from being read."""
+    """enum sb_block_state in csrc/block/verify.h, and then what is known without the verifier."""
 
     WHOLE = 0
     TORN = enum.auto()
     MISPLACED = enum.auto()
     ABSENT = enum.auto()
     LATER_RUN = enum.auto()  # since a run's key is its time
+    ZEROS = enum.auto()
     UNREADABLE = enum.auto()
     PAST_THE_END = enum.auto()
+
+
+# What a write that the cut interrupts can leave, besides the old block or the new. ABSENT is noise.
+_INTERRUPTED = (_State.TORN, _State.ABSENT, _State.UNREADABLE)
 
 
 class _Survey(NamedTuple):
@@ -190,6 +201,11 @@ def _check(path: str, witness: Witness, volume: LastingIdentity, context: RunCon
     if survey.states[STOP_BLOCK.start] == _State.WHOLE:
         found.end = STOPPED
     found.missing = file is None
+    if skipped := witness.skipped:
+        found.notes.append(
+            f"Skipped {plural(len(skipped), 'line')} of the witness, from line {skipped[0]:,}, as "
+            "damaged or another program's. Later lines cover the same writes."
+        )
     if witness.history:
         _tally(witness, survey, found)
     if any(found.damage.values()) and _State.LATER_RUN in survey.states:
@@ -241,11 +257,11 @@ def _read(file: int, header: WitnessHeader, survey: _Survey, context: RunContext
             for start in span[::_READ_SIZE]:
                 for offset, block in _blocks(file, start, min(_READ_SIZE, span.stop - start)):
                     context.check_interrupt()
-                    survey.states[offset // BLOCK], survey.generations[offset // BLOCK] = (
-                        _engine.identify_block(block, offset, header.run, region.file)
-                        if block
-                        else (_State.UNREADABLE, 0)
-                    )
+                    if block and block != _ZEROS:
+                        found = _engine.identify_block(block, offset, header.run, region.file)
+                    else:
+                        found = (_State.ZEROS if block else _State.UNREADABLE), 0
+                    survey.states[offset // BLOCK], survey.generations[offset // BLOCK] = found
                 task.update(start)
 
 
@@ -300,9 +316,9 @@ def _judge_region(region: Region, witnessed: int, survey: _Survey) -> tuple[int,
     acknowledged = max(witnessed, newest)
     due = turns + (acknowledged - 1 - turns) // count * count  # negative if it has had no write
     is_whole = states == _State.WHOLE
-    # One write may have been under way, and may have left anything in its block.
     under_way = acknowledged + (newest == acknowledged and bool(is_whole[newest % count]))
-    is_judged = (due >= 0) & ((turns != under_way % count) | (states == _State.PAST_THE_END))
+    is_excused = (turns == under_way % count) & np.isin(states, _INTERRUPTED)
+    is_judged = (due >= 0) & ~is_excused
     is_stale = is_whole & (held < due)
     return acknowledged, {
         "lost": turns[is_judged & (states >= _State.ABSENT)],

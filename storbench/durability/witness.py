@@ -6,7 +6,8 @@ It is a stored format, and so is the place of each write, which follows from its
 import io
 import json
 import os
-from collections.abc import Iterator
+from array import array
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import Annotated, Any, BinaryIO, Literal, NamedTuple, TextIO, TypeAlias
 
@@ -79,6 +80,7 @@ class Witness(NamedTuple):
     header: WitnessHeader
     history: list[Synced]  # the lines that added writes; the older, the fewer of them
     end: str
+    skipped: Sequence[int]  # the lines between its own that are damaged, or another program's
 
 
 def as_line(entry: WitnessHeader | Synced) -> bytes:
@@ -125,7 +127,7 @@ def _check_size(size: int) -> None:
 
 def _parse(text: TextIO) -> Witness:
     entries = _entries(text)
-    header = next(entries, None)
+    _, header = next(entries, ([], None))
     if header is None:
         raise Refused(
             "it is empty, or is no witness; give what `storbench durability` wrote to standard "
@@ -134,11 +136,11 @@ def _parse(text: TextIO) -> Witness:
     if not isinstance(header, WitnessHeader):
         raise Refused("its first line is missing or damaged; give the witness as it was written")
     history, end, counts = [], "", [0] * THREADS
-    for entry in entries:
-        if entry.run != header.run:
-            raise Refused("it holds more than one run; give the lines of one")
-        if isinstance(entry, WitnessHeader):
-            continue
+    skipped = array("Q")
+    for passed_over, entry in entries:
+        if isinstance(entry, WitnessHeader) or entry.run != header.run:
+            raise Refused("it holds more than one run, or the same one twice; give one, once")
+        skipped.extend(passed_over)
         end = entry.end or end
         if entry.synced != counts:
             if any(map(int.__lt__, entry.synced, counts)):
@@ -149,32 +151,36 @@ def _parse(text: TextIO) -> Witness:
             counts = entry.synced
         if len(history) > _MOST_KEPT:
             history = _thinned(history)
-    return Witness(header, history, end)
+    return Witness(header, history, end, skipped)
 
 
-def _entries(text: TextIO) -> Iterator[WitnessHeader | Synced]:
-    """It passes over what is not a whole line of ours, and over what a terminal put around one."""
+def _entries(text: TextIO) -> Iterator[tuple[list[int], WitnessHeader | Synced]]:
+    """Each whole line of ours, without what a terminal put around it, after those passed over."""
     decode = msgspec.json.Decoder(Synced).decode
     size = last_entry = number = 0
+    passed_over: list[int] = []
     while line := text.readline(_MOST_NOISE):
         size, number = size + len(line), number + 1
         _check_size(size)
         if size - last_entry > _MOST_NOISE:
             raise Refused(f"it is no witness: {format_size(_MOST_NOISE)} of it has no line of one")
         own = line[line.find("{") : line.rfind("}") + 1]
+        entry: WitnessHeader | Synced | None = None
         try:
             if '"synced"' in own:
-                yield decode(own)
+                entry = decode(own)
             elif '"storbench durability"' in own:
                 forms.check_format(data := json.loads(own), FORMAT)
-                yield forms.convert(data, WitnessHeader)
-            else:
-                continue
+                entry = forms.convert(data, WitnessHeader)
         except msgspec.ValidationError as error:
             raise Refused(f"line {number:,} is damaged: {error}") from None
         except (msgspec.DecodeError, json.JSONDecodeError):
-            continue
-        last_entry = size
+            pass
+        if entry:
+            yield passed_over, entry
+            last_entry, passed_over = size, []
+        elif line.strip() and not line.startswith("storbench: "):
+            passed_over.append(number)
 
 
 def _thinned(history: list[Synced]) -> list[Synced]:

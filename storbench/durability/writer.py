@@ -7,9 +7,10 @@ import signal
 import stat
 import time
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from glob import glob
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +33,8 @@ from storbench.durability.witness import (
     WitnessHeader,
     as_line,
 )
-from storbench.linux.process import boot_id
-from storbench.linux.storage import find_storage, key_of_file, lasting_identity, storage_of
+from storbench.linux.process import boot_id, process_ids, read_text
+from storbench.linux.storage import lasting_identity, storage_of
 from storbench.local import in_use, marks
 from storbench.local.block_engine import start_load
 from storbench.local.held import plain_names, route_to
@@ -90,10 +91,10 @@ def _describe(workload: Block) -> WitnessHeader:
     if not LEAST_SIZE <= size <= MOST_SIZE:
         limits = f"{format_size(LEAST_SIZE)} to {format_size(MOST_SIZE)}"
         raise Refused(f"size: {format_size(size)} is out of range; use {limits}")
-    if _holds_output(path):
+    if any(_is_stored_with(output, path) for output in _outputs()):
         raise Refused(
-            f"standard output is on the same storage as {path}, where a cut could take the witness "
-            "with the data; send it to another machine, as in "
+            f"standard output goes to the same storage as {path}, where a cut could take the "
+            "witness with the data; send it to another machine, as in "
             f"`ssh HOST storbench durability {path} > witness.jsonl`"
         )
     return WitnessHeader(
@@ -108,12 +109,25 @@ def _describe(workload: Block) -> WitnessHeader:
     )
 
 
-def _holds_output(path: str) -> bool:
-    output = os.fstat(_OUTPUT)
-    if stat.S_ISREG(output.st_mode) and output.st_dev == os.stat(path).st_dev:
+def _outputs() -> Iterator[str]:
+    """Standard output, and the files of a `tee` that reads it.
+
+    What any other reader has open may have nothing to do with the witness.
+    """
+    yield (output := route_to(_OUTPUT))
+    for pid in process_ids():
+        with suppress(OSError):  # it has ended, or is another user's
+            is_tee = read_text(f"/proc/{pid}/comm") == "tee\n"
+            if is_tee and os.path.samefile(f"/proc/{pid}/fd/0", output):
+                yield from glob(f"/proc/{pid}/fd/[3-9]")
+
+
+def _is_stored_with(output: str, path: str) -> bool:
+    status = os.stat(output)
+    if stat.S_ISREG(status.st_mode) and status.st_dev == os.stat(path).st_dev:
         return True
-    is_stored = stat.S_ISREG(output.st_mode) or stat.S_ISBLK(output.st_mode)
-    return is_stored and storage_of(path).is_shared_with(find_storage(*key_of_file(_OUTPUT)))
+    is_stored = stat.S_ISREG(status.st_mode) or stat.S_ISBLK(status.st_mode)
+    return is_stored and storage_of(path).is_shared_with(storage_of(output))
 
 
 class _WitnessOutput:

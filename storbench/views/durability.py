@@ -48,5 +48,10 @@ def _basis(found: Durability) -> Iterator[str]:
             "storage, so a loss of just the newest could not show, and the cut came later than "
             "the witness says."
         )
+    elif found.verdict == "pass" and not found.end:
+        yield (
+            "The writer's last moments have no witness, so a disk that loses only its newest 20 "
+            "or so writes can pass: cut several times."
+        )
     if found.end not in ("", STOPPED):
         yield f"The writer ended with: {found.end}"

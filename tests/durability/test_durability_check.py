@@ -82,6 +82,21 @@ def test_each_kind_of_damage_is_counted_and_the_data_stays(recorded, kind, lines
         found.require()
 
 
+@pytest.mark.parametrize(
+    ("left", "verdicts"),
+    [("lost", {"fail"}), ("misplaced", {"fail"}), ("torn", {"fail", "pass"})],
+)
+def test_a_write_under_way_excuses_a_torn_block_but_no_other(recorded, left, verdicts):
+    """One of a thread's 15 blocks was being written over."""
+    found = set()
+    for number in range(1, 16):
+        data = bytearray(recorded.data)
+        data[number * BLOCK : (number + 1) * BLOCK] = DAMAGE[left](recorded, number)
+        recorded.file.write_bytes(data)
+        found.add(checked(recorded.directory, recorded.witness).verdict)
+    assert found == verdicts
+
+
 def test_it_says_how_far_back_the_losses_go(recorded):
     lines = [json.loads(line) for line in recorded.witness.splitlines()[1:]]
     recorded.file.write_bytes(recorded.earlier)
@@ -115,17 +130,41 @@ def test_a_witness_is_read_as_it_was_saved(recorded, form, tmp_path):
     assert not recorded.file.exists()
 
 
+@pytest.mark.parametrize("damage", [b'{"run":17,"seconds":0.1,"synced":[1,}', b"\0\0\0", b"junk"])
+def test_damage_within_a_witness_is_named_and_later_lines_make_up_for_it(recorded, damage):
+    lines = recorded.witness.splitlines()
+    whole = checked(recorded.directory, b"A banner\n" + b"\n\n".join(lines) + b'\n{"ru')
+    recorded.file.write_bytes(recorded.data)
+    lines[2:4] = damage, damage
+    found = checked(recorded.directory, b"\n".join(lines))
+    assert (found.verdict, found.acknowledged) == ("pass", whole.acknowledged)
+    assert "Skipped 2 lines of the witness, from line 3," in str(found)
+    assert "Skipped" not in str(whole)
+
+
+def test_a_pass_says_what_the_witness_could_not_see(recorded):
+    last = json.loads(recorded.witness.splitlines()[-1]) | {"end": "EIO on a sync"}
+    assert "cut several times" in " ".join(
+        str(checked(recorded.directory, recorded.witness)).split()
+    )
+    recorded.file.write_bytes(recorded.data)
+    found = checked(recorded.directory, recorded.witness + json.dumps(last).encode())
+    assert (found.verdict, "several" in str(found)) == ("pass", False)
+
+
 WRONG = {
     "it is empty": lambda r: b"",
     "is no witness": lambda r: bytes(2 * MiB),
     "first line": lambda r: r.witness.split(b"\n", 1)[1],
     "more than one run": lambda r: r.witness + r.with_header(run=5),
+    "the same one twice": lambda r: r.witness * 2,
     "upgrade storbench": lambda r: r.with_header(format=2),
     "counts go down": lambda r: r.witness + r.witness.splitlines(True)[1],
     "line 2 is damaged": lambda r: r.witness.replace(b'"synced":[', b'"synced":[-1,'),
     "run is .*, not a whole number": lambda r: r.with_header(run="../precious"),
     "size is wrong": lambda r: r.with_header(size=2**50),
     "another file system": lambda r: r.with_header(volume=["xfs", "00", "/"]),
+    "is no device": lambda r: r.with_header(target="device", volume=["device", "", "1 bytes"]),
 }
 
 

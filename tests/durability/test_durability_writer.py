@@ -182,6 +182,24 @@ def test_a_witness_on_the_volume_under_test_is_refused(volume):
     assert not list((volume / "data").iterdir())
 
 
+def test_a_witness_that_tee_puts_on_the_volume_is_refused(volume, tmp_path):
+    def tee(file):
+        process = subprocess.Popen(["tee", file], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+        wait_until(file.exists, "tee")
+        return process
+
+    with tee(volume / "witness") as reader:
+        command = [*COMMAND, volume, "--size", "64k"]
+        done = subprocess.run(command, stdout=reader.stdin, stderr=subprocess.PIPE, timeout=20)
+        assert (done.returncode, b"same storage" in done.stderr) == (2, True)
+        with (
+            tee(tmp_path / "witness") as other,
+            writing(volume, "--size", "64k", stdout=other.stdin, reads=False),
+        ):
+            pass
+    assert sb.check_durability(volume, tmp_path / "witness").verdict == "pass"
+
+
 @pytest.mark.full
 def test_a_witness_on_another_partition_of_the_disk_is_refused(bed):
     tested, other = bed(loop_device(partitions=2)).partitions
