@@ -30,7 +30,7 @@ LEAST_SIZE = 64 * 2**10
 MOST_SIZE = 16 * 2**30
 STOPPED = "stopped"
 
-MOST_BYTES = 8 * 2**30  # of a witness: over three weeks of lines
+MOST_BYTES = 8 * 2**30  # of a witness: some six days of lines
 _MOST_NOISE = 2**20  # characters in a row that are no part of it, such as a login banner
 _MOST_KEPT = 8192  # lines
 _PRECISION = 0.01  # of a line's age, once lines are dropped

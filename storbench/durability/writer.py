@@ -47,9 +47,9 @@ from storbench.workloads.block import Block
 
 DEFAULT_SIZE = 64 * 2**20
 # Flat out, a small volatile cache would hold nothing but writes that the witness has yet to hear
-# of. At this pace it is some 20 writes behind.
+# of. At this pace it is some 5 writes behind.
 _RATE = 1000  # writes per second
-_PERIOD = 0.02  # seconds between lines
+_PERIOD = 0.005  # seconds between lines
 _LINGER = 5.0  # seconds of load after the witness is lost, since the network may go first in a cut
 _DRAIN = 5.0  # seconds in which storage must answer, for a stop to be a clean one
 _LAST_LINE = 1.0  # seconds that the end waits for a slow reader
@@ -224,7 +224,7 @@ class _Writer:
         _release(load)
         self._began = time.monotonic()
         while not (self._output.delivered and all(self._collect(load))):
-            load.wait(_PERIOD / 4)
+            load.wait(_PERIOD)
             self._context.check_interrupt()
             if failure := load.counts().failure or self._output.lost:
                 raise PreparationFailed(failure)

@@ -50,8 +50,8 @@ def _basis(found: Durability) -> Iterator[str]:
         )
     elif found.verdict == "pass" and not found.end:
         yield (
-            "The writer's last moments have no witness, so a disk that loses only its newest 20 "
-            "or so writes can pass: cut several times."
+            "The writer's last moments have no witness, so a disk that loses only its last few "
+            "writes can pass: cut several times."
         )
     if found.end not in ("", STOPPED):
         yield f"The writer ended with: {found.end}"

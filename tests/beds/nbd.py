@@ -156,8 +156,8 @@ class SmallCache:
             os.pwrite(image, left, offset)
 
     def _perform(self, image, kind, offset, size, data):
-        self._write_back(image, lambda at, held: at < offset + size and offset < at + len(held))
         if kind == self._READ:
+            self._write_back(image, lambda at, held: at < offset + size and offset < at + len(held))
             return os.pread(image, size, offset)
         if kind == self._WRITE:
             self._held.append((offset, data))
