@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, islice
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 from storbench.base.errors import Refused
 from storbench.base.findings import Finding, finding, reread, stopped_early
+from storbench.base.forks import owned
 from storbench.base.units import format_duration, format_size, plural
 from storbench.files import named
 from storbench.files.engine import (
@@ -28,7 +30,16 @@ from storbench.linux.mounts import IN_MEMORY
 from storbench.linux.process import available_memory
 from storbench.linux.storage import Storage, storage_of
 from storbench.local import scratch
-from storbench.local.caches import FASTER_THAN_STORAGE, DataTransfer, judge, service
+from storbench.local.caches import (
+    FASTER_THAN_STORAGE,
+    LARGE_OP,
+    DataTransfer,
+    Probe,
+    Timing,
+    judge,
+    service,
+    time_singly,
+)
 from storbench.local.held import Held, holding, plain_names, route_to
 from storbench.local.preflight import check_buffers
 from storbench.local.regions import share_of
@@ -36,7 +47,7 @@ from storbench.local.traffic import Meter, StorageRoute, top_of
 from storbench.results.checks import with_read_back
 from storbench.results.result import Result
 from storbench.runner.context import RunContext
-from storbench.runner.driver import Driver, Job
+from storbench.runner.driver import Driver, Job, probe
 from storbench.runner.engine import run_setup
 from storbench.workloads.files import (
     CHANGING,
@@ -284,7 +295,8 @@ class FilesJob(Job):
     def finish(self, result: Result) -> Result:
         if result.details["abandoned"]:
             self.context.cancellation.stuck.set()
-        result = examine(result, self.declared, self.route, self.free_inodes)
+        singly = partial(self._time_singly, result)
+        result = examine(result, self.declared, self.route, self.free_inodes, singly)
         result = result.with_findings(_unfinished(result, self.workload))
         is_whole = result.status == "complete" and not result.errors
         if not (self.workload.verify and "create" in result and is_whole):
@@ -292,6 +304,14 @@ class FilesJob(Job):
         return with_read_back(
             result, partial(self._read_back, shares_left(self.load)), "files_read_back"
         )
+
+    def _time_singly(self, result: Result, transfer: DataTransfer) -> Timing | None:
+        """Small direct reads of one of our files, if those are too large to show a cache."""
+        tree, size = _fixed_tree(self.declared), min(self.workload.sizes, default=0)
+        is_direct_read = transfer.op == "read" and transfer.direct and result.status == "complete"
+        if not (tree and is_direct_read and _makes_files(self.declared) and size >= LARGE_OP):
+            return None
+        return probe(self.workload, partial(_time_reads, tree, size, transfer), self.context)
 
     def _read_back(self, left: Sequence[Share]) -> Result:
         """What is checked must come from the storage, so it is synced first."""
@@ -304,6 +324,16 @@ class FilesJob(Job):
         load = start_load(reader, Tree(), self.changing, shares, reads_back=True)
         total = sum(share.tail - share.head for share in shares) * fmean(self.workload.sizes)
         return run_setup(load, self.context, "reading back", round(total))
+
+
+def _time_reads(tree: Tree, size: int, transfer: DataTransfer) -> Timing | None:
+    offsets = range(0, size - DIRECT_UNIT, DIRECT_UNIT)
+    for name in walk(route_to(tree.root), wants_files=True):
+        flags = os.O_RDONLY | os.O_DIRECT | os.O_NOFOLLOW
+        with suppress(OSError), owned(os.open(name, flags, dir_fd=tree.root)) as file:
+            if os.fstat(file).st_size >= size:  # and so not the marker
+                return time_singly(file, offsets, DIRECT_UNIT, transfer._replace(calls=1))
+    return None
 
 
 def _home(workload: Files) -> str:
@@ -407,7 +437,7 @@ def check_room(sets: Iterable[tuple[Files, int]]) -> None:
 
 
 def examine(
-    result: Result, workload: Files, route: StorageRoute, free_inodes: int | None
+    result: Result, workload: Files, route: StorageRoute, free_inodes: int | None, singly: Probe
 ) -> Result:
     """The result with its storage described, and the findings. `workload` is as declared."""
     (stack,) = route.stacks  # a files job has one path
@@ -415,7 +445,7 @@ def examine(
     read = sum(thread.device_read for thread in result.threads)
     # A file system that is not local reports no I/O to the kernel's counters.
     is_counted = top.is_countable or top.file_system in IN_MEMORY
-    cached, details = judge(result, route, list(_transfers(result, workload, read)))
+    cached, details = judge(result, route, list(_transfers(result, workload, read)), singly)
     findings = [
         *cached,
         *_reread(result, top),

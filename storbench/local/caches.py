@@ -22,6 +22,7 @@ FASTER_THAN_STORAGE = 15e-6  # seconds; no disk or network answers a call this s
 _THROUGH_A_LAYER = 100e-6  # a FUSE pass-through or a loop device, which adds waiting of its own
 _COPYING = 5e9  # bytes per second
 _MEDIAN_TO_FASTEST = 5  # at most, for calls that memory answers: waking a server varies that much
+LARGE_OP = 2**20  # bytes; a layer splits and copies it, so its latency can't rule out memory
 _PROBE_SECONDS, _PROBE_CALLS = 0.2, 1000  # at most
 
 
@@ -45,6 +46,7 @@ class Timing(NamedTuple):
     fastest: float
     median: float
     size: float
+    calls: int
 
 
 Probe = Callable[[DataTransfer], Timing | None]
@@ -165,18 +167,18 @@ def _memory_latency(
     per_call = hops * _THROUGH_A_LAYER if is_followed else FASTER_THAN_STORAGE
     slack = math.inf if is_followed else _MEDIAN_TO_FASTEST
 
-    def limit(size: float) -> float:
-        return transfer.calls * per_call + size / _COPYING
+    def limit(size: float, calls: int = transfer.calls) -> float:
+        return calls * per_call + size / _COPYING
 
     size = timed[0].bytes / timed[0].ops
     median = sum(each.latency.p50 for each in timed)
     turn = median / _in_flight(result)  # if they were served one at a time
-    if turn > slack * limit(size):
+    if turn > slack * limit(size) and size < LARGE_OP:
         return 0
     # Storage that serves many at once has as short a turn. Only a lone operation tells them apart.
     alone = probe(transfer) if probe else None
     if alone:
-        fastest, most = alone.fastest, limit(alone.size)
+        fastest, most = alone.fastest, limit(alone.size, alone.calls)
         is_typical = alone.median < slack * most
     else:
         fastest = sum(each.latency.min for each in timed)
@@ -240,4 +242,6 @@ def time_singly(file: int, span: range, size: int, transfer: DataTransfer) -> Ti
                 if "sync" in transfer.series:
                     os.fdatasync(own)
             times.append(time.perf_counter() - began)
-    return Timing(min(times), sorted(times)[len(times) // 2], size) if times else None
+    if not times:
+        return None
+    return Timing(min(times), sorted(times)[len(times) // 2], size, transfer.calls)

@@ -131,7 +131,7 @@ class Application:
             rules = self.rules[name]
             pacing = {key: rules.options[key] for key in PACING_OPTIONS if key in rules.options}
             units = load / (job.prepared.hosts if job.prepared else 1)
-            if rules.scale_depth:
+            if self.suite.whole_units and self.suite.kind == "objects":  # each has its readers
                 job = _with_depth_for(units, job)
             rate = max(units * rules.unit_rate, _LEAST_OPS / seconds, 0.001)
             pacing["max_rate" if rules.mark else "rate"] = min(rate, MAX_RATE)
@@ -353,6 +353,8 @@ def _what_ran_out(job: Result) -> str:
         return "pauses outlast the prefetch"
     if not _has_queued(job):
         depth = f" at a depth of {job.options.depth:,}" if job.options.depth > 1 else ""
+        if depth and has_large_ops([job]):  # an evenly shared cap looks like a fixed latency
+            return f"{direction} throughput runs out{depth}".lstrip()
         return f"{'sync' if job.syncs else direction} latency sets the limit{depth}".lstrip()
     what = "throughput runs" if has_large_ops([job]) else "IOPS run"
     return f"{direction} {what} out first".lstrip()

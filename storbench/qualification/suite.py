@@ -90,7 +90,6 @@ class SavedJob(Struct):
     unit_rate: int | float | str | UnsetType = UNSET
     mark: int | float | str | UnsetType = UNSET
     unless_load: _TomlBoolean = False
-    scale_depth: _TomlBoolean = False
 
 
 @dataclass(frozen=True)
@@ -104,7 +103,6 @@ class SuiteJob:
     unit_rate: float  # operations per second for one unit of load; 0 if it runs in turn
     mark: float  # the share of its rate that it must achieve; 0 if it must keep up
     unless_load: bool  # it is left out when a load is asked for
-    scale_depth: bool  # its depth is that of one unit
 
 
 @dataclass(frozen=True)
@@ -245,14 +243,11 @@ def _job(kind: str, options: dict[str, Any]) -> SuiteJob:
         unit_rate=_amount("unit_rate", saved.unit_rate, within(parse_rate, 0.001, MAX_RATE)),
         mark=_amount("mark", saved.mark, within(parse_share, 0.01, 1.0)),
         unless_load=bool(saved.unless_load),
-        scale_depth=bool(saved.scale_depth),
     )
     if job.unit_rate:
         _check_paced(job)
     elif job.mark:
         raise Refused("mark is a share of unit_rate; give that too")
-    elif job.scale_depth:
-        raise Refused("scale_depth applies only with a unit_rate; give that too")
     return job
 
 

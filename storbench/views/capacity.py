@@ -1,6 +1,7 @@
 """How much of an application's load the storage carries, in sentences, and the trials behind it."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -32,7 +33,8 @@ def verdict_on_load(result: Result, suite: str) -> str:
     """What follows the name of the storage, such as "carries 200 commits per second"."""
     capacity, checks = result.capacity[suite], own_checks(result, suite)
     asked, carries = _amount(capacity["asked"]), capacity["carries"]
-    verb, load = _verb(result, suite), f"{asked} {capacity['unit']}{_at_mark(result, suite)}"
+    unit = _unit_for(capacity["asked"], capacity["unit"])
+    verb, load = _verb(result, suite), f"{asked} {unit}{_at_mark(result, suite)}"
     if result.verdict != "invalid" and all(check.holds for check in checks):
         latency = next((check for check in checks if check.rule.metric.is_latency), None)
         beside = f" with {_latency_name(latency)} of {latency.measured}" if latency else ""
@@ -55,11 +57,16 @@ def verdict_on_load(result: Result, suite: str) -> str:
 def capacity_sentence(result: Result, suite: str) -> str:
     """Without a verdict. It follows the name of the storage too."""
     capacity = result.capacity[suite]
-    unit = f"{capacity['unit']}{_at_mark(result, suite)}"
+    unit = _unit_for(capacity["carries"], capacity["unit"]) + _at_mark(result, suite)
     if capacity["carries"] is None:
         return f"has no known capacity in {unit}{_why(capacity)}."
     amount = _estimate(result, suite) if capacity["carries"] else "no"
     return f"{_verb(result, suite)} {amount} {unit}{_why(capacity)}.{_busy(result, suite)}"
+
+
+def _unit_for(load: float | None, unit: str) -> str:
+    """For a load of 1, in the singular if its first word is plainly a regular plural."""
+    return re.sub(r"^(\w*[^\Weisu])s\b", r"\1", unit) if load == 1 else unit
 
 
 def _busy(result: Result, suite: str) -> str:

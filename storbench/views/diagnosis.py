@@ -20,6 +20,7 @@ from storbench.views.document import VERDICT_TONES, Document, Paragraph, Table
 from storbench.workloads.labels import direction_of
 
 _FIGURES = {"iops": "IOPS", "throughput": "throughput", "mean": "latency"}
+_LEAST_SCALED_SECONDS = 1.0
 _SAME_RATE = 0.1  # how far a short trial may be from its job's rate
 _MOST_NAMED = 3  # failed limits that get a sentence; the table of limits has them all
 _VALIDATED = {"ok": "passed", "setting": "needed a boto3 setting", "unsupported": "unsupported"}
@@ -198,12 +199,22 @@ def _scaled_times(result: Result) -> Iterator[str]:
             f"{_length(job.seconds * full / job.bytes)} to {direction_of(job.options)}"
             for job in jobs
         )
-        subject = f"A {format_decimal_size(full)} {suite}"
+        subject, size = f"A {format_decimal_size(full)} {suite}", format_size(moved)
         if math.isclose(moved, full, rel_tol=0.001):
             yield f"{subject} took {times}."
         else:
-            scaled = f"scaled {'up' if moved < full else 'down'} from {format_size(moved)}"
+            scaled = f"scaled {'up' if moved < full else 'down'} from {size}"
             yield f"{subject} would take {times}, by an estimate {scaled}."
+            if any(check.rule.is_deadline for check in result.limits):
+                yield f"Limits on seconds apply to that {size}."
+        shortest = min(job.seconds for job in jobs)
+        if moved < full and shortest < _LEAST_SCALED_SECONDS:
+            yield (
+                f"It moved in as little as {_length(shortest)}, so a burst or a cache may have "
+                "made the estimate far too low."
+            )
+        if any(job.find("client-bound") for job in jobs):
+            yield "The client was short of CPU, so the storage may be faster."
 
 
 def _deliveries(result: Result, checks: Sequence[Check]) -> list[Delivery]:
@@ -244,7 +255,8 @@ def _answer(result: Result, verdict: Verdict, deliveries: Sequence[Delivery]) ->
     if verdict.failures:
         return verdict.summary
     if verdict.outcome == "invalid":
-        causes = [INVALIDATING.get(found.code, found.code) for found in result.invalidating()]
+        words = {**INVALIDATING, "client-bound": "the client ran out of CPU"}
+        causes = [words.get(found.code, found.code) for found in result.invalidating()]
         if result.status != "complete":
             causes = ["it did not complete"]
         why = f": {'; '.join(dict.fromkeys(causes))}" if causes else ""
@@ -398,7 +410,8 @@ def _application(result: Result, job: str) -> str:
 
 def _held(result: Result, checks: Sequence[Check]) -> Iterator[str]:
     rates = [check for check in checks if check.rule.is_least_rate]
-    names = {name for check in rates or checks for name in check.rule.metric.parts(result)}
+    lasting = rates or [check for check in checks if not check.rule.is_deadline]
+    names = {name for check in lasting for name in check.rule.metric.parts(result)}
     jobs = {name: job for name, job in result.jobs.items() if name in names and job.seconds}
     if not jobs:
         return

@@ -7,7 +7,14 @@ import pytest
 import storbench as sb
 
 
-@pytest.mark.parametrize(("prefetch", "lost"), [(None, 0.95), ("400ms", 0.6), ("5s", 0)])
+@pytest.mark.parametrize(
+    ("prefetch", "lost"),
+    [
+        ("400ms", 0.6),
+        pytest.param(None, 0.95, marks=pytest.mark.full),
+        pytest.param("5s", 0, marks=pytest.mark.full),
+    ],
+)
 def test_a_stall_is_lost_beyond_the_prefetch(faulty, prefetch, lost):
     faulty.inject("get", lambda exchange: (time.sleep(1), exchange.serve()), turns={3})
     job = sb.S3("s3://faulty", object_size=10, objects=2, concurrency=1, ops=30)

@@ -11,7 +11,9 @@ import pytest
 import storbench as sb
 from beds import MiB, io_cap, loop_device, memory_file_system
 from beds.cluster import dask_cluster
+from beds.fuse import bindfs
 from storbench.qualification.run import Qualification
+from storbench.views.capacity import capacity_sentence
 
 NOISE = "client-stalled"
 # From MLPerf Storage 2.0: a sample's bytes, the batch, an H100's step in seconds, and the mark.
@@ -29,7 +31,6 @@ model = "Tiny"
 object_size = "{size}"
 unit_rate = {rate}
 concurrency = 2
-scale_depth = true
 prefetch = "100ms"
 mark = "90%"
 """
@@ -130,6 +131,10 @@ def test_a_checkpoint_is_written_once_synced_and_read_from_the_device(volume, tm
     amount, unit = re.search(scaled, answer(result)).groups()
     seconds = float(amount) * {"s": 1, "min": 60, "h": 3600}[unit]
     assert seconds == pytest.approx(write.seconds * 105e9 / (32 * MiB), rel=0.05)
+    assert "Limits on seconds apply to that 32 MiB" in answer(result)
+    assert "was held for" not in answer(result)
+    is_brief = min(job.seconds for job in result.jobs.values()) < 1
+    assert ("a burst or a cache" in answer(result)) == is_brief
     result.save(tmp_path / "saved.json")
     assert str(sb.load(tmp_path / "saved.json")) == str(result)
     assert [path.name for path in directory.iterdir()] == ["lost+found"]
@@ -147,6 +152,50 @@ def test_memory_gives_no_times_and_no_capacity(bed, tmp_path):
     result = sb.qualify(bed(memory_file_system("tmpfs")), suites, load=1, size="8M", duration=0.3)
     assert (result.verdict, result.capacity["small"]["carries"]) == ("invalid", None)
     assert all(job.find("cached") for job in result.jobs.values())
+    assert "would take" not in answer(result)
+
+
+@pytest.mark.full
+@pytest.mark.alone
+def test_a_mount_that_ignores_direct_io_gives_no_times_and_no_capacity(volume, bed):
+    suites, directory = ["training-resnet50", "checkpoint"], bed(bindfs(volume[1]))
+    result = sb.qualify(directory, suites, load=1, size="64M", duration=0.3, accept=NOISE)
+    assert (result.verdict, result.capacity[suites[0]]["carries"]) == ("invalid", None)
+    assert result.jobs["checkpoint-read"].find("cached")
+    assert "would take" not in answer(result)
+
+
+@pytest.mark.parametrize(
+    "suite",
+    ["training-cosmoflow", *(pytest.param(s, marks=pytest.mark.full) for s in list(MODELS)[:2])],
+)
+def test_each_model_runs_in_a_directory_and_leaves_nothing(volume, bed, tmp_path, suite):
+    device, directory = volume
+    with bed(io_cap(device, read_bytes=300e6 if "unet" in suite else 50e6)).inside():
+        size = "140M" if "unet" in suite else "12M"
+        result = sb.qualify(directory, suite, size=size, duration=0.3, accept=NOISE)
+    assert result.valid
+    assert device.counters().read_bytes >= result.bytes > 0
+    assert "latency sets the limit" not in answer(result)
+    result.save(tmp_path / "saved.json")
+    assert str(sb.load(tmp_path / "saved.json")) == str(result)
+    assert [path.name for path in directory.iterdir()] == ["lost+found"]
+
+
+@pytest.mark.parametrize(
+    ("unit", "one"),
+    [("H100s", "H100"), ("jobs per day", "job per day"), ("IOPS", "IOPS"), ("queries", "queries")],
+)
+def test_one_unit_is_named_in_the_singular_if_its_plural_is_regular(unit, one):
+    capacity = {"unit": unit, "asked": None, "carries": 1, "at_least": True, "gives_way": ""}
+    result = sb.Result(workload={}, capacity={"small": capacity})
+    assert capacity_sentence(result, "small") == f"carries at least 1 {one}."
+
+
+@pytest.mark.alone
+def test_a_checkpoint_is_not_read_from_a_cache_that_ignores_direct_io(volume, bed):
+    result = sb.qualify(bed(bindfs(volume[1])), "checkpoint", size="64M", accept=NOISE)
+    assert result.jobs["checkpoint-read"].find("cached")
     assert "would take" not in answer(result)
 
 
