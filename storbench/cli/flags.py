@@ -40,7 +40,7 @@ def _flag_for(option: Option[Any]) -> Callable[[F], F]:
         return declare(
             f"--{name}",
             metavar=option.metavar,
-            multiple=option.default == (),
+            multiple=option.default == () or option.name == "endpoint_url",
             choices=lambda: option.choices,
         )
     switch = f"--{name}/--no-{name}" if option.default else f"--{name}"

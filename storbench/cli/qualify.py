@@ -225,7 +225,12 @@ def record_command(path: str, duration: str, output: str) -> int:
 @click.argument("url")
 @flag("--consistency", is_flag=True, help="Also race writers: is it safe for locks and commits?")
 @flag("--speed", is_flag=True, help="Also time both clients on small and large objects.")
-@flag("--duration", metavar="TIME", help="With --speed: how long to run each load. Default: 2s.")
+@flag(
+    "--duration",
+    metavar="TIME",
+    help="How long to run each load of --speed. Default: 2s. "
+    "Under 1.5s, it also shortens the races of --consistency.",
+)
 @flag("--concurrency", metavar="N", help="With --speed: requests in flight. Default: 16.")
 @workload_flags(S3, only={*OPTIONS} - {"duration", "concurrency"})
 @flag(
@@ -258,7 +263,7 @@ def validate_command(
     load = S3(
         "s3://bucket",
         op="get=1,put=1",
-        endpoint_url=options["endpoint_url"],
+        endpoint_url=options["endpoint_url"] or None,
         ca_bundle=options["ca_bundle"],
     )
     if require:

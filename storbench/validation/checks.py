@@ -6,6 +6,7 @@ and lets a Fault through only from the operation that it is about.
 
 import hashlib
 import os
+import re
 import time
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
@@ -283,21 +284,14 @@ Answer: TypeAlias = Literal["ok", "unsupported", "setting", "failed", "untested"
 _REFUSALS = ("400", "403", "405", "411", "414", "501")
 DENIED = "the policy denies it to these credentials, so the store may yet support it"
 _SILENCES = ("connect", "timeout")
-_REPEATED_COMPLETION = "404 NoSuchUpload"  # what a retry gets if the first reply was lost
-_BUSY_OR_LOST = (
-    *_SILENCES,
-    "429",
-    "503",
-    "200 SlowDown",
-    "reset",
-    "short body",
-    _REPEATED_COMPLETION,
-)
-_WRONG_DATA = ("wrong data", "wrong size", "changed", "checksum")
+_THROTTLED = re.compile(r"429\b|503$|\d+ SlowDown")
 
 
 class CheckRow(NamedTuple):
-    """`setting` means that boto3 works there once it is set as the note says."""
+    """`setting` means that boto3 works there once it is set as the note says.
+
+    `untested` means that the store throttled the check, and nothing else went wrong.
+    """
 
     check: str
     verdict: Answer
@@ -307,15 +301,6 @@ class CheckRow(NamedTuple):
 
 
 SILENT_ROW = CheckRow("the rest", "failed", "", "", "not tried: the store stopped answering")
-
-
-def excusing_throttles(row: CheckRow) -> CheckRow:
-    """A row that failed only for throttling or a lost reply, as one that was not tested."""
-    cells = row.storbench, row.boto3
-    is_busy = row == SILENT_ROW or any(cell.startswith(_BUSY_OR_LOST) for cell in cells)
-    if row.verdict == "failed" and is_busy and not any(cell in _WRONG_DATA for cell in cells):
-        return row._replace(verdict="untested")
-    return row
 
 
 class CheckOutcome(NamedTuple):
@@ -345,6 +330,11 @@ def _attempt(check: Callable[[], str]) -> CheckOutcome:
         return CheckOutcome("error", fault.kind, str(fault), fault.kind in _SILENCES)
 
 
+def _failure(*outcomes: CheckOutcome) -> Answer:
+    faults = [outcome.cell for outcome in outcomes if outcome.state in ("wrong", "error")]
+    return "untested" if faults and all(map(_THROTTLED.match, faults)) else "failed"
+
+
 def row_of(name: str, ours: CheckOutcome, theirs: CheckOutcome, usual: str = "") -> CheckRow:
     cells = ours.cell, theirs.cell
     alike = ours.state == theirs.state == "error" and ours.cell == theirs.cell
@@ -353,7 +343,7 @@ def row_of(name: str, ours: CheckOutcome, theirs: CheckOutcome, usual: str = "")
         return CheckRow(name, "unsupported", *cells)
     for outcome in (ours, theirs):
         if outcome.state in ("wrong", "error"):
-            return CheckRow(name, "failed", *cells, outcome.why)
+            return CheckRow(name, _failure(ours, theirs), *cells, outcome.why)
     if (ours.state, ours.cell) != (theirs.state, theirs.cell):
         why = ours.why or theirs.why
         note = f"the clients differ: {why}" if why else "the clients differ"
@@ -447,9 +437,10 @@ def _default_row(
     if plain.state != "ok":
         refused = default.state == plain.state == "refused"
         why = DENIED if refused and default.cell.startswith("403") else default.why
-        return CheckRow(name, "unsupported" if refused else "failed", "", default.cell, why)
+        verdict = "unsupported" if refused else _failure(default, plain)
+        return CheckRow(name, verdict, "", default.cell, why)
     if default.state == "wrong":
-        return CheckRow(name, "failed", "", default.cell, f"{default.why}; {remedy}")
+        return CheckRow(name, _failure(default), "", default.cell, f"{default.why}; {remedy}")
     return CheckRow(name, "setting", "", default.cell, remedy)
 
 

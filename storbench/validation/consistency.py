@@ -12,27 +12,28 @@ from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 from xml.sax.saxutils import escape
 
+from msgspec import Struct
+
 from storbench.base.units import plural
 from storbench.s3.errors import NotS3
 from storbench.s3.journal import Journal
 from storbench.s3.store import Store, entries_of
-from storbench.validation.racing import Effect, GaveUp, Racetrack, Request, Sent
-from storbench.workloads.address import Header
+from storbench.validation.racing import Condition, Effect, GaveUp, Racetrack, Request, Sent
 
-TOTAL_SECONDS = 90.0  # after which no request starts
-CHECK_SECONDS = 1.5  # after which a check starts no further round
+CHECK_SECONDS = 1.5  # after which a check starts no further round, unless `duration` is less
+_FEW_ROUNDS = 3  # a check has three times as long to reach these, or one for each endpoint
 PATIENCE_SECONDS = 8.0  # of back-off in one check; halved after each check that gives up
 _LEAST_PATIENCE = 3.0
 _SETTLING_SECONDS = 0.2  # for the store to notice that a client has hung up
 _SMALL, _LARGE = 2**12, 2**19
 _INCREMENTS = 8  # in a round of the counter
 _MOST_EVIDENCE = 4
-_IF_ABSENT = Header("if-none-match", "*")
+_IF_ABSENT = Condition("if-none-match", "*")
 
 Consistency: TypeAlias = Literal["holds", "unsupported", "violated", "untested"]
 
 
-class ConsistencyRow(NamedTuple):
+class ConsistencyRow(Struct, frozen=True):
     check: str
     verdict: Consistency
     seen: str
@@ -92,10 +93,10 @@ def _existing(track: Racetrack, size: int = _SMALL) -> Sent:
     return put
 
 
-def _if_match(sent: Sent) -> Header:
+def _if_match(sent: Sent) -> Condition:
     if not sent.etag:
         raise Unsupported("objects have no ETag")
-    return Header("if-match", sent.etag)
+    return Condition("if-match", sent.etag)
 
 
 def _expect(track: Racetrack, key: str, content: bytes | None, what: str, *after: Sent) -> None:
@@ -107,7 +108,7 @@ def _expect(track: Racetrack, key: str, content: bytes | None, what: str, *after
 # Conditional writes
 
 
-def _race_puts(track: Racetrack, key: str, condition: Header, writers: list[int]) -> list[Write]:
+def _race_puts(track: Racetrack, key: str, condition: Condition, writers: list[int]) -> list[Write]:
     puts = [Request("PUT", key, endpoint, os.urandom(_SMALL), condition) for endpoint in writers]
     return [Write(sent.request.body, (sent,)) for sent in track.race(puts)]
 
@@ -128,7 +129,7 @@ def _uploads(track: Racetrack, key: str, endpoints: list[int]) -> list[Sent]:
     return sent
 
 
-def _completion(part: Sent, condition: Header) -> Request:
+def _completion(part: Sent, condition: Condition) -> Request:
     manifest = (
         '<CompleteMultipartUpload xmlns="http://s3.amazonaws.com/doc/2006-03-01/"><Part>'
         f"<PartNumber>1</PartNumber><ETag>{escape(part.etag)}</ETag>"
@@ -139,7 +140,9 @@ def _completion(part: Sent, condition: Header) -> Request:
     return Request("POST", put.key, put.endpoint, manifest.encode(), condition, query)
 
 
-def _race_uploads(track: Racetrack, key: str, condition: Header, writers: list[int]) -> list[Write]:
+def _race_uploads(
+    track: Racetrack, key: str, condition: Condition, writers: list[int]
+) -> list[Write]:
     parts = _uploads(track, key, writers)
     completions = track.race([_completion(part, condition) for part in parts])
     return [Write(pair[0].request.body, pair) for pair in zip(parts, completions, strict=True)]
@@ -172,7 +175,7 @@ def _winner(writes: list[Write], reads: list[Sent], old: bytes | None) -> Write 
     return winner
 
 
-Racer: TypeAlias = Callable[[Racetrack, str, Header, list[int]], list[Write]]
+Racer: TypeAlias = Callable[[Racetrack, str, Condition, list[int]], list[Write]]
 
 
 def _contest(race: Racer, swaps: bool, track: Racetrack) -> None:
@@ -183,10 +186,13 @@ def _contest(race: Racer, swaps: bool, track: Racetrack) -> None:
         key, old, condition = put.request.key, put.request.body, _if_match(put)
     writes: list[Write] = []
     reads: list[Sent] = []
-    winner, unproven, tries = None, set(track.endpoints), track.tries()
+    winner = None
+    unproven = set(track.endpoints)  # those that have yet to reject a latecomer
+    tries = track.tries()
     while unproven:
         next(tries)
-        latest = race(track, key, condition, track.endpoints if writes else track.writers)
+        # All writers race until one has won. After that, one for each endpoint comes late.
+        latest = race(track, key, condition, track.endpoints if winner else track.writers)
         if winner:
             unproven -= {w.sent.request.endpoint for w in latest if w.sent.effect == "rejected"}
         writes += latest
@@ -199,14 +205,14 @@ def _contest(race: Racer, swaps: bool, track: Racetrack) -> None:
         _check_supported([write.sent for write in latest])
         if len(writes) > len(latest) and all(w.sent.reply.status == 412 for w in writes):
             raise Unsupported("412, though the condition is true")
-        if winner in latest:
+        if winner in latest:  # that is progress, so the back-off starts again
             tries = track.tries()
 
 
 def _counter(track: Racetrack) -> None:
     key = _existing(track).request.key
     increments: dict[Sent, bytes] = {}  # each with the body that it was to replace
-    enough_at = time.monotonic() + CHECK_SECONDS
+    enough_at = time.monotonic() + track.check_seconds
     with suppress(GaveUp):
         for _ in _increment(track, key, increments):
             won = _count(increments, "done")
@@ -279,8 +285,8 @@ def _must_fail(track: Racetrack, request: Request, content: bytes | None, *befor
     _check_supported([sent])
 
 
-def _no_such_etag() -> Header:
-    return Header("if-match", f'"{os.urandom(16).hex()}"')
+def _no_such_etag() -> Condition:
+    return Condition("if-match", f'"{os.urandom(16).hex()}"')
 
 
 def _swap_missing(track: Racetrack) -> None:
@@ -416,8 +422,10 @@ def untested_rows() -> list[ConsistencyRow]:
     return [ConsistencyRow(c.name, "untested", "not tried", c.decides) for c in CONSISTENCY_CHECKS]
 
 
-def consistency_rows(store: Store, journal: Journal, prefix: str) -> Iterator[ConsistencyRow]:
-    track = Racetrack(store, journal, prefix, TOTAL_SECONDS)
+def consistency_rows(
+    store: Store, journal: Journal, prefix: str, duration: float | None
+) -> Iterator[ConsistencyRow]:
+    track = Racetrack(store, journal, prefix, min(duration or CHECK_SECONDS, CHECK_SECONDS))
     patience = PATIENCE_SECONDS
     for check in CONSISTENCY_CHECKS:
         track.patience = patience
@@ -445,11 +453,13 @@ def _row(check: ConsistencyCheck, track: Racetrack) -> ConsistencyRow:
 
 
 def _repeat(check: ConsistencyCheck, track: Racetrack) -> str:
-    """Each round begins at the next endpoint, and there is extra time for all to have a turn."""
-    began, endpoints, rounds = time.monotonic(), len(track.endpoints), 0
-    unanswered = 0
+    """Each round begins at the next endpoint. Returns what the row has seen."""
+    began, endpoints = time.monotonic(), len(track.endpoints)
+    rounds = unanswered = 0
     while rounds < max(check.rounds, endpoints):
-        if rounds and time.monotonic() - began > CHECK_SECONDS * (3 if rounds < endpoints else 1):
+        has_too_few = rounds < max(_FEW_ROUNDS, endpoints)
+        allowed = track.check_seconds * (3 if has_too_few else 1)
+        if rounds and time.monotonic() - began > allowed:
             break
         track.first_endpoint, track.history = rounds, []
         try:

@@ -23,6 +23,7 @@ from storbench.s3.journal import Journal
 from storbench.s3.store import Reply, Store, UntimedEngine
 from storbench.workloads.address import Header, Scope
 
+TOTAL_SECONDS = 90.0  # after which no race starts
 WRITERS = 8  # or two for each endpoint, if that is more
 _SLOW_RACE = 1.0  # seconds; a store that makes writers queue for longer gets half as many
 PAUSES = (0.05, 0.25, 1.1)  # the last repeats; Google and R2 take one write of a key in a second
@@ -40,12 +41,16 @@ class GaveUp(Exception):
     """The store gave no usable answer in the time allowed."""
 
 
+class Condition(Header):
+    scope = Scope.OBJECT_DATA  # which keeps it off the request that only connects
+
+
 class Request(NamedTuple):
     method: str
     key: str  # empty for the bucket
     endpoint: int
     body: bytes = b""
-    condition: Header | None = None
+    condition: Condition | None = None
     query: Sequence[tuple[str, str]] = ()
     delay: float = 0.0  # after the start of its race
     is_cut: bool = False  # it declares twice its body's length, and then hangs up
@@ -122,10 +127,10 @@ def _no_reply(why: str) -> Reply:
 class Racetrack:
     """Sends races to all of a store's endpoints, under a prefix that the run has claimed."""
 
-    def __init__(self, store: Store, journal: Journal, prefix: str, seconds: float) -> None:
+    def __init__(self, store: Store, journal: Journal, prefix: str, check_seconds: float) -> None:
         self._store, self._journal, self._prefix = store, journal, prefix
         self._began = time.monotonic()
-        self._deadline = self._began + seconds  # no race starts after it
+        self.check_seconds = check_seconds  # for which a check repeats
         self._keys = itertools.count()
         lift_descriptor_limit()  # each writer's engine takes several
         self._writers = max(WRITERS, 2 * len(store.endpoints))
@@ -147,16 +152,14 @@ class Racetrack:
     def new_key(self) -> str:
         return f"{self._prefix}{next(self._keys):05}"
 
-    def tries(self) -> Iterator[int]:
+    def tries(self) -> Iterator[None]:
         """Backs off between attempts. It never ends, but raises GaveUp."""
-        yield 0
-        for attempt in itertools.count(1):
-            pause = PAUSES[min(attempt, len(PAUSES)) - 1]
+        for pause in itertools.chain([0], PAUSES, itertools.repeat(PAUSES[-1])):
             if pause > self.patience:
                 raise self.giving_up()
             self.patience -= pause
             time.sleep(pause)
-            yield attempt
+            yield
 
     def giving_up(self) -> GaveUp:
         """With the last answer that was of no use."""
@@ -165,7 +168,7 @@ class Racetrack:
         return GaveUp(useless[-1].answer if useless else "out of time")
 
     def race(self, requests: Sequence[Request]) -> list[Sent]:
-        if time.monotonic() > self._deadline:
+        if time.monotonic() - self._began > TOTAL_SECONDS:
             raise GaveUp("out of time")
         # Connecting first takes a request. Without it the connection is new, so nothing is resent.
         is_contested = len(requests) > 1 and any(request.body for request in requests)

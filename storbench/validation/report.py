@@ -12,13 +12,14 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import astuple
 
 from storbench.base.errors import Refused
+from storbench.base.units import plural
 from storbench.results.display import Displayed
 from storbench.results.file import FORMAT, Format, SavedResult
 from storbench.results.measurement import Status
 from storbench.results.result import Result
 from storbench.results.verdict import Judged, Verdict
 from storbench.validation.checks import Answer, CheckRow
-from storbench.validation.consistency import Consistency, ConsistencyRow
+from storbench.validation.consistency import ConsistencyRow
 
 INTERRUPTED_ROW = CheckRow("the rest", "failed", "", "", "not tried: interrupted")
 _ANSWERS = {
@@ -83,7 +84,8 @@ class Validation(Displayed, Judged):
     consistency: list[ConsistencyRow] = field(default_factory=list)  # empty unless asked for
 
     def __getitem__(self, check: str) -> Any:
-        return {row[0]: row for row in (*self.rows, *self.consistency)}[check]
+        rows: list[CheckRow | ConsistencyRow] = [*self.rows, *self.consistency]
+        return {row.check: row for row in rows}[check]
 
     def __bool__(self) -> bool:
         return self.passed
@@ -109,10 +111,26 @@ class Validation(Displayed, Judged):
     def passed(self) -> bool:
         return not self.judge().stops()
 
+    def first_line(self) -> Verdict:
+        """Whether it is safe for locks. Races that held must not hide a check that failed."""
+        verdict = judge_consistency(self.consistency)
+        failed = [row.check for row in self.rows if row.verdict == "failed"]
+        if failed and not verdict.stops() and self.status == "complete":
+            summary = f"SAFE for {_USES}, but another check FAILED: {failed[0]}"
+            return Verdict(failures=tuple(failed), summary=summary)
+        return verdict
+
     def conclusion(self) -> str:
-        if self.judge().outcome == judge_consistency(self.consistency).outcome == "invalid":
-            return "INVALID: consistency was not tested"
+        verdict = self.judge()
+        if self.untested and not verdict.failures:
+            return f"INVALID: {plural(len(self.untested), 'check')} could not be tested"
         return self._conclusion(len(self.failures))
+
+    @property
+    def untested(self) -> list[str]:
+        """The checks that had to hold but got no usable answer, each with the reason."""
+        throttled = [f"{row.check}: {row.note}" for row in self.rows if row.verdict == "untested"]
+        return [*judge_consistency(self.consistency).objections, *throttled]
 
     def _conclusion(self, failed: int) -> str:
         counts = Counter[str](row.verdict for row in self.rows)
@@ -137,8 +155,9 @@ class Validation(Displayed, Judged):
         ]
         consistency = judge_consistency(self.consistency)
         failures += consistency.failures
-        if consistency.objections and not failures:
-            return consistency
+        if not failures and (untested := self.untested):
+            summary = consistency.summary if consistency.stops() else f"not tested: {untested[0]}"
+            return Verdict(objections=tuple(untested), summary=summary)
         failed = len(failures) + len(objections)
         if failed:
             summary = f"{self.url} at {self.endpoint_url} {self._conclusion(failed)}"
@@ -183,14 +202,6 @@ class SavedRow(Struct):
     note: str
 
 
-class SavedConsistency(Struct):
-    check: str
-    verdict: Consistency
-    seen: str
-    decides: bool
-    requests: tuple[str, ...]
-
-
 class SavedSpeed(Struct):
     load: str
     storbench: SavedResult
@@ -208,7 +219,7 @@ class SavedValidation(Struct, kw_only=True):
     buckets: list[SavedBucket] | None
     checks: Annotated[list[SavedRow], Meta(min_length=1)]
     speed: list[SavedSpeed]
-    consistency: list[SavedConsistency] | UnsetType = UNSET
+    consistency: list[ConsistencyRow] | UnsetType = UNSET
 
     @classmethod
     def of(cls, validation: Validation) -> Self:
@@ -227,7 +238,7 @@ class SavedValidation(Struct, kw_only=True):
                 SavedSpeed(load, SavedResult.of(ours), SavedResult.of(theirs))
                 for load, ours, theirs in validation.speed
             ],
-            consistency=[SavedConsistency(*row) for row in validation.consistency] or UNSET,
+            consistency=validation.consistency or UNSET,
         )
 
     def restore(self) -> Validation:
@@ -243,5 +254,5 @@ class SavedValidation(Struct, kw_only=True):
                 ClientComparison(each.load, each.storbench.restore(), each.boto3.restore())
                 for each in self.speed
             ],
-            consistency=[ConsistencyRow(*astuple(row)) for row in self.consistency or ()],
+            consistency=self.consistency or [],
         )

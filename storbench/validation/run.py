@@ -30,7 +30,6 @@ from storbench.validation.checks import (
     Turn,
     attempt,
     checksum_rows,
-    excusing_throttles,
     kind_rows,
     row_of,
 )
@@ -59,27 +58,32 @@ def validate(
     no bucket, one is made and removed. `options` say how to reach the store, as for `S3`:
     endpoint_url, credentials and so on. `speed` also times both clients, each load for `duration`
     at `concurrency`. `consistency` also races writers across all the endpoints, to tell whether
-    the store is safe for locks and table commits. Raises Refused if the store can't be reached or
-    written to, and Interrupted, with the checks so far as its `result`, on Ctrl-C.
+    the store is safe for locks and table commits; a short `duration` gives it fewer rounds. Raises
+    Refused if the store can't be reached or written to, and Interrupted, with the checks so far as
+    its `result`, on Ctrl-C.
     """
     if unknown := options.keys() - OPTIONS:
         name = min(unknown)
         raise Refused(f"validate has no option {name}; {suggest(name, OPTIONS)}")
     given = {name: value for name, value in options.items() if value is not None}
-    if not speed and given.keys() & {"duration", "concurrency"}:
-        raise Refused("`duration` and `concurrency` are for the timed loads; add `speed`")
+    if "concurrency" in given and not speed:
+        raise Refused("`concurrency` is for the timed loads; add `speed`")
+    if "duration" in given and not (speed or consistency):
+        raise Refused("`duration` is for the timed loads and races; add `speed` or `consistency`")
     report = Validation(consistency=untested_rows() if consistency else [])
     try:
         with ExitStack() as stack:
             given = {"duration": DURATION, "concurrency": CONCURRENCY, **given}
             workload, store = _reach(url, given, stack, report)
             shown = progress_for(progress)
-            rows = _rows(workload, store, shown)
-            report.rows.extend(map(excusing_throttles, rows) if consistency else rows)
+            for row in _rows(workload, store, shown):
+                if row.verdict == "untested" and not consistency:
+                    row = row._replace(verdict="failed")
+                report.rows.append(row)
             if speed and not any(row.verdict in ("failed", "untested") for row in report.rows):
                 report.speed.extend(compare_clients(workload, shown))
-            if consistency:
-                _race(store, shown, report.consistency)
+            if consistency and SILENT_ROW not in report.rows:
+                _race(store, workload.duration, shown, report.consistency)
     except (PreparationFailed, RunFailed) as error:
         report.rows.append(CheckRow("set-up and clean-up", "failed", "", "", str(error)))
     except KeyboardInterrupt:
@@ -136,14 +140,17 @@ def _rows(workload: S3, store: Store, progress: Progress) -> Iterator[CheckRow]:
         yield from kind_rows(workload, store, journal, Path(directory), f"{prefix}checksums/")
 
 
-def _race(store: Store, progress: Progress, rows: list[ConsistencyRow]) -> None:
+def _race(
+    store: Store, duration: float | None, progress: Progress, rows: list[ConsistencyRow]
+) -> None:
     """Replaces each of the untested rows in turn, so that an early end keeps what was found."""
     prefix = new_prefix(store.workload.location.directory)
     with (
         claim(store, prefix, progress, owns_prefix=True, has_uploads=True) as journal,
         progress.task("racing writers", len(rows), announce=False) as task,
     ):
-        for number, row in enumerate(consistency_rows(store, journal, f"{prefix}consistency/")):
+        found = consistency_rows(store, journal, f"{prefix}consistency/", duration)
+        for number, row in enumerate(found):
             rows[number] = row
             task.update(number + 1)
 
@@ -152,7 +159,7 @@ def check_consistency(workload: S3, progress: Progress) -> list[ConsistencyRow]:
     """The consistency rows alone, for a bucket that has passed the other checks."""
     rows = untested_rows()
     with Aliases() as aliases, connect(aliases.resolve(workload)) as store:
-        _race(store, progress, rows)
+        _race(store, workload.duration, progress, rows)
     return rows
 
 

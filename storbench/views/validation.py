@@ -5,7 +5,7 @@ from datetime import UTC
 from storbench.base.text import printable
 from storbench.base.units import format_duration
 from storbench.results.result import Result
-from storbench.validation.report import Validation, judge_consistency
+from storbench.validation.report import Validation
 from storbench.views.document import Document, DocumentBlock, Notice, Paragraph, Table, Tone
 from storbench.views.result import metric_cells, metric_headings
 
@@ -52,7 +52,7 @@ def _check_table(validation: Validation) -> Table:
 def _first_line(validation: Validation) -> Document:
     if not validation.consistency:
         return []
-    verdict = judge_consistency(validation.consistency)
+    verdict = validation.first_line()
     return [Paragraph(printable(verdict.summary), "verdict", _TONES[verdict.outcome])]
 
 
@@ -94,8 +94,7 @@ def _speed_table(validation: Validation) -> Table:
 
 def _notices(validation: Validation) -> list[Notice]:
     notes = (row for row in validation.rows if row.note and row.verdict != "failed")
-    untested = judge_consistency(validation.consistency).objections  # the table has those
-    failures = (failure for failure in validation.failures if failure not in untested)
+    failures = (failure for failure in validation.failures if failure not in validation.untested)
     return [
         *(Notice(f"{row.check}:", printable(row.note), False) for row in notes),
         *(Notice("FAILED", printable(failure), True) for failure in failures),

@@ -22,7 +22,7 @@ from beds.proxy import meddling_proxy, refusal
 from storbench.base.progress import Progress
 from storbench.cli.status import exit_status
 from storbench.validation import consistency, racing
-from storbench.validation.checks import CheckRow, excusing_throttles
+from storbench.validation.checks import CheckRow
 from storbench.validation.consistency import CONSISTENCY_CHECKS, ConsistencyRow
 from storbench.validation.run import check_consistency
 
@@ -206,18 +206,59 @@ def test_a_store_that_only_throttles_is_not_called_safe(races, impatient, status
         validation.require()
 
 
+def test_a_race_that_was_throttled_whole_is_run_again(races):
+    """Latecomers alone would find nothing wrong with this store."""
+    conditional_requests = itertools.count()
+
+    class Warms(faults.ChecksThenWrites):
+        def answer(self):
+            is_raced = self.step == "put" and self.has_condition
+            if is_raced and next(conditional_requests) < racing.WRITERS:
+                raise Refusal(503, "SlowDown")
+            return super().answer()
+
+    assert verdicts(races(Warms, "conditional create", rounds=1)) == {"violated"}
+
+
+def test_only_the_raced_request_has_the_condition(races):
+    methods = set()
+
+    class Notes(Conditional):
+        def serve(self):
+            if self.has_condition:
+                methods.add(self.command)
+            super().serve()
+
+    races(Notes, *PUTS, rounds=1)
+    assert methods == {"PUT"}
+
+
+def test_each_endpoint_flag_counts(cli, provider, bed):
+    store = provider(AWS)
+    urls = [store.endpoint_url, bed(second_endpoint(store))]
+    load = ["--op=head", "--objects=2", "--object-size=1", "--ops=4", "--concurrency=2"]
+    done = cli("s3", store.url, *load, "--save=-", *(f"--endpoint-url={url}" for url in urls))
+    assert json.loads(done.stdout)["workload"]["endpoint_url"] == urls
+
+
 def test_a_violation_is_a_fail_whatever_went_untested():
     rows = [ConsistencyRow("a", "untested", "503"), ConsistencyRow("b", "violated", "lost")]
     assert exit_status(sb.Validation(rows=[BYTES], consistency=rows)) == 1
 
 
-def test_throttling_excuses_a_plain_check_but_not_wrong_data():
-    def verdict(*cells):
-        return excusing_throttles(CheckRow("bytes", "failed", *cells)).verdict
+def test_a_throttled_check_is_no_pass_and_a_failed_one_is_in_the_first_line():
+    held = [ConsistencyRow("counter", "holds", "1 round")]
+    throttled = CheckRow("ranges", "untested", "503 SlowDown", "identical", "503 SlowDown")
+    validation = sb.Validation(rows=[BYTES, throttled], consistency=held)
+    assert exit_status(validation) == 3
+    assert validation.conclusion() == "INVALID: 1 check could not be tested"
+    validation.rows.append(CheckRow("multipart", "failed", "wrong data", "wrong data"))
+    assert exit_status(validation) == 1
+    assert first_line(validation).endswith("but another check FAILED: multipart")
 
-    assert verdict("503 SlowDown", "identical") == verdict("identical", "reset") == "untested"
-    assert verdict("404 NoSuchUpload", "identical") == "untested"
-    assert verdict("503 SlowDown", "wrong data") == verdict("404", "identical") == "failed"
+
+def test_a_short_duration_gives_one_round(races):
+    assert races(Conditional, "conditional swap", duration="1ms").consistency[0].seen == "1 round"
 
 
 @pytest.mark.full
@@ -234,7 +275,7 @@ def test_a_store_that_hangs_is_given_up_on(races, monkeypatch):
         def serve(self):
             return self.stall() if self.has_condition else super().serve()
 
-    monkeypatch.setattr(consistency, "TOTAL_SECONDS", 0.5)
+    monkeypatch.setattr(racing, "TOTAL_SECONDS", 0.5)
     began = time.monotonic()
     assert verdicts(races(Hangs, *CONDITIONS, timeout=1)) == {"untested"}
     assert time.monotonic() - began < 20
@@ -318,6 +359,7 @@ def test_minio_is_safe_and_its_versioned_bucket_is_left_as_it_was(cli, minio, bu
     urls = [f"--endpoint-url={url}" for url in (minio.endpoint_url, second)]
     done = cli("validate", f"s3://{bucket}/data", "--consistency", "--save=-", *urls)
     assert (done.returncode, done.stderr[:14]) == (0, "SAFE for locks")
+    assert json.loads(done.stdout)["endpoint_url"] == f"{minio.endpoint_url}, {second}"
     rows = json.loads(done.stdout)["consistency"]
     assert {row["check"] for row in rows if row["verdict"] != "holds"} == set(RARE)
     assert remains(minio, bucket) == ["data/precious"]

@@ -105,8 +105,7 @@ def test_the_default_takes_about_five_minutes(disk_dir):
     assert 270 < Qualification(disk_dir).seconds < 330
 
 
-def test_a_store_is_validated_measured_and_left_empty(minio, bucket, monkeypatch):
-    monkeypatch.setattr("storbench.validation.consistency.CHECK_SECONDS", 0)
+def test_a_store_is_validated_measured_and_left_empty(minio, bucket):
     few = {"duration": 0.2, "objects": 4, "concurrency": 2, "accept": NOISE}
     result = sb.qualify(f"s3://{bucket}", iops="1G", size="20M", **few)
     assert list(result.jobs)[:5] == ["small-get", "small-put", "large-get", "large-put", "listing"]
