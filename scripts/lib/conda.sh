@@ -19,7 +19,7 @@ cached() (
 
 make_conda_tools() {
 	python3 -m venv "$1"
-	"$1/bin/pip" install -qq --disable-pip-version-check "py-rattler>=0.30" "patchelf>=0.18"
+	"$1/bin/pip" install -qq --disable-pip-version-check py-rattler==0.30.0 patchelf==0.19.3.0
 }
 
 conda_python() {
