@@ -1,4 +1,5 @@
-import functools
+import fcntl
+import os
 
 import pytest
 
@@ -10,10 +11,17 @@ from beds.host import run
 def wheel(tmp_path_factory, user_env):
     """wheel("aarch64") is the path of that wheel. The sdist is beside it."""
 
-    @functools.cache
+    shared = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        shared = shared.parent
+
     def build(arch):
-        directory = tmp_path_factory.mktemp("dist")
-        run(ROOT / "scripts/wheel", "--arch", arch, directory, env=user_env)
+        directory = shared / f"dist-{arch}"
+        # Once for all workers, and one at a time, since an sdist is put together in the checkout.
+        with (shared / "dist.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not directory.exists():
+                run(ROOT / "scripts/wheel", "--arch", arch, directory, env=user_env)
         (built,) = directory.glob("*.whl")
         return built
 

@@ -34,6 +34,12 @@ PACKAGES = {
 }
 
 
+@pytest.fixture(autouse=True)
+def _keeping_bytecode(monkeypatch):
+    """The environments are installed without it, and compile only what they import, once."""
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+
+
 @pytest.fixture(scope="module")
 def dist(wheel):
     built = wheel(os.uname().machine)
@@ -53,8 +59,9 @@ def installed(dist, tmp_path_factory, user_env):
                 prefix = run(ROOT / "scripts/conda-prefix", f"python={version}", env=user_env)
                 python = f"{prefix}/bin/python"
             home = tmp_path_factory.mktemp(kind)
-            run(python, "-m", "venv", home)
-            run(home / "bin/pip", "install", "--no-compile", dist[kind], env=user_env, cwd=home)
+            run(python, "-m", "venv", "--without-pip", home)
+            pip = [sys.executable, "-m", "pip", "--python", home / "bin/python"]
+            run(*pip, "install", "--no-compile", dist[kind], env=user_env, cwd=home)
             made[kind, version] = home / "bin"
         return made[kind, version]
 
