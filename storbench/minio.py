@@ -138,7 +138,13 @@ class MinioServer:
     def _start(self, program: str, cleanup: ExitStack) -> str | None:
         """Start the server and make the bucket, or return why that failed."""
         parent = self._parent or temporary_directory()
-        directory = Path(tempfile.mkdtemp(prefix="storbench-minio-", dir=parent)).resolve()
+        try:
+            directory = Path(tempfile.mkdtemp(prefix="storbench-minio-", dir=parent)).resolve()
+        except OSError as error:
+            raise Refused(
+                f"can't keep MinIO's data in {os.path.abspath(parent)}: {error.strerror}; "
+                "choose a writable directory"
+            ) from None
         cleanup.callback(shutil.rmtree, directory, ignore_errors=True)
         if self._tls:
             self.ca_bundle = str(make_certificates(directory, self._host))

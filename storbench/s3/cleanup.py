@@ -493,17 +493,33 @@ def clean_abandoned(
             yield PrefixOutcome(prefix, "skipped", why)
         else:
             expiring.append((time.monotonic() + EXPIRY_SECONDS - lease.age, prefix, lease))
+    has_removed = False
     for expiry, prefix, lease in sorted(expiring):
         if expiry > time.monotonic():
             with progress.task("waiting to see whether a run is alive", 1.0):
                 time.sleep(max(0, expiry - time.monotonic()))
         try:
-            yield _clean_unless_renewed(store, prefix, lease, dry_run)
+            outcome = _clean_unless_renewed(store, prefix, lease, dry_run)
         except StoreError as error:
-            yield PrefixOutcome(prefix, "failed", str(error))
+            outcome = PrefixOutcome(prefix, "failed", str(error))
+        has_removed |= outcome.state == "removed"
+        yield outcome
+    # The name alone could be that of a live run's bucket, which has no lease yet.
+    if has_removed and re.fullmatch(OWN_NAME, store.bucket):
+        yield _remove_temporary_bucket(store)
     if len(prefixes) == MAX_PREFIXES:
         why = f"only the first {MAX_PREFIXES:,} prefixes were examined; run it again, or narrow it"
         yield PrefixOutcome(location.directory, "failed", why)
+
+
+def _remove_temporary_bucket(store: Store) -> PrefixOutcome:
+    try:
+        store.send("DELETE", right="s3:DeleteBucket")
+    except StoreError as error:
+        if error.code == "BucketNotEmpty":
+            return PrefixOutcome("", "skipped", "the temporary bucket is not empty")
+        return PrefixOutcome("", "failed", str(error))
+    return PrefixOutcome("", "removed", "removed the temporary bucket")
 
 
 def _find_prefixes(store: Store, location: ObjectPath) -> dict[str, bool]:

@@ -101,8 +101,12 @@ class Journal:
     @property
     def clean_command(self) -> str:
         """What finishes this run's clean-up."""
-        by_lease = f"`storbench clean s3://{self.place.bucket}`"
-        return "`storbench clean`" if self.path else by_lease
+        if self.path:
+            return "`storbench clean`"
+        if self.place.owns_prefix:
+            return f"`storbench clean s3://{self.place.bucket}`"
+        # Neither a bucket nor an upload to a user's key has a lease.
+        return "`aws s3 rb`" if self.place.owns_bucket else "`aws s3api abort-multipart-upload`"
 
     @classmethod
     def orphans(cls) -> Iterator[Self | DamagedJournal]:

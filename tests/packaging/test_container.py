@@ -37,6 +37,8 @@ ON_A_VOLUME = [
     "timeout 30 sh -c 'until test $(wc -l </out/witness) -gt 5; do sleep 0.2; done'",
     "storbench durability /data --check /out/witness",
     "storbench record /data --duration 1s -o /out/app.toml 2>&1 | grep -q 'idle\\|Wrote'",
+    f"storbench find-limit block /data --size 4M {QUICK} --max-rate 200 --limit 'p99 < 10s'",
+    "storbench qualify /data --suite checkpoint --size 4M",
     "storbench clean",
 ]
 ON_A_STORE = [
@@ -90,6 +92,13 @@ def test_with_nowhere_for_temporary_files_a_page_is_refused_before_the_run(pod):
 
     assert done.returncode == 2
     assert "set TMPDIR" in done.stderr
+
+
+def test_the_demo_is_refused_in_a_read_only_directory(pod):
+    done = pod("storbench", "demo")
+
+    assert done.returncode == 2
+    assert "choose a writable directory" in done.stderr
 
 
 @pytest.mark.full

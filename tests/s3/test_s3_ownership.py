@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import threading
+from functools import partial
 
 import pytest
 
@@ -11,6 +12,7 @@ from beds.access import remains
 from beds.host import wait_until
 from beds.proxy import meddling_proxy, refusal, with_old_leases
 from storbench.s3 import journal
+from storbench.s3.cleanup import new_name
 
 LOAD = ("--object-size=10", "--objects=4", "--concurrency=2", "--rate=20", "--duration=10m")
 # Some are named as other runs name theirs.
@@ -91,6 +93,29 @@ def test_the_lease_goes_only_when_its_prefix_is_clean(minio, bucket, by_lease):
     assert (by_lease().returncode, len(remains(minio, bucket))) == (0, 2)
     minio.client().delete_object(Bucket=bucket, Key=key)
     assert (by_lease().returncode, remains(minio, bucket)) == (0, [])
+
+
+@pytest.mark.full
+@pytest.mark.usefixtures("bucket")  # for its environment
+@pytest.mark.parametrize("theirs", [[], ["notes.txt"]])
+def test_a_temporary_bucket_goes_with_its_dead_run_unless_it_holds_more(minio, bed, cli, theirs):
+    client, name = minio.client(), new_name()
+    endpoint = bed(meddling_proxy(minio.endpoint_url, with_old_leases))
+    clean = partial(cli, "clean", f"s3://{name}", "--endpoint-url", endpoint)
+
+    def exists():
+        return name in [each["Name"] for each in client.list_buckets()["Buckets"]]
+
+    client.create_bucket(Bucket=name)
+    assert (clean().returncode, exists()) == (0, True)  # its run may be about to write its lease
+    kill_a_load(minio, name)
+    for key in theirs:
+        client.put_object(Bucket=name, Key=key)
+
+    assert (clean().returncode, exists()) == (0, bool(theirs))
+    for key in theirs:
+        client.delete_object(Bucket=name, Key=key)
+        client.delete_bucket(Bucket=name)
 
 
 def test_a_killed_qualify_is_cleaned_up_without_its_journal(minio, bucket, bed, by_lease, tmp_path):
