@@ -26,6 +26,7 @@ from storbench.runner.run import prepare, run
 from storbench.sweeps.run import HALVINGS, MAX_TRIALS, only_overloaded
 from storbench.sweeps.search import SHORTFALL, Bisection, Trial, confirmed_rate
 from storbench.workloads.block import Block
+from storbench.workloads.files import Files
 from storbench.workloads.labels import direction_of
 
 PACING_OPTIONS = ("arrivals", "prefetch")  # which a job may have only together with its rate
@@ -90,6 +91,12 @@ class Application:
     is_searched: bool = False  # to the end
 
     def __post_init__(self) -> None:
+        for name, job in self.jobs.items():
+            if isinstance(job, Files) and job.has_io_limit:
+                raise Refused(
+                    f"job {name} ends with its last file, so it can't hold a load; to create "
+                    'files at a rate, give kind = "files" and a duration, and no `files`'
+                )
         if self.asked and self.asked > self._highest:
             raise Refused(
                 f"load: {self.asked:,.10g} {self.suite.unit} is over {MAX_RATE:,.0f} operations "

@@ -118,13 +118,14 @@ def name_of(result: Result) -> str:
 
 def diagnosis(result: Result) -> Document:
     """The answer, the promise beside what was delivered, and why."""
-    times = list(_scaled_times(result))
+    times = [_scaled_time(*each) for each in _scaled(result)]
+    caveats = [text for _, full, jobs in _scaled(result) for text in _caveats(result, full, jobs)]
     if not result.verdict:
         capacities = list(_capacities(result, ""))
         answers = [" ".join([*capacities[:1], *times]), *capacities[1:]]
         return [
             *_paragraphs(filter(None, answers), "answer"),
-            *_paragraphs(_validation(result), "text"),
+            *_paragraphs([*caveats, *_validation(result)], "text"),
             *_paragraphs(_terms(result), "note"),
         ]
     verdict = result.judge()
@@ -144,7 +145,7 @@ def diagnosis(result: Result) -> Document:
         *_client(missed),
         *_other_failures(result, others, missed),
     ]
-    lines = [" ".join(causes), *_validation(result), *_held(result, checks)]
+    lines = [" ".join(causes), *_validation(result), *_held(result, checks), *caveats]
     lines += _capacities(result, leading)
     return [
         Paragraph(f"{result.verdict.upper()}: {answer}", "verdict", VERDICT_TONES[result.verdict]),
@@ -187,34 +188,38 @@ def _capacities(result: Result, leading: str) -> Iterator[str]:
         yield f"{subject} {sentence}"
 
 
-def _scaled_times(result: Result) -> Iterator[str]:
-    """How long each suite's full size would take, if all its jobs ran and can be believed."""
+def _scaled(result: Result) -> Iterator[tuple[str, int, list[Result]]]:
+    """Each suite that has a full size, with its jobs, if all of them ran and can be believed."""
     for suite, scaling in result.details.get("scaled", {}).items():
         ran = (result.jobs.get(name) for name in scaling["jobs"])
         jobs = [job for job in ran if job is not None and job.valid and job.bytes]
-        if not jobs or len(jobs) < len(scaling["jobs"]):
-            continue
-        full, moved = scaling["full_size"], jobs[0].bytes
-        times = _listed(
-            f"{_length(job.seconds * full / job.bytes)} to {direction_of(job.options)}"
-            for job in jobs
-        )
-        subject, size = f"A {format_decimal_size(full)} {suite}", format_size(moved)
-        if math.isclose(moved, full, rel_tol=0.001):
-            yield f"{subject} took {times}."
-        else:
-            scaled = f"scaled {'up' if moved < full else 'down'} from {size}"
-            yield f"{subject} would take {times}, by an estimate {scaled}."
-            if any(check.rule.is_deadline for check in result.limits):
-                yield f"Limits on seconds apply to that {size}."
-        shortest = min(job.seconds for job in jobs)
-        if moved < full and shortest < _LEAST_SCALED_SECONDS:
+        if jobs and len(jobs) == len(scaling["jobs"]):
+            yield suite, scaling["full_size"], jobs
+
+
+def _scaled_time(suite: str, full: int, jobs: Sequence[Result]) -> str:
+    times = _listed(
+        f"{_length(job.seconds * full / job.bytes)} to {direction_of(job.options)}" for job in jobs
+    )
+    subject, moved = f"A {format_decimal_size(full)} {suite}", jobs[0].bytes
+    if math.isclose(moved, full, rel_tol=0.001):
+        return f"{subject} took {times}."
+    scaled = f"scaled {'up' if moved < full else 'down'} from {format_size(moved)}"
+    return f"{subject} would take {times}, by an estimate {scaled}."
+
+
+def _caveats(result: Result, full: int, jobs: Sequence[Result]) -> Iterator[str]:
+    moved, shortest = jobs[0].bytes, min(job.seconds for job in jobs)
+    if not math.isclose(moved, full, rel_tol=0.001):
+        if any(check.rule.is_deadline for check in result.limits):
+            yield f"Limits on seconds apply to the {format_size(moved)} that was moved."
+        if shortest < _LEAST_SCALED_SECONDS:
             yield (
-                f"It moved in as little as {_length(shortest)}, so a burst or a cache may have "
-                "made the estimate far too low."
+                f"One time is scaled from only {_length(shortest)}, so a burst or a cache may have "
+                "made it far too low. Give a larger size."
             )
-        if any(job.find("client-bound") for job in jobs):
-            yield "The client was short of CPU, so the storage may be faster."
+    if any(job.find("client-bound") for job in jobs):
+        yield "The client was short of CPU, so the storage may be faster than those times."
 
 
 def _deliveries(result: Result, checks: Sequence[Check]) -> list[Delivery]:

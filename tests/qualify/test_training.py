@@ -110,6 +110,18 @@ def test_bad_input_is_refused_before_anything_is_written(disk_dir, suite, option
     assert not any(disk_dir.iterdir())
 
 
+def test_a_load_that_would_run_out_of_files_is_refused(tmp_path):
+    suite = small_suite(tmp_path)
+    suite.write_text(f'{suite.read_text()}op = "put"')
+    with pytest.raises(sb.Refused, match="can't hold a load"):
+        Qualification(tmp_path, suite, size="4M")
+    assert Qualification("s3://bucket", suite, size="4M").finds_capacity
+    suite.write_text('kind = "files"\nunit = "jobs"\n[jobs.make]\nop = "create"\nunit_rate = 1')
+    with pytest.raises(sb.Refused, match="can't hold a load"):
+        Qualification(tmp_path, suite)
+    assert Qualification(tmp_path, suite, duration=1).finds_capacity
+
+
 def test_a_device_is_refused(loop):
     with pytest.raises(sb.Refused, match="needs a directory or an s3:// URL"):
         sb.qualify(loop.path, "checkpoint", destroy_data=True)
@@ -131,7 +143,7 @@ def test_a_checkpoint_is_written_once_synced_and_read_from_the_device(volume, tm
     amount, unit = re.search(scaled, answer(result)).groups()
     seconds = float(amount) * {"s": 1, "min": 60, "h": 3600}[unit]
     assert seconds == pytest.approx(write.seconds * 105e9 / (32 * MiB), rel=0.05)
-    assert "Limits on seconds apply to that 32 MiB" in answer(result)
+    assert "Limits on seconds apply to the 32 MiB" in answer(result)
     assert "was held for" not in answer(result)
     is_brief = min(job.seconds for job in result.jobs.values()) < 1
     assert ("a burst or a cache" in answer(result)) == is_brief
