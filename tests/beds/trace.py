@@ -24,6 +24,7 @@ while sys.stdin.buffer.peek():
 CALL = re.compile(
     r'^p?(read|write|fsync|fdatasync)(?:64)?\(\d+<(.*?)>(?:, ""\.*, (\d+), (\d+))?\)', re.MULTILINE
 )
+LIBRARY = re.compile(r"\.so(\.|$)")  # the loader reads these for a thread that imports
 
 
 class Call(NamedTuple):
@@ -64,7 +65,8 @@ def run_traced(server, directory, work):
     threads = []
     for log in sorted(directory.iterdir(), key=lambda log: int(log.suffix[1:])):
         if log.suffix != f".{main}":
-            threads.append(list(map(as_call, CALL.findall(log.read_text()))))
+            calls = map(as_call, CALL.findall(log.read_text()))
+            threads.append([call for call in calls if not LIBRARY.search(call.file)])
             log.unlink()
     if isinstance(outcome, Exception):
         raise outcome
