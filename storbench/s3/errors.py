@@ -6,6 +6,7 @@ The remedies for a store's failures, and the redaction, are the C engine's.
 from collections.abc import Mapping
 
 from storbench import _engine
+from storbench.base.errors import Refused
 from storbench.workloads.address import SECRETS
 
 
@@ -24,6 +25,10 @@ class StoreError(Exception):
 
 class Refusal(StoreError):
     """The store answered with an error."""
+
+
+class Throttled(Refused):
+    """A step before the load was still throttled after its retries."""
 
 
 class TooLarge(StoreError):

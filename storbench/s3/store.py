@@ -18,7 +18,15 @@ from storbench.base.errors import Refused
 from storbench.runner.engine import abort_and_wait
 from storbench.s3.access import Access
 from storbench.s3.engine import CustomRequest, Listing, NamedObject, Numbered, S3Engine, Traffic
-from storbench.s3.errors import EndlessListing, NotS3, Refusal, StoreError, TooLarge, excerpt
+from storbench.s3.errors import (
+    EndlessListing,
+    NotS3,
+    Refusal,
+    StoreError,
+    Throttled,
+    TooLarge,
+    excerpt,
+)
 from storbench.workloads.address import Header, Scope, parse_region
 from storbench.workloads.object_sizes import MAX_OBJECT_SIZE
 from storbench.workloads.s3 import S3, StoreWorkload
@@ -200,7 +208,8 @@ class Store(Access):
             yield
         except StoreError as error:
             where = endpoint or self.endpoints[0]
-            raise Refused(f"bucket {self.bucket} at {where}: {error}") from None
+            refusal = Throttled if error.status in (429, 503) else Refused
+            raise refusal(f"bucket {self.bucket} at {where}: {error}") from None
 
     def check_listing(self, listing: Listing, prefix: str, endpoint: int = 0) -> Reply:
         """Ask for the listing's first key, and raise any error."""

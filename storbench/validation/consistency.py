@@ -22,8 +22,8 @@ from storbench.validation.racing import Condition, Effect, GaveUp, Racetrack, Re
 
 CHECK_SECONDS = 1.5  # after which a check starts no further round, unless `duration` is less
 _FEW_ROUNDS = 3  # a check has three times as long to reach these, or one for each endpoint
-PATIENCE_SECONDS = 8.0  # of back-off in one check; halved after each check that gives up
-_LEAST_PATIENCE = 3.0
+BACKOFF_SECONDS = 8.0  # in all, for one check; halved after each check that gives up
+_LEAST_BACKOFF = 3.0
 _SETTLING_SECONDS = 0.2  # for the store to notice that a client has hung up
 _SMALL, _LARGE = 2**12, 2**19
 _INCREMENTS = 8  # in a round of the counter
@@ -426,12 +426,12 @@ def consistency_rows(
     store: Store, journal: Journal, prefix: str, duration: float | None
 ) -> Iterator[ConsistencyRow]:
     track = Racetrack(store, journal, prefix, min(duration or CHECK_SECONDS, CHECK_SECONDS))
-    patience = PATIENCE_SECONDS
+    backoff = BACKOFF_SECONDS
     for check in CONSISTENCY_CHECKS:
-        track.patience = patience
+        track.backoff_left = backoff
         row = _row(check, track)
         if row.verdict == "untested" and row.decides:
-            patience = min(patience, max(patience / 2, _LEAST_PATIENCE))
+            backoff = min(backoff, max(backoff / 2, _LEAST_BACKOFF))
         yield row
 
 

@@ -135,7 +135,7 @@ class Racetrack:
         lift_descriptor_limit()  # each writer's engine takes several
         self._writers = max(WRITERS, 2 * len(store.endpoints))
         self._fewest_writers = self._writers // 2
-        self.patience = 0.0  # seconds of back-off that are left
+        self.backoff_left = 0.0  # in seconds
         self.history: list[Sent] = []  # of the current round
         self.first_endpoint = 0  # of the current round
 
@@ -155,9 +155,9 @@ class Racetrack:
     def tries(self) -> Iterator[None]:
         """Backs off between attempts. It never ends, but raises GaveUp."""
         for pause in itertools.chain([0], PAUSES, itertools.repeat(PAUSES[-1])):
-            if pause > self.patience:
+            if pause > self.backoff_left:
                 raise self.giving_up()
-            self.patience -= pause
+            self.backoff_left -= pause
             time.sleep(pause)
             yield
 

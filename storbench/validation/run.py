@@ -18,7 +18,7 @@ from storbench.runner.progress import progress_for
 from storbench.runner.run import prepare, run
 from storbench.s3.access import Aliases
 from storbench.s3.cleanup import claim, new_name, new_prefix, scratch_bucket
-from storbench.s3.errors import Refusal, StoreError
+from storbench.s3.errors import Refusal, StoreError, Throttled
 from storbench.s3.store import Store, connect, open_store
 from storbench.validation import OPTIONS
 from storbench.validation.checks import (
@@ -86,6 +86,10 @@ def validate(
                 _race(store, workload.duration, shown, report.consistency)
     except (PreparationFailed, RunFailed) as error:
         report.rows.append(CheckRow("set-up and clean-up", "failed", "", "", str(error)))
+    except Throttled as error:
+        if not consistency:
+            raise
+        report.rows.append(CheckRow("set-up and clean-up", "untested", "", "", str(error)))
     except KeyboardInterrupt:
         report.rows.append(INTERRUPTED_ROW)
         raise Interrupted("interrupted", report) from None

@@ -54,7 +54,7 @@ def races(provider, bed, monkeypatch):
 @pytest.fixture
 def impatient(monkeypatch):
     monkeypatch.setattr(racing, "PAUSES", (0.01,))
-    monkeypatch.setattr(consistency, "PATIENCE_SECONDS", 0.03)
+    monkeypatch.setattr(consistency, "BACKOFF_SECONDS", 0.03)
 
 
 def verdicts(validation):

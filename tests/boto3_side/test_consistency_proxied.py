@@ -194,3 +194,12 @@ def test_two_endpoints_that_are_different_stores(cli, minio, bucket, bed, disk_d
     done = cli("validate", f"s3://{bucket}", "--consistency", "--duration=0.1s", *urls)
     assert (done.returncode, "they are different stores" in done.stderr) == (2, True)
     assert remains(minio, bucket) == remains(other, bucket) == []
+
+
+@pytest.mark.parametrize(("flags", "status"), [(["--consistency"], 3), ([], 2)])
+def test_a_store_that_throttles_every_request(cli, minio, bucket, bed, flags, status):
+    url = bed(meddling_proxy(minio.endpoint_url, lambda *_: refusal(503, "SlowDown")))
+    done = cli("validate", f"s3://{bucket}", f"--endpoint-url={url}", *flags)
+    assert done.returncode == status
+    assert done.stdout.startswith("NOT TESTED") == (status == 3)
+    assert "SlowDown" in done.stdout + done.stderr
