@@ -329,6 +329,8 @@ static enum sb_outcome outcome_of(struct sb_request *request, CURLcode code)
 	case CURLE_SSL_CONNECT_ERROR:
 	case CURLE_SSL_CACERT_BADFILE:
 		return SB_TLS_FAILED;
+	case CURLE_OUT_OF_MEMORY: /* also when OpenSSL rejects its settings, and makes no context */
+		return strncmp(request->error, "SSL", 3) ? SB_BAD_REPLY : SB_TLS_FAILED;
 	case CURLE_PEER_FAILED_VERIFICATION:
 		return SB_UNTRUSTED;
 	case CURLE_GOT_NOTHING:
