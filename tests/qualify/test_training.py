@@ -257,10 +257,10 @@ def pausing(store, seconds, period):
 @pytest.mark.full
 @pytest.mark.alone
 def test_storage_that_pauses_and_then_races_does_not_make_up_for_it(faulty, tmp_path):
-    with pausing(faulty, 1, 5):
+    with pausing(faulty, 2, 5):
         suite = small_suite(tmp_path, "1k", 100)
         result = sb.qualify("s3://faulty", suite, load=2, size="16k", duration=5, accept=NOISE)
-    assert result.iops / 200 == pytest.approx(0.82, abs=0.04)
+    assert result.iops / 200 == pytest.approx(0.62, abs=0.04)
     assert (result.verdict, result.capacity["small"]["carries"]) == ("fail", 0)
     assert "pauses outlast the prefetch" in answer(result)
 
