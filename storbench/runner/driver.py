@@ -28,6 +28,7 @@ class Job:
 
     expected_bytes: int | None = None  # for the progress bar, if bound by an amount
     expected_ops: int | None = None
+    is_copy = False  # judged by when the command ends, so other work had better overlap with it
 
     def __init__(self, workload: Workload, load: EngineHandle) -> None:
         self.workload = workload  # resolved: what really runs

@@ -25,6 +25,7 @@ from storbench.runner.steady import WindowKeeper
 from storbench.workloads.workload import Workload
 
 _NUMPY_SECONDS = 0.5  # to load it, on a slow machine
+_FEW_OPS = 100  # they are over before anything shows their figures, or leave the CPU idle
 
 
 def run_stage(
@@ -164,16 +165,16 @@ class _Stage:
     def _release_and_load_numpy(self) -> float:
         """In a warm-up that has the time, and not while a rate is being timed.
 
-        A load of a set amount may be over first, and leaves it to whatever needs the figures.
+        Any bar or status line would otherwise load it, a second into the measurement.
         """
-        workloads = [job.workload for job in self._jobs.values()]
-        has_time = all((each.warmup or 0) >= _NUMPY_SECONDS for each in workloads)
-        is_timed = not all(each.has_io_limit for each in workloads)
+        jobs = self._jobs.values()
+        has_time = all((job.workload.warmup or 0) >= _NUMPY_SECONDS for job in jobs)
+        is_timed = not all(job.is_copy or 0 < (job.expected_ops or 0) <= _FEW_OPS for job in jobs)
         # The caller of `start` goes on, and a fork would inherit the import's lock.
         if self._context.until_stopped or (is_timed and not has_time):
             load_numpy().result()
         start = self._release()
-        if has_time:
+        if has_time or all(job.is_copy for job in jobs):
             load_numpy()
         return start
 

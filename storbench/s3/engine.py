@@ -22,6 +22,7 @@ from storbench.base.progress import Counts
 from storbench.base.threads import in_background
 from storbench.linux.process import lift_descriptor_limit, usable_cores
 from storbench.results.result import Result
+from storbench.results.series import load_numpy
 from storbench.runner.engine import CERTAIN, NEVER, EngineHandle, abort_and_wait
 from storbench.s3.access import Access
 from storbench.s3.journal import Journal
@@ -317,6 +318,7 @@ class S3Engine(EngineHandle):
             return
         from storbench.s3.boto_transport import BotoTransport
 
+        load_numpy().result()  # later, it would take the GIL from requests that are being timed
         # The result counts boto3's threads. One thread of the engine serves them all.
         threaded = workload.replace(threads=workload.concurrency)
         fields["threads"] = 1

@@ -15,7 +15,6 @@ from storbench.base.findings import Finding, finding
 from storbench.base.inputs import Input, check_reserved
 from storbench.base.units import plural
 from storbench.results.result import Result
-from storbench.results.series import load_numpy
 from storbench.runner.context import RunContext
 from storbench.runner.driver import Driver, Job
 from storbench.s3.cleanup import claim
@@ -51,6 +50,8 @@ def gather(names: Iterable[NamedObject], source: str) -> list[NamedObject]:
 
 
 class TransferJob(Job):
+    is_copy = True
+
     def __init__(
         self,
         declared: TransferWorkload,
@@ -89,9 +90,6 @@ class TransferJob(Job):
         self.expected_bytes = traffic.total_size or None
         self.expected_ops = None if self.expected_bytes else len(files)
         super().__init__(workload, S3Engine(workload, store, traffic, journal))
-
-    def poll(self) -> None:
-        load_numpy()  # a copy is judged by when the command ends, and its result needs NumPy
 
     def finish(self, result: Result) -> Result:
         total = self.traffic.objects

@@ -39,15 +39,24 @@ def loaded_by(*args):
 NULL = ("block", "nowhere", "--engine=null")
 
 
-def test_a_load_of_a_set_amount_starts_before_numpy_loads():
+def test_a_load_of_a_few_operations_starts_before_numpy_loads():
     before, ever = loaded_by(*NULL, "--ops=1")
     assert "numpy" in ever - before
     assert not before & {"rich", "botocore", "msgspec"}
 
 
-def test_numpy_does_not_load_while_a_rate_is_timed():
-    before, _ = loaded_by(*NULL, "--duration=10ms", "--warmup=0")
+@pytest.mark.parametrize("end", ["--duration=0.5", "--ops=1M", "--duration=0.5 --passes=1000"])
+def test_numpy_does_not_load_while_a_rate_is_timed(end):
+    before, _ = loaded_by(*NULL, *end.split(), "--warmup=0")
     assert "numpy.linalg" in before  # one of its last parts
+
+
+def test_numpy_does_not_take_the_gil_from_boto3(minio, bucket, monkeypatch):
+    for name, value in minio.env.items():
+        monkeypatch.setenv(name, value)
+    put = ("--op=put", "--object-size=1", "--ops=1", "--client=boto3")
+    before, _ = loaded_by("s3", f"s3://{bucket}", *put)
+    assert "numpy.linalg" in before
 
 
 @pytest.mark.parametrize("keys_in", ["variables", "a file"])
