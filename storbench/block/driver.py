@@ -418,6 +418,8 @@ class Opened:
     def _advise(self, file: int, target: Target) -> None:
         if self._workload.drop_cache:
             os.posix_fadvise(file, target.start, target.end - target.start, os.POSIX_FADV_DONTNEED)
+        if self._is_brief:
+            return  # the rest lasts only as long as the descriptor
         with suppress(PermissionError):  # only a file's owner may spare each read this check
             fcntl.fcntl(file, fcntl.F_SETFL, fcntl.fcntl(file, fcntl.F_GETFL) | os.O_NOATIME)
         os.posix_fadvise(file, 0, 0, advice_for(self._workload))

@@ -93,9 +93,12 @@ class Mount:
         return any(o in names or o.partition("=")[0] in names for o in self.options)
 
 
+_MOUNT_ID = re.compile(rb"mnt_id:\s*(\d+)")
+
+
 def mount_id(file: int) -> str:
     with open(f"/proc/self/fdinfo/{file}", "rb", buffering=0) as info:
-        found = re.search(rb"mnt_id:\s*(\d+)", info.read())
+        found = _MOUNT_ID.search(info.read(256))  # it is on the third line
     return found[1].decode() if found else ""
 
 

@@ -24,7 +24,7 @@ from storbench.local.regions import Region, claim_for_writing
 from storbench.local.target import (
     Needs,
     Target,
-    admit,
+    admit_file,
     check_reach,
     find_targets,
     missing_directories,
@@ -119,8 +119,7 @@ def prepare(workload: Block, context: RunContext, undo: Undo) -> None:
 
 def _place_in_order(target: Target) -> tuple[int, int]:
     """The inode is first, since hosts that share a file system number its device differently."""
-    status = os.stat(target.route)
-    return status.st_ino, status.st_dev
+    return target.status.st_ino, target.status.st_dev
 
 
 def make_folders(held: Held, path: str, context: RunContext, undo: Undo) -> None:
@@ -231,17 +230,18 @@ def _begin(
     workload: Block, target: Target, targets: list[Target], context: RunContext, stack: ExitStack
 ) -> _PendingFile | None:
     """Reserve and mark the file, if it needs anything."""
-    judge = partial(admit, workload, context=context, blanks=_fills(workload))
+    judge = partial(admit_file, workload, target, context=context, blanks=_fills(workload))
     with open(target.route, "rb", buffering=0) as opened:
-        before = os.fstat(opened.fileno())
-        needs = None if Lock.LAYING_OUT.is_held(opened.fileno()) else judge(target)
+        before = os.fstat(reader := opened.fileno())
+        needs = None if Lock.LAYING_OUT.is_held(reader) else judge(reader)
         # Asked again: the gaps may only seem filled, by another run that began meanwhile.
-        if needs and not needs.gaps and not Lock.LAYING_OUT.is_held(opened.fileno()):
+        if needs and not needs.gaps and not Lock.LAYING_OUT.is_held(reader):
             return None
     file = stack.enter_context(owned(open_target(target.route, os.O_RDWR)))
     _reserve(file, target, targets, workload.timeout, context)
     if not needs or _version(os.fstat(file)) != _version(before):
-        needs = judge(target._replace(route=route_to(file)))
+        with _opened(route_to(file)) as reader:
+            needs = judge(reader)
     if not needs.gaps:
         return None
     claim_for_writing(file, target.path, needs.gaps)

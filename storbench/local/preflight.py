@@ -106,7 +106,7 @@ def _check_volumes(workload: Block, targets: list[Target]) -> None:
     """Each once, with the first target that is on it."""
     firsts: dict[tuple[int, bool], Target] = {}
     for target in targets if workload.is_direct or workload.trims else ():
-        firsts.setdefault((volume_of(os.stat(target.home)), target.kind == "device"), target)
+        firsts.setdefault((volume_of(target.status), target.kind == "device"), target)
     for (_, is_device), target in firsts.items():
         trims_device = workload.trims and is_device
         if workload.is_direct or trims_device:
@@ -166,7 +166,7 @@ def _check_distinct(workload: Block, targets: list[Target]) -> None:
     for target in targets:
         if target.kind == "device" and not workload.changes_data:
             # Reading several paths of one volume is how to load them all without multipath.
-            names.setdefault(os.stat(target.route).st_rdev, []).append(target.path)
+            names.setdefault(target.status.st_rdev, []).append(target.path)
         elif target.kind != "directory":
             names.setdefault(file_of(target, real_path), []).append(target.path)
     for first, *others in names.values():

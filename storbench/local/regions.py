@@ -174,7 +174,7 @@ def covers(spans: Iterable[Span], whole: Span) -> bool:
 
 def file_of(target: Target, real_path: Callable[[str], str] = os.path.realpath) -> Identity | str:
     """The same under any name."""
-    return real_path(target.route) if target.is_new else identity(os.stat(target.route))
+    return real_path(target.route) if target.is_new else identity(target.status)
 
 
 def check_at_once(jobs: Mapping[str, Block]) -> None:

@@ -36,6 +36,7 @@ class Target(NamedTuple):
     end: int  # of the last thread's
     file_size: int = 0  # the least that it is to have, if that was given
     parent: str = ""  # of a missing file: the nearest directory that exists
+    found: os.stat_result | None = None  # what was there
 
     @property
     def is_stored(self) -> bool:
@@ -54,6 +55,11 @@ class Target(NamedTuple):
     def home(self) -> str:
         """The nearest thing that exists, on the same file system."""
         return self.parent or self.route
+
+    @property
+    def status(self) -> os.stat_result:
+        """Of its home. It is as old as the target, so it is not enough to write on."""
+        return self.found or os.stat(self.home)
 
 
 def find_targets(workload: Block) -> list[Target]:
@@ -85,7 +91,7 @@ def paths_of(workload: Block) -> list[str]:
 def _target(workload: Block, held: Held, path: str, index: int) -> Target:
     kind: TargetKind
     route = held.locate(path).route
-    kind, size = probe_path(path, route) if workload.uses_storage else ("null", 0)
+    kind, size, found = _probe(path, route) if workload.uses_storage else ("null", 0, None)
     threads = range(workload.threads)
     if workload.file_per_thread:
         owner = index % workload.threads
@@ -98,7 +104,8 @@ def _target(workload: Block, held: Held, path: str, index: int) -> Target:
     if length <= 0:
         raise Refused(f"{path} has {whole:,} bytes, and the offset is {last:,}; lower `offset`")
     parent = _nearest_parent(route) if kind == "missing" else ""
-    return Target(path, route, kind, size, threads, start, length, last + length, file_size, parent)
+    end = last + length
+    return Target(path, route, kind, size, threads, start, length, end, file_size, parent, found)
 
 
 def missing_directories(route: str) -> list[Path]:
@@ -107,18 +114,22 @@ def missing_directories(route: str) -> list[Path]:
     return [Path(directory) for directory in missing][::-1]
 
 
-def probe_path(path: str, route: str = "") -> tuple[TargetKind, int]:
+def probe_path(path: str) -> tuple[TargetKind, int]:
+    return _probe(path, path)[:2]
+
+
+def _probe(path: str, route: str) -> tuple[TargetKind, int, os.stat_result | None]:
     try:
-        status = os.stat(route or path)
+        status = os.stat(route)
     except FileNotFoundError:
-        return "missing", 0
+        return "missing", 0, None
     if stat.S_ISREG(status.st_mode):
-        return "file", status.st_size
+        return "file", status.st_size, status
     if stat.S_ISDIR(status.st_mode):
-        return "directory", 0
+        return "directory", 0, status
     if stat.S_ISBLK(status.st_mode):
-        with open(route or path, "rb", buffering=0) as device:
-            return "device", device.seek(0, os.SEEK_END)
+        with open(route, "rb", buffering=0) as device:
+            return "device", device.seek(0, os.SEEK_END), status
     raise Refused(f"{path} is not a file, a directory or a block device; give one of those")
 
 
@@ -214,22 +225,31 @@ def span_of(target: Target) -> range:
     return range(target.start, target.end)
 
 
-def admit(
-    workload: Block, target: Target, context: RunContext | None = None, blanks: bool = False
-) -> Needs:
-    """Without `context` this is a quick check, which trusts samples and is not enough to write on.
-
-    `blanks` also looks for unwritten blocks that the file system does not report.
-    """
+def admit(workload: Block, target: Target, context: RunContext | None = None) -> Needs:
+    """Without `context` the check is quick: it trusts samples, and is not enough to write on."""
     if target.kind == "device":
         _admit_device(workload, target)
         return Needs(ours=False, size=0)
-    span = span_of(target)
-    wanted = workload.reads or (workload.layout != "none" and not workload.create_on_open)
     if target.is_new:
-        return Needs(True, span.stop, [span]) if wanted else Needs(True, 0)
-    with naming(target.path), open(target.route, "rb", buffering=0) as opened:
-        file = opened.fileno()
+        span = span_of(target)
+        return Needs(True, span.stop, [span]) if _wants_layout(workload) else Needs(True, 0)
+    with open(target.route, "rb", buffering=0) as opened:
+        return admit_file(workload, target, opened.fileno(), context)
+
+
+def _wants_layout(workload: Block) -> bool:
+    return workload.reads or (workload.layout != "none" and not workload.create_on_open)
+
+
+def admit_file(
+    workload: Block, target: Target, file: int, context: RunContext | None, blanks: bool = False
+) -> Needs:
+    """`file` is open for buffered reading, and holds no locks.
+
+    `blanks` also looks for unwritten blocks that the file system does not report.
+    """
+    span = span_of(target)
+    with naming(target.path):
         check_reach(file, target)
         gaps = find_gaps(file, span.start, span.stop, workload.drop_cache)
         doubtful = unconfirmed(file, span) if blanks and not workload.verify_only else []
@@ -243,7 +263,8 @@ def admit(
             hidden = find_blanks(file, doubtful, target.path, context)
         if workload.changes_data or workload.unlink or gaps or hidden:
             owner = _owner_before_change(file, owner, workload, target, context)
-    wanted = wanted and not workload.verify_only  # which would write over the evidence
+    # For verify_only, a layout would write over the evidence.
+    wanted = _wants_layout(workload) and not workload.verify_only
     if owner is not Owner.FOREIGN:
         return Needs(True, span.stop, hidden + gaps) if wanted else Needs(True, 0)
     if not workload.destroy_data:
