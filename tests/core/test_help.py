@@ -108,6 +108,7 @@ def test_the_examples_run(printed, path, disk_dir, minio, bucket):
             result.save(disk_dir / f"{name}.json")
     host = minio.endpoint_url.removeprefix("http://")
     places = {"/mnt/data": "data", "my-bucket": bucket, "localhost:9000": host}
+    places |= {"nightly/*.json": "old.json new.json result.json"}
     places |= {"minio{1...4}:9000": host, " KEY": f" {minio.access_key}"}
     places |= {" SECRET": f" {minio.secret_key} --objects 20 --obj.size 4KiB --bucket {bucket}"}
     env = {**os.environ, "MC_HOST_local": f"http://{minio.access_key}:{minio.secret_key}@{host}"}
