@@ -1,7 +1,8 @@
 """An application: jobs that run together at a load, and the search for the most that is carried.
 
 The run at the load that was asked for comes first. The search then tries only loads on the open
-side of it, so the capacity can't contradict the verdict.
+side of it, so the capacity can't contradict the verdict. Brief trials can ride on a cap's burst,
+so the capacity is a slightly lower load that then lasted as long as a run at `load` would.
 """
 
 import math
@@ -17,7 +18,7 @@ from storbench.base.progress import Labelled, Progress, Task
 from storbench.base.units import format_duration
 from storbench.qualification.depth import Load
 from storbench.qualification.suite import MAX_RATE, Suite, SuiteJob
-from storbench.results.checks import has_fixed_latency, is_throttled
+from storbench.results.checks import client_bound, has_fixed_latency, is_throttled
 from storbench.results.limits import Check, check_all, held_up_by_cpu
 from storbench.results.metrics import has_large_ops
 from storbench.results.result import Result, join_jobs
@@ -31,7 +32,9 @@ from storbench.workloads.labels import direction_of
 
 PACING_OPTIONS = ("arrivals", "prefetch")  # which a job may have only together with its rate
 PRECISION = 0.05
-_USUAL_TRIALS = 10
+_USUAL_TRIALS = 8
+_MARGINS = (0.1, 0.1, 0.2, 0.4)  # by which each load is lowered, until one lasts
+_MOST_HELD_SECONDS = 60.0
 _TRIAL_SHARE = 1 / 5  # of the duration
 _LEAST_TRIAL_SECONDS, _MOST_TRIAL_SECONDS = 1.0, 10.0
 _WARMUP_SHARE = 1 / 4  # of a trial
@@ -40,6 +43,8 @@ _MOST_DEPTH, _MOST_IN_FLIGHT = 256, 4 * 2**30  # that a depth is scaled to on on
 _MOST_STARVED = 8  # how many times its share a job may be taken to have lost, flat out
 _BY_CHANCE = ("client-stalled", "unmeasured")  # findings that a short run may have only once
 _LATE = 0.02  # seconds of its schedule that a busy client may lose at the very end
+_FAR_BEHIND = 0.9  # of a rate
+_FAR_LONGER = 10  # times a wait for a CPU
 _NEAR = 1.3  # a rate that runs out within this factor of a load explains its slowness too
 
 
@@ -47,6 +52,7 @@ _NEAR = 1.3  # a rate that runs out within this factor of a load explains its sl
 class LoadTrial:
     load: float
     run: Result  # with the limits for that load
+    is_brief: bool = False
 
     @property
     def is_met(self) -> bool:
@@ -55,6 +61,10 @@ class LoadTrial:
     @property
     def missed(self) -> list[Check]:
         return [check for check in self.run.limits if not check.holds]
+
+    @property
+    def blames_storage(self) -> bool:
+        return any(_held_up_by_storage(check, self.run) for check in self.missed)
 
     @property
     def has_pauses(self) -> bool:
@@ -119,13 +129,18 @@ class Application:
         return min(usual, _MOST_TRIAL_SECONDS, self.seconds)
 
     @property
+    def _held_seconds(self) -> float:
+        """A mark has its own slack, so its trials are confirmed only by repeating them."""
+        return 0 if self._mark else min(self.seconds, _MOST_HELD_SECONDS)
+
+    @property
     def _mark(self) -> float:
         return max(self.rules[name].mark for name in self.jobs)
 
     @property
     def search_step(self) -> Step:
         seconds = _USUAL_TRIALS * (1 + _WARMUP_SHARE) * self._trial_seconds
-        return Step("finding the capacity", self.suite.name, seconds)
+        return Step("finding the capacity", self.suite.name, seconds + self._held_seconds)
 
     def stage(self, load: float, seconds: float | None = None) -> dict[str, Load]:
         """A job with a mark loses the time of a stall. Any other has to make up for it.
@@ -172,10 +187,37 @@ class Application:
             if self.rules[name].mark and checks[place].holds and job.hosts:
                 checks[place] = _held_on_each_host(checks[place], job)
             missed = [c for c in checks if not c.holds and name in c.rule.metric.parts(result)]
-            if missed and (found := held_up_by_cpu(missed[0], job)):
+            if found := next(filter(None, (held_up_by_cpu(c, job) for c in missed)), None):
                 job = job.without_findings([found.code]).with_findings([found])
             jobs[name] = job.without_findings(["rate-missed"])
-        return result.with_jobs(jobs).with_checks(checks)
+        result = result.with_jobs(jobs).with_checks(checks)
+        if any(_held_up_by_storage(check, result) for check in checks if not check.holds):
+            return self._despite_cpu(result)
+        return result
+
+    def _despite_cpu(self, result: Result) -> Result:
+        """Where the storage was plainly the limit, a busy client is only worth a note."""
+        jobs = dict(result.jobs)
+        for name in self.jobs.keys() & jobs.keys():
+            if found := jobs[name].find("client-bound"):
+                note = replace(found, invalidates=False)
+                jobs[name] = jobs[name].without_findings([found.code]).with_findings([note])
+        return result.with_jobs(jobs)
+
+    def _with_verdict(self, result: Result, load: float) -> Result:
+        """If that load was missed, the lighter trials also show whose doing it was."""
+        result = self.judged(result, load)
+        if not self.trials or self.trials[0].is_met:
+            return result
+        if any(trial.blames_storage for trial in self.trials):
+            return self._despite_cpu(result)
+        found = next((each for each in self._doubts if each.code == "client-bound"), None)
+        if found is None or self.trials[0].run.invalidating():
+            return result
+        found = replace(found, message=f"At a lighter load, {found.message}")
+        jobs = {name: result.jobs[name].without_findings([found.code]) for name in self.jobs}
+        doubted = {name: job.with_findings([found]) for name, job in jobs.items()}
+        return result.with_jobs({**result.jobs, **doubted})
 
     @contextmanager
     def prepared(self, progress: Progress) -> Iterator[None]:
@@ -203,7 +245,11 @@ class Application:
         with progress.task(step.label(step.seconds or 0), _USUAL_TRIALS) as task:
             self.flat_out = self._try(self.jobs, "flat out", progress)
             if not self._objections:
-                self._bisect(self._bisection(self.flat_out), progress, task)
+                bisection = self._bisection(self.flat_out)
+                is_narrowed = self._bisect(bisection, progress, task)
+                if self._held_seconds:
+                    self._hold(bisection, progress)
+                self.is_searched = is_narrowed
 
     @property
     def _objections(self) -> list[Finding]:
@@ -211,23 +257,41 @@ class Application:
         found = self.flat_out.invalidating() if self.flat_out else []
         return [each for each in found if each.code not in _BY_CHANCE]
 
-    def _bisect(self, bisection: Bisection, progress: Progress, task: Task) -> None:
-        seconds, step = self._trial_seconds, self.search_step
+    def _bisect(self, bisection: Bisection, progress: Progress, task: Task) -> bool:
+        step = self.search_step
         while (load := self._next_load(bisection)) and len(self.trials) < MAX_TRIALS:
             done = min(len(self.trials) + 1, _USUAL_TRIALS - 1)
             task.relabel(step.label((step.seconds or 0) * (1 - done / _USUAL_TRIALS)))
             task.update(done)
-            label = f"{load:,.10g} {self.suite.unit}"
-            trial = self._try(self.stage(load, seconds), label, progress)
-            self.trials.append(LoadTrial(load, self.judged(trial, load, seconds)))
-        self.is_searched = not load
+            self._try_load(load, progress, is_brief=True)
+        return not load
 
-    def _try(self, jobs: Mapping[str, Load], label: str, progress: Progress) -> Result:
+    def _hold(self, bisection: Bisection, progress: Progress) -> None:
+        load = confirmed_rate(self._outcomes_of(self.trials)) or 0
+        for margin in (0, *_MARGINS) if bisection.is_whole else _MARGINS:
+            load = bisection.rounded(load * (1 - margin))
+            if load <= (self._carries or 0):
+                return
+            trial = self._try_load(load, progress, is_brief=False)
+            if trial.is_met:
+                return
+            load = min(load, *(self._load_of(trial.run, [name]) for name in self.jobs))
+
+    def _try_load(self, load: float, progress: Progress, is_brief: bool) -> LoadTrial:
+        seconds = self._trial_seconds if is_brief else self._held_seconds
+        label = f"{load:,.10g} {self.suite.unit}"
+        trial = self._try(self.stage(load, seconds), label, progress, is_brief)
+        self.trials.append(LoadTrial(load, self.judged(trial, load, seconds), is_brief))
+        return self.trials[-1]
+
+    def _try(
+        self, jobs: Mapping[str, Load], label: str, progress: Progress, is_brief: bool = True
+    ) -> Result:
         seconds = self._trial_seconds
-        timing = {"duration": seconds, "warmup": seconds * _WARMUP_SHARE, "op_log": None}
-        brief = {name: job.replace(**timing) for name, job in jobs.items()}
+        timing = {"duration": seconds, "warmup": seconds * _WARMUP_SHARE} if is_brief else {}
+        timed = {name: job.replace(**timing, op_log=None) for name, job in jobs.items()}
         try:
-            return run(brief, progress=Labelled(progress, f"{self.suite.name}, {label}"))
+            return run(timed, progress=Labelled(progress, f"{self.suite.name}, {label}"))
         except RunFailed as error:
             # Errors are how a store says that it has too many requests. A disk has no excuse.
             is_store = all(job.kind == "s3" for job in jobs.values())
@@ -260,16 +324,24 @@ class Application:
     def _next_load(self, bisection: Bisection) -> float | None:
         """The load that was asked for may be far off, so it counts only once trials reach it."""
         if self.asked:
-            load = bisection.next_rate([(trial.load, trial.is_met) for trial in self.trials[1:]])
+            load = bisection.next_rate(self._outcomes_of(self.trials[1:]))
             if load and (load > self.asked if self.trials[0].is_met else load < self.asked):
                 return load
-        return bisection.next_rate(self._outcomes)
+        return bisection.next_rate(self._outcomes_of(self.trials))
+
+    def _outcomes_of(self, trials: Sequence[LoadTrial]) -> list[Trial]:
+        """A whole run counts twice, so that it is not repeated. So does a pass that one follows."""
+        outcomes = []
+        for trial in trials:
+            is_settled = not trial.is_brief or (trial.is_met and self._held_seconds)
+            outcomes += [(trial.load, trial.is_met)] * (2 if is_settled else 1)
+        return outcomes
 
     @property
-    def _outcomes(self) -> list[Trial]:
-        """The run that gave the verdict counts twice, so that no short trial repeats it."""
-        outcomes = [(trial.load, trial.is_met) for trial in self.trials]
-        return [*outcomes[:1], *outcomes] if self.asked else outcomes
+    def _carries(self) -> float | None:
+        if not self._held_seconds:
+            return confirmed_rate(self._outcomes_of(self.trials))
+        return max((t.load for t in self.trials if t.is_met and not t.is_brief), default=None)
 
     @property
     def _last_trials(self) -> list[LoadTrial]:
@@ -279,7 +351,7 @@ class Application:
     @property
     def best_run(self) -> Result | None:
         """The run at the capacity, or else the one that says most about why there is none."""
-        carries, trials = confirmed_rate(self._outcomes), self._last_trials
+        carries, trials = self._carries, self._last_trials
         runs = [trial.run for trial in trials if trial.load == carries or not carries]
         return runs[0] if runs else self.flat_out
 
@@ -296,16 +368,32 @@ class Application:
         }
         described = {**result.details.get("applications", {}), self.suite.name: about}
         return replace(
-            self.judged(result, self.asked) if self.asked else result,
+            self._with_verdict(result, self.asked) if self.asked else result,
             capacity={**result.capacity, self.suite.name: self._capacity()},
             details={**result.details, "applications": described},
         )
 
+    @property
+    def _missed(self) -> list[LoadTrial]:
+        return [trial for trial in self._last_trials if not trial.is_met]
+
+    @property
+    def _doubts(self) -> list[Finding]:
+        """About the lowest load that missed, unless the storage plainly ran out just above it."""
+        missed = self._missed
+        if self._objections or not missed:
+            return self._objections
+        near = (trial for trial in missed if trial.load <= _NEAR * missed[0].load)
+        if any(trial.blames_storage and not trial.run.invalidating() for trial in near):
+            return []
+        return list(missed[0].run.invalidating())
+
     def _capacity(self) -> dict[str, Any]:
-        carries = confirmed_rate(self._outcomes)
-        missed = [trial for trial in self._last_trials if not trial.is_met]
-        doubts = self._objections or (missed[0].run.invalidating() if missed else [])
+        carries, missed, doubts = self._carries, self._missed, self._doubts
         is_known = self.is_searched and bool(missed) and not doubts
+        if self._held_seconds and any(trial.is_met for trial in self.trials):
+            # On storage that is erratic, no load near the misses may have lasted.
+            is_known = is_known and 2 * (carries or 0) >= missed[0].load
         gives_way = ""
         if is_known:
             gives_way = self._gives_way(missed, is_lowest=not carries)
@@ -321,12 +409,13 @@ class Application:
 
     def _gives_way(self, missed: Sequence[LoadTrial], is_lowest: bool) -> str:
         """From the lowest load that missed. Just above it, a rate may have run out."""
+        missed = [trial for trial in missed if not trial.run.invalidating()]
         first = missed[0]
         near = _NEAR * first.load
         for trial in (trial for trial in missed if trial.load <= near):
             if behind := [check for check in trial.missed if check.rule.is_least_rate]:
                 worst = min(behind, key=lambda check: check.value / (check.bound or math.inf))
-                return _what_ran_out(trial.run.jobs[worst.rule.metric.series])
+                return _what_ran_out(self._most_telling(trial, worst.rule.metric.series))
         if (flat_out := self.flat_out) and not is_lowest:
             names = self._scarcest(flat_out)
             if self._load_of(flat_out, names) <= near:
@@ -336,6 +425,12 @@ class Application:
         if is_lowest:
             return f"{limit.metric} is over {bound} even at {first.load:,.10g}"
         return f"{limit.metric} goes over {bound} first"
+
+    def _most_telling(self, trial: LoadTrial, name: str) -> Result:
+        """At depth 1, a job just over a cap hardly waits at it. Flat out, it does."""
+        job = trial.run.jobs[name]
+        is_unclear = job.options.depth == 1 and not (self._mark or _has_queued(job))
+        return self.flat_out.jobs[name] if self.flat_out and is_unclear else job
 
 
 def _with_depth_for(units: float, job: Load) -> Load:
@@ -374,3 +469,26 @@ def _has_queued(job: Result) -> bool:
     if job.options.depth == 1:
         return any(map(is_throttled, timed))
     return not all(has_fixed_latency(each) and not is_throttled(each) for each in timed)
+
+
+def _held_up_by_storage(check: Check, result: Result) -> bool:
+    """Whether one job missed this limit in a way that no wait for a CPU explains.
+
+    Either even its fastest operation was too slow, or it fell far behind while its operations
+    spent far longer in the storage than its threads waited for their turns.
+    """
+    metric = check.rule.metric
+    names = list(metric.parts(result))
+    if math.isnan(check.value) or len(names) != 1:
+        return False
+    job = result.jobs[names[0]]
+    if client_bound(job):
+        return False
+    if metric.is_latency:
+        return not check.rule.allows(metric.figures(result).latency.min)
+    if not check.rule.is_least_rate or check.value >= _FAR_BEHIND * check.bound:
+        return False
+    turns = sum(thread.switches + thread.preemptions for thread in job.threads)
+    wait = sum(thread.run_delay for thread in job.threads) / max(turns, 1)
+    served = (job[name] for name in job.by_op if name == "sync" or name.endswith(".service"))
+    return bool(turns) and any(each.latency.mean > _FAR_LONGER * wait for each in served)

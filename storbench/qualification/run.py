@@ -76,6 +76,7 @@ class Qualification:
         self._loads = _loads_asked(self._suites, load)
         self._rules: dict[str, SuiteJob] = {}
         self.skipped: list[str] = []
+        self._left_out: dict[str, str] = {}
         self._size = options.get("size")
         self._dataset = max(suite.dataset for suite in self._suites)
         if self._dataset and "size" in options:
@@ -159,8 +160,11 @@ class Qualification:
         if suite.kind == "files" and self._kind != "directory":
             raise Refused(f"suite {suite.name} needs a directory, not {self._target}")
         runnable = 0
+        if is_left_out := self._must_leave_out_load(suite):
+            reason = "it would overwrite the target. Qualify a directory to find the capacity"
+            self._left_out[f"The load of {suite.name}"] = reason
         for job_name, rules in suite.jobs.items():
-            if rules.unless_load and self._loads[suite.name]:
+            if (rules.unless_load and self._loads[suite.name]) or (rules.unit_rate and is_left_out):
                 continue
             name = self._name_of(suite, job_name)
             job = self._workload(suite.kind, rules)
@@ -181,6 +185,14 @@ class Qualification:
         if not runnable:
             raise self._needs_consent(f"suite {suite.name}")
 
+    def _must_leave_out_load(self, suite: Suite) -> bool:
+        """A capacity that nobody asked for is no reason to write to a file, or to refuse it."""
+        if self._kind != "file" or self._loads[suite.name] or self._options.get("destroy_data"):
+            return False
+        paced = [rules for rules in suite.jobs.values() if rules.unit_rate]
+        on_target = (self._workload(suite.kind, rules) for rules in paced if not rules.own_file)
+        return len(paced) < len(suite.jobs) and any(job.changes_data for job in on_target)
+
     def _name_of(self, suite: Suite, job: str) -> str:
         """Among several suites a job takes its suite's name, but checkpoint-write only once."""
         is_named = suite.kind == "objects" and job.startswith(f"{suite.name}-")
@@ -197,8 +209,13 @@ class Qualification:
         limits = (parse_limit(text) for job in rules if job.unit_rate for text in job.limits)
         if "latency" not in self._promise.figures or not any(x.metric.is_latency for x in limits):
             return ""
-        if any(job.promise == "latency" or (job.unless_load and job.limits) for job in rules):
+        if any(job.promise == "latency" for job in rules):
             return ""
+        if any(job.unless_load and job.limits for job in rules):
+            raise Refused(
+                "latency: the verdict is that of a flat-out test, which keeps its own limit; "
+                "give `load` too, to judge a load by this latency"
+            )
         amount, unit = self._promise.figures.pop("latency")
         return f"{amount:.10g}{unit}"
 
@@ -262,7 +279,7 @@ class Qualification:
         if self._kind != "directory":  # a suite's sizes are for a file that it makes
             options |= {name: self._options.get(name) for name in ("size", "file_size")}
         elif not options.get("size"):
-            options["size"] = self._default_size()
+            options["size"] = self._default_size(2 if rules.unit_rate else 1)  # room for a log
         return Block(self._target, **options)
 
     def _limits_of(self, name: str) -> list[Limit]:
@@ -499,6 +516,7 @@ class Qualification:
             "target": self._target,
             **self._promise.describe(),
             "skipped": self.skipped,
+            **({"left_out": self._left_out} if self._left_out else {}),
             "failed_checks": self._failed_checks,
             "validation": self._validation,
             "consistency": self._consistency,

@@ -34,6 +34,7 @@ _LONGEST = 500
 _SHORT_OF_CPU = 0.1  # of the time, spent waiting for one
 _STARVED = 0.5  # and then the kernel's threads that complete its I/O wait for one too
 _LEAST_STARVED_SECONDS = 0.5  # in a shorter job, one preemption can be half of the time
+_WAITS_PER_OP = 4  # for a CPU, for each that we see: the kernel's, and those of a queue behind it
 
 
 @dataclass(frozen=True)
@@ -237,7 +238,8 @@ def held_up_by_cpu(check: Check, job: Measurement) -> Finding | None:
         is_near = check.value * (1 - waited) <= check.bound
     else:  # the wait must cover the time by which the slow operations were over the limit
         slow = job.ops * (1 - (check.rule.metric.percentile or 0) / 100)
-        is_near = slow * (check.value - check.bound) <= sum(t.run_delay for t in threads)
+        waits = _WAITS_PER_OP if check.rule.metric.figure == "mean" else 1
+        is_near = slow * (check.value - check.bound) <= waits * sum(t.run_delay for t in threads)
     could_explain = is_starved or (waited >= _SHORT_OF_CPU and is_near)
     if not could_explain or is_overruled(SUSPECTED_CLIENT_BOUND, job.findings):
         return None

@@ -11,8 +11,8 @@ from storbench.results.result import Result
 from storbench.views.document import Fold, Paragraph, Table
 
 _ABOUT_TRIALS = (
-    "The load that was asked for ran in full, and any other briefly. The loads on either side of "
-    "the capacity ran twice."
+    "The load that was asked for ran in full, and most others briefly. A brief trial can pass on a "
+    "burst, so the capacity may be lower than the highest that passed."
 )
 
 

@@ -136,6 +136,9 @@ def diagnosis(result: Result) -> Document:
     others = [check for check in checks if check.outcome == "fail" and check not in in_table]
     if leading := _leading_application(result, deliveries):
         answer = f"{name_of(result)} {verdict_on_load(result, leading)}"
+    elif leading := _failed_only_flat_out(result, others, deliveries):
+        flat_out = _answer(result, verdict, deliveries).removesuffix(".") + " when run flat out."
+        answer = f"{flat_out} At a steady rate, it {capacity_sentence(result, leading)}"
     else:
         answer = _answer(result, verdict, deliveries)
     answer = " ".join([answer, *times])
@@ -172,6 +175,19 @@ def _leading_application(result: Result, deliveries: Sequence[Delivery]) -> str:
         is_client = result.status == "complete" and codes == {"client-bound"}
         leading = [suite for suite in missed if is_client and result.capacity[suite]["at_least"]]
     return leading[0] if leading else ""
+
+
+def _failed_only_flat_out(
+    result: Result, failed: Sequence[Check], deliveries: Sequence[Delivery]
+) -> str:
+    """The only suite, if its capacity would otherwise seem to contradict its verdict."""
+    suites = list(result.details["qualified"].get("suites", ()))
+    if result.verdict != "fail" or deliveries or len(suites) != 1 or not failed:
+        return ""
+    capacity = result.capacity.get(suites[0], {})
+    jobs = (result.jobs[name] for check in failed for name in check.rule.metric.parts(result))
+    is_flat_out = not any(job.options.caps for job in jobs)
+    return suites[0] if is_flat_out and capacity.get("carries") and not capacity["asked"] else ""
 
 
 def _capacities(result: Result, leading: str) -> Iterator[str]:

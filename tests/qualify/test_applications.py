@@ -4,6 +4,7 @@ import json
 import math
 import random
 import re
+import shutil
 import signal
 import subprocess
 from dataclasses import replace
@@ -13,6 +14,7 @@ import pytest
 import storbench as sb
 from beds import MiB, io_cap, loop_device, nbd_file
 from beds.host import VENV_BIN
+from storbench.qualification.application import Application
 from storbench.qualification.run import Qualification
 from storbench.sweeps.search import Bisection, confirmed_rate
 
@@ -70,7 +72,7 @@ def test_falling_behind_a_cap_is_a_fail_and_the_capacity_is_below_the_load(cappe
 @pytest.mark.parametrize(
     ("keys", "carries", "words"),
     [
-        ("", (90, 106), r"carries 4 units\. It would carry about \S+: read IOPS run out first\."),
+        ("", (80, 100), r"carries 4 units\. It would carry about \S+: read IOPS run out first\."),
         ("mark = '50%'", (180, 215), r"feeds 4 units at the 50% mark\."),
     ],
 )
@@ -80,6 +82,9 @@ def test_the_capacity_is_what_the_cap_implies(capped, suite, keys, carries, word
     assert status == 0
     assert carries[0] <= saved["capacity"]["app"]["carries"] <= carries[1]
     assert re.search(words, said)
+    if not keys:
+        load = saved["capacity"]["app"]["carries"]
+        assert capped("--suite", path, "--duration=2", f"--load={load}")[0] == 0
 
 
 @pytest.mark.full
@@ -144,7 +149,7 @@ def test_several_applications_run_in_turn_and_share_the_load(disk_dir):
 
 
 def test_the_estimate_of_the_time_includes_the_search(disk_dir):
-    assert 90 < Qualification(disk_dir, "etcd", load=1).seconds < 120
+    assert 115 < Qualification(disk_dir, "etcd", load=1).seconds < 125
 
 
 @pytest.mark.parametrize("is_met", [True, False])
@@ -247,3 +252,77 @@ def test_a_bad_application_is_refused_before_anything_is_made(disk_dir, suite, t
     with pytest.raises(sb.Refused, match=message):
         sb.qualify(disk_dir, suite(text))
     assert not any(disk_dir.iterdir())
+
+
+def test_without_consent_a_users_file_is_left_out_of_postgres(disk_dir):
+    (file := disk_dir / "mine").write_bytes(b"data" * MiB)
+    result = sb.qualify(file, "postgres", duration=0.05, accept=NOISE)
+    assert (len(result.jobs), result.capacity) == (4, {})
+    assert "The load of postgres was left out" in " ".join(str(result).split())
+    with pytest.raises(sb.Refused, match="destroy"):
+        sb.qualify(file, "postgres", load=5)
+    assert file.read_bytes() == b"data" * MiB
+
+
+@pytest.mark.full
+def test_postgres_leaves_room_for_its_logs_on_a_small_volume(bed):
+    volume = bed(bed(loop_device(100 * MiB, fill=False)).mounted())
+    (volume / "mine").write_bytes(bytes(shutil.disk_usage(volume).free - 50 * MiB))
+    assert sb.qualify(volume, "postgres", duration=0.1, accept=NOISE).status == "complete"
+
+
+def test_a_latency_that_etcds_flat_out_test_would_ignore_is_refused(disk_dir):
+    with pytest.raises(sb.Refused, match=r"latency: .* give `load`"):
+        sb.qualify(disk_dir, "etcd", latency="5ms")
+
+
+def test_the_capacity_is_a_load_that_lasted_the_whole_duration(disk_dir, suite, monkeypatch):
+    """Brief trials pass up to 100 units, as on a burst, and whole runs up to 70."""
+    one = sb.run({"reads": sb.Block(disk_dir, size="1M", duration=0.05, accept=NOISE)})
+
+    def limits_at(self, load, seconds=None):
+        return ["reads.p50 < 1h" if load <= (100 if seconds == 1 else 70) else "reads.p50 < 1ns"]
+
+    monkeypatch.setattr("storbench.qualification.application.Application.limits_at", limits_at)
+    monkeypatch.setattr("storbench.qualification.application.run", lambda *_, **__: one)
+    result = sb.qualify(disk_dir, suite(QUERIES), size="1M", duration=5, accept=NOISE)
+    assert 50 <= result.capacity["app"]["carries"] <= 70
+
+
+def test_a_flat_out_miss_is_told_from_the_capacity(disk_dir, suite):
+    path = suite(f"{QUERIES}[jobs.scan]\nlimits = ['p50 < 1ns']\nunless_load = true")
+    said = " ".join(str(sb.qualify(disk_dir, path, **BRIEF)).split())
+    assert re.match(r"FAIL: \S+ misses its limit when run flat out\. At a steady rate, it ", said)
+
+
+def waiting_for_cpu(result, shares):
+    """As if each job's threads had waited for that share of the time, in turns of 0.1 ms."""
+    jobs = {}
+    for name, job in result.jobs.items():
+        waits = {"run_delay": shares[name] * job.seconds, "switches": int(job.seconds * 5000)}
+        threads = tuple(replace(thread, **waits) for thread in job.threads)
+        jobs[name] = replace(job, threads=threads).without_findings(["client-bound"])
+    return result.with_jobs(jobs)
+
+
+@pytest.mark.parametrize("delay", [0.02, 0])
+def test_only_evidence_against_the_storage_outweighs_a_client_that_ran_out(
+    bed, suite, monkeypatch, delay
+):
+    """Every load misses a limit, and one job waits for a CPU: without `delay`, in trials only."""
+    one = 'engine = "sync"\nunit_rate = 1\n'
+    path = suite(f'unit = "units"\n[jobs.a]\n{one}[jobs.b]\n{one}')
+    disk = bed(nbd_file(read_delay=delay))
+    accept = "cached,other-io,client-stalled"
+    job = sb.Block(disk.path, rate=200, engine="sync", duration=0.6, accept=accept)
+    ran = sb.run(sb.Plan([{"a": job, "b": job}]))
+    starved, idle = (waiting_for_cpu(ran, {"a": 0, "b": share}) for share in (0.6, 0))
+    limits = [f"a.iops >= {190 if delay else 0}", "b.iops >= 0"]
+    limits += [f"b.max < {ran.jobs['b'].latency.p99 * 0.999e9:.0f}ns"]
+    monkeypatch.setattr(Application, "limits_at", lambda *_: limits)
+    monkeypatch.setattr("storbench.qualification.application.run", lambda *_, **__: starved)
+    asked = starved if delay else idle
+    monkeypatch.setattr("storbench.qualification.run.run", lambda *_, **__: asked)
+    result = sb.qualify(disk.path, path, load=200, accept=accept)
+    assert result.verdict == ("fail" if delay else "invalid")
+    assert ("ran out of CPU" in " ".join(str(result).split())) == (not delay)

@@ -11,7 +11,7 @@ from beds.host import VENV_BIN
 
 pytestmark = [pytest.mark.full, pytest.mark.alone]
 
-SECONDS = 8
+LIGHT_SECONDS, HEAVY_SECONDS = 8, 3  # a load of 150% falls far behind at once
 KEEPS_UP = 0.9  # of the rate asked for; pgbench's random arrivals alone vary by 3%
 # A crowded machine's scheduler can miss 10 ms. A throttle's waits are of up to 100 ms.
 FLAGS = ["--load=1", "--latency=40ms", "--duration=3", "--size=64M", "--quiet"]
@@ -26,28 +26,25 @@ def volume(bed):
 
 def compare(suite, directory, cap, limits, commit, tmp_path):
     cap.set(**limits)
-    saved = tmp_path / "result.json"
+    saved = tmp_path / f"{len(list(tmp_path.iterdir()))}.json"
     command = [VENV_BIN / "storbench", "qualify", directory, f"--suite={suite}", f"--save={saved}"]
     subprocess.run(cap.command(*command, *FLAGS), check=True, capture_output=True)
     carries = sb.load(saved).capacity[suite]["carries"]
-    light, heavy = (commit(SECONDS, share * carries) for share in (0.7, 1.5))
+    light, heavy = commit(LIGHT_SECONDS, 0.7 * carries), commit(HEAVY_SECONDS, 1.5 * carries)
     cap.set(**dict.fromkeys(limits))
     print(f"\n{suite} {limits}: carries {carries:g}; at 70% {light}; at 150% {heavy}")
     assert light.rate >= KEEPS_UP * 0.7 * carries
     assert heavy.rate < KEEPS_UP * 1.5 * carries
 
 
-@pytest.mark.parametrize("write_iops", [400, 600, 900])
-def test_etcd_keeps_up_below_the_capacity_and_not_above(bed, volume, tmp_path, write_iops):
+def test_etcd_keeps_up_below_the_capacity_and_not_above(bed, volume, tmp_path):
     server = bed(etcd(*volume))
-    compare("etcd", *volume, {"write_iops": write_iops}, server.put, tmp_path)
+    for write_iops in (400, 600, 900):
+        compare("etcd", *volume, {"write_iops": write_iops}, server.put, tmp_path)
 
 
-@pytest.mark.parametrize(
-    "limits",
-    [{"write_iops": 600}, {"read_iops": 400, "write_iops": 3000}, {"write_bytes": 6 * MiB}],
-    ids=["write-iops", "read-iops", "write-throughput"],
-)
-def test_postgres_keeps_up_below_the_capacity_and_not_above(bed, volume, tmp_path, limits):
+def test_postgres_keeps_up_below_the_capacity_and_not_above(bed, volume, tmp_path):
     server = bed(postgres(*volume))
-    compare("postgres", *volume, limits, server.pgbench, tmp_path)
+    caps = {"write_iops": 600}, {"read_iops": 400, "write_iops": 3000}, {"write_bytes": 6 * MiB}
+    for limits in caps:
+        compare("postgres", *volume, limits, server.pgbench, tmp_path)

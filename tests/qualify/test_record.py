@@ -350,10 +350,10 @@ def test_a_recording_of_pgbench_predicts_which_volume_slows_it(bed, tmp_path):
     for read_iops, write_iops in PGBENCH_CAPS:
         cap.set(read_iops=read_iops, write_iops=write_iops)
         with cap.inside():
-            result = sb.qualify(directory, suite, size="64M", duration="4s")
+            result = sb.qualify(directory, suite, size="64M", duration="3s")
         capacity = result.capacity["pgbench"]
         predicted = capacity["carries"] * TPS
-        paced, flat_out = server.pgbench(8, TPS).rate, server.pgbench(4).rate
+        paced, flat_out = server.pgbench(8, TPS).rate, server.pgbench(3).rate
         print(read_iops, write_iops, result.verdict, capacity["gives_way"], sep=" | ", end=" | ")
         print(f"{predicted:.0f} | {paced:.0f} | {flat_out:.0f}")
         assert result.valid, str(result)
