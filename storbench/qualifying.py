@@ -151,7 +151,7 @@ class ScriptedQualification(Qualification):
             )
         return "directory"
 
-    def _default_size(self, among: int = 1) -> int:
+    def _default_size(self, among: int = 1, taken: int = 0) -> int:
         return DEFAULT_SIZE
 
     def _inspect(self) -> None:

@@ -115,9 +115,16 @@ class Qualification:
             )
         return kind
 
-    def _default_size(self, among: int = 1) -> int:
-        free = probe_with_timeout(lambda: free_space(self._target))
+    def _default_size(self, among: int = 1, taken: int = 0) -> int:
+        free = probe_with_timeout(lambda: free_space(self._target)) - taken
         return max(_MIB, min(DEFAULT_SIZE, free // 2 // among // _MIB * _MIB))
+
+    @property
+    def _own_files_size(self) -> int:
+        """They all exist at once, beside the shared file."""
+        own = (job.options for s in self._suites for job in s.jobs.values() if job.own_file)
+        sizes = (options.get("file_size") or options.get("size") for options in own)
+        return sum(parse_size(size) for size in sizes if size)
 
     def _size_of_objects(self) -> int:
         """For each suite of that kind. The data of all suites exists at once."""
@@ -279,7 +286,9 @@ class Qualification:
         if self._kind != "directory":  # a suite's sizes are for a file that it makes
             options |= {name: self._options.get(name) for name in ("size", "file_size")}
         elif not options.get("size"):
-            options["size"] = self._default_size(2 if rules.unit_rate else 1)  # room for a log
+            options["size"] = self._default_size(
+                taken=self._own_files_size if rules.unit_rate else 0
+            )
         return Block(self._target, **options)
 
     def _limits_of(self, name: str) -> list[Limit]:
