@@ -16,8 +16,9 @@ from storbench.base.progress import Progress
 from storbench.base.text import printable
 from storbench.base.units import format_count, format_duration
 from storbench.qualification.depth import Load
-from storbench.qualification.run import DEFAULT_SIZE, Qualification, Suites, sets_depth
+from storbench.qualification.run import Qualification, Suites, sets_depth
 from storbench.qualification.suite import DEFAULT_TOLERANCE, Suite
+from storbench.qualification.target import DEFAULT_SIZE, Target
 from storbench.results.imported import joined, shortfall
 from storbench.results.limits import Check, check_all
 from storbench.results.measurement import AT_CAP
@@ -115,8 +116,28 @@ def qualify(
         return qualification.run(watched)
 
 
+class _ScriptDirectory(Target):
+    """The script's, which may be on another machine, or that of its reports."""
+
+    def _probe_kind(self) -> str:
+        path = os.path.normpath(self.path).replace("//", "/")
+        # Another machine's device is known only by its name.
+        is_device = path.startswith("/dev/") and not f"{path}/".startswith("/dev/shm/")
+        if is_device or probe_with_timeout(lambda: _is_other_than_directory(self.path)):
+            raise Refused(
+                f"{self.path} is not a directory; a script takes only one on the volume, and "
+                "leaves its reports in another"
+            )
+        return "directory"
+
+    def _default_size(self, among: int = 1, taken: int = 0) -> int:
+        return DEFAULT_SIZE
+
+
 class ScriptedQualification(Qualification):
-    """`target` is a directory: the script's, or that of its reports. Nothing is changed in it."""
+    """Nothing is changed in its `target`."""
+
+    _target_type = _ScriptDirectory
 
     def __init__(self, target: str | os.PathLike[str], suites: Suites = (), **options: Any) -> None:
         if options.get("destroy_data"):
@@ -127,7 +148,7 @@ class ScriptedQualification(Qualification):
         self.left_out: dict[str, str] = {}  # why the tool can't run each of these jobs
 
     def _jobs(self, suite: Suite) -> Iterable[tuple[str, Load]]:
-        if self._is_store or suite.kind == "s3":
+        if self._target.is_store or suite.kind == "s3":
             raise Refused("fio and DiskSpd need a directory; only storbench can qualify a store")
         in_turn = {name: job for name, job in suite.jobs.items() if not job.unit_rate}
         if self._loads[suite.name] or not in_turn:
@@ -139,20 +160,6 @@ class ScriptedQualification(Qualification):
             if isinstance(job, Block) and job.size and job.size < job.sizes[-1]:
                 raise Refused(f"size: {job.size:,} bytes do not hold a block of {name}; raise it")
             yield name, job
-
-    def _kind_of_target(self) -> str:
-        path = os.path.normpath(self._target).replace("//", "/")
-        # A script's directory may be on another machine, so a device is also known by its name.
-        is_device = path.startswith("/dev/") and not f"{path}/".startswith("/dev/shm/")
-        if is_device or probe_with_timeout(lambda: _is_other_than_directory(self._target)):
-            raise Refused(
-                f"{self._target} is not a directory; a script takes only one on the volume, and "
-                "leaves its reports in another"
-            )
-        return "directory"
-
-    def _default_size(self, among: int = 1, taken: int = 0) -> int:
-        return DEFAULT_SIZE
 
     def _inspect(self) -> None:
         """The tool's client is not this machine."""
@@ -227,7 +234,7 @@ class ScriptedQualification(Qualification):
             *self.notes_on_left_out(),
         ]
         writer = import_module(tool.writer)
-        return str(writer.script(self._target, jobs, list(_fills(jobs.values())), notes))
+        return str(writer.script(self._target.path, jobs, list(_fills(jobs.values())), notes))
 
     def notes_on_left_out(self) -> list[str]:
         return [f"{name} is left out: {reason}." for name, reason in self.left_out.items()]
@@ -235,10 +242,10 @@ class ScriptedQualification(Qualification):
     def from_reports(self) -> Result:
         tool = self._tool_of_reports()
         jobs = self._jobs_for(tool)
-        paths = {name: os.path.join(self._target, name + tool.suffix) for name in jobs}
+        paths = {name: os.path.join(self._target.path, name + tool.suffix) for name in jobs}
         if missing := [name for name, path in paths.items() if not os.path.exists(path)]:
             raise Refused(
-                f"{self._target} has no report of {', '.join(missing)}, such as "
+                f"{self._target.path} has no report of {', '.join(missing)}, such as "
                 f"{missing[0]}{tool.suffix}; run the whole script, and give the same `suites`"
             )
         reports = {name: self._report(name, jobs[name], paths[name]) for name in jobs}
@@ -262,16 +269,17 @@ class ScriptedQualification(Qualification):
         return result.reworded(lambda f: replace(f, accepted=f.accepted or f.code in accept))
 
     def _tool_of_reports(self) -> ScriptTool:
-        if not os.path.isdir(self._target):
-            raise Refused(f"{self._target} does not exist; give the directory with the reports")
-        starts = [os.path.join(self._target, name) for name in self._rules]
+        directory = self._target.path
+        if not os.path.isdir(directory):
+            raise Refused(f"{directory} does not exist; give the directory with the reports")
+        starts = [os.path.join(directory, name) for name in self._rules]
         found = [t for t in TOOLS.values() if any(os.path.exists(s + t.suffix) for s in starts)]
         if len(found) > 1:
-            raise Refused(f"{self._target} has reports of both fio and DiskSpd; keep them apart")
+            raise Refused(f"{directory} has reports of both fio and DiskSpd; keep them apart")
         if not found:
             first = next(iter(self._rules))
             raise Refused(
-                f"{self._target} has no report of {', '.join(self._rules)}, such as {first}.json "
+                f"{directory} has no report of {', '.join(self._rules)}, such as {first}.json "
                 f"or {first}.xml; run the script there, and give the same `suites`"
             )
         return found[0]

@@ -5,16 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from statistics import fmean
 from typing import Any, cast
 
 from storbench.base.errors import Interrupted, Refused, RunFailed, refusals_about
-from storbench.base.options import parse_path
 from storbench.base.progress import Progress
-from storbench.base.units import format_size, parse_duration, parse_size
-from storbench.local.scratch import free_space, remove_orphans
-from storbench.local.target import probe_path
-from storbench.qualification.application import PACING_OPTIONS, Application
+from storbench.base.units import parse_duration
+from storbench.qualification.application import Application
 from storbench.qualification.depth import (
     DepthSearch,
     Load,
@@ -24,8 +20,8 @@ from storbench.qualification.depth import (
     with_evidence_of_storage,
 )
 from storbench.qualification.inspection import Inspection, inspect
-from storbench.qualification.objects import objects_job
 from storbench.qualification.suite import Promise, Suite, SuiteJob, load_suite, parse_load
+from storbench.qualification.target import Target, parse_target
 from storbench.results.limits import Check, Limit, check_all, parse_limit
 from storbench.results.measurement import Status
 from storbench.results.result import Result, join_jobs
@@ -33,23 +29,21 @@ from storbench.runner.context import RunContext, ended_by, exception_for
 from storbench.runner.driver import check_limits, check_workload, hold_workload
 from storbench.runner.progress import Step, Timetable, progress_for, steps_of
 from storbench.runner.run import Cluster, prepare, run
-from storbench.runner.timeouts import probe_with_timeout
 from storbench.s3.access import is_store
 from storbench.workloads.block import Block
-from storbench.workloads.files import Files
 from storbench.workloads.plan import Plan, Stage
 from storbench.workloads.s3 import S3
 
-DEFAULT_SIZE = 8 * 2**30  # of the scratch file, unless that is over half the free space
 MAX_TITLE = 200
 _USUAL_TRIALS = 5
-_MIB = 2**20
 
 Suites = Iterable[str | os.PathLike[str]] | str | os.PathLike[str]
 
 
 class Qualification:
     """Making one checks the suites and the target, and changes nothing but to remove orphans."""
+
+    _target_type = Target
 
     def __init__(
         self,
@@ -64,29 +58,23 @@ class Qualification:
     ) -> None:
         self._promise = Promise.taken_from(options)
         self._title = _parse_title(title)
-        self._target, self._options = parse_path(target), options
-        if self._target.lower().startswith(("http://", "https://")):  # it may hold a secret
-            raise Refused("give a store as s3://BUCKET, and its server as `endpoint_url`")
-        self._is_store = is_store(self._target)
+        path = parse_target(target)
         self._cluster = cluster
-        self._kind = "bucket" if self._is_store else self._kind_of_target()
         names = [suites] if isinstance(suites, str | os.PathLike) else list(dict.fromkeys(suites))
-        default = "store" if self._is_store else "volume"
+        default = "store" if is_store(path) else "volume"
         self._suites = [load_suite(name) for name in names or [default]]
+        self._target = self._target_type(path, self._suites, options, cluster is not None)
+        self._options = self._target.options
         self._loads = _loads_asked(self._suites, load)
         self._rules: dict[str, SuiteJob] = {}
         self.skipped: list[str] = []
         self._left_out: dict[str, str] = {}
-        self._size = options.get("size")
-        self._dataset = max(suite.dataset for suite in self._suites)
-        if self._dataset and "size" in options:
-            self._dataset = parse_size(options.pop("size"))
         self._failed_checks: list[str] = []
         self._validation: dict[str, int] = {}
         self._consistency = ""
         self._jobs_by_name = dict(job for suite in self._suites for job in self._jobs(suite))
         if self.skipped and any(name.startswith("write_") for name in self._promise.figures):
-            raise self._needs_consent("testing a promise for writes")
+            raise self._target.needs_consent("testing a promise for writes")
         latency = self._take_latency_limit()
         self._promise.check_measured(
             (self._rules[name].promise, job) for name, job in self._jobs_by_name.items()
@@ -104,68 +92,11 @@ class Qualification:
         self._searches: dict[str, DepthSearch] = {}
         self._inspection = self._inspect() if any(s.inspect for s in self._suites) else None
 
-    def _kind_of_target(self) -> str:
-        if self._cluster is not None:
-            return "directory"  # as its hosts will check
-        path = self._target
-        kind, _ = probe_with_timeout(lambda: probe_path(path))
-        if kind == "missing":  # a file made under a mistyped mount point would qualify another disk
-            raise Refused(
-                f"{path} does not exist; give the volume's directory, a device or s3://BUCKET"
-            )
-        return kind
-
-    def _default_size(self, among: int = 1, taken: int = 0) -> int:
-        free = probe_with_timeout(lambda: free_space(self._target)) - taken
-        return max(_MIB, min(DEFAULT_SIZE, free // 2 // among // _MIB * _MIB))
-
-    @property
-    def _own_files_size(self) -> int:
-        """They all exist at once, beside the shared file."""
-        own = (job.options for s in self._suites for job in s.jobs.values() if job.own_file)
-        sizes = (options.get("file_size") or options.get("size") for options in own)
-        return sum(parse_size(size) for size in sizes if size)
-
-    def _size_of_objects(self) -> int:
-        """For each suite of that kind. The data of all suites exists at once."""
-        if self._size is not None:
-            return parse_size(self._size)
-        return self._default_size(len(self._suites)) if self._is_here else DEFAULT_SIZE
-
-    @property
-    def _is_here(self) -> bool:
-        return not self._is_store and self._cluster is None
-
-    def _check_room_for_objects(self) -> None:
-        if not (count := sum(suite.kind == "objects" for suite in self._suites)):
-            return
-        probe_with_timeout(lambda: remove_orphans(self._target))
-        free = probe_with_timeout(lambda: free_space(self._target))
-        if self._size is not None and (needed := count * parse_size(self._size)) > free:
-            raise Refused(
-                f"the data needs {format_size(needed)}, and {self._target} has "
-                f"{format_size(free)} free; give a smaller `size`"
-            )
-
     def _inspect(self) -> Inspection | None:
-        return inspect(self._target)
+        return inspect(self._target.path)
 
     def _jobs(self, suite: Suite) -> Iterable[tuple[str, Load]]:
-        if suite.kind == "objects":
-            if self._kind not in ("directory", "bucket"):
-                raise Refused(
-                    f"suite {suite.name} needs a directory or an s3:// URL, not {self._target}"
-                )
-        elif self._cluster is not None:
-            raise Refused(
-                f"suite {suite.name} measures one client; on a `cluster`, use a training suite, "
-                "checkpoint, or another of the kind objects"
-            )
-        elif (suite.kind == "s3") != self._is_store:
-            wanted = "an s3:// URL" if suite.kind == "s3" else "a directory, a file or a device"
-            raise Refused(f"suite {suite.name} needs {wanted}, not {self._target}")
-        if suite.kind == "files" and self._kind != "directory":
-            raise Refused(f"suite {suite.name} needs a directory, not {self._target}")
+        self._target.check_takes(suite)
         runnable = 0
         if is_left_out := self._must_leave_out_load(suite):
             reason = "it would overwrite the target. Qualify a directory to find the capacity"
@@ -174,31 +105,26 @@ class Qualification:
             if (rules.unless_load and self._loads[suite.name]) or (rules.unit_rate and is_left_out):
                 continue
             name = self._name_of(suite, job_name)
-            job = self._workload(suite.kind, rules)
-            needs_consent = self._kind == "device" and job.changes_data
-            if needs_consent and not self._options.get("destroy_data"):
+            job = self._target.workload(suite.kind, rules)
+            if self._target.lacks_consent(job):
                 if rules.limits or rules.required or rules.unit_rate:
-                    raise self._needs_consent(f"suite {suite.name}")
+                    raise self._target.needs_consent(f"suite {suite.name}")
                 self.skipped.append(name)
                 continue
             if name in self._rules:
                 raise Refused(f"two jobs of these suites are called {name!r}; rename a suite")
-            is_on_target = self._kind == "device" or (self._kind == "file" and not rules.own_file)
-            if isinstance(job, Block) and is_on_target:
-                _check_within_target(name, job, self._options)
+            self._target.check_within(name, job, rules)
             runnable += 1
             self._rules[name] = rules
             yield name, job
         if not runnable:
-            raise self._needs_consent(f"suite {suite.name}")
+            raise self._target.needs_consent(f"suite {suite.name}")
 
     def _must_leave_out_load(self, suite: Suite) -> bool:
         """A capacity that nobody asked for is no reason to write to a file, or to refuse it."""
-        if self._kind != "file" or self._loads[suite.name] or self._options.get("destroy_data"):
+        if self._loads[suite.name] or all(rules.unit_rate for rules in suite.jobs.values()):
             return False
-        paced = [rules for rules in suite.jobs.values() if rules.unit_rate]
-        on_target = (self._workload(suite.kind, rules) for rules in paced if not rules.own_file)
-        return len(paced) < len(suite.jobs) and any(job.changes_data for job in on_target)
+        return self._target.is_overwritten_by_load(suite)
 
     def _name_of(self, suite: Suite, job: str) -> str:
         """Among several suites a job takes its suite's name, but checkpoint-write only once."""
@@ -257,40 +183,6 @@ class Qualification:
     def _stages_of_searches(self) -> list[Stage]:
         return [app.stage(1) for app in self._shown_by_search()]
 
-    def _needs_consent(self, what: str) -> Refused:
-        return Refused(
-            f"{what} must write, and {self._target} is a device; qualify a directory "
-            "on it, or give `destroy_data` to overwrite its data"
-        )
-
-    def _workload(self, kind: str, rules: SuiteJob) -> Load:
-        options = {**rules.options, **self._options}
-        if rules.unit_rate:
-            options = {key: value for key, value in options.items() if key not in PACING_OPTIONS}
-        if "duration" in self._options and "steady_window" not in self._options:
-            options.pop("steady_window", None)  # it follows the duration instead
-        if "passes" in rules.options and "duration" not in rules.options:
-            options["duration"] = None  # a fill is only of use when it is whole
-        if kind == "objects":
-            return objects_job(self._target, self._is_store, options, self._size_of_objects())
-        if self._is_store:
-            return S3(self._target, **options)
-        if kind == "files":
-            return _files_job(self._target, options)
-        if rules.own_file:
-            options["size"] = rules.options.get("size")
-            if self._kind == "device":
-                options["size"] = options["size"] or self._options.get("size")
-            beside = os.path.dirname(os.path.realpath(self._target))
-            return Block(beside if self._kind == "file" else self._target, **options)
-        if self._kind != "directory":  # a suite's sizes are for a file that it makes
-            options |= {name: self._options.get(name) for name in ("size", "file_size")}
-        elif not options.get("size"):
-            options["size"] = self._default_size(
-                taken=self._own_files_size if rules.unit_rate else 0
-            )
-        return Block(self._target, **options)
-
     def _limits_of(self, name: str) -> list[Limit]:
         """The promise first, then the suite's limits, then those of the user that name the job."""
         rules, prefix = self._rules[name], f"{name}."
@@ -335,10 +227,10 @@ class Qualification:
 
     def _check_limits(self) -> None:
         stages: list[Stage] = list(self.plan.stages)
-        if self._dataset:
+        if self._target.dataset_size:
             from storbench.qualification.dataset import transfers
 
-            copies = transfers("", self._target, self._options).items()
+            copies = transfers("", self._target.path, self._options).items()
             stages += [{f"dataset-{name}": job} for name, job in copies]
         limits = [f"{name}.{limit.text}" for name, own in self._limits.items() for limit in own]
         check_limits([*limits, *self._promise.required], Plan(stages))
@@ -347,7 +239,7 @@ class Qualification:
 
     @property
     def job_count(self) -> int:
-        return len(self.plan.jobs) + (2 if self._dataset else 0)
+        return len(self.plan.jobs) + (2 if self._target.dataset_size else 0)
 
     @property
     def finds_capacity(self) -> bool:
@@ -373,14 +265,13 @@ class Qualification:
         given = progress_for(progress)
         shown = given.with_callbacks([])  # trials and validation are no part of the result
         watched = given.wrapping(self._with_verdict)
-        if self._is_here:
-            self._check_room_for_objects()
+        self._target.check_room_for_objects()
         for job in self._jobs_by_name.values() if self._cluster is None else ():
             check_workload(job)
-        if self._dataset:
+        if self._target.dataset_size:
             from storbench.qualification import dataset  # it loads botocore
 
-            dataset.check_space(self._dataset)
+            dataset.check_space(self._target.dataset_size)
         try:
             if any(suite.validate for suite in self._suites) and not self._validate(shown):
                 reason = "Nothing was measured. `storbench validate` has the details."
@@ -402,8 +293,10 @@ class Qualification:
                     if self._cluster is None:
                         stack.enter_context(app.prepared(shown))
                 stages = self._stages(jobs)
-                if self._dataset:
-                    made = dataset.dataset(self._dataset, self._target, self._options, shown)
+                if self._target.dataset_size:
+                    made = dataset.dataset(
+                        self._target.dataset_size, self._target.path, self._options, shown
+                    )
                     copies = stack.enter_context(made).items()
                     stages += [{f"dataset-{name}": job} for name, job in copies]
                 watched.seconds_after = sum(
@@ -446,7 +339,7 @@ class Qualification:
 
         access = {name: value for name, value in self._options.items() if name in OPTIONS}
         access |= {"duration": None, "concurrency": None}
-        validation = validate(self._target, progress=progress, **access)
+        validation = validate(self._target.path, progress=progress, **access)
         self._failed_checks = [row.check for row in validation.rows if row.verdict == "failed"]
         self._validation = dict(Counter(row.verdict for row in validation.rows))
         return validation.passed
@@ -462,7 +355,7 @@ class Qualification:
 
         access = {name: value for name, value in self._options.items() if name in OPTIONS}
         try:
-            rows = check_consistency(S3(self._target, **access), progress)
+            rows = check_consistency(S3(self._target.path, **access), progress)
         except KeyboardInterrupt:
             raise Interrupted("interrupted", None) from None
         verdict = judge_consistency(rows)
@@ -486,11 +379,11 @@ class Qualification:
             for name, job in jobs.items()
             if isinstance(job, Block) and not self._rules[name].own_file
         }
-        if self._kind != "directory" or not sharing:
+        if self._target.kind != "directory" or not sharing:
             return jobs
         largest = max(sharing.values(), key=lambda job: job.size or 0)
         file = Block(
-            self._target, size=largest.size, direct=largest.direct, timeout=largest.timeout
+            self._target.path, size=largest.size, direct=largest.direct, timeout=largest.timeout
         )
         file = file.replace(prepared=largest.prepared)
         data = stack.enter_context(prepare(file, progress=progress)).prepared
@@ -522,7 +415,7 @@ class Qualification:
         inspection = self._inspection
         about = {
             "suites": [suite.name for suite in self._suites],
-            "target": self._target,
+            "target": self._target.path,
             **self._promise.describe(),
             "skipped": self.skipped,
             **({"left_out": self._left_out} if self._left_out else {}),
@@ -596,35 +489,6 @@ def _loads_asked(suites: Sequence[Suite], load: object) -> dict[str, float | Non
 
 def sets_depth(job: Load, options: Mapping[str, Any]) -> bool:
     return any(options.get(name) for name in job.depth_options)
-
-
-def _check_within_target(name: str, job: Block, given: Mapping[str, Any]) -> None:
-    """The user's consent covers the one file or device, and only as far as their `size`."""
-    allowed = Block(job.paths, **given)
-    spreading = ["files", "file_per_thread", "unlink_each_pass"]
-    if allowed.size:
-        spreading.append("offset_increment")  # how far that reaches depends on the search for depth
-    for option in spreading:
-        if getattr(job, option) != getattr(allowed, option):
-            raise Refused(
-                f"job {name} sets {option}, which reaches beyond what was given; "
-                "qualify a directory instead"
-            )
-    end = job.offset + (job.size or 0)
-    if allowed.size and end > allowed.offset + allowed.size:
-        raise Refused(
-            f"job {name} reaches {format_size(end)} into {job.paths[0]}, which is beyond `size`; "
-            "qualify a directory instead"
-        )
-
-
-def _files_job(target: str, options: dict[str, Any]) -> Files:
-    """`size` bounds the files' data, as it does a volume's. Nothing here needs `destroy_data`."""
-    job = Files(target, **{n: v for n, v in options.items() if n not in ("size", "destroy_data")})
-    if not (options.get("size") and job.files):
-        return job
-    fitting = int(parse_size(options["size"]) / max(fmean(job.sizes), 1))
-    return job.replace(files=min(job.files, max(fitting, job.threads)))
 
 
 def _parse_title(title: object) -> str:

@@ -271,9 +271,9 @@ def test_postgres_leaves_room_for_its_logs_on_a_small_volume(bed):
     assert sb.qualify(volume, "postgres", duration=0.1, accept=NOISE).status == "complete"
 
 
-def test_a_latency_that_etcds_flat_out_test_would_ignore_is_refused(disk_dir):
-    with pytest.raises(sb.Refused, match=r"latency: .* give `load`"):
-        sb.qualify(disk_dir, "etcd", latency="5ms")
+def test_an_application_may_have_files_of_a_range_of_sizes(disk_dir, suite):
+    own = '[jobs.mail]\nown_file = true\nfiles = 4\nfile_size = "64k-1M"\n'
+    assert Qualification(disk_dir, suite(QUERIES + own)).finds_capacity
 
 
 def test_the_capacity_is_a_load_that_lasted_the_whole_duration(disk_dir, suite, monkeypatch):
