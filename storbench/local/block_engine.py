@@ -3,6 +3,7 @@
 It runs block jobs, and also lays out the files of any job.
 """
 
+import errno
 import math
 import os
 import stat
@@ -46,8 +47,9 @@ def with_engine(workload: Block, probe: bool = False) -> Block:
                 "use a queue depth of 1, and more threads"
             )
     elif probe and (error := _probe(engine)):
+        remedy = "raise the locked memory of `ulimit -l`, or " if error == errno.ENOMEM else ""
         raise Refused(
-            f"this kernel or container does not allow {engine} ({os.strerror(error)}); use "
+            f"this kernel or container does not allow {engine} ({os.strerror(error)}); {remedy}use "
             "`engine=auto`, which picks the best available engine"
         )
     depth = workload.queue_depth or (1 if engine in ("sync", "mmap") else DEFAULT_DEPTH)

@@ -109,12 +109,13 @@ def test_upload(storage_benchmark):
         "-n1 --storbench-markdown=data/deep/c.txt",
     ],
 )
-def test_the_plugin_replaces_no_source_and_no_input(sources, faulty, words):
+def test_the_plugin_replaces_no_source_and_no_input(sources, faulty, words, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # unlike -B, it reaches xdist's workers
     (sources / "test_a.py").write_text(UPLOAD_GATE)
     (sources / "conftest.py").write_text("# precious\n")
     (sources / "pytest.ini").write_text("[pytest]\n")
     before = contents(sources)
-    command = [sys.executable, "-B", "-m", "pytest", "-p", "no:cacheprovider", *words.split()]
+    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *words.split()]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode in (1, 4), done.stdout
     assert contents(sources) == before

@@ -43,7 +43,8 @@ def test_sustain_lengthens_the_first_promised_job_and_not_its_trials(disk_dir):
     [
         ({"latency": "2"}, "latency: '2' is not a promise; write one such as 2ms"),
         ({"latency": "2ms", "threads": 4}, "promised at depth 1"),
-        ({"latency": "2ms", "suites": "etcd"}, "latency: no job of these suites measures it"),
+        ({"latency": "2ms", "suites": "elastic-san"}, "latency: no job of these suites measures"),
+        ({"latency": "2ms", "suites": "etcd"}, "latency: .* flat-out test.* give `load`"),
         ({"write_iops": 5, "suites": "elastic-san"}, "write_iops: no job"),
         ({"read_throughput": "200"}, "read_throughput: .* such as 200MB/s"),
         ({"require": "iops > 5"}, "would average jobs"),

@@ -81,9 +81,16 @@ def test_eio(nbd, engine, pattern):
     assert failure.result.error_kinds["EIO"] == failure.result.errors > 0
 
 
-def test_eio_before_the_run_names_the_file(nbd):
-    with nbd.failing(), pytest.raises(sb.Refused, match=f"{nbd}: {os.strerror(errno.EIO)}"):
-        sb.run(sb.Block(nbd, ops=1))
+# Only a job that writes must first read the file, to learn whose it is.
+FIRST_TO_MEET_A_FAULT = pytest.mark.parametrize(
+    ("pattern", "error"), [("randwrite", sb.Refused), ("randread", sb.RunFailed)]
+)
+
+
+@FIRST_TO_MEET_A_FAULT
+def test_eio_from_the_start_names_the_file(nbd, pattern, error):
+    with nbd.failing(), pytest.raises(error, match=f"{nbd}: {os.strerror(errno.EIO)}"):
+        sb.run(sb.Block(nbd, pattern=pattern, ops=1))
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -157,9 +164,10 @@ def test_ctrl_c_during_a_hang_gives_the_result(nbd, mounted, engine, tmp_path):
     assert result["total"]["ops"] > 0
 
 
-def test_storage_that_hangs_from_the_start_is_refused_after_the_timeout(nbd):
-    with nbd.paused(), pytest.raises(sb.Refused, match=f"{nbd}: the storage hangs"):
-        sb.run(sb.Block(nbd, ops=1, timeout=0.5))
+@FIRST_TO_MEET_A_FAULT
+def test_storage_that_hangs_from_the_start_is_given_up_after_the_timeout(nbd, pattern, error):
+    with nbd.paused(), pytest.raises(error, match=f"{nbd}: the storage hangs"):
+        sb.run(sb.Block(nbd, pattern=pattern, ops=1, timeout=0.5))
     assert sb.run(sb.Block(nbd, ops=1)).ops == 1
 
 
