@@ -1,6 +1,7 @@
 """The block engine beside fio."""
 
 import json
+import os
 from functools import partial
 from pathlib import Path
 
@@ -70,16 +71,19 @@ def disk_rows(seconds, directory):
     disk_fio = partial(fio, seconds, f"--filename={file}", "--readonly", "--rw=randread")
     cheaper = partial(Ratio, "CPU per I/O", "cpu_per_op", format_duration)
     for engine, most_cpu in (("libaio", 0.6), ("io_uring", 1)):
-        yield Row(
-            f"disk, 4k random, {engine}, 8 x 64",
-            {
-                "ours": partial(disk, f"--engine={engine}", "--threads=8", "--queue-depth=64"),
-                "fio": partial(
-                    disk_fio, "--direct=1", f"--ioengine={engine}", "--numjobs=8", "--iodepth=64"
-                ),
-            },
-            [cheaper(("fio",), at_most=most_cpu), faster("fio", 0.97)],
+        work = f"disk, 4k random, {engine}, 8 x 64"
+        job = partial(disk, f"--engine={engine}", "--threads=8", "--queue-depth=64")
+        peer = partial(
+            disk_fio, "--direct=1", f"--ioengine={engine}", "--numjobs=8", "--iodepth=64"
         )
+        ratios = [cheaper(("fio",), at_most=most_cpu), faster("fio", 0.97)]
+        yield Row(work, {"ours": job, "fio": peer}, ratios)
+        for cpu in sorted(os.sched_getaffinity(0))[:2]:  # one of them takes the disk's interrupts
+            held = {
+                "ours": partial(job, f"--cpus={cpu}"),
+                "fio": partial(peer, f"--cpus_allowed={cpu}"),
+            }
+            yield Row(f"{work}, on CPU {cpu}", held, ratios)
     yield Row(
         "disk, 4k random, io_uring, 1 x 128",
         {
