@@ -18,7 +18,7 @@ from storbench.base.units import format_count, format_duration
 from storbench.qualification.depth import Load
 from storbench.qualification.run import Qualification, Suites, sets_depth
 from storbench.qualification.suite import DEFAULT_TOLERANCE, Suite
-from storbench.qualification.target import DEFAULT_SIZE, Target
+from storbench.qualification.target import DEFAULT_SIZE, SuiteTarget
 from storbench.results.imported import joined, shortfall
 from storbench.results.limits import Check, check_all
 from storbench.results.measurement import AT_CAP
@@ -116,7 +116,7 @@ def qualify(
         return qualification.run(watched)
 
 
-class _ScriptDirectory(Target):
+class _ScriptDirectory(SuiteTarget):
     """The script's, which may be on another machine, or that of its reports."""
 
     def _probe_kind(self) -> str:

@@ -21,7 +21,7 @@ from storbench.qualification.depth import (
 )
 from storbench.qualification.inspection import Inspection, inspect
 from storbench.qualification.suite import Promise, Suite, SuiteJob, load_suite, parse_load
-from storbench.qualification.target import Target, parse_target
+from storbench.qualification.target import SuiteTarget, parse_target
 from storbench.results.limits import Check, Limit, check_all, parse_limit
 from storbench.results.measurement import Status
 from storbench.results.result import Result, join_jobs
@@ -43,7 +43,7 @@ Suites = Iterable[str | os.PathLike[str]] | str | os.PathLike[str]
 class Qualification:
     """Making one checks the suites and the target, and changes nothing but to remove orphans."""
 
-    _target_type = Target
+    _target_type = SuiteTarget
 
     def __init__(
         self,

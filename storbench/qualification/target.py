@@ -24,7 +24,7 @@ DEFAULT_SIZE = 8 * 2**30  # of the scratch file, unless that is over half the fr
 _MIB = 2**20
 
 
-class Target:
+class SuiteTarget:
     """`options` are the user's, for every job. The data of all `suites` exists at once."""
 
     def __init__(
