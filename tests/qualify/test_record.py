@@ -111,6 +111,10 @@ def test_the_limit_is_twice_the_latency_and_at_least_a_millisecond(tmp_path, lat
     assert suite["jobs"]["reads"]["limits"] == [f"read.mean <= {limit}"]
 
 
+def test_the_suite_says_what_counters_cannot_show(tmp_path):
+    assert "# What counters can't show: offsets" in made(tmp_path, reading(100)).text
+
+
 def test_the_time_of_flushes_is_the_syncs_and_not_the_writes(tmp_path):
     counts = {"write_ios": 200, "write_sectors": 800, "write_ticks": 600}
     text = made(tmp_path, counts | {"flush_ios": 100, "flush_ticks": 100}).text

@@ -189,6 +189,7 @@ def test_each_model_runs_in_a_directory_and_leaves_nothing(volume, bed, tmp_path
     assert result.valid
     assert device.counters().read_bytes >= result.bytes > 0
     assert "latency sets the limit" not in answer(result)
+    assert re.search("[Aa]n estimate.* not an MLPerf result", " ".join(str(result).split()))
     result.save(tmp_path / "saved.json")
     assert str(sb.load(tmp_path / "saved.json")) == str(result)
     assert [path.name for path in directory.iterdir()] == ["lost+found"]
