@@ -25,6 +25,7 @@ SUBSTITUTIONS = {
     r"(objects[= ])\d{3,}": r"\g<1>20",
     r"--iops 5000 --throughput 200MB/s": "--iops 1 --throughput 1B/s",
     r"--suite volume --suite etcd": "--suite postgres",  # etcd's limit depends on the disk
+    r"--load 100\b": "--load 1 --latency 60s",  # and so does postgres's
     r"--runtime=\d+": "--runtime=200ms",
     r"(['\"][\w.]+ >=? )[\d.]+": r"\g<1>0.001",
     r"(['\"][\w.]+ <=? )[\d.]+(?=ms)": r"\g<1>60000",
