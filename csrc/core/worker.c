@@ -237,6 +237,22 @@ const char *sb_errno_name(int error)
 		[EEXIST] = "EEXIST",
 		[EPERM] = "EPERM",
 		[EOPNOTSUPP] = "EOPNOTSUPP",
+		/* What the block layer makes of a lost path, a failed target or bad media. */
+		[ENOLINK] = "ENOLINK",
+		[EREMOTEIO] = "EREMOTEIO",
+		[EBADE] = "EBADE",
+		[ENODATA] = "ENODATA",
+		[EILSEQ] = "EILSEQ",
+		[ENXIO] = "ENXIO",
+		[ENOMEM] = "ENOMEM",
+		[EBUSY] = "EBUSY",
+		/* A file system that is damaged, or has lost its server. */
+		[EUCLEAN] = "EUCLEAN",
+		[EBADMSG] = "EBADMSG",
+		[ESHUTDOWN] = "ESHUTDOWN",
+		[ECONNABORTED] = "ECONNABORTED",
+		[ECONNRESET] = "ECONNRESET",
+		[EHOSTDOWN] = "EHOSTDOWN",
 	};
 
 	if ((size_t)error < sizeof(names) / sizeof(*names) && names[error])

@@ -26,7 +26,7 @@ class FuseMount(os.PathLike):
 
     @contextmanager
     def faults(self, **by_call):
-        """Meanwhile, each such call takes that many seconds more, or gives "EIO", or "hangs"."""
+        """Meanwhile, each such call takes that many seconds more, "hangs", or gives that errno."""
         self._faults.with_suffix(".new").write_text(json.dumps(by_call))
         self._faults.with_suffix(".new").rename(self._faults)
         try:

@@ -94,12 +94,13 @@ def test_at_a_rate_latency_counts_from_the_due_time(fuse):
     assert result["create"].latency.max >= 8 * 0.02 - 0.008
 
 
-def test_a_failed_close_is_no_success(fuse):
+@pytest.mark.parametrize("error", ["EIO", "ECONNABORTED", "ENOLINK", "EREMOTEIO", "EUCLEAN"])
+def test_a_failed_close_is_no_success(fuse, error):
     work = sb.Files(fuse, op="create", files=5)
-    with fuse.faults(close="EIO"):
-        assert "EIO on a create" in failure_of(work).reason
+    with fuse.faults(close=error):
+        assert f"{error} on a create" in failure_of(work).reason
         result = sb.run(work.replace(max_error_rate=1))
-    assert (result.ops, result.bytes, result.error_kinds) == (0, 0, {"EIO": 5})
+    assert (result.ops, result.bytes, result.error_kinds) == (0, 0, {error: 5})
 
 
 @pytest.mark.full
