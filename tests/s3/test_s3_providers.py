@@ -132,7 +132,9 @@ def test_qualify_measures_every_job(store):
     options = {"duration": 1.2, "object_size": "4k", "size": "20M", "accept": NOISE}
     result = sb.qualify(store.url, iops=1, **options)
     assert [job.errors for job in result.jobs.values() if job.ops] == [0] * 7
-    assert (too_soon(store), store.remains()) == ([], ["precious"])
+    # Only the races, whose purpose it is, write one key from several clients at once.
+    throttled = [key for key in too_soon(store) if "/consistency/" not in key]
+    assert (throttled, store.remains()) == ([], ["precious"])
 
 
 def test_puts_take_more_keys_rather_than_write_one_twice_in_a_second(provider, monkeypatch):
