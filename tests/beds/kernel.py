@@ -24,7 +24,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 UNPACKED = CACHE / "storbench/guest/root"  # by scripts/lib/guest.sh
 ARM_SYSTEM = CACHE / "storbench/guest-arm64/root"  # likewise
 BOOT_MODULES = ("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay")
-KERNEL_OPTIONS = "quiet panic=-1 mitigations=off no_timer_check"
+KERNEL_OPTIONS = "quiet panic=-1 mitigations=off no_timer_check nr_cpus=1"
 CALL_SECONDS = 600
 
 
@@ -128,6 +128,9 @@ def _booted(machine, hardware, directories):
     with disk_directory() as directory, ours, theirs:
         command = [find_program("setpriv"), "--pdeathsig", "KILL", *qemu]
         command += ["-accel", "tcg", "-m", "2G", "-nodefaults", "-no-reboot"]
+        # With room for only one CPU, QEMU 7.2 drops the guest's memory barriers. Its NVMe
+        # controller then misses doorbells, and hangs.
+        command += ["-smp", "1,maxcpus=2"]
         command += ["-nic", "none", "-display", "none", "-serial", "stdio"]
         command += ["-kernel", kernel, "-initrd", _initramfs(directory, machine, kernel, shares)]
         command += ["-append", f"console={machine.console} {KERNEL_OPTIONS}"]
