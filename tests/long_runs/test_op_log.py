@@ -133,7 +133,8 @@ def logs_of(command, directory, words):
         (f"{ALL} --log_offset=1 --log_issue_time=1 --log_prio=1", 0),
         (f"{ALL} {TIMED} --log_avg_msec=300 --log_window_value=both", 2),
         (f"{ALL} {TIMED} --log_avg_msec=250 --log_max_value=1 --log_offset=1", 2),
-        (f"{TIMED} --write_hist_log=x --log_hist_msec=300 --log_hist_coarseness=3", 0),
+        # fio's windows start at each direction's first I/O, so the run ends in mid-window.
+        (f"{TIMED} --runtime=2 --write_hist_log=x --log_hist_msec=800 --log_hist_coarseness=3", 0),
     ],
 )
 def test_fios_logs_have_the_columns_and_rows_of_real_fios(peer, disk_dir, words, slack):
