@@ -11,7 +11,6 @@ import click
 import pytest
 
 import storbench as sb
-from beds.host import wait_until
 from storbench.cli import group
 
 LEAVES = (
@@ -95,7 +94,7 @@ SHORTER = {
 
 
 @pytest.mark.full
-# `durability` has no end, and `record` needs a busy device.
+# `durability` has no end, and test_record.py runs those of `record` on a busy device.
 @pytest.mark.parametrize("path", [path for path in PATHS if path not in ("durability", "record")])
 def test_the_examples_run(printed, path, disk_dir, minio, bucket):
     """A limit or a finding may fail on this machine, but nothing may be refused."""
@@ -128,23 +127,6 @@ def test_the_examples_run(printed, path, disk_dir, minio, bucket):
         )
         assert done.returncode in (0, 1, 3), (line, done.stderr)
         assert "Traceback" not in done.stderr
-
-
-@pytest.mark.full
-def test_the_examples_of_record_run(printed, cli, bed, loop, tmp_path):
-    directory = bed(loop.mounted())
-    load = sb.start(sb.Block(directory, size="4M", rate=200, duration=120))
-    try:
-        wait_until(lambda: load.latest or load.done, "the load to start")
-        for example in examples_in(printed("record --help")):
-            _, command, place, *flags = re.sub(r"--duration \S+", "--duration 2s", example).split()
-            done = cli(
-                command, loop if place.startswith("/dev/") else directory, *flags, cwd=tmp_path
-            )
-            assert done.returncode == 0, (example, done.stderr)
-    finally:
-        load.stop()
-    assert sorted(file.name for file in tmp_path.glob("*.toml")) == ["app.toml", "week.toml"]
 
 
 @pytest.mark.parametrize(

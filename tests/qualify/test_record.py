@@ -1,6 +1,7 @@
 """`record`: a known load is given back, and its suite gives a device the same load again."""
 
 import os
+import re
 import signal
 import subprocess
 import threading
@@ -239,6 +240,20 @@ def wait_for_readings(pid, count):
             count -= time.monotonic() - since > 0.5
             latest, since = now, time.monotonic()
         time.sleep(0.02)
+
+
+@pytest.mark.full
+def test_the_examples_of_the_help_run(bed, loop, cli, tmp_path):
+    directory = bed(loop.mounted())
+    examples = re.findall(r"(?m)^  storbench record (.*)", cli("record", "--help").stdout)
+    with running(load=sb.Block(directory, size="4M", rate=200)):
+        for example in examples:
+            place, *flags = re.sub(r"--duration \S+", "--duration 2s", example).split()
+            ours = loop if place.startswith("/dev/") else directory
+            done = cli("record", ours, *flags, cwd=tmp_path)
+            assert done.returncode == 0, (example, done.stderr)
+
+    assert sorted(file.name for file in tmp_path.glob("*.toml")) == ["app.toml", "week.toml"]
 
 
 def test_an_idle_device_is_an_error_and_got_no_io_from_the_recording(bed, loop, cli):
