@@ -1,7 +1,10 @@
 #include "core/monitor.h"
 
 #include <inttypes.h>
+#include <linux/futex.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "core/worker.h"
 
@@ -17,8 +20,22 @@
 /* The monitor's own clocks. */
 struct moment {
 	uint64_t time, cpu;
-	uint64_t queued; /* ready to run, but waiting for a CPU */
+	uint64_t queued; /* ready to run, but waiting for a CPU or for the run's lock */
 };
+
+static _Thread_local uint64_t lock_delay;
+
+/* A thousand workers on a few CPUs can keep the lock for as long as a suspension lasts. */
+static void take_lock(struct sb_run *run)
+{
+	uint64_t began;
+
+	if (pthread_mutex_trylock(&run->lock) == 0)
+		return;
+	began = sb_now();
+	pthread_mutex_lock(&run->lock);
+	lock_delay += sb_now() - began;
+}
 
 static struct moment read_moment(void)
 {
@@ -27,7 +44,7 @@ static struct moment read_moment(void)
 	return (struct moment){
 		.time = sb_now(),
 		.cpu = cpu,
-		.queued = sb_thread_run_delay(),
+		.queued = sb_thread_run_delay() + lock_delay,
 	};
 }
 
@@ -88,7 +105,7 @@ static void gather(struct sb_worker *worker)
 	while ((slice = sb_recorder_peek(&worker->recorder))) {
 		const char *failure;
 
-		pthread_mutex_lock(&run->lock);
+		take_lock(run);
 		failure = run->finished ? NULL : gather_slice(worker, slice);
 		pthread_mutex_unlock(&run->lock);
 		sb_recorder_release(&worker->recorder, run->plan.series);
@@ -183,18 +200,29 @@ static void note_suspension(struct sb_run *run, const struct moment *from, const
 			       (struct sb_period){ from->time, to->time });
 }
 
+/* A condition variable would take the lock again, and so hide that wait from take_lock(). */
+static void sleep_while_working(struct sb_run *run, uint64_t until)
+{
+	struct timespec left = sb_timespec(sb_since(sb_now(), until));
+
+	syscall(SYS_futex, &run->all_exited, FUTEX_WAIT_PRIVATE, 0, &left);
+}
+
+void sb_monitor_wake(struct sb_run *run)
+{
+	run->all_exited = 1;
+	syscall(SYS_futex, &run->all_exited, FUTEX_WAKE_PRIVATE, 1);
+}
+
 /* Waits out one round, and moves `moment` to its end. False once every worker has exited. */
 static bool next_round(struct sb_run *run, struct moment *moment)
 {
 	struct moment before = *moment;
 	bool working;
 
-	pthread_mutex_lock(&run->lock);
-	if (run->exited < run->spawned)
-		sb_run_wait_change(run, before.time + ROUND);
-	pthread_mutex_unlock(&run->lock);
+	sleep_while_working(run, before.time + ROUND);
 	*moment = read_moment();
-	pthread_mutex_lock(&run->lock);
+	take_lock(run);
 	note_suspension(run, &before, moment);
 	working = run->exited < run->spawned;
 	pthread_mutex_unlock(&run->lock);

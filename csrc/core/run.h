@@ -66,8 +66,9 @@ struct sb_run {
 	/* Fixed before the workers leave the start line. A phase that never comes is SB_NEVER. */
 	uint64_t begins[SB_PHASES + 1];
 	uint64_t duration_ends;
-	_Atomic uint64_t deadline; /* nothing is issued from then on; a stop makes it 0 */
-	_Atomic uint64_t aborted;  /* when operations in flight ceased to be wanted, or 0 */
+	_Atomic uint64_t deadline;   /* nothing is issued from then on; a stop makes it 0 */
+	_Atomic uint64_t aborted;    /* when operations in flight ceased to be wanted, or 0 */
+	_Atomic uint32_t all_exited; /* the futex that the monitor sleeps on */
 
 	/* The rest is under the lock. */
 	pthread_mutex_t lock;

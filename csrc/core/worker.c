@@ -11,6 +11,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "core/monitor.h"
+
 /* The longest that a sleeping worker takes to notice a stop. */
 #define NAP (50 * SB_MILLISECOND)
 #define RUSAGE_BLOCK 512
@@ -327,7 +329,7 @@ void *sb_worker_main(void *argument)
 		run->engine->work(worker);
 	pthread_mutex_lock(&run->lock);
 	if (++run->exited == run->spawned)
-		pthread_cond_broadcast(&run->changed);
+		sb_monitor_wake(run);
 	pthread_mutex_unlock(&run->lock);
 	return NULL;
 }

@@ -44,6 +44,13 @@ def test_a_healthy_run(loop, options):
     assert "client-stalled" not in codes(sb.run(sb.Block(loop, duration=0.6, **options)))
 
 
+@pytest.mark.full
+def test_a_thousand_threads_are_not_taken_for_a_suspension(disk_dir):
+    job = sb.Block(disk_dir, size="16M", engine="libaio", threads=1024, queue_depth=1, duration=0.1)
+    seconds = [sb.run(job).details["suspended_seconds"] for _ in range(100)]
+    assert sum(seconds) < 0.1
+
+
 def suspended(device, saved, options, *, after, pauses):
     """The result and exit status of a command that is stopped for each of `pauses` in turn."""
     command = [find_program("storbench"), "block", device, *options.split(), "--save", saved]
