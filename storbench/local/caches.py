@@ -19,7 +19,7 @@ from storbench.workloads.block_options import SECTOR
 
 REACHED = 0.9  # of the bytes of direct I/O
 FASTER_THAN_STORAGE = 15e-6  # seconds; no disk or network answers a call this soon
-_THROUGH_A_LAYER = 100e-6  # a FUSE pass-through or a loop device, which adds waiting of its own
+_THROUGH_A_LAYER = 250e-6  # a FUSE pass-through or a loop device, which adds waiting of its own
 _COPYING = 5e9  # bytes per second
 _MEDIAN_TO_FASTEST = 5  # at most, for calls that memory answers: waking a server varies that much
 LARGE_OP = 2**20  # bytes; a layer splits and copies it, so its latency can't rule out memory

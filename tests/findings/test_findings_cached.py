@@ -13,6 +13,7 @@ import storbench as sb
 from beds import MiB, loop_device, loop_over, memory_file_system, nbd_file
 from beds.fuse import bindfs, fuse_mount
 from beds.host import need_root, run, write_random
+from storbench.local.caches import time_singly
 
 QUICK = {"size": "4M", "duration": 0.1}
 ENGINES = ["io_uring", "libaio", "sync"]
@@ -298,6 +299,17 @@ def test_memory_under_other_layers_is_cached(bed, layers):
 @pytest.mark.alone
 def test_a_cache_over_a_disk_answers_all_but_syncs(bed, layers):
     assert found_cached(stacked(bed, layers)) == set(LOADS) - {"syncs", "file syncs"}
+
+
+def test_a_layer_that_is_slow_to_wake_hides_no_cache(bed, monkeypatch):
+    """On a virtual machine, a write through FUSE may wake an idle CPU four times."""
+
+    def slowly(*arguments):
+        return time_singly(*arguments)._replace(fastest=200e-6, median=200e-6)
+
+    monkeypatch.setattr("storbench.block.driver.time_singly", slowly)
+    job = LOADS["writes"](stacked(bed, "bindfs ext4")).replace(block_size="1M")
+    assert "the fastest took 200 us" in message(sb.run(job), "cached")
 
 
 @pytest.mark.parametrize(
