@@ -51,12 +51,17 @@ class Cap(Group):
     def set(self, **limits):
         """Change limits, named as in LIMITS and counted per second. None lifts one."""
         for name, value in limits.items():
-            v1_file, v2_key = LIMITS[name]
-            if V1_ROOTS["io"].is_dir():
-                file, rule = v1_file, int(value or 0)
-            else:
-                file, rule = "io.max", f"{v2_key}={int(value) if value else 'max'}"
-            (self.group / file).write_text(f"{self.device.number} {rule}")
+            # Otherwise the kernel charges the old limit's last burst to the new one, as a stall.
+            self._write(name, None)
+            self._write(name, value)
+
+    def _write(self, name, value):
+        v1_file, v2_key = LIMITS[name]
+        if V1_ROOTS["io"].is_dir():
+            file, rule = v1_file, int(value or 0)
+        else:
+            file, rule = "io.max", f"{v2_key}={int(value) if value else 'max'}"
+        (self.group / file).write_text(f"{self.device.number} {rule}")
 
 
 @contextmanager
