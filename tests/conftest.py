@@ -1,6 +1,7 @@
 """Options and fixtures that all tests share; docs/development.md describes them."""
 
 import fcntl
+import gc
 import os
 import signal
 import subprocess
@@ -70,6 +71,12 @@ def pytest_runtest_protocol(item):
             return (yield)
         finally:
             fcntl.flock(floor, fcntl.LOCK_UN)  # a forked child may hold a copy
+
+
+def pytest_runtest_logstart():
+    """A collection of all that earlier tests left would stall a server in this process for 1 s."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(config, items):
