@@ -63,10 +63,15 @@ def _html_block(block: DocumentBlock) -> str:
     if isinstance(block, Table):
         return _html_table(block) if block.rows else ""
     if isinstance(block, Notice):
-        message = re.sub(r"`([\w =.-]+)`", r"<code>\1</code>", element("span", block.message))
-        text = f"{element('b', block.label)} {message}"
+        text = f"{element('b', block.label)} {_with_code(element('span', block.message))}"
         return wrap("p", text, "sb-notice sb-grave" if block.grave else "sb-notice")
-    return element("p", block.text, f"sb-{block.role}")
+    paragraph = element("p", block.text, f"sb-{block.role}")
+    return _with_code(paragraph) if block.role in ("text", "note") else paragraph
+
+
+def _with_code(html: str) -> str:
+    """Prose puts options and commands between backticks."""
+    return re.sub(r"`([\w =.-]+)`", r"<code>\1</code>", html)
 
 
 def _html_table(table: Table) -> str:

@@ -16,6 +16,8 @@ from gates.made_results import made, repeated
 import storbench as sb
 from storbench.cli import saved
 from storbench.results.result import join_jobs
+from storbench.views.document import Paragraph
+from storbench.views.markup import to_html
 from storbench.views.report import _findings
 from storbench.views.result import result_notices
 
@@ -61,6 +63,19 @@ def test_a_notebook_shows_findings_first_and_names_as_text(name):
     assert AWKWARD in page.text or repr(AWKWARD) in page.text
     assert page.text.count("evidence of cached") == 1
     assert "tex2jax_ignore" in page.elements[0][1]["class"]
+
+
+@pytest.mark.parametrize(
+    ("role", "shown"),
+    [
+        ("text", "<code>storbench inspect</code> &lt;b&gt;"),
+        ("note", "<code>storbench inspect</code> &lt;b&gt;"),
+        ("title", "`storbench inspect` &lt;b&gt;"),
+        ("command", "`storbench inspect` &lt;b&gt;"),
+    ],
+)
+def test_prose_shows_a_command_as_code(role, shown):
+    assert shown in to_html([Paragraph("`storbench inspect` <b>", role)])
 
 
 def test_a_notebook_shows_what_the_terminal_does():
